@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.24)
+project(fusile VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FUSILE_BUILD_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# The hot loops are generated code, so -O3 would only slow the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+# The tests link these objects directly, to reach what the shared library hides.
+file(GLOB_RECURSE fusile_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(fusile_objects OBJECT ${fusile_sources})
+target_include_directories(fusile_objects PUBLIC include src)
+target_link_libraries(fusile_objects PUBLIC fusile_dependencies)
+set_source_files_properties(src/support/version.cpp PROPERTIES COMPILE_DEFINITIONS FUSILE_VERSION="${PROJECT_VERSION}")
+
+add_library(fusile SHARED)
+target_include_directories(fusile PUBLIC include)
+target_link_libraries(fusile PRIVATE fusile_objects)
+target_link_options(fusile PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+if(FUSILE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,33 @@
+# Everything that libfusile links. All but the C library and zlib is static or header-only.
+find_package(Threads REQUIRED)
+
+function(fusile_require_header header package)
+  string(MAKE_C_IDENTIFIER "FUSILE_HEADER_${header}" variable)
+  find_path(${variable} ${header})
+  if(NOT ${variable})
+    message(FATAL_ERROR "${header} was not found. On Debian, install ${package}.")
+  endif()
+  target_include_directories(fusile_dependencies SYSTEM INTERFACE ${${variable}})
+endfunction()
+
+add_library(fusile_dependencies INTERFACE)
+fusile_require_header(fmt/core.h libfmt-dev)
+fusile_require_header(xxhash.h libxxhash-dev)
+fusile_require_header(protozero/pbf_reader.hpp libprotozero-dev)
+fusile_require_header(nlohmann/json.hpp nlohmann-json3-dev)
+
+find_program(FUSILE_LLVM_CONFIG NAMES llvm-config-19)
+if(NOT FUSILE_LLVM_CONFIG)
+  message(FATAL_ERROR "llvm-config-19 was not found. On Debian, install llvm-19-dev.")
+endif()
+function(fusile_ask_llvm variable)
+  execute_process(COMMAND ${FUSILE_LLVM_CONFIG} ${ARGN} OUTPUT_VARIABLE answer COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(answer UNIX_COMMAND "${answer}")
+  set(${variable} ${answer} PARENT_SCOPE)
+endfunction()
+fusile_ask_llvm(llvm_include --includedir)
+fusile_ask_llvm(llvm_libraries --link-static --libfiles orcjit passes native)
+find_library(FUSILE_ZSTD NAMES libzstd.a REQUIRED)
+
+target_include_directories(fusile_dependencies SYSTEM INTERFACE ${llvm_include})
+target_link_libraries(fusile_dependencies INTERFACE ${llvm_libraries} ${FUSILE_ZSTD} z Threads::Threads ${CMAKE_DL_LIBS})

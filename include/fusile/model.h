@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fusile/array.h"
+#include "fusile/report.h"
+
+namespace fusile {
+
+/// One dimension as a model declares it.
+struct Dim {
+  std::optional<std::int64_t> size;  ///< Absent where the size may change from run to run.
+  std::string name;                  ///< Such as "batch"; may be empty.
+};
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  std::optional<std::vector<Dim>> shape;  ///< Absent where the model does not declare the rank.
+};
+
+/// The sizes that a dimension will take, both ends included. A single size pins it.
+struct SizeRange {
+  SizeRange(std::int64_t size) : min(size), max(size) {}
+  SizeRange(std::int64_t min, std::int64_t max) : min(min), max(max) {}
+
+  std::int64_t min;
+  std::int64_t max;
+};
+
+struct Options {
+  /// "cpu", "cuda", "cuda:N" or "auto"; or "reference", the slow interpreter that `check` compares with.
+  std::string device = "cpu";
+  /// The CPU threads that one run may use; 0 for all that the process has.
+  int threads = 0;
+  /// By input name: pinned sizes, which become constants in the kernels, or ranges for `prepare`.
+  std::map<std::string, std::vector<SizeRange>, std::less<>> shapes;
+  /// Without fusion, each primitive other than a view is a launch of its own.
+  bool fuse = true;
+};
+
+/// Counts since the model was loaded.
+struct Stats {
+  std::int64_t variants = 0;          ///< Programs made for different classes of input sizes.
+  std::int64_t kernels_compiled = 0;  ///< A kernel found in a cache does not count.
+  std::int64_t arena_bytes = 0;       ///< The largest working memory that one run took.
+  std::int64_t weight_bytes = 0;      ///< The most constant data that one variant reads.
+};
+
+/// A model on a device. It compiles when it first meets a new class of input sizes. Copies share all state, and any
+/// number of threads may call it at once.
+class FUSILE_API Model {
+ public:
+  class Impl;
+  explicit Model(std::shared_ptr<Impl> impl);
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+
+  /// Compiles now, for the sizes and ranges in `Options::shapes`.
+  void prepare() const;
+
+  /// Returns every output by name. Those named in `out` are written into the arrays given there.
+  NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}) const;  // NOLINT(modernize-use-nodiscard)
+
+  /// Reports the plan for inputs of these sizes.
+  [[nodiscard]] Report explain(const NamedArrays& inputs, bool with_source = false) const;
+
+  /// Runs the model and the reference interpreter, and compares them.
+  [[nodiscard]] CheckResult check(const NamedArrays& inputs) const;
+
+  /// Seeded values that the model accepts: indices stay within the tables they address. An input in `given` is kept,
+  /// and its sizes decide the dimensions of the same name.
+  [[nodiscard]] NamedArrays random_inputs(std::uint64_t seed = 0, const NamedArrays& given = {}) const;
+
+  [[nodiscard]] Stats stats() const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+/// Opens an ONNX file. Its weights are mapped, not copied, so the file must not change while the model lives.
+FUSILE_API Model load(const std::string& path, const Options& options = {});
+
+/// Opens a copy of a serialised ONNX model.
+FUSILE_API Model load(std::span<const std::byte> bytes, const Options& options = {});
+
+struct DeviceInfo {
+  std::string name;         ///< As `Options::device` takes it.
+  std::string description;  ///< The hardware, or why the device cannot be used.
+  bool available = false;
+};
+
+FUSILE_API std::vector<DeviceInfo> devices();
+
+FUSILE_API std::string_view version();
+
+}  // namespace fusile

@@ -1,0 +1,44 @@
+#include "graph/graph.h"
+
+#include <cstring>
+
+#include "graph/type_rules.h"
+
+namespace fusile {
+
+bool Literal::is_small() const {
+  constexpr std::size_t kMaxComparedBytes = std::size_t{32} << 10U;
+  return array.bytes() <= kMaxComparedBytes;
+}
+
+bool Literal::operator==(const Literal& other) const {
+  if (array.dtype() != other.array.dtype() || array.shape() != other.array.shape()) return false;
+  if (array.data() == other.array.data() || array.size() == 0) return true;
+  return is_small() && std::memcmp(array.data(), other.array.data(), array.bytes()) == 0;
+}
+
+NodeId Graph::add(Node node) {
+  for (const NodeId operand : node.operands) FUSILE_ASSERT(operand >= 0 && operand < size());
+  node.type = infer_type(*this, node);
+  if (!node.origin) node.origin = origin_;
+  nodes_.push_back(std::move(node));
+  return size() - 1;
+}
+
+NodeId Graph::add_input(std::string name, Type type) {
+  const InputPosition position{static_cast<int>(inputs_.size())};
+  const NodeId id = add({.op = Op::Input, .attributes = position, .type = std::move(type)});
+  inputs_.push_back({std::move(name), id});
+  return id;
+}
+
+void Graph::add_output(std::string name, NodeId node) {
+  FUSILE_ASSERT(node >= 0 && node < size());
+  outputs_.push_back({std::move(name), node});
+}
+
+std::string display_name(const Node& node) {
+  return node.origin ? node.origin->name : std::string(primitive(node.op).name);
+}
+
+}  // namespace fusile

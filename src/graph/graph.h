@@ -1,0 +1,176 @@
+// The graph of primitives: one node type, one result per node, operands always before their users.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fusile/array.h"
+#include "graph/primitives.h"
+#include "symbolic/size_env.h"
+
+namespace fusile {
+
+using NodeId = int;
+
+inline constexpr int kMaxRank = 12;
+
+struct Type {
+  DType dtype = DType::Float32;
+  Shape shape;
+
+  bool operator==(const Type&) const = default;
+  [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
+};
+
+/// Of Input: the position among the graph's inputs.
+struct InputPosition {
+  int position = 0;
+  bool operator==(const InputPosition&) const = default;
+};
+
+/// Of Constant. Small literals compare by content, and large ones by address, so that weights are never read.
+struct Literal {
+  Array array;
+  bool operator==(const Literal& other) const;
+  [[nodiscard]] bool is_small() const;
+};
+
+/// Of Sizes: the elements in row-major order.
+struct SizeList {
+  std::vector<Expr> values;
+  bool operator==(const SizeList&) const = default;
+};
+
+/// Of Iota and Concat.
+struct Axis {
+  int axis = 0;
+  bool operator==(const Axis&) const = default;
+};
+
+/// Of Transpose: axis `i` of the result is axis `axes[i]` of the operand.
+struct Permutation {
+  std::vector<int> axes;
+  bool operator==(const Permutation&) const = default;
+};
+
+/// Of Slice and Pad: position `i` of the smaller tensor is position `starts + i * steps` of the larger, on each axis.
+/// A slice may step backwards. A pad steps by more than one for interior padding, and never crops.
+struct Strided {
+  std::vector<Expr> starts;
+  std::vector<i64> steps;
+  bool operator==(const Strided&) const = default;
+};
+
+/// Of Gather, whose operands are the data and then integer index tensors of the result's shape. Axis `i` of the data
+/// follows axis `result_axes[i]` of the result or, for `kIndexed`, is addressed by the next index operand. A negative
+/// index counts from the end. One out of range is clamped, and makes the run fail.
+struct GatherAxes {
+  static constexpr int kIndexed = -1;
+  std::vector<int> result_axes;
+  bool operator==(const GatherAxes&) const = default;
+};
+
+/// Of Reduce. The axes are ascending, and stay in the result with size 1.
+struct Reduction {
+  Reducer reducer = Reducer::Sum;
+  std::vector<int> axes;
+  bool operator==(const Reduction&) const = default;
+};
+
+/// Of WindowReduce, with an entry for every axis. Windows lie wholly inside the operand: pad it first.
+struct Window {
+  Reducer reducer = Reducer::Sum;
+  std::vector<Expr> sizes;
+  std::vector<i64> strides;
+  std::vector<i64> dilations;
+  bool operator==(const Window&) const = default;
+};
+
+/// Of Dot. The result has the batch axes, then the other axes of the left operand, then those of the right.
+struct DotAxes {
+  std::vector<int> left_batch;
+  std::vector<int> right_batch;
+  std::vector<int> left_contracted;
+  std::vector<int> right_contracted;
+  bool operator==(const DotAxes&) const = default;
+};
+
+/// Of Convolution, with an entry for each spatial axis: [N, C, spatial…] with [O, C / groups, window…] gives
+/// [N, O, spatial…]. Windows lie wholly inside the operand: pad it first.
+struct ConvolutionSteps {
+  std::vector<i64> strides;
+  std::vector<i64> dilations;
+  i64 groups = 1;
+  bool operator==(const ConvolutionSteps&) const = default;
+};
+
+using Attributes = std::variant<std::monostate, InputPosition, Literal, SizeList, Axis, Permutation, Strided,
+                                GatherAxes, Reduction, Window, DotAxes, ConvolutionSteps>;
+
+/// The operator of the user's model that a node came from.
+struct Origin {
+  std::string name;
+  std::string op_type;
+};
+
+struct Node {
+  Op op = Op::Input;
+  std::vector<NodeId> operands;
+  Attributes attributes;
+  /// `Graph::add` infers what it can. The caller gives the dtype of an Input, a Cast and a Bitcast, and the shape of
+  /// an Input, Sizes, Iota, Reshape, Broadcast, Slice and Pad.
+  Type type;
+  std::shared_ptr<const Origin> origin;
+  /// If the result is stored: its axes from the outermost in memory to the innermost. Empty for row-major.
+  std::vector<int> layout;
+
+  template <typename T>
+  [[nodiscard]] const T& get() const {
+    return std::get<T>(attributes);
+  }
+};
+
+struct NamedNode {
+  std::string name;
+  NodeId node = 0;
+};
+
+class Graph {
+ public:
+  explicit Graph(std::shared_ptr<SizeEnv> sizes) : sizes_(std::move(sizes)) {}
+
+  /// Checks the node against its primitive's type rule, completes its type and appends it. A node without an origin
+  /// gets the current one. References to earlier nodes do not survive the call.
+  NodeId add(Node node);
+  NodeId add_input(std::string name, Type type);
+  void add_output(std::string name, NodeId node);
+
+  /// The origin of the nodes that are added from now on.
+  void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+  void set_layout(NodeId id, std::vector<int> layout) { nodes_.at(id).layout = std::move(layout); }
+
+  [[nodiscard]] const Node& operator[](NodeId id) const { return nodes_[id]; }
+  [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  [[nodiscard]] const std::vector<NamedNode>& inputs() const { return inputs_; }
+  [[nodiscard]] const std::vector<NamedNode>& outputs() const { return outputs_; }
+
+  /// Shared by a graph and all graphs rewritten from it.
+  [[nodiscard]] SizeEnv& sizes() const { return *sizes_; }
+  [[nodiscard]] const std::shared_ptr<SizeEnv>& shared_sizes() const { return sizes_; }
+
+ private:
+  std::shared_ptr<SizeEnv> sizes_;
+  std::vector<Node> nodes_;
+  std::vector<NamedNode> inputs_;
+  std::vector<NamedNode> outputs_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+/// The name of the node's origin, or failing that its primitive's.
+std::string display_name(const Node& node);
+
+}  // namespace fusile

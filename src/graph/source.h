@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "fusile/model.h"
+#include "graph/graph.h"
+
+namespace fusile {
+
+/// A model before it is a graph: an ONNX file, or what a user built. It is traced once for each variant, because its
+/// operators may decompose differently for different sizes.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  [[nodiscard]] virtual const std::vector<TensorInfo>& inputs() const = 0;
+  [[nodiscard]] virtual const std::vector<TensorInfo>& outputs() const = 0;
+
+  /// Adds the nodes and the outputs to `graph`, which already has the inputs, in order. Several threads may trace at
+  /// once. A large constant has the same address in every trace: that is how variants come to share packed weights.
+  virtual void trace(Graph& graph) const = 0;
+};
+
+}  // namespace fusile

@@ -1,0 +1,19 @@
+// Opens ONNX models. Every operator that cannot be imported is named, at once, when the model is opened.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "graph/source.h"
+
+namespace fusile::onnx {
+
+/// Maps the file, and the external data beside it.
+std::shared_ptr<const Source> open_file(const std::string& path);
+
+/// Copies the bytes.
+std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes);
+
+}  // namespace fusile::onnx

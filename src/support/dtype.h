@@ -1,0 +1,29 @@
+// What the compiler needs to know of an element type, beyond the public header.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "fusile/dtype.h"
+
+namespace fusile {
+
+enum class NumberKind : std::uint8_t { Bool, Signed, Unsigned, Float, Complex };
+
+NumberKind kind_of(DType dtype);
+
+inline bool is_float(DType dtype) { return kind_of(dtype) == NumberKind::Float; }
+inline bool is_signed(DType dtype) { return kind_of(dtype) == NumberKind::Signed; }
+inline bool is_integer(DType dtype) { return is_signed(dtype) || kind_of(dtype) == NumberKind::Unsigned; }
+inline bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+
+/// Whether kernels compute on this type. Sub-byte integers, FP8 and complex numbers are declared only.
+bool is_computable(DType dtype);
+
+/// The type in which arithmetic on `dtype` is done: float32 for the 16-bit floats.
+inline DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
+
+/// The bytes that `count` packed elements take.
+std::size_t bytes_of(DType dtype, std::int64_t count = 1);
+
+}  // namespace fusile

@@ -1,0 +1,7 @@
+#include "fusile/model.h"
+
+namespace fusile {
+
+std::string_view version() { return FUSILE_VERSION; }
+
+}  // namespace fusile

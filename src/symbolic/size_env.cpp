@@ -1,0 +1,152 @@
+#include "symbolic/size_env.h"
+
+#include <algorithm>
+
+#include "support/text.h"
+
+namespace fusile {
+namespace {
+
+// Up to this size a matrix product is bound by reading its weights, and is best planned as a matrix-vector product.
+constexpr i64 kLargestSmallSize = 4;
+constexpr i64 kTypicalSmallSize = 2;
+constexpr i64 kTypicalLargeSize = 128;
+
+}  // namespace
+
+bool SizeEnv::Guard::holds(std::span<const i64> values) const {
+  const i64 a = evaluate(left, values);
+  const i64 b = evaluate(right, values);
+  return relation == Relation::AtMost ? a <= b : (a == b) == (relation == Relation::Equal);
+}
+
+Expr SizeEnv::add_size(std::string name, std::optional<i64> hint) {
+  const Interval bounds{hint ? 1 : 0, kMaxSize};
+  FUSILE_ASSERT(!hint || (*hint >= bounds.min && *hint <= bounds.max));
+  const Expr expr = Expr::size(static_cast<int>(symbols_.size()), bounds);
+  symbols_.push_back({.name = std::move(name), .expr = expr});
+  if (hint) hints_.push_back(*hint);
+  return expr;
+}
+
+Expr SizeEnv::derive(Derivation derivation) {
+  if (!has_hints()) fail("this size cannot be written as an expression of the named sizes");
+  const i64 value = derivation(hints_);
+  // The sign is part of the variant: it gives a bound to a size, and keeps Reshape's -1 apart from one.
+  const Interval bounds = value > 0 ? Interval{1, Interval{}.max} : Interval{Interval{}.min, 0};
+  const Expr expr = Expr::size(static_cast<int>(symbols_.size()), bounds);
+  symbols_.push_back(
+      {.name = to_string(expr), .expr = expr, .derivation = std::move(derivation), .guards_before = guards_.size()});
+  hints_.push_back(value);
+  return expr;
+}
+
+i64 SizeEnv::hint(const Expr& expr) const {
+  if (!expr.is_constant() && !has_hints()) fail("the result would depend on the value of the size {}", describe(expr));
+  return evaluate(expr, hints_);
+}
+
+void SizeEnv::record(Guard guard) {
+  if (std::ranges::find(guards_, guard) == guards_.end()) guards_.push_back(std::move(guard));
+}
+
+void SizeEnv::learn_equality(const Expr& a, const Expr& b) {
+  // A symbol is only ever replaced in terms of earlier ones, so replacements cannot form a cycle.
+  const auto replace = [&](const Expr& symbol, const Expr& value) {
+    const Atom* atom = symbol.as_atom();
+    if (atom == nullptr || atom->kind != AtomKind::Size) return false;
+    bool only_earlier = true;
+    for_each_atom(value,
+                  [&](const Atom& other) { only_earlier &= other.kind != AtomKind::Size || other.id < atom->id; });
+    if (only_earlier) symbols_[atom->id].replacement = value;
+    return only_earlier;
+  };
+  if (!replace(a, b)) replace(b, a);
+}
+
+bool SizeEnv::is_equal(const Expr& a, const Expr& b) {
+  if (a == b) return true;
+  const Expr left = simplify(a);
+  const Expr right = simplify(b);
+  if (left == right) return true;
+  const Interval left_bounds = left.bounds();
+  const Interval right_bounds = right.bounds();
+  // Sizes without hints belong to a hand-built graph, where different names mean different sizes.
+  if (left_bounds.max < right_bounds.min || right_bounds.max < left_bounds.min || !has_hints()) return false;
+  const bool equal = hint(left) == hint(right);
+  record({equal ? Relation::Equal : Relation::Unequal, left, right});
+  if (equal) learn_equality(left, right);
+  return equal;
+}
+
+bool SizeEnv::is_equal(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b, [&](const Expr& x, const Expr& y) { return is_equal(x, y); });
+}
+
+bool SizeEnv::is_at_most(const Expr& a, const Expr& b) {
+  const Expr left = simplify(a);
+  const Expr right = simplify(b);
+  if (provably_at_most(left, right)) return true;
+  if (left.bounds().min > right.bounds().max || provably_at_most(right + 1, left)) return false;
+  const bool at_most = hint(left) <= hint(right);
+  record(at_most ? Guard{Relation::AtMost, left, right} : Guard{Relation::AtMost, right + 1, left});
+  return at_most;
+}
+
+i64 SizeEnv::pin(const Expr& expr) {
+  const i64 value = hint(expr);
+  is_equal(expr, value);
+  return value;
+}
+
+Expr SizeEnv::simplify(const Expr& expr) const {
+  return substitute(expr, [&](const Atom& variable) -> std::optional<Expr> {
+    if (variable.kind != AtomKind::Size) return std::nullopt;
+    const std::optional<Expr>& replacement = symbols_.at(variable.id).replacement;
+    return replacement ? std::optional(simplify(*replacement)) : std::nullopt;
+  });
+}
+
+std::vector<i64> SizeEnv::typical_values() {
+  std::vector<i64> values;
+  for (const Symbol& symbol : symbols_) {
+    if (symbol.replacement) {
+      values.push_back(evaluate(*symbol.replacement, values));
+    } else {
+      values.push_back(is_at_most(symbol.expr, kLargestSmallSize) ? kTypicalSmallSize : kTypicalLargeSize);
+    }
+  }
+  return values;
+}
+
+std::optional<std::vector<i64>> SizeEnv::bind(std::vector<i64> supplied) const {
+  std::vector<i64> values = std::move(supplied);
+  std::size_t checked = 0;
+  const auto guards_hold = [&](std::size_t end) {
+    for (; checked < end; ++checked) {
+      if (!guards_[checked].holds(values)) return false;
+    }
+    return true;
+  };
+  for (std::size_t id = 0; id < symbols_.size(); ++id) {
+    const Symbol& symbol = symbols_[id];
+    if (symbol.derivation) {
+      if (!guards_hold(symbol.guards_before)) return std::nullopt;
+      values.push_back(symbol.derivation(values));
+    }
+    const Interval bounds = symbol.expr.bounds();
+    if (values.at(id) < bounds.min || values.at(id) > bounds.max) return std::nullopt;
+  }
+  return guards_hold(guards_.size()) ? std::optional(std::move(values)) : std::nullopt;
+}
+
+std::string SizeEnv::describe(const Expr& expr) const {
+  if (has_hints()) return std::to_string(evaluate(expr, hints_));
+  return to_string(expr, [&](int id) { return symbols_.at(id).name; });
+}
+
+std::string SizeEnv::describe(const Shape& shape) const {
+  return "[" + join(shape, ", ", [&](const Expr& size) { return describe(size); }) + "]";
+}
+
+}  // namespace fusile

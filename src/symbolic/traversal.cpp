@@ -1,0 +1,145 @@
+// Walks over an expression: substitution, evaluation, strides and printing.
+#include <algorithm>
+
+#include "support/text.h"
+#include "symbolic/polynomial.h"
+
+namespace fusile {
+namespace {
+
+/// Absent if nothing in the atom is replaced.
+std::optional<Expr> substitute(const Atom& atom, const Substitution& replacement) {
+  if (atom.is_variable()) {
+    if (auto replaced = replacement(atom)) return replaced;
+  }
+  const Expr left = substitute(atom.left, replacement);
+  const Expr right = substitute(atom.right, replacement);
+  if (left == atom.left && right == atom.right) return std::nullopt;
+  switch (atom.kind) {
+    case AtomKind::Index: return Expr::index(atom.id, left);
+    case AtomKind::FloorDiv: return floor_div(left, right);
+    case AtomKind::Mod: return mod(left, right);
+    case AtomKind::Min: return min(left, right);
+    case AtomKind::Max: return max(left, right);
+    default: FUSILE_UNREACHABLE();
+  }
+}
+
+i64 evaluate(const Atom& atom, std::span<const i64> sizes, std::span<const i64> indices) {
+  if (atom.is_variable()) {
+    const std::span<const i64> values = atom.kind == AtomKind::Size ? sizes : indices;
+    FUSILE_ASSERT(static_cast<std::size_t>(atom.id) < values.size());
+    return values[atom.id];
+  }
+  const i64 left = evaluate(atom.left, sizes, indices);
+  const i64 right = evaluate(atom.right, sizes, indices);
+  switch (atom.kind) {
+    case AtomKind::FloorDiv: return floor_divide(left, std::max<i64>(right, 1));
+    case AtomKind::Mod: return floor_remainder(left, std::max<i64>(right, 1));
+    case AtomKind::Min: return std::min(left, right);
+    default: return std::max(left, right);
+  }
+}
+
+std::string atom_text(const Atom& atom, const SizeNames& names) {
+  if (atom.kind == AtomKind::Size) return names ? names(atom.id) : fmt::format("s{}", atom.id);
+  if (atom.kind == AtomKind::Index) return fmt::format("i{}", atom.id);
+  const auto operand = [&](const Expr& expr) {
+    const bool bare = !atom.is_division() || expr.is_constant() || expr.as_atom() != nullptr;
+    return bare ? to_string(expr, names) : "(" + to_string(expr, names) + ")";
+  };
+  if (atom.is_division()) {
+    return fmt::format("({} {} {})", operand(atom.left), atom.kind == AtomKind::Mod ? "%" : "/", operand(atom.right));
+  }
+  return fmt::format("{}({}, {})", atom.kind == AtomKind::Min ? "min" : "max", operand(atom.left), operand(atom.right));
+}
+
+}  // namespace
+
+Expr substitute(const Expr& expr, const Substitution& replacement) {
+  if (expr.is_constant()) return expr;
+  std::vector<Monomial> kept;
+  Expr changed = 0;
+  for (const Monomial& monomial : expr.monomials()) {
+    Monomial untouched{.coefficient = monomial.coefficient, .factors = {}};
+    Expr replaced = 1;
+    for (const AtomPtr& factor : monomial.factors) {
+      if (const auto value = substitute(*factor, replacement)) {
+        replaced = replaced * *value;
+      } else {
+        untouched.factors.push_back(factor);
+      }
+    }
+    if (untouched.factors.size() == monomial.factors.size()) {
+      kept.push_back(std::move(untouched));
+    } else {
+      changed = add_scaled(changed, replaced * expr_of(untouched), 1);
+    }
+  }
+  if (kept.size() == expr.monomials().size()) return expr;
+  return rejoin_divisions(add_scaled(polynomial(expr.constant_part(), std::move(kept)), changed, 1));
+}
+
+void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit) {
+  for (const Monomial& monomial : expr.monomials()) {
+    for (const AtomPtr& factor : monomial.factors) {
+      visit(*factor);
+      for_each_atom(factor->left, visit);
+      for_each_atom(factor->right, visit);
+    }
+  }
+}
+
+i64 evaluate(const Expr& expr, std::span<const i64> sizes, std::span<const i64> indices) {
+  i64 sum = expr.constant_part();
+  for (const Monomial& monomial : expr.monomials()) {
+    i64 term = monomial.coefficient;
+    for (const AtomPtr& factor : monomial.factors) term = checked_multiply(term, evaluate(*factor, sizes, indices));
+    sum = checked_add(sum, term);
+  }
+  return sum;
+}
+
+std::optional<Expr> stride_along(const Expr& expr, int id) {
+  if ((expr.indices() & index_bit(id)) == 0) return Expr(0);
+  std::vector<Monomial> strides;
+  for (const Monomial& monomial : expr.monomials()) {
+    if (std::ranges::none_of(monomial.factors, [&](const AtomPtr& a) { return (a->indices & index_bit(id)) != 0; })) {
+      continue;
+    }
+    Monomial stride{.coefficient = monomial.coefficient, .factors = {}};
+    int varying = 0;
+    for (const AtomPtr& factor : monomial.factors) {
+      if (factor->indices == 0) {
+        stride.factors.push_back(factor);
+      } else if (factor->kind != AtomKind::Index || ++varying > 1) {
+        return std::nullopt;
+      }
+    }
+    strides.push_back(std::move(stride));
+  }
+  return polynomial(0, std::move(strides));
+}
+
+std::string to_string(const Expr& expr, const SizeNames& names) {
+  std::string text;
+  const auto append = [&](i64 coefficient, const std::string& factors) {
+    std::string number = std::to_string(coefficient);
+    if (!text.empty()) {
+      text += coefficient < 0 ? " - " : " + ";
+      if (coefficient < 0) number.erase(0, 1);
+    }
+    if (factors.empty()) {
+      text += number;
+    } else {
+      text += number == "1" ? factors : number + "*" + factors;
+    }
+  };
+  for (const Monomial& monomial : expr.monomials()) {
+    append(monomial.coefficient, join(monomial.factors, "*", [&](const AtomPtr& a) { return atom_text(*a, names); }));
+  }
+  if (expr.constant_part() != 0 || text.empty()) append(expr.constant_part(), "");
+  return text;
+}
+
+}  // namespace fusile

@@ -1,0 +1,9 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(fusile_tests ${test_sources})
+# Tests spend their time in the library, and compile three times faster unoptimised.
+target_compile_options(fusile_tests PRIVATE -O0)
+target_link_libraries(fusile_tests PRIVATE fusile_objects GTest::gtest_main)
+gtest_discover_tests(fusile_tests DISCOVERY_MODE PRE_TEST)
