@@ -32,6 +32,8 @@ class SizeEnv {
   /// for float arithmetic on sizes.
   Expr derive(Derivation derivation);
 
+  [[nodiscard]] bool has_hints() const { return hints_.size() == symbols_.size(); }
+
   bool is_equal(const Expr& a, const Expr& b);
   bool is_equal(const Shape& a, const Shape& b);
   bool is_at_most(const Expr& a, const Expr& b);
@@ -72,7 +74,6 @@ class SizeEnv {
     std::optional<Expr> replacement;
   };
 
-  [[nodiscard]] bool has_hints() const { return hints_.size() == symbols_.size(); }
   [[nodiscard]] i64 hint(const Expr& expr) const;
   void record(Guard guard);
   void learn_equality(const Expr& a, const Expr& b);
