@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(fusile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSILE_BUILD_TESTS "Build the C++ tests" OFF)
+option(FUSILE_BUILD_PYTHON "Build the Python package" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -31,6 +32,10 @@ add_library(fusile SHARED)
 target_include_directories(fusile PUBLIC include)
 target_link_libraries(fusile PRIVATE fusile_objects)
 target_link_options(fusile PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+if(FUSILE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(FUSILE_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,22 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(fusile_python NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+target_link_libraries(fusile_python PRIVATE fusile Python::NumPy)
+
+# The build folder holds a working package, with links to the Python files: PYTHONPATH=<build>/python.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/fusile)
+set_target_properties(fusile_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+file(MAKE_DIRECTORY ${package})
+file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/fusile fusile/*.py fusile/*.pyi fusile/py.typed)
+foreach(name IN LISTS package_files)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fusile/${name} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS fusile fusile_python DESTINATION fusile)
+endif()

@@ -1,0 +1,101 @@
+#include "arguments.h"
+
+#include <limits>
+#include <string>
+#include <vector>
+
+namespace fusile::python {
+namespace {
+
+bool is_tuple_or_list(nb::handle value) { return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value); }
+
+std::int64_t to_count(nb::handle value, const std::string& what) {
+  const std::int64_t count = to_integer(value, what);
+  if (count < 0) throw Error(what + " must not be negative, but is " + std::to_string(count));
+  return count;
+}
+
+SizeRange to_size_range(nb::handle value, const std::string& what) {
+  SizeRange range(0);
+  if (PyRange_Check(value.ptr())) {
+    if (to_integer(value.attr("step"), what) != 1) throw Error(what + " must be a range with a step of 1");
+    range = {to_count(value.attr("start"), what), to_count(value.attr("stop"), what) - 1};
+  } else if (is_tuple_or_list(value) && nb::len(value) == 2) {
+    range = {to_count(value[0], what), to_count(value[1], what)};
+  } else if (PyIndex_Check(value.ptr()) != 0) {
+    range = to_count(value, what);
+  } else {
+    refuse_type(what, "an int, a range or a (min, max) pair", value);
+  }
+  if (range.min > range.max) throw Error(what + " is an empty range: " + nb::repr(value).c_str());
+  return range;
+}
+
+decltype(Options::shapes) to_shapes(nb::handle value) {
+  decltype(Options::shapes) shapes;
+  if (value.is_none()) return shapes;
+  for (const auto [key, shape] : to_dict(value, "shapes", "a dict of shapes by input name")) {
+    const std::string name = to_text(key, "a key of shapes");
+    const std::string what = quoted("the shape of", name);
+    if (!is_tuple_or_list(shape)) refuse_type(what, "a tuple", shape);
+    std::vector<SizeRange>& sizes = shapes[name];
+    for (const nb::handle size : shape) {
+      sizes.push_back(to_size_range(size, "dimension " + std::to_string(sizes.size()) + " in " + what));
+    }
+  }
+  return shapes;
+}
+
+int to_threads(nb::handle value) {
+  if (value.is_none()) return 0;
+  const std::int64_t threads = to_count(value, "threads");
+  if (threads > std::numeric_limits<int>::max()) throw Error("threads is too large: " + std::to_string(threads));
+  return static_cast<int>(threads);
+}
+
+}  // namespace
+
+std::int64_t to_integer(nb::handle value, std::string_view what) {
+  const nb::object integer = nb::steal(PyBool_Check(value.ptr()) ? nullptr : PyNumber_Index(value.ptr()));
+  if (!integer.is_valid()) {
+    PyErr_Clear();
+    refuse_type(what, "an int", value);
+  }
+  int overflow = 0;
+  const std::int64_t result = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+  if (overflow != 0) throw Error(std::string(what) + " does not fit in 64 bits");
+  return result;
+}
+
+bool to_bool(nb::handle value, std::string_view what) {
+  if (!PyBool_Check(value.ptr())) refuse_type(what, "True or False", value);
+  return value.ptr() == Py_True;
+}
+
+nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expected) {
+  if (!nb::isinstance<nb::dict>(value) && !nb::hasattr(value, "keys")) refuse_type(what, expected, value);
+  nb::dict result;
+  result.update(value);
+  return result;
+}
+
+Options to_options(const nb::kwargs& keywords) {
+  Options options;
+  for (const auto [key, value] : keywords) {
+    const std::string name = to_text(key, "an option's name");
+    if (name == "device") {
+      options.device = to_text(value, name);
+    } else if (name == "threads") {
+      options.threads = to_threads(value);
+    } else if (name == "shapes") {
+      options.shapes = to_shapes(value);
+    } else if (name == "fuse") {
+      options.fuse = to_bool(value, name);
+    } else {
+      throw Error(quoted("there is no option", name) + "; the options are device, threads, shapes and fuse");
+    }
+  }
+  return options;
+}
+
+}  // namespace fusile::python

@@ -1,0 +1,24 @@
+// Plain arguments. They are checked here, not by nanobind, so that every refusal is a fusile.Error that names its
+// cause.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "fusile/model.h"
+#include "text.h"
+
+namespace fusile::python {
+
+/// Anything with `__index__`, except a bool.
+std::int64_t to_integer(nb::handle value, std::string_view what);
+
+bool to_bool(nb::handle value, std::string_view what);
+
+/// A dict of its own with the items of any mapping, which no other thread can change while it is read.
+nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expected);
+
+/// From the keywords `device`, `threads`, `shapes` and `fuse`.
+Options to_options(const nb::kwargs& keywords);
+
+}  // namespace fusile::python

@@ -1,0 +1,26 @@
+// Arrays across the boundary. Every function here needs the GIL; the arrays that they return do not.
+#pragma once
+
+#include <string_view>
+
+#include "fusile/array.h"
+#include "text.h"
+
+namespace fusile::python {
+
+/// A NumPy array or scalar, or a DLPack tensor in host memory. It is borrowed and kept alive if it is dense, row-major
+/// and in the host's byte order, and copied otherwise. `what` names it in a refusal, as in `input "x"`.
+Array to_array(nb::handle value, std::string_view what);
+
+/// Like `to_array`, for memory that will be written: what cannot be borrowed is refused.
+Array to_writable_array(nb::handle value, std::string_view what);
+
+/// A NumPy array that shares the elements.
+nb::object to_numpy(const Array& array);
+
+/// Anything that `numpy.dtype` takes, or a name such as "bfloat16".
+DType to_dtype(nb::handle value, std::string_view what);
+
+nb::object to_numpy(DType dtype);
+
+}  // namespace fusile::python

@@ -1,0 +1,43 @@
+#include "module.h"
+
+#include <cstring>
+#include <exception>
+
+#include "fusile/model.h"
+
+namespace fusile::python {
+namespace {
+
+void translate_error(const std::exception_ptr& thrown, void* error_type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    // A message may quote bytes from a broken file.
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+    if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+  }
+}
+
+void bind_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "fusile.Error", "Every refusal: a broken model, a bad input, a missing device. The message names the cause.",
+      PyExc_RuntimeError, nullptr);
+  if (type == nullptr) throw nb::python_error();
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(translate_error, type);
+}
+
+void bind_all(nb::module_& module) {
+  // A model that a daemon thread or a traceback holds at exit is no fault worth a message.
+  nb::set_leak_warnings(false);
+  module.attr("__version__") = to_str(version());
+  bind_error(module);
+  bind_reports(module);
+  bind_model(module);
+}
+
+}  // namespace
+}  // namespace fusile::python
+
+NB_MODULE(_core, module) { fusile::python::bind_all(module); }

@@ -1,0 +1,117 @@
+// The read-only records that a model hands back.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <initializer_list>
+#include <vector>
+
+#include "arrays.h"
+#include "fusile/model.h"
+#include "module.h"
+
+namespace fusile::python {
+namespace {
+
+/// A class whose `repr` lists `shown`, as a dataclass's would.
+template <typename Record>
+nb::class_<Record> record(nb::handle scope, const char* name, const char* doc,
+                          std::initializer_list<const char*> shown) {
+  return nb::class_<Record>(scope, name, doc).def("__repr__", [name, fields = std::vector(shown)](nb::handle self) {
+    nb::list items;
+    for (const char* field : fields) items.append(nb::str("{}={!r}").format(field, self.attr(field)));
+    return nb::str("{}({})").format(name, nb::str(", ").attr("join")(items));
+  });
+}
+
+nb::object shape_of(const TensorInfo& info) {
+  if (!info.shape) return nb::none();
+  nb::list shape;
+  for (const Dim& dim : *info.shape) {
+    if (dim.size) {
+      shape.append(*dim.size);
+    } else if (dim.name.empty()) {
+      shape.append(nb::none());
+    } else {
+      shape.append(to_str(dim.name));
+    }
+  }
+  return nb::tuple(shape);
+}
+
+void bind_descriptions(nb::module_& module) {
+  record<TensorInfo>(module, "TensorInfo", "An input or output as the model declares it.", {"name", "dtype", "shape"})
+      .def_prop_ro("name", [](const TensorInfo& info) { return to_str(info.name); })
+      .def_prop_ro("dtype", [](const TensorInfo& info) { return to_numpy(info.dtype); })
+      .def_prop_ro("shape", shape_of);
+
+  record<Stats>(module, "Stats", "Counts since the model was loaded.",
+                {"variants", "kernels_compiled", "arena_bytes", "weight_bytes"})
+      .def_ro("variants", &Stats::variants)
+      .def_ro("kernels_compiled", &Stats::kernels_compiled)
+      .def_ro("arena_bytes", &Stats::arena_bytes)
+      .def_ro("weight_bytes", &Stats::weight_bytes);
+
+  record<DeviceInfo>(module, "DeviceInfo", "A device, and its hardware or why it cannot be used.",
+                     {"name", "description", "available"})
+      .def_ro("name", &DeviceInfo::name)
+      .def_ro("description", &DeviceInfo::description)
+      .def_ro("available", &DeviceInfo::available);
+}
+
+void bind_explanation(nb::module_& module) {
+  record<KernelReport>(module, "KernelReport", "One launch of the compiled program.",
+                       {"kind", "nodes", "bytes", "flops"})
+      .def_ro("kind", &KernelReport::kind)
+      .def_ro("nodes", &KernelReport::nodes)
+      .def_ro("bytes", &KernelReport::bytes)
+      .def_ro("flops", &KernelReport::flops)
+      .def_ro("estimated_us", &KernelReport::estimated_us)
+      .def_ro("estimated_speedup", &KernelReport::estimated_speedup)
+      .def_ro("source", &KernelReport::source);
+
+  record<MissedFusion>(module, "MissedFusion", "Two neighbouring kernels that stayed apart.",
+                       {"nodes", "reason", "hint"})
+      .def_ro("nodes", &MissedFusion::nodes)
+      .def_ro("reason", &MissedFusion::reason)
+      .def_ro("hint", &MissedFusion::hint);
+
+  const auto table = [](const Report& report) { return to_str(to_string(report)); };
+  nb::class_<Report>(module, "Report", "What Fusile fused for one set of input sizes, and what it did not.")
+      .def_ro("kernels", &Report::kernels)
+      .def_ro("missed", &Report::missed)
+      .def_ro("unfused_launches", &Report::unfused_launches)
+      .def_ro("unfused_bytes", &Report::unfused_bytes)
+      .def_ro("notes", &Report::notes)
+      .def("to_json", [](const Report& report) { return to_str(to_json(report)); })
+      .def("__repr__", table);
+}
+
+void bind_check(nb::module_& module) {
+  record<Difference>(module, "Difference", "How far a compiled value lies from the reference interpreter's.",
+                     {"name", "relative_error", "tolerance"})
+      .def_ro("name", &Difference::name)
+      .def_ro("relative_error", &Difference::relative_error)
+      .def_ro("tolerance", &Difference::tolerance);
+
+  auto result = record<CheckResult>(module, "CheckResult", "A comparison with the reference. True if it passed.",
+                                    {"passed", "outputs", "first_difference"});
+  record<CheckResult::FirstDifference>(result, "FirstDifference", "The first kernel whose result differs.",
+                                       {"kernel", "difference"})
+      .def_ro("kernel", &CheckResult::FirstDifference::kernel)
+      .def_ro("difference", &CheckResult::FirstDifference::difference);
+  result.def_ro("passed", &CheckResult::passed)
+      .def_ro("outputs", &CheckResult::outputs)
+      .def_ro("first_difference", &CheckResult::first_difference)
+      .def("__bool__", [](const CheckResult& check) { return check.passed; });
+}
+
+}  // namespace
+
+void bind_reports(nb::module_& module) {
+  bind_descriptions(module);
+  bind_explanation(module);
+  bind_check(module);
+}
+
+}  // namespace fusile::python
