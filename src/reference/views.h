@@ -1,0 +1,19 @@
+// The primitives that move elements without changing them.
+#pragma once
+
+#include "graph/graph.h"
+#include "reference/tensor.h"
+
+namespace fusile::reference {
+
+Tensor iota(const Extents& shape, int axis);
+Tensor transpose(const Tensor& source, std::span<const int> axes);
+Tensor broadcast(const Tensor& source, const Extents& shape);
+Tensor slice(const Tensor& source, const Extents& starts, const Extents& steps, const Extents& shape);
+Tensor pad(const Tensor& source, const Tensor& fill, const Extents& starts, const Extents& steps, const Extents& shape);
+Tensor concat(Operands parts, int axis, const Extents& shape);
+
+/// Throws an Error that names `node` if an index is out of range.
+Tensor gather(const Node& node, const Tensor& data, Operands indices);
+
+}  // namespace fusile::reference
