@@ -1,0 +1,33 @@
+// The device-neutral form of one launch. It knows nothing of the graph, so twelve equal layers give one kernel.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fusion/nest.h"
+
+namespace fusile {
+
+struct Buffer {
+  DType dtype = DType::Float32;
+  /// A written buffer overlaps no other buffer of the launch, and is not read by it.
+  bool written = false;
+};
+
+struct Kernel {
+  /// In the nests, `tensor` is a position in this list. A buffer in host memory may be unaligned.
+  std::vector<Buffer> buffers;
+  /// Independent of each other: they may run in any order, or at once. At run time any extent may be zero.
+  std::vector<Nest> nests;
+  /// The ids of the size symbols that the nests use, ascending.
+  std::vector<int> sizes;
+  /// By id, the values to schedule for. The kernel must be right for all values within the symbols' bounds.
+  std::vector<i64> typical_sizes;
+  /// The model's names for the first nodes that became this kernel. For comments only, and not part of its identity.
+  std::vector<std::string> node_names;
+};
+
+/// The kernel in full, but for `node_names`: kernels with the same text are interchangeable.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace fusile

@@ -1,0 +1,49 @@
+// Facts about a device, as the planner needs them: how fast it is, and which kernels fit it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "support/arithmetic.h"
+#include "support/dtype.h"
+
+namespace fusile {
+
+struct Target {
+  /// Everything besides the kernel that generated code depends on. Part of every cache key.
+  std::string id;
+
+  /// Cores or multiprocessors.
+  int workers = 1;
+  /// The float32 elements that one instruction works on: a vector, or a warp.
+  int lanes = 1;
+  /// On-chip memory that one worker can keep tiles in.
+  i64 local_bytes = 0;
+  /// A tensor up to this size is likely still in the shared cache when the next kernel reads it.
+  i64 cached_tensor_bytes = 0;
+
+  double launch_us = 0;
+  double memory_bytes_per_us = 0;
+  double cache_bytes_per_us = 0;
+  /// Instructions of `lanes` elements, on one worker.
+  double instructions_per_us = 0;
+  /// In matrix products, on one worker.
+  double flops_per_us = 0;
+
+  /// The rows and columns of a product that one worker computes at a time, for float32.
+  int tile_rows = 1;
+  int tile_columns = 1;
+  /// Whether constant right operands are stored, at load, as panels of `panel_width` columns.
+  bool packs_weights = false;
+
+  /// Limits on a fused kernel. A single primitive always gets its kernel.
+  int max_operations = 256;
+  int max_buffers = 128;
+  int max_contractions_per_nest = 4;
+  /// Whether a nest may hold a product together with reductions, or a product that feeds another.
+  bool chains_contractions = false;
+
+  [[nodiscard]] int panel_width(DType dtype) const { return tile_columns * 32 / bits_of(dtype); }
+};
+
+}  // namespace fusile
