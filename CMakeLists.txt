@@ -33,6 +33,8 @@ target_include_directories(fusile PUBLIC include)
 target_link_libraries(fusile PRIVATE fusile_objects)
 target_link_options(fusile PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 
+add_subdirectory(cli)
+
 if(FUSILE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

@@ -8,7 +8,7 @@ file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(fusile_python NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(fusile_python PRIVATE fusile Python::NumPy)
 
-# The build folder holds a working package, with links to the Python files: PYTHONPATH=<build>/python.
+# The build folder holds a working package, with links to the Python files and the command: PYTHONPATH=<build>/python.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/fusile)
 set_target_properties(fusile_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 file(MAKE_DIRECTORY ${package})
@@ -16,7 +16,8 @@ file(GLOB package_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/f
 foreach(name IN LISTS package_files)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/fusile/${name} ${package}/${name} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/fusile ${package}/fusile SYMBOLIC)
 
 if(SKBUILD)
-  install(TARGETS fusile fusile_python DESTINATION fusile)
+  install(TARGETS fusile fusile_cli fusile_python DESTINATION fusile)
 endif()

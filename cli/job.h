@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "fusile/model.h"
+
+namespace fusile::cli {
+
+/// A model and its inputs, as the command line gives them.
+struct Job {
+  std::string model_path;
+  std::vector<std::string> inputs;  ///< Each is "inputs.npz", "name=x.npy" or, for a model of one input, "x.npy".
+  std::vector<std::string> shapes;  ///< Such as "x=1x128".
+  std::string device = "cpu";
+  int threads = 0;
+  bool fuse = true;
+  std::uint64_t seed = 0;
+};
+
+Model load_model(const Job& job);
+
+/// The arrays in the job's files or, if it names none, random ones.
+NamedArrays load_inputs(const Job& job, const Model& model);
+
+}  // namespace fusile::cli

@@ -1,0 +1,96 @@
+// The command line. CLI11 is slow to compile, so only this file includes it.
+#include <CLI/CLI.hpp>
+
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <exception>
+#include <new>
+
+#include "commands.h"
+#include "text.h"
+
+namespace fusile::cli {
+namespace {
+
+constexpr int kRefused = 1;
+constexpr int kBadUsage = 2;
+
+CLI::App* add_model_command(CLI::App& app, const char* name, const char* description, Job& job) {
+  CLI::App* command = app.add_subcommand(name, description);
+  command->add_option("model", job.model_path, "An ONNX file")->required()->type_name("FILE");
+  command->add_option("-i,--input", job.inputs, "inputs.npz or NAME=x.npy; may be repeated. Default: random values")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+  command->add_option("--shape", job.shapes, "Pins an input's sizes, as in x=1x128; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("NAME=SIZES");
+  command->add_option("--device", job.device, "cpu, cuda, cuda:N, auto or reference")->capture_default_str();
+  command->add_option("--threads", job.threads, "CPU threads for one run. Default: all")
+      ->check(CLI::Range(0, INT_MAX).description(""));
+  command->add_flag_callback("--no-fuse", [&job] { job.fuse = false; }, "One launch for each primitive");
+  command->add_option("--seed", job.seed, "The seed of the random inputs")->capture_default_str();
+  return command;
+}
+
+void dispatch(int argc, char** argv) {
+  CLI::App app("Compiles ONNX models into a few fused kernels, and runs them.", "fusile");
+  app.set_version_flag("--version", fmt::format("fusile {}", version()));
+  app.require_subcommand(0, 1);
+
+  Job job;
+  std::string output_path;
+  CLI::App* run = add_model_command(app, "run", "Run a model once", job);
+  run->add_option("-o,--output", output_path, "out.npz, or out.npy for a single output. Default: print a summary")
+      ->type_name("FILE");
+  run->callback([&] { run_command(job, output_path); });
+
+  bool as_json = false;
+  bool with_source = false;
+  CLI::App* explain = add_model_command(app, "explain", "Show what was fused, and what was not", job);
+  explain->add_flag("--json", as_json, "Print JSON instead of a table");
+  explain->add_flag("--source", with_source, "Include each kernel's generated code");
+  explain->callback([&] { explain_command(job, as_json, with_source); });
+
+  add_model_command(app, "check", "Compare with the reference interpreter", job)->callback([&] { check_command(job); });
+
+  double seconds = 1;
+  CLI::App* bench = add_model_command(app, "bench", "Measure time and memory, against the unfused program", job);
+  bench->add_option("--seconds", seconds, "How long to time each program")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 3600.0).description(""));
+  bench->callback([&] { bench_command(job, seconds); });
+
+  app.add_subcommand("devices", "List the devices")->callback(devices_command);
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (run, explain, check, bench or devices)");
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  }
+}
+
+int report(int status, const char* message, const char* advice = "") {
+  std::fflush(stdout);
+  std::fprintf(stderr, "fusile: %s%s\n", message, advice);
+  return status;
+}
+
+}  // namespace
+}  // namespace fusile::cli
+
+int main(int argc, char** argv) {
+  namespace cli = fusile::cli;
+  try {
+    cli::dispatch(argc, argv);
+    return std::fflush(stdout) == 0 ? 0 : cli::report(cli::kRefused, "cannot print: ", std::strerror(errno));
+  } catch (const CLI::ParseError& error) {
+    return cli::report(cli::kBadUsage, error.what(), " (see --help)");
+  } catch (const std::bad_alloc&) {
+    return cli::report(cli::kRefused, "out of memory");
+  } catch (const std::exception& error) {
+    return cli::report(cli::kRefused, error.what());
+  }
+}

@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "commands.h"
+#include "files.h"
+#include "npy.h"
+#include "text.h"
+
+namespace fusile::cli {
+namespace {
+
+constexpr std::int64_t kElementsShown = 6;
+
+template <typename T>
+T element_at(const Array& array, std::int64_t position) {
+  T value;
+  std::memcpy(&value, static_cast<const char*>(array.data()) + (position * sizeof(T)), sizeof(T));
+  return value;
+}
+
+double from_float16(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 0x1f;
+  const int fraction = bits & 0x3ff;
+  double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(0x400 + fraction, exponent - 25);
+  if (exponent == 0x1f) magnitude = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+std::string element_text(const Array& array, std::int64_t at) {
+  const auto real = [](double value) { return fmt::format("{:.6g}", value); };
+  switch (array.dtype()) {
+    case DType::Bool: return element_at<std::uint8_t>(array, at) != 0 ? "true" : "false";
+    case DType::Int8: return std::to_string(element_at<std::int8_t>(array, at));
+    case DType::Int16: return std::to_string(element_at<std::int16_t>(array, at));
+    case DType::Int32: return std::to_string(element_at<std::int32_t>(array, at));
+    case DType::Int64: return std::to_string(element_at<std::int64_t>(array, at));
+    case DType::UInt8: return std::to_string(element_at<std::uint8_t>(array, at));
+    case DType::UInt16: return std::to_string(element_at<std::uint16_t>(array, at));
+    case DType::UInt32: return std::to_string(element_at<std::uint32_t>(array, at));
+    case DType::UInt64: return std::to_string(element_at<std::uint64_t>(array, at));
+    case DType::Float16: return real(from_float16(element_at<std::uint16_t>(array, at)));
+    case DType::BFloat16: return real(std::bit_cast<float>(std::uint32_t{element_at<std::uint16_t>(array, at)} << 16));
+    case DType::Float32: return real(element_at<float>(array, at));
+    case DType::Float64: return real(element_at<double>(array, at));
+    default: return "?";
+  }
+}
+
+void print_summary(const std::string& name, const Array& array) {
+  fmt::print("{}: {}[{}] ", name, name_of(array.dtype()), comma_separated(array.shape()));
+  for (std::int64_t at = 0; at < std::min(array.size(), kElementsShown); ++at) {
+    fmt::print(" {}", element_text(array, at));
+  }
+  fmt::print("{}\n", array.size() > kElementsShown ? " ..." : "");
+}
+
+}  // namespace
+
+void run_command(const Job& job, const std::string& output_path) {
+  const Model model = load_model(job);
+  const bool as_npy = output_path.ends_with(".npy");
+  if (as_npy && model.outputs().size() != 1) {
+    refuse("the model has {} outputs, so -o needs a .npz file, not {}", model.outputs().size(), output_path);
+  }
+  const NamedArrays outputs = model.run(load_inputs(job, model));
+  if (output_path.empty()) {
+    for (const TensorInfo& info : model.outputs()) print_summary(info.name, outputs.at(info.name));
+  } else {
+    write_file(output_path, as_npy ? encode_npy(outputs.begin()->second) : encode_npz(outputs));
+  }
+}
+
+}  // namespace fusile::cli
