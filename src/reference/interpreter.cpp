@@ -50,7 +50,7 @@ class Interpreter {
  private:
   /// Leaves are widened when they are first read, so that the weights are never all in memory at once. Every other
   /// operand is already known, which keeps the recursion one level deep.
-  const Tensor& value_of(NodeId id) {  // NOLINT(misc-no-recursion)
+  const Tensor& value_of(NodeId id) {
     if (const auto known = values_.find(id); known != values_.end()) return known->second;
     const Node& node = graph_[id];
     std::vector<const Tensor*> operands;

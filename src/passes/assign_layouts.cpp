@@ -1,0 +1,151 @@
+#include "passes/assign_layouts.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fusile::passes {
+namespace {
+
+/// Axes from the outermost in memory to the innermost. Empty where nothing speaks for any order.
+using Layout = std::vector<int>;
+
+Layout channels_last(int rank) {
+  Layout layout(rank);
+  std::iota(layout.begin(), layout.end(), 0);
+  std::rotate(layout.begin() + 1, layout.begin() + 2, layout.end());
+  return layout;
+}
+
+/// The axes whose size is not 1, each with the product of the sizes up to and including its own.
+struct LongAxes {
+  explicit LongAxes(const Shape& shape) {
+    Expr count = 1;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] == 1) continue;
+      axes.push_back(axis);
+      counts.push_back(count = count * shape[axis]);
+    }
+  }
+
+  std::vector<int> axes;
+  std::vector<Expr> counts;
+};
+
+/// The layout of shape `to` that leaves every element where `layout` of shape `from` has it. There is none if the
+/// reshape merges axes that are not neighbours in memory.
+Layout through_reshape(const Layout& layout, const Shape& from, const Shape& to) {
+  if (product(from) == 0) return {};
+  Layout order = layout;
+  std::erase_if(order, [&](int axis) { return from[axis] == 1; });
+  const LongAxes source(from);
+  const LongAxes result(to);
+
+  // Runs of axes that hold the same elements on both sides take the same place in memory.
+  std::vector<i64> places(to.size(), -1);
+  auto run = source.axes.begin();
+  std::size_t placed = 0;
+  for (std::size_t last = 0; last < source.axes.size(); ++last) {
+    const auto match = std::ranges::find(result.counts, source.counts[last]);
+    if (match == result.counts.end()) continue;
+    const auto run_end = source.axes.begin() + last + 1;
+    const auto in_memory = std::search(order.begin(), order.end(), run, run_end);
+    if (in_memory == order.end()) return {};
+    for (; placed <= match - result.counts.begin(); ++placed) places[result.axes[placed]] = in_memory - order.begin();
+    run = run_end;
+  }
+  if (placed != result.axes.size()) return {};
+  Layout reshaped(to.size());
+  std::iota(reshaped.begin(), reshaped.end(), 0);
+  std::ranges::stable_sort(reshaped, {}, [&](int axis) { return places[axis]; });
+  return reshaped;
+}
+
+enum class Direction : std::uint8_t { ToResult, ToOperand };
+
+class LayoutPlanner {
+ public:
+  explicit LayoutPlanner(const Graph& graph) : graph_(graph), layouts_(graph.size()), is_computed_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      is_computed_[id] = std::ranges::any_of(
+          graph[id].operands, [&](NodeId operand) { return is_computed_[operand] || graph[operand].op == Op::Input; });
+    }
+  }
+
+  std::vector<Layout> plan() && {
+    flow_forward();
+    flow_backward();
+    flow_forward();
+    for (const NamedNode& output : graph_.outputs()) layouts_[output.node].clear();
+    for (Layout& layout : layouts_) {
+      if (std::ranges::is_sorted(layout)) layout.clear();
+    }
+    return std::move(layouts_);
+  }
+
+ private:
+  /// Takes `layout` from one side of the edge between `node` and its `operand` to the other.
+  [[nodiscard]] Layout carry(Layout layout, const Node& node, NodeId operand, Direction direction) const {
+    const Type& source = graph_[operand].type;
+    if (layout.empty()) return {};
+    if (node.op == Op::Reshape) {
+      return direction == Direction::ToResult ? through_reshape(layout, source.shape, node.type.shape)
+                                              : through_reshape(layout, node.type.shape, source.shape);
+    }
+    if (source.rank() != node.type.rank() || class_of(node.op) == OpClass::Contraction) return {};
+    if (node.op == Op::Broadcast || (node.op == Op::Gather && operand != node.operands.front())) return {};
+    if (node.op == Op::Transpose) {
+      const std::vector<int>& axes = node.get<Permutation>().axes;
+      for (int& axis : layout) {
+        axis = direction == Direction::ToOperand ? axes[axis] : std::ranges::find(axes, axis) - axes.begin();
+      }
+    }
+    return layout;
+  }
+
+  /// The first preference that reaches a value decides. A matrix product's tiles are rows, so it takes none.
+  void prefer(NodeId id, Layout layout) {
+    if (is_computed_[id] && graph_[id].op != Op::Dot && layouts_[id].empty()) layouts_[id] = std::move(layout);
+  }
+
+  void flow_forward() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      if (node.op == Op::Convolution) prefer(id, channels_last(node.type.rank()));
+      for (const NodeId operand : node.operands) {
+        prefer(id, carry(layouts_[operand], node, operand, Direction::ToResult));
+      }
+    }
+  }
+
+  void flow_backward() {
+    std::vector<bool> feeds_convolution(graph_.size());
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const Node& node = graph_[id];
+      if (node.op == Op::Convolution) {
+        prefer(node.operands.front(), channels_last(node.type.rank()));
+        feeds_convolution[node.operands.front()] = true;
+      } else if (feeds_convolution[id] && !layouts_[id].empty()) {
+        for (const NodeId operand : node.operands) {
+          prefer(operand, carry(layouts_[id], node, operand, Direction::ToOperand));
+          feeds_convolution[operand] = true;
+        }
+      }
+    }
+  }
+
+  const Graph& graph_;
+  std::vector<Layout> layouts_;
+  /// Neither an input, nor computed from constants and sizes alone.
+  std::vector<bool> is_computed_;
+};
+
+}  // namespace
+
+Graph assign_layouts(const Graph& graph) {
+  std::vector<Layout> layouts = LayoutPlanner(graph).plan();
+  Graph result = graph;
+  for (NodeId id = 0; id < graph.size(); ++id) result.set_layout(id, std::move(layouts[id]));
+  return result;
+}
+
+}  // namespace fusile::passes

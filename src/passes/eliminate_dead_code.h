@@ -1,0 +1,10 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusile::passes {
+
+/// Drops the nodes that no output depends on. Inputs stay.
+Graph eliminate_dead_code(const Graph& graph);
+
+}  // namespace fusile::passes
