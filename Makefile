@@ -1,0 +1,76 @@
+# Every target installs what it needs: Debian packages with apt-get, Python packages into .venv.
+#
+#   make build        the Python package and the fusile command, in .venv
+#   make demo         embeds a few sentences with all-MiniLM-L6-v2
+#   make test         the C++ and Python tests
+#   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
+#   make lint         clang-format, clang-tidy, ruff and mypy
+#   make bench        Fusile against its peers (installs PyTorch); takes ARGS="bert_b1 --peers onnxruntime"
+
+PYTHON ?= python3
+BIN := .venv/bin
+DONE := .venv/done
+BUILD := build/release
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgtest-dev libprotozero-dev libxxhash-dev \
+  libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
+CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
+
+.PHONY: build demo test test-models lint bench build-packages
+# Two installers must not run at once. Ninja and the linter use every core by themselves.
+.NOTPARALLEL:
+.PRECIOUS: $(DONE)/group-%
+
+build: $(DONE)/fusile
+
+demo: build $(DONE)/group-demo
+	@$(BIN)/python -m examples.demo
+
+test: build $(DONE)/group-test
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+	$(BIN)/python -m pytest
+
+test-models: build $(DONE)/group-models
+	$(BIN)/python -m pytest tests/models
+
+lint: build $(DONE)/group-lint
+	@scripts/install-debian-packages $(LINT_PACKAGES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@echo clang-format-19; clang-format-19 --dry-run --Werror $(CXX_FILES)
+	@echo clang-tidy-19; $(BIN)/python scripts/tidy.py $(BUILD) $(filter %.cpp,$(CXX_FILES))
+
+bench: build $(DONE)/group-bench
+	@$(BIN)/python -m bench $(ARGS)
+
+build-packages:
+	@scripts/install-debian-packages $(BUILD_PACKAGES)
+
+$(DONE)/venv: | build-packages
+	@echo "Creating .venv"
+	@$(PYTHON) -m venv .venv
+	@$(PIP) install 'pip>=25.1'
+	@mkdir -p $(DONE) && touch $@
+
+$(DONE)/group-%: pyproject.toml $(DONE)/venv
+	@echo "Installing the Python packages of pyproject.toml's group \"$*\" into .venv"
+	@$(PIP) install --group $*
+	@touch $@
+
+# The wheel is built in a folder that stays, so that the C++ tests and the next build reuse its objects.
+$(DONE)/fusile: $(SOURCES) $(DONE)/group-build $(BUILD)/build.ninja | build-packages
+	@echo "Building Fusile in $(BUILD); the first time takes some minutes"
+	@$(PIP) install --no-build-isolation --no-deps --force-reinstall . \
+	  -C build-dir=$(BUILD) -C cmake.define.FUSILE_BUILD_TESTS=ON
+	@echo "Installed the package into .venv, and the command as $(BIN)/fusile"
+	@touch $@
+
+# Has no recipe: it only makes a removed build folder count as a change.
+$(BUILD)/build.ninja:
