@@ -1,0 +1,87 @@
+"""Exports each workload once, so that later runs need no PyTorch."""
+
+import ast
+import hashlib
+import json
+import logging
+import shutil
+import warnings
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.floor import Cost, count_cost
+
+Arrays = dict[str, NDArray[Any]]
+
+# Read rather than imported, because importing it loads PyTorch.
+WORKLOADS_SOURCE = ast.parse(Path(__file__).with_name("workloads.py").read_text())
+
+
+def workload_names() -> list[str]:
+    return [
+        node.name
+        for node in WORKLOADS_SOURCE.body
+        if isinstance(node, ast.FunctionDef) and "workload" in map(ast.unparse, node.decorator_list)
+    ]
+
+
+def as_list(outputs: Any) -> list[Any]:
+    return list(outputs) if isinstance(outputs, tuple | list) else [outputs]
+
+
+@dataclass(frozen=True)
+class Export:
+    """A folder with a workload's ONNX file, its inputs, PyTorch's outputs for them and its cost."""
+
+    folder: Path
+
+    @property
+    def workload(self) -> str:
+        return self.folder.name
+
+    @property
+    def model(self) -> str:
+        return str(self.folder / "model.onnx")
+
+    def inputs(self) -> Arrays:
+        return dict(np.load(self.folder / "inputs.npz"))
+
+    def expected(self) -> list[NDArray[Any]]:
+        return list(np.load(self.folder / "expected.npz").values())
+
+    def cost(self) -> Cost:
+        return Cost(**json.loads((self.folder / "cost.json").read_text()))
+
+
+def find_or_export(workload: str, cache: Path) -> Export:
+    version = hashlib.sha256(ast.unparse(WORKLOADS_SOURCE).encode()).hexdigest()[:12]
+    folder = cache / version / workload
+    if not folder.exists():
+        unfinished = folder.with_suffix(".unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        write_export(workload, unfinished)
+        unfinished.rename(folder)
+    return Export(folder)
+
+
+def write_export(workload: str, folder: Path) -> None:
+    import torch
+
+    from bench.workloads import build
+
+    module, inputs = build(workload, "cpu")
+    arrays: dict[str, Any] = {f"input_{i}": x.numpy() for i, x in enumerate(inputs)}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        outputs = as_list(module(*inputs))
+        cost = count_cost(workload, module, inputs, outputs)
+        torch.onnx.export(module, inputs, Export(folder).model, input_names=list(arrays), verbose=False)
+    np.savez(folder / "inputs.npz", **arrays)
+    np.savez(folder / "expected.npz", *(output.numpy() for output in outputs))
+    (folder / "cost.json").write_text(json.dumps(asdict(cost)))

@@ -1,0 +1,111 @@
+"""Checks every contestant's outputs on one workload, then times the contestants in turn."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bench.contestants import CONTESTANTS, Call
+from bench.exports import Export
+
+TOLERANCE = 1e-4
+WARM_UP_SECONDS = 0.05
+TURN_SECONDS = 0.2
+FEWEST_CALLS_IN_A_TURN = 3
+
+
+@dataclass
+class Result:
+    workload: str
+    seconds: dict[str, list[float]] = field(default_factory=dict)  # By contestant, one for each round.
+    relative_errors: dict[str, float] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+    floor_seconds: float | None = None
+    peak_resident_bytes: dict[str, int] = field(default_factory=dict)
+
+    def median(self, contestant: str) -> float:
+        return statistics.median(self.seconds[contestant])
+
+    def fastest_peer(self) -> str | None:
+        return min((name for name in self.seconds if name != "fusile"), key=self.median, default=None)
+
+    def ratios(self) -> list[float]:
+        """The fastest peer's time over Fusile's, round by round."""
+        peer = self.fastest_peer()
+        if peer is None or "fusile" not in self.seconds:
+            return []
+        return [theirs / ours for theirs, ours in zip(self.seconds[peer], self.seconds["fusile"], strict=True)]
+
+    def share_of_floor(self) -> float | None:
+        if self.floor_seconds is None or "fusile" not in self.seconds:
+            return None
+        return self.floor_seconds / self.median("fusile")
+
+
+def reason_for(error: BaseException) -> str:
+    """The first line of the innermost cause: PyTorch wraps it in pages of advice."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+
+
+def check_outputs(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
+    """Returns the largest relative error, or raises if it is too large."""
+    worst = 0.0
+    for position, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
+        if tuple(output.shape) != reference.shape:
+            raise ValueError(f"output {position} has the shape {tuple(output.shape)}, not {reference.shape}")
+        wide = reference.astype(np.float64)
+        error = float(np.linalg.norm(np.asarray(output) - wide) / np.linalg.norm(wide))
+        if not error <= TOLERANCE:
+            raise ValueError(f"output {position} differs from PyTorch's by a relative error of {error:.2g}")
+        worst = max(worst, error)
+    return worst
+
+
+def wait_until_idle() -> None:
+    """Every contestant's threads spin for a while after a call, and would take cores from the next."""
+    window = 0.02
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(window)
+        if time.process_time() - before < window / 20:
+            return
+
+
+def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < fewest or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def in_turn(names: Sequence[str], rounds: int) -> list[str]:
+    """Each round reverses the order, so that a drift in speed favours nobody."""
+    return [name for round_ in range(rounds) for name in (reversed(names) if round_ % 2 else names)]
+
+
+def race(export: Export, names: Sequence[str], threads: int, rounds: int) -> Result:
+    result = Result(export.workload)
+    inputs, expected = export.inputs(), export.expected()
+    calls: dict[str, Call] = {}
+    for name in names:
+        try:
+            call = CONTESTANTS[name].load(export, inputs, threads)
+            result.relative_errors[name] = check_outputs(call(), expected)
+            calls[name] = call
+        except Exception as error:  # Each library has exceptions of its own.
+            result.refusals[name] = reason_for(error)
+
+    for name in in_turn(list(calls), rounds):
+        wait_until_idle()
+        time_calls(calls[name], WARM_UP_SECONDS, fewest=1)
+        turn = time_calls(calls[name], TURN_SECONDS, FEWEST_CALLS_IN_A_TURN)
+        result.seconds.setdefault(name, []).append(statistics.median(turn))
+    return result

@@ -1,0 +1,54 @@
+"""Times the way from an ONNX file to the first result, each time in a fresh process with an empty cache."""
+
+import importlib
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from bench.contestants import CONTESTANTS
+from bench.exports import Export
+from bench.race import Result, check_outputs, in_turn, reason_for
+
+
+def peak_resident_bytes() -> int:
+    """From /proc, because getrusage also counts the parent that this process was forked from."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def start_once(export: Export, name: str, threads: int) -> tuple[float, int, float]:
+    """Returns the seconds taken, the peak memory and the relative error. Importing the library is not timed."""
+    importlib.import_module(CONTESTANTS[name].package)
+    inputs = export.inputs()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["FUSILE_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        try:
+            start = time.perf_counter()
+            call = CONTESTANTS[name].load(export, inputs, threads)
+            outputs = call()
+            return time.perf_counter() - start, peak_resident_bytes(), check_outputs(outputs, export.expected())
+        except Exception as error:  # Not every library's exceptions can be sent to another process.
+            raise RuntimeError(reason_for(error)) from None
+
+
+def race_to_first_result(export: Export, names: Sequence[str], threads: int, rounds: int) -> Result:
+    result = Result(export.workload)
+    for file in export.folder.iterdir():
+        file.read_bytes()  # Nobody pays for the disk.
+    for name in in_turn(names, rounds):
+        if name in result.refusals:
+            continue
+        try:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                seconds, peak, error = process.submit(start_once, export, name, threads).result()
+        except RuntimeError as refusal:
+            result.refusals[name] = str(refusal)
+            result.seconds.pop(name, None)
+            continue
+        result.seconds.setdefault(name, []).append(seconds)
+        result.relative_errors[name] = error
+        result.peak_resident_bytes[name] = max(peak, result.peak_resident_bytes.get(name, 0))
+    return result

@@ -1,0 +1,63 @@
+"""The results as a table for people, and as JSON."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from bench.race import Result
+
+
+def line(label: str, times: Sequence[str], ratio: str = "", floor: str = "", share: str = "") -> str:
+    return f"{label:<19}{''.join(f'{time:>13}' for time in times)}   {ratio:<20}{floor:>9}{share:>9}".rstrip()
+
+
+def header(names: Sequence[str], with_floor: bool) -> str:
+    return line("ms", names, "ratio (range)", *(["floor", "reached"] if with_floor else []))
+
+
+def row(result: Result, names: Sequence[str]) -> str:
+    times = [f"{result.median(name) * 1e3:.2f}" if name in result.seconds else "-" for name in names]
+    ratios, share = result.ratios(), result.share_of_floor()
+    text = line(
+        result.workload,
+        times,
+        f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-",
+        f"{result.floor_seconds * 1e3:.2f}" if result.floor_seconds else "",
+        f"{share:.0%}" if share else "",
+    )
+    if peaks := result.peak_resident_bytes:
+        text += "\n" + line(
+            "  peak memory, MB", [f"{peaks[name] / 1e6:.0f}" if name in peaks else "-" for name in names]
+        )
+    return text
+
+
+def median_ratios(results: Sequence[Result]) -> dict[str, float]:
+    return {result.workload: statistics.median(result.ratios()) for result in results if result.ratios()}
+
+
+def footer(results: Sequence[Result]) -> str:
+    lines = ["", "A ratio is the fastest peer's time over Fusile's: the median of the rounds, and their range."]
+    if ratios := median_ratios(results):
+        mean = statistics.geometric_mean(ratios.values())
+        lines.append(f"Geometric mean over {len(ratios)} of {len(results)} workloads: {mean:.2f}")
+    for result in results:
+        lines += [f"Not timed: {result.workload}, {name}: {reason}" for name, reason in result.refusals.items()]
+    return "\n".join(lines)
+
+
+def to_json(results: Sequence[Result]) -> dict[str, Any]:
+    ratios = median_ratios(results)
+    return {
+        "geometric_mean": statistics.geometric_mean(ratios.values()) if ratios else None,
+        "workloads": [
+            {
+                **asdict(result),
+                "fastest_peer": result.fastest_peer(),
+                "ratio": ratios.get(result.workload),
+                "share_of_floor": result.share_of_floor(),
+            }
+            for result in results
+        ],
+    }
