@@ -1,0 +1,97 @@
+#include "ops/elementwise.h"
+
+#include <cmath>
+#include <utility>
+
+#include "ops/views.h"
+
+namespace fusile::ops {
+namespace {
+
+// Up to this exponent, repeated multiplication is as accurate as pow and far quicker.
+constexpr double kLargestUnrolledPower = 4;
+
+std::pair<Value, Value> values_of(const Operand& a, const Operand& b) {
+  FUSILE_ASSERT(a.value.graph != nullptr || b.value.graph != nullptr);
+  if (a.value.graph == nullptr) return {scalar_like(b.value, a.number), b.value};
+  return {a.value, b.value.graph == nullptr ? scalar_like(a.value, b.number) : b.value};
+}
+
+Value convert(Op op, Value x, DType dtype) {
+  return x.dtype() == dtype ? x : emit(*x.graph, {.op = op, .operands = {x.id}, .type = {dtype, {}}});
+}
+
+std::optional<double> single_number(Value x) {
+  const Node& node = (*x.graph)[x.id];
+  if (node.op != Op::Constant || node.get<Literal>().array.size() != 1) return std::nullopt;
+  const Scalar number = read_element(node.get<Literal>().array, 0);
+  return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+/// By squaring. The power of a negative exponent truncates to 0, unless the base is 1 or -1.
+Value integer_power(Value base, Value exponent) {
+  const Value one = scalar_like(base, 1);
+  const auto has_bit = [&](int bit) { return not_equal(binary(Op::And, binary(Op::ShiftRight, exponent, bit), 1), 0); };
+  Value result = one;
+  Value factor = base;
+  for (int bit = 0; bit < bits_of(exponent.dtype()); ++bit) {
+    result = result * where(has_bit(bit), factor, one);
+    factor = square(factor);
+  }
+  return where(less(exponent, 0) & not_equal(abs(base), 1), 0, result);
+}
+
+}  // namespace
+
+Value elementwise(Op op, std::vector<Value> operands) {
+  FUSILE_ASSERT(!operands.empty());
+  Graph& graph = *operands.front().graph;
+  Shape shape;
+  for (const Value operand : operands) shape = broadcast_shapes(graph.sizes(), shape, operand.shape());
+  Node node{.op = op};
+  for (const Value operand : operands) node.operands.push_back(broadcast_to(operand, shape).id);
+  return emit(graph, std::move(node));
+}
+
+Value binary(Op op, Operand a, Operand b) {
+  const auto [left, right] = values_of(a, b);
+  return elementwise(op, {left, right});
+}
+
+Value cast(Value x, DType dtype) { return convert(Op::Cast, x, dtype); }
+Value bitcast(Value x, DType dtype) { return convert(Op::Bitcast, x, dtype); }
+
+Value where(Value condition, Operand if_true, Operand if_false) {
+  const auto [left, right] = values_of(if_true, if_false);
+  return elementwise(Op::Select, {condition, left, right});
+}
+
+Value sign(Value x) {
+  const Value positive_part = where(greater(x, 0), 1, x);
+  return kind_of(x.dtype()) == NumberKind::Unsigned ? positive_part : where(less(x, 0), -1, positive_part);
+}
+
+Value remainder(Value a, Value b) {
+  const Value truncated = binary(Op::Rem, a, b);
+  if (kind_of(a.dtype()) == NumberKind::Unsigned) return truncated;
+  const Value signs_differ = not_equal(less(truncated, 0), less(b, 0));
+  return where(signs_differ & not_equal(truncated, 0), truncated + b, truncated);
+}
+
+Value power(Value base, Value exponent) {
+  const DType dtype = base.dtype();
+  const auto number = single_number(exponent);
+  if (number && *number >= 1 && *number <= kLargestUnrolledPower && *number == std::floor(*number)) {
+    const Value factor = broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape()));
+    Value result = factor;
+    for (int done = 1; done < *number; ++done) result = result * factor;
+    return result;
+  }
+  if (exponent.dtype() == dtype && is_float(dtype)) return binary(Op::Pow, base, exponent);
+  if (is_integer(dtype) && is_integer(exponent.dtype())) return integer_power(base, exponent);
+  const bool needs_double = !is_float(dtype) || dtype == DType::Float64 || exponent.dtype() == DType::Float64;
+  const DType common = needs_double ? DType::Float64 : DType::Float32;
+  return cast(binary(Op::Pow, cast(base, common), cast(exponent, common)), dtype);
+}
+
+}  // namespace fusile::ops

@@ -1,0 +1,93 @@
+#include "ops/normalization.h"
+
+#include "ops/elementwise.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
+
+namespace fusile::ops {
+namespace {
+
+Value minus_peak(Value x, const Axes& axes) {
+  const Value wide = widen(x);
+  return wide - reduce(wide, Reducer::Max, axes);
+}
+
+/// One root and one division for each row, and a product for each element.
+Value divide_by_root(Value x, Value variance, double epsilon) { return x * (1 / sqrt(variance + epsilon)); }
+
+Value standardize(Value x, const Axes& axes, double epsilon) {
+  const Moments statistics = moments(x, axes);
+  return divide_by_root(statistics.centred, statistics.variance, epsilon);
+}
+
+Value apply_affine(Value x, const Affine& affine, DType result) {
+  if (affine.scale) x = x * broadcast_to(cast(*affine.scale, x.dtype()), x.shape());
+  if (affine.bias) x = x + broadcast_to(cast(*affine.bias, x.dtype()), x.shape());
+  return cast(x, result);
+}
+
+Value per_channel(Value parameter, Value x) {
+  if (parameter.rank() != 1 || x.rank() < 2 || !x.sizes().is_equal(parameter.size(0), x.size(1))) {
+    fail("expected a value for each channel of {}, got {}", x.sizes().describe(x.shape()),
+         x.sizes().describe(parameter.shape()));
+  }
+  return align_at(cast(parameter, arithmetic_type(x.dtype())), 1, x.rank());
+}
+
+Affine per_channel(Affine affine, Value x) {
+  if (affine.scale) affine.scale = per_channel(*affine.scale, x);
+  if (affine.bias) affine.bias = per_channel(*affine.bias, x);
+  return affine;
+}
+
+}  // namespace
+
+Value softmax(Value x, const Axes& axes) {
+  const Value weights = exp(minus_peak(x, axes));
+  return cast(weights / sum(weights, axes), x.dtype());
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  const Value shifted = minus_peak(x, axes);
+  return cast(shifted - log(sum(exp(shifted), axes)), x.dtype());
+}
+
+Moments moments(Value x, const Axes& axes) {
+  const Value wide = widen(x);
+  const Value average = mean(wide, axes);
+  const Value centred = wide - average;
+  return {.mean = average, .centred = centred, .variance = mean(square(centred), axes)};
+}
+
+Value layer_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
+  return apply_affine(standardize(x, axes, epsilon), affine, x.dtype());
+}
+
+Value rms_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
+  const Value wide = widen(x);
+  return apply_affine(divide_by_root(wide, mean(square(wide), axes), epsilon), affine, x.dtype());
+}
+
+Value group_norm(Value x, i64 groups, const Affine& affine, double epsilon) {
+  if (groups < 1 || !x.sizes().is_equal(mod(x.size(1), groups), 0)) {
+    fail("the channels of {} do not divide into {} groups", x.sizes().describe(x.shape()), groups);
+  }
+  Shape grouped = x.shape();
+  grouped[1] = floor_div(grouped[1], groups);
+  grouped.insert(grouped.begin() + 1, groups);
+  const Value standard = standardize(reshape(x, grouped), axis_range(2, x.rank() + 1), epsilon);
+  return apply_affine(reshape(standard, x.shape()), per_channel(affine, x), x.dtype());
+}
+
+Value instance_norm(Value x, const Affine& affine, double epsilon) {
+  return layer_norm(x, axis_range(2, x.rank()), per_channel(affine, x), epsilon);
+}
+
+Value batch_norm(Value x, Value mean, Value variance, const Affine& affine, double epsilon) {
+  const Affine channels = per_channel(affine, x);
+  Value factor = 1 / sqrt(per_channel(variance, x) + epsilon);
+  if (channels.scale) factor = factor * *channels.scale;
+  return apply_affine(widen(x) - per_channel(mean, x), {factor, channels.bias}, x.dtype());
+}
+
+}  // namespace fusile::ops
