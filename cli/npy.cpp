@@ -126,7 +126,7 @@ class HeaderParser {
   std::string_view rest_;
 };
 
-void copy_column_major(const char* source, const Array& array) {
+void copy_column_major(std::string_view source, const Array& array) {
   const std::vector<std::int64_t>& shape = array.shape();
   const std::int64_t width = bits_of(array.dtype()) / 8;
   for (std::int64_t position = 0; position < array.size(); ++position) {
@@ -136,7 +136,7 @@ void copy_column_major(const char* source, const Array& array) {
       target = (target * size) + (rest % size);
       rest /= size;
     }
-    std::memcpy(static_cast<char*>(array.data()) + (target * width), source + (position * width), width);
+    std::memcpy(static_cast<char*>(array.data()) + (target * width), &source[position * width], width);
   }
 }
 
@@ -163,7 +163,7 @@ Array decode_npy(std::string_view bytes) {
   const std::string_view elements = reader.bytes(Array::borrow(bytes.data(), header.dtype, header.shape).bytes());
   Array array(header.dtype, header.shape);
   if (header.is_column_major) {
-    copy_column_major(elements.data(), array);
+    copy_column_major(elements, array);
   } else {
     std::ranges::copy(elements, static_cast<char*>(array.data()));
   }
