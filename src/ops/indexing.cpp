@@ -48,6 +48,11 @@ Value arange(Graph& graph, const Expr& start, const Expr& stop, i64 step) {
   return start == 0 ? values : values + from_size(graph, start);
 }
 
+Value diagonal_numbers(Graph& graph, const Expr& rows, const Expr& columns) {
+  const Value column = iota(graph, {rows, columns}, 1);
+  return column - iota(graph, {rows, columns}, 0);
+}
+
 Value take(Value x, Value indices, i64 axis) {
   const int along = normalize_axis(axis, x.rank());
   Shape shape = x.shape();

@@ -12,6 +12,8 @@ namespace fusile::ops {
 Value iota(Graph& graph, const Shape& shape, i64 axis = 0);
 /// int64: from `start` up to, but not including, `stop`.
 Value arange(Graph& graph, const Expr& start, const Expr& stop, i64 step = 1);
+/// int64: column − row, for each element of a matrix.
+Value diagonal_numbers(Graph& graph, const Expr& rows, const Expr& columns);
 
 /// The axes of `indices` take the place of `axis`.
 Value take(Value x, Value indices, i64 axis);

@@ -3,11 +3,13 @@
 
 #include "ops/activations.h"
 #include "ops/contractions.h"
+#include "ops/einsum.h"
 #include "ops/elementwise.h"
 #include "ops/host_values.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
 #include "ops/reductions.h"
+#include "ops/resize.h"
 #include "ops/value.h"
 #include "ops/views.h"

@@ -1,0 +1,160 @@
+#include "onnx/importer.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "onnx/dataflow.h"
+#include "onnx/operators.h"
+
+namespace fusile::onnx {
+namespace {
+
+/// The named values of one ONNX graph during one trace.
+class Scope {
+ public:
+  Scope(Graph& graph, const GraphProto& proto, const Opsets& opsets, Scope* outer)
+      : graph_(&graph), proto_(&proto), opsets_(&opsets), outer_(outer) {}
+
+  void define(std::string_view name, Value value) { values_.emplace(name, value); }
+
+  /// Returns the outputs.
+  Values trace() {
+    for (const NodeProto& node : proto_->nodes) {
+      graph_->set_origin(std::make_shared<Origin>(node.name, node.op_type));
+      try {
+        import_node(node);
+      } catch (const Error& error) {
+        fail("{}: {}", describe(node), error.what());
+      }
+    }
+    graph_->set_origin(nullptr);
+    Values outputs;
+    for (const ValueInfoProto& output : proto_->outputs) outputs.push_back(find(output.name));
+    return outputs;
+  }
+
+ private:
+  Value find(std::string_view name) {
+    if (const auto known = values_.find(name); known != values_.end()) return known->second;
+    const auto initializer = proto_->initializers.find(name);
+    if (initializer == proto_->initializers.end()) {
+      FUSILE_ASSERT(outer_ != nullptr);
+      return outer_->find(name);
+    }
+    const TensorProto& tensor = initializer->second;
+    if (!tensor.array) computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
+    return values_[name] = ops::constant(*graph_, *tensor.array);
+  }
+
+  void import_node(const NodeProto& node) {
+    std::vector<std::optional<Value>> inputs;
+    inputs.reserve(node.inputs.size());
+    for (const std::string& name : node.inputs)
+      inputs.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
+    Call call(*graph_, node, opsets_->at(node.domain), std::move(inputs),
+              [this](const GraphProto& subgraph) { return Scope(*graph_, subgraph, *opsets_, this).trace(); });
+    const Values results =
+        std::visit([&](auto import) { return Values{import(call)}; }, find_operator(node, *opsets_)->import);
+    call.refuse_unread_attributes();
+    for (std::size_t position = 0; position < node.outputs.size(); ++position) {
+      if (!call.is_output_used(position)) continue;
+      if (position >= results.size()) fail("its output {}, \"{}\", is not supported", position, node.outputs[position]);
+      define(node.outputs[position], results[position]);
+    }
+  }
+
+  Graph* graph_;
+  const GraphProto* proto_;
+  const Opsets* opsets_;
+  Scope* outer_;
+  std::unordered_map<std::string_view, Value> values_;
+};
+
+TensorInfo tensor_info(const ValueInfoProto& declared, std::string_view role) {
+  const std::string what = fmt::format("the {} \"{}\"", role, declared.name);
+  if (!declared.is_tensor) fail("{} is not a tensor; sequences, maps and optionals are not supported", what);
+  TensorInfo info{.name = declared.name, .shape = declared.shape};
+  if (declared.data_type != 0 || role == "input") info.dtype = computable_type(declared.data_type, what);
+  if (role != "input" || !info.shape) return info;
+  if (info.shape->size() > kMaxRank)
+    fail("{} has the rank {}, above the limit of {}", what, info.shape->size(), kMaxRank);
+  for (const Dim& dim : *info.shape) {
+    if (dim.size > kMaxSize) fail("{} has a dimension of {}, which is too large", what, *dim.size);
+  }
+  return info;
+}
+
+class OnnxSource final : public Source {
+ public:
+  explicit OnnxSource(ModelProto model) : model_(std::move(model)) {
+    GraphProto& graph = model_.graph;
+    check_operators(model_);
+    if (graph.outputs.empty()) fail("the model has no outputs");
+    // Old files list every initializer as an input too. It stays a constant, so that it can be packed and folded.
+    std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return graph.initializers.contains(input.name); });
+    std::unordered_set<std::string> seen;
+    std::erase_if(graph.outputs, [&](const ValueInfoProto& output) { return !seen.insert(output.name).second; });
+    resolve_dataflow(graph);
+    for (const ValueInfoProto& input : graph.inputs) inputs_.push_back(tensor_info(input, "input"));
+    for (const ValueInfoProto& output : graph.outputs) outputs_.push_back(tensor_info(output, "output"));
+    for (const auto& [name, tensor] : graph.initializers) {
+      computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
+    }
+    if (std::ranges::count(graph.outputs, 0, &ValueInfoProto::data_type) != 0) infer_output_types();
+  }
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
+
+  void trace(Graph& graph) const override {
+    Scope scope(graph, model_.graph, model_.opsets, nullptr);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) scope.define(inputs_[i].name, {&graph, graph.inputs().at(i).node});
+    const Values results = scope.trace();
+    for (std::size_t i = 0; i < results.size(); ++i) graph.add_output(outputs_[i].name, results[i].id);
+  }
+
+ private:
+  /// By a trial trace, with a guess for each open size. If the model refuses the guess, the types stay float32.
+  void infer_output_types() {
+    constexpr i64 kGuessedSize = 64;
+    Graph graph(std::make_shared<SizeEnv>());
+    try {
+      for (const TensorInfo& input : inputs_) {
+        Type type{.dtype = input.dtype};
+        for (const Dim& dim : input.shape.value_or(std::vector<Dim>(2))) {
+          type.shape.emplace_back(dim.size.value_or(kGuessedSize));
+        }
+        graph.add_input(input.name, type);
+      }
+      trace(graph);
+    } catch (const Error&) {
+      return;
+    }
+    for (std::size_t i = 0; i < outputs_.size(); ++i) outputs_[i].dtype = graph[graph.outputs()[i].node].type.dtype;
+  }
+
+  ModelProto model_;
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> open_file(const std::string& path) {
+  const SharedBytes file = map_file(path);
+  try {
+    return std::make_shared<OnnxSource>(parse_model(file, std::filesystem::path(path).parent_path()));
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes) {
+  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
+  return std::make_shared<OnnxSource>(parse_model({*copy, copy}, std::nullopt));
+}
+
+}  // namespace fusile::onnx

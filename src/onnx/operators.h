@@ -1,0 +1,44 @@
+// The table of operators. Each family lists its own in one file under onnx/operators.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <string_view>
+#include <variant>
+
+#include "onnx/call.h"
+
+namespace fusile::onnx {
+
+/// The newest standard opset whose definitions the table follows.
+inline constexpr i64 kNewestOpset = 29;
+inline constexpr int kAnyNumber = std::numeric_limits<int>::max();
+
+struct Operator {
+  std::string_view op_type;
+  /// The row holds from this opset on, until a row of the same operator with a later one.
+  int since;
+  int min_inputs;
+  int max_inputs;
+  std::variant<Value (*)(Call&), Values (*)(Call&)> import;
+  std::string_view domain = {};
+};
+
+/// Null if the operator is not supported in the model's opset.
+const Operator* find_operator(const NodeProto& node, const Opsets& opsets);
+
+/// Throws one Error that lists every unsupported operator, or else names a node with the wrong number of inputs.
+void check_operators(const ModelProto& model);
+
+std::span<const Operator> elementwise_operators();
+std::span<const Operator> activation_operators();
+std::span<const Operator> generator_operators();
+std::span<const Operator> shape_operators();
+std::span<const Operator> indexing_operators();
+std::span<const Operator> reduction_operators();
+std::span<const Operator> normalization_operators();
+std::span<const Operator> matrix_operators();
+std::span<const Operator> window_operators();
+std::span<const Operator> resize_operators();
+
+}  // namespace fusile::onnx

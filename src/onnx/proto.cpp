@@ -1,0 +1,232 @@
+// The field numbers are those of onnx.proto.
+#include "onnx/proto.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "onnx/tensor_reader.h"
+
+namespace fusile::onnx {
+namespace {
+
+// Subgraphs are parsed and traced by recursion, so a file must not choose the depth.
+constexpr int kMaxGraphNesting = 32;
+
+std::string domain_named(std::string name) { return name == "ai.onnx" ? std::string() : std::move(name); }
+
+std::string_view as_characters(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// A string attribute may hold any bytes, but those that operators read are plain words.
+std::string printable(std::span<const std::byte> bytes) {
+  std::string text(as_characters(bytes));
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return text;
+}
+
+Dim read_dimension(Message message) {
+  Dim dim;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: dim.size = message.integer(); break;
+      case 2: dim.name = message.text(); break;
+      default: message.skip();
+    }
+  }
+  // Some converters write -1 for a size that varies.
+  if (dim.size && *dim.size < 0) dim.size.reset();
+  return dim;
+}
+
+std::vector<Dim> read_shape(Message message) {
+  std::vector<Dim> shape;
+  while (message.next()) {
+    if (message.field() == 1) {
+      shape.push_back(read_dimension(message.message()));
+    } else {
+      message.skip();
+    }
+  }
+  return shape;
+}
+
+void read_tensor_type(Message message, ValueInfoProto& info) {
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: info.data_type = message.integer(); break;
+      case 2: info.shape = read_shape(message.message()); break;
+      default: message.skip();
+    }
+  }
+}
+
+void read_type(Message message, ValueInfoProto& info) {
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: read_tensor_type(message.message(), info); break;
+      case 6: message.skip(); break;  // denotation
+      default: info.is_tensor = false; message.skip();
+    }
+  }
+}
+
+ValueInfoProto read_value_info(Message message) {
+  ValueInfoProto info;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: info.name = message.text(); break;
+      case 2: read_type(message.message(), info); break;
+      default: message.skip();
+    }
+  }
+  return info;
+}
+
+void read_opset(Message message, Opsets& opsets) {
+  std::string domain;
+  i64 version = 0;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: domain = domain_named(message.text()); break;
+      case 2: version = message.integer(); break;
+      default: message.skip();
+    }
+  }
+  opsets[domain] = std::max(opsets[domain], version);
+}
+
+/// Writers leave out a value that is zero or empty, and then only the AttributeType says what it is.
+Attribute empty_attribute(i64 type) {
+  switch (type) {
+    case 1: return 0.0F;
+    case 2: return i64{0};
+    case 3: return std::string();
+    case 6: return std::vector<float>();
+    case 7: return std::vector<i64>();
+    default: return {};
+  }
+}
+
+class ModelReader {
+ public:
+  explicit ModelReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+
+  ModelProto read_model(Message message) {
+    ModelProto model;
+    bool has_graph = false;
+    while (message.next()) {
+      switch (message.field()) {
+        case 7:
+          model.graph = read_graph(message.message(), 0);
+          has_graph = true;
+          break;
+        case 8: read_opset(message.message(), model.opsets); break;
+        default: message.skip();
+      }
+    }
+    if (!has_graph) throw Malformed("it has no graph");
+    if (model.opsets.empty()) throw Malformed("it names no operator set");
+    return model;
+  }
+
+ private:
+  GraphProto read_graph(Message message, int depth) {
+    if (depth > kMaxGraphNesting) fail("subgraphs are nested more than {} deep", kMaxGraphNesting);
+    GraphProto graph;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: graph.nodes.push_back(read_node(message.message(), depth)); break;
+        case 5: {
+          const TensorProto tensor = tensors_.read(message.message());
+          graph.initializers.insert_or_assign(tensor.name, tensor);
+          break;
+        }
+        case 11: graph.inputs.push_back(read_value_info(message.message())); break;
+        case 12: graph.outputs.push_back(read_value_info(message.message())); break;
+        case 15: fail("sparse initializers are not supported");
+        // Among others value_info: inner types are inferred, so wrong annotations do no harm.
+        default: message.skip();
+      }
+    }
+    return graph;
+  }
+
+  NodeProto read_node(Message message, int depth) {
+    NodeProto node;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: node.inputs.push_back(message.text()); break;
+        case 2: node.outputs.push_back(message.text()); break;
+        case 3: node.name = message.text(); break;
+        case 4: node.op_type = message.text(); break;
+        case 5: node.attributes.insert(read_attribute(message.message(), depth)); break;
+        case 7: node.domain = domain_named(message.text()); break;
+        default: message.skip();
+      }
+    }
+    if (node.name.empty()) node.name = node.outputs.empty() ? node.op_type : node.outputs.front();
+    return node;
+  }
+
+  std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
+    std::string name;
+    Attribute value;
+    i64 type = 0;
+    std::vector<float> floats;
+    std::vector<i64> integers;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: name = message.text(); break;
+        case 2: value = message.real(); break;
+        case 3: value = message.integer(); break;
+        case 4: value = printable(message.bytes()); break;
+        case 5: value = tensors_.read(message.message()); break;
+        case 6: value = std::make_shared<GraphProto>(read_graph(message.message(), depth + 1)); break;
+        case 7: message.append_floats(floats); break;
+        case 8: message.append_integers(integers); break;
+        case 20: type = message.integer(); break;
+        default: message.skip();
+      }
+    }
+    if (!floats.empty()) value = std::move(floats);
+    if (!integers.empty()) value = std::move(integers);
+    if (std::holds_alternative<std::monostate>(value)) value = empty_attribute(type);
+    return {std::move(name), std::move(value)};
+  }
+
+  TensorReader tensors_;
+};
+
+/// Names the files that people get by mistake in place of a model.
+void refuse_lookalikes(std::string_view content) {
+  if (content.empty()) fail("not an ONNX model: it is empty");
+  if (content.starts_with("version https://git-lfs")) {
+    fail("not an ONNX model but a Git LFS pointer; `git lfs pull` fetches the file");
+  }
+  if (content.starts_with("PK\3\4")) fail("not an ONNX model but a zip archive, such as a PyTorch checkpoint");
+  const std::size_t first = content.substr(0, 256).find_first_not_of(" \t\r\n");
+  if (first != std::string_view::npos && content[first] == '<') fail("not an ONNX model but a web page or other XML");
+}
+
+}  // namespace
+
+ModelProto parse_model(const SharedBytes& file, const std::optional<std::string>& folder) {
+  std::string fault;
+  try {
+    return ModelReader({file, folder}).read_model(Message(file.bytes));
+  } catch (const Malformed& error) {
+    fault = error.what();
+  } catch (const protozero::end_of_buffer_exception&) {
+    fault = "it ends in the middle of a field";
+  } catch (const protozero::exception&) {
+    fault = "it is not valid protobuf";
+  }
+  refuse_lookalikes(as_characters(file.bytes));
+  fail("not an ONNX model, or a truncated or corrupt one: {}", fault);
+}
+
+std::string describe(const NodeProto& node) { return fmt::format("{} \"{}\"", node.op_type, node.name); }
+
+}  // namespace fusile::onnx

@@ -1,0 +1,69 @@
+// An ONNX model as plain structs: the parts of onnx.proto that inference needs, under the same names.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "fusile/model.h"
+#include "support/arithmetic.h"
+#include "support/mapped_file.h"
+
+namespace fusile::onnx {
+
+/// The type with this TensorProto.DataType code; throws, naming `what` and the type, if kernels cannot compute on it.
+DType computable_type(i64 code, std::string_view what);
+
+struct TensorProto {
+  std::string name;
+  i64 data_type = 0;
+  std::optional<Array> array;  ///< Absent for an element type that is not computable.
+};
+
+struct GraphProto;
+
+/// The monostate stands for the kinds that no supported operator takes, such as lists of strings.
+using Attribute = std::variant<std::monostate, i64, float, std::string, std::vector<i64>, std::vector<float>,
+                               TensorProto, std::shared_ptr<GraphProto>>;
+
+struct NodeProto {
+  std::string name;
+  std::string op_type;
+  std::string domain;
+  std::vector<std::string> inputs;  ///< An empty name stands for an omitted input or output.
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute, std::less<>> attributes;
+};
+
+struct ValueInfoProto {
+  std::string name;
+  bool is_tensor = true;  ///< Or else a sequence, a map, an optional or a sparse tensor.
+  i64 data_type = 0;      ///< 0 where it is not declared.
+  std::optional<std::vector<Dim>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::map<std::string, TensorProto, std::less<>> initializers;
+  std::vector<ValueInfoProto> inputs;
+  std::vector<ValueInfoProto> outputs;
+};
+
+/// Versions by domain. The standard domain is "", also where the file calls it "ai.onnx".
+using Opsets = std::map<std::string, i64, std::less<>>;
+
+struct ModelProto {
+  GraphProto graph;
+  Opsets opsets;
+};
+
+/// Raw tensors borrow from `file`. External data is looked for in `folder`, and refused without one.
+ModelProto parse_model(const SharedBytes& file, const std::optional<std::string>& folder);
+
+/// Such as `MatMul "encoder/q_proj"`.
+std::string describe(const NodeProto& node);
+
+}  // namespace fusile::onnx

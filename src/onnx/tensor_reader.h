@@ -1,0 +1,33 @@
+// Finds the elements of a TensorProto: in the model's file, in a file beside it, or in a list of numbers.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "onnx/proto.h"
+#include "onnx/wire.h"
+
+namespace fusile::onnx {
+
+class TensorReader {
+ public:
+  TensorReader(SharedBytes model_file, std::optional<std::string> folder)
+      : model_file_(std::move(model_file)), folder_(std::move(folder)) {}
+
+  TensorProto read(Message message);
+
+ private:
+  struct Fields;
+
+  Array array_of(const Fields& fields, DType dtype);
+  SharedBytes external_bytes(const std::map<std::string, std::string>& entries, std::size_t expected);
+  const SharedBytes& external_file(const std::string& location);
+
+  SharedBytes model_file_;
+  std::optional<std::string> folder_;
+  std::map<std::string, SharedBytes> external_files_;
+};
+
+}  // namespace fusile::onnx

@@ -1,0 +1,36 @@
+#include "support/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "support/error.h"
+
+namespace fusile {
+
+SharedBytes map_file(const std::string& path) {
+  if (path.find('\0') != std::string::npos) fail("a path cannot contain a null character");
+  const auto refuse = [&] { fail("cannot read \"{}\": {}", path, std::generic_category().message(errno)); };
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) refuse();
+  const std::unique_ptr<int, void (*)(const int*)> closer(&descriptor, [](const int* open) { close(*open); });
+
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) refuse();
+  if (!S_ISREG(status.st_mode)) {
+    fail("cannot read \"{}\": it is {}", path, S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
+  }
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (address == MAP_FAILED) refuse();
+  return {.bytes = {static_cast<const std::byte*>(address), size},
+          .owner = std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); })};
+}
+
+}  // namespace fusile
