@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusile::passes {
+
+/// Where a product with constant weights is only scaled and shifted by per-channel constants, as by a batch norm, moves
+/// the scale onto the weights and merges the shifts into one bias.
+Graph fold_batch_norm(const Graph& graph);
+
+}  // namespace fusile::passes
