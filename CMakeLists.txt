@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Embed.cmake)
 
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE fusile_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -27,6 +28,9 @@ add_library(fusile_objects OBJECT ${fusile_sources})
 target_include_directories(fusile_objects PUBLIC include src)
 target_link_libraries(fusile_objects PUBLIC fusile_dependencies)
 set_source_files_properties(src/support/version.cpp PROPERTIES COMPILE_DEFINITIONS FUSILE_VERSION="${PROJECT_VERSION}")
+
+file(GLOB cuda_device_files CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)
+fusile_embed(fusile_objects backend/cuda/device_files.h fusile::cuda kDeviceFile ${cuda_device_files})
 
 add_library(fusile SHARED)
 target_include_directories(fusile PUBLIC include)

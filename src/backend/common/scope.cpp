@@ -1,0 +1,213 @@
+#include "backend/common/scope.h"
+
+#include <array>
+
+#include "support/dtype.h"
+
+namespace fusile {
+
+std::string buffer_name(int position) { return fmt::format("b{}", position); }
+
+std::vector<bool> terms_in_reach(const Nest& nest, std::span<const TermId> roots, const std::vector<bool>& given) {
+  std::vector<bool> reached(nest.terms.size());
+  for (const TermId root : roots) reached[root] = true;
+  for (std::size_t id = nest.terms.size(); id-- > 0;) {
+    if (!reached[id] || (!given.empty() && given[id]) || nest.terms[id].is_loop()) continue;
+    for (const TermId dependency : nest.dependencies(nest.terms[id])) reached[dependency] = true;
+  }
+  return reached;
+}
+
+std::map<int, Expr> point_at(const Nest& nest, std::span<const int> axes, const Expr& position) {
+  std::vector<Expr> extents;
+  for (const int axis : axes) extents.push_back(nest.variables[axis].extent);
+  const std::vector<Expr> digits = unflatten(position, extents);
+  std::map<int, Expr> point;
+  for (std::size_t i = 0; i < axes.size(); ++i) point[axes[i]] = digits[i];
+  return point;
+}
+
+Expr substitute(const Expr& expr, const std::map<int, Expr>& point) {
+  return substitute(expr, [&](const Atom& variable) -> std::optional<Expr> {
+    const auto found = variable.kind == AtomKind::Index ? point.find(variable.id) : point.end();
+    return found == point.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
+Scope::Scope(const Nest& nest, const Dialect& dialect, Code& code)
+    : nest_(&nest), dialect_(&dialect), code_(&code), indices_(dialect, code), values_(nest.terms.size()) {}
+
+Expr Scope::adopt_index(int id, const Expr& extent, IndexPrinter::Text variable) {
+  indices_.name(id, std::move(variable));
+  return Expr::index(id, extent);
+}
+
+Expr Scope::declare_index(int id, const Expr& extent, const std::string& stem, const Expr& value) {
+  const DType type = index_type(extent);
+  return adopt_index(id, extent, {declare(type, stem, index(value, type)), type});
+}
+
+void Scope::bind(std::span<const int> axes, const Expr& position) {
+  for (const auto& [axis, value] : point_at(*nest_, axes, position)) {
+    bindings_[axis] = value;
+    forget(index_bit(axis));
+  }
+}
+
+void Scope::forget(IndexSet axes) {
+  for (std::size_t id = 0; id < values_.size(); ++id) {
+    if ((nest_->terms[id].free & axes) != 0) values_[id].clear();
+  }
+}
+
+Expr Scope::resolve(const Expr& expr) {
+  for (const int id : ids_in(expr.indices())) {
+    const TermId position = id < std::ssize(nest_->variables) ? nest_->variables[id].position : kNoTerm;
+    if (position != kNoTerm) indices_.name(id, {value(position), DType::Int64});
+  }
+  return substitute(expr, bindings_);
+}
+
+std::string Scope::index(const Expr& expr) { return indices_.print(resolve(expr)).text; }
+std::string Scope::index(const Expr& expr, DType type) { return indices_.print(resolve(expr), type); }
+
+std::string Scope::value(TermId id) {
+  if (values_[id].empty()) compute(std::array{id}, 0);
+  return values_[id];
+}
+
+void Scope::give(TermId id, std::string value) { values_[id] = std::move(value); }
+
+void Scope::hoist(std::span<const TermId> roots, IndexSet axes) {
+  // If the loop may not run, a tensor that it reads may be empty.
+  if (nest_->extent(axes).bounds().min > 0) compute(roots, axes);
+}
+
+void Scope::compute(std::span<const TermId> roots, IndexSet unless_along) {
+  std::vector<bool> known(values_.size());
+  for (std::size_t id = 0; id < values_.size(); ++id) known[id] = !values_[id].empty();
+  const std::vector<bool> reached = terms_in_reach(*nest_, roots, known);
+  for (TermId id = 0; id < std::ssize(values_); ++id) {
+    if (reached[id] && values_[id].empty() && (nest_->terms[id].free & unless_along) == 0) compute(id);
+  }
+}
+
+void Scope::compute(TermId id) {
+  const Term& term = nest_->terms[id];
+  if (term.is_loop()) {
+    hoist(term.operands, term.bound);
+    const Accumulator accumulator = start(id);
+    loop(term.bound, [&](Scope& inside) { inside.accumulate(accumulator); });
+    finish(accumulator);
+  } else if (term.kind == TermKind::Literal) {
+    give(id, expression(term));
+  } else {
+    give(id, declare(term.dtype, fmt::format("t{}", id), expression(term)));
+  }
+}
+
+std::string Scope::expression(const Term& term) {
+  switch (term.kind) {
+    case TermKind::Literal: return dialect_->literal(term.dtype, term.literal);
+    case TermKind::Index: return index(term.index, DType::Int64);
+    case TermKind::Condition: return index(term.index) + " >= 0";
+    case TermKind::Position: return clamped_position(term);
+    case TermKind::Load: {
+      const std::string element =
+          dialect_->from_stored(term.dtype, fmt::format("{}[{}]", buffer_name(term.tensor), index(term.index)));
+      if (term.operands.empty()) return element;
+      return dialect_->guarded(value(term.operands[0]), element,
+                               dialect_->literal(term.dtype, scalar_of(term.dtype, 0)));
+    }
+    case TermKind::Apply: {
+      std::vector<std::string> operands;
+      operands.reserve(term.operands.size());
+      for (const TermId operand : term.operands) operands.push_back(value(operand));
+      return spell(*dialect_, term.op, nest_->terms[term.operands.back()].dtype, term.dtype, operands);
+    }
+    default: FUSILE_UNREACHABLE();
+  }
+}
+
+std::string Scope::clamped_position(const Term& term) {
+  constexpr DType kType = DType::Int64;
+  const std::string given = value(term.operands[0]);
+  const std::string extent = declare(kType, "extent", index(term.index, kType));
+  const std::string counted =
+      declare(kType, "counted", dialect_->guarded(given + " < 0", given + " + " + extent, given));
+  const std::string in_use = term.operands.size() > 1 ? value(term.operands[1]) + " && " : "";
+  code_->open("if ({0}({1} < 0 || {1} >= {2}))", in_use, counted, extent);
+  code_->line("{}[0] = {};", buffer_name(term.tensor), given);
+  code_->close();
+  return apply(Op::Max, kType, {apply(Op::Min, kType, {counted, extent + " - 1"}), dialect_->literal(kType, i64{0})});
+}
+
+std::string Scope::declare(DType dtype, const std::string& stem, const std::string& value) {
+  std::string name = code_->fresh(stem);
+  code_->line("{} = {};", dialect_->constant(dtype, name), value);
+  return name;
+}
+
+std::string Scope::apply(Op op, DType dtype, std::initializer_list<std::string> operands) const {
+  return spell(*dialect_, op, dtype, dtype, operands);
+}
+
+void Scope::store(const Store& store) {
+  const std::string stored = value(store.value);
+  code_->line("{}[{}] = {};", buffer_name(store.tensor), index(store.offset), stored);
+}
+
+void Scope::loop(IndexSet axes, const std::function<void(Scope&)>& body) const {
+  Scope inside = *this;
+  inside.forget(axes);
+  for (const int axis : ids_in(axes)) {
+    const Expr& extent = nest_->variables[axis].extent;
+    const DType type = index_type(extent);
+    const std::string counter = code_->fresh(fmt::format("i{}", axis));
+    code_->open("for ({0} = 0; {1} < {2}; {1}++)", dialect_->variable(type, counter), counter,
+                inside.index(extent, type));
+    inside.bindings_.erase(axis);
+    inside.adopt_index(axis, extent, {counter, type});
+  }
+  body(inside);
+  for (int level = std::popcount(axes); level > 0; --level) code_->close();
+}
+
+Scope::Accumulator Scope::start(TermId loop_term) {
+  const Term& term = nest_->terms[loop_term];
+  const auto variable = [&](std::string_view stem, DType dtype, Scalar initial) {
+    std::string name = code_->fresh(fmt::format("{}{}", stem, loop_term));
+    code_->line("{} = {};", dialect_->variable(dtype, name), dialect_->literal(dtype, initial));
+    return name;
+  };
+  const Reducer reducer = term.kind == TermKind::Contract ? Reducer::Sum : term.reducer;
+  const DType dtype = nest_->terms[term.operands[0]].dtype;
+  Accumulator accumulator{.term = loop_term, .value = variable(name_of(reducer), dtype, identity_of(reducer, dtype))};
+  if (finds_position(reducer)) accumulator.position = variable("where", DType::Int64, highest_of(DType::Int64));
+  return accumulator;
+}
+
+void Scope::accumulate(const Accumulator& accumulator) {
+  const Term& term = nest_->terms[accumulator.term];
+  const DType dtype = nest_->terms[term.operands[0]].dtype;
+  const std::string& total = accumulator.value;
+  const std::string next = value(term.operands[0]);
+  if (term.kind == TermKind::Contract) {
+    const std::string product = declare(dtype, "product", apply(Op::Mul, dtype, {next, value(term.operands[1])}));
+    code_->line("{} = {};", total, apply(Op::Add, dtype, {total, product}));
+  } else if (accumulator.position.empty()) {
+    code_->line("{} = {};", total, apply(combiner_of(term.reducer), dtype, {total, next}));
+  } else {
+    const std::string position = value(term.operands[1]);
+    code_->open("if (wins_{}({}, {}, {}, {}))", name_of(term.reducer), next, position, total, accumulator.position);
+    code_->line("{} = {};", total, next);
+    code_->line("{} = {};", accumulator.position, position);
+    code_->close();
+  }
+}
+
+void Scope::finish(const Accumulator& accumulator) {
+  give(accumulator.term, accumulator.position.empty() ? accumulator.value : accumulator.position);
+}
+
+}  // namespace fusile

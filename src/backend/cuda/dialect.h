@@ -1,0 +1,19 @@
+#pragma once
+
+#include "backend/common/dialect.h"
+
+namespace fusile::cuda {
+
+/// CUDA C++, with the types and functions of device/scalar.cuh.
+const Dialect& dialect();
+
+/// The type of a buffer's elements. A bool is a byte, since the user's may hold any value.
+std::string_view stored_type(DType dtype);
+
+/// Such as "Vector<f32, 4>".
+std::string vector_type(std::string_view element, int width);
+
+/// `value` after the primitive Cast.
+std::string cast(const std::string& value, DType from, DType to);
+
+}  // namespace fusile::cuda

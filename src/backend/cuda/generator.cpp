@@ -1,0 +1,122 @@
+#include "backend/cuda/generator.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cuda/dialect.h"
+#include "backend/cuda/walk.h"
+#include "support/text.h"
+
+namespace fusile::cuda {
+namespace {
+
+// CUDA allows 32,764 bytes of parameters, and each takes 8.
+constexpr std::size_t kMaxParameters = 4095;
+
+bool has_stage(const Nest& nest, StageKind kind) { return std::ranges::count(nest.stages, kind, &Stage::kind) > 0; }
+
+/// The stage in whose tiles a store is written, if any. A product of another stage is then a serial loop.
+const Stage* tiled_stage_of(const Task& task, int store) {
+  const Nest& nest = task.nest;
+  const std::vector<bool> needed = terms_in_reach(nest, Work{.stores = {store}}.roots(nest), {});
+  const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
+    return stage.kind == StageKind::Contract && contains(nest.stores[store].axes, stage.axes) &&
+           std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) && deserves_tiles(task, stage);
+  });
+  return found == nest.stages.end() ? nullptr : &*found;
+}
+
+void schedule(const Task& task, std::vector<Part>& parts) {
+  const Nest& nest = task.nest;
+  if (has_stage(nest, StageKind::Reduce)) {
+    FUSILE_ASSERT(!has_stage(nest, StageKind::Contract));
+    parts.push_back(schedule_reduce(task));
+    return;
+  }
+  // Stores of different shapes get blocks of their own: computing a shared term twice costs less than idle threads.
+  std::map<const Stage*, std::vector<int>> tiled;
+  std::map<IndexSet, std::vector<int>> mapped;
+  for (int store = 0; store < std::ssize(nest.stores); ++store) {
+    const Stage* stage = tiled_stage_of(task, store);
+    (stage != nullptr ? tiled[stage] : mapped[nest.stores[store].axes]).push_back(store);
+  }
+  for (const auto& [stage, stores] : tiled) parts.push_back(schedule_contract(task, *stage, stores));
+  for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
+}
+
+std::string parameters_of(const Kernel& kernel) {
+  std::vector<std::string> parameters;
+  for (int position = 0; position < std::ssize(kernel.buffers); ++position) {
+    const Buffer& buffer = kernel.buffers[position];
+    parameters.push_back(fmt::format("{}{}* __restrict__ {}", buffer.written ? "" : "const ", stored_type(buffer.dtype),
+                                     buffer_name(position)));
+  }
+  for (const int id : kernel.sizes) parameters.push_back("const i64 " + size_name(id));
+  if (parameters.size() > kMaxParameters) {
+    fail("one operator needs {} tensors and sizes, but a CUDA kernel takes at most {}", parameters.size(),
+         kMaxParameters);
+  }
+  return join(parameters, ",\n    ");
+}
+
+/// Each part takes its blocks off the front of the grid.
+void write_parts(Code& code, std::span<const Part> parts) {
+  IndexPrinter sizes(dialect(), code);
+  code.line("const i32 thread = threadIdx.x;");
+  code.line("{}i32 block = blockIdx.x;", parts.size() == 1 ? "const " : "");
+  for (const Part& part : parts) {
+    code.line("");
+    if (&part == &parts.back()) {
+      // Its names may be those that the counts of blocks have taken.
+      if (parts.size() > 1) code.open("/* the last blocks */");
+      code.append(part.code.text());
+      if (parts.size() > 1) code.close();
+      break;
+    }
+    const std::string blocks = sizes.print(part.blocks).text;
+    code.open("if (block < {})", blocks);
+    code.append(part.code.text());
+    code.line("return;");
+    code.close();
+    code.line("block -= {};", blocks);
+  }
+}
+
+}  // namespace
+
+PartScope::PartScope(const Nest& nest, Part& part)
+    : scope(nest, dialect(), part.code),
+      block(scope.adopt_index(Block, part.blocks, {"block"})),
+      thread(scope.adopt_index(Thread, kBlockThreads, {"thread"})) {}
+
+GeneratedKernel generate(const Kernel& kernel, const Target& target) {
+  std::vector<Part> parts;
+  for (const Nest& nest : kernel.nests) schedule({nest, target, kernel.typical_sizes}, parts);
+  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
+  // The long-running blocks start first, and the short ones fill the gaps.
+  std::ranges::stable_sort(parts, std::greater{}, &Part::kind);
+  const PartKind kind = parts.empty() ? PartKind::Map : parts.front().kind;
+
+  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract"};
+  GeneratedKernel generated{.name = kNames.at(static_cast<std::size_t>(kind))};
+  for (const Part& part : parts) {
+    generated.shape.blocks = generated.shape.blocks + part.blocks;
+    generated.shape.shared_bytes = std::max(generated.shape.shared_bytes, part.shared_bytes);
+  }
+
+  Code code;
+  for (const std::string& name : kernel.node_names) code.comment(name);
+  if (kind == PartKind::Contract) code.append("#include \"fma.cuh\"\n#include \"mma.cuh\"");
+  code.line("#include \"{}.cuh\"", kind == PartKind::Map ? "block" : "team");
+  code.append("\nnamespace fusile {\n\n");
+  // A product waits at a barrier in every step, so a multiprocessor needs a second block to turn to.
+  code.open("extern \"C\" __global__ void __launch_bounds__(kBlockThreads{}) {}(\n    {})",
+            kind == PartKind::Contract ? ", 2" : "", generated.name, parameters_of(kernel));
+  write_parts(code, parts);
+  code.close();
+  code.append("\n}  // namespace fusile");
+  generated.source = code.text();
+  return generated;
+}
+
+}  // namespace fusile::cuda

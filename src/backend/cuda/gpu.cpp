@@ -1,0 +1,92 @@
+#include "backend/cuda/gpu.h"
+
+#include <array>
+
+#include "backend/cuda/schedule.h"
+
+namespace fusile::cuda {
+namespace {
+
+// Ampere brought bfloat16 and the m16n8k16 shape of mma.sync.
+constexpr int kOldestCapability = 80;
+
+// A launch on a stream, as the GPU sees it when the host keeps ahead.
+constexpr double kLaunchUs = 2.5;
+// Of the memory's peak rate, what a streaming kernel reaches; and how much faster the L2 cache is.
+constexpr double kReachedShareOfMemory = 0.85;
+constexpr double kCacheSpeedup = 2;
+// A multiprocessor issues four warp instructions in a cycle. In a float32 product about half of them multiply and add.
+constexpr double kInstructionsPerCycle = 4;
+constexpr double kProductFlopsPerCycle = 128;
+
+}  // namespace
+
+std::string Gpu::architecture() const {
+  // Hopper's own instructions exist only in the target that no later GPU runs.
+  return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+}
+
+int count_gpus() {
+  int count = 0;
+  driver().check(driver().device_count(&count), "count the devices");
+  return count;
+}
+
+Gpu query_gpu(int ordinal) {
+  if (const int count = count_gpus(); ordinal < 0 || ordinal >= count) {
+    fail("there is no device cuda:{}: this machine has {} CUDA device{}", ordinal, count, count == 1 ? "" : "s");
+  }
+  const Driver& api = driver();
+  Gpu gpu{.ordinal = ordinal};
+  api.check(api.device(&gpu.handle, ordinal), "find the device");
+  const auto attribute = [&](DeviceAttribute which) {
+    int value = 0;
+    api.check(api.device_attribute(&value, which, gpu.handle), "query the device");
+    return value;
+  };
+  std::array<char, 256> name{};
+  api.check(api.device_name(name.data(), name.size() - 1, gpu.handle), "query the device");
+  std::size_t memory_bytes = 0;
+  api.check(api.device_memory(&memory_bytes, gpu.handle), "query the device");
+
+  gpu.name = name.data();
+  gpu.capability = (10 * attribute(DeviceAttribute::CapabilityMajor)) + attribute(DeviceAttribute::CapabilityMinor);
+  gpu.multiprocessors = attribute(DeviceAttribute::Multiprocessors);
+  gpu.memory_bytes = static_cast<i64>(memory_bytes);
+  gpu.l2_bytes = attribute(DeviceAttribute::L2Bytes);
+  gpu.shared_bytes_per_block = attribute(DeviceAttribute::SharedBytesPerBlock);
+  gpu.cycles_per_us = attribute(DeviceAttribute::ClockKilohertz) / 1e3;
+  // The memory transfers on both edges of its clock.
+  gpu.memory_bytes_per_us =
+      2 * (attribute(DeviceAttribute::MemoryClockKilohertz) / 1e3) * (attribute(DeviceAttribute::MemoryBusBits) / 8.0);
+  return gpu;
+}
+
+Target target_of(const Gpu& gpu, const std::string& compiler_version) {
+  if (gpu.capability < kOldestCapability) {
+    fail("{} has compute capability {}.{}, but Fusile needs 8.0 (Ampere) or later", gpu.name, gpu.capability / 10,
+         gpu.capability % 10);
+  }
+  const double memory_rate = kReachedShareOfMemory * gpu.memory_bytes_per_us;
+  return {
+      // The ordinal is there because a loaded module belongs to one device.
+      .id = fmt::format("cuda:{} {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), gpu.multiprocessors,
+                        compiler_version),
+      .workers = gpu.multiprocessors,
+      .lanes = kWarpThreads,
+      .local_bytes = gpu.shared_bytes_per_block,
+      .cached_tensor_bytes = gpu.l2_bytes / 4,
+      .launch_us = kLaunchUs,
+      .memory_bytes_per_us = memory_rate,
+      .cache_bytes_per_us = kCacheSpeedup * memory_rate,
+      .instructions_per_us = kInstructionsPerCycle * gpu.cycles_per_us,
+      .flops_per_us = kProductFlopsPerCycle * gpu.cycles_per_us,
+      .tile_rows = kUsualTileSide,
+      .tile_columns = kUsualTileSide,
+      .packs_weights = false,
+      .max_contractions_per_nest = kMaxProductsPerTile,
+      .chains_contractions = false,
+  };
+}
+
+}  // namespace fusile::cuda

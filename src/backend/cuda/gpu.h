@@ -1,0 +1,35 @@
+// What Fusile knows of a GPU, and what the planner makes of that.
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/driver.h"
+#include "target/target.h"
+
+namespace fusile::cuda {
+
+struct Gpu {
+  int ordinal = 0;
+  DeviceHandle handle = 0;
+  std::string name;
+  /// The compute capability, as 10 * major + minor.
+  int capability = 0;
+  int multiprocessors = 0;
+  i64 memory_bytes = 0;
+  i64 l2_bytes = 0;
+  i64 shared_bytes_per_block = 0;
+  double cycles_per_us = 0;
+  double memory_bytes_per_us = 0;
+
+  /// As NVRTC takes it, such as "sm_90a".
+  [[nodiscard]] std::string architecture() const;
+};
+
+/// Both throw if there is no driver.
+int count_gpus();
+Gpu query_gpu(int ordinal);
+
+/// Throws if the GPU is too old for the generated code.
+Target target_of(const Gpu& gpu, const std::string& compiler_version);
+
+}  // namespace fusile::cuda

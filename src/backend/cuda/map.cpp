@@ -1,0 +1,25 @@
+#include "backend/cuda/walk.h"
+
+namespace fusile::cuda {
+
+Part schedule_map(const Task& task, std::span<const int> stores) {
+  const Nest& nest = task.nest;
+  const IndexSet axes = nest.stores[stores.front()].axes | nest.outer();
+  const Work work{.stores = {stores.begin(), stores.end()}};
+  const int innermost =
+      axes == nest.outer() && nest.lane_axis >= 0 ? nest.lane_axis : contiguous_axis(task, axes, work);
+  const Walk walk = plan_walk(nest, order_axes(axes, innermost), work);
+
+  Part part{.kind = PartKind::Map, .blocks = ceil_div(walk.steps, kBlockThreads)};
+  auto [scope, block, thread] = PartScope(nest, part);
+  part.code.comment(fmt::format("A map of {} points, {} to a thread.", to_string(nest.extent(axes)), walk.width));
+  const Expr wanted = (block * kBlockThreads) + thread;
+  if (!exact_div(walk.steps, kBlockThreads)) {
+    part.code.line("if ({} >= {}) return;", scope.index(wanted), scope.index(walk.steps));
+  }
+  const Expr step = scope.declare_index(Row, walk.steps, "step", wanted);
+  write_step(scope, walk, step, work);
+  return part;
+}
+
+}  // namespace fusile::cuda

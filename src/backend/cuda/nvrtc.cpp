@@ -1,0 +1,108 @@
+#include "backend/cuda/nvrtc.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "backend/cuda/device_files.h"
+#include "backend/cuda/shared_library.h"
+#include "support/error.h"
+
+namespace fusile::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOldestMajor = 12;
+
+std::vector<fs::path> folders_to_search(int major) {
+  std::vector<fs::path> folders;
+  // In a wheel, this library lies in site-packages/fusile.
+  if (Dl_info self{}; dladdr(&kOldestMajor, &self) != 0 && self.dli_fname != nullptr) {
+    const fs::path packages = fs::path(self.dli_fname).parent_path().parent_path() / "nvidia";
+    if (packages.is_absolute()) folders = {packages / fmt::format("cu{}", major) / "lib", packages / "cuda_nvrtc/lib"};
+  }
+  for (const char* toolkit : std::to_array<const char*>(
+           {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda", "/opt/cuda"})) {
+    if (toolkit == nullptr || *toolkit == '\0') continue;
+    folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
+  }
+  return folders;
+}
+
+/// NVRTC opens its library of built-ins by name alone. Off the loader's path, that works only once it is loaded.
+void preload_builtins(const fs::path& folder, int major) {
+  const std::string prefix = fmt::format("libnvrtc-builtins.so.{}.", major);
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    if (entry.path().filename().string().starts_with(prefix)) const SharedLibrary builtins(entry.path());
+  }
+}
+
+SharedLibrary find_library(int newest_major) {
+  for (int major = newest_major; major >= kOldestMajor; --major) {
+    const std::string name = fmt::format("libnvrtc.so.{}", major);
+    if (SharedLibrary library(name); library.is_open()) return library;
+    for (const fs::path& folder : folders_to_search(major)) {
+      if (SharedLibrary library(folder / name); library.is_open()) {
+        preload_builtins(folder, major);
+        return library;
+      }
+    }
+  }
+  fail("NVRTC (libnvrtc.so.{}) was not found: run `pip install {}`, or set CUDA_HOME to a CUDA toolkit", newest_major,
+       newest_major == kOldestMajor ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+}  // namespace
+
+Nvrtc::Nvrtc(int newest_major) {
+  const SharedLibrary library = find_library(newest_major);
+  int (*get_version)(int*, int*) = nullptr;
+  library.find(get_version, "nvrtcVersion");
+  library.find(error_string_, "nvrtcGetErrorString");
+  library.find(create_, "nvrtcCreateProgram");
+  library.find(destroy_, "nvrtcDestroyProgram");
+  library.find(compile_, "nvrtcCompileProgram");
+  library.find(log_size_, "nvrtcGetProgramLogSize");
+  library.find(log_, "nvrtcGetProgramLog");
+  library.find(cubin_size_, "nvrtcGetCUBINSize");
+  library.find(cubin_, "nvrtcGetCUBIN");
+  int major = 0;
+  int minor = 0;
+  check(get_version(&major, &minor));
+  version_ = fmt::format("{}.{}", major, minor);
+}
+
+void Nvrtc::check(int status) const {
+  if (status != 0) fail("NVRTC failed: {}", error_string_(status));
+}
+
+std::string Nvrtc::compile(const std::string& source, std::string_view architecture) const {
+  Program program = nullptr;
+  check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(kDeviceFileNames.size()),
+                kDeviceFileTexts.data(), kDeviceFileNames.data()));
+  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, destroy_);
+  const auto read = [&](auto get_size, auto get_bytes) {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get_bytes(program, bytes.data()));
+    return bytes;
+  };
+
+  const std::string target = fmt::format("--gpu-architecture={}", architecture);
+  // With contraction, x * s - max(x * s) is not zero at the maximum, and a softmax of large scores overflows.
+  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "--disable-warnings"};
+  if (const int status = compile_(program, static_cast<int>(options.size()), options.data()); status != 0) {
+    fail("NVRTC {} could not compile a kernel for {}: {}\n{}", version_, architecture, error_string_(status),
+         read(log_size_, log_).c_str());
+  }
+  return read(cubin_size_, cubin_);
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,40 @@
+// NVRTC, NVIDIA's run-time compiler. It needs no GPU and no driver.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace fusile::cuda {
+
+class Nvrtc {
+ public:
+  static constexpr int kNewestMajor = 13;
+
+  /// Finds the newest NVRTC up to CUDA `newest_major`, since a driver cannot load the code of a later one. It looks on
+  /// the loader's path, in pip's nvidia packages and in the toolkit, and throws if there is none.
+  explicit Nvrtc(int newest_major = kNewestMajor);
+
+  /// Such as "13.0".
+  [[nodiscard]] const std::string& version() const { return version_; }
+
+  /// Returns a cubin for an `architecture` such as "sm_80". The source may include the files of device/, and no others.
+  [[nodiscard]] std::string compile(const std::string& source, std::string_view architecture) const;
+
+ private:
+  using Program = struct OpaqueProgram*;
+
+  void check(int status) const;
+
+  std::string version_;
+  const char* (*error_string_)(int) = nullptr;
+  int (*create_)(Program*, const char* source, const char* name, int headers, const char* const* texts,
+                 const char* const* names) = nullptr;
+  int (*destroy_)(Program*) = nullptr;
+  int (*compile_)(Program, int count, const char* const* options) = nullptr;
+  int (*log_size_)(Program, std::size_t*) = nullptr;
+  int (*log_)(Program, char*) = nullptr;
+  int (*cubin_size_)(Program, std::size_t*) = nullptr;
+  int (*cubin_)(Program, char*) = nullptr;
+};
+
+}  // namespace fusile::cuda

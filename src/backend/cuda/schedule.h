@@ -1,0 +1,66 @@
+// The schedules: each lays some of a nest's stores, and all that they need, onto a range of a launch's blocks.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/common/scope.h"
+#include "target/target.h"
+
+namespace fusile::cuda {
+
+// As in device/block.cuh. All parts of a launch share one block size.
+inline constexpr int kWarpThreads = 32;
+inline constexpr int kBlockThreads = 256;
+inline constexpr int kVectorBytes = 16;
+
+/// The results of so many products fit in shared memory together, in tiles of the usual side.
+inline constexpr int kMaxProductsPerTile = 4;
+inline constexpr int kUsualTileSide = 64;
+
+/// The ids of the indices that schedules introduce.
+enum ScheduleIndex : int { Block = kMaxVariables, Thread, Batch, Row, Column, Depth, Lane, InTile };
+static_assert(InTile < kMaxIndices);
+
+/// What a schedule is given.
+struct Task {
+  const Nest& nest;
+  const Target& target;
+  std::span<const i64> typical_sizes;
+
+  /// As a double, because it is only compared, and products of it must not overflow.
+  [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }
+};
+
+enum class PartKind : std::uint8_t { Map, Reduce, Contract };
+
+/// The code of a range of blocks. It finds its place in `block`, which counts from zero, and in `thread`.
+struct Part {
+  PartKind kind = PartKind::Map;
+  Expr blocks;
+  int shared_bytes = 0;
+  Code code;
+};
+
+/// The top scope of a part's code.
+struct PartScope {
+  PartScope(const Nest& nest, Part& part);
+
+  Scope scope;
+  Expr block;
+  Expr thread;
+};
+
+/// A thread for each point of the stores' common axes, or for each vector of points. Loop terms are serial.
+Part schedule_map(const Task& task, std::span<const int> stores);
+
+/// A team of threads for each row, which goes through all stages of the nest.
+Part schedule_reduce(const Task& task);
+
+/// A block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
+Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);
+/// False for products so thin and shallow that a tile would be almost all padding, as in a depthwise convolution.
+bool deserves_tiles(const Task& task, const Stage& stage);
+
+}  // namespace fusile::cuda
