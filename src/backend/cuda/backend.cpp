@@ -93,7 +93,7 @@ class CudaBackend final : public Backend {
       : gpu_(query_gpu(ordinal)),
         compiler_(compiler_for_driver()),
         target_(target_of(gpu_, compiler_.version())),
-        context_(std::make_shared<const Context>(gpu_.handle)) {}
+        context_(context_of(gpu_.handle)) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] bool addresses_host_memory() const override { return false; }

@@ -1,5 +1,8 @@
 #include "backend/cuda/context.h"
 
+#include <map>
+#include <mutex>
+
 namespace fusile::cuda {
 
 Context::Context(DeviceHandle device) : device_(device) {
@@ -14,6 +17,15 @@ Context::Current::Current(const Context& context)
 Context::Current::~Current() {
   ContextHandle popped = nullptr;
   if (pushed_) driver().pop_context(&popped);
+}
+
+std::shared_ptr<const Context> context_of(DeviceHandle device) {
+  static std::mutex mutex;
+  static std::map<DeviceHandle, std::shared_ptr<const Context>> opened;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<const Context>& context = opened[device];
+  if (!context) context = std::make_shared<const Context>(device);
+  return context;
 }
 
 }  // namespace fusile::cuda

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "backend/cuda/driver.h"
 
 namespace fusile::cuda {
@@ -29,5 +31,8 @@ class Context {
   DeviceHandle device_;
   ContextHandle handle_ = nullptr;
 };
+
+/// Opens the context on first use, and keeps it until the process ends: opening one takes a good part of a second.
+std::shared_ptr<const Context> context_of(DeviceHandle device);
 
 }  // namespace fusile::cuda
