@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "onnx/dataflow.h"
+#include "onnx/functions.h"
 #include "onnx/operators.h"
 
 namespace fusile::onnx {
@@ -91,6 +92,7 @@ class OnnxSource final : public Source {
  public:
   explicit OnnxSource(ModelProto model) : model_(std::move(model)) {
     GraphProto& graph = model_.graph;
+    inline_functions(model_);
     check_operators(model_);
     if (graph.outputs.empty()) fail("the model has no outputs");
     // Old files list every initializer as an input too. It stays a constant, so that it can be packed and folded.

@@ -15,7 +15,7 @@ const Table& table() {
     Table rows;
     for (const auto family : {elementwise_operators(), activation_operators(), generator_operators(), shape_operators(),
                               indexing_operators(), reduction_operators(), normalization_operators(),
-                              matrix_operators(), window_operators(), resize_operators()}) {
+                              matrix_operators(), attention_operators(), window_operators(), resize_operators()}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;

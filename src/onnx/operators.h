@@ -38,6 +38,7 @@ std::span<const Operator> indexing_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> matrix_operators();
+std::span<const Operator> attention_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();
 

@@ -123,6 +123,7 @@ class ModelReader {
           has_graph = true;
           break;
         case 8: read_opset(message.message(), model.opsets); break;
+        case 25: model.functions.insert(read_function(message.message())); break;
         default: message.skip();
       }
     }
@@ -132,6 +133,26 @@ class ModelReader {
   }
 
  private:
+  std::pair<FunctionKey, FunctionProto> read_function(Message message) {
+    FunctionKey key;
+    auto& [domain, name, overload] = key;
+    FunctionProto function;
+    while (message.next()) {
+      switch (message.field()) {
+        case 1: name = message.text(); break;
+        case 4: function.inputs.push_back(message.text()); break;
+        case 5: function.outputs.push_back(message.text()); break;
+        case 7: function.nodes.push_back(read_node(message.message(), 0)); break;
+        case 9: read_opset(message.message(), function.opsets); break;
+        case 10: domain = domain_named(message.text()); break;
+        case 11: function.defaults.insert(read_attribute(message.message(), 0)); break;
+        case 13: overload = message.text(); break;
+        default: message.skip();
+      }
+    }
+    return {std::move(key), std::move(function)};
+  }
+
   GraphProto read_graph(Message message, int depth) {
     if (depth > kMaxGraphNesting) fail("subgraphs are nested more than {} deep", kMaxGraphNesting);
     GraphProto graph;
@@ -163,6 +184,7 @@ class ModelReader {
         case 4: node.op_type = message.text(); break;
         case 5: node.attributes.insert(read_attribute(message.message(), depth)); break;
         case 7: node.domain = domain_named(message.text()); break;
+        case 8: node.overload = message.text(); break;
         default: message.skip();
       }
     }
@@ -172,6 +194,7 @@ class ModelReader {
 
   std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
     std::string name;
+    std::string reference;
     Attribute value;
     i64 type = 0;
     std::vector<float> floats;
@@ -187,9 +210,11 @@ class ModelReader {
         case 7: message.append_floats(floats); break;
         case 8: message.append_integers(integers); break;
         case 20: type = message.integer(); break;
+        case 21: reference = message.text(); break;
         default: message.skip();
       }
     }
+    if (!reference.empty()) value = AttributeReference{reference};
     if (!floats.empty()) value = std::move(floats);
     if (!integers.empty()) value = std::move(integers);
     if (std::holds_alternative<std::monostate>(value)) value = empty_attribute(type);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -25,17 +26,24 @@ struct TensorProto {
 
 struct GraphProto;
 
+/// In a function's body: stands for an attribute of the call.
+struct AttributeReference {
+  std::string name;
+};
+
 /// The monostate stands for the kinds that no supported operator takes, such as lists of strings.
 using Attribute = std::variant<std::monostate, i64, float, std::string, std::vector<i64>, std::vector<float>,
-                               TensorProto, std::shared_ptr<GraphProto>>;
+                               TensorProto, std::shared_ptr<GraphProto>, AttributeReference>;
+using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeProto {
   std::string name;
   std::string op_type;
   std::string domain;
+  std::string overload;
   std::vector<std::string> inputs;  ///< An empty name stands for an omitted input or output.
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  AttributeMap attributes;
 };
 
 struct ValueInfoProto {
@@ -55,9 +63,21 @@ struct GraphProto {
 /// Versions by domain. The standard domain is "", also where the file calls it "ai.onnx".
 using Opsets = std::map<std::string, i64, std::less<>>;
 
+struct FunctionProto {
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  AttributeMap defaults;
+  std::vector<NodeProto> nodes;
+  Opsets opsets;
+};
+
+/// The domain, the name and the overload.
+using FunctionKey = std::tuple<std::string, std::string, std::string>;
+
 struct ModelProto {
   GraphProto graph;
   Opsets opsets;
+  std::map<FunctionKey, FunctionProto> functions;
 };
 
 /// Raw tensors borrow from `file`. External data is looked for in `folder`, and refused without one.

@@ -5,6 +5,7 @@
 #include "ops/contractions.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
+#include "ops/grid_sample.h"
 #include "ops/host_values.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"

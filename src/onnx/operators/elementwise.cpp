@@ -71,6 +71,14 @@ Value convert(Call& call, DType dtype) {
   return cast(call.input(0), dtype);
 }
 
+Value import_bit_cast(Call& call) {
+  // A bool is stored as the byte 0 or 1.
+  const auto stored = [](DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtype; };
+  const Value x = call.input(0);
+  const DType dtype = call.dtype("to");
+  return cast(bitcast(cast(x, stored(x.dtype())), stored(dtype)), dtype);
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"Abs", 6, 1, 1, map<Op::Abs>},
     {"Acos", 7, 1, 1, map<Op::Acos>},
@@ -81,7 +89,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Asinh", 9, 1, 1, map<Op::Asinh>},
     {"Atan", 7, 1, 1, map<Op::Atan>},
     {"Atanh", 9, 1, 1, map<Op::Atanh>},
-    {"BitCast", 26, 1, 1, [](Call& call) { return bitcast(call.input(0), call.dtype("to")); }},
+    {"BitCast", 26, 1, 1, import_bit_cast},
     {"BitShift", 11, 2, 2, import_bit_shift},
     {"BitwiseAnd", 18, 2, 2, combine<Op::And>},
     {"BitwiseNot", 18, 1, 1, map<Op::Not>},

@@ -1,4 +1,4 @@
-// Resize, and Upsample before it.
+// Operators that resample an image.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -109,7 +109,18 @@ Value import_upsample(Call& call) {
   return x;
 }
 
+Value import_grid_sample(Call& call) {
+  const Sampling sampling{
+      .linear = call.choice<bool>("mode", {{"linear", true}, {"bilinear", true}, {"nearest", false}}),
+      .outside = call.choice<Outside>(
+          "padding_mode", {{"zeros", Outside::Zero}, {"border", Outside::Edge}, {"reflection", Outside::Reflect}}),
+      .align_corners = call.flag("align_corners"),
+  };
+  return grid_sample(call.input(0), call.input(1), sampling);
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
+    {"GridSample", 16, 2, 2, import_grid_sample},
     {"Resize", 10, 2, 2, import_upsample},
     {"Resize", 11, 1, 4, import_resize},
     {"Upsample", 7, 1, 2, import_upsample},
