@@ -28,6 +28,17 @@ std::optional<double> single_number(Value x) {
   return std::visit([](auto value) { return static_cast<double>(value); }, number);
 }
 
+/// The powers that products, a root and a division give.
+std::optional<Value> simple_power(Value base, double exponent) {
+  const double magnitude = std::fabs(exponent);
+  const bool is_whole = magnitude >= 1 && magnitude <= kLargestUnrolledPower && magnitude == std::floor(magnitude);
+  if (is_float(base.dtype()) ? !is_whole && magnitude != 0.5 : !is_whole || exponent < 0) return std::nullopt;
+  const Value factor = exponent < 0 ? 1 / widen(base) : base;
+  Value result = is_whole ? factor : sqrt(factor);
+  for (int done = 1; done < magnitude; ++done) result = result * factor;
+  return cast(result, base.dtype());
+}
+
 /// By squaring. The power of a negative exponent truncates to 0, unless the base is 1 or -1.
 Value integer_power(Value base, Value exponent) {
   const Value one = scalar_like(base, 1);
@@ -80,12 +91,9 @@ Value remainder(Value a, Value b) {
 
 Value power(Value base, Value exponent) {
   const DType dtype = base.dtype();
-  const auto number = single_number(exponent);
-  if (number && *number >= 1 && *number <= kLargestUnrolledPower && *number == std::floor(*number)) {
-    const Value factor = broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape()));
-    Value result = factor;
-    for (int done = 1; done < *number; ++done) result = result * factor;
-    return result;
+  if (const auto number = single_number(exponent)) {
+    const Value expanded = broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape()));
+    if (const auto result = simple_power(expanded, *number)) return *result;
   }
   if (exponent.dtype() == dtype && is_float(dtype)) return binary(Op::Pow, base, exponent);
   if (is_integer(dtype) && is_integer(exponent.dtype())) return integer_power(base, exponent);

@@ -1,0 +1,88 @@
+"""ONNX's own test of each operator: the result is right, or the model is refused for a stated reason."""
+
+import re
+import warnings
+from collections import defaultdict
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import fusile
+from onnx_models import load
+
+DISPUTED = {
+    # The case shifts the windows to share the overhang between both ends. ONNX Runtime and PyTorch do not.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
+
+# The expected values round every intermediate to 16 bits, where Fusile may keep them wider.
+HALF_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in collect_testcases(None) if case.name not in DISPUTED]
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def run(case, device):
+    """The cases feed shapes and axes as inputs; here those become initializers, as they are in real models."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(case.model)
+    model = load(proto, device)
+    feeds = {info.name: as_array(value) for info, value in zip(proto.graph.input, case.data_sets[0][0], strict=False)}
+    while True:
+        try:
+            return model.run(feeds)
+        except fusile.Error as error:
+            needed = re.search(r'computed from the values of the input "(.*?)"', str(error))
+            if not needed:
+                raise
+            proto.graph.initializer.append(numpy_helper.from_array(feeds.pop(needed[1]), needed[1]))
+            model = load(proto, device)
+
+
+def is_right(actual, expected, case):
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return False
+    if expected.dtype.kind in "biu":
+        return np.array_equal(actual, expected)
+    half = HALF_TOLERANCES.get(expected.dtype.name, 0)
+    wide = actual.astype(np.float64), expected.astype(np.float64)
+    return np.allclose(*wide, max(case.rtol, half), max(case.atol, half, 1e-6), equal_nan=True)
+
+
+def judge(cases, device):
+    verdicts = defaultdict(list)
+    for case in cases:
+        try:
+            outputs = run(case, device)
+        except fusile.Error as error:
+            is_refusal = re.search("unsupported operators|not supported", str(error))
+            verdicts["refused" if is_refusal else "wrong"].append(f"{case.name}: {error}")
+            continue
+        pairs = zip(case.model.graph.output, case.data_sets[0][1], strict=True)
+        right = all(is_right(outputs[info.name], as_array(expected), case) for info, expected in pairs)
+        verdicts["right" if right else "wrong"].append(case.name)
+    return verdicts
+
+
+def test_every_case_in_the_interpreter(cases):
+    verdicts = judge(cases, "reference")
+    assert verdicts["wrong"] == []
+    assert len(verdicts["right"]) > 0.7 * len(cases)
+
+
+def test_single_operators_in_compiled_kernels(cases, device):
+    single = [case for case in cases if "_expanded" not in case.name]
+    verdicts = judge(single, device)
+    assert verdicts["wrong"] == []
+    assert len(verdicts["right"]) > 0.6 * len(single)
