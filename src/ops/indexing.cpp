@@ -107,6 +107,7 @@ Value gather_nd(Value x, Value indices, i64 batch_rank) {
     shape.push_back(x.size(axis));
   }
   std::vector<Value> coordinates;
+  coordinates.reserve(depth);
   for (i64 i = 0; i < depth; ++i) {
     coordinates.push_back(align_at(squeeze(narrow(indices, -1, i, 1), {-1}), 0, static_cast<int>(shape.size())));
   }

@@ -8,7 +8,7 @@ namespace {
 
 /// The factor, if resizing does no more than repeat each element.
 std::optional<Expr> repetitions(const Expr& size, const ResizedAxis& axis, const ResizeMethod& method) {
-  const auto factor = axis.size == size ? Expr(1) : exact_div(axis.size, size);
+  auto factor = axis.size == size ? Expr(1) : exact_div(axis.size, size);
   if (!factor || !factor->is_constant()) return std::nullopt;
   if (axis.scale && *axis.scale != static_cast<double>(factor->constant_part())) return std::nullopt;
   if (*factor == 1) return factor;

@@ -76,9 +76,32 @@ def test_float_arithmetic_on_sizes_is_done_on_the_host():
     assert run_all(nodes, [(6, n) for n in (10, 20, 30, 33, 90)]).stats.variants == 1
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        'y = Conv<auto_pad = "SAME_LOWER", strides = [3]>(x, w)',
+        'y = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2]>(x, w)',
+        "y = AveragePool<kernel_shape = [3], strides = [3], pads = [1, 1], ceil_mode = 1, count_include_pad = 1>(x)",
+        "y = MaxPool<kernel_shape = [2], strides = [3], ceil_mode = 1>(x)",
+        'y = Resize<mode = "linear">(x, , scales)',
+        'y = Pad<mode = "reflect">(x, pads)',
+        "y = Slice(x, start, end, axis, step)",
+    ],
+)
+def test_windows_follow_the_length(nodes):
+    bounds = {"start": ints(-2), "end": ints(-7), "axis": ints(2), "step": ints(-2)}
+    constants = {"w": normal(2, 2, 4), "scales": floats(1, 1, 1.3), "pads": ints(0, 0, 1, 0, 0, 1), **bounds}
+    proto = around(nodes, {"x": normal(1, 1, 1)}, constants, open_sizes=True)
+    model = load(proto)
+    for length in (9, 10, 11, 12, 6, 5, 4, 3, 2, 40):
+        feeds = {"x": normal(1, 2, length)}
+        assert_same(model.run(feeds), run_onnxruntime(proto, feeds))
+
+
 def test_if_follows_the_sizes():
     nodes = """wide = Greater(columns, rows)
-               y = If(wide) <then_branch = a () => (t) { t = Transpose(x) }, else_branch = b () => (e) { e = Neg(x) }>"""
+               y = If(wide) <then_branch = a () => (t) { t = Transpose(x) },
+                             else_branch = b () => (e) { e = Neg(x) }>"""
     assert run_all(nodes, SHAPES).stats.variants == 2
 
 

@@ -46,6 +46,7 @@ std::vector<WindowAxis> declared_window(Call& call, const Shape& sizes) {
   const std::vector<i64> pads = per_axis(call, "pads", 2 * count, 0);
   const bool is_explicit = auto_pad_of(call) == AutoPad::NotSet;
   std::vector<WindowAxis> window;
+  window.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
     window.push_back({sizes[i], strides[i], dilations[i], is_explicit ? Padding{pads[i], pads[count + i]} : Padding{}});
   }
