@@ -28,6 +28,14 @@ std::string join(const Range& items, std::string_view separator = ", ") {
   return join(items, separator, [](const auto& item) { return fmt::format("{}", item); });
 }
 
+/// A model's name without control codes, which would act on a terminal or end a comment.
+inline std::string printable(std::string name) {
+  for (char& c : name) {
+    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') c = '?';
+  }
+  return name;
+}
+
 /// Such as "[1, 128, 384]".
 inline std::string shape_text(std::span<const std::int64_t> shape) { return "[" + join(shape) + "]"; }
 

@@ -1,0 +1,174 @@
+#include "fusion/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "fusion/stages.h"
+
+namespace fusile {
+namespace {
+
+// A block of fewer rows than this many register tiles cannot hide reading the right operand.
+constexpr double kFewestTilesPerBlock = 4;
+
+double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
+
+double tensor_bytes(const Node& node, const Setting& setting) {
+  return setting.count(product(node.type.shape)) * element_bytes(node.type.dtype);
+}
+
+/// Whether a reduction stands between two products whose outer ends are narrow, as in attention.
+bool is_attention_shaped(const Nest& nest, const Setting& setting) {
+  constexpr double kWidestHead = 256;
+  const auto first = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind);
+  const auto reduction = std::ranges::find(first, nest.stages.end(), StageKind::Reduce, &Stage::kind);
+  const auto second = std::ranges::find(reduction, nest.stages.end(), StageKind::Contract, &Stage::kind);
+  return second != nest.stages.end() && setting.count(nest.extent(second->axes)) <= kWidestHead &&
+         setting.count(nest.extent(nest.terms[first->results.front()].bound)) <= kWidestHead;
+}
+
+class NestCost {
+ public:
+  NestCost(const Nest& nest, const Graph& graph, std::span<const Placement> placements, const Setting& setting)
+      : nest_(nest), graph_(graph), placements_(placements), setting_(setting), target_(setting.target) {}
+
+  /// Without the launch and the bytes that any schedule must move.
+  Estimate run() {
+    const auto streamed = streamed_stage(nest_);
+    const bool has_products = nest_.count(TermKind::Contract) > 0;
+    const bool needs_whole_rows = std::ranges::any_of(nest_.stages, [&](const Stage& stage) {
+      return stage.kind == StageKind::Contract && (!streamed || &stage != &nest_.stages[*streamed]);
+    });
+    // Workers that share rows, and divide the columns, each prepare those rows again.
+    const double row_tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / block_rows_at_least());
+    const double repeats = has_products && !needs_whole_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
+
+    for (std::size_t position = 0; position < nest_.stages.size(); ++position) {
+      const Stage& stage = nest_.stages[position];
+      const std::vector<bool> on_chip = on_chip_before(nest_, position);
+      if (stage.kind == StageKind::Contract) {
+        for (const TermId id : stage.results) add_product(nest_.terms[id], stage.axes, on_chip, repeats);
+      } else {
+        add_work(work_of(nest_, sweep_of(nest_, stage), on_chip, setting_),
+                 stage.kind == StageKind::Store ? 1 : repeats);
+      }
+    }
+    // Attention's scores are larger than everything that it reads, so no blocking makes them worth storing.
+    if (needs_whole_rows && !is_attention_shaped(nest_, setting_)) add_cost_of_whole_rows();
+    return total_;
+  }
+
+ private:
+  [[nodiscard]] double points(IndexSet axes) const { return setting_.count(nest_.extent(axes)); }
+  [[nodiscard]] double block_rows_at_least() const { return kFewestTilesPerBlock * target_.tile_rows; }
+
+  void add_work(const Work& work, double repeats) {
+    // A reduction nested in few rows keeps the other workers idle, though it could have been a kernel of its own.
+    const double busy = std::min<double>(target_.workers, points(nest_.outer()));
+    const double spread = (work.instructions - work.nested_instructions) / target_.workers;
+    total_.us += repeats * (spread + (work.nested_instructions / busy)) / target_.instructions_per_us;
+    total_.flops += work.instructions * target_.lanes;
+  }
+
+  /// Evaluating an operand into a tile, along whichever of `lanes` is contiguous.
+  void add_operand(TermId operand, IndexSet axes, IndexSet lanes, const std::vector<bool>& on_chip, double repeats) {
+    Sweep sweep{.outer = axes & ~lanes, .inner = lanes, .roots = {operand}};
+    add_work(choose_lane_axis(nest_, sweep, lanes, on_chip, setting_), repeats);
+  }
+
+  void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
+    const double width = target_.panel_width(product.dtype);
+    const double padded_columns = std::ceil(points(columns) / width) * width;
+    const double flops_per_column = 2 * points(nest_.outer()) * points(product.bound);
+    // Too few rows leave too few accumulators to hide the latency of an addition.
+    const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
+    total_.flops += flops_per_column * points(columns);
+    product_us_ += flops_per_column * padded_columns / fullness / (target_.flops_per_us * target_.workers);
+    total_.us += flops_per_column * padded_columns / fullness / (target_.flops_per_us * target_.workers);
+
+    const TermId left = product.operands[0];
+    if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {
+      add_operand(left, nest_.outer() | product.bound, product.bound, on_chip, repeats);
+    }
+    if (!target_.packs_weights || !is_packable(nest_, product, graph_, placements_)) {
+      const IndexSet axes = product.bound | columns;
+      add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
+    }
+    right_bytes_ += points(product.bound) * points(columns) * element_bytes(product.dtype);
+    row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
+  }
+
+  /// Whole rows on chip mean short blocks, each of which reads all right operands, and no sharing of the columns.
+  void add_cost_of_whole_rows() {
+    const auto local = static_cast<double>(target_.local_bytes);
+    if (2 * right_bytes_ <= local) return;
+    const double block = std::max(local / 2 / row_bytes_, block_rows_at_least());
+    const double blocks = points(nest_.batch) * std::ceil(points(nest_.rows) / block);
+    const double busy =
+        std::min<double>(target_.workers, points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows));
+    const double rereads = std::max(blocks, busy) - points(nest_.batch);
+    const double one_read_us = right_bytes_ / target_.memory_bytes_per_us;
+    total_.us += rereads * one_read_us;
+    total_.us += ((target_.workers / busy) - 1) * (product_us_ + (points(nest_.batch) * one_read_us));
+  }
+
+  const Nest& nest_;
+  const Graph& graph_;
+  std::span<const Placement> placements_;
+  const Setting& setting_;
+  const Target& target_;
+  Estimate total_;
+  double product_us_ = 0;
+  double right_bytes_ = 0;  ///< For one point of the batch.
+  double row_bytes_ = 0;
+};
+
+}  // namespace
+
+bool is_packable(const Nest& nest, const Term& product, const Graph& graph, std::span<const Placement> placements) {
+  constexpr double kMaxGrowth = 2;
+  const TermId right = product.operands[1];
+  const auto elements = nest.extent(nest.terms[right].free | product.bound).as_constant();
+  if (!elements) return false;
+  const std::vector<bool> needed = needed_terms(nest, std::span(&right, 1));
+  double source_bytes = 0;
+  bool is_static = true;
+  for (TermId id = 0; id <= right; ++id) {
+    const Term& term = nest.terms[id];
+    if (!needed[id]) continue;
+    for_each_atom(term.index, [&](const Atom& atom) { is_static = is_static && atom.kind != AtomKind::Size; });
+    if (term.kind != TermKind::Load) continue;
+    if (!placements[term.tensor].constant) return false;
+    source_bytes +=
+        static_cast<double>(bytes_of(term.dtype, fusile::product(graph[term.tensor].type.shape).constant_part()));
+  }
+  return is_static && static_cast<double>(*elements) * element_bytes(product.dtype) <= kMaxGrowth * source_bytes;
+}
+
+Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<const Placement> placements,
+                  const Setting& setting) {
+  Estimate total{.us = setting.target.launch_us};
+  std::map<NodeId, double> touched;
+  for (const Nest& nest : nests) {
+    const Estimate work = NestCost(nest, graph, placements, setting).run();
+    total.us += work.us;
+    total.flops += work.flops;
+    for (const Term& term : nest.terms) {
+      if (term.kind != TermKind::Load) continue;
+      touched[term.tensor] += setting.count(nest.extent(term.free)) * element_bytes(term.dtype);
+    }
+    for (const Store& store : nest.stores) touched[store.tensor] = tensor_bytes(graph[store.tensor], setting);
+  }
+  for (const auto& [node, accessed] : touched) {
+    const double whole = tensor_bytes(graph[node], setting);
+    const double bytes = std::min(accessed, whole);
+    // Weights are evicted by all the other weights between one run and the next.
+    const bool cached = !placements[node].constant && whole <= static_cast<double>(setting.target.cached_tensor_bytes);
+    total.bytes += bytes;
+    total.us += bytes / (cached ? setting.target.cache_bytes_per_us : setting.target.memory_bytes_per_us);
+  }
+  return total;
+}
+
+}  // namespace fusile

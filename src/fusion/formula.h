@@ -1,0 +1,80 @@
+// Writes out one element of a graph node as terms, following operands through the group until it meets stored tensors.
+#pragma once
+
+#include <map>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "fusion/nest_builder.h"
+#include "fusion/placement.h"
+#include "fusion/view_indices.h"
+
+namespace fusile {
+
+class Formula {
+ public:
+  /// `members`, ascending, are computed; so are inlined nodes. All others are loaded.
+  Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members)
+      : graph_(graph), placements_(placements), members_(members) {}
+
+  /// New axes for the elements of `shape`, numbered in `order`.
+  Index add_output_axes(const Shape& shape, std::span<const int> order);
+
+  /// The element in the node's own type, as it would be stored.
+  TermId stored_element(NodeId node, const Index& index);
+
+  /// The indices at which `node` has been computed or loaded for every point, that is, under no guard.
+  [[nodiscard]] std::vector<Index> uses_of(NodeId node) const;
+
+  [[nodiscard]] bool is_computed(NodeId node) const;
+  [[nodiscard]] IndexSet output_axes() const { return output_axes_; }
+  [[nodiscard]] Nest& nest() { return terms_.nest(); }
+
+ private:
+  /// Under a guard, the index is only within the shape where the guard holds, and only there does the value matter.
+  struct Access {
+    Index index;
+    TermId guard = kNoTerm;
+  };
+  using AccessId = int;
+
+  AccessId intern(Index index, TermId guard);
+  /// In the type that arithmetic on the node is done in.
+  TermId element(NodeId id, AccessId access);
+  TermId compute(NodeId id, AccessId access);
+
+  TermId load(NodeId id, const Access& access);
+  TermId listed_size(const Node& node, const Access& access);
+  TermId elementwise(const Node& node, AccessId access);
+  TermId view(const Node& node, const Access& access);
+  TermId concat(const Node& node, const Access& access);
+  TermId gather(NodeId id, AccessId access);
+  TermId reduce(const Node& node, const Access& access);
+  TermId dot(const Node& node, const Access& access);
+  TermId convolution(const Node& node, const Access& access);
+
+  Expr checked_position(NodeId gather, TermId index, const Expr& extent, TermId guard);
+
+  /// The axes of a new loop.
+  struct Loop {
+    Index index;
+    IndexSet axes = 0;
+  };
+  Loop open_loop(const Shape& extents, const Access& around, TermKind kind);
+  TermId contract(const Node& node, const Loop& loop, Index left, Index right, TermId guard);
+
+  const Graph& graph_;
+  std::span<const Placement> placements_;
+  std::span<const NodeId> members_;
+
+  NestBuilder terms_;
+  std::vector<Access> accesses_;
+  std::unordered_multimap<std::uint64_t, AccessId> accesses_by_hash_;
+  std::map<std::pair<NodeId, AccessId>, TermId> elements_;
+  IndexSet output_axes_ = 0;
+  IndexSet loop_axes_ = 0;
+  IndexSet enclosing_axes_ = 0;
+};
+
+}  // namespace fusile

@@ -1,0 +1,223 @@
+#include "fusion/group.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "fusion/axis_roles.h"
+#include "fusion/formula.h"
+#include "fusion/stages.h"
+
+namespace fusile {
+namespace {
+
+/// Whether `offset` takes each value in [0, size) exactly once.
+bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
+  if (nest.axes_of(offset) != offset.indices()) return false;
+  Expr covered = 1;
+  Expr rest = offset;
+  for (IndexSet axes = offset.indices(); axes != 0;) {
+    const std::vector<int> ids = ids_in(axes);
+    const auto next = std::ranges::find_if(ids, [&](int axis) { return stride_along(offset, axis) == covered; });
+    if (next == ids.end()) return false;
+    rest = rest - (nest.variable(*next) * covered);
+    covered = covered * nest.variables[*next].extent;
+    axes &= ~index_bit(*next);
+  }
+  return rest == 0 && covered == size;
+}
+
+/// What one nest iterates over: an output, or the part of a concatenated output that one operand fills.
+struct Piece {
+  NodeId output;
+  NodeId value;
+  int axis = 0;
+  Expr start;
+};
+
+/// Which further outputs a nest takes on.
+enum class Company : std::uint8_t { Related, AlreadyComputed };
+
+/// Finds an index for `output` that shares the work that `formula` already holds.
+std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId output, Company company) {
+  const Shape& shape = graph[output].type.shape;
+  std::optional<Index> fallback;
+  std::vector<NodeId> pending{output};
+  std::set<NodeId> seen{output};
+  // Through elementwise nodes and reshapes, elements correspond by their row-major position.
+  for (std::size_t next = 0; next < pending.size(); ++next) {
+    const Node& node = graph[pending[next]];
+    for (const Index& use : formula.uses_of(pending[next])) {
+      Index index = reshape_index(use, node.type.shape, shape);
+      if (covers_once(formula.nest(), flatten(index, shape), product(shape))) return index;
+      if (!fallback && next == 0) fallback = std::move(index);  // Splitting axes may yet show that it does.
+    }
+    const bool keeps_positions = class_of(node.op) == OpClass::Elementwise || node.op == Op::Reshape;
+    if (company == Company::AlreadyComputed || !keeps_positions || !formula.is_computed(pending[next])) continue;
+    for (const NodeId operand : node.operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return fallback;
+}
+
+void add_store(Formula& formula, const Graph& graph, const Piece& piece, const Index& index) {
+  Index destination = index;
+  if (piece.value != piece.output) destination[piece.axis] = destination[piece.axis] + piece.start;
+  const TermId value = formula.stored_element(piece.value, index);
+  IndexSet axes = 0;
+  for (const Expr& position : index) axes |= position.indices();
+  formula.nest().stores.push_back({piece.output, storage_offset(graph[piece.output], destination), value, axes});
+}
+
+class Nester {
+ public:
+  Nester(const PlanningContext& context, const std::vector<NodeId>& nodes)
+      : context_(context), graph_(context.graph), nodes_(nodes) {}
+
+  /// Gives each output in turn a nest, unless an earlier nest could take it on.
+  std::variant<std::vector<Nest>, Refusal> nests_for(std::vector<NodeId> outputs) const {
+    std::vector<Nest> nests;
+    while (!outputs.empty()) {
+      const NodeId first = outputs.front();
+      outputs.erase(outputs.begin());
+      for (const Piece& piece : pieces_of(first)) {
+        auto nest = nest_for(piece, outputs, Company::Related);
+        if (std::holds_alternative<Refusal>(nest) && !outputs.empty()) {
+          nest = nest_for(piece, outputs, Company::AlreadyComputed);
+        }
+        if (const auto* refusal = std::get_if<Refusal>(&nest)) return *refusal;
+        for (const Store& store : std::get<Nest>(nest).stores) std::erase(outputs, store.tensor);
+        nests.push_back(std::get<Nest>(std::move(nest)));
+      }
+    }
+    return nests;
+  }
+
+ private:
+  [[nodiscard]] std::vector<Piece> pieces_of(NodeId output) const {
+    const Node& node = graph_[output];
+    if (node.op != Op::Concat) return {{.output = output, .value = output}};
+    std::vector<Piece> pieces;
+    const int axis = node.get<Axis>().axis;
+    Expr start = 0;
+    for (const NodeId operand : node.operands) {
+      if (graph_[operand].type.shape[axis] != 0) pieces.push_back({output, operand, axis, start});
+      start = start + graph_[operand].type.shape[axis];
+    }
+    return pieces;
+  }
+
+  [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, const std::vector<NodeId>& others,
+                                                     Company company) const {
+    Formula formula(graph_, context_.placements, nodes_);
+    const Shape& shape = graph_[piece.value].type.shape;
+    const Index index = formula.add_output_axes(shape, storage_order(graph_[piece.output]));
+    add_store(formula, graph_, piece, index);
+    formula.nest().stores.front().axes = formula.output_axes();
+    for (const NodeId other : others) {
+      const Node& node = graph_[other];
+      std::optional<Index> shared = shared_index(graph_, formula, other, company);
+      const bool is_alike = node.type.shape == shape && node.layout == graph_[piece.output].layout;
+      if (!shared && company == Company::Related && is_alike && node.op != Op::Concat) shared = index;
+      if (shared) add_store(formula, graph_, {.output = other, .value = other}, *shared);
+    }
+
+    Nest nest = expose_structure(std::move(formula.nest()));
+    std::optional<Refusal> refusal = assign_roles(nest, context_.setting.target);
+    while (!refusal && drop_stores_that_do_not_fit(nest)) {
+      nest = remap(nest, VariableMap::identity(nest));
+      refusal = assign_roles(nest, context_.setting.target);
+    }
+    if (refusal) return *refusal;
+    form_stages(nest, context_.setting);
+    return nest;
+  }
+
+  bool drop_stores_that_do_not_fit(Nest& nest) const {
+    const auto misfits = std::ranges::remove_if(nest.stores.begin() + 1, nest.stores.end(), [&](const Store& store) {
+      return store.axes != store.offset.indices() || !contains(store.axes, nest.outer()) ||
+             !covers_once(nest, store.offset, product(graph_[store.tensor].type.shape));
+    });
+    const bool dropped = !misfits.empty();
+    nest.stores.erase(misfits.begin(), misfits.end());
+    return dropped;
+  }
+
+  const PlanningContext& context_;
+  const Graph& graph_;
+  const std::vector<NodeId>& nodes_;
+};
+
+/// Fills in the nodes that the outputs need, and the inputs that those read.
+void collect_members(const PlanningContext& context, const std::vector<NodeId>& candidates, Group& group) {
+  std::set<NodeId> pending(group.outputs.begin(), group.outputs.end());
+  while (!pending.empty()) {
+    const NodeId node = pending.extract(std::prev(pending.end())).value();
+    const bool is_member = std::ranges::binary_search(candidates, node);
+    (is_member ? group.nodes : group.inputs).push_back(node);
+    if (is_member) pending.insert(context.placements[node].sources.begin(), context.placements[node].sources.end());
+  }
+  std::ranges::reverse(group.nodes);
+  std::ranges::reverse(group.inputs);
+}
+
+std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {
+  // The last output comes first: no other can need it, and it may well need the others.
+  std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
+  std::erase_if(outputs, [&](NodeId output) { return product(context.graph[output].type.shape) == 0; });
+  const Nester nester(context, group.nodes);
+  auto nests = nester.nests_for(outputs);
+
+  // A reduction can take on a full-size sibling, but not the other way round.
+  const auto* found = std::get_if<std::vector<Nest>>(&nests);
+  if (found == nullptr || found->size() < 2) return nests;
+  const auto size_of = [&](NodeId node) { return context.setting.count(product(context.graph[node].type.shape)); };
+  const auto smallest = std::ranges::min_element(outputs, {}, size_of);
+  if (smallest == outputs.begin()) return nests;
+  std::rotate(outputs.begin(), smallest, smallest + 1);
+  auto reordered = nester.nests_for(outputs);
+  const auto* fewer = std::get_if<std::vector<Nest>>(&reordered);
+  return fewer != nullptr && fewer->size() < found->size() ? reordered : nests;
+}
+
+}  // namespace
+
+std::variant<Group, Refusal> make_group(const PlanningContext& context, const std::vector<NodeId>& nodes,
+                                        std::vector<NodeId> outputs) {
+  Group group{.outputs = std::move(outputs)};
+  collect_members(context, nodes, group);
+  const Target& target = context.setting.target;
+  const bool is_fused = nodes.size() > 1;
+  if (is_fused && std::ssize(group.nodes) > target.max_operations) return Refusal::TooLarge;
+  if (is_fused && std::ssize(group.inputs) + std::ssize(group.outputs) > target.max_buffers) {
+    return Refusal::TooManyBuffers;
+  }
+  try {
+    auto nests = best_nests(context, group);
+    if (const auto* refusal = std::get_if<Refusal>(&nests)) return *refusal;
+    group.nests = std::get<std::vector<Nest>>(std::move(nests));
+  } catch (const NestTooLarge& error) {
+    if (!is_fused) fail("{}: {}", display_name(context.graph[nodes.front()]), error.what());
+    return Refusal::TooLarge;
+  }
+  group.estimate = estimate(group.nests, context.graph, context.placements, context.setting);
+  return group;
+}
+
+KernelKind kind_of(const Group& group) {
+  KernelKind kind = KernelKind::Map;
+  for (const Nest& nest : group.nests) {
+    if (nest.count(TermKind::Reduce) > 0) kind = std::max(kind, KernelKind::Reduce);
+    const auto product_stages = std::ranges::count(nest.stages, StageKind::Contract, &Stage::kind);
+    if (product_stages > 0) kind = std::max(kind, product_stages > 1 ? KernelKind::Chain : KernelKind::Contract);
+  }
+  return kind;
+}
+
+std::string_view name_of(KernelKind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>({"map", "reduce", "contract", "chain"});
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace fusile

@@ -1,0 +1,42 @@
+// A set of nodes as one kernel.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "fusion/cost_model.h"
+#include "fusion/refusal.h"
+
+namespace fusile {
+
+struct Group {
+  /// Ascending, and without inlined nodes, unless one is an output. A node that is stored is in one group only; any
+  /// other may be computed by several.
+  std::vector<NodeId> nodes;
+  std::vector<NodeId> inputs;
+  std::vector<NodeId> outputs;
+  /// Empty if all the outputs are.
+  std::vector<Nest> nests;
+  Estimate estimate;
+};
+
+/// What stays the same while a graph is planned.
+struct PlanningContext {
+  const Graph& graph;
+  std::span<const Placement> placements;
+  Setting setting;
+};
+
+/// The kernel that writes `outputs` and computes whichever of `nodes` they need; both ascending. A single node is
+/// never refused.
+std::variant<Group, Refusal> make_group(const PlanningContext& context, const std::vector<NodeId>& nodes,
+                                        std::vector<NodeId> outputs);
+
+enum class KernelKind : std::uint8_t { Map, Reduce, Contract, Chain };
+
+/// Only a label for people: back ends schedule by stages.
+KernelKind kind_of(const Group& group);
+std::string_view name_of(KernelKind kind);
+
+}  // namespace fusile

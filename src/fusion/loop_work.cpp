@@ -1,0 +1,166 @@
+#include "fusion/loop_work.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fusile {
+namespace {
+
+// In instructions: a gather or a scatter takes its lanes one at a time, and so does a division of indices.
+constexpr double kStridedAccessPerLane = 2;
+constexpr double kIndexDivisionPerLane = 2;
+// Of combining the lanes of an accumulator.
+constexpr double kHorizontalReduction = 12;
+
+class Counter {
+ public:
+  Counter(const Nest& nest, int lane_axis, const std::vector<bool>& on_chip, const Setting& setting)
+      : nest_(nest), lane_axis_(lane_axis), on_chip_(on_chip), setting_(setting) {
+    scopes_.push_back({.axes = 0, .steps = 1, .counted = std::vector<bool>(nest.terms.size())});
+  }
+
+  /// Opens the loops over `axes`, the lane axis innermost.
+  void enter(IndexSet axes) {
+    const IndexSet lane = lane_axis_ >= 0 ? axes & index_bit(lane_axis_) : 0;
+    push(axes & ~lane, setting_.count(nest_.extent(axes & ~lane)));
+    push(lane, std::ceil(setting_.count(nest_.extent(lane)) / setting_.target.lanes));
+  }
+
+  void count(TermId id) {
+    const Term& term = nest_.terms[id];
+    std::size_t depth = scopes_.size() - 1;
+    while (depth > 0 && (scopes_[depth].axes & term.free) == 0) --depth;
+    if (scopes_[depth].counted[id]) return;
+    scopes_[depth].counted[id] = true;
+
+    const double steps = scopes_[depth].steps;
+    if (on_chip_[id]) {
+      work_.instructions += steps;
+    } else if (term.is_loop()) {
+      count_nested_loop(term, steps);
+    } else {
+      for (const TermId dependency : nest_.dependencies(term)) count(dependency);
+      work_.instructions += steps * cost_of(term);
+    }
+  }
+
+  void charge(double instructions) { work_.instructions += scopes_.back().steps * instructions; }
+
+  [[nodiscard]] double access_cost(const Expr& offset) const {
+    if (!varies(offset)) return 1;
+    if (nest_.stride(offset, lane_axis_) == Expr(1)) return 1;
+    return index_cost(offset) + (kStridedAccessPerLane * setting_.target.lanes);
+  }
+
+  [[nodiscard]] const Work& work() const { return work_; }
+
+ private:
+  struct Scope {
+    IndexSet axes;
+    double steps;
+    std::vector<bool> counted;
+  };
+
+  void push(IndexSet axes, double trips) {
+    scopes_.push_back({axes, scopes_.back().steps * trips, std::vector<bool>(nest_.terms.size())});
+  }
+
+  void count_nested_loop(const Term& loop, double steps) {
+    const Work before = work_;
+    push(loop.bound, 1);
+    scopes_.back().steps = steps * setting_.count(nest_.extent(loop.bound));
+    for (const TermId operand : loop.operands) count(operand);
+    charge(1);
+    scopes_.pop_back();
+    work_.nested_instructions = before.nested_instructions + (work_.instructions - before.instructions);
+  }
+
+  [[nodiscard]] bool varies(const Expr& index) const {
+    return lane_axis_ >= 0 && contains(nest_.axes_of(index), index_bit(lane_axis_));
+  }
+
+  [[nodiscard]] double index_cost(const Expr& index) const {
+    const bool is_affine = !varies(index) || stride_along(index, lane_axis_);
+    return is_affine ? 2 : kIndexDivisionPerLane * setting_.target.lanes;
+  }
+
+  [[nodiscard]] double cost_of(const Term& term) const {
+    switch (term.kind) {
+      case TermKind::Literal: return 0;
+      case TermKind::Load: return access_cost(term.index);
+      case TermKind::Apply: return primitive(term.op).cost;
+      case TermKind::Position: return 8;
+      default: return index_cost(term.index);
+    }
+  }
+
+  const Nest& nest_;
+  int lane_axis_;
+  const std::vector<bool>& on_chip_;
+  const Setting& setting_;
+  std::vector<Scope> scopes_;
+  Work work_;
+};
+
+}  // namespace
+
+double Setting::count(const Expr& size) const { return static_cast<double>(std::max<i64>(evaluate(size, sizes), 1)); }
+
+Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting) {
+  Counter counter(nest, sweep.lane_axis, on_chip, setting);
+  counter.enter(sweep.outer);
+  const bool lanes_within_row = sweep.lane_axis >= 0 && contains(sweep.inner, index_bit(sweep.lane_axis));
+  if (lanes_within_row && sweep.stores.empty()) counter.charge(kHorizontalReduction);
+  counter.enter(sweep.inner);
+  for (const TermId root : sweep.roots) {
+    counter.count(root);
+    counter.charge(1);
+  }
+  for (const int store : sweep.stores) {
+    counter.count(nest.stores[store].value);
+    counter.charge(counter.access_cost(nest.stores[store].offset));
+  }
+  return counter.work();
+}
+
+Work choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const std::vector<bool>& on_chip,
+                      const Setting& setting) {
+  sweep.lane_axis = -1;
+  if (candidates == 0) return work_of(nest, sweep, on_chip, setting);
+  Work least;
+  int best = -1;
+  for (const int axis : ids_in(candidates)) {
+    sweep.lane_axis = axis;
+    const Work work = work_of(nest, sweep, on_chip, setting);
+    if (best < 0 || work.instructions <= least.instructions) {
+      least = work;
+      best = axis;
+    }
+  }
+  sweep.lane_axis = best;
+  return least;
+}
+
+Sweep sweep_of(const Nest& nest, const Stage& stage) {
+  Sweep sweep{.outer = nest.outer(),
+              .inner = stage.axes,
+              .lane_axis = nest.lane_axis >= 0 ? nest.lane_axis : stage.lane_axis,
+              .roots = stage.kept,
+              .stores = stage.stores};
+  for (const TermId result : stage.results) {
+    const std::vector<TermId>& operands = nest.terms[result].operands;
+    sweep.roots.insert(sweep.roots.end(), operands.begin(), operands.end());
+  }
+  return sweep;
+}
+
+std::vector<bool> on_chip_before(const Nest& nest, std::size_t stage) {
+  std::vector<bool> on_chip(nest.terms.size());
+  for (const Stage& earlier : std::span(nest.stages).first(stage)) {
+    for (const TermId id : earlier.results) on_chip[id] = true;
+    for (const TermId id : earlier.kept) on_chip[id] = true;
+  }
+  return on_chip;
+}
+
+}  // namespace fusile

@@ -1,0 +1,88 @@
+#include "fusion/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/dtype.h"
+
+namespace fusile {
+namespace {
+
+// A longer chain of views is cut by a copy, which bounds both the size of indices and the depth of recursion.
+constexpr int kMaxInlinedDepth = 8;
+
+// Folding may double a constant, as a cast from float16 does. Dequantising grows it more, and stays in the kernel.
+constexpr double kMaxFoldedGrowth = 2;
+constexpr double kAlwaysFoldedBytes = 256 << 10;
+
+bool all_constant(const std::vector<Expr>& exprs) { return std::ranges::all_of(exprs, &Expr::is_constant); }
+
+bool uses_sizes(const Node& node) {
+  if (!all_constant(node.type.shape)) return true;
+  if (const auto* list = std::get_if<SizeList>(&node.attributes)) return !all_constant(list->values);
+  if (const auto* strided = std::get_if<Strided>(&node.attributes)) return !all_constant(strided->starts);
+  const auto* window = std::get_if<Window>(&node.attributes);
+  return window != nullptr && !all_constant(window->sizes);
+}
+
+double static_bytes(const Type& type) {
+  auto bytes = static_cast<double>(bytes_of(type.dtype));
+  for (const Expr& size : type.shape) bytes *= static_cast<double>(size.constant_part());
+  return bytes;
+}
+
+bool is_free_to_recompute(const Node& node) {
+  if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
+  return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
+}
+
+}  // namespace
+
+std::vector<Placement> place_nodes(const Graph& graph) {
+  std::vector<Placement> placements(graph.size());
+  std::vector<int> inlined_depth(graph.size());
+  std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
+  for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
+
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    Placement& placement = placements[id];
+    placement.constant = node.op != Op::Input && !placement.is_output && !uses_sizes(node);
+    for (const NodeId operand : node.operands) {
+      const Placement& of_operand = placements[operand];
+      if (of_operand.inlined) {
+        placement.sources.insert(placement.sources.end(), of_operand.sources.begin(), of_operand.sources.end());
+        inlined_depth[id] = std::max(inlined_depth[id], inlined_depth[operand] + 1);
+      } else {
+        placement.sources.push_back(operand);
+      }
+      placement.constant = placement.constant && of_operand.constant;
+      origin_bytes[id] += origin_bytes[operand];
+    }
+    std::ranges::sort(placement.sources);
+    placement.sources.erase(std::unique(placement.sources.begin(), placement.sources.end()), placement.sources.end());
+    placement.inlined = is_free_to_recompute(node) && inlined_depth[id] < kMaxInlinedDepth;
+
+    if (!placement.constant) continue;
+    const double bytes = static_bytes(node.type);
+    origin_bytes[id] = node.op == Op::Constant ? bytes : std::min(origin_bytes[id], bytes);
+    placement.constant =
+        placement.inlined || bytes <= std::max(kMaxFoldedGrowth * origin_bytes[id], kAlwaysFoldedBytes);
+  }
+  return placements;
+}
+
+std::vector<int> storage_order(const Node& node) {
+  if (!node.layout.empty()) return node.layout;
+  std::vector<int> order(node.type.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+Expr storage_offset(const Node& node, std::span<const Expr> index) {
+  Expr offset = 0;
+  for (const int axis : storage_order(node)) offset = (offset * node.type.shape[axis]) + index[axis];
+  return offset;
+}
+
+}  // namespace fusile

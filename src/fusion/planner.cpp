@@ -1,0 +1,250 @@
+#include "fusion/planner.h"
+
+#include <algorithm>
+#include <map>
+#include <queue>
+
+#include "fusion/group_graph.h"
+
+namespace fusile {
+namespace {
+
+// These keep the candidates of one group few, however many groups read the same tensor.
+constexpr std::size_t kMostCopies = 4;
+constexpr std::size_t kMostNeighbours = 16;
+constexpr std::size_t kMostSiblings = 4;
+
+// In nodes priced and groups searched. Real models use about a tenth of it.
+constexpr i64 kBudgetPerNode = 1500;
+constexpr i64 kLeastBudget = 200'000;
+
+struct Merge {
+  double saved_us = 0;
+  /// Of equal gains, the smaller merge goes first: a long chain then merges as a balanced tree, in n log n work.
+  std::size_t nodes = 0;
+  /// For a copy: the producer, then its consumers.
+  std::vector<GroupId> parts;
+  /// One merged group or, for a copy, a new group for each consumer.
+  std::vector<Group> results;
+  bool is_copy = false;
+};
+
+struct SavesLess {
+  bool operator()(const std::shared_ptr<Merge>& a, const std::shared_ptr<Merge>& b) const {
+    // Rounding must not decide between merges that save the same.
+    const auto rank = [](const Merge& merge) { return static_cast<float>(merge.saved_us); };
+    if (rank(*a) != rank(*b)) return rank(*a) < rank(*b);
+    return a->nodes != b->nodes ? a->nodes > b->nodes : a->parts > b->parts;
+  }
+};
+
+std::vector<NodeId> sorted_union(const std::vector<NodeId>& a, const std::vector<NodeId>& b) {
+  std::vector<NodeId> both;
+  std::ranges::set_union(a, b, std::back_inserter(both));
+  return both;
+}
+
+class Planner {
+ public:
+  explicit Planner(const PlanningContext& context)
+      : context_(context),
+        groups_(context.graph.size()),
+        budget_(kLeastBudget + (kBudgetPerNode * context.graph.size())) {
+    for (NodeId node = 0; node < context.graph.size(); ++node) {
+      if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(single_node_group(context, node));
+    }
+  }
+
+  /// Siblings come second: merged early, they could tie together kernels that each had a better partner.
+  void fuse() {
+    for (const GroupId id : groups_.in_order()) propose_with_consumers(id);
+    drain_queue();
+    merges_siblings_ = true;
+    for (const GroupId id : groups_.in_order()) propose_with_siblings(id);
+    drain_queue();
+  }
+
+  void finish(Plan& plan) const {
+    plan.ran_out_of_budget = is_out_of_budget();
+    for (const GroupId id : groups_.in_order()) {
+      (runs_at_load(id) ? plan.at_load : plan.at_run).push_back(groups_[id]);
+      for (const GroupId producer : groups_.producers(id)) {
+        const auto refusal = refusals_.find({producer, id});
+        if (refusal != refusals_.end() && !runs_at_load(id)) plan.misses.push_back(miss(producer, id, refusal->second));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] bool is_out_of_budget() const { return work_ + groups_.steps() > budget_; }
+  [[nodiscard]] bool runs_at_load(GroupId id) const {
+    return context_.placements[groups_[id].outputs.front()].constant;
+  }
+
+  [[nodiscard]] Miss miss(GroupId producer, GroupId consumer, Refusal refusal) const {
+    for (const NodeId node : groups_[consumer].nodes) {
+      for (const NodeId source : context_.placements[node].sources) {
+        if (std::ranges::binary_search(groups_[producer].outputs, source)) return {source, node, refusal};
+      }
+    }
+    FUSILE_UNREACHABLE();
+  }
+
+  std::variant<Group, Refusal> price(const std::vector<NodeId>& nodes, std::vector<NodeId> outputs) {
+    work_ += std::ssize(nodes);
+    return make_group(context_, nodes, std::move(outputs));
+  }
+
+  /// Queues the merge if it saves time.
+  bool offer(Merge merge) {
+    for (const GroupId part : merge.parts) merge.saved_us += groups_[part].estimate.us;
+    for (const Group& result : merge.results) {
+      merge.saved_us -= result.estimate.us;
+      merge.nodes += result.nodes.size();
+    }
+    if (merge.saved_us <= 0) return false;
+    queue_.push(std::make_shared<Merge>(std::move(merge)));
+    return true;
+  }
+
+  /// Proposes one kernel for all of `parts`, which still stores whatever other groups read.
+  std::optional<Refusal> propose_union(const std::vector<GroupId>& parts) {
+    if (!groups_.can_merge(parts)) return Refusal::Cycle;
+    const auto is_outside = [&](GroupId reader) { return std::ranges::find(parts, reader) == parts.end(); };
+    std::vector<NodeId> nodes;
+    std::vector<NodeId> outputs;
+    for (const GroupId part : parts) {
+      nodes = sorted_union(nodes, groups_[part].nodes);
+      outputs = sorted_union(outputs, groups_[part].outputs);
+    }
+    std::erase_if(outputs, [&](NodeId node) {
+      return !context_.placements[node].is_output && std::ranges::none_of(groups_.readers(node), is_outside);
+    });
+    auto merged = price(nodes, std::move(outputs));
+    if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
+    Merge merge{.parts = parts};
+    merge.results.push_back(std::get<Group>(std::move(merged)));
+    return offer(std::move(merge)) ? std::nullopt : std::optional(Refusal::NoGain);
+  }
+
+  void propose_pair(GroupId producer, GroupId consumer) {
+    if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
+    if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
+  }
+
+  /// Proposes that every consumer recompute `producer`, which then stores nothing.
+  void propose_copies(GroupId producer) {
+    const Group& group = groups_[producer];
+    const std::vector<GroupId> consumers = groups_.consumers(producer);
+    const auto is_output = [&](NodeId node) { return context_.placements[node].is_output; };
+    const auto runs_apart = [&](GroupId consumer) { return runs_at_load(consumer) != runs_at_load(producer); };
+    if (is_out_of_budget() || consumers.size() < 2 || consumers.size() > kMostCopies) return;
+    if (std::ranges::any_of(group.outputs, is_output) || std::ranges::any_of(consumers, runs_apart)) return;
+
+    Merge merge{.parts = {producer}, .is_copy = true};
+    for (const GroupId consumer : consumers) {
+      auto merged = price(sorted_union(group.nodes, groups_[consumer].nodes), groups_[consumer].outputs);
+      if (std::holds_alternative<Refusal>(merged)) return;
+      merge.parts.push_back(consumer);
+      merge.results.push_back(std::get<Group>(std::move(merged)));
+    }
+    offer(std::move(merge));
+  }
+
+  /// Row work between two products can pay as a whole where neither half does, so it is also tried in one step.
+  void propose_bridge(GroupId middle) {
+    const auto is_product = [&](GroupId id) { return kind_of(groups_[id]) == KernelKind::Contract; };
+    if (is_out_of_budget() || runs_at_load(middle) || kind_of(groups_[middle]) != KernelKind::Reduce) return;
+    const std::vector<GroupId> consumers = groups_.consumers(middle);
+    if (consumers.size() != 1 || !is_product(consumers.front())) return;
+    for (const GroupId producer : groups_.producers(middle)) {
+      if (is_product(producer) && !runs_at_load(producer)) propose_union({producer, middle, consumers.front()});
+    }
+  }
+
+  void propose_with_consumers(GroupId id) {
+    std::vector<GroupId> consumers = groups_.consumers(id);
+    consumers.resize(std::min(consumers.size(), kMostNeighbours));
+    for (const GroupId consumer : consumers) propose_pair(id, consumer);
+    propose_copies(id);
+    propose_bridge(id);
+  }
+
+  void propose_with_siblings(GroupId id) {
+    std::set<GroupId> siblings;
+    for (const NodeId input : groups_[id].inputs) {
+      if (context_.placements[input].constant) continue;
+      const std::set<GroupId>& readers = groups_.readers(input);
+      auto reader = readers.find(id);
+      for (std::size_t taken = 0; taken < kMostSiblings && reader != readers.begin(); ++taken)
+        siblings.insert(*--reader);
+    }
+    for (const GroupId sibling : siblings) {
+      if (!is_out_of_budget()) propose_union({sibling, id});
+    }
+  }
+
+  void propose_around(GroupId id) {
+    propose_with_consumers(id);
+    for (const GroupId producer : groups_.producers(id)) {
+      propose_pair(producer, id);
+      propose_copies(producer);
+      propose_bridge(producer);
+    }
+    if (kind_of(groups_[id]) == KernelKind::Contract) {
+      for (const GroupId consumer : groups_.consumers(id)) propose_bridge(consumer);
+    }
+    if (merges_siblings_) propose_with_siblings(id);
+  }
+
+  void drain_queue() {
+    while (!queue_.empty()) {
+      const std::shared_ptr<Merge> merge = queue_.top();
+      queue_.pop();
+      if (!std::ranges::all_of(merge->parts, [&](GroupId part) { return groups_.is_alive(part); })) continue;
+      std::vector<GroupId> made;
+      if (merge->is_copy) {
+        groups_.remove(merge->parts.front());
+        for (std::size_t i = 0; i < merge->results.size(); ++i) {
+          made.push_back(groups_.replace(merge->parts[i + 1], std::move(merge->results[i])));
+        }
+      } else if (groups_.can_merge(merge->parts)) {
+        made.push_back(groups_.merge(merge->parts, std::move(merge->results.front())));
+      } else {
+        refusals_[{merge->parts.front(), merge->parts.back()}] = Refusal::Cycle;
+      }
+      for (const GroupId id : made) propose_around(id);
+    }
+  }
+
+  const PlanningContext& context_;
+  GroupGraph groups_;
+  std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
+  std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
+  bool merges_siblings_ = false;
+  i64 budget_;
+  i64 work_ = 0;
+};
+
+}  // namespace
+
+bool needs_kernel(const Node& node, const Placement& placement) {
+  return placement.is_output || (!placement.inlined && class_of(node.op) != OpClass::Leaf);
+}
+
+Group single_node_group(const PlanningContext& context, NodeId node) {
+  auto group = make_group(context, {node}, {node});
+  FUSILE_ASSERT(std::holds_alternative<Group>(group));
+  return std::get<Group>(std::move(group));
+}
+
+Plan plan_fusion(const Graph& graph, const Target& target, bool fuse) {
+  Plan plan{.placements = place_nodes(graph), .typical_sizes = graph.sizes().typical_values()};
+  const PlanningContext context{graph, plan.placements, {target, plan.typical_sizes}};
+  Planner planner(context);
+  if (fuse) planner.fuse();
+  planner.finish(plan);
+  return plan;
+}
+
+}  // namespace fusile

@@ -1,0 +1,41 @@
+// Decides which nodes become one kernel.
+//
+// It starts with a kernel for each node, and takes merges from a queue in the order of the time that they save. It
+// judges a merge by building the merged loop nests and pricing them, so it needs no list of patterns.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "fusion/group.h"
+
+namespace fusile {
+
+struct Miss {
+  NodeId producer;
+  NodeId consumer;
+  Refusal refusal;
+};
+
+/// A table beside the graph, which itself stays unfused.
+struct Plan {
+  std::vector<Placement> placements;
+  /// The values of the size symbols that it was made for.
+  std::vector<i64> typical_sizes;
+  /// Each in an order in which they can run. The first compute constants, once.
+  std::vector<Group> at_load;
+  std::vector<Group> at_run;
+  std::vector<Miss> misses;
+  bool ran_out_of_budget = false;
+};
+
+/// Records in the graph's SizeEnv the classes of sizes that the plan is for.
+Plan plan_fusion(const Graph& graph, const Target& target, bool fuse);
+
+/// The kernel for one node alone.
+Group single_node_group(const PlanningContext& context, NodeId node);
+
+/// Whether the node has a kernel of its own when nothing is fused.
+bool needs_kernel(const Node& node, const Placement& placement);
+
+}  // namespace fusile

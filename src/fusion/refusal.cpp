@@ -1,0 +1,40 @@
+#include "fusion/refusal.h"
+
+#include "support/error.h"
+
+namespace fusile {
+
+Explanation explanation_of(Refusal refusal) {
+  switch (refusal) {
+    case Refusal::Cycle:
+      return {"another kernel must run between the two",
+              "the value also reaches the consumer by a longer path, as a residual does"};
+    case Refusal::NoGain:
+      return {"one kernel is estimated to be slower than two",
+              "it would recompute the value, or lose contiguous access or parallelism, for more than storing costs"};
+    case Refusal::TooLarge:
+      return {"the kernel would exceed the limit on operations", "storing a value in so long a chain costs little"};
+    case Refusal::TooManyBuffers:
+      return {"the kernel would exceed the device's limit on buffers", "pass fewer, larger tensors"};
+    case Refusal::TooManyProducts:
+      return {"the kernel would hold more matrix products than the device allows",
+              "concatenate the weights of products that share an input"};
+    case Refusal::ProductInRightOperand:
+      return {"a product's right operand would hold a product or a reduction",
+              "every tile of rows reads the whole right operand, so it is stored once"};
+    case Refusal::DifferentRows:
+      return {"the products do not have the same rows",
+              "products chain only where each row of the later one needs just the same row of the earlier one"};
+    case Refusal::DifferentTypes:
+      return {"the products accumulate in different types", "use float64 for both products, or for neither"};
+    case Refusal::RowsAreReduced:
+      return {"the consumer combines several rows of a product",
+              "only a reduction along a product's columns stays within one tile"};
+    case Refusal::NoChains:
+      return {"this device does not fuse a product with a reduction or a further product",
+              "the CPU back end runs these as one kernel"};
+  }
+  FUSILE_UNREACHABLE();
+}
+
+}  // namespace fusile

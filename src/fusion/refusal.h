@@ -1,0 +1,29 @@
+// Why two kernels stay apart.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace fusile {
+
+enum class Refusal : std::uint8_t {
+  Cycle,
+  NoGain,
+  TooLarge,
+  TooManyBuffers,
+  TooManyProducts,
+  ProductInRightOperand,
+  DifferentRows,
+  DifferentTypes,
+  RowsAreReduced,
+  NoChains,
+};
+
+struct Explanation {
+  std::string_view reason;
+  std::string_view hint;
+};
+
+Explanation explanation_of(Refusal refusal);
+
+}  // namespace fusile
