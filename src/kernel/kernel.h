@@ -1,6 +1,7 @@
 // The device-neutral form of one launch. It knows nothing of the graph, so twelve equal layers give one kernel.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,9 @@ struct Kernel {
   /// The model's names for the first nodes that became this kernel. For comments only, and not part of its identity.
   std::vector<std::string> node_names;
 };
+
+/// The size symbols that `nests` use, by id, with their bounds.
+std::map<int, Interval> sizes_in(const std::vector<Nest>& nests);
 
 /// The kernel in full, but for `node_names`: kernels with the same text are interchangeable.
 std::string to_string(const Kernel& kernel);

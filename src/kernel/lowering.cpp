@@ -1,0 +1,135 @@
+#include "kernel/lowering.h"
+
+#include <algorithm>
+#include <map>
+
+#include "fusion/nest_builder.h"
+#include "fusion/report.h"
+#include "fusion/stages.h"
+#include "kernel/axis_order.h"
+#include "kernel/packing.h"
+
+namespace fusile {
+namespace {
+
+class Lowering {
+ public:
+  Lowering(const Plan& plan, const Graph& graph, const Target& target)
+      : plan_(plan), graph_(graph), setting_{target, plan.typical_sizes} {
+    // A tensor's id is its node's, and further tensors follow.
+    list_.typical_sizes = plan.typical_sizes;
+    for (NodeId id = 0; id < graph.size(); ++id) list_.tensors.push_back(tensor_of(id));
+    for (int position = 0; position < std::ssize(graph.outputs()); ++position) {
+      list_.tensors[graph.outputs()[position].node].position = position;
+    }
+  }
+
+  LaunchList run() && {
+    for (const Group& group : plan_.at_load) add(group, list_.at_load);
+    for (const Group& group : plan_.at_run) add(group, list_.at_run);
+    return std::move(list_);
+  }
+
+ private:
+  [[nodiscard]] Tensor tensor_of(NodeId id) const {
+    const Node& node = graph_[id];
+    Tensor tensor{.dtype = node.type.dtype, .elements = product(node.type.shape), .node = id};
+    if (node.op == Op::Input) {
+      tensor.role = TensorRole::Input;
+      tensor.position = node.get<InputPosition>().position;
+    } else if (node.op == Op::Constant) {
+      tensor.role = TensorRole::Literal;
+      tensor.literal = node.get<Literal>().array;
+    } else if (plan_.placements[id].is_output) {
+      tensor.role = TensorRole::Output;
+    } else if (plan_.placements[id].constant) {
+      tensor.role = TensorRole::Folded;
+    }
+    return tensor;
+  }
+
+  int add_tensor(Tensor tensor) {
+    list_.tensors.push_back(std::move(tensor));
+    return static_cast<int>(list_.tensors.size()) - 1;
+  }
+
+  void add(const Group& group, std::vector<Launch>& launches) {
+    if (group.nests.empty()) return;
+    std::vector<std::string> names = node_names(group, graph_, plan_.placements);
+    std::vector<Nest> nests;
+    nests.reserve(group.nests.size());
+    for (const Nest& nest : group.nests) nests.push_back(pack_weights(order_and_join_axes(nest, setting_), names));
+    launches.push_back(launch_of(std::move(nests), std::move(names)));
+  }
+
+  Nest pack_weights(const Nest& nest, const std::vector<std::string>& names) {
+    std::map<TermId, Term> packed_loads;
+    for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+      const Term& term = nest.terms[id];
+      if (term.kind != TermKind::Contract || !setting_.target.packs_weights) continue;
+      if (nest.variables.size() + 2 > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements)) continue;
+      const int tensor = add_tensor({.role = TensorRole::Folded, .dtype = term.dtype});
+      const PackedOperand packed = pack_right_operand(nest, term, setting_.target.panel_width(term.dtype), tensor);
+      list_.tensors[tensor].elements = packed.elements;
+      list_.at_load.push_back(launch_of({order_and_join_axes(packed.packer, setting_)}, names));
+      packed_loads[id] = {.kind = TermKind::Load, .dtype = term.dtype, .index = packed.offset, .tensor = tensor};
+    }
+    if (packed_loads.empty()) return nest;
+    const VariableMap same = VariableMap::identity(nest);
+    const Nest rewired = remap(nest, same, [&](TermId id, Term& term, NestBuilder& builder) {
+      if (!packed_loads.contains(id)) return;
+      term.operands[1] = builder.add(packed_loads[id]);
+      term.packed = true;
+    });
+    return remap(rewired, same);  // Drops the loads of the unpacked weights.
+  }
+
+  int fault_tensor(NodeId gather) {
+    const Node& node = graph_[gather];
+    const std::string kind = node.origin ? node.origin->op_type : "Gather";
+    return add_tensor({.role = TensorRole::Fault,
+                       .dtype = DType::Int64,
+                       .elements = 1,
+                       .node = gather,
+                       .culprit = fmt::format("{} \"{}\"", kind, display_name(node))});
+  }
+
+  /// Numbers the buffers as the nests first mention them, so that equal computations become equal kernels.
+  Launch launch_of(std::vector<Nest> nests, std::vector<std::string> names) {
+    Launch launch;
+    const auto bind = [&](int& tensor, bool written) {
+      auto known = std::ranges::find(launch.tensors, tensor);
+      if (known == launch.tensors.end()) {
+        launch.kernel.buffers.push_back({list_.tensors[tensor].dtype, written});
+        known = launch.tensors.insert(known, tensor);
+      }
+      tensor = static_cast<int>(known - launch.tensors.begin());
+    };
+    for (Nest& nest : nests) {
+      for (Term& term : nest.terms) {
+        if (term.kind == TermKind::Position) term.tensor = fault_tensor(term.tensor);
+        if (term.tensor >= 0) bind(term.tensor, term.kind == TermKind::Position);
+      }
+      for (Store& store : nest.stores) bind(store.tensor, true);
+      form_stages(nest, setting_);
+    }
+    for (const auto& [id, bounds] : sizes_in(nests)) launch.kernel.sizes.push_back(id);
+    launch.kernel.nests = std::move(nests);
+    launch.kernel.typical_sizes = plan_.typical_sizes;
+    launch.kernel.node_names = std::move(names);
+    return launch;
+  }
+
+  const Plan& plan_;
+  const Graph& graph_;
+  Setting setting_;
+  LaunchList list_;
+};
+
+}  // namespace
+
+LaunchList lower(const Plan& plan, const Graph& graph, const Target& target) {
+  return Lowering(plan, graph, target).run();
+}
+
+}  // namespace fusile

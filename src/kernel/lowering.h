@@ -1,0 +1,50 @@
+// Turns a plan into kernels, and the tensors that connect them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "fusion/planner.h"
+#include "kernel/kernel.h"
+
+namespace fusile {
+
+enum class TensorRole : std::uint8_t {
+  Input,
+  Output,
+  Literal,
+  Folded,     ///< Written by a launch at load.
+  Temporary,  ///< Written by a launch of each run.
+  Fault,      ///< One int64, zero unless a gather has left its bad index there.
+};
+
+struct Tensor {
+  TensorRole role = TensorRole::Temporary;
+  DType dtype = DType::Float32;
+  Expr elements;
+  /// Of an input or an output: its position in the graph's list.
+  int position = 0;
+  /// The node that it holds or checks; -1 for packed weights.
+  NodeId node = -1;
+  std::optional<Array> literal;
+  /// Of a fault: the gather, as an error message names it.
+  std::string culprit;
+};
+
+struct Launch {
+  Kernel kernel;
+  /// For each of the kernel's buffers.
+  std::vector<int> tensors;
+};
+
+struct LaunchList {
+  std::vector<Tensor> tensors;
+  std::vector<Launch> at_load;
+  std::vector<Launch> at_run;
+  std::vector<i64> typical_sizes;
+};
+
+LaunchList lower(const Plan& plan, const Graph& graph, const Target& target);
+
+}  // namespace fusile
