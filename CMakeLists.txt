@@ -17,6 +17,8 @@ endif()
 # The hot loops are generated code, so -O3 would only slow the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+# The disk cache tells builds apart by this hash.
+add_link_options(LINKER:--build-id=sha1)
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)

@@ -1,0 +1,17 @@
+// Machine code on disk, by content. The cache may be absent, read-only, full, damaged or shared: at worst it misses.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "support/hash.h"
+
+namespace fusile {
+
+/// Stands for the code that this build of Fusile generates from `text` for the target `target_id`.
+Digest code_key(std::string_view target_id, std::string_view text);
+
+/// What is stored under `key`; on a miss, what `produce` returns, which is then stored.
+std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce);
+
+}  // namespace fusile

@@ -1,0 +1,21 @@
+// Gets executables for kernels: from the process if any model holds them, else from disk, else by compiling.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace fusile {
+
+struct Executables {
+  /// For each kernel asked for. Equal kernels share one.
+  std::vector<std::shared_ptr<const Executable>> each;
+  int compiled = 0;
+};
+
+/// Compiles on all processors.
+Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend);
+
+}  // namespace fusile
