@@ -1,0 +1,96 @@
+#include "backend/cpu/backend.h"
+
+#include <algorithm>
+
+#include "backend/cpu/host.h"
+#include "backend/cpu/routines.h"
+#include "backend/cpu/stream.h"
+#include "backend/cpu/tile_routines.h"
+#include "support/memory.h"
+#include "support/processors.h"
+#include "support/text.h"
+
+namespace fusile::cpu {
+namespace {
+
+std::string routine_name(std::size_t nest, const NestSchedule& schedule, std::size_t routine) {
+  return fmt::format("nest{}_{}_{}", nest, routine, name_of(schedule.routines[routine].kind));
+}
+
+/// Every line of `text` as an LLVM comment.
+std::string commented(std::string_view text) {
+  std::string comment = "; ";
+  for (const char c : text) comment += c == '\n' ? std::string("\n; ") : std::string(1, c);
+  return comment + "\n";
+}
+
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(int threads) : target_(host_target(threads)) {}
+
+  [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] bool addresses_host_memory() const override { return true; }
+  [[nodiscard]] Memory allocate(std::size_t bytes) const override { return allocate_host(bytes); }
+  [[nodiscard]] std::unique_ptr<Stream> make_stream() const override { return cpu::make_stream(target_.workers); }
+
+  [[nodiscard]] std::string source(const Kernel& kernel) const override {
+    Ir ir;
+    emit(ir, kernel);
+    optimize(ir.module());
+    return commented(join(kernel.node_names, ", ", printable) + "\n\n" + to_string(kernel)) +
+           take_message(LLVMPrintModuleToString(ir.module()));
+  }
+
+  [[nodiscard]] std::string compile(const Kernel& kernel) const override {
+    Ir ir;
+    emit(ir, kernel);
+    return compile_to_object(ir.module());
+  }
+
+  [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
+    auto compiled = std::make_shared<CompiledKernel>();
+    std::vector<std::string> names;
+    for (const Nest& nest : kernel.nests) {
+      const NestSchedule schedule = schedule_nest(nest, {target_, kernel.typical_sizes});
+      for (std::size_t routine = 0; routine < schedule.routines.size(); ++routine) {
+        names.push_back(routine_name(compiled->nests.size(), schedule, routine));
+      }
+      compiled->nests.push_back({.nest = nest, .schedule = schedule});
+    }
+    compiled->code = load_object(binary, names);
+    auto address = compiled->code.addresses.begin();
+    for (CompiledNest& nest : compiled->nests) {
+      nest.routines.resize(nest.schedule.routines.size());
+      for (Routine& routine : nest.routines) routine = reinterpret_cast<Routine>(*address++);
+      for (const Product& product : nest.schedule.products) nest.tile_routines.push_back(tile_routines(product.dtype));
+    }
+    return compiled;
+  }
+
+ private:
+  void emit(Ir& ir, const Kernel& kernel) const {
+    for (std::size_t nest = 0; nest < kernel.nests.size(); ++nest) {
+      const NestSchedule schedule = schedule_nest(kernel.nests[nest], {target_, kernel.typical_sizes});
+      for (std::size_t routine = 0; routine < schedule.routines.size(); ++routine) {
+        emit_routine(ir, routine_name(nest, schedule, routine), kernel.nests[nest], schedule,
+                     schedule.routines[routine]);
+      }
+    }
+  }
+
+  Target target_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> make_backend(int threads) {
+  return std::make_shared<CpuBackend>(threads > 0 ? std::min(threads, usable_processors()) : usable_processors());
+}
+
+DeviceInfo device() {
+  return {.name = "cpu",
+          .description = fmt::format("{}, {} threads", host().description, usable_processors()),
+          .available = true};
+}
+
+}  // namespace fusile::cpu

@@ -1,0 +1,220 @@
+#include "backend/cpu/blocking.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backend/cpu/host.h"
+#include "support/memory.h"
+
+namespace fusile::cpu {
+namespace {
+
+i64 knob(const char* name, i64 value) {
+  const char* text = std::getenv(name);
+  return text ? std::atoll(text) : value;
+}
+
+// More tasks than threads let a thread that falls behind be helped.
+const i64 kTasksPerThread = knob("TASKS", 8);
+// In elements, or in vectors of multiply-adds. Less than this takes no longer than handing it to another thread.
+constexpr i64 kLeastTaskWork = 8192;
+
+// A register tile's rows, this deep, stay in L1 while the panels of a group pass them.
+const i64 kDeepestPiece = knob("PIECE", 768);
+const i64 kMostPanelsPerGroup = knob("GROUP", 16);
+const i64 kGroupShare = knob("GSHARE", 5);
+// In register tiles. A block of rows must be tall enough to hide fetching the panels that it is multiplied with.
+const i64 kShortestBlock = knob("SHORT", 22);
+const i64 kTallestBlock = knob("TALL", 44);
+const i64 kShortestChainBlock = knob("CSHORT", 4);
+const i64 kTallestChainBlock = knob("CTALL", 8);
+
+class Blocker {
+ public:
+  Blocker(const CompiledNest& compiled, std::span<const i64> sizes, int threads)
+      : nest_(compiled.nest), schedule_(compiled.schedule), sizes_(sizes), threads_(threads) {}
+
+  Blocking run() && {
+    if (std::ranges::all_of(nest_.stores, [&](const Store& store) { return points(store.axes) == 0; }))
+      return {.batches = 0};
+    if (schedule_.products.empty()) {
+      block_rows();
+    } else {
+      block_products();
+    }
+    place_tiles();
+    return std::move(blocking_);
+  }
+
+ private:
+  [[nodiscard]] i64 points(IndexSet axes) const {
+    i64 count = 1;
+    for (const int axis : ids_in(axes))
+      count = checked_multiply(count, std::max<i64>(evaluate(nest_.variables[axis].extent, sizes_), 0));
+    return count;
+  }
+
+  [[nodiscard]] i64 tasks_for(double work) const {
+    const double most = threads_ > 1 ? static_cast<double>(kTasksPerThread * threads_) : 1;
+    return static_cast<i64>(std::clamp(work / kLeastTaskWork, 1.0, most));
+  }
+
+  void block_rows() {
+    const IndexSet lane = nest_.lane_axis >= 0 ? index_bit(nest_.lane_axis) : 0;
+    blocking_.rows = points(nest_.rows & ~lane);
+    blocking_.columns = points(lane);
+    blocking_.panels = ceil_divide(blocking_.columns, host().panel_width(DType::Float32));
+    double work = 0;
+    for (const Store& store : nest_.stores) work += static_cast<double>(points(store.axes));
+    for (const Term& term : nest_.terms) {
+      if (term.is_loop()) work += static_cast<double>(points(term.free)) * static_cast<double>(points(term.bound));
+    }
+    const i64 tasks = tasks_for(work);
+    blocking_.row_blocks = std::min(blocking_.rows, tasks);
+    blocking_.chunks = std::min(blocking_.panels, ceil_divide(tasks, blocking_.row_blocks));
+  }
+
+  ProductBlocking block_product(const Product& product) {
+    const auto element = static_cast<i64>(bytes_of(product.dtype));
+    ProductBlocking blocked{.columns = points(product.columns),
+                            .taps = points(product.taps),
+                            .run_length = points(product.depth & ~product.taps),
+                            .run_step = evaluate(product.run_stride, sizes_) * element};
+    blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
+    if (blocked.run_length > kDeepestPiece) {
+      blocked.tap_pieces = std::max<i64>(blocked.taps, 1);
+      blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);
+    } else if (blocked.depth() > 0) {
+      blocked.tap_pieces = ceil_divide(blocked.taps, kDeepestPiece / blocked.run_length);
+    }
+    if (product.is_padded) {
+      blocking_.zero_bytes = std::max(blocking_.zero_bytes, (blocked.run_length * blocked.run_step) + element);
+    }
+    return blocked;
+  }
+
+  void block_products() {
+    blocking_.batches = points(nest_.batch);
+    blocking_.rows = points(nest_.rows);
+    double work = 0;
+    i64 piece_depths = 0;  // Of the streamed products together.
+    i64 deepest_piece = 1;
+    i64 unpacked_depths = 0;
+    bool is_chain = false;
+    for (const Product& product : schedule_.products) {
+      const ProductBlocking& blocked = blocking_.products.emplace_back(block_product(product));
+      // With few rows, reading a panel takes as long as multiplying a whole register tile with it.
+      const i64 rows = std::max<i64>(blocking_.rows, host().tile_rows);
+      work += static_cast<double>(blocking_.batches * rows) * static_cast<double>(blocked.depth() * blocked.panels);
+      if (schedule_.tiles[product.result].use != TileUse::Streamed) {
+        is_chain = true;
+        continue;
+      }
+      blocking_.columns = blocked.columns;
+      blocking_.panels = blocked.panels;
+      piece_depths += ceil_divide(blocked.depth(), blocked.pieces());
+      deepest_piece = std::max(deepest_piece, ceil_divide(blocked.depth(), blocked.pieces()));
+      if (product.panels != kNone) unpacked_depths += blocked.depth();
+    }
+    // The group in use and the next one, which is being fetched, share the L2 cache with the block of rows.
+    const i64 group = host().l2_bytes / kGroupShare / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
+    blocking_.panels_per_group = std::clamp<i64>(group, 1, kMostPanelsPerGroup);
+    if (is_chain) {
+      block_chain(tasks_for(work));
+    } else {
+      block_stream(tasks_for(work), deepest_piece, unpacked_depths);
+    }
+  }
+
+  /// Whole rows stay on chip, so only the rows can be divided.
+  void block_chain(i64 tasks) {
+    i64 row_bytes = 1;
+    for (const Tile& tile : schedule_.tiles) {
+      if (tile.use == TileUse::Rows) row_bytes += static_cast<i64>(bytes_of(tile.dtype, points(tile.axes)));
+    }
+    const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
+    const i64 fitting = host().l2_bytes / 2 / (row_bytes * host().tile_rows);
+    const i64 for_cache = ceil_divide(tiles, std::clamp(fitting, kShortestChainBlock, kTallestChainBlock));
+    const i64 for_threads = ceil_divide(std::min<i64>(tasks, threads_), blocking_.batches);
+    blocking_.row_blocks = std::min(std::max(for_cache, for_threads), tiles);
+  }
+
+  void block_stream(i64 tasks, i64 deepest_piece, i64 unpacked_depths) {
+    const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
+    const i64 fitting = host().l2_bytes / 2 / (deepest_piece * 4 * host().tile_rows);
+    blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kShortestBlock, kTallestBlock));
+
+    // Columns are divided first, since that reads no weight twice. Rows come first if they take work to prepare.
+    const auto short_of = [&](i64 wanted) { return ceil_divide(wanted, blocking_.batches); };
+    if (schedule_.steps.back().pass != kNone) {
+      const i64 blocks = std::min(short_of(std::min<i64>(tasks, threads_)), tiles / kShortestChainBlock);
+      blocking_.row_blocks = std::max(blocking_.row_blocks, blocks);
+    }
+    const i64 groups = ceil_divide(blocking_.panels, blocking_.panels_per_group);
+    blocking_.chunks = std::min(groups, ceil_divide(short_of(tasks), blocking_.row_blocks));
+    const i64 more_blocks = std::min(ceil_divide(short_of(tasks), blocking_.chunks), tiles / (2 * kShortestChainBlock));
+    blocking_.row_blocks = std::max(blocking_.row_blocks, more_blocks);
+    blocking_.chunks = std::min(blocking_.panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
+
+    // What a task holds for all its columns must stay in the L2 cache: panels that it packs, and unfinished sums.
+    const bool has_pieces =
+        std::ranges::any_of(blocking_.products, [](const ProductBlocking& p) { return p.pieces() > 1; });
+    const i64 held_rows = unpacked_depths + (has_pieces ? 2 * block_height() * std::ssize(blocking_.products) : 0);
+    const i64 most_panels =
+        std::max<i64>(host().l2_bytes / 2 / (std::max<i64>(held_rows, 1) * host().panel_bytes()), 1);
+    blocking_.chunks = std::max(blocking_.chunks, ceil_divide(blocking_.panels, most_panels));
+  }
+
+  [[nodiscard]] i64 block_height() const {
+    return ceil_divide(ceil_divide(blocking_.rows, host().tile_rows), blocking_.row_blocks) * host().tile_rows;
+  }
+
+  /// Whole vectors of any width, and an odd number of them, so that the rows fall into different cache sets.
+  static i64 padded(i64 columns) {
+    const i64 width = host().panel_width(DType::Float32);
+    return columns <= 1 ? 1 : (ceil_divide(columns, width) | 1) * width;
+  }
+
+  void place_tiles() {
+    blocking_.tiles.resize(schedule_.tiles.size());
+    const auto place = [&](TileId tile, i64 rows, i64 stride, DType dtype) {
+      if (tile == kNone) return;
+      blocking_.tiles[tile] = {.offset = blocking_.scratch_bytes, .stride = stride};
+      const i64 elements = checked_add(checked_multiply(rows, stride), host().panel_width(DType::Float32));
+      blocking_.scratch_bytes += round_up(static_cast<i64>(bytes_of(dtype, elements)), kAlignment);
+    };
+    const i64 height = schedule_.products.empty() ? 1 : block_height();
+    for (TileId id = 0; id < std::ssize(schedule_.tiles); ++id) {
+      const Tile& tile = schedule_.tiles[id];
+      if (tile.use != TileUse::Rows) continue;
+      place(id, height, tile.axes == 0 ? 1 : padded(std::max<i64>(points(tile.axes), 2)), tile.dtype);
+      if (schedule_.products.empty()) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.
+    }
+    for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
+      const Product& product = schedule_.products[number];
+      const ProductBlocking& blocked = blocking_.products[number];
+      const i64 width = host().panel_width(product.dtype);
+      const bool is_streamed = schedule_.tiles[product.result].use == TileUse::Streamed;
+      const i64 panels = is_streamed ? ceil_divide(blocked.panels, blocking_.chunks) : blocked.panels;
+      if (is_streamed) place(product.result, height, padded(std::max<i64>(panels, 1) * width), product.dtype);
+      place(product.runs, height, blocked.taps, DType::Int64);
+      place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);
+      place(product.transposed, width, padded(std::max<i64>(blocked.depth(), 2)), product.dtype);
+      place(product.live, height, blocked.panels, DType::Bool);
+    }
+  }
+
+  const Nest& nest_;
+  const NestSchedule& schedule_;
+  std::span<const i64> sizes_;
+  int threads_;
+  Blocking blocking_;
+};
+
+}  // namespace
+
+Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads) {
+  return Blocker(compiled, sizes, threads).run();
+}
+
+}  // namespace fusile::cpu

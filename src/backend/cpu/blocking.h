@@ -1,0 +1,72 @@
+// Cuts a nest into tasks and its products into blocks that fit the caches, for the sizes of one run.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/cpu/frame.h"
+#include "backend/cpu/schedule.h"
+
+namespace fusile::cpu {
+
+/// A nest whose routines are in memory.
+struct CompiledNest {
+  Nest nest;
+  NestSchedule schedule;
+  std::vector<Routine> routines;
+  /// For each product.
+  std::vector<std::span<const TileRoutine>> tile_routines;
+};
+
+/// Part `part` of `count` things that are divided as evenly as they can be.
+struct Share {
+  Share(i64 count, i64 parts, i64 part) : begin(count * part / parts), end(count * (part + 1) / parts) {}
+  [[nodiscard]] i64 size() const { return end - begin; }
+
+  i64 begin;
+  i64 end;
+};
+
+struct ProductBlocking {
+  i64 columns = 0;
+  i64 panels = 0;
+  i64 taps = 1;
+  i64 run_length = 0;
+  i64 run_step = 0;  ///< In bytes.
+  /// The depth is taken in pieces: either several runs at a time, or each run in several parts.
+  i64 tap_pieces = 1;
+  i64 run_pieces = 1;
+
+  [[nodiscard]] i64 depth() const { return taps * run_length; }
+  [[nodiscard]] i64 pieces() const { return tap_pieces * run_pieces; }
+};
+
+struct TilePlace {
+  i64 offset = 0;  ///< In bytes, in a worker's scratch memory.
+  i64 stride = 0;  ///< In elements.
+};
+
+/// A task is one point of the batch, one block of rows and one chunk of columns, the last changing fastest.
+struct Blocking {
+  i64 batches = 1;
+  i64 rows = 1;
+  i64 row_blocks = 1;
+  /// Of the streamed products, or along the lane axis; they are divided in whole panels.
+  i64 columns = 1;
+  i64 panels = 1;
+  i64 chunks = 1;
+  /// How many panels of a streamed product meet the same rows before the next rows are read.
+  i64 panels_per_group = 1;
+
+  std::vector<ProductBlocking> products;
+  std::vector<TilePlace> tiles;
+  i64 scratch_bytes = 0;
+  /// That a run of padding may read.
+  i64 zero_bytes = 0;
+
+  [[nodiscard]] i64 tasks() const { return batches * row_blocks * chunks; }
+};
+
+Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,37 @@
+// Runs one task of a nest, by calling its generated routines.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "backend/cpu/blocking.h"
+
+namespace fusile::cpu {
+
+/// What one thread keeps from task to task within a launch.
+struct Workspace {
+  std::byte* scratch = nullptr;
+  std::vector<TileView> tiles;
+
+  /// What the scratch memory holds from the last task, so that the next need not make it again; -1 for nothing.
+  const CompiledNest* nest = nullptr;
+  i64 prepared_rows = -1;
+  i64 packed_columns = -1;
+};
+
+struct Task {
+  const CompiledNest& compiled;
+  const Blocking& blocking;
+  /// With the workspace's tiles.
+  const Frame& frame;
+  Workspace& workspace;
+  i64 number;
+};
+
+/// For a nest without products.
+void run_rows(const Task& task);
+
+/// For a nest with products.
+void run_products(const Task& task);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,54 @@
+// What generated code and the drivers that call it agree on.
+#pragma once
+
+#include <cstdint>
+
+#include "support/arithmetic.h"
+
+namespace fusile::cpu {
+
+/// Values on chip, in a worker's scratch memory: element (row, column) is `row * stride + column` elements past
+/// `origin`. A tile holds only some rows and columns, so the origin itself may lie outside the scratch memory.
+struct TileView {
+  std::uintptr_t origin = 0;
+  i64 stride = 0;
+};
+
+struct Frame {
+  void* const* buffers = nullptr;
+  const i64* sizes = nullptr;
+  const TileView* tiles = nullptr;
+  /// Stands in for the padding of a convolution's input.
+  const void* zeros = nullptr;
+};
+
+/// Does its work for a range of rows and of columns. `column_begin` is a multiple of the panel width, and so is
+/// `column_end`, unless it is the last.
+using Routine = void (*)(const Frame* frame, i64 batch, i64 row_begin, i64 row_end, i64 column_begin, i64 column_end);
+
+/// One register tile of a product: a few rows by one panel.
+///
+/// The left operand is reached through a table of pointers, one for each row and tap, each to a run of `depth`
+/// elements. A matrix has one tap; a convolution has one for each position of its window, and so needs no copy.
+struct TileJob {
+  const void* const* runs = nullptr;
+  i64 runs_per_row = 0;
+  i64 taps = 0;
+  i64 depth = 0;
+  /// In bytes: where in each run to start, and the step along it.
+  i64 run_offset = 0;
+  i64 run_step = 0;
+  /// `taps * depth` rows of the panel.
+  const void* panel = nullptr;
+  void* result = nullptr;
+  i64 result_stride = 0;  ///< In bytes.
+  /// Whether to add to what `result` holds.
+  i64 accumulates = 0;
+  /// Is fetched into the cache, and moves on by `prefetch_step` bytes for each row of the panel.
+  std::uintptr_t prefetch = 0;
+  i64 prefetch_step = 0;
+};
+
+using TileRoutine = void (*)(const TileJob* job);
+
+}  // namespace fusile::cpu

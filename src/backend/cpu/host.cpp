@@ -1,0 +1,73 @@
+#include "backend/cpu/host.h"
+
+#include <llvm-c/TargetMachine.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "backend/cpu/llvm_handle.h"
+
+namespace fusile::cpu {
+namespace {
+
+constexpr i64 kAssumedL2Bytes = 512 << 10;
+
+Host detect_host() {
+  Host host{.triple = take_message(LLVMGetDefaultTargetTriple()),
+            .processor = take_message(LLVMGetHostCPUName()),
+            .features = take_message(LLVMGetHostCPUFeatures())};
+  const auto has = [&](std::string_view feature) {
+    return (host.features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
+  };
+  // The tile's rows each need a general register for their pointer, and two vector registers for their sums.
+  std::string_view vectors = "128-bit vectors";
+  if (has("avx512f") && has("avx512bw") && has("avx512vl")) {
+    vectors = "AVX-512";
+    host.vector_bytes = 64;
+    host.tile_rows = 8;
+  } else if (has("avx2") && has("fma")) {
+    vectors = "AVX2";
+    host.vector_bytes = 32;
+    host.tile_rows = 6;
+  } else if (host.triple.starts_with("aarch64")) {
+    vectors = "NEON";
+    host.tile_rows = 10;
+  }
+  const i64 reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  host.l2_bytes = reported > 0 ? reported : kAssumedL2Bytes;
+  host.description = fmt::format("{}, {}", host.processor, vectors);
+  return host;
+}
+
+}  // namespace
+
+const Host& host() {
+  static const Host detected = detect_host();
+  return detected;
+}
+
+Target host_target(int threads) {
+  // Round figures for a server core at 3 GHz. Only their ratios steer the planner.
+  constexpr double kCyclesPerUs = 3000;
+  constexpr double kMemoryBytesPerUsPerCore = 15'000;
+  constexpr double kCacheBytesPerUsPerCore = 40'000;
+  constexpr int kCoresThatSaturateMemory = 8;
+  const Host& cpu = host();
+  const int lanes = cpu.vector_lanes(DType::Float32);
+  return {.id = fmt::format("{} {} {}", cpu.triple, cpu.processor, cpu.features),
+          .workers = threads,
+          .lanes = lanes,
+          .local_bytes = cpu.l2_bytes,
+          .cached_tensor_bytes = 8 << 20,
+          .launch_us = 2,
+          .memory_bytes_per_us = kMemoryBytesPerUsPerCore * std::min(threads, kCoresThatSaturateMemory),
+          .cache_bytes_per_us = kCacheBytesPerUsPerCore * threads,
+          .instructions_per_us = 2.5 * kCyclesPerUs,
+          .flops_per_us = 4 * lanes * kCyclesPerUs,
+          .tile_rows = cpu.tile_rows,
+          .tile_columns = cpu.panel_width(DType::Float32),
+          .packs_weights = true,
+          .chains_contractions = true};
+}
+
+}  // namespace fusile::cpu

@@ -1,0 +1,31 @@
+// The processor that this process runs on.
+#pragma once
+
+#include <string>
+
+#include "target/target.h"
+
+namespace fusile::cpu {
+
+struct Host {
+  std::string triple;
+  std::string processor;
+  std::string features;
+  std::string description;
+
+  int vector_bytes = 16;
+  /// A register tile has up to this many rows, of two vectors each.
+  int tile_rows = 4;
+  i64 l2_bytes = 0;
+
+  [[nodiscard]] int vector_lanes(DType dtype) const { return vector_bytes * 8 / bits_of(dtype); }
+  [[nodiscard]] int panel_width(DType dtype) const { return 2 * vector_lanes(dtype); }
+  [[nodiscard]] int panel_bytes() const { return 2 * vector_bytes; }
+};
+
+const Host& host();
+
+/// The host with `threads` of its cores.
+Target host_target(int threads);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,184 @@
+#include "backend/cpu/indexing.h"
+
+#include "fusion/nest.h"
+
+namespace fusile::cpu {
+namespace {
+
+bool fits_32_bits(const Expr& expr) {
+  const auto fits = [](Interval bounds) { return bounds.min > INT32_MIN && bounds.max < INT32_MAX; };
+  bool all_fit = fits(expr.bounds());
+  // Sums and products may wrap on the way; the operands of the other operators may not.
+  for_each_atom(expr, [&](const Atom& atom) {
+    all_fit = all_fit && (atom.is_variable() || (fits(atom.left.bounds()) && fits(atom.right.bounds())));
+  });
+  return all_fit;
+}
+
+}  // namespace
+
+IndexSet Indexing::varying(const Expr& expr) const {
+  IndexSet set = 0;
+  for (const int id : ids_in(expr.indices())) {
+    if (id == kLane || lanes_of(values_.indices[id]) > 1) set |= index_bit(id);
+  }
+  return set;
+}
+
+std::optional<Expr> Indexing::lane_stride(const Expr& expr) const {
+  return contains(index_bit(kLane), varying(expr)) ? stride_along(expr, kLane) : std::nullopt;
+}
+
+Value Indexing::first_lane(const Expr& expr) const {
+  return value(substitute(expr, [](const Atom& variable) {
+    return variable.kind == AtomKind::Index && variable.id == kLane ? std::optional<Expr>(0) : std::nullopt;
+  }));
+}
+
+Value Indexing::converted(Value value, IrType type) const {
+  const bool is_vector = LLVMGetTypeKind(type) == LLVMVectorTypeKind;
+  IrType element = is_vector ? LLVMGetElementType(type) : type;
+  return ir_.splat(LLVMBuildIntCast2(ir_, value, with_lanes(element, lanes_of(value)), 1, ""),
+                   is_vector ? values_.lanes : 1);
+}
+
+Value Indexing::atom(const Atom& atom, IrType type) const {
+  if (atom.kind == AtomKind::Size) return converted(values_.sizes.at(atom.id), type);
+  if (atom.kind == AtomKind::Index) {
+    return converted(atom.id == kLane ? ir_.lane_numbers(values_.lanes, 64) : values_.indices[atom.id], type);
+  }
+  IrType own = (varying(atom.left) | varying(atom.right)) != 0 ? type : ir_.integer_type(64);
+  Value left = polynomial(atom.left, own);
+  Value right = polynomial(atom.right, own);
+  if (!atom.is_division()) {
+    return converted(ir_.intrinsic(atom.kind == AtomKind::Min ? "llvm.smin" : "llvm.smax", {own}, {left, right}), type);
+  }
+  if (atom.right.bounds().min < 1) right = ir_.intrinsic("llvm.smax", {own}, {right, integer_like(right, 1)});
+  if (atom.left.bounds().min >= 0) {
+    return converted(LLVMBuildBinOp(ir_, atom.kind == AtomKind::Mod ? LLVMURem : LLVMUDiv, left, right, ""), type);
+  }
+  // The machine's division rounds towards zero, so a negative remainder means one divisor too few was taken.
+  Value remainder = LLVMBuildSRem(ir_, left, right, "");
+  Value borrow = LLVMBuildSExt(ir_, LLVMBuildICmp(ir_, LLVMIntSLT, remainder, LLVMConstNull(own), ""), own, "");
+  if (atom.kind == AtomKind::Mod)
+    return converted(LLVMBuildAdd(ir_, remainder, LLVMBuildAnd(ir_, borrow, right, ""), ""), type);
+  return converted(LLVMBuildAdd(ir_, LLVMBuildSDiv(ir_, left, right, ""), borrow, ""), type);
+}
+
+Value Indexing::polynomial(const Expr& expr, IrType type) const {
+  IrType scalar = ir_.integer_type(64);
+  Value uniform = ir_.int64(expr.constant_part());
+  Value by_lane = LLVMConstNull(type);
+  for (const Monomial& monomial : expr.monomials()) {
+    Value scale = ir_.int64(monomial.coefficient);
+    Value lanes = nullptr;
+    for (const AtomPtr& factor : monomial.factors) {
+      if ((factor->indices & varying(expr)) == 0) {
+        scale = LLVMBuildMul(ir_, atom(*factor, scalar), scale, "");
+      } else {
+        lanes = lanes == nullptr ? atom(*factor, type) : LLVMBuildMul(ir_, lanes, atom(*factor, type), "");
+      }
+    }
+    if (lanes == nullptr) {
+      uniform = LLVMBuildAdd(ir_, uniform, scale, "");
+    } else {
+      by_lane = LLVMBuildAdd(ir_, by_lane, LLVMBuildMul(ir_, lanes, converted(scale, type), ""), "");
+    }
+  }
+  return varying(expr) == 0 ? converted(uniform, type) : LLVMBuildAdd(ir_, converted(uniform, type), by_lane, "");
+}
+
+Value Indexing::narrowest(const Expr& expr) const {
+  if (varying(expr) == 0) return polynomial(expr, ir_.integer_type(64));
+  return polynomial(expr, with_lanes(ir_.integer_type(fits_32_bits(expr) ? 32 : 64), values_.lanes));
+}
+
+Value Indexing::value(const Expr& expr) const {
+  Value narrow = narrowest(expr);
+  return converted(narrow, with_lanes(ir_.integer_type(64), lanes_of(narrow)));
+}
+
+Value Indexing::is_nonnegative(const Expr& expr) const {
+  constexpr i64 kFar = i64{1} << 30;
+  const auto stride = varying(expr) != 0 && !fits_32_bits(expr) ? lane_stride(expr) : std::nullopt;
+  Value compared = nullptr;
+  if (stride && stride->is_constant() && std::abs(stride->constant_part()) < kFar / values_.lanes) {
+    // Far from zero all lanes agree, so the first one can be clamped into 32 bits.
+    IrType wide = ir_.integer_type(64);
+    Value first = ir_.intrinsic("llvm.smin", {wide}, {first_lane(expr), ir_.int64(kFar)});
+    first = ir_.intrinsic("llvm.smax", {wide}, {first, ir_.int64(-kFar)});
+    Value steps = narrowest(Expr::index(kLane, values_.lanes) * *stride);
+    compared = LLVMBuildAdd(ir_, converted(first, LLVMTypeOf(steps)), steps, "");
+  } else {
+    compared = narrowest(expr);
+  }
+  return LLVMBuildICmp(ir_, LLVMIntSGE, compared, LLVMConstNull(LLVMTypeOf(compared)), "");
+}
+
+IrType Indexing::stored_type(DType dtype) const {
+  return dtype == DType::Bool ? ir_.integer_type(8) : ir_.type_of(dtype);
+}
+
+Value Indexing::load_stored(IrType element, Value base, const Expr& offset, Value guard, Value active) const {
+  const std::optional<Expr> stride = lane_stride(offset);
+  const bool guard_varies = guard != nullptr && lanes_of(guard) > 1;
+  const auto guarded = [&](Value address) {
+    return guard != nullptr ? LLVMBuildSelect(ir_, guard, address, ir_.zeros(), "") : address;
+  };
+  if (stride == Expr(0) && !guard_varies) return ir_.load(element, guarded(ir_.address(element, base, value(offset))));
+
+  const int lanes = values_.lanes;
+  IrType vector = with_lanes(element, lanes);
+  if (stride == Expr(1) && !guard_varies && active == nullptr) {
+    return ir_.load(vector, guarded(ir_.address(element, base, first_lane(offset))));
+  }
+  if (stride && guard == nullptr && active == nullptr) {
+    Value address = ir_.address(element, base, first_lane(offset));
+    Value step = value(*stride);
+    Value result = LLVMGetPoison(vector);
+    for (int lane = 0; lane < lanes; ++lane, address = ir_.address(element, address, step)) {
+      result = LLVMBuildInsertElement(ir_, result, ir_.load(element, address), ir_.int64(lane), "");
+    }
+    return result;
+  }
+  Value mask = active != nullptr ? active : LLVMConstAllOnes(with_lanes(ir_.integer_type(1), lanes));
+  if (guard != nullptr) mask = LLVMBuildAnd(ir_, mask, ir_.splat(guard, lanes), "");
+  const bool is_contiguous = stride == Expr(1);
+  Value address = ir_.address(element, base, is_contiguous ? first_lane(offset) : ir_.splat(narrowest(offset), lanes));
+  return ir_.intrinsic(is_contiguous ? "llvm.masked.load" : "llvm.masked.gather", {vector, LLVMTypeOf(address)},
+                       {address, ir_.literal(DType::Int32, i64{1}), mask, LLVMConstNull(vector)});
+}
+
+Value Indexing::load(DType dtype, Value base, const Expr& offset, Value guard, Value active) const {
+  Value stored = load_stored(stored_type(dtype), base, offset, guard, active);
+  return dtype == DType::Bool ? LLVMBuildICmp(ir_, LLVMIntNE, stored, LLVMConstNull(LLVMTypeOf(stored)), "") : stored;
+}
+
+void Indexing::store(DType dtype, Value value, Value base, const Expr& offset, Value active) const {
+  IrType element = stored_type(dtype);
+  if (dtype == DType::Bool) value = LLVMBuildZExt(ir_, value, with_lanes(element, lanes_of(value)), "");
+  const std::optional<Expr> stride = lane_stride(offset);
+  if (stride == Expr(0)) {
+    // The axis of the lanes has one element at most.
+    ir_.store(lanes_of(value) > 1 ? ir_.shuffle(value, 0, 1) : value, ir_.address(element, base, first_lane(offset)));
+    return;
+  }
+  const int lanes = values_.lanes;
+  value = ir_.splat(value, lanes);
+  const bool is_contiguous = stride == Expr(1);
+  if (stride && active == nullptr) {
+    Value address = ir_.address(element, base, first_lane(offset));
+    Value step = this->value(*stride);
+    if (is_contiguous) ir_.store(value, address);
+    for (int lane = 0; lane < lanes && !is_contiguous; ++lane, address = ir_.address(element, address, step)) {
+      ir_.store(ir_.shuffle(value, lane, 1), address);
+    }
+    return;
+  }
+  Value mask = active != nullptr ? active : LLVMConstAllOnes(with_lanes(ir_.integer_type(1), lanes));
+  Value address = ir_.address(element, base, is_contiguous ? first_lane(offset) : narrowest(offset));
+  ir_.intrinsic(is_contiguous ? "llvm.masked.store" : "llvm.masked.scatter", {LLVMTypeOf(value), LLVMTypeOf(address)},
+                {value, address, ir_.literal(DType::Int32, i64{1}), mask});
+}
+
+}  // namespace fusile::cpu

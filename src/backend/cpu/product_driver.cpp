@@ -1,0 +1,287 @@
+// The loops around the register tiles of a nest's products.
+//
+//   for each piece of the depth           the block of rows, one piece deep, stays in L2
+//     for each group of panels            stays in L2; the next group is fetched meanwhile
+//       for each register tile of rows    stays in L1
+//         for each panel of the group     one call of the tile routine
+//         the epilogue, after the last piece, while the sums are still in L1
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "backend/cpu/driver.h"
+#include "backend/cpu/host.h"
+#include "backend/cpu/transpose.h"
+
+namespace fusile::cpu {
+namespace {
+
+struct Range {
+  i64 begin = 0;
+  i64 end = 0;
+};
+
+/// A part of the depth: some taps, and a part of each of their runs.
+struct Piece {
+  Piece(const ProductBlocking& blocked, i64 number)
+      : taps(blocked.taps, blocked.tap_pieces, number / blocked.run_pieces),
+        run(blocked.run_length, blocked.run_pieces, number % blocked.run_pieces),
+        first_step((taps.begin * blocked.run_length) + run.begin) {}
+
+  Share taps;
+  Share run;
+  i64 first_step;
+};
+
+/// One group of panels at one piece of the depth.
+struct Round {
+  i64 piece = 0;
+  Range panels;
+};
+
+class ProductTask {
+ public:
+  explicit ProductTask(const Task& task)
+      : task_(task),
+        schedule_(task.compiled.schedule),
+        blocking_(task.blocking),
+        workspace_(task.workspace),
+        panel_bytes_(host().panel_bytes()),
+        chunk_(task.number % blocking_.chunks),
+        block_(task.number / blocking_.chunks),
+        batch_(block_ / blocking_.row_blocks),
+        all_tiles_(ceil_divide(blocking_.rows, host().tile_rows)),
+        tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
+        rows_{rows_of(tiles_.begin).begin, rows_of(tiles_.end - 1).end} {}
+
+  void run() {
+    const i64 columns = (batch_ * blocking_.chunks) + chunk_;
+    if (std::exchange(workspace_.packed_columns, columns) != columns) {
+      for (std::size_t number = 0; number < schedule_.products.size(); ++number) pack(number);
+    }
+    if (std::exchange(workspace_.prepared_rows, block_) != block_) prepare_rows();
+    if (schedule_.epilogue == kNone) return;
+    if (chunk_ == 0) call(schedule_.row_stores, rows_);
+    multiply(schedule_.steps.back().products);
+  }
+
+ private:
+  /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
+  [[nodiscard]] Range rows_of(i64 tile) const {
+    const Share share(blocking_.rows, all_tiles_, tile);
+    return {share.begin, share.end};
+  }
+
+  [[nodiscard]] bool is_streamed(std::size_t number) const {
+    return schedule_.tiles[schedule_.products[number].result].use == TileUse::Streamed;
+  }
+
+  [[nodiscard]] Range panels_of(std::size_t number) const {
+    if (!is_streamed(number)) return {0, blocking_.products[number].panels};
+    const Share share(blocking_.panels, blocking_.chunks, chunk_);
+    return {share.begin, share.end};
+  }
+
+  [[nodiscard]] Range columns_of(std::size_t number, Range panels) const {
+    const i64 width = host().panel_width(schedule_.products[number].dtype);
+    return {panels.begin * width, std::min(panels.end * width, blocking_.products[number].columns)};
+  }
+
+  void call(RoutineId routine, Range rows, Range columns = {}) const {
+    if (routine != kNone)
+      task_.compiled.routines[routine](&task_.frame, batch_, rows.begin, rows.end, columns.begin, columns.end);
+  }
+
+  [[nodiscard]] std::byte* start_of(TileId tile) const { return workspace_.scratch + blocking_.tiles[tile].offset; }
+
+  /// Makes the tile's memory start at this row, and `column_bytes` into it.
+  void aim(TileId tile, i64 element_bytes, i64 row, i64 column_bytes = 0) {
+    const i64 stride = blocking_.tiles[tile].stride;
+    const auto start = reinterpret_cast<std::uintptr_t>(start_of(tile));
+    workspace_.tiles[tile] = {.origin = start - (row * stride * element_bytes) - column_bytes, .stride = stride};
+  }
+
+  [[nodiscard]] std::byte* row_of(TileId tile, i64 element_bytes, i64 row) const {
+    const TileView& view = workspace_.tiles[tile];
+    return reinterpret_cast<std::byte*>(view.origin + (row * view.stride * element_bytes));
+  }
+
+  static i64 element_bytes(const Product& product) { return product.dtype == DType::Float32 ? 4 : 8; }
+
+  void pack(std::size_t number) {
+    const Product& product = schedule_.products[number];
+    if (product.pack == kNone) return;
+    const Range panels = panels_of(number);
+    const i64 depth = blocking_.products[number].depth();
+    const i64 element = element_bytes(product);
+    aim(product.panels, element, 0, panels.begin * depth * panel_bytes_);
+    if (product.transposed == kNone) {
+      call(product.pack, {0, depth}, columns_of(number, panels));
+      return;
+    }
+    for (i64 panel = panels.begin; panel < panels.end; ++panel) {
+      const Range columns = columns_of(number, {panel, panel + 1});
+      aim(product.transposed, element, columns.begin);
+      call(product.pack, columns);
+      // Stale bits in the unused columns could be denormal numbers, which are slow.
+      const i64 stride = blocking_.tiles[product.transposed].stride;
+      const i64 width = panel_bytes_ / element;
+      std::memset(row_of(product.transposed, element, columns.end), 0,
+                  (columns.begin + width - columns.end) * stride * element);
+      transpose_panel(product.dtype, start_of(product.transposed), stride, width, depth,
+                      start_of(product.panels) + ((panel - panels.begin) * depth * panel_bytes_));
+    }
+  }
+
+  /// Everything for this block of rows but the streamed products.
+  void prepare_rows() {
+    for (TileId tile = 0; tile < std::ssize(schedule_.tiles); ++tile) {
+      const Tile& held = schedule_.tiles[tile];
+      if (held.use == TileUse::Rows) aim(tile, bits_of(held.dtype) / 8, rows_.begin);
+      if (held.use == TileUse::Runs) aim(tile, sizeof(void*), rows_.begin);
+      if (held.use == TileUse::LivePanels) aim(tile, 1, rows_.begin);
+    }
+    for (const Step& step : schedule_.steps) {
+      call(step.pass, rows_);
+      for (const int number : step.products) {
+        const Product& product = schedule_.products[number];
+        call(product.locate, rows_);
+        call(product.find_live, rows_, columns_of(number, panels_of(number)));
+        auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
+        for (i64 row = rows_.begin; row < rows_.end && product.left != kNone; ++row) {
+          *runs++ = row_of(product.left, element_bytes(product), row);
+        }
+      }
+      if (!step.products.empty() && !is_streamed(step.products.front())) multiply(step.products);
+    }
+  }
+
+  [[nodiscard]] std::uintptr_t panel_address(std::size_t number, i64 panel, i64 step) const {
+    const Product& product = schedule_.products[number];
+    const ProductBlocking& blocked = blocking_.products[number];
+    if (product.packed_buffer == kNone) {
+      return workspace_.tiles[product.panels].origin + (((panel * blocked.depth()) + step) * panel_bytes_);
+    }
+    const i64 row = (((batch_ * blocked.panels) + panel) * blocked.depth()) + step;
+    return reinterpret_cast<std::uintptr_t>(task_.frame.buffers[product.packed_buffer]) + (row * panel_bytes_);
+  }
+
+  /// The products have the same columns.
+  void multiply(const std::vector<int>& products) {
+    const Range panels = panels_of(products.front());
+    const bool streams = is_streamed(products.front());
+    i64 pieces = 1;
+    for (const int number : products) pieces = std::max(pieces, blocking_.products[number].pieces());
+    const i64 groups = ceil_divide(panels.end - panels.begin, blocking_.panels_per_group);
+    const auto round_at = [&](i64 number) -> Round {
+      if (number < pieces * groups) {
+        const Share group(panels.end - panels.begin, groups, number % groups);
+        return {number / groups, {panels.begin + group.begin, panels.begin + group.end}};
+      }
+      // This thread's next task most likely has the next columns, or the first ones again.
+      const i64 next = panels.end < blocking_.products[products.front()].panels ? panels.end : 0;
+      return {0, {next, next + blocking_.panels_per_group}};
+    };
+
+    for (i64 number = 0; number < pieces * groups; ++number) {
+      const Round round = round_at(number);
+      const Round next = round_at(number + 1);
+      for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
+        const Range rows = rows_of(tile);
+        for (const int product : products) {
+          // Sums that are finished in one piece all pass through the same few lines of the tile.
+          const Product& multiplied = schedule_.products[product];
+          if (streams) {
+            aim(multiplied.result, element_bytes(multiplied), (pieces > 1 ? rows_ : rows).begin,
+                (pieces > 1 ? panels : round.panels).begin * panel_bytes_);
+          }
+          if (round.piece < blocking_.products[product].pieces()) multiply_tile(product, tile, rows, round, next);
+        }
+        if (streams && round.piece == pieces - 1)
+          call(schedule_.epilogue, rows, columns_of(products.front(), round.panels));
+      }
+    }
+  }
+
+  [[nodiscard]] bool is_masked_out(const Product& product, Range rows, i64 panel) const {
+    for (i64 row = rows.begin; row < rows.end; ++row) {
+      if (row_of(product.live, 1, row)[panel] != std::byte{0}) return false;
+    }
+    return true;
+  }
+
+  /// Narrows `run` by the whole cache lines at its ends that are zero in all of `rows`.
+  void trim_zeros(const Product& product, Range rows, Share& run) const {
+    constexpr i64 kLineBytes = 64;
+    static constexpr std::array<std::byte, kLineBytes> kZeros{};
+    const i64 element = element_bytes(product);
+    const i64 line = kLineBytes / element;
+    const auto is_zero = [&](i64 first) {
+      for (i64 row = rows.end; row-- > rows.begin;) {
+        if (std::memcmp(row_of(product.left, element, row) + (first * element), kZeros.data(), kLineBytes) != 0)
+          return false;
+      }
+      return true;
+    };
+    while (run.size() >= line && is_zero(run.end - line)) run.end -= line;
+    while (run.size() >= line && is_zero(run.begin)) run.begin += line;
+  }
+
+  void multiply_tile(std::size_t number, i64 tile, Range rows, const Round& round, const Round& next) const {
+    const Product& product = schedule_.products[number];
+    const ProductBlocking& blocked = blocking_.products[number];
+    const i64 element = element_bytes(product);
+    Piece piece(blocked, round.piece);
+    if (product.trims_zeros) {
+      trim_zeros(product, rows, piece.run);
+      piece.first_step = piece.run.begin;
+    }
+    TileJob job{.runs = reinterpret_cast<const void* const*>(row_of(product.runs, sizeof(void*), rows.begin)) +
+                        piece.taps.begin,
+                .runs_per_row = blocked.taps,
+                .depth = piece.run.size(),
+                .run_offset = piece.run.begin * blocked.run_step,
+                .run_step = blocked.run_step,
+                .result_stride = workspace_.tiles[product.result].stride * element,
+                .accumulates = round.piece > 0 ? 1 : 0};
+
+    // Each register tile of the block fetches its share of the next round's panels.
+    const i64 prefetch_step = ceil_divide(panel_bytes_, tiles_.size());
+    const i64 fetched = (tile - tiles_.begin) * prefetch_step;
+    const bool prefetches = product.packed_buffer != kNone && fetched < panel_bytes_ && next.piece < blocked.pieces();
+    const i64 next_step = prefetches ? Piece(blocked, next.piece).first_step : 0;
+
+    const TileRoutine routine = task_.compiled.tile_routines[number][rows.end - rows.begin - 1];
+    for (i64 panel = round.panels.begin; panel < round.panels.end; ++panel) {
+      job.taps = product.live != kNone && is_masked_out(product, rows, panel) ? 0 : piece.taps.size();
+      job.prefetch = panel_address(number, panel, piece.first_step);
+      job.panel = reinterpret_cast<const void*>(job.prefetch);
+      job.result = row_of(product.result, element, rows.begin) + (panel * panel_bytes_);
+      if (prefetches) {
+        job.prefetch = panel_address(number, next.panels.begin + panel - round.panels.begin, next_step) +
+                       (fetched * job.taps * job.depth);
+        job.prefetch_step = prefetch_step;
+      }
+      routine(&job);
+    }
+  }
+
+  const Task& task_;
+  const NestSchedule& schedule_;
+  const Blocking& blocking_;
+  Workspace& workspace_;
+  i64 panel_bytes_;
+  i64 chunk_;
+  i64 block_;  ///< Counted through the whole batch.
+  i64 batch_;
+  i64 all_tiles_;
+  Share tiles_;
+  Range rows_;
+};
+
+}  // namespace
+
+void run_products(const Task& task) { ProductTask(task).run(); }
+
+}  // namespace fusile::cpu

@@ -1,0 +1,270 @@
+#include "backend/cpu/routines.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "backend/cpu/accumulator.h"
+#include "backend/cpu/elementwise.h"
+#include "backend/cpu/frame.h"
+#include "backend/cpu/host.h"
+#include "backend/cpu/term_emitter.h"
+
+namespace fusile::cpu {
+namespace {
+
+// Of a vector, whatever the element type.
+constexpr int kFewestLanes = 4;
+
+std::vector<Value> begin_routine(Ir& ir, const std::string& name) {
+  IrType integer = ir.integer_type(64);
+  return ir.begin_function(name, {ir.pointer_type(), integer, integer, integer, integer, integer});
+}
+
+class RoutineEmitter {
+ public:
+  RoutineEmitter(Ir& ir, const std::vector<Value>& parameters, const Nest& nest, const NestSchedule& schedule)
+      : ir_(ir),
+        nest_(nest),
+        schedule_(schedule),
+        frame_(parameters[0]),
+        batch_(parameters[1]),
+        rows_{parameters[2], parameters[3]},
+        columns_{parameters[4], parameters[5]},
+        terms_(ir, nest, frame_) {
+    Value views = ir.field(ir.pointer_type(), frame_, offsetof(Frame, tiles));
+    for (std::size_t tile = 0; tile < schedule.tiles.size(); ++tile) {
+      const std::size_t view = tile * sizeof(TileView);
+      tiles_.push_back({ir.field(ir.pointer_type(), views, view + offsetof(TileView, origin)),
+                        ir.field(ir.integer_type(64), views, view + offsetof(TileView, stride))});
+    }
+  }
+
+  void emit(const RoutinePlan& routine) {
+    for (const TileId tile : routine.readable) make_readable(tile);
+    terms_.at_point(nest_.batch, kBatchCounter, batch_, [&] {
+      switch (routine.kind) {
+        case RoutineKind::RowPass: row_pass(routine.actions); break;
+        case RoutineKind::AcrossRows: across_rows(routine.actions); break;
+        case RoutineKind::Epilogue: epilogue(nest_.stages[routine.actions.front().stage]); break;
+        case RoutineKind::LocateRuns: locate_runs(schedule_.products[routine.product]); break;
+        case RoutineKind::PackAlongColumns: pack_along_columns(schedule_.products[routine.product]); break;
+        case RoutineKind::PackAlongDepth: pack_along_depth(schedule_.products[routine.product]); break;
+        case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product]); break;
+      }
+    });
+  }
+
+ private:
+  struct Range {
+    Value begin;
+    Value end;
+  };
+  struct TileValues {
+    Value origin;
+    Value stride;
+  };
+
+  /// Two of the host's vectors at a time hide the latency of long polynomials; a short axis takes fewer.
+  [[nodiscard]] int lanes_along(IndexSet axes) const {
+    const int one = host().vector_lanes(DType::Float32);
+    const Expr extent = nest_.extent(axes);
+    if (extent.bounds().max <= kFewestLanes) return kFewestLanes;
+    const bool one_fits_better = extent.bounds().max <= one || (mod(extent, one) == 0 && mod(extent, 2 * one) != 0);
+    return one_fits_better ? one : 2 * one;
+  }
+
+  void over_rows(IndexSet axes, TermEmitter::Roots roots, const TermEmitter::Body& body) {
+    terms_.over_points(axes, kRowCounter, rows_.begin, rows_.end, roots, [&] {
+      row_ = terms_.index(Expr::index(kRowCounter, nest_.extent(axes)));
+      body();
+    });
+  }
+
+  void over_columns(IndexSet axes, int lanes, TermEmitter::Roots roots, const TermEmitter::Body& body) {
+    terms_.over_vectors(axes, kColumnCounter, columns_.begin, columns_.end, lanes, roots, body);
+  }
+
+  /// The start of the current row in a tile whose elements have the size of `dtype`.
+  Value tile_row(TileId tile, DType dtype) const {
+    return ir_.address(ir_.integer_type(bits_of(dtype)), tiles_[tile].origin,
+                       LLVMBuildMul(ir_, row_, tiles_[tile].stride, ""));
+  }
+
+  void make_readable(TileId id) {
+    const Tile& tile = schedule_.tiles[id];
+    terms_.read_instead(tile.term, [this, id, &tile] {
+      return terms_.load(tile.dtype, tile_row(id, tile.dtype), nest_.flat_index(tile.axes));
+    });
+  }
+
+  void write_tile(TileId id) {
+    const Tile& tile = schedule_.tiles[id];
+    Value value = terms_.value(tile.term);
+    // The rows of a tile are padded to whole vectors, and a masked store is slow.
+    if (std::has_single_bit(tile.axes)) {
+      terms_.store_whole_vector(tile.dtype, value, tile_row(id, tile.dtype), nest_.flat_index(tile.axes));
+    } else {
+      terms_.store(tile.dtype, value, tile_row(id, tile.dtype), nest_.flat_index(tile.axes));
+    }
+  }
+
+  [[nodiscard]] TileId tile_of(TermId term, IndexSet axes) const {
+    const auto found = std::ranges::find_if(schedule_.tiles, [&](const Tile& tile) {
+      return tile.use == TileUse::Rows && tile.term == term && tile.axes == axes;
+    });
+    return found != schedule_.tiles.end() ? static_cast<TileId>(found - schedule_.tiles.begin()) : kNone;
+  }
+
+  [[nodiscard]] std::vector<TermId> stored_values(const Stage& stage) const {
+    std::vector<TermId> values;
+    values.reserve(stage.stores.size());
+    for (const int store : stage.stores) values.push_back(nest_.stores[store].value);
+    return values;
+  }
+
+  void write_stores(const Stage& stage) {
+    // Every load comes before the first store, which the compiler must assume to overlap them.
+    for (const TermId value : stored_values(stage)) terms_.value(value);
+    for (const int position : stage.stores) {
+      const Store& store = nest_.stores[position];
+      terms_.store(nest_.terms[store.value].dtype, terms_.value(store.value), terms_.buffer(store.tensor),
+                   store.offset);
+    }
+  }
+
+  void reduce(const Stage& stage, int lane_axis) {
+    const bool lanes_within_row = lane_axis >= 0;
+    const int lanes = lanes_within_row ? lanes_along(index_bit(lane_axis)) : terms_.lanes();
+    std::vector<Accumulator> accumulators;
+    accumulators.reserve(stage.results.size());
+    for (const TermId result : stage.results) accumulators.emplace_back(ir_, nest_, nest_.terms[result], lanes);
+    terms_.sweep(stage.axes, lane_axis, lanes, sweep_of(nest_, stage).roots, [&] {
+      for (std::size_t i = 0; i < accumulators.size(); ++i) {
+        const std::vector<TermId>& operands = nest_.terms[stage.results[i]].operands;
+        Value element = terms_.value(operands.front());
+        accumulators[i].add(element, terms_.value(operands.back()), lanes_within_row ? terms_.active() : nullptr);
+      }
+      for (const TermId kept : stage.kept) write_tile(tile_of(kept, stage.axes));
+    });
+    for (std::size_t i = 0; i < accumulators.size(); ++i) {
+      terms_.define(stage.results[i], lanes_within_row ? accumulators[i].all_lanes() : accumulators[i].each_lane());
+      if (const TileId tile = tile_of(stage.results[i], 0); tile != kNone) write_tile(tile);
+    }
+    for (const TermId kept : stage.kept) make_readable(tile_of(kept, stage.axes));
+  }
+
+  void act(const Action& action) {
+    const int lanes = action.lane_axis >= 0 ? lanes_along(index_bit(action.lane_axis)) : 1;
+    if (action.fills != kNone) {
+      const Tile& tile = schedule_.tiles[action.fills];
+      terms_.sweep(tile.axes, action.lane_axis, lanes, std::span(&tile.term, 1), [&] { write_tile(action.fills); });
+    } else if (const Stage& stage = nest_.stages[action.stage]; stage.kind == StageKind::Reduce) {
+      reduce(stage, action.lane_axis);
+    } else {
+      terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] { write_stores(stage); });
+    }
+  }
+
+  void row_pass(const std::vector<Action>& actions) {
+    over_rows(nest_.rows, {}, [&] {
+      for (const Action& action : actions) act(action);
+    });
+  }
+
+  void across_rows(const std::vector<Action>& actions) {
+    const IndexSet lane = index_bit(nest_.lane_axis);
+    const std::vector<TermId> roots = stored_values(nest_.stages.back());
+    over_rows(nest_.rows & ~lane, roots, [&] {
+      over_columns(lane, lanes_along(lane), roots, [&] {
+        for (const Action& action : actions) act(action);
+      });
+    });
+  }
+
+  void epilogue(const Stage& stage) {
+    const std::vector<TermId> roots = stored_values(stage);
+    const auto streamed = std::ranges::find(schedule_.tiles, TileUse::Streamed, &Tile::use);
+    const int lanes = std::min(lanes_along(index_bit(innermost(stage.axes))), host().panel_width(streamed->dtype));
+    over_rows(nest_.rows, {}, [&] { over_columns(stage.axes, lanes, roots, [&] { write_stores(stage); }); });
+  }
+
+  void locate_runs(const Product& product) {
+    const Term& left = nest_.terms[nest_.terms[product.term].operands[0]];
+    Value zeros = ir_.field(ir_.pointer_type(), frame_, offsetof(Frame, zeros));
+    const int run_axis = innermost(product.depth);
+    terms_.at_point(index_bit(run_axis), run_axis, ir_.int64(0), [&] {
+      over_rows(nest_.rows, {}, [&] {
+        terms_.sweep(product.taps, -1, 1, left.operands, [&] {
+          Value run = terms_.address(left.dtype, terms_.buffer(left.tensor), left.index);
+          if (product.is_padded) run = LLVMBuildSelect(ir_, terms_.value(left.operands.front()), run, zeros, "");
+          ir_.store(run,
+                    terms_.address(DType::Int64, tile_row(product.runs, DType::Int64), nest_.flat_index(product.taps)));
+        });
+      });
+    });
+  }
+
+  /// The tile's rows are the depth, and its stride is the width of a panel; the panels follow each other.
+  void pack_along_columns(const Product& product) {
+    const TermId right = schedule_.tiles[product.panels].term;
+    const int width = host().panel_width(product.dtype);
+    const Expr column = nest_.flat_index(product.columns);
+    const Expr offset = (floor_div(column, width) * nest_.extent(product.depth) * width) + mod(column, width);
+    over_rows(product.depth, std::span(&right, 1), [&] {
+      over_columns(product.columns, width, std::span(&right, 1), [&] {
+        terms_.store_whole_vector(product.dtype, terms_.value(right), tile_row(product.panels, product.dtype), offset);
+      });
+    });
+  }
+
+  void pack_along_depth(const Product& product) {
+    over_rows(product.columns, {}, [&] { act({.fills = product.transposed, .lane_axis = product.pack_lane_axis}); });
+  }
+
+  void find_live_panels(const Product& product) {
+    const Mask& mask = *product.mask;
+    const int width = host().panel_width(product.dtype);
+    over_rows(nest_.rows, {}, [&] {
+      over_columns(product.columns, width, std::span(&mask.term, 1), [&] {
+        Value live = ir_.splat(terms_.value(mask.term), width);
+        if (mask.matters == Mask::Matters::WhereFalse) live = LLVMBuildNot(ir_, live, "");
+        if (mask.matters == Mask::Matters::WhereAboveAbsorbing) {
+          live = LLVMBuildFCmp(ir_, LLVMRealUGT, live, real_like(live, kAbsorbingAddend), "");
+        }
+        if (terms_.active() != nullptr) live = LLVMBuildAnd(ir_, live, terms_.active(), "");
+        const Expr panel = Expr::index(kColumnCounter, ceil_div(nest_.extent(product.columns), width));
+        terms_.store(DType::Bool, ir_.intrinsic("llvm.vector.reduce.or", {LLVMTypeOf(live)}, {live}),
+                     tile_row(product.live, DType::Bool), panel);
+      });
+    });
+  }
+
+  Ir& ir_;
+  const Nest& nest_;
+  const NestSchedule& schedule_;
+  Value frame_;
+  Value batch_;
+  Range rows_;
+  Range columns_;
+  TermEmitter terms_;
+  std::vector<TileValues> tiles_;
+  Value row_ = nullptr;
+};
+
+}  // namespace
+
+void emit_routine(Ir& ir, const std::string& name, const Nest& nest, const NestSchedule& schedule,
+                  const RoutinePlan& routine) {
+  RoutineEmitter(ir, begin_routine(ir, name), nest, schedule).emit(routine);
+  ir.end_function();
+}
+
+std::string_view name_of(RoutineKind kind) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "locate_runs", "pack_along_columns",
+                                       "pack_along_depth", "find_live_panels"});
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+}  // namespace fusile::cpu

@@ -1,0 +1,163 @@
+#include "backend/cpu/schedule.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "fusion/stages.h"
+
+namespace fusile::cpu {
+namespace {
+
+class Scheduler {
+ public:
+  Scheduler(const Nest& nest, const Setting& setting)
+      : nest_(nest),
+        setting_(setting),
+        streamed_(streamed_stage(nest)),
+        has_products_(nest.count(TermKind::Contract) > 0) {}
+
+  NestSchedule run() && {
+    std::optional<Action> epilogue;
+    for (int position = 0; position < std::ssize(nest_.stages); ++position) {
+      const Stage& stage = nest_.stages[position];
+      if (stage.kind == StageKind::Contract) {
+        add_products(stage, position);
+      } else if (stage.kind == StageKind::Reduce) {
+        add_reductions(stage, position);
+      } else if (streamed_ && consumes(nest_, stage, nest_.stages[*streamed_])) {
+        epilogue = Action{.stage = position};
+      } else {
+        pending_.push_back({.stage = position, .lane_axis = stage.lane_axis});
+      }
+    }
+    if (streamed_) {
+      schedule_.row_stores = finish_pass();
+      schedule_.epilogue = add_routine({.kind = RoutineKind::Epilogue, .actions = {epilogue.value()}});
+    } else {
+      schedule_.steps.push_back({.pass = finish_pass()});
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  TileId add_tile(TileUse use, TermId term, IndexSet axes) {
+    schedule_.tiles.push_back({use, term, axes, nest_.terms[term].dtype});
+    return static_cast<TileId>(schedule_.tiles.size()) - 1;
+  }
+
+  RoutineId add_routine(RoutinePlan routine) {
+    routine.readable = readable_;
+    schedule_.routines.push_back(std::move(routine));
+    return static_cast<RoutineId>(schedule_.routines.size()) - 1;
+  }
+
+  RoutineId finish_pass() {
+    if (pending_.empty()) return kNone;
+    const RoutineKind kind = nest_.lane_axis >= 0 ? RoutineKind::AcrossRows : RoutineKind::RowPass;
+    const RoutineId pass = add_routine({.kind = kind, .actions = std::exchange(pending_, {})});
+    readable_.insert(readable_.end(), written_.begin(), written_.end());
+    written_.clear();
+    return pass;
+  }
+
+  void add_reductions(const Stage& stage, int position) {
+    pending_.push_back({.stage = position, .lane_axis = stage.lane_axis});
+    for (const TermId kept : stage.kept) written_.push_back(add_tile(TileUse::Rows, kept, stage.axes));
+    if (!has_products_) return;  // There is one pass, and the results stay in registers.
+    for (const TermId result : stage.results) written_.push_back(add_tile(TileUse::Rows, result, 0));
+  }
+
+  int best_lane_axis(TermId term, IndexSet outer, IndexSet axes, int position) const {
+    Sweep sweep{.outer = outer, .inner = axes, .roots = {term}};
+    choose_lane_axis(nest_, sweep, axes, on_chip_before(nest_, position), setting_);
+    return sweep.lane_axis;
+  }
+
+  /// A load can be used where it lies if its innermost depth axis has a steady, forward step, and is never padded.
+  bool locate_left(Product& product, const Term& left) const {
+    if (left.kind != TermKind::Load) return false;
+    const int run_axis = innermost(product.depth);
+    const auto stride = nest_.stride(left.index, run_axis);
+    product.is_padded = !left.operands.empty();
+    if (!stride || stride->bounds().min < 0) return false;
+    if (product.is_padded && contains(nest_.terms[left.operands.front()].free, index_bit(run_axis))) return false;
+    product.taps = product.depth & ~index_bit(run_axis);
+    product.run_stride = *stride;
+    return true;
+  }
+
+  TileId left_tile(TermId left, IndexSet depth, int position) {
+    const auto holds_left = [&](const Tile& tile) {
+      return tile.use == TileUse::Rows && tile.term == left && tile.axes == depth;
+    };
+    if (const auto known = std::ranges::find_if(schedule_.tiles, holds_left); known != schedule_.tiles.end()) {
+      return static_cast<TileId>(known - schedule_.tiles.begin());
+    }
+    const TileId tile = add_tile(TileUse::Rows, left, depth);
+    pending_.push_back({.fills = tile, .lane_axis = best_lane_axis(left, nest_.outer(), depth, position)});
+    return tile;
+  }
+
+  void plan_right(Product& product, int number, int position) {
+    const Term& term = nest_.terms[product.term];
+    const TermId right = term.operands[1];
+    if (term.packed) {
+      product.packed_buffer = nest_.terms[right].tensor;
+      return;
+    }
+    product.panels = add_tile(TileUse::Panels, right, product.columns);
+    product.pack_lane_axis = best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
+    const bool along_depth = contains(product.depth, index_bit(product.pack_lane_axis));
+    if (along_depth) product.transposed = add_tile(TileUse::Transposed, right, product.depth);
+    product.pack = add_routine(
+        {.kind = along_depth ? RoutineKind::PackAlongDepth : RoutineKind::PackAlongColumns, .product = number});
+  }
+
+  void add_products(const Stage& stage, int position) {
+    const bool is_streamed = streamed_ == static_cast<std::size_t>(position);
+    const bool follows_mask =
+        std::ranges::any_of(schedule_.products, [](const Product& p) { return p.mask.has_value(); });
+    Step step;
+    for (const TermId id : stage.results) {
+      const Term& term = nest_.terms[id];
+      const auto number = static_cast<int>(schedule_.products.size());
+      Product product{.term = id, .dtype = term.dtype, .columns = stage.axes, .depth = term.bound};
+      product.result = add_tile(is_streamed ? TileUse::Streamed : TileUse::Rows, id, stage.axes);
+      if (locate_left(product, nest_.terms[term.operands[0]])) {
+        product.locate = add_routine({.kind = RoutineKind::LocateRuns, .product = number});
+      } else {
+        product.is_padded = false;
+        product.left = left_tile(term.operands[0], term.bound, position);
+        product.trims_zeros = follows_mask;
+      }
+      product.runs = add_tile(TileUse::Runs, term.operands[0], product.taps);
+      plan_right(product, number, position);
+      if (!is_streamed) product.mask = find_mask(nest_, id);
+      if (product.mask) {
+        product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
+        product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});
+      }
+      schedule_.products.push_back(product);
+      step.products.push_back(number);
+    }
+    step.pass = finish_pass();
+    for (const int number : step.products) readable_.push_back(schedule_.products[number].result);
+    schedule_.steps.push_back(std::move(step));
+  }
+
+  const Nest& nest_;
+  const Setting& setting_;
+  std::optional<std::size_t> streamed_;
+  bool has_products_;
+  NestSchedule schedule_;
+  /// The pass being gathered, and the tiles that it will leave readable.
+  std::vector<Action> pending_;
+  std::vector<TileId> written_;
+  std::vector<TileId> readable_;
+};
+
+}  // namespace
+
+NestSchedule schedule_nest(const Nest& nest, const Setting& setting) { return Scheduler(nest, setting).run(); }
+
+}  // namespace fusile::cpu

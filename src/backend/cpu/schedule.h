@@ -1,0 +1,112 @@
+// How the CPU runs a nest: which tiles it keeps in scratch memory, and which generated routines fill them.
+//
+// Only what differs from kernel to kernel is generated: the arithmetic on rows and tiles. The loops that block a
+// product for the caches are ordinary C++ (product_driver.cpp), and choose their blocks from the sizes of each run.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "fusion/loop_work.h"
+#include "kernel/masking.h"
+
+namespace fusile::cpu {
+
+using TileId = int;
+using RoutineId = int;
+inline constexpr int kNone = -1;
+
+enum class TileUse : std::uint8_t {
+  Rows,        ///< For each row of a block, a value at each point of `axes`.
+  Streamed,    ///< The same, for only the columns in work.
+  Panels,      ///< A right operand that was not packed at load.
+  Transposed,  ///< One panel of such an operand, a column in each row, before it is turned.
+  Runs,        ///< For each row of a block, the left operand's pointer at each point of `axes`.
+  LivePanels,  ///< For each row of a block, a byte for each panel of `axes`: whether the mask leaves any of it.
+};
+
+struct Tile {
+  TileUse use = TileUse::Rows;
+  TermId term = kNoTerm;
+  IndexSet axes = 0;
+  DType dtype = DType::Float32;
+};
+
+/// One sweep of a pass over a row: a Reduce or Store stage, or the filling of a left operand's tile.
+struct Action {
+  int stage = kNone;
+  TileId fills = kNone;
+  int lane_axis = -1;
+};
+
+enum class RoutineKind : std::uint8_t {
+  RowPass,           ///< The actions, row by row, each with vectors along its own axis.
+  AcrossRows,        ///< The same with vectors across rows; its columns are the nest's lane axis.
+  Epilogue,          ///< The Store stage that takes the streamed products, for a range of their columns.
+  LocateRuns,        ///< Fills a Runs tile.
+  PackAlongColumns,  ///< Fills a Panels tile.
+  PackAlongDepth,    ///< Fills a Transposed tile.
+  FindLivePanels,    ///< Fills a LivePanels tile.
+};
+
+struct RoutinePlan {
+  RoutineKind kind = RoutineKind::RowPass;
+  std::vector<Action> actions;
+  int product = kNone;
+  /// The tiles that hold terms by the time it runs.
+  std::vector<TileId> readable;
+};
+
+struct Product {
+  TermId term = kNoTerm;
+  DType dtype = DType::Float32;
+  IndexSet columns = 0;
+  IndexSet depth = 0;
+  /// The depth axes that are not along a run. None if the left operand is in a tile.
+  IndexSet taps = 0;
+  Expr run_stride = 1;
+
+  TileId result = kNone;
+  TileId runs = kNone;
+  /// The left operand is either in this tile, or in a buffer, where `locate` finds it.
+  TileId left = kNone;
+  RoutineId locate = kNone;
+  bool is_padded = false;
+
+  /// The right operand is either packed in this buffer, or `pack` puts it in `panels`, perhaps by way of `transposed`.
+  int packed_buffer = kNone;
+  RoutineId pack = kNone;
+  TileId panels = kNone;
+  TileId transposed = kNone;
+  int pack_lane_axis = -1;
+
+  std::optional<Mask> mask;
+  RoutineId find_live = kNone;
+  TileId live = kNone;
+  /// After a masked product: whether to skip the depth at either end where the left operand is all zeros.
+  bool trims_zeros = false;
+};
+
+/// A pass over the rows of a block, if there is one, and then some products of the block.
+struct Step {
+  RoutineId pass = kNone;
+  std::vector<int> products;
+};
+
+struct NestSchedule {
+  std::vector<Tile> tiles;
+  std::vector<RoutinePlan> routines;
+  std::vector<Product> products;
+
+  /// In order. Without products there is just one.
+  std::vector<Step> steps;
+  /// If set, the products of the last step are streamed: this takes their results a tile at a time.
+  RoutineId epilogue = kNone;
+  /// The stores that need no streamed product.
+  RoutineId row_stores = kNone;
+};
+
+NestSchedule schedule_nest(const Nest& nest, const Setting& setting);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,119 @@
+#include "backend/cpu/stream.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "backend/cpu/driver.h"
+#include "backend/cpu/thread_pool.h"
+#include "support/memory.h"
+
+namespace fusile::cpu {
+namespace {
+
+/// Memory that only grows.
+class Reserve {
+ public:
+  std::byte* at_least(i64 bytes, bool zeroed) {
+    if (!memory_ || bytes > bytes_) {
+      memory_.reset();
+      memory_ = allocate_host(bytes);
+      bytes_ = bytes;
+      if (zeroed) std::memset(memory_.get(), 0, bytes);
+    }
+    return static_cast<std::byte*>(memory_.get());
+  }
+
+ private:
+  std::shared_ptr<void> memory_;
+  i64 bytes_ = 0;
+};
+
+/// A kernel's blocking for the sizes that it last ran with.
+struct BlockedKernel {
+  std::vector<i64> sizes;
+  std::vector<Blocking> nests;
+};
+
+class CpuStream final : public Stream {
+ public:
+  explicit CpuStream(int threads) : workers_(threads) {}
+
+  void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
+    kernel_ = &static_cast<const CompiledKernel&>(executable);
+    blocked_ = &blocked_for(sizes);
+    i64 tasks = 0;
+    i64 scratch_bytes = 0;
+    i64 zero_bytes = 0;
+    std::size_t tiles = 0;
+    for (const Blocking& nest : blocked_->nests) {
+      tasks += nest.tasks();
+      scratch_bytes = std::max(scratch_bytes, nest.scratch_bytes);
+      zero_bytes = std::max(zero_bytes, nest.zero_bytes);
+      tiles = std::max(tiles, nest.tiles.size());
+    }
+    frame_ = {.buffers = buffers.data(), .sizes = sizes.data(), .zeros = zeros_.at_least(zero_bytes, true)};
+    const auto threads = static_cast<int>(std::min<i64>(std::ssize(workers_), tasks));
+    for (Worker& worker : std::span(workers_).first(threads)) {
+      worker.workspace.scratch = worker.scratch.at_least(scratch_bytes, false);
+      worker.workspace.tiles.resize(std::max(tiles, worker.workspace.tiles.size()));
+      worker.workspace.nest = nullptr;
+    }
+    const auto run = [](void* self, int worker, i64 task) { static_cast<CpuStream*>(self)->run(worker, task); };
+    run_in_parallel({.count = tasks, .run = run, .context = this}, threads);
+  }
+
+  void upload(void* device, const void* host, std::size_t bytes) override { std::memcpy(device, host, bytes); }
+  void download(void* host, const void* device, std::size_t bytes) override { std::memcpy(host, device, bytes); }
+  void synchronize() override {}
+
+ private:
+  struct alignas(2 * kAlignment) Worker {
+    Reserve scratch;
+    Workspace workspace;
+  };
+
+  const BlockedKernel& blocked_for(std::span<const i64> sizes) {
+    BlockedKernel& blocked = blockings_[kernel_];
+    if (!blocked.nests.empty() && std::ranges::equal(blocked.sizes, sizes)) return blocked;
+    BlockedKernel fresh{.sizes = {sizes.begin(), sizes.end()}};
+    for (const CompiledNest& nest : kernel_->nests)
+      fresh.nests.push_back(block_nest(nest, sizes, static_cast<int>(workers_.size())));
+    return blocked = std::move(fresh);
+  }
+
+  void run(int worker, i64 number) {
+    std::size_t nest = 0;
+    for (; number >= blocked_->nests[nest].tasks(); ++nest) number -= blocked_->nests[nest].tasks();
+    const CompiledNest& compiled = kernel_->nests[nest];
+    Workspace& workspace = workers_[worker].workspace;
+    if (workspace.nest != &compiled) {
+      workspace.nest = &compiled;
+      workspace.prepared_rows = -1;
+      workspace.packed_columns = -1;
+    }
+    Frame frame = frame_;
+    frame.tiles = workspace.tiles.data();
+    const Task task{compiled, blocked_->nests[nest], frame, workspace, number};
+    if (compiled.schedule.products.empty()) {
+      run_rows(task);
+    } else {
+      run_products(task);
+    }
+  }
+
+  std::vector<Worker> workers_;
+  Reserve zeros_;
+  std::unordered_map<const CompiledKernel*, BlockedKernel> blockings_;
+
+  // Of the launch in progress.
+  const CompiledKernel* kernel_ = nullptr;
+  const BlockedKernel* blocked_ = nullptr;
+  Frame frame_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> make_stream(int threads) { return std::make_unique<CpuStream>(threads); }
+
+}  // namespace fusile::cpu

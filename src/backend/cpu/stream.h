@@ -1,0 +1,20 @@
+// Runs compiled kernels on the thread pool. A launch returns when it is done.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backend/cpu/blocking.h"
+#include "backend/cpu/jit.h"
+#include "runtime/backend.h"
+
+namespace fusile::cpu {
+
+struct CompiledKernel : Executable {
+  LoadedObject code;
+  std::vector<CompiledNest> nests;
+};
+
+std::unique_ptr<Stream> make_stream(int threads);
+
+}  // namespace fusile::cpu

@@ -1,0 +1,224 @@
+#include "backend/cpu/term_emitter.h"
+
+#include <cstddef>
+#include <ranges>
+
+#include "backend/cpu/accumulator.h"
+#include "backend/cpu/elementwise.h"
+#include "backend/cpu/frame.h"
+#include "kernel/kernel.h"
+
+namespace fusile::cpu {
+
+TermEmitter::TermEmitter(Ir& ir, const Nest& nest, Value frame) : ir_(ir), nest_(nest) {
+  IrType pointer = ir.pointer_type();
+  const auto read_buffer = [&](int tensor) {
+    if (tensor < 0 || buffers_.contains(tensor)) return;
+    buffers_[tensor] = ir.field(pointer, ir.field(pointer, frame, offsetof(Frame, buffers)), tensor * sizeof(void*));
+  };
+  for (const Term& term : nest.terms) read_buffer(term.tensor);
+  for (const Store& store : nest.stores) read_buffer(store.tensor);
+
+  Scope& outermost = scopes_.emplace_back();
+  outermost.axes.resize(nest.variables.size());
+  for (const auto& [id, bounds] : sizes_in({nest})) {
+    Value sizes = ir.field(pointer, frame, offsetof(Frame, sizes));
+    outermost.variables.sizes[id] = ir.field(ir.integer_type(64), sizes, id * sizeof(i64));
+  }
+}
+
+TermEmitter::Scope& TermEmitter::open(IndexSet axes, const Expr& position) {
+  const Scope& around = scopes_.back();
+  Scope scope{.opened = axes,
+              .bound = around.bound | axes,
+              .lane_axes = around.lane_axes & ~axes,
+              .axes = around.axes,
+              .variables = around.variables,
+              .active = around.active};
+  const std::vector<int> ids = ids_in(axes);
+  std::vector<Expr> extents;
+  extents.reserve(ids.size());
+  for (const int id : ids) extents.push_back(nest_.variables[id].extent);
+  const std::vector<Expr> point = unflatten(position, extents);
+  for (std::size_t i = 0; i < ids.size(); ++i) scope.axes[ids[i]] = point[i];
+  return scopes_.emplace_back(std::move(scope));
+}
+
+void TermEmitter::at_point(IndexSet axes, int counter, Value position, const Body& body) {
+  open(axes, Expr::index(counter, nest_.extent(axes))).variables.indices[counter] = position;
+  body();
+  scopes_.pop_back();
+}
+
+void TermEmitter::over_points(IndexSet axes, int counter, Value begin, Value end, Roots roots, const Body& body) {
+  hoist(roots, axes);
+  ir_.loop(begin, end, 1, [&](Value position) { at_point(axes, counter, position, body); });
+}
+
+void TermEmitter::over_vectors(IndexSet axes, int counter, Value begin, Value end, int lanes, Roots roots,
+                               const Body& body) {
+  hoist(roots, axes);
+  const Expr extent = nest_.extent(axes);
+  const auto at_vector = [&](Value number, Value active) {
+    Scope& scope = open(axes, (Expr::index(counter, ceil_div(extent, lanes)) * lanes) + Expr::index(kLane, lanes));
+    scope.lane_axes = axes;
+    scope.active = active;
+    scope.variables.indices[counter] = number;
+    scope.variables.lanes = lanes;
+    body();
+    scopes_.pop_back();
+  };
+  Value width = ir_.int64(lanes);
+  Value whole_vectors = LLVMBuildUDiv(ir_, end, width, "");
+  if (extent.bounds().max >= lanes) {
+    ir_.loop(LLVMBuildUDiv(ir_, begin, width, ""), whole_vectors, 1, [&](Value number) { at_vector(number, nullptr); });
+  }
+  if (mod(extent, lanes) == 0) return;
+  Value rest = LLVMBuildTrunc(ir_, LLVMBuildURem(ir_, end, width, ""), ir_.integer_type(32), "");
+  ir_.when(LLVMBuildICmp(ir_, LLVMIntNE, rest, integer_like(rest, 0), ""), [&] {
+    at_vector(whole_vectors, LLVMBuildICmp(ir_, LLVMIntSLT, ir_.lane_numbers(lanes, 32), ir_.splat(rest, lanes), ""));
+  });
+}
+
+void TermEmitter::sweep(IndexSet axes, int lane_axis, int lanes, Roots roots, const Body& body) {
+  if (axes == 0) {
+    body();
+    return;
+  }
+  hoist(roots, axes);
+  const IndexSet lane = lane_axis >= 0 ? index_bit(lane_axis) : 0;
+  const int axis = std::countr_zero(axes == lane ? lane : axes & ~lane);
+  Value end = index(nest_.variables[axis].extent);
+  if (axes == lane) {
+    over_vectors(lane, axis, ir_.int64(0), end, lanes, {}, body);
+  } else {
+    over_points(index_bit(axis), axis, ir_.int64(0), end, {},
+                [&] { sweep(axes & ~index_bit(axis), lane_axis, lanes, roots, body); });
+  }
+}
+
+void TermEmitter::hoist(Roots roots, IndexSet axes) {
+  std::vector<bool> seen(nest_.terms.size());
+  for (const TermId root : roots) hoist(root, scopes_.back().bound & ~axes, seen);
+}
+
+void TermEmitter::hoist(TermId id, IndexSet available, std::vector<bool>& seen) {
+  if (seen[id]) return;
+  seen[id] = true;
+  const Term& term = nest_.terms[id];
+  if (contains(available, term.free)) {
+    value(id);
+  } else if (!readers_.contains(id)) {
+    for (const TermId dependency : nest_.dependencies(term)) hoist(dependency, available & ~term.bound, seen);
+  }
+}
+
+Value TermEmitter::value(TermId id) {
+  const Term& term = nest_.terms[id];
+  for (const Scope& scope : std::views::reverse(scopes_)) {
+    if (const auto known = scope.values.find(id); known != scope.values.end()) return known->second;
+    if ((scope.opened & term.free) != 0) break;  // Further out, that axis is another loop's.
+  }
+  FUSILE_ASSERT(contains(scopes_.back().bound, term.free));
+  const auto reader = readers_.find(id);
+  Value result = reader != readers_.end() ? reader->second() : compute(term);
+  define(id, result);
+  return result;
+}
+
+Expr TermEmitter::resolve(const Expr& expr) {
+  for (const int id : ids_in(expr.indices())) {
+    if (id >= kMaxVariables || nest_.variables[id].position == kNoTerm) continue;
+    Value position = value(nest_.variables[id].position);
+    scopes_.back().variables.indices[id] = position;
+  }
+  return substitute(expr, [&](const Atom& variable) -> std::optional<Expr> {
+    const bool is_axis = variable.kind == AtomKind::Index && variable.id < kMaxVariables &&
+                         nest_.variables[variable.id].position == kNoTerm;
+    return is_axis ? std::optional(scopes_.back().axes[variable.id]) : std::nullopt;
+  });
+}
+
+Value TermEmitter::index(const Expr& expr) {
+  const Expr resolved = resolve(expr);
+  return indexing().value(resolved);
+}
+
+Value TermEmitter::load(DType dtype, Value base, const Expr& offset, Value guard) {
+  const Expr resolved = resolve(offset);
+  return indexing().load(dtype, base, resolved, guard, active());
+}
+
+void TermEmitter::store(DType dtype, Value value, Value base, const Expr& offset) {
+  const Expr resolved = resolve(offset);
+  indexing().store(dtype, value, base, resolved, active());
+}
+
+void TermEmitter::store_whole_vector(DType dtype, Value value, Value base, const Expr& offset) {
+  const Expr resolved = resolve(offset);
+  indexing().store(dtype, value, base, resolved, nullptr);
+}
+
+Value TermEmitter::address(DType dtype, Value base, const Expr& offset) {
+  Value elements = index(offset);
+  return ir_.address(indexing().stored_type(dtype), base, elements);
+}
+
+Value TermEmitter::compute(const Term& term) {
+  switch (term.kind) {
+    case TermKind::Literal: return ir_.literal(term.dtype, term.literal);
+    case TermKind::Index: return index(term.index);
+    case TermKind::Condition: {
+      const Expr resolved = resolve(term.index);
+      return indexing().is_nonnegative(resolved);
+    }
+    case TermKind::Load:
+      return load(term.dtype, buffer(term.tensor), term.index,
+                  term.operands.empty() ? nullptr : value(term.operands[0]));
+    case TermKind::Apply: {
+      std::vector<Value> operands;
+      operands.reserve(term.operands.size());
+      for (const TermId operand : term.operands) operands.push_back(value(operand));
+      return emit_elementwise(ir_, term.op, nest_.terms[term.operands.back()].dtype, term.dtype, std::move(operands));
+    }
+    case TermKind::Position: return position(term);
+    case TermKind::Reduce: return nested_reduction(term);
+    default: FUSILE_UNREACHABLE();
+  }
+}
+
+Value TermEmitter::position(const Term& term) {
+  const auto binary = [&](Op op, Value a, Value b) { return emit_binary(ir_, op, DType::Int64, a, b); };
+  const auto select = [&](Value condition, Value a, Value b) {
+    return emit_elementwise(ir_, Op::Select, DType::Int64, DType::Int64, {condition, a, b});
+  };
+  Value wanted = value(term.operands[0]);
+  Value extent = index(term.index);
+  Value zero = ir_.int64(0);
+  Value wrapped = select(binary(Op::Less, wanted, zero), binary(Op::Add, wanted, extent), wanted);
+  Value clamped = binary(Op::Max, binary(Op::Min, wrapped, binary(Op::Sub, extent, ir_.int64(1))), zero);
+
+  Value faulty = select(binary(Op::NotEqual, clamped, wrapped), wanted, zero);
+  if (term.operands.size() > 1) faulty = select(value(term.operands[1]), faulty, zero);
+  if (lanes_of(faulty) > 1) {
+    if (active() != nullptr) faulty = select(active(), faulty, zero);
+    faulty = ir_.intrinsic("llvm.vector.reduce.umax", {LLVMTypeOf(faulty)}, {faulty});
+  }
+  ir_.when(binary(Op::NotEqual, faulty, zero), [&] {
+    Value report = LLVMBuildStore(ir_, faulty, buffer(term.tensor));
+    LLVMSetAlignment(report, sizeof(i64));
+    LLVMSetOrdering(report, LLVMAtomicOrderingMonotonic);  // Several workers may report at once.
+  });
+  return clamped;
+}
+
+Value TermEmitter::nested_reduction(const Term& term) {
+  const Accumulator accumulator(ir_, nest_, term, (term.free & scopes_.back().lane_axes) != 0 ? lanes() : 1);
+  sweep(term.bound, -1, 1, term.operands, [&] {
+    Value element = value(term.operands.front());
+    accumulator.add(element, value(term.operands.back()), nullptr);
+  });
+  return accumulator.each_lane();
+}
+
+}  // namespace fusile::cpu

@@ -1,0 +1,17 @@
+// exp, log, tanh and erf of float32 scalars or vectors, without branches or tables, to within four units in the last
+// place. Infinities and NaN come out as C's functions give them; a result of exp below the normal range is zero.
+#pragma once
+
+#include "backend/cpu/ir.h"
+
+namespace fusile::cpu {
+
+Value emit_exp(const Ir& ir, Value x);
+Value emit_log(const Ir& ir, Value x);
+Value emit_tanh(const Ir& ir, Value x);
+Value emit_erf(const Ir& ir, Value x);
+
+/// `a * b + c`, fused where the processor can.
+Value multiply_add(const Ir& ir, Value a, Value b, Value c);
+
+}  // namespace fusile::cpu
