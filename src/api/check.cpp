@@ -1,0 +1,111 @@
+// Model::check: compares a run with the reference interpreter, and finds the first kernel that differs.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "api/model_state.h"
+
+namespace fusile {
+namespace {
+
+double tolerance_of(DType dtype) {
+  switch (dtype) {
+    case DType::Float64: return 1e-10;
+    case DType::Float32: return 1e-4;
+    case DType::Float16: return 5e-3;
+    case DType::BFloat16: return 4e-2;
+    default: return 0;
+  }
+}
+
+/// The loosest tolerance of any float in the graph: a float32 output is no better than the float16 values behind it.
+double float_tolerance(const Graph& graph) {
+  double tolerance = 0;
+  for (NodeId id = 0; id < graph.size(); ++id) tolerance = std::max(tolerance, tolerance_of(graph[id].type.dtype));
+  return tolerance;
+}
+
+/// The row-major position of the element that `order` stores at `offset`.
+i64 row_major_position(i64 offset, const std::vector<i64>& shape, const std::vector<int>& order) {
+  i64 position = 0;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    i64 stride = 1;
+    for (std::size_t axis = order[i] + 1; axis < shape.size(); ++axis) stride *= shape[axis];
+    position += offset % shape[order[i]] * stride;
+    offset /= shape[order[i]];
+  }
+  return position;
+}
+
+/// `value` is stored in `layout`, and `reference` is row-major.
+double relative_error(const Array& value, const std::vector<int>& layout, const Array& reference) {
+  const auto as_double = [](Scalar scalar) {
+    return std::visit([](auto x) { return static_cast<double>(x); }, scalar);
+  };
+  long double error = 0;  // Wide enough to square any double.
+  long double norm = 0;
+  for (i64 offset = 0; offset < reference.size(); ++offset) {
+    const Scalar got = read_element(value, offset);
+    const Scalar wanted =
+        read_element(reference, layout.empty() ? offset : row_major_position(offset, reference.shape(), layout));
+    const long double a = as_double(got);
+    const long double b = as_double(wanted);
+    if (std::isfinite(b)) norm += b * b;
+    if (got == wanted || (std::isnan(a) && std::isnan(b))) continue;
+    if (!std::isfinite(a) || !std::isfinite(b)) return std::numeric_limits<double>::infinity();
+    error += std::max((a - b) * (a - b), is_float(value.dtype()) ? 0.0L : 1.0L);
+  }
+  return static_cast<double>(std::sqrt(norm > 0 ? error / norm : error));
+}
+
+Difference compare(std::string name, const Array& value, const std::vector<int>& layout, const Array& reference,
+                   double float_tolerance) {
+  return {.name = std::move(name),
+          .relative_error = relative_error(value, layout, reference),
+          .tolerance = is_float(value.dtype()) ? float_tolerance : 0};
+}
+
+bool is_within(const Difference& difference) { return difference.relative_error <= difference.tolerance; }
+
+std::optional<CheckResult::FirstDifference> first_difference(Model::Impl& model, const Binding& binding,
+                                                             std::span<const Array> inputs) {
+  const Compiled& compiled = model.compiled(binding);
+  std::vector<NodeId> written;
+  for (const Group& group : compiled.plan.at_run)
+    written.insert(written.end(), group.outputs.begin(), group.outputs.end());
+  const std::vector<Array> references = reference_values(compiled.graph, written, inputs, binding.sizes);
+  const double tolerance = float_tolerance(compiled.graph);
+
+  std::optional<CheckResult::FirstDifference> first;
+  model.run(binding, inputs, model.output_arrays(binding, {}), [&](int launch, NodeId id, const Array& elements) {
+    if (first) return;
+    const Node& node = compiled.graph[id];
+    const Array& reference = references[std::ranges::find(written, id) - written.begin()];
+    Difference difference = compare(display_name(node), elements, node.layout, reference, tolerance);
+    if (!is_within(difference)) first = {.kernel = launch, .difference = std::move(difference)};
+  });
+  return first;
+}
+
+}  // namespace
+
+CheckResult Model::check(const NamedArrays& inputs) const {
+  const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  const Binding binding = impl_->bind(shapes_of(arrays));
+  const double tolerance = float_tolerance(impl_->compiled(binding).graph);
+  const std::vector<Array> values = impl_->output_arrays(binding, {});
+  impl_->run(binding, arrays, values);
+
+  // The graph as it was traced, so that the passes are checked too.
+  const Graph& graph = binding.variant.traced();
+  const std::vector<Array> references = reference_values(graph, output_nodes(graph), arrays, binding.sizes);
+  CheckResult result;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    result.outputs.push_back(compare(graph.outputs()[i].name, values[i], {}, references[i], tolerance));
+  }
+  result.passed = std::ranges::all_of(result.outputs, is_within);
+  if (!result.passed) result.first_difference = first_difference(*impl_, binding, arrays);
+  return result;
+}
+
+}  // namespace fusile

@@ -1,0 +1,88 @@
+#include "api/model.h"
+
+#include <algorithm>
+
+#include "api/model_state.h"
+#include "fusion/report.h"
+#include "onnx/importer.h"
+
+namespace fusile {
+namespace {
+
+bool overlap(const Array& a, const Array& b) {
+  const auto start = [](const Array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); };
+  return a.size() != 0 && b.size() != 0 && start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
+}
+
+/// A kernel would read what it, or an earlier one, has just overwritten.
+void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out) {
+  for (const auto& [name, array] : out) {
+    for (const auto& [other, input] : inputs) {
+      if (overlap(array, input)) fail("out: the array for \"{}\" shares memory with the input \"{}\"", name, other);
+    }
+    for (const auto& [other, output] : out) {
+      if (other < name && overlap(array, output))
+        fail("out: the arrays for \"{}\" and \"{}\" share memory", other, name);
+    }
+  }
+}
+
+std::optional<InputShapes> fixed_shapes(const Signature& signature) {
+  InputShapes shapes;
+  for (const TensorInfo& input : signature.inputs()) {
+    if (!input.shape) return std::nullopt;
+    shapes.emplace_back();
+    for (const Dim& dim : *input.shape) {
+      if (!dim.size) return std::nullopt;
+      shapes.back().push_back(*dim.size);
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature().inputs(); }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->source().outputs(); }
+Stats Model::stats() const { return impl_->stats(); }
+
+NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out) const {
+  const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  refuse_overlaps(inputs, out);
+  const Binding binding = impl_->bind(shapes_of(arrays));
+  std::vector<Array> results = impl_->output_arrays(binding, out);
+  impl_->run(binding, arrays, results);
+  NamedArrays named;
+  const std::vector<NamedNode>& outputs = binding.variant.traced().outputs();
+  for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs[i].name, std::move(results[i]));
+  return named;
+}
+
+Report Model::explain(const NamedArrays& inputs, bool with_source) const {
+  const Backend& backend = impl_->backend();
+  const Binding binding = impl_->bind(shapes_of(impl_->signature().arrange(inputs)));
+  const Compiled& compiled = impl_->compiled(binding);
+  Report report = report_of(compiled.plan, compiled.graph, backend.target(), binding.sizes);
+  for (std::size_t i = 0; with_source && i < report.kernels.size(); ++i) {
+    report.kernels[i].source = backend.source(compiled.program.launches()[i].kernel);
+  }
+  return report;
+}
+
+Model make_model(std::shared_ptr<const Source> source, const Options& options) {
+  auto impl = std::make_shared<Model::Impl>(std::move(source), options);
+  // Where all sizes are known, a model that cannot run is refused now and not at its first call.
+  if (const auto shapes = fixed_shapes(impl->signature()))
+    const Variant trial(impl->source(), impl->signature(), *shapes);
+  return Model(std::move(impl));
+}
+
+Model load(const std::string& path, const Options& options) { return make_model(onnx::open_file(path), options); }
+
+Model load(std::span<const std::byte> bytes, const Options& options) {
+  return make_model(onnx::open_bytes(bytes), options);
+}
+
+}  // namespace fusile

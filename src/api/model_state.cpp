@@ -1,0 +1,114 @@
+#include "api/model_state.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "api/devices.h"
+#include "reference/interpreter.h"
+#include "support/text.h"
+
+namespace fusile {
+
+std::vector<NodeId> output_nodes(const Graph& graph) {
+  std::vector<NodeId> nodes;
+  for (const NamedNode& output : graph.outputs()) nodes.push_back(output.node);
+  return nodes;
+}
+
+std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,
+                                    std::span<const i64> sizes) {
+  return reference::evaluate(graph, nodes, inputs, sizes, reference::Rounding::AtCasts);
+}
+
+Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
+    : source_(std::move(source)),
+      signature_(source_->inputs(), options),
+      backend_(open_device(options)),
+      fuse_(options.fuse) {}
+
+std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
+  const std::scoped_lock lock(variants_mutex_);
+  for (const std::unique_ptr<const Variant>& variant : variants_) {
+    if (auto sizes = variant->bind(shapes)) return Binding{*variant, std::move(*sizes)};
+  }
+  return std::nullopt;
+}
+
+Binding Model::Impl::bind(const InputShapes& shapes) {
+  if (auto binding = find(shapes)) return std::move(*binding);
+  const std::scoped_lock compiling(compiling_);
+  if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.
+
+  auto variant = std::make_unique<Variant>(*source_, signature_, shapes);
+  if (backend_) variant->compiled = compile(variant->traced(), backend_, fuse_, weights_);
+  auto sizes = variant->bind(shapes);
+  if (!sizes) FUSILE_UNREACHABLE();
+  const std::scoped_lock lock(variants_mutex_);
+  return {*variants_.emplace_back(std::move(variant)), std::move(*sizes)};
+}
+
+const Backend& Model::Impl::backend() const {
+  if (!backend_) fail("the reference device interprets the graph: it has no kernels to explain or check");
+  return *backend_;
+}
+
+const Compiled& Model::Impl::compiled(const Binding& binding) const {
+  static_cast<void>(backend());
+  return *binding.variant.compiled;
+}
+
+std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given) const {
+  const Graph& graph = binding.variant.traced();
+  for (const auto& [name, array] : given) {
+    if (std::ranges::find(graph.outputs(), name, &NamedNode::name) == graph.outputs().end()) {
+      fail("out: the model has no output \"{}\"; it gives {}", name, quoted_names(source_->outputs()));
+    }
+  }
+  std::vector<Array> arrays;
+  arrays.reserve(graph.outputs().size());
+  for (const auto& [name, node] : graph.outputs()) {
+    const Type& type = graph[node].type;
+    std::vector<i64> shape;
+    shape.reserve(type.shape.size());
+    for (const Expr& size : type.shape) shape.push_back(evaluate(size, binding.sizes));
+    const auto found = given.find(name);
+    if (found == given.end()) {
+      arrays.emplace_back(type.dtype, std::move(shape));
+      continue;
+    }
+    const Array& array = arrays.emplace_back(found->second);
+    if (array.dtype() != type.dtype || array.shape() != shape) {
+      fail("out: output \"{}\" is {}{}, but the array for it is {}{}", name, name_of(type.dtype), shape_text(shape),
+           name_of(array.dtype()), shape_text(array.shape()));
+    }
+  }
+  return arrays;
+}
+
+void Model::Impl::run(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs,
+                      const Program::Observer& observer) {
+  if (backend_) {
+    const Program& program = compiled(binding).program;
+    contexts_.with_context([&](Context& context) { program.run(context, inputs, outputs, binding.sizes, observer); });
+    return;
+  }
+  const Graph& graph = binding.variant.traced();
+  const std::vector<Array> values = reference_values(graph, output_nodes(graph), inputs, binding.sizes);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i].size() != 0) std::memcpy(outputs[i].data(), values[i].data(), values[i].bytes());
+  }
+}
+
+Stats Model::Impl::stats() const {
+  Stats stats{.arena_bytes = static_cast<i64>(contexts_.largest_arena())};
+  const std::scoped_lock lock(variants_mutex_);
+  stats.variants = std::ssize(variants_);
+  for (const std::unique_ptr<const Variant>& variant : variants_) {
+    if (!variant->compiled) continue;
+    stats.kernels_compiled += variant->compiled->program.kernels_compiled();
+    stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
+  }
+  return stats;
+}
+
+}  // namespace fusile

@@ -1,0 +1,62 @@
+// The variants of one model, and what they share.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "api/variant.h"
+#include "runtime/context_pool.h"
+
+namespace fusile {
+
+/// A variant, and the values that its size symbols have for one call.
+struct Binding {
+  const Variant& variant;
+  std::vector<i64> sizes;
+};
+
+class Model::Impl {
+ public:
+  Impl(std::shared_ptr<const Source> source, const Options& options);
+
+  [[nodiscard]] const Source& source() const { return *source_; }
+  [[nodiscard]] const Signature& signature() const { return signature_; }
+
+  /// Compiles a variant if none serves these shapes. Meanwhile, calls that need none go on.
+  Binding bind(const InputShapes& shapes);
+
+  /// The program of a binding, and the device that it is for. They throw on the reference device, which has neither.
+  [[nodiscard]] const Compiled& compiled(const Binding& binding) const;
+  [[nodiscard]] const Backend& backend() const;
+
+  /// One array for each output: the caller's where `given` names it, else a new one.
+  [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given) const;
+
+  void run(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs,
+           const Program::Observer& observer = nullptr);
+
+  [[nodiscard]] Stats stats() const;
+
+ private:
+  std::optional<Binding> find(const InputShapes& shapes) const;
+
+  std::shared_ptr<const Source> source_;
+  Signature signature_;
+  std::shared_ptr<const Backend> backend_;  ///< Null on the reference device.
+  bool fuse_;
+
+  std::mutex compiling_;
+  WeightStore weights_;
+
+  mutable std::mutex variants_mutex_;
+  std::vector<std::unique_ptr<const Variant>> variants_;
+  ContextPool contexts_;
+};
+
+/// The values of `nodes` by the reference interpreter.
+std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,
+                                    std::span<const i64> sizes);
+std::vector<NodeId> output_nodes(const Graph& graph);
+
+}  // namespace fusile

@@ -1,0 +1,42 @@
+#include "api/pipeline.h"
+
+#include "graph/verifier.h"
+#include "kernel/lowering.h"
+#include "passes/assign_layouts.h"
+#include "passes/eliminate_common_subexpressions.h"
+#include "passes/eliminate_dead_code.h"
+#include "passes/fold_batch_norm.h"
+#include "passes/fold_constants.h"
+#include "passes/isolate_outputs.h"
+#include "passes/simplify_algebra.h"
+#include "passes/specialize_sizes.h"
+
+namespace fusile {
+namespace {
+
+Graph optimize(const Graph& traced) {
+  // Equalities found late in the trace reach the earlier nodes, and may turn sizes into constants.
+  Graph graph = passes::specialize_sizes(passes::eliminate_dead_code(traced));
+  graph = passes::fold_constants(graph);
+  graph = passes::simplify_algebra(graph);
+  // Batch-norm folding counts consumers, so it comes after copies are merged and dead users are gone.
+  graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
+  graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
+  // From here on nothing may simplify: it would undo the copies, and lose the layouts.
+  graph = passes::isolate_outputs(graph);
+  graph = passes::assign_layouts(graph);
+  verify(graph);
+  return graph;
+}
+
+}  // namespace
+
+std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend, bool fuse,
+                                        WeightStore& weights) {
+  Graph graph = optimize(traced);
+  Plan plan = plan_fusion(graph, backend->target(), fuse);
+  Program program(lower(plan, graph, backend->target()), backend, weights);
+  return std::make_unique<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});
+}
+
+}  // namespace fusile

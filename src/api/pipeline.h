@@ -1,0 +1,20 @@
+// The way from a traced graph to a program.
+#pragma once
+
+#include <memory>
+
+#include "fusion/planner.h"
+#include "runtime/program.h"
+
+namespace fusile {
+
+struct Compiled {
+  Graph graph;
+  Plan plan;
+  Program program;
+};
+
+std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend, bool fuse,
+                                        WeightStore& weights);
+
+}  // namespace fusile

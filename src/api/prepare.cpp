@@ -1,0 +1,87 @@
+// Model::prepare: compiles the variants that the caller's ranges of sizes need.
+#include <algorithm>
+
+#include "api/model_state.h"
+
+namespace fusile {
+namespace {
+
+// Guards can cut a range anywhere, so its sizes are tried one by one: this many from the least, and then the greatest.
+constexpr i64 kMostSizesTried = 2048;
+// Each further range doubles the corners that are tried.
+constexpr std::size_t kMostIndependentRanges = 5;
+
+/// Dimensions that move together.
+struct FreeSize {
+  std::string name;
+  SizeRange range;
+  std::vector<std::pair<std::size_t, std::size_t>> places;
+
+  void set(InputShapes& shapes, i64 size) const {
+    for (const auto& [input, axis] : places) shapes[input][axis] = size;
+  }
+};
+
+/// Sets `shapes` to the least sizes.
+std::vector<FreeSize> free_sizes(const Signature& signature, InputShapes& shapes) {
+  std::vector<FreeSize> sizes;
+  for (std::size_t input = 0; input < signature.inputs().size(); ++input) {
+    const std::vector<Dim>& dims = signature.shape_of(input);
+    shapes.emplace_back();
+    for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+      const std::string& name = dims[axis].name;
+      const auto range = signature.range_of(input, axis);
+      if (!range) {
+        fail("prepare: axis {}{} of input \"{}\" may have any size; give a size or a range for it in `shapes`", axis,
+             name.empty() ? "" : " (" + name + ")", signature.inputs()[input].name);
+      }
+      shapes.back().push_back(range->min);
+      if (range->min == range->max) continue;
+      auto same = std::ranges::find_if(sizes, [&](const FreeSize& size) {
+        return size.name == name && size.range.min == range->min && size.range.max == range->max && !name.empty();
+      });
+      if (same == sizes.end()) same = sizes.insert(same, {name, *range, {}});
+      same->places.emplace_back(input, axis);
+    }
+  }
+  return sizes;
+}
+
+}  // namespace
+
+void Model::prepare() const {
+  InputShapes least;
+  const std::vector<FreeSize> sizes = free_sizes(impl_->signature(), least);
+
+  // A model may refuse some sizes in a range (an odd width, two lengths that differ) and still serve the rest.
+  std::optional<Error> first_refusal;
+  bool any_served = false;
+  const auto attempt = [&](const InputShapes& shapes) {
+    try {
+      impl_->bind(shapes);
+      any_served = true;
+      return true;
+    } catch (const Error& error) {
+      if (!first_refusal) first_refusal = error;
+      return false;
+    }
+  };
+  const std::size_t independent = std::min(sizes.size(), kMostIndependentRanges);
+  for (std::size_t corner = 0; corner < (std::size_t{1} << independent); ++corner) {
+    InputShapes shapes = least;
+    for (std::size_t i = 0; i < sizes.size(); ++i) {
+      if (((corner >> (i % independent)) & 1U) != 0) sizes[i].set(shapes, sizes[i].range.max);
+    }
+    if (!attempt(shapes)) continue;
+    for (const FreeSize& size : sizes) {
+      InputShapes along = shapes;
+      for (i64 value = size.range.min; value < std::min(size.range.max, size.range.min + kMostSizesTried); ++value) {
+        size.set(along, value);
+        if (!attempt(along)) break;
+      }
+    }
+  }
+  if (!any_served && first_refusal) throw Error(*first_refusal);
+}
+
+}  // namespace fusile

@@ -1,0 +1,63 @@
+// A Report as a table.
+#include <algorithm>
+#include <map>
+
+#include "fusile/report.h"
+#include "support/text.h"
+
+namespace fusile {
+namespace {
+
+constexpr std::size_t kMostNamesShown = 3;
+
+std::string with_prefix(double amount, std::string_view unit) {
+  constexpr double kStep = 1000;
+  std::string_view prefixes = " kMGT";
+  for (; amount >= kStep && prefixes.size() > 1; prefixes.remove_prefix(1)) amount /= kStep;
+  if (prefixes.front() == ' ') return fmt::format("{:.0f} {}", amount, unit);
+  return fmt::format("{:.1f} {}{}", amount, prefixes.front(), unit);
+}
+
+std::string names_text(const std::vector<std::string>& names) {
+  if (names.size() <= kMostNamesShown) return join(names, ", ", printable);
+  return fmt::format("{} … {} ({} nodes)", printable(names.front()), printable(names.back()), names.size());
+}
+
+std::string missed_text(const std::vector<MissedFusion>& missed) {
+  std::map<std::string, std::vector<const MissedFusion*>> by_reason;
+  for (const MissedFusion& miss : missed) by_reason[miss.reason].push_back(&miss);
+  std::string text;
+  for (const auto& [reason, misses] : by_reason) {
+    text += fmt::format("  {} × {}\n      hint: {}\n      first: {}\n", misses.size(), reason, misses.front()->hint,
+                        join(misses.front()->nodes, " → ", printable));
+  }
+  return text.empty() ? text : "\nNot fused:\n" + text;
+}
+
+}  // namespace
+
+std::string to_string(const Report& report) {
+  std::string table = fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10} {:>6}  {}\n", "#", "kind", "bytes", "flops",
+                                  "est. µs", "gain", "nodes");
+  std::string sources;
+  double bytes = 0;
+  double us = 0;
+  for (std::size_t i = 0; i < report.kernels.size(); ++i) {
+    const KernelReport& kernel = report.kernels[i];
+    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f} {:>5.1f}×  {}\n", i, kernel.kind,
+                         with_prefix(static_cast<double>(kernel.bytes), "B"),
+                         with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,
+                         kernel.estimated_speedup, names_text(kernel.nodes));
+    if (!kernel.source.empty()) sources += fmt::format("\nKernel {}:\n{}", i, kernel.source);
+    bytes += static_cast<double>(kernel.bytes);
+    us += kernel.estimated_us;
+  }
+  std::string text = fmt::format("{} launches, from {} without fusion; {} moved, from {}; about {:.3g} ms.\n\n",
+                                 report.kernels.size(), report.unfused_launches, with_prefix(bytes, "B"),
+                                 with_prefix(static_cast<double>(report.unfused_bytes), "B"), us / 1000);
+  text += table + missed_text(report.missed);
+  for (const std::string& note : report.notes) text += "\nNote: " + note + ".\n";
+  return text + sources;
+}
+
+}  // namespace fusile

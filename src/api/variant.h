@@ -1,0 +1,34 @@
+// A model for one class of input sizes.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "api/pipeline.h"
+#include "api/signature.h"
+#include "graph/source.h"
+
+namespace fusile {
+
+class Variant {
+ public:
+  /// Traces `source` with `shapes` as the hints.
+  Variant(const Source& source, const Signature& signature, const InputShapes& shapes);
+
+  /// The values of the size symbols, if the variant serves these shapes.
+  [[nodiscard]] std::optional<std::vector<i64>> bind(const InputShapes& shapes) const;
+
+  /// As the source gave it, before any pass.
+  [[nodiscard]] const Graph& traced() const { return traced_; }
+
+  /// Absent on the reference device. Compiling adds guards, so it must come before the variant is shared.
+  std::unique_ptr<const Compiled> compiled;
+
+ private:
+  Graph traced_;
+  /// For each supplied symbol: the input and the axis that it is read from.
+  std::vector<std::pair<std::size_t, std::size_t>> symbol_places_;
+};
+
+}  // namespace fusile

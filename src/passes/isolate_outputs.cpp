@@ -1,0 +1,29 @@
+#include "passes/isolate_outputs.h"
+
+namespace fusile::passes {
+
+Graph isolate_outputs(const Graph& graph) {
+  Graph result(graph.shared_sizes());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op == Op::Input) {
+      result.add_input(graph.inputs()[node.get<InputPosition>().position].name, node.type);
+    } else {
+      result.add(node);
+    }
+  }
+  std::vector<bool> is_taken(graph.size());
+  for (const auto& [name, id] : graph.outputs()) {
+    const Node& node = graph[id];
+    if (node.op != Op::Input && node.op != Op::Constant && !is_taken[id]) {
+      result.add_output(name, id);
+    } else {
+      const auto origin = std::make_shared<const Origin>(Origin{.name = name, .op_type = "Identity"});
+      result.add_output(name, result.add({.op = Op::Reshape, .operands = {id}, .type = node.type, .origin = origin}));
+    }
+    is_taken[id] = true;
+  }
+  return result;
+}
+
+}  // namespace fusile::passes
