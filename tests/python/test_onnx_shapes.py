@@ -90,7 +90,7 @@ def test_float_arithmetic_on_sizes_is_done_on_the_host():
 )
 def test_windows_follow_the_length(nodes):
     bounds = {"start": ints(-2), "end": ints(-7), "axis": ints(2), "step": ints(-2)}
-    constants = {"w": normal(2, 2, 4), "scales": floats(1, 1, 1.3), "pads": ints(0, 0, 1, 0, 0, 1), **bounds}
+    constants = {"w": normal(2, 2, 4), "scales": floats(1, 1, 1.7), "pads": ints(0, 0, 1, 0, 0, 1), **bounds}
     proto = around(nodes, {"x": normal(1, 1, 1)}, constants, open_sizes=True)
     model = load(proto)
     for length in (9, 10, 11, 12, 6, 5, 4, 3, 2, 40):
