@@ -140,7 +140,8 @@ class RowWriter {
       code.open("for ({0} = {1}; {2} < {3}; {2} += {4})", dialect().variable(type, step), member, step, steps,
                 team_.size);
     }
-    write_step(scope_, walk, scope_.adopt_index(Column, walk.steps, {step, type}), work);
+    const Expr index = scope_.adopt_index(Column, walk.steps, {step, type});
+    write_step(scope_, walk, index, work);
     code.close();
   }
 
