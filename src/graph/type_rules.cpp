@@ -46,11 +46,7 @@ class TypeChecker {
 
   [[nodiscard]] const Type& operand(std::size_t position) const { return graph_[node_.operands[position]].type; }
   [[nodiscard]] std::string text(const Shape& shape) const { return sizes_.describe(shape); }
-
-  /// Without hints, only what is provably false is false: the graph is checked again when it is traced with them.
-  [[nodiscard]] bool at_most(const Expr& a, const Expr& b) const {
-    return sizes_.has_hints() ? sizes_.is_at_most(a, b) : !provably_at_most(b + 1, a);
-  }
+  [[nodiscard]] bool at_most(const Expr& a, const Expr& b) const { return sizes_.may_be_at_most(a, b); }
 
   void check_arity() const {
     const int arity = primitive(node_.op).arity;

@@ -61,7 +61,7 @@ Value take(Value x, Value indices, i64 axis) {
   shape.insert(shape.erase(shape.begin() + along), index_shape.begin(), index_shape.end());
   if (const auto index = single_index(indices)) {
     const i64 from_edge = *index < 0 ? -(*index + 1) : *index;
-    if (from_edge >= kMaxSize || !x.sizes().is_at_most(from_edge + 1, size)) {
+    if (from_edge >= kMaxSize || !x.sizes().may_be_at_most(from_edge + 1, size)) {
       fail("index {} is out of range for axis {} of {}", *index, along, x.sizes().describe(x.shape()));
     }
     return reshape(narrow(x, along, *index < 0 ? size + *index : *index, 1), shape);
@@ -84,7 +84,7 @@ Value take_along_axis(Value x, Value indices, i64 axis) {
   std::vector<int> result_axes(x.rank(), GatherAxes::kIndexed);
   for (int i = 0; i < x.rank(); ++i) {
     if (i == along) continue;
-    if (!sizes.is_at_most(indices.size(i), x.size(i))) refuse();
+    if (!sizes.may_be_at_most(indices.size(i), x.size(i))) refuse();
     x = narrow(x, i, 0, indices.size(i));
     result_axes[i] = i;
   }

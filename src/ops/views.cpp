@@ -25,19 +25,20 @@ Expr greater(SizeEnv& sizes, const Expr& a, const Expr& b) {
   return provably_at_most(a, b) || !sizes.is_at_most(b, a) ? b : a;
 }
 
-/// A slice's bound as a position in [lowest, lowest + size].
-Expr resolve_bound(SizeEnv& sizes, const Expr& bound, const Expr& size, i64 lowest) {
+/// A slice's bound as a position: the upper one at most `lowest + size`, and the lower one at least `lowest`. Clamping
+/// the other side as well would change no length, but would hide that x[1:] and x[:-1] are equally long.
+Expr resolve_bound(SizeEnv& sizes, const Expr& bound, const Expr& size, i64 lowest, bool is_upper) {
   // Exporters write the extremes of int64 for "no bound", and arithmetic on those would overflow.
   if (bound.bounds().min >= kMaxSize) return size + lowest;
   if (bound.bounds().max < -kMaxSize) return lowest;
-  if (sizes.is_at_most(0, bound)) return lesser(sizes, bound, size + lowest);
-  return greater(sizes, bound + size, lowest);
+  if (sizes.is_at_most(0, bound)) return is_upper ? lesser(sizes, bound, size + lowest) : bound;
+  return is_upper ? bound + size : greater(sizes, bound + size, lowest);
 }
 
 /// Splits `axis` in two, of which the one at `new_axis` repeats the other, and joins them again.
 Value repeat_along(Value x, int axis, int new_axis, const Expr& repeats) {
   if (repeats == 1) return x;
-  if (!x.sizes().is_at_most(0, repeats)) fail("cannot repeat {} times", x.sizes().describe(repeats));
+  if (!x.sizes().may_be_at_most(0, repeats)) fail("cannot repeat {} times", x.sizes().describe(repeats));
   Shape joined = x.shape();
   Shape apart = joined;
   apart.insert(apart.begin() + new_axis, repeats);
@@ -54,7 +55,7 @@ Value reshape(Value x, Shape shape) {
   Expr* inferred = nullptr;
   for (Expr& size : shape) {
     size = sizes.simplify(size);
-    if (sizes.is_at_most(0, size)) continue;
+    if (sizes.may_be_at_most(0, size)) continue;
     if (inferred != nullptr || !sizes.is_equal(size, -1)) refuse();
     inferred = &size;
     size = 1;
@@ -170,9 +171,11 @@ Value slice(Value x, i64 axis, const Expr& start, const Expr& stop, i64 step) {
   SizeEnv& sizes = x.sizes();
   step = std::clamp(step, -kMaxSize, kMaxSize);
   const i64 lowest = step > 0 ? 0 : -1;
-  const Expr first = resolve_bound(sizes, sizes.simplify(start), x.size(axis), lowest);
-  const Expr last = resolve_bound(sizes, sizes.simplify(stop), x.size(axis), lowest);
-  const Expr length = ceil_div(greater(sizes, step > 0 ? last - first : first - last, 0), step > 0 ? step : -step);
+  const Expr first = resolve_bound(sizes, sizes.simplify(start), x.size(axis), lowest, step < 0);
+  const Expr last = resolve_bound(sizes, sizes.simplify(stop), x.size(axis), lowest, step > 0);
+  const Expr span = step > 0 ? last - first : first - last;
+  // The whole axis is not negative, even where its expression could be.
+  const Expr length = ceil_div(span == x.size(axis) ? span : greater(sizes, span, 0), step > 0 ? step : -step);
   if (length == 0) return narrow(x, axis, 0, 0);
   return narrow(x, axis, first, length, length == 1 ? 1 : step);
 }
@@ -205,7 +208,7 @@ std::vector<Value> split(Value x, i64 axis, const std::vector<Expr>& lengths) {
   Expr total = 0;
   bool negative = false;
   for (const Expr& length : lengths) {
-    negative |= !sizes.is_at_most(0, length);
+    negative |= !sizes.may_be_at_most(0, length);
     total = total + length;
   }
   if (negative || !sizes.is_equal(total, x.size(axis))) {
@@ -236,7 +239,7 @@ Value pad(Value x, const std::vector<Padding>& padding, Value fill) {
     padded[axis] = placement.starts[axis] + spread + greater(sizes, high, 0);
     crop_starts[axis] = placement.starts[axis] - low;
     cropped[axis] = low + spread + high;
-    if (!sizes.is_at_most(0, cropped[axis])) {
+    if (!sizes.may_be_at_most(0, cropped[axis])) {
       fail("the padding removes more than all of axis {} of {}", axis, sizes.describe(x.shape()));
     }
   }

@@ -163,7 +163,11 @@ bool provably_at_most(const Expr& a, const Expr& b) {
   constexpr i64 kHuge = i64{1} << 62;
   const auto is_huge = [](const Expr& e) { return e.constant_part() > kHuge || e.constant_part() < -kHuge; };
   if (left.min > right.max || is_huge(a) || is_huge(b)) return false;
-  return provably_nonnegative(add_scaled(b, a, -1), kProofDepth);
+  try {
+    return provably_nonnegative(add_scaled(b, a, -1), kProofDepth);
+  } catch (const Error&) {
+    return false;  // A product of bounds overflowed, which says nothing of the values.
+  }
 }
 
 Expr min(const Expr& a, const Expr& b) {

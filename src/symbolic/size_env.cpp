@@ -93,6 +93,10 @@ bool SizeEnv::is_at_most(const Expr& a, const Expr& b) {
   return at_most;
 }
 
+bool SizeEnv::may_be_at_most(const Expr& a, const Expr& b) {
+  return has_hints() ? is_at_most(a, b) : !provably_at_most(b + 1, a);
+}
+
 i64 SizeEnv::pin(const Expr& expr) {
   const i64 value = hint(expr);
   is_equal(expr, value);

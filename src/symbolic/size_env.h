@@ -37,6 +37,9 @@ class SizeEnv {
   bool is_equal(const Expr& a, const Expr& b);
   bool is_equal(const Shape& a, const Shape& b);
   bool is_at_most(const Expr& a, const Expr& b);
+  /// As `is_at_most`, for what every valid graph satisfies. Without hints only what is provably false is false: the
+  /// graph is checked again when it is traced with them.
+  bool may_be_at_most(const Expr& a, const Expr& b);
   /// The value for the hints, from now on the only one that the variant accepts.
   i64 pin(const Expr& expr);
 
