@@ -35,6 +35,8 @@ void bind_all(nb::module_& module) {
   bind_error(module);
   bind_reports(module);
   bind_model(module);
+  bind_graph(module);
+  bind_ops(module);
 }
 
 }  // namespace

@@ -7,6 +7,8 @@ namespace fusile::python {
 
 void bind_reports(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_graph(nb::module_& module);
+void bind_ops(nb::module_& module);
 
 /// Lets other Python threads run during `work`, which must touch no Python object.
 template <typename Work>

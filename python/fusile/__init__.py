@@ -1,16 +1,20 @@
 """Fusile compiles a tensor graph into a few fused kernels and runs them."""
 
+from fusile import ops
 from fusile._core import (
     CheckResult,
     DeviceInfo,
     Difference,
     Error,
+    GraphBuilder,
     KernelReport,
     MissedFusion,
     Model,
     Report,
+    Size,
     Stats,
     TensorInfo,
+    Value,
     __version__,
     devices,
     load,
@@ -21,13 +25,17 @@ __all__ = [
     "DeviceInfo",
     "Difference",
     "Error",
+    "GraphBuilder",
     "KernelReport",
     "MissedFusion",
     "Model",
     "Report",
+    "Size",
     "Stats",
     "TensorInfo",
+    "Value",
     "__version__",
     "devices",
     "load",
+    "ops",
 ]

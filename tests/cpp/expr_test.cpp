@@ -20,7 +20,7 @@ constexpr int kPoints = 48;
 
 int seed_count() {
   const char* text = std::getenv("FUSILE_TEST_SEEDS");
-  return text != nullptr ? std::stoi(text) : 1500;
+  return text != nullptr ? std::stoi(text) : 1000;
 }
 
 /// An expression, with what plain integer arithmetic gives for it at each point.

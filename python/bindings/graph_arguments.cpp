@@ -1,0 +1,69 @@
+#include "graph_arguments.h"
+
+#include <numeric>
+
+#include "arguments.h"
+
+namespace fusile::python {
+
+Value to_value(nb::handle value, std::string_view what) {
+  if (!nb::isinstance<Value>(value) || !nb::inst_ready(value)) refuse_type(what, "a fusile.Value", value);
+  return nb::cast<Value>(value);
+}
+
+bool is_size(nb::handle value) {
+  // An array has `__index__` too, whatever it holds.
+  return nb::isinstance<Size>(value) || (PyIndex_Check(value.ptr()) != 0 && PySequence_Check(value.ptr()) == 0);
+}
+
+Size to_size(nb::handle value, std::string_view what) {
+  if (!is_size(value)) refuse_type(what, "an int or a fusile.Size", value);
+  return nb::isinstance<Size>(value) ? nb::cast<Size>(value) : Size(to_integer(value, what));
+}
+
+double to_real(nb::handle value, std::string_view what) {
+  if (PySequence_Check(value.ptr()) == 0) {
+    const double number = PyFloat_AsDouble(value.ptr());
+    if (PyErr_Occurred() == nullptr) return number;
+    PyErr_Clear();
+  }
+  refuse_type(what, "a number", value);
+}
+
+Operand to_operand(nb::handle value, std::string_view what) {
+  if (nb::isinstance<Value>(value)) return to_value(value, what);
+  if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
+  if (is_size(value)) return to_size(value, what);
+  if (!nb::hasattr(value, "__float__") || PySequence_Check(value.ptr()) != 0) {
+    refuse_type(what, "a fusile.Value, a fusile.Size or a number", value);
+  }
+  return to_real(value, what);
+}
+
+Axes to_axes(nb::handle value, const Value& x) {
+  if (is_size(value)) return {to_integer(value, "axis")};
+  if (!value.is_none()) return to_list(value, "axis", to_integer);
+  Axes all(x.shape().size());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+std::vector<Padding> to_padding(nb::handle value) {
+  return to_list(value, "padding", [](nb::handle item, std::string_view what) -> Padding {
+    if (is_size(item)) return {to_size(item, what), to_size(item, what)};
+    const std::vector<Size> amounts = to_list(item, what, to_size);
+    if (amounts.size() == 2) return {amounts[0], amounts[1]};
+    if (amounts.size() == 3) return {amounts[0], amounts[1], to_integer(item[2], "interior padding")};
+    throw Error(std::string(what) + " must be an amount, (low, high) or (low, high, interior)");
+  });
+}
+
+Sliding to_sliding(nb::handle strides, nb::handle padding, nb::handle dilations) {
+  Sliding sliding;
+  if (!strides.is_none()) sliding.strides = to_list(strides, "strides", to_integer);
+  if (!padding.is_none()) sliding.padding = to_padding(padding);
+  if (!dilations.is_none()) sliding.dilations = to_list(dilations, "dilations", to_integer);
+  return sliding;
+}
+
+}  // namespace fusile::python

@@ -1,0 +1,176 @@
+// The functions of fusile.ops, which python/fusile/ops.pyi declares to type checkers.
+#include <map>
+
+#include "arguments.h"
+#include "arrays.h"
+#include "graph_arguments.h"
+#include "module.h"
+
+namespace fusile::python {
+namespace {
+
+using nb::handle;
+
+template <typename Function>
+using Table = std::initializer_list<std::pair<const char*, Function*>>;
+
+void bind_elementwise(nb::module_& ops) {
+  const Table<Value(const Value&)> unary = {
+      {"floor", floor}, {"ceil", ceil}, {"rint", rint},       {"sqrt", sqrt},   {"exp", exp},
+      {"expm1", expm1}, {"log", log},   {"log1p", log1p},     {"tanh", tanh},   {"erf", erf},
+      {"sin", sin},     {"cos", cos},   {"tan", tan},         {"asin", asin},   {"acos", acos},
+      {"atan", atan},   {"sinh", sinh}, {"cosh", cosh},       {"asinh", asinh}, {"acosh", acosh},
+      {"atanh", atanh}, {"relu", relu}, {"sigmoid", sigmoid}, {"silu", silu},   {"gelu", gelu}};
+  for (const auto& [name, apply] : unary) {
+    ops.def(name, [apply](handle x) { return apply(to_value(x, "x")); }, any("x"));
+  }
+  const Table<Value(const Operand&, const Operand&)> binary = {
+      {"fmod", fmod}, {"minimum", minimum}, {"maximum", maximum}};
+  for (const auto& [name, apply] : binary) {
+    const auto call = [apply](handle a, handle b) { return apply(to_operand(a, "a"), to_operand(b, "b")); };
+    ops.def(name, call, any("a"), any("b"));
+  }
+  for (const auto& [name, apply] : Table<Value(const Value&, DType)>{{"cast", cast}, {"bitcast", bitcast}}) {
+    const auto call = [apply](handle x, handle dtype) { return apply(to_value(x, "x"), to_dtype(dtype, "dtype")); };
+    ops.def(name, call, any("x"), any("dtype"));
+  }
+  const auto choose = [](handle condition, handle if_true, handle if_false) {
+    return where(to_value(condition, "condition"), to_operand(if_true, "if_true"), to_operand(if_false, "if_false"));
+  };
+  ops.def("where", choose, any("condition"), any("if_true"), any("if_false"));
+}
+
+void bind_views(nb::module_& ops) {
+  const Table<Value(const Value&, const std::vector<Size>&)> shaped = {{"reshape", reshape},
+                                                                       {"broadcast_to", broadcast_to}};
+  for (const auto& [name, apply] : shaped) {
+    const auto call = [apply](handle x, handle shape) {
+      return apply(to_value(x, "x"), to_list(shape, "shape", to_size));
+    };
+    ops.def(name, call, any("x"), any("shape"));
+  }
+  const auto permute = [](handle x, handle axes) {
+    return transpose(to_value(x, "x"), to_list(axes, "axes", to_integer));
+  };
+  ops.def("transpose", permute, any("x"), any("axes"));
+  const auto cut = [](handle x, handle axis, handle start, handle length) {
+    return narrow(to_value(x, "x"), to_integer(axis, "axis"), to_size(start, "start"), to_size(length, "length"));
+  };
+  ops.def("narrow", cut, any("x"), any("axis"), any("start"), any("length"));
+  const auto extend = [](handle x, handle padding, handle fill) {
+    return pad(to_value(x, "x"), to_padding(padding), to_operand(fill, "fill"));
+  };
+  ops.def("pad", extend, any("x"), any("padding"), any("fill") = 0);
+  const auto join = [](handle parts, handle axis) {
+    return concat(to_list(parts, "parts", to_value), to_integer(axis, "axis"));
+  };
+  ops.def("concat", join, any("parts"), any("axis"));
+}
+
+void bind_gathers(nb::module_& ops) {
+  for (const auto& [name, apply] : Table<decltype(take)>{{"take", take}, {"take_along_axis", take_along_axis}}) {
+    const auto call = [apply](handle x, handle indices, handle axis) {
+      return apply(to_value(x, "x"), to_value(indices, "indices"), to_integer(axis, "axis"));
+    };
+    ops.def(name, call, any("x"), any("indices"), any("axis"));
+  }
+  const auto gather = [](handle x, handle indices) {
+    return gather_nd(to_value(x, "x"), to_value(indices, "indices"));
+  };
+  ops.def("gather_nd", gather, any("x"), any("indices"));
+}
+
+void bind_reductions(nb::module_& ops) {
+  const Table<decltype(sum)> reductions = {{"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}};
+  for (const auto& [name, apply] : reductions) {
+    const auto call = [apply](handle x, handle axis, handle keepdims) {
+      const Value value = to_value(x, "x");
+      return apply(value, to_axes(axis, value), to_bool(keepdims, "keepdims"));
+    };
+    ops.def(name, call, any("x"), any("axis") = nb::none(), nb::kw_only(), any("keepdims") = false);
+  }
+  for (const auto& [name, apply] : Table<decltype(argmax)>{{"argmax", argmax}, {"argmin", argmin}}) {
+    const auto call = [apply](handle x, handle axis, handle keepdims) {
+      return apply(to_value(x, "x"), to_integer(axis, "axis"), to_bool(keepdims, "keepdims"));
+    };
+    ops.def(name, call, any("x"), any("axis"), nb::kw_only(), any("keepdims") = false);
+  }
+}
+
+void bind_normalizations(nb::module_& ops) {
+  constexpr double kEpsilon = 1e-5;
+  for (const auto& [name, apply] : Table<decltype(softmax)>{{"softmax", softmax}, {"log_softmax", log_softmax}}) {
+    const auto call = [apply](handle x, handle axis) {
+      const Value value = to_value(x, "x");
+      return apply(value, to_axes(axis, value));
+    };
+    ops.def(name, call, any("x"), any("axis") = -1);
+  }
+  for (const auto& [name, apply] : Table<decltype(layer_norm)>{{"layer_norm", layer_norm}, {"rms_norm", rms_norm}}) {
+    const auto call = [apply](handle x, handle axis, handle epsilon) {
+      const Value value = to_value(x, "x");
+      return apply(value, to_axes(axis, value), to_real(epsilon, "epsilon"));
+    };
+    ops.def(name, call, any("x"), any("axis") = -1, nb::kw_only(), any("epsilon") = kEpsilon);
+  }
+  const auto in_groups = [](handle x, handle groups, handle epsilon) {
+    return group_norm(to_value(x, "x"), to_integer(groups, "groups"), to_real(epsilon, "epsilon"));
+  };
+  ops.def("group_norm", in_groups, any("x"), any("groups"), nb::kw_only(), any("epsilon") = kEpsilon);
+}
+
+AxisPairs to_axis_pairs(handle value, std::string_view what) {
+  if (value.is_none()) return {};
+  const auto sides =
+      to_list(value, what, [](handle axes, std::string_view side) { return to_list(axes, side, to_integer); });
+  if (sides.size() != 2) throw Error(std::string(what) + " must hold two lists: the axes of a, and those of b");
+  return {sides[0], sides[1]};
+}
+
+Pooling to_pooling(handle value) {
+  const std::map<std::string, Pooling> kinds = {
+      {"sum", Pooling::Sum}, {"prod", Pooling::Prod}, {"max", Pooling::Max},
+      {"min", Pooling::Min}, {"mean", Pooling::Mean}, {"mean_with_padding", Pooling::MeanWithPadding}};
+  const std::string name = to_text(value, "kind");
+  if (kinds.contains(name)) return kinds.at(name);
+  throw Error(quoted("there is no pooling", name) + "; the kinds are sum, prod, max, min, mean and mean_with_padding");
+}
+
+void bind_windows_and_products(nb::module_& ops) {
+  const auto contract = [](handle a, handle b, handle contracted, handle batch) {
+    return dot_general(to_value(a, "a"), to_value(b, "b"), to_axis_pairs(contracted, "contracted"),
+                       to_axis_pairs(batch, "batch"));
+  };
+  ops.def("dot_general", contract, any("a"), any("b"), any("contracted"), any("batch") = nb::none());
+
+  for (const auto& [name, apply] : Table<decltype(conv)>{{"conv", conv}, {"conv_transpose", conv_transpose}}) {
+    const auto call = [apply](handle x, handle weights, handle strides, handle padding, handle dilations,
+                              handle groups) {
+      return apply(to_value(x, "x"), to_value(weights, "weights"), to_sliding(strides, padding, dilations),
+                   to_integer(groups, "groups"));
+    };
+    ops.def(name, call, any("x"), any("weights"), nb::kw_only(), any("strides") = nb::none(),
+            any("padding") = nb::none(), any("dilations") = nb::none(), any("groups") = 1);
+  }
+  const auto slide = [](handle x, handle kind, handle window, handle strides, handle padding, handle dilations,
+                        handle ceil_mode) {
+    return pool(to_value(x, "x"), to_pooling(kind), to_list(window, "window", to_size),
+                to_sliding(strides, padding, dilations), to_bool(ceil_mode, "ceil_mode"));
+  };
+  ops.def("pool", slide, any("x"), any("kind"), any("window"), nb::kw_only(), any("strides") = nb::none(),
+          any("padding") = nb::none(), any("dilations") = nb::none(), any("ceil_mode") = false);
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module) {
+  nb::module_ ops = module.def_submodule("ops");
+  bind_elementwise(ops);
+  bind_views(ops);
+  bind_gathers(ops);
+  bind_reductions(ops);
+  bind_normalizations(ops);
+  bind_windows_and_products(ops);
+}
+
+}  // namespace fusile::python

@@ -1,0 +1,163 @@
+#include "api/graph_builder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "api/model.h"
+#include "graph/printer.h"
+#include "graph/rewriter.h"
+#include "graph/source.h"
+#include "ops/indexing.h"
+
+namespace fusile {
+namespace {
+
+void require_new_name(const std::vector<NamedNode>& taken, const std::string& name, std::string_view role) {
+  if (name.empty()) fail("an {} needs a name", role);
+  if (std::ranges::find(taken, name, &NamedNode::name) != taken.end())
+    fail("there is already an {} \"{}\"", role, name);
+}
+
+std::vector<TensorInfo> describe(const Graph& graph, const std::vector<NamedNode>& list) {
+  std::vector<TensorInfo> tensors;
+  for (const auto& [name, node] : list) {
+    std::vector<Dim> dims;
+    for (const Expr& size : graph[node].type.shape) {
+      dims.push_back({.size = size.as_constant(), .name = size.is_constant() ? "" : graph.sizes().describe(size)});
+    }
+    tensors.push_back({.name = name, .dtype = graph[node].type.dtype, .shape = std::move(dims)});
+  }
+  return tensors;
+}
+
+/// Refuses a graph in which a size could get no value.
+void require_sizes_in_inputs(const GraphBuilder::Impl& builder) {
+  const Graph& graph = builder.graph;
+  std::set<int> supplied;
+  for (const NamedNode& input : graph.inputs()) {
+    for (const Expr& size : graph[input.node].type.shape) {
+      if (!size.is_constant()) supplied.insert(size.as_atom()->id);
+    }
+  }
+  const std::vector<int> uses = count_uses(graph);
+  const auto check = [&](const Atom& atom) {
+    if (!atom.is_variable() || supplied.contains(atom.id)) return;
+    fail("the size \"{}\" is not a dimension of any input", graph.sizes().describe(Expr::size(atom.id, atom.bounds)));
+  };
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (uses[id] == 0) continue;
+    map_sizes(graph[id], [&](const Expr& size) {
+      for_each_atom(size, check);
+      return size;
+    });
+  }
+}
+
+/// A built graph. Tracing copies it, with the variant's input sizes in place of the named ones.
+class BuiltSource final : public Source {
+ public:
+  explicit BuiltSource(const Graph& built)
+      : built_(built), inputs_(describe(built, built.inputs())), outputs_(describe(built, built.outputs())) {}
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
+
+  void trace(Graph& graph) const override {
+    const std::map<int, Binding> bindings = bind_sizes(graph);
+    const auto replace = [&](const Expr& size) {
+      return substitute(size, [&](const Atom& named) { return graph.sizes().simplify(bindings.at(named.id).size); });
+    };
+    rewrite_into(built_, graph, [&](Graph& target, Node node, NodeId original) {
+      try {
+        return target.add(map_sizes(std::move(node), replace));
+      } catch (const Error& error) {
+        fail("\"{}\": {}", display_name(built_[original]), error.what());
+      }
+    });
+  }
+
+ private:
+  struct Binding {
+    Expr size;
+    const TensorInfo* input;
+  };
+
+  /// By the id of each named size, the first dimension that has it.
+  [[nodiscard]] std::map<int, Binding> bind_sizes(const Graph& graph) const {
+    std::map<int, Binding> bindings;
+    for (std::size_t position = 0; position < inputs_.size(); ++position) {
+      const TensorInfo& input = inputs_[position];
+      const Shape& named = built_[built_.inputs()[position].node].type.shape;
+      const Shape& given = graph[graph.inputs()[position].node].type.shape;
+      for (std::size_t axis = 0; axis < named.size(); ++axis) {
+        if (named[axis].is_constant()) continue;
+        const Binding& first = bindings.try_emplace(named[axis].as_atom()->id, given[axis], &input).first->second;
+        if (graph.sizes().is_equal(first.size, given[axis])) continue;
+        fail(R"(the size "{}" is {} in input "{}", but {} in input "{}")", input.shape->at(axis).name,
+             graph.sizes().describe(first.size), first.input->name, graph.sizes().describe(given[axis]), input.name);
+      }
+    }
+    return bindings;
+  }
+
+  /// Its SizeEnv is still the builder's, which may grow, so tracing must not touch that.
+  Graph built_;
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+};
+
+}  // namespace
+
+GraphBuilder::GraphBuilder() : impl_(std::make_shared<Impl>()) {}
+
+Size GraphBuilder::size(const std::string& name) {
+  if (name.empty()) fail("a size needs a name");
+  const auto [entry, is_new] = impl_->sizes_by_name.try_emplace(name);
+  if (is_new) entry->second = impl_->graph.sizes().add_size(name, std::nullopt);
+  return Size({entry->second, impl_});
+}
+
+Value GraphBuilder::input(const std::string& name, DType dtype, const std::vector<Size>& shape) {
+  require_new_name(impl_->graph.inputs(), name, "input");
+  return BuilderCall::run("input", impl_, [&](const BuilderCall& in) {
+    const Type type{dtype, in(shape)};
+    for (const Expr& size : type.shape) {
+      if (size.is_constant() || (size.as_atom() != nullptr && size.as_atom()->is_variable())) continue;
+      fail("a dimension of \"{}\" must be a number or a named size, not {}", name, in.graph().sizes().describe(size));
+    }
+    in.graph().set_origin(nullptr);
+    return ops::Value{&in.graph(), in.graph().add_input(name, type)};
+  });
+}
+
+Value GraphBuilder::constant(const Array& array) {
+  return BuilderCall::run("constant", impl_, [&](const BuilderCall& in) {
+    const Array copy(array.dtype(), array.shape());
+    if (array.size() != 0) std::memcpy(copy.data(), array.data(), array.bytes());
+    return ops::constant(in.graph(), copy);
+  });
+}
+
+Value GraphBuilder::constant(const Size& size) {
+  return BuilderCall::run("constant", impl_, [&](const BuilderCall& in) { return in(size, DType::Int64); });
+}
+
+Value GraphBuilder::iota(const std::vector<Size>& shape, i64 axis) {
+  return BuilderCall::run("iota", impl_, [&](const BuilderCall& in) { return ops::iota(in.graph(), in(shape), axis); });
+}
+
+void GraphBuilder::output(const std::string& name, const Value& value) {
+  require_new_name(impl_->graph.outputs(), name, "output");
+  impl_->graph.add_output(name, BuilderCall(*impl_)(value).id);
+}
+
+Model GraphBuilder::compile(const Options& options) const {
+  if (impl_->graph.outputs().empty()) fail("the graph has no outputs");
+  require_sizes_in_inputs(*impl_);
+  return make_model(std::make_shared<const BuiltSource>(impl_->graph), options);
+}
+
+std::string to_string(const GraphBuilder& builder) { return to_string(builder.impl_->graph); }
+
+}  // namespace fusile

@@ -1,0 +1,179 @@
+// The views, reductions and contractions of the public graph builder.
+#include <array>
+
+#include "api/graph_builder.h"
+#include "ops/ops.h"
+
+namespace fusile {
+namespace {
+
+using In = const BuilderCall&;
+
+ops::Padding to_internal(In in, const Padding& padding) {
+  if (padding.interior < 0) fail("interior padding cannot be negative, got {}", padding.interior);
+  return {in(padding.low), in(padding.high), padding.interior};
+}
+
+std::vector<ops::WindowAxis> window_axes(In in, const Sliding& sliding, i64 count) {
+  const auto entry = [&](std::string_view what, const auto& list, i64 axis, auto absent) {
+    if (list.empty()) return absent;
+    if (std::ssize(list) != count) fail("expected {} for {} spatial axes, got {}", what, count, list.size());
+    return list[axis];
+  };
+  std::vector<ops::WindowAxis> window;
+  for (i64 axis = 0; axis < count; ++axis) {
+    const ops::WindowAxis sliding_axis{.stride = entry("strides", sliding.strides, axis, i64{1}),
+                                       .dilation = entry("dilations", sliding.dilations, axis, i64{1}),
+                                       .padding = to_internal(in, entry("padding", sliding.padding, axis, Padding{}))};
+    if (sliding_axis.stride < 1 || sliding_axis.dilation < 1) fail("strides and dilations must be positive");
+    if (sliding_axis.padding.interior != 0) fail("a window takes no interior padding");
+    window.push_back(sliding_axis);
+  }
+  return window;
+}
+
+Value reduction(Reducer reducer, const Value& x, const Axes& axes, bool keepdims) {
+  return BuilderCall::run(name_of(reducer), x, [&](In in) {
+    const ops::Value reduced = ops::reduce(in(x), reducer, axes);
+    return keepdims ? reduced : ops::squeeze(reduced, axes);
+  });
+}
+
+}  // namespace
+
+Value reshape(const Value& x, const std::vector<Size>& shape) {
+  return BuilderCall::run("reshape", x, [&](In in) { return ops::reshape(in(x), in(shape)); });
+}
+
+Value transpose(const Value& x, const Axes& axes) {
+  return BuilderCall::run("transpose", x, [&](In in) { return ops::transpose(in(x), axes); });
+}
+
+Value broadcast_to(const Value& x, const std::vector<Size>& shape) {
+  return BuilderCall::run("broadcast_to", x, [&](In in) { return ops::broadcast_to(in(x), in(shape)); });
+}
+
+Value slice(const Value& x, i64 axis, const std::optional<Size>& start, const std::optional<Size>& stop, i64 step) {
+  // Bounds beyond any size clamp to the ends.
+  const i64 far_end = step > 0 ? kMaxSize + 1 : -kMaxSize - 1;
+  return BuilderCall::run("slice", x, [&](In in) {
+    return ops::slice(in(x), axis, in(start.value_or(-far_end)), in(stop.value_or(far_end)), step);
+  });
+}
+
+Value narrow(const Value& x, i64 axis, const Size& start, const Size& length) {
+  return BuilderCall::run("narrow", x, [&](In in) {
+    const Expr origin = start.as_constant().value_or(0) < 0 ? in(x).size(axis) : 0;
+    return ops::narrow(in(x), axis, origin + in(start), in(length));
+  });
+}
+
+Value pad(const Value& x, const std::vector<Padding>& padding, const Operand& fill) {
+  return BuilderCall::run("pad", x, [&](In in) {
+    std::vector<ops::Padding> amounts;
+    amounts.reserve(padding.size());
+    for (const Padding& amount : padding) amounts.push_back(to_internal(in, amount));
+    return ops::pad(in(x), amounts, in(fill, x.dtype()));
+  });
+}
+
+Value concat(const std::vector<Value>& parts, i64 axis) {
+  if (parts.empty()) fail("concat: there is nothing to concatenate");
+  return BuilderCall::run("concat", parts.front(), [&](In in) {
+    std::vector<ops::Value> operands;
+    operands.reserve(parts.size());
+    for (const Value& part : parts) operands.push_back(in(part));
+    return ops::concat(operands, axis);
+  });
+}
+
+Value take(const Value& x, const Value& indices, i64 axis) {
+  return BuilderCall::run("take", x, [&](In in) { return ops::take(in(x), in(indices), axis); });
+}
+
+Value take_along_axis(const Value& x, const Value& indices, i64 axis) {
+  return BuilderCall::run("take_along_axis", x, [&](In in) { return ops::take_along_axis(in(x), in(indices), axis); });
+}
+
+Value gather_nd(const Value& x, const Value& indices) {
+  return BuilderCall::run("gather_nd", x, [&](In in) { return ops::gather_nd(in(x), in(indices)); });
+}
+
+Value sum(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Sum, x, axes, keepdims); }
+Value prod(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Product, x, axes, keepdims); }
+Value max(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Max, x, axes, keepdims); }
+Value min(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Min, x, axes, keepdims); }
+Value argmax(const Value& x, i64 axis, bool keepdims) { return reduction(Reducer::ArgMax, x, {axis}, keepdims); }
+Value argmin(const Value& x, i64 axis, bool keepdims) { return reduction(Reducer::ArgMin, x, {axis}, keepdims); }
+
+Value mean(const Value& x, const Axes& axes, bool keepdims) {
+  return BuilderCall::run("mean", x, [&](In in) {
+    const ops::Value reduced = ops::mean(in(x), axes);
+    return keepdims ? reduced : ops::squeeze(reduced, axes);
+  });
+}
+
+Value softmax(const Value& x, const Axes& axes) {
+  return BuilderCall::run("softmax", x, [&](In in) { return ops::softmax(in(x), axes); });
+}
+
+Value log_softmax(const Value& x, const Axes& axes) {
+  return BuilderCall::run("log_softmax", x, [&](In in) { return ops::log_softmax(in(x), axes); });
+}
+
+Value layer_norm(const Value& x, const Axes& axes, double epsilon) {
+  return BuilderCall::run("layer_norm", x, [&](In in) { return ops::layer_norm(in(x), axes, {}, epsilon); });
+}
+
+Value rms_norm(const Value& x, const Axes& axes, double epsilon) {
+  return BuilderCall::run("rms_norm", x, [&](In in) { return ops::rms_norm(in(x), axes, {}, epsilon); });
+}
+
+Value group_norm(const Value& x, i64 groups, double epsilon) {
+  return BuilderCall::run("group_norm", x, [&](In in) { return ops::group_norm(in(x), groups, {}, epsilon); });
+}
+
+Value matmul(const Value& a, const Value& b) {
+  return BuilderCall::run("matmul", a, [&](In in) { return ops::matmul(in(a), in(b)); });
+}
+
+Value dot_general(const Value& a, const Value& b, const AxisPairs& contracted, const AxisPairs& batch) {
+  return BuilderCall::run("dot_general", a, [&](In in) {
+    const ops::Value left = in(a);
+    const ops::Value right = in(b);
+    return ops::dot_general(left, right,
+                            {.left_batch = ops::normalize_axes(batch.first, left.rank()),
+                             .right_batch = ops::normalize_axes(batch.second, right.rank()),
+                             .left_contracted = ops::normalize_axes(contracted.first, left.rank()),
+                             .right_contracted = ops::normalize_axes(contracted.second, right.rank())});
+  });
+}
+
+Value conv(const Value& x, const Value& weights, const Sliding& sliding, i64 groups) {
+  return BuilderCall::run("conv", x, [&](In in) {
+    return ops::convolution(in(x), in(weights), window_axes(in, sliding, in(x).rank() - 2), groups);
+  });
+}
+
+Value conv_transpose(const Value& x, const Value& weights, const Sliding& sliding, i64 groups) {
+  return BuilderCall::run("conv_transpose", x, [&](In in) {
+    return ops::transposed_convolution(in(x), in(weights), window_axes(in, sliding, in(x).rank() - 2), groups);
+  });
+}
+
+Value pool(const Value& x, Pooling kind, const std::vector<Size>& window, const Sliding& sliding, bool ceil_mode) {
+  return BuilderCall::run("pool", x, [&](In in) {
+    std::vector<ops::WindowAxis> axes = window_axes(in, sliding, std::ssize(window));
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      axes[axis].size = in(window[axis]);
+      axes[axis].ceil_mode = ceil_mode;
+    }
+    if (kind == Pooling::Mean || kind == Pooling::MeanWithPadding) {
+      return ops::average_pool(in(x), axes, kind == Pooling::MeanWithPadding);
+    }
+    constexpr std::array kReducers{Reducer::Sum, Reducer::Product, Reducer::Max, Reducer::Min};
+    return ops::pool(in(x), kReducers.at(static_cast<std::size_t>(kind)), axes);
+  });
+}
+
+}  // namespace fusile

@@ -1,0 +1,66 @@
+"""Builds a graph from a function of `(ops, **tensors)`, and compares it with the same function in NumPy."""
+
+import zlib
+from types import SimpleNamespace
+
+import numpy as np
+
+import fusile
+import numpy_ops
+
+
+def normal(dtype=np.float32, **shapes):
+    """Seeded tensors by name. Weights, whose names start with "w", are scaled so that products stay near 1."""
+    tensors = {}
+    for name, shape in shapes.items():
+        values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
+        fan_in = shape[0] if len(shape) == 2 else np.prod(shape[1:])
+        tensors[name] = np.asarray(values / np.sqrt(fan_in) if name.startswith("w") else values).astype(dtype)
+    return tensors
+
+
+def as_tuple(results):
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+def build(function, tensors, constants=(), dims=None):
+    """The outputs are named "0", "1", …. `dims` gives the inputs whose sizes are symbolic."""
+    graph = fusile.GraphBuilder()
+    values = {
+        name: graph.constant(array)
+        if name in constants
+        else graph.input(name, array.dtype, (dims or {}).get(name, array.shape))
+        for name, array in tensors.items()
+    }
+    ops = SimpleNamespace(**vars(fusile.ops), iota=graph.iota)
+    for position, result in enumerate(as_tuple(function(ops, **values))):
+        graph.output(str(position), result)
+    return graph
+
+
+def run(function, device, **tensors):
+    return list(build(function, tensors).compile(device=device).run(tensors).values())
+
+
+def assert_close(found, expected, tolerance):
+    """Floats agree relative to the largest finite element, with the same NaNs and infinities; others exactly."""
+    expected = np.asarray(expected)
+    assert found.shape == expected.shape
+    if found.dtype.kind in "biu":
+        np.testing.assert_array_equal(found, expected)
+    else:
+        peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        np.testing.assert_allclose(found.astype(np.float64), expected, rtol=0, atol=tolerance * max(peak, 1))
+
+
+def check(function, tensors, device, launches=None, constants=(), dims=None, tolerance=2e-5):
+    """Checks the values and, on the CPU, that they take at most `launches`."""
+    model = build(function, tensors, constants, dims).compile(device=device)
+    inputs = {name: array for name, array in tensors.items() if name not in constants}
+    with np.errstate(all="ignore"):
+        wanted = as_tuple(function(numpy_ops, **{name: numpy_ops.widen(array) for name, array in tensors.items()}))
+    for found, expected in zip(model.run(inputs).values(), wanted, strict=True):
+        assert_close(found, expected, tolerance)
+    if launches is not None and device == "cpu":
+        report = model.explain(inputs)
+        assert len(report.kernels) <= launches, str(report)
