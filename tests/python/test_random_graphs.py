@@ -1,0 +1,38 @@
+"""Random graphs give the same results fused, unfused and in the reference interpreter.
+
+FUSILE_TEST_SEEDS sets how many are tried.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from random_programs import Program
+
+SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "150"))
+ROUNDING = 2.0**-22
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_graph(device, seed):
+    program = Program(seed)
+    # pytest shows what a failing test printed.
+    print(program)
+    reference = program.graph.compile(device="reference")
+    models = {fuse: program.graph.compile(device=device, fuse=fuse) for fuse in (True, False)}
+    for sizes in program.runs if program.symbols else program.runs[:1]:
+        feeds = program.feeds(sizes)
+        expected = reference.run(feeds)
+        for fuse, model in models.items():
+            print(f"# run with {sizes}, fuse={fuse}")
+            found = model.run(feeds)
+            for tensor in program.outputs:
+                actual, wanted = found[tensor.name], expected[tensor.name]
+                assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), tensor.name
+                if tensor.noise and tensor.is_float:
+                    np.testing.assert_allclose(
+                        actual, wanted, rtol=0, atol=tensor.noise * ROUNDING, err_msg=tensor.name
+                    )
+                else:
+                    np.testing.assert_array_equal(actual, wanted, err_msg=tensor.name)
