@@ -135,8 +135,9 @@ std::string Scope::clamped_position(const Term& term) {
   const std::string extent = declare(kType, "extent", index(term.index, kType));
   const std::string counted =
       declare(kType, "counted", dialect_->guarded(given + " < 0", given + " + " + extent, given));
-  const std::string in_use = term.operands.size() > 1 ? value(term.operands[1]) + " && " : "";
-  code_->open("if ({0}({1} < 0 || {1} >= {2}))", in_use, counted, extent);
+  std::string is_fault = fmt::format("{0} < 0 || {0} >= {1}", counted, extent);
+  if (term.operands.size() > 1) is_fault = fmt::format("{} && ({})", value(term.operands[1]), is_fault);
+  code_->open("if ({})", is_fault);
   code_->line("{}[0] = {};", buffer_name(term.tensor), given);
   code_->close();
   return apply(Op::Max, kType, {apply(Op::Min, kType, {counted, extent + " - 1"}), dialect_->literal(kType, i64{0})});

@@ -68,7 +68,7 @@ TileShape choose_tile(const Task& task, const Stage& stage) {
   const Expr rows = nest.extent(nest.rows);
   const Expr columns = nest.extent(stage.axes);
   const auto suits = [&](TileShape tile) {
-    const double tiles = task.typical(nest.extent(nest.batch)) * task.typical(ceil_div(rows, tile.rows)) *
+    const double tiles = task.points(nest.batch) * task.typical(ceil_div(rows, tile.rows)) *
                          task.typical(ceil_div(columns, tile.columns));
     return lay_out(nest, stage, tile).bytes <= kMaxSharedBytes && 2 * task.typical(rows) > tile.rows &&
            2 * task.typical(columns) > tile.columns && tiles >= 0.75 * task.target.workers;
@@ -211,10 +211,9 @@ class TileWriter {
 }  // namespace
 
 bool deserves_tiles(const Task& task, const Stage& stage) {
-  const auto typical = [&](IndexSet axes) { return task.typical(task.nest.extent(axes)); };
-  return std::min(typical(task.nest.rows), typical(stage.axes)) >= kThinSide ||
+  return std::min(task.points(task.nest.rows), task.points(stage.axes)) >= kThinSide ||
          std::ranges::any_of(stage.results,
-                             [&](TermId id) { return typical(task.nest.terms[id].bound) > kShallowDepth; });
+                             [&](TermId id) { return task.points(task.nest.terms[id].bound) > kShallowDepth; });
 }
 
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores) {

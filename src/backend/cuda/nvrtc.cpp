@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "backend/cuda/device_files.h"
@@ -76,6 +77,7 @@ Nvrtc::Nvrtc(int newest_major) {
   int minor = 0;
   check(get_version(&major, &minor));
   version_ = fmt::format("{}.{}", major, minor);
+  has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
 }
 
 void Nvrtc::check(int status) const {
@@ -97,7 +99,8 @@ std::string Nvrtc::compile(const std::string& source, std::string_view architect
 
   const std::string target = fmt::format("--gpu-architecture={}", architecture);
   // With contraction, x * s - max(x * s) is not zero at the maximum, and a softmax of large scores overflows.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "--disable-warnings"};
+  std::vector options{target.c_str(), "--std=c++17", "-default-device", "--fmad=false", "--disable-warnings"};
+  if (has_cache_) options.push_back("--no-cache");
   if (const int status = compile_(program, static_cast<int>(options.size()), options.data()); status != 0) {
     fail("NVRTC {} could not compile a kernel for {}: {}\n{}", version_, architecture, error_string_(status),
          read(log_size_, log_).c_str());

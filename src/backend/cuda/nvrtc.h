@@ -26,6 +26,8 @@ class Nvrtc {
   void check(int status) const;
 
   std::string version_;
+  /// One of its own, which would keep a second copy of what Fusile's cache holds.
+  bool has_cache_ = false;
   const char* (*error_string_)(int) = nullptr;
   int (*create_)(Program*, const char* source, const char* name, int headers, const char* const* texts,
                  const char* const* names) = nullptr;

@@ -49,7 +49,7 @@ std::vector<Walk> plan_walks(const Nest& nest) {
 Team choose_team(const Task& task, std::span<const Walk> walks) {
   double steps = 1;
   for (const Walk& walk : walks) steps = std::max(steps, task.typical(walk.steps));
-  const double rows = task.typical(task.nest.extent(task.nest.outer()));
+  const double rows = task.points(task.nest.outer());
   const auto is_idle = [&](int size) { return rows * size < task.target.workers * kThreadsPerWorker; };
 
   Team team;

@@ -31,6 +31,11 @@ struct Task {
 
   /// As a double, because it is only compared, and products of it must not overflow.
   [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }
+  [[nodiscard]] double points(IndexSet axes) const {
+    double count = 1;
+    for (const int axis : ids_in(axes)) count *= typical(nest.variables[axis].extent);
+    return count;
+  }
 };
 
 enum class PartKind : std::uint8_t { Map, Reduce, Contract };

@@ -125,7 +125,7 @@ int contiguous_axis(const Task& task, IndexSet axes, const Work& work) {
   const Nest& nest = task.nest;
   const std::vector<bool> needed = terms_of(nest, work);
   int best = -1;
-  int most_votes = 0;
+  double most_votes = 0;
   for (const int axis : ids_in(axes)) {
     // Trying the first step also sees through the divisions that a reshape leaves.
     const std::vector<i64> origin(kMaxIndices);
@@ -134,11 +134,15 @@ int contiguous_axis(const Task& task, IndexSet axes, const Work& work) {
     const auto is_contiguous = [&](const Expr& offset) {
       return evaluate(offset, task.typical_sizes, next) == evaluate(offset, task.typical_sizes, origin) + 1;
     };
-    int votes = 0;
+    double votes = 0;
     for (TermId id = 0; id < std::ssize(needed); ++id) {
-      if (needed[id] && nest.terms[id].kind == TermKind::Load && is_contiguous(nest.terms[id].index)) ++votes;
+      const Term& term = nest.terms[id];
+      if (needed[id] && term.kind == TermKind::Load && is_contiguous(term.index)) votes += task.points(term.free);
     }
-    for (const int position : work.stores) votes += is_contiguous(nest.stores[position].offset) ? 2 : 0;
+    for (const int position : work.stores) {
+      const Store& store = nest.stores[position];
+      if (is_contiguous(store.offset)) votes += 2 * task.points(store.axes);
+    }
     if (votes > 0 && votes >= most_votes) {
       best = axis;
       most_votes = votes;

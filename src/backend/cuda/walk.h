@@ -38,7 +38,7 @@ struct Work {
   [[nodiscard]] std::vector<TermId> roots(const Nest& nest) const;
 };
 
-/// The one of `axes` along which most accesses are contiguous, where a store counts double; -1 if none is.
+/// The one of `axes` along which most of the elements accessed are contiguous, stores counting double; -1 if none is.
 int contiguous_axis(const Task& task, IndexSet axes, const Work& work);
 
 /// The ids of `axes` in order, but with `innermost` last if it is among them.
