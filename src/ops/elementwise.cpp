@@ -1,6 +1,8 @@
 #include "ops/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "ops/views.h"
@@ -26,6 +28,13 @@ std::optional<double> single_number(Value x) {
   if (node.op != Op::Constant || node.get<Literal>().array.size() != 1) return std::nullopt;
   const Scalar number = read_element(node.get<Literal>().array, 0);
   return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+bool is_always_false(Value condition) {
+  const Node& node = (*condition.graph)[condition.id];
+  if (node.op != Op::Constant) return false;
+  const Array& array = node.get<Literal>().array;
+  return std::ranges::all_of(std::span(static_cast<const char*>(array.data()), array.size()), std::logical_not());
 }
 
 /// The powers that products, a root and a division give.
@@ -86,6 +95,8 @@ Value remainder(Value a, Value b) {
   const Value truncated = binary(Op::Rem, a, b);
   if (kind_of(a.dtype()) == NumberKind::Unsigned) return truncated;
   const Value signs_differ = not_equal(less(truncated, 0), less(b, 0));
+  // On sizes the signs are known, and asking whether the remainder is zero would cost a guard.
+  if (is_always_false(signs_differ)) return truncated;
   return where(signs_differ & not_equal(truncated, 0), truncated + b, truncated);
 }
 

@@ -37,17 +37,15 @@ def run(case, device):
     """The cases feed shapes and axes as inputs; here those become initializers, as they are in real models."""
     proto = onnx.ModelProto()
     proto.CopyFrom(case.model)
-    model = load(proto, device)
-    feeds = {info.name: as_array(value) for info, value in zip(proto.graph.input, case.data_sets[0][0], strict=False)}
+    feeds = dict(zip((info.name for info in proto.graph.input), case.data_sets[0][0], strict=False))
     while True:
         try:
-            return model.run(feeds)
+            return load(proto, device).run({name: as_array(value) for name, value in feeds.items()})
         except fusile.Error as error:
             needed = re.search(r'computed from the values of the input "(.*?)"', str(error))
             if not needed:
                 raise
-            proto.graph.initializer.append(numpy_helper.from_array(feeds.pop(needed[1]), needed[1]))
-            model = load(proto, device)
+            proto.graph.initializer.append(numpy_helper.from_array(as_array(feeds.pop(needed[1])), needed[1]))
 
 
 def is_right(actual, expected, case):

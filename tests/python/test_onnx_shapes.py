@@ -114,6 +114,6 @@ def test_a_size_may_broadcast_in_one_run_and_match_in_the_next():
 
 
 def test_a_size_that_depends_on_data_is_refused():
-    model = load(parse("(float[4] x, int64[2] target) => (float[m, n] y) { y = Reshape(x, target) }"))
+    proto = parse("(float[4] x, int64[2] target) => (float[m, n] y) { y = Reshape(x, target) }")
     with pytest.raises(fusile.Error, match='Reshape "y": .*"target".*sizes that depend on data are not supported yet'):
-        model.run({"x": floats(1, 2, 3, 4), "target": ints(2, 2)})
+        load(proto).run({"x": floats(1, 2, 3, 4), "target": ints(2, 2)})
