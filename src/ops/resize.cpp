@@ -61,6 +61,8 @@ Value resize_axis(Value x, const ResizedAxis& axis, const ResizeMethod& method) 
   const Expr size = x.size(axis.axis);
   if (const auto factor = repetitions(size, axis, method)) return repeat(x, axis.axis, *factor);
   const bool nearest = method.interpolation == Interpolation::Nearest;
+  // Worth a guard, because each interpolated axis multiplies the samples that one element of the result takes.
+  if (!nearest && !axis.scale && x.sizes().is_equal(size, axis.size)) return x;
   const Value position = source_positions(graph, size, axis, method.coordinates, nearest ? DType::Float32 : x.dtype());
   const auto clamped = [&](Value index) { return clip(index, 0, from_size(graph, size - 1)); };
   if (nearest) return take(x, clamped(cast(round_position(position, method.nearest), DType::Int64)), axis.axis);
