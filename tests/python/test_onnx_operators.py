@@ -92,7 +92,7 @@ CASES = [
     *(case(f"e = Constant<value_float = {e}>() y = Pow(x, e)", floats(0, 0.3, 7, -2)) for e in (-2.0, -0.5, 0.5, 3.0)),
     # Integers.
     case("y0 = Div(x, d) y1 = Mod(x, d) y2 = Mod<fmod = 1>(x, d)", ints(-7, 7, -6, 5), fed={"d": ints(2, -2, 3, 7)}),
-    case("y0 = Pow(x, e) y1 = Pow(x, two)", ints(3, -2, 1, 7), fed={"e": ints(20, 5, 0, 1)}, two=ints(2)),
+    case("y0 = Pow(x, e) y1 = Pow(x, two)", ints(3, -2, 1, 7), fed={"e": np.int32([20, 5, 0, 1])}, two=ints(2)),
     case("y0 = ReduceMean(x) y1 = Sign(x) y2 = Abs(x)", np.array([-9, 2, 0], np.int32)),
     # Scans of one, two and three levels of blocks.
     *(
