@@ -65,9 +65,10 @@ $(DONE)/group-%: pyproject.toml $(DONE)/venv
 	@touch $@
 
 # The wheel is built in a folder that stays, so that the C++ tests and the next build reuse its objects.
+# ccache goes by the compiler's name: with c++, it also shares objects with a plain CMake build.
 $(DONE)/fusile: $(SOURCES) $(DONE)/group-build $(BUILD)/build.ninja | build-packages
 	@echo "Building Fusile in $(BUILD); the first time takes some minutes"
-	@$(PIP) install --no-build-isolation --no-deps --force-reinstall . \
+	@CXX=$${CXX:-c++} $(PIP) install --no-build-isolation --no-deps --force-reinstall . \
 	  -C build-dir=$(BUILD) -C cmake.define.FUSILE_BUILD_TESTS=ON
 	@echo "Installed the package into .venv, and the command as $(BIN)/fusile"
 	@touch $@
