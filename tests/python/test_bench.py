@@ -1,0 +1,55 @@
+"""The benchmark's method, on a workload that needs no PyTorch."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from bench import __main__ as command
+from bench.exports import Export, workload_names
+from bench.race import Result, race
+from small_models import DENSE, dense, floats
+
+
+@pytest.fixture
+def export(tmp_path):
+    x = floats(64, 8)
+    (tmp_path / "model.onnx").write_bytes(DENSE)
+    (tmp_path / "cost.json").write_text('{"flops": 5120, "bytes": 3508}')
+    np.savez(tmp_path / "inputs.npz", x=x)
+    np.savez(tmp_path / "expected.npz", dense(x))
+    return Export(tmp_path)
+
+
+def test_lists_the_workloads_but_not_their_helpers():
+    assert {"bert_b1", "swiglu_mlp"} <= set(workload_names())
+    assert "encoder" not in workload_names()
+
+
+def test_pairs_the_fastest_peer_with_fusile_round_by_round():
+    result = Result("w", {"fusile": [1, 2, 4], "slow": [1, 9, 9], "fast": [2, 3, 4]}, floor_seconds=0.5)
+    assert result.ratios() == [2, 1.5, 1]
+    assert result.share_of_floor() == 0.25
+
+
+@pytest.mark.parametrize("factor", [1.001, np.nan])
+def test_does_not_time_a_wrong_answer(export, factor):
+    np.savez(export.folder / "expected.npz", export.expected()[0] * factor)
+    result = race(export, ["fusile"], threads=1, rounds=1)
+    assert result.seconds == {}
+    assert "relative error" in result.refusals["fusile"]
+
+
+@pytest.mark.parametrize("mode", [[], ["--startup"]], ids=["latency", "start-up"])
+def test_reports_ratios(export, mode, monkeypatch, capsys):
+    report = export.folder / "report.json"
+    monkeypatch.setattr(command, "find_or_export", lambda workload, cache: export)
+    arguments = ["bert_b1", "--peers", "onnxruntime", "--rounds", "2", "--json", str(report), *mode]
+    monkeypatch.setattr(sys, "argv", ["bench", *arguments])
+    command.main()
+    assert "Geometric mean over 1 of 1 workloads" in capsys.readouterr().out
+    (workload,) = json.loads(report.read_text())["workloads"]
+    assert {name: len(rounds) for name, rounds in workload["seconds"].items()} == {"fusile": 2, "onnxruntime": 2}
+    assert workload["ratio"] > 0
+    assert workload["peak_resident_bytes"]["fusile"] > 1e6 if mode else 0 < workload["share_of_floor"] < 1

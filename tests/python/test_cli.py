@@ -1,0 +1,286 @@
+"""The fusile command."""
+
+import io
+import json
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import fusile
+from small_models import (
+    DENSE,
+    LOOKUP,
+    SUM_AND_DIFFERENCE,
+    UNSUPPORTED,
+    assert_close,
+    dense,
+    floats,
+    identity,
+    model_bytes,
+)
+
+COMMAND = Path(fusile.__file__).with_name("fusile")
+
+
+@pytest.fixture(autouse=True)
+def folder_with_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    models = {"dense": DENSE, "two": SUM_AND_DIFFERENCE, "lookup": LOOKUP, "unsupported": UNSUPPORTED}
+    for name, serialised in models.items():
+        Path(f"{name}.onnx").write_bytes(serialised)
+    np.save("x.npy", floats(3, 8))
+
+
+def invoke(arguments):
+    return subprocess.run([COMMAND, *arguments.split()], capture_output=True, errors="replace", timeout=120)
+
+
+def succeeds(arguments):
+    result = invoke(arguments)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def fails(arguments, cause, status=1):
+    result = invoke(arguments)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert result.stderr.startswith("fusile: ")
+    assert re.search(cause, result.stderr), result.stderr
+
+
+@pytest.mark.parametrize("given", ["x=x.npy", "x.npy", "a=b.npy"])
+def test_run_reads_npy(device, given):
+    Path("a=b.npy").symlink_to("x.npy")
+    succeeds(f"run -i {given} dense.onnx -o y.npy --device {device} --threads 1")
+    assert_close(np.load("y.npy"), dense(np.load("x.npy")))
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+@pytest.mark.parametrize("zip64_from", [2**31, 0], ids=["zip", "zip64"])
+def test_run_reads_and_writes_npz(monkeypatch, save, zip64_from):
+    left, right = floats(40, 50), np.ones((40, 50), np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr(zipfile, "ZIP64_LIMIT", zip64_from)
+        save("in.npz", left=left, right=right)
+    succeeds("run two.onnx -i in.npz -o out.npz --no-fuse")
+    with np.load("out.npz") as outputs:
+        assert set(outputs) == {"sum", "difference"}
+        assert_close(outputs["sum"], left + right)
+        assert_close(outputs["difference"], left - right)
+
+
+def test_run_reads_what_it_wrote():
+    Path("copy.onnx").write_bytes(model_bytes("(float[3, 5] y) => (float[3, 5] z) { z = Identity(y) }"))
+    succeeds("run dense.onnx -i x.npy -o y.npz")
+    succeeds("run copy.onnx -i y.npz -o z.npy")
+    assert_close(np.load("z.npy"), dense(np.load("x.npy")))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        *(np.arange(6).astype(dtype) for dtype in "?bhilBHILefd"),
+        np.asfortranarray(floats(2, 3, 4)),
+        np.asfortranarray(floats(2, 3, 4).astype(">f8")),
+        np.arange(6, dtype=">i2"),
+        np.array(2.5, np.float32),
+        floats(0, 3),
+    ],
+    ids=lambda x: f"{x.dtype}{list(x.shape)}",
+)
+def test_run_keeps_any_array(x):
+    Path("copy.onnx").write_bytes(identity(x.dtype, x.ndim))
+    np.save("x.npy", x)
+    succeeds("run copy.onnx -i x.npy -o y.npy")
+    y = np.load("y.npy")
+    assert y.dtype.name == x.dtype.name
+    assert np.array_equal(y, x)
+
+
+@pytest.mark.parametrize("version", [(2, 0), (3, 0)])
+def test_run_reads_later_npy_versions(version):
+    x = floats(3, 8)
+    with Path("x.npy").open("wb") as file:
+        np.lib.format.write_array(file, x, version)
+    succeeds("run dense.onnx -i x.npy -o y.npy")
+    assert_close(np.load("y.npy"), dense(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+def test_run_prints_a_summary(dtype):
+    Path("copy.onnx").write_bytes(identity(dtype, 2))
+    np.save("x.npy", np.array([[0, -1.5, 2**-20, np.inf, np.nan, 96, 7]], dtype))
+    summary = f"y: {np.dtype(dtype).name}[1, 7]  0 -1.5 9.53674e-07 inf nan 96 ...\n"
+    assert succeeds("run copy.onnx -i x.npy") == summary
+
+
+def test_run_makes_seeded_inputs_of_the_pinned_shape():
+    first, again, other = (succeeds(f"run lookup.onnx --shape ids=9 --seed {seed}") for seed in (1, 1, 2))
+    assert first.startswith("rows: float32[9, 4]")
+    assert first == again != other
+
+
+def test_run_writes_through_a_link_and_into_a_pipe():
+    Path("link.npz").symlink_to("target.npz")
+    Path("target.npz").touch()
+    succeeds("run dense.onnx -i x.npy -o link.npz")
+    assert Path("link.npz").is_symlink()
+    piped = subprocess.check_output([COMMAND, "run", "dense.onnx", "-i", "x.npy", "-o", "/dev/stdout"])
+    assert piped == Path("target.npz").read_bytes()
+    assert_close(np.load(io.BytesIO(piped))["y"], dense(np.load("x.npy")))
+
+
+def test_a_failed_run_leaves_the_old_output():
+    np.save("ids.npy", np.array([99]))
+    Path("out.npz").write_text("old")
+    before = set(Path().iterdir())
+    fails("run lookup.onnx -i ids.npy -o out.npz", "(?i)index")
+    assert Path("out.npz").read_text() == "old"
+    assert set(Path().iterdir()) == before
+
+
+def test_explain_prints_a_table_or_json():
+    assert "contract" in succeeds("explain dense.onnx")
+    report = json.loads(succeeds("explain dense.onnx --json --shape x=64x8"))
+    assert [kernel["kind"] for kernel in report["kernels"]] == ["contract"]
+    assert report["missed"] == []
+    assert len(json.loads(succeeds("explain dense.onnx --json --no-fuse"))["kernels"]) >= 3
+
+
+def test_explain_prints_the_source():
+    (kernel,) = json.loads(succeeds("explain dense.onnx --json --source"))["kernels"]
+    longest_line = max(kernel["source"].splitlines(), key=len)
+    assert longest_line in succeeds("explain dense.onnx --source")
+    assert longest_line not in succeeds("explain dense.onnx")
+
+
+def test_check_lists_every_output(device):
+    assert re.findall(r"^ok +(\w+):", succeeds(f"check two.onnx --device {device}"), re.M) == ["sum", "difference"]
+
+
+def test_check_fails_where_float32_loses_the_answer():
+    Path("lossy.onnx").write_bytes(
+        model_bytes(
+            """(float[3, 8] x) => (float[3, 8] y) {
+                big = Constant <value = float {100}> ()
+                shifted = Add(x, big)
+                overflowed = Exp(shifted)
+                y = Log(overflowed)
+            }"""
+        )
+    )
+    result = invoke("check lossy.onnx -i x.npy")
+    assert result.returncode == 1
+    assert "DIFFERS y" in result.stdout
+    assert "first at kernel 0" in result.stderr
+
+
+def test_bench_compares_with_the_unfused_program():
+    table = succeeds("bench dense.onnx --seconds 0.01")
+    fused, unfused = map(int, re.search(r"^launches +(\d+) +(\d+)$", table, re.M).groups())
+    assert fused == 1 < unfused
+    for label in (
+        "load to first result",
+        "latency p50",
+        "latency p99",
+        "peak resident memory",
+        "Speed-up from fusion:",
+    ):
+        assert re.search(rf"^{label} +\d", table, re.M)
+    assert "Speed-up" not in succeeds("bench dense.onnx --seconds 0 --no-fuse")
+
+
+def test_devices_help_and_version():
+    assert re.search(r"^cpu +(?!unavailable)\w", succeeds("devices"), re.M)
+    assert "explain" in succeeds("--help")
+    assert "--shape" in succeeds("run --help")
+    assert subprocess.check_output([sys.executable, "-m", "fusile", "--version"], text=True).split() == [
+        "fusile",
+        fusile.__version__,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "command"),
+        ("frobnicate", "frobnicate"),
+        ("run", "model"),
+        ("run dense.onnx --frobnicate", "frobnicate"),
+        ("run dense.onnx --threads -1", "threads"),
+        ("bench dense.onnx --seconds soon", "seconds"),
+    ],
+)
+def test_refuses_bad_usage(arguments, cause):
+    fails(arguments, cause, status=2)
+
+
+@pytest.mark.parametrize("command", ["run", "explain", "check", "bench"])
+def test_refuses_a_bad_model(command):
+    fails(f"{command} missing.onnx", "missing.onnx")
+    fails(f"{command} x.npy", "ONNX")
+    fails(f"{command} unsupported.onnx", "(?s)Frobnicate.*Twiddle")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("dense.onnx --device abacus", "abacus"),
+        ("dense.onnx --shape x", "NAME=SIZES"),
+        ("dense.onnx --shape x=1x", "NAME=SIZES"),
+        ("dense.onnx --shape x=-1x8", "NAME=SIZES"),
+        ("dense.onnx --shape x=1,8", "NAME=SIZES"),
+        ("dense.onnx --shape x=1x8 --shape x=2x8", "twice"),
+        ("dense.onnx --shape z=1x8", '"z"'),
+        ("dense.onnx --shape x=2x8 -i x.npy", '"x"'),
+        ("dense.onnx -i missing.npz", "cannot read missing.npz"),
+        ("dense.onnx -i .", "cannot read"),
+        ("dense.onnx -i dense.onnx", "not a .npy or .npz file"),
+        ("dense.onnx -i x=x.npy -i z=x.npy", '"z"'),
+        ("dense.onnx -i x=x.npy -i x=x.npy", '"x" is given twice'),
+        ("dense.onnx -o missing/y.npz", "cannot write missing/y.npz"),
+        ("two.onnx -i left=x.npy", '"right"'),
+        ("two.onnx -i x.npy", "NAME=x.npy"),
+        ("two.onnx -o y.npy", "needs a .npz"),
+        ("lookup.onnx -i x.npy", '"ids"'),
+    ],
+)
+def test_refuses_bad_arguments(arguments, cause):
+    fails(f"run {arguments}", cause)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (1000000000000, 8)}", "cut short"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (4611686018427387904, 8)}", "x.npy"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (-1, 8)}", "header is damaged"),
+        ("{'descr': '<f4', 'shape': (1, 8)}", "header is damaged"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (1, 8", "header is damaged"),
+        ("{'descr': '|O', 'fortran_order': False, 'shape': (1, 8)}", "not supported"),
+        ("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1, 8)}", "not supported"),
+    ],
+)
+def test_refuses_a_bad_npy_header(header, cause):
+    Path("x.npy").write_bytes(b"\x93NUMPY\1\0" + len(header).to_bytes(2, "little") + header.encode() + bytes(32))
+    fails("run dense.onnx -i x.npy", cause)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_damaged_npz_is_refused_or_read_right(save):
+    save("good.npz", x=floats(1, 8))
+    good = Path("good.npz").read_bytes()
+    expected = succeeds("run dense.onnx --device reference -i good.npz")
+    for position in range(0, len(good), 3):
+        Path("bad.npz").write_bytes(good[:position] + bytes([good[position] ^ 0xFF]) + good[position + 1 :])
+        result = invoke("run dense.onnx --device reference -i bad.npz")
+        assert (result.returncode, result.stdout) in [(0, expected), (1, "")]
+    for length in range(0, len(good), 40):
+        Path("bad.npz").write_bytes(good[:length])
+        fails("run dense.onnx -i bad.npz", "cut short")
