@@ -15,7 +15,8 @@ namespace fusile {
 namespace {
 
 Graph optimize(const Graph& traced) {
-  // Equalities found late in the trace reach the earlier nodes, and may turn sizes into constants.
+  // Equalities found late in the trace, and the bounds of each size's class, reach every node.
+  traced.sizes().classify();
   Graph graph = passes::specialize_sizes(passes::eliminate_dead_code(traced));
   graph = passes::fold_constants(graph);
   graph = passes::simplify_algebra(graph);

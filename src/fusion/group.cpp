@@ -50,7 +50,9 @@ std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId o
     for (const Index& use : formula.uses_of(pending[next])) {
       Index index = reshape_index(use, node.type.shape, shape);
       if (covers_once(formula.nest(), flatten(index, shape), product(shape))) return index;
-      if (!fallback && next == 0) fallback = std::move(index);  // Splitting axes may yet show that it does.
+      // Splitting axes may yet show that it does, unless it is gathered.
+      const Expr position = flatten(index, shape);
+      if (!fallback && next == 0 && formula.nest().axes_of(position) == position.indices()) fallback = std::move(index);
     }
     const bool keeps_positions = class_of(node.op) == OpClass::Elementwise || node.op == Op::Reshape;
     if (company == Company::AlreadyComputed || !keeps_positions || !formula.is_computed(pending[next])) continue;

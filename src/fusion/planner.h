@@ -29,7 +29,7 @@ struct Plan {
   bool ran_out_of_budget = false;
 };
 
-/// Records in the graph's SizeEnv the classes of sizes that the plan is for.
+/// Plans for the typical values of the graph's sizes. The plan is correct for all.
 Plan plan_fusion(const Graph& graph, const Target& target, bool fuse);
 
 /// The kernel for one node alone.

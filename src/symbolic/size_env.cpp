@@ -1,16 +1,29 @@
 #include "symbolic/size_env.h"
 
 #include <algorithm>
+#include <array>
 
 #include "support/text.h"
 
 namespace fusile {
 namespace {
 
-// Up to this size a matrix product is bound by reading its weights, and is best planned as a matrix-vector product.
-constexpr i64 kLargestSmallSize = 4;
-constexpr i64 kTypicalSmallSize = 2;
-constexpr i64 kTypicalLargeSize = 128;
+struct SizeClass {
+  Interval bounds;
+  i64 typical;
+};
+
+// A product with a small size is bound by reading its weights, and is best planned as a matrix-vector product. Two
+// ordinary sizes multiply within 32 bits, and a row of one fits on chip.
+constexpr auto kSizeClasses = std::to_array<SizeClass>({
+    {{Interval{}.min, 4}, 2},
+    {{5, 1 << 15}, 128},
+    {{(1 << 15) + 1, Interval{}.max}, 1 << 17},
+});
+
+const SizeClass& class_of(i64 size) {
+  return *std::ranges::find_if(kSizeClasses, [&](const SizeClass& candidate) { return size <= candidate.bounds.max; });
+}
 
 }  // namespace
 
@@ -106,19 +119,26 @@ i64 SizeEnv::pin(const Expr& expr) {
 Expr SizeEnv::simplify(const Expr& expr) const {
   return substitute(expr, [&](const Atom& variable) -> std::optional<Expr> {
     if (variable.kind != AtomKind::Size) return std::nullopt;
-    const std::optional<Expr>& replacement = symbols_.at(variable.id).replacement;
-    return replacement ? std::optional(simplify(*replacement)) : std::nullopt;
+    const Symbol& symbol = symbols_.at(variable.id);
+    if (symbol.replacement) return simplify(*symbol.replacement);
+    return variable.bounds != symbol.expr.bounds() ? std::optional(symbol.expr) : std::nullopt;
   });
 }
 
-std::vector<i64> SizeEnv::typical_values() {
+void SizeEnv::classify() {
+  for (std::size_t id = 0; id < symbols_.size(); ++id) {
+    Symbol& symbol = symbols_[id];
+    const Interval own = symbol.expr.bounds();
+    const Interval of_class = class_of(hint(symbol.expr)).bounds;
+    symbol.expr = Expr::size(static_cast<int>(id), {std::max(own.min, of_class.min), std::min(own.max, of_class.max)});
+  }
+}
+
+std::vector<i64> SizeEnv::typical_values() const {
   std::vector<i64> values;
+  values.reserve(symbols_.size());
   for (const Symbol& symbol : symbols_) {
-    if (symbol.replacement) {
-      values.push_back(evaluate(*symbol.replacement, values));
-    } else {
-      values.push_back(is_at_most(symbol.expr, kLargestSmallSize) ? kTypicalSmallSize : kTypicalLargeSize);
-    }
+    values.push_back(symbol.replacement ? evaluate(*symbol.replacement, values) : class_of(hint(symbol.expr)).typical);
   }
   return values;
 }

@@ -46,9 +46,13 @@ class SizeEnv {
   /// Rewrites `expr` with the equalities that the guards have established.
   [[nodiscard]] Expr simplify(const Expr& expr) const;
 
-  /// For each symbol, a value that stands for its class (small or large) in decisions about speed; the class is
-  /// guarded. Plans are made for these and not for the hints, so that they do not depend on which input came first.
-  std::vector<i64> typical_values();
+  /// Narrows each symbol to the class of its hint: small, ordinary or huge. From now on the variant accepts no other,
+  /// and `simplify` gives expressions with the narrower bounds.
+  void classify();
+
+  /// For each symbol, the value that stands for its class in decisions about speed. Plans are made for these and not
+  /// for the hints, so that they do not depend on which input came first.
+  [[nodiscard]] std::vector<i64> typical_values() const;
 
   /// The values of all symbols, given those of the supplied ones; absent if a guard fails.
   [[nodiscard]] std::optional<std::vector<i64>> bind(std::vector<i64> supplied) const;

@@ -58,6 +58,7 @@ TEST(SizeEnv, TypicalValuesDependOnlyOnTheClassOfTheHint) {
   const auto typical = [](i64 hint) {
     SizeEnv sizes;
     sizes.add_size("n", hint);
+    sizes.classify();
     return sizes.typical_values();
   };
   EXPECT_EQ(typical(100), typical(1000));

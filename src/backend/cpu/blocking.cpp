@@ -150,11 +150,12 @@ class Blocker {
       const i64 blocks = std::min(short_of(std::min<i64>(tasks, threads_)), tiles / kShortestChainBlock);
       blocking_.row_blocks = std::max(blocking_.row_blocks, blocks);
     }
-    const i64 groups = ceil_divide(blocking_.panels, blocking_.panels_per_group);
+    const i64 panels = std::max<i64>(blocking_.panels, 1);  // Without columns, there may still be other stores.
+    const i64 groups = ceil_divide(panels, blocking_.panels_per_group);
     blocking_.chunks = std::min(groups, ceil_divide(short_of(tasks), blocking_.row_blocks));
     const i64 more_blocks = std::min(ceil_divide(short_of(tasks), blocking_.chunks), tiles / (2 * kShortestChainBlock));
     blocking_.row_blocks = std::max(blocking_.row_blocks, more_blocks);
-    blocking_.chunks = std::min(blocking_.panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
+    blocking_.chunks = std::min(panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
 
     // What a task holds for all its columns must stay in the L2 cache: panels that it packs, and unfinished sums.
     const bool has_pieces =
