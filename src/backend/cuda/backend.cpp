@@ -30,7 +30,19 @@ struct LoadedKernel final : Executable {
   FunctionHandle function = nullptr;
   LaunchShape shape;
   std::vector<int> sizes;
+  std::vector<std::size_t> alignments;
 };
+
+/// What the generated code assumes of each buffer's address. A gather's fault is a single word.
+std::vector<std::size_t> alignments_of(const Kernel& kernel) {
+  std::vector<std::size_t> alignments(kernel.buffers.size(), kVectorBytes);
+  for (const Nest& nest : kernel.nests) {
+    for (const Term& term : nest.terms) {
+      if (term.kind == TermKind::Position) alignments[term.tensor] = sizeof(i64);
+    }
+  }
+  return alignments;
+}
 
 class CudaStream final : public Stream {
  public:
@@ -48,10 +60,10 @@ class CudaStream final : public Stream {
     if (blocks > std::numeric_limits<std::int32_t>::max()) fail("a kernel needs {} blocks, too many for CUDA", blocks);
 
     arguments_.clear();
-    for (void* const& buffer : buffers) {
+    for (std::size_t slot = 0; slot < buffers.size(); ++slot) {
       // A misaligned access would end every use of the GPU in this process.
-      FUSILE_ASSERT(reinterpret_cast<std::uintptr_t>(buffer) % kVectorBytes == 0);
-      arguments_.push_back(const_cast<void**>(&buffer));
+      FUSILE_ASSERT(reinterpret_cast<std::uintptr_t>(buffers[slot]) % kernel.alignments[slot] == 0);
+      arguments_.push_back(const_cast<void**>(&buffers[slot]));
     }
     for (const int id : kernel.sizes) arguments_.push_back(const_cast<i64*>(&sizes[id]));
 
@@ -125,6 +137,7 @@ class CudaBackend final : public Backend {
     const auto loaded = std::make_shared<LoadedKernel>();
     loaded->shape = generated.shape;
     loaded->sizes = kernel.sizes;
+    loaded->alignments = alignments_of(kernel);
 
     const Driver& api = driver();
     const Context::Current current(*context_);
