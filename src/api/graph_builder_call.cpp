@@ -13,7 +13,7 @@ Owner common_owner(const Owner& a, const Owner& b) {
   return a ? a : b;
 }
 
-const Expr& as_divisor(const Expr& expr) {
+Expr as_divisor(const Expr& expr) {
   if (expr.bounds().max < 1) fail("a size can be divided only by a positive number");
   return expr;
 }

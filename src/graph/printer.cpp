@@ -53,7 +53,7 @@ class Printer {
   [[nodiscard]] std::string spell(const InputPosition& input) const {
     return fmt::format(" \"{}\"", graph_.inputs().at(input.position).name);
   }
-  [[nodiscard]] std::string spell(const SizeList& sizes) const { return " {" + list(sizes.values) + "}"; }
+  [[nodiscard]] std::string spell(const SizeList& sizes) const { return " {" + this->list(sizes.values) + "}"; }
   [[nodiscard]] std::string spell(const Permutation& permutation) const { return field("axes", permutation.axes); }
   [[nodiscard]] std::string spell(const GatherAxes& axes) const { return field("result_axes", axes.result_axes); }
   [[nodiscard]] std::string spell(const Strided& strided) const {

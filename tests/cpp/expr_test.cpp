@@ -10,6 +10,7 @@
 
 namespace fusile {
 
+// NOLINTNEXTLINE(misc-use-anonymous-namespace): GoogleTest looks for it in the namespace of Expr.
 static void PrintTo(const Expr& expr, std::ostream* stream) { *stream << to_string(expr); }
 
 namespace {
