@@ -164,6 +164,18 @@ void collect_members(const PlanningContext& context, const std::vector<NodeId>& 
   std::ranges::reverse(group.inputs);
 }
 
+/// Compile time grows faster than the code does, and a gather is an instruction or two for each lane.
+bool is_too_long(const Nest& nest, const Target& target) {
+  constexpr int kTermsPerOperation = 4;
+  constexpr int kTermsPerGather = 16;
+  i64 length = 0;
+  for (const Term& term : nest.terms) {
+    const bool gathers = term.kind == TermKind::Load && nest.dependencies(term) != term.operands;
+    length += gathers || term.kind == TermKind::Position ? kTermsPerGather : 1;
+  }
+  return length > kTermsPerOperation * target.max_operations;
+}
+
 std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {
   // The last output comes first: no other can need it, and it may well need the others.
   std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
@@ -203,6 +215,8 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
     if (!is_fused) fail("{}: {}", display_name(context.graph[nodes.front()]), error.what());
     return Refusal::TooLarge;
   }
+  const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
+  if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
   group.estimate = estimate(group.nests, context.graph, context.placements, context.setting);
   return group;
 }

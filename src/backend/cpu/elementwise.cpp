@@ -78,6 +78,8 @@ Value float_primitive(const Ir& ir, Op op, DType dtype, const std::vector<Value>
   if (dtype == DType::Float32) {
     if (op == Op::Exp) return emit_exp(ir, a);
     if (op == Op::Log) return emit_log(ir, a);
+    if (op == Op::Expm1) return emit_expm1(ir, a);
+    if (op == Op::Log1p) return emit_log1p(ir, a);
     if (op == Op::Tanh) return emit_tanh(ir, a);
     if (op == Op::Erf) return emit_erf(ir, a);
   }

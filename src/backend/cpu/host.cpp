@@ -24,6 +24,7 @@ Host detect_host() {
   if (has("avx512f") && has("avx512bw") && has("avx512vl")) {
     vectors = "AVX-512";
     host.vector_bytes = 64;
+    host.has_mask_registers = true;
     host.tile_rows = 8;
   } else if (has("avx2") && has("fma")) {
     vectors = "AVX2";

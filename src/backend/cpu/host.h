@@ -14,6 +14,7 @@ struct Host {
   std::string description;
 
   int vector_bytes = 16;
+  bool has_mask_registers = false;
   /// A register tile has up to this many rows, of two vectors each.
   int tile_rows = 4;
   i64 l2_bytes = 0;

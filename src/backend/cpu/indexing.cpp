@@ -1,5 +1,6 @@
 #include "backend/cpu/indexing.h"
 
+#include "backend/cpu/host.h"
 #include "fusion/nest.h"
 
 namespace fusile::cpu {
@@ -143,10 +144,18 @@ Value Indexing::load_stored(IrType element, Value base, const Expr& offset, Valu
   }
   Value mask = active != nullptr ? active : LLVMConstAllOnes(with_lanes(ir_.integer_type(1), lanes));
   if (guard != nullptr) mask = LLVMBuildAnd(ir_, mask, ir_.splat(guard, lanes), "");
-  const bool is_contiguous = stride == Expr(1);
-  Value address = ir_.address(element, base, is_contiguous ? first_lane(offset) : ir_.splat(narrowest(offset), lanes));
-  return ir_.intrinsic(is_contiguous ? "llvm.masked.load" : "llvm.masked.gather", {vector, LLVMTypeOf(address)},
-                       {address, ir_.literal(DType::Int32, i64{1}), mask, LLVMConstNull(vector)});
+  const auto masked = [&](std::string_view name, Value address) {
+    return ir_.intrinsic(name, {vector, LLVMTypeOf(address)},
+                         {address, ir_.literal(DType::Int32, i64{1}), mask, LLVMConstNull(vector)});
+  };
+  if (stride == Expr(1)) return masked("llvm.masked.load", ir_.address(element, base, first_lane(offset)));
+  Value addresses = ir_.address(element, base, ir_.splat(narrowest(offset), lanes));
+  if (!host().has_mask_registers) {
+    // The gather becomes scalar loads, and a mask would put a branch before each.
+    addresses = LLVMBuildSelect(ir_, mask, addresses, ir_.splat(ir_.zeros(), lanes), "");
+    mask = LLVMConstAllOnes(LLVMTypeOf(mask));
+  }
+  return masked("llvm.masked.gather", addresses);
 }
 
 Value Indexing::load(DType dtype, Value base, const Expr& offset, Value guard, Value active) const {

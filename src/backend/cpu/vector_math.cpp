@@ -118,6 +118,26 @@ Value emit_log(const Ir& ir, Value x) {
   return replace_where(ir, x, LLVMRealULT, 0, std::numeric_limits<double>::quiet_NaN(), result);
 }
 
+// Near zero, where exp(x) - 1 cancels, it is 2t / (1 - t) with t = tanh(x / 2).
+Value emit_expm1(const Ir& ir, Value x) {
+  Value one = real_like(x, 1);
+  Value t = emit_tanh(ir, LLVMBuildFMul(ir, x, real_like(x, 0.5), ""));
+  Value near_zero = LLVMBuildFDiv(ir, LLVMBuildFAdd(ir, t, t, ""), LLVMBuildFSub(ir, one, t, ""), "");
+  Value magnitude = ir.intrinsic("llvm.fabs", {LLVMTypeOf(x)}, {x});
+  near_zero = LLVMBuildSelect(ir, compare(ir, magnitude, LLVMRealOLT, 0x1p-24), x, near_zero, "");
+  Value elsewhere = LLVMBuildFSub(ir, emit_exp(ir, x), one, "");
+  return LLVMBuildSelect(ir, compare(ir, magnitude, LLVMRealOLT, 0.5), near_zero, elsewhere, "");
+}
+
+// log(u) / (u - 1) hardly changes when u = 1 + x is rounded, so the exact x can multiply it.
+Value emit_log1p(const Ir& ir, Value x) {
+  Value one = real_like(x, 1);
+  Value u = LLVMBuildFAdd(ir, x, one, "");
+  Value scaled = LLVMBuildFMul(ir, emit_log(ir, u), LLVMBuildFDiv(ir, x, LLVMBuildFSub(ir, u, one, ""), ""), "");
+  Value is_itself = LLVMBuildOr(ir, compare(ir, u, LLVMRealOEQ, 1), compare(ir, x, LLVMRealOEQ, kInfinity), "");
+  return LLVMBuildSelect(ir, is_itself, x, scaled, "");
+}
+
 Value emit_tanh(const Ir& ir, Value x) { return sigmoidal(ir, x, {9, kTanhP, kTanhQ}); }
 
 Value emit_erf(const Ir& ir, Value x) { return sigmoidal(ir, x, {3.9, kErfP, kErfQ}); }
