@@ -44,6 +44,10 @@ class NestCost {
     const double row_tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / block_rows_at_least());
     const double repeats = has_products && !needs_whole_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
 
+    for (const TermId id : column_terms(nest_)) {
+      const IndexSet axes = nest_.terms[id].free;
+      add_operand(id, axes | nest_.batch, axes & ~nest_.batch, std::vector<bool>(nest_.terms.size()), 1);
+    }
     for (std::size_t position = 0; position < nest_.stages.size(); ++position) {
       const Stage& stage = nest_.stages[position];
       const std::vector<bool> on_chip = on_chip_before(nest_, position);
@@ -78,14 +82,13 @@ class NestCost {
   }
 
   void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
-    const double width = target_.panel_width(product.dtype);
-    const double padded_columns = std::ceil(points(columns) / width) * width;
-    const double flops_per_column = 2 * points(nest_.outer()) * points(product.bound);
+    const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
-    total_.flops += flops_per_column * points(columns);
-    product_us_ += flops_per_column * padded_columns / fullness / (target_.flops_per_us * target_.workers);
-    total_.us += flops_per_column * padded_columns / fullness / (target_.flops_per_us * target_.workers);
+    const double us = flops / fullness / (target_.flops_per_us * target_.workers);
+    total_.flops += flops;
+    total_.us += us;
+    product_us_ += us;
 
     const TermId left = product.operands[0];
     if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {

@@ -154,8 +154,24 @@ Sweep sweep_of(const Nest& nest, const Stage& stage) {
   return sweep;
 }
 
+std::vector<TermId> column_terms(const Nest& nest) {
+  std::vector<TermId> found;
+  const auto product = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind);
+  if (nest.rows == 0 || product == nest.stages.end() || std::next(product)->kind == StageKind::Store) return found;
+  for (const Term& user : nest.terms) {
+    if (user.kind != TermKind::Apply || (user.free & nest.rows) == 0) continue;
+    for (const TermId id : user.operands) {
+      const Term& term = nest.terms[id];
+      const bool is_column = term.kind == TermKind::Apply && (term.free & ~nest.batch) == product->axes;
+      if (is_column && std::ranges::find(found, id) == found.end()) found.push_back(id);
+    }
+  }
+  return found;
+}
+
 std::vector<bool> on_chip_before(const Nest& nest, std::size_t stage) {
   std::vector<bool> on_chip(nest.terms.size());
+  for (const TermId id : column_terms(nest)) on_chip[id] = true;
   for (const Stage& earlier : std::span(nest.stages).first(stage)) {
     for (const TermId id : earlier.results) on_chip[id] = true;
     for (const TermId id : earlier.kept) on_chip[id] = true;

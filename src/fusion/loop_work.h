@@ -45,7 +45,11 @@ Work choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const
 /// The sweep of a Reduce or Store stage.
 Sweep sweep_of(const Nest& nest, const Stage& stage);
 
-/// Marks what the stages before `stage` have left on chip.
+/// Where whole rows of a product stay on chip: the computed terms that are the same for every row, such as a padding
+/// mask. They are worked out once for each point of the batch, before the first stage.
+std::vector<TermId> column_terms(const Nest& nest);
+
+/// Marks the column terms, and what the stages before `stage` have left on chip.
 std::vector<bool> on_chip_before(const Nest& nest, std::size_t stage);
 
 }  // namespace fusile

@@ -14,6 +14,8 @@ constexpr std::size_t kMostCopies = 4;
 constexpr std::size_t kMostNeighbours = 16;
 constexpr std::size_t kMostSiblings = 4;
 
+constexpr double kDoubtInIndexingCost = 2;
+
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
 constexpr i64 kLeastBudget = 200'000;
@@ -95,14 +97,28 @@ class Planner {
     return make_group(context_, nodes, std::move(outputs));
   }
 
+  /// A map that streams into one other map, each element at most once, need not clearly win to be fused: only the
+  /// price of its indexing speaks against it, which is the roughest part of the estimate, and the arena shrinks.
+  [[nodiscard]] bool is_plain_inlining(const Merge& merge) const {
+    const Group& merged = merge.results.front();
+    if (merge.is_copy || kind_of(merged) != KernelKind::Map) return false;
+    const Group& producer = groups_[merge.parts.front()];
+    const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
+    return merged.outputs == groups_[merge.parts.back()].outputs &&
+           elements(merged.outputs.back()) <= elements(producer.outputs.back());
+  }
+
   /// Queues the merge if it saves time.
   bool offer(Merge merge) {
-    for (const GroupId part : merge.parts) merge.saved_us += groups_[part].estimate.us;
+    double apart_us = 0;
+    double merged_us = 0;
+    for (const GroupId part : merge.parts) apart_us += groups_[part].estimate.us;
     for (const Group& result : merge.results) {
-      merge.saved_us -= result.estimate.us;
+      merged_us += result.estimate.us;
       merge.nodes += result.nodes.size();
     }
-    if (merge.saved_us <= 0) return false;
+    merge.saved_us = apart_us - merged_us;
+    if (merged_us >= apart_us * (is_plain_inlining(merge) ? kDoubtInIndexingCost : 1)) return false;
     queue_.push(std::make_shared<Merge>(std::move(merge)));
     return true;
   }

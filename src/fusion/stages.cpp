@@ -47,7 +47,7 @@ std::vector<TermId> evaluated_by(const Nest& nest, const Stage& stage) {
 class Keeper {
  public:
   Keeper(Nest& nest, const Setting& setting)
-      : nest_(nest), setting_(setting), first_computed_(nest.terms.size(), -1), on_chip_(nest.terms.size()) {}
+      : nest_(nest), setting_(setting), first_computed_(nest.terms.size(), -1), on_chip_(on_chip_before(nest, 0)) {}
 
   void run() {
     for (int position = 0; position < std::ssize(nest_.stages); ++position) {

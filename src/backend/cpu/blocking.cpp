@@ -187,9 +187,10 @@ class Blocker {
     const i64 height = schedule_.products.empty() ? 1 : block_height();
     for (TileId id = 0; id < std::ssize(schedule_.tiles); ++id) {
       const Tile& tile = schedule_.tiles[id];
-      if (tile.use != TileUse::Rows) continue;
-      place(id, height, tile.axes == 0 ? 1 : padded(std::max<i64>(points(tile.axes), 2)), tile.dtype);
-      if (schedule_.products.empty()) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.
+      if (tile.use != TileUse::Rows && tile.use != TileUse::Columns) continue;
+      const bool has_one_row = schedule_.products.empty() || tile.use == TileUse::Columns;
+      place(id, has_one_row ? 1 : height, tile.axes == 0 ? 1 : padded(std::max<i64>(points(tile.axes), 2)), tile.dtype);
+      if (has_one_row) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.
     }
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
       const Product& product = schedule_.products[number];

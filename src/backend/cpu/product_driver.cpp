@@ -57,9 +57,7 @@ class ProductTask {
 
   void run() {
     const i64 columns = (batch_ * blocking_.chunks) + chunk_;
-    if (std::exchange(workspace_.packed_columns, columns) != columns) {
-      for (std::size_t number = 0; number < schedule_.products.size(); ++number) pack(number);
-    }
+    if (std::exchange(workspace_.packed_columns, columns) != columns) prepare_columns();
     if (std::exchange(workspace_.prepared_rows, block_) != block_) prepare_rows();
     if (schedule_.epilogue == kNone) return;
     if (chunk_ == 0) call(schedule_.row_stores, rows_);
@@ -132,6 +130,14 @@ class ProductTask {
       transpose_panel(product.dtype, start_of(product.transposed), stride, width, depth,
                       start_of(product.panels) + ((panel - panels.begin) * depth * panel_bytes_));
     }
+  }
+
+  void prepare_columns() {
+    if (schedule_.fill_columns != kNone) {
+      for (const Action& action : schedule_.routines[schedule_.fill_columns].actions) aim(action.fills, 0, 0);
+      call(schedule_.fill_columns, {0, 1});
+    }
+    for (std::size_t number = 0; number < schedule_.products.size(); ++number) pack(number);
   }
 
   /// Everything for this block of rows but the streamed products.

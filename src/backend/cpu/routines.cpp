@@ -44,7 +44,8 @@ class RoutineEmitter {
     for (const TileId tile : routine.readable) make_readable(tile);
     terms_.at_point(nest_.batch, kBatchCounter, batch_, [&] {
       switch (routine.kind) {
-        case RoutineKind::RowPass: row_pass(routine.actions); break;
+        case RoutineKind::RowPass: row_pass(nest_.rows, routine.actions); break;
+        case RoutineKind::FillColumns: row_pass(0, routine.actions); break;
         case RoutineKind::AcrossRows: across_rows(routine.actions); break;
         case RoutineKind::Epilogue: epilogue(nest_.stages[routine.actions.front().stage]); break;
         case RoutineKind::LocateRuns: locate_runs(schedule_.products[routine.product]); break;
@@ -166,8 +167,8 @@ class RoutineEmitter {
     }
   }
 
-  void row_pass(const std::vector<Action>& actions) {
-    over_rows(nest_.rows, {}, [&] {
+  void row_pass(IndexSet rows, const std::vector<Action>& actions) {
+    over_rows(rows, {}, [&] {
       for (const Action& action : actions) act(action);
     });
   }
@@ -249,7 +250,7 @@ class RoutineEmitter {
   Range columns_;
   TermEmitter terms_;
   std::vector<TileValues> tiles_;
-  Value row_ = nullptr;
+  Value row_ = ir_.int64(0);
 };
 
 }  // namespace
@@ -262,8 +263,8 @@ void emit_routine(Ir& ir, const std::string& name, const Nest& nest, const NestS
 
 std::string_view name_of(RoutineKind kind) {
   constexpr auto kNames =
-      std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "locate_runs", "pack_along_columns",
-                                       "pack_along_depth", "find_live_panels"});
+      std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "fill_columns", "locate_runs",
+                                       "pack_along_columns", "pack_along_depth", "find_live_panels"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

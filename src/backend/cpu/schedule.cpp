@@ -17,6 +17,7 @@ class Scheduler {
         has_products_(nest.count(TermKind::Contract) > 0) {}
 
   NestSchedule run() && {
+    add_column_terms();
     std::optional<Action> epilogue;
     for (int position = 0; position < std::ssize(nest_.stages); ++position) {
       const Stage& stage = nest_.stages[position];
@@ -58,6 +59,17 @@ class Scheduler {
     readable_.insert(readable_.end(), written_.begin(), written_.end());
     written_.clear();
     return pass;
+  }
+
+  void add_column_terms() {
+    RoutinePlan routine{.kind = RoutineKind::FillColumns};
+    for (const TermId id : column_terms(nest_)) {
+      const IndexSet axes = nest_.terms[id].free & ~nest_.batch;
+      routine.actions.push_back({.fills = add_tile(TileUse::Columns, id, axes), .lane_axis = innermost(axes)});
+    }
+    if (routine.actions.empty()) return;
+    schedule_.fill_columns = add_routine(routine);
+    for (const Action& action : routine.actions) readable_.push_back(action.fills);
   }
 
   void add_reductions(const Stage& stage, int position) {

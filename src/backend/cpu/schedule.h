@@ -20,6 +20,7 @@ inline constexpr int kNone = -1;
 enum class TileUse : std::uint8_t {
   Rows,        ///< For each row of a block, a value at each point of `axes`.
   Streamed,    ///< The same, for only the columns in work.
+  Columns,     ///< A value at each point of `axes`, for all rows alike.
   Panels,      ///< A right operand that was not packed at load.
   Transposed,  ///< One panel of such an operand, a column in each row, before it is turned.
   Runs,        ///< For each row of a block, the left operand's pointer at each point of `axes`.
@@ -44,6 +45,7 @@ enum class RoutineKind : std::uint8_t {
   RowPass,           ///< The actions, row by row, each with vectors along its own axis.
   AcrossRows,        ///< The same with vectors across rows; its columns are the nest's lane axis.
   Epilogue,          ///< The Store stage that takes the streamed products, for a range of their columns.
+  FillColumns,       ///< Fills the Columns tiles.
   LocateRuns,        ///< Fills a Runs tile.
   PackAlongColumns,  ///< Fills a Panels tile.
   PackAlongDepth,    ///< Fills a Transposed tile.
@@ -99,6 +101,8 @@ struct NestSchedule {
   std::vector<RoutinePlan> routines;
   std::vector<Product> products;
 
+  /// Runs first, for each point of the batch.
+  RoutineId fill_columns = kNone;
   /// In order. Without products there is just one.
   std::vector<Step> steps;
   /// If set, the products of the last step are streamed: this takes their results a tile at a time.
