@@ -101,6 +101,10 @@ struct Elements {
 };
 
 Elements dlpack_elements(nb::handle value, bool for_writing, std::string_view what) {
+  // PyTorch's lazily negated views, such as z.conj().imag, export their elements without the sign.
+  if (nb::hasattr(value, "is_neg") && value.attr("is_neg")().ptr() == Py_True) {
+    throw Error(std::string(what) + " is negated lazily, which DLPack cannot express: call resolve_neg() on it");
+  }
   nb::ndarray<nb::ro> tensor;
   if (!nb::try_cast(value, tensor, /*convert=*/false)) {
     throw Error(std::string(what) + " could not be exported through DLPack");

@@ -56,6 +56,13 @@ def test_takes_any_layout(device, layout, wrap):
     assert_close(fusile.load(DENSE, device=device).run({"x": wrap(x)})["y"], dense(x))
 
 
+def test_refuses_a_tensor_whose_sign_dlpack_would_drop():
+    negated = Foreign(floats(3, 8))
+    negated.is_neg = lambda: True
+    with pytest.raises(fusile.Error, match='"x".*resolve_neg'):
+        fusile.load(DENSE).run({"x": negated})
+
+
 def test_takes_the_other_byte_order():
     x = floats(19, 8)
     assert_close(fusile.load(DENSE).run({"x": x.astype(x.dtype.newbyteorder())})["y"], dense(x))
