@@ -1,6 +1,7 @@
 """Checks every contestant's outputs on one workload, then times the contestants in turn."""
 
 import statistics
+import textwrap
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -46,10 +47,10 @@ class Result:
 
 
 def reason_for(error: BaseException) -> str:
-    """The first line of the innermost cause: PyTorch wraps it in pages of advice."""
+    """The innermost cause, on one line: PyTorch wraps it in pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+    return textwrap.shorten(f"{type(error).__name__}: {error}", width=400)
 
 
 def check_outputs(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
