@@ -53,7 +53,7 @@ class Printer {
   [[nodiscard]] std::string spell(const InputPosition& input) const {
     return fmt::format(" \"{}\"", graph_.inputs().at(input.position).name);
   }
-  [[nodiscard]] std::string spell(const SizeList& sizes) const { return " {" + this->list(sizes.values) + "}"; }
+  [[nodiscard]] std::string spell(const SizeList& sizes) const { return " {" + list(sizes.values) + "}"; }
   [[nodiscard]] std::string spell(const Permutation& permutation) const { return field("axes", permutation.axes); }
   [[nodiscard]] std::string spell(const GatherAxes& axes) const { return field("result_axes", axes.result_axes); }
   [[nodiscard]] std::string spell(const Strided& strided) const {
@@ -66,7 +66,7 @@ class Printer {
     return fmt::format(" {}", name_of(window.reducer)) + field("sizes", window.sizes) +
            field("strides", window.strides) + field("dilations", window.dilations);
   }
-  [[nodiscard]] std::string spell(const DotAxes& axes) const {
+  static std::string spell(const DotAxes& axes) {
     return fmt::format(" batch=[{}]×[{}] contracted=[{}]×[{}]", list(axes.left_batch), list(axes.right_batch),
                        list(axes.left_contracted), list(axes.right_contracted));
   }

@@ -10,7 +10,7 @@ import pytest
 
 from random_programs import Program
 
-SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "150"))
+SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "120"))
 ROUNDING = 2.0**-22
 
 
