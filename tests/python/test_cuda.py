@@ -1,5 +1,6 @@
 """The CUDA schedules, at the sizes that select each tile and each team. Small whole numbers make the sums exact."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -91,6 +92,18 @@ class TestProducts:
         arrays = whole_numbers((150, 80)), whole_numbers((80, 72), seed=1), whole_numbers((80, 72), seed=2)
         assert_matches_reference(function, *arrays, dynamic=dynamic)
 
+    @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+    @pytest.mark.parametrize("count", [1, 2, 4])
+    @pytest.mark.parametrize("axes", [[0, 1], [1, 0]])
+    def test_several_products_share_a_large_tile(self, dtype, count, axes):
+        def highest(x, *weights):
+            return ops.transpose(functools.reduce(ops.maximum, [abs(x) @ w for w in weights]), axes)
+
+        x = whole_numbers((2000, 40), "float64")
+        weights = [whole_numbers((40, 1800), "float64", seed + 1) for seed in range(count)]
+        expected = np.max([abs(x) @ w for w in weights], 0).transpose(axes)
+        assert_same(run(highest, *(array.astype(dtype) for array in [x, *weights])), expected)
+
     @pytest.mark.parametrize("dtype", ["float16", "float32"])
     @pytest.mark.parametrize("groups", [1, 2, 32])
     def test_convolutions(self, dtype, groups):
@@ -142,6 +155,12 @@ def test_an_index_beyond_32_bits():
 
 
 @needs_gpu
+def test_parameters_beyond_four_kibibytes():
+    parts = [whole_numbers(3, seed=seed) for seed in range(600)]
+    assert_same(run(lambda *values: ops.concat(values, 0), *parts), np.concatenate(parts))
+
+
+@needs_gpu
 def test_exhausted_memory_is_an_error_and_the_device_still_works():
     def squared_outer_product(x):
         outer = ops.exp(x[:, None] * x)
@@ -165,3 +184,27 @@ def test_any_thread_may_run_a_model():
     with ThreadPoolExecutor(8) as threads:
         for x, result in zip(arrays, threads.map(lambda x: model.run({"x0": x})["y0"], arrays), strict=True):
             assert_same(result, x @ x)
+
+
+@needs_gpu
+@pytest.mark.parametrize("sizes", [(0, 16, 16), (16, 0, 16), (16, 16, 0), (0, 0, 0)])
+def test_any_extent_may_be_zero_in_a_run(sizes):
+    graph = fusile.GraphBuilder()
+    a, b = graph.input("a", "float32", ["rows", "depth"]), graph.input("b", "float32", ["depth", "columns"])
+    graph.output("product", a @ b + 1)
+    graph.output("sums", ops.sum(a, 1))
+    graph.output("negated", -b)
+    model = graph.compile(device="cuda")
+    for rows, depth, columns in (20, 30, 40), sizes:
+        x, y = whole_numbers((rows, depth)), whole_numbers((depth, columns), seed=1)
+        for result, expected in zip(model.run({"a": x, "b": y}).values(), (x @ y + 1, x.sum(1), -y), strict=True):
+            assert_same(result, expected)
+
+
+@needs_gpu
+def test_an_index_out_of_range_is_an_error_and_the_device_still_works():
+    table, indices = whole_numbers((10, 64)), np.array([3, -10, 9])
+    model = build(lambda x, i: ops.take(x, i, 0), [table, indices])
+    with pytest.raises(fusile.Error, match="1000000000000 is out of range"):
+        model.run({"x0": table, "x1": np.array([0, 10**12, 1])})
+    assert_same(model.run({"x0": table, "x1": indices})["y0"], table[indices])

@@ -171,7 +171,7 @@ def expected_cast(x, dtype):
 def test_casts(evaluate, dtype):
     x = special_values(dtype)
     if dtype in FLOATS:
-        x = np.concatenate([x, np.array([127.5, 255.9, -128.9, 2049, 2**31, -(2**31), 2**63, 2**64]).astype(dtype)])
+        x = np.concatenate([x, np.array([127.5, 255.9, -128.9, 2049, 2**31, -(2**31), 2**63, 2.0**64]).astype(dtype)])
     table = {functools.partial(fusile.ops.cast, dtype=to): functools.partial(expected_cast, dtype=to) for to in ALL}
     check_table(evaluate, table, {"x": x})
 

@@ -113,7 +113,7 @@ std::string Scope::expression(const Term& term) {
     case TermKind::Condition: return index(term.index) + " >= 0";
     case TermKind::Position: return clamped_position(term);
     case TermKind::Load: {
-      const std::string element =
+      std::string element =
           dialect_->from_stored(term.dtype, fmt::format("{}[{}]", buffer_name(term.tensor), index(term.index)));
       if (term.operands.empty()) return element;
       return dialect_->guarded(value(term.operands[0]), element,

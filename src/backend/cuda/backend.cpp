@@ -56,7 +56,7 @@ class CudaStream final : public Stream {
   void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
     const auto& kernel = static_cast<const LoadedKernel&>(executable);
     const i64 blocks = evaluate(kernel.shape.blocks, sizes);
-    if (blocks == 0) return;
+    if (blocks <= 0) return;
     if (blocks > std::numeric_limits<std::int32_t>::max()) fail("a kernel needs {} blocks, too many for CUDA", blocks);
 
     arguments_.clear();

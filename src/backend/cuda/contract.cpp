@@ -26,14 +26,11 @@ constexpr int kMaxSharedBytes = 96 * 1024;
 constexpr int kThinSide = 8;
 constexpr int kShallowDepth = 64;
 
-/// The type of the operands in shared memory. Integers are multiplied without a sign, so that they wrap.
+/// The type of the operands in shared memory.
 DType operand_type(const Term& product) {
-  if (is_half(product.operand_dtype) && product.dtype == DType::Float32) return product.operand_dtype;
-  if (is_float(product.dtype)) return product.dtype;
-  return bits_of(product.dtype) == 64 ? DType::UInt64 : DType::UInt32;
+  FUSILE_ASSERT(is_float(product.dtype));
+  return is_half(product.operand_dtype) ? product.operand_dtype : product.dtype;
 }
-
-DType sum_type(const Term& product) { return arithmetic_type(operand_type(product)); }
 
 /// The term to read for an operand: one that was only widened from `dtype` is read as it was.
 TermId narrowest(const Nest& nest, TermId id, DType dtype) {
@@ -53,7 +50,7 @@ SharedLayout lay_out(const Nest& nest, const Stage& stage, TileShape tile) {
   SharedLayout layout;
   int offset = 0;
   for (const TermId id : stage.results) {
-    const auto elements = static_cast<int>(bytes_of(sum_type(nest.terms[id]), i64{tile.rows} * tile.columns));
+    const auto elements = static_cast<int>(bytes_of(nest.terms[id].dtype, i64{tile.rows} * tile.columns));
     const int padded = elements + (std::max(tile.rows, tile.columns) * kVectorBytes);
     layout.offsets.push_back(offset);
     layout.bytes = std::max(layout.bytes, offset + std::max(padded, kStagingBytes));
@@ -88,7 +85,7 @@ struct Side {
   Expr tile;
 };
 
-/// Threads go through a tile along one of its two sides, in vectors, and across the other, point by point.
+/// Vectors run along one side of a tile. The other side is walked point by point.
 Walk walk_across(const Nest& nest, std::vector<int> axes) { return plan_walk(nest, std::move(axes), {}, 1); }
 
 class TileWriter {
@@ -112,9 +109,12 @@ class TileWriter {
     // The operands must agree on the order of the depth.
     int innermost = contiguous_axis(task_, product.bound, reads[0]);
     if (innermost < 0) innermost = contiguous_axis(task_, product.bound, reads[1]);
-    const SummedAxes depth{.axes = product.bound, .order = order_axes(product.bound, innermost), .step = step_depth};
+    const SummedAxes depth{.axes = product.bound,
+                           .order = order_axes(product.bound, innermost),
+                           .points = nest_.extent(product.bound),
+                           .step = step_depth};
 
-    const std::string steps = scope_.index(ceil_div(nest_.extent(depth.axes), step_depth), index_type(extent(depth)));
+    const std::string steps = scope_.index(ceil_div(depth.points, step_depth), index_type(depth.points));
     code_.open("/* {} */", result);
     write_operand("Left", "read_left", sides_[0], depth, reads[0]);
     write_operand("Right", "read_right", sides_[1], depth, reads[1]);
@@ -161,11 +161,10 @@ class TileWriter {
   struct SummedAxes {
     IndexSet axes;
     std::vector<int> order;
+    Expr points;
     /// The points that one step of the main loop takes.
     int step;
   };
-
-  [[nodiscard]] Expr extent(const SummedAxes& depth) const { return nest_.extent(depth.axes); }
 
   /// Declares the operand's type and the function that reads it, as device/tile.cuh wants them.
   void write_operand(std::string_view type, std::string_view function, const Side& side, const SummedAxes& depth,
@@ -183,7 +182,7 @@ class TileWriter {
                depth.step, along_depth ? "Columns" : "Rows", along.width);
 
     Scope scope = scope_;
-    const DType depth_type = index_type(extent(depth));
+    const DType depth_type = index_type(depth.points);
     code_.open("const auto {} = [&](i32 outer, {})", function, dialect().variable(depth_type, "depth"));
     code_.line("{} lanes{{}};", vector_type(dialect().type(dtype), along.width));
     // Past the last row or column, any value will do: the epilogue skips it. Past the depth, it must be zero.
@@ -192,7 +191,7 @@ class TileWriter {
     const Expr outer =
         scope.declare_index(side.id, outer_walk.steps, side.name,
                             exact_div(outer_walk.steps, per_tile) ? wanted : min(wanted, outer_walk.steps - 1));
-    if (!exact_div(extent(depth), depth.step))
+    if (!exact_div(depth.points, depth.step))
       code_.line("if (depth >= {}) return lanes;", scope.index(depth_walk.steps));
     const Expr inner = scope.adopt_index(Depth, depth_walk.steps, {"depth", depth_type});
     scope.bind(along_depth ? side.order : depth.order, along_depth ? outer : inner);
@@ -241,7 +240,7 @@ Part schedule_contract(const Task& task, const Stage& stage, std::span<const int
   Work products;
   for (std::size_t n = 0; n < stage.results.size(); ++n) {
     const Term& term = nest.terms[stage.results[n]];
-    const Work::Lanes result{fmt::format("product{}", stage.results[n]), sum_type(term)};
+    const Work::Lanes result{fmt::format("product{}", stage.results[n]), term.dtype};
     part.code.line("");
     part.code.line("const Tile<{}, {}, {}, Along::{}> {}{{{}}};", dialect().type(result.dtype), tile.rows, tile.columns,
                    along_rows ? "Rows" : "Columns", result.name, layout.offsets[n]);

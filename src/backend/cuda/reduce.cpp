@@ -11,8 +11,6 @@ namespace {
 
 // Enough independent loads for a thread to hide the memory's latency, and few enough to stay in registers.
 constexpr int kStepsPerThread = 4;
-// Without vectors it takes more loads to have as many bytes on their way.
-constexpr int kScalarStepsInFlight = 8;
 // The threads that a multiprocessor needs to be busy.
 constexpr int kThreadsPerWorker = 1024;
 // Fewer neighbouring threads than this use only a part of each memory transaction.
@@ -138,7 +136,7 @@ class RowWriter {
       code.line("{} = turn * {} + {};", dialect().constant(type, step), team_.size, member);
       if (walk.steps != *turns * team_.size) code.line("if ({} >= {}) continue;", step, steps);
     } else {
-      code.line("#pragma unroll {}", std::max(kStepsPerThread, kScalarStepsInFlight / walk.width));
+      code.line("#pragma unroll {}", kStepsPerThread);
       code.open("for ({0} = {1}; {2} < {3}; {2} += {4})", dialect().variable(type, step), member, step, steps,
                 team_.size);
     }

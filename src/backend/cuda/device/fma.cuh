@@ -1,4 +1,4 @@
-// Accumulates a tile with plain multiply-adds, at the full precision of float32, float64 or an integer type.
+// Accumulates a tile with plain multiply-adds, at the full precision of float32 or float64.
 #pragma once
 
 #include "tile.cuh"
@@ -50,13 +50,7 @@ struct FmaSums {
 #pragma unroll
       for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-        for (int j = 0; j < kColumns; ++j) {
-          if constexpr (kIsFloat<T>) {
-            sums[i][j] = fma(a[i], b[j], sums[i][j]);
-          } else {
-            sums[i][j] += a[i] * b[j];
-          }
-        }
+        for (int j = 0; j < kColumns; ++j) sums[i][j] = fma(a[i], b[j], sums[i][j]);
       }
     }
   }
