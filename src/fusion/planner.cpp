@@ -14,11 +14,21 @@ constexpr std::size_t kMostCopies = 4;
 constexpr std::size_t kMostNeighbours = 16;
 constexpr std::size_t kMostSiblings = 4;
 
-constexpr double kDoubtInIndexingCost = 2;
+// As factors on an estimate.
+constexpr double kDoubtInAnyEstimate = 1.01;
+constexpr double kDoubtInIndexing = 2;
 
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
 constexpr i64 kLeastBudget = 200'000;
+
+/// Each round allows the merges of the earlier ones too. Greed alone would start with the largest tensors: it would
+/// copy half of a layer norm into the next product, and strand the arithmetic on the means between two reductions.
+enum class Round : std::uint8_t {
+  IntoRowWork,   ///< A producer joins a consumer that holds no product.
+  IntoProducts,  ///< Prologues, chains and copies.
+  Siblings,      ///< Merged earlier, they could tie together kernels that each had a better partner.
+};
 
 struct Merge {
   double saved_us = 0;
@@ -57,13 +67,19 @@ class Planner {
     }
   }
 
-  /// Siblings come second: merged early, they could tie together kernels that each had a better partner.
   void fuse() {
-    for (const GroupId id : groups_.in_order()) propose_with_consumers(id);
-    drain_queue();
-    merges_siblings_ = true;
-    for (const GroupId id : groups_.in_order()) propose_with_siblings(id);
-    drain_queue();
+    for (const Round round : {Round::IntoRowWork, Round::IntoProducts, Round::Siblings}) {
+      round_ = round;
+      for (const GroupId id : groups_.in_order()) {
+        if (round == Round::Siblings) {
+          propose_with_siblings(id);
+        } else {
+          propose_with_consumers(id);
+          propose_bridge(id);
+        }
+      }
+      drain_queue();
+    }
   }
 
   void finish(Plan& plan) const {
@@ -97,15 +113,18 @@ class Planner {
     return make_group(context_, nodes, std::move(outputs));
   }
 
-  /// A map that streams into one other map, each element at most once, need not clearly win to be fused: only the
-  /// price of its indexing speaks against it, which is the roughest part of the estimate, and the arena shrinks.
-  [[nodiscard]] bool is_plain_inlining(const Merge& merge) const {
+  /// By what factor a merge may be estimated slower and still be made. A map with one consumer gets the benefit of the
+  /// doubt, since the arena shrinks. That is large if it streams into another map, each element at most once: then
+  /// only the price of its indexing speaks against it, which is the roughest part of the estimate.
+  [[nodiscard]] double tolerance_for(const Merge& merge) const {
     const Group& merged = merge.results.front();
-    if (merge.is_copy || kind_of(merged) != KernelKind::Map) return false;
     const Group& producer = groups_[merge.parts.front()];
+    if (merge.is_copy || kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs)
+      return 1;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
-    return merged.outputs == groups_[merge.parts.back()].outputs &&
-           elements(merged.outputs.back()) <= elements(producer.outputs.back());
+    const bool streams =
+        kind_of(merged) == KernelKind::Map && elements(merged.outputs.back()) <= elements(producer.outputs.back());
+    return streams ? kDoubtInIndexing : kDoubtInAnyEstimate;
   }
 
   /// Queues the merge if it saves time.
@@ -118,7 +137,7 @@ class Planner {
       merge.nodes += result.nodes.size();
     }
     merge.saved_us = apart_us - merged_us;
-    if (merged_us >= apart_us * (is_plain_inlining(merge) ? kDoubtInIndexingCost : 1)) return false;
+    if (merged_us >= apart_us * tolerance_for(merge)) return false;
     queue_.push(std::make_shared<Merge>(std::move(merge)));
     return true;
   }
@@ -145,11 +164,14 @@ class Planner {
 
   void propose_pair(GroupId producer, GroupId consumer) {
     if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
+    if (round_ == Round::IntoRowWork && kind_of(groups_[consumer]) >= KernelKind::Contract) return;
+    if (refusals_.contains({producer, consumer})) return;
     if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
   }
 
   /// Proposes that every consumer recompute `producer`, which then stores nothing.
   void propose_copies(GroupId producer) {
+    if (round_ == Round::IntoRowWork) return;
     const Group& group = groups_[producer];
     const std::vector<GroupId> consumers = groups_.consumers(producer);
     const auto is_output = [&](NodeId node) { return context_.placements[node].is_output; };
@@ -167,23 +189,27 @@ class Planner {
     offer(std::move(merge));
   }
 
-  /// Row work between two products can pay as a whole where neither half does, so it is also tried in one step.
+  /// Three kernels can pay as one where neither pair does: a softmax between two products, or the arithmetic on a mean
+  /// between two passes over the row.
   void propose_bridge(GroupId middle) {
-    const auto is_product = [&](GroupId id) { return kind_of(groups_[id]) == KernelKind::Contract; };
-    if (is_out_of_budget() || runs_at_load(middle) || kind_of(groups_[middle]) != KernelKind::Reduce) return;
     const std::vector<GroupId> consumers = groups_.consumers(middle);
-    if (consumers.size() != 1 || !is_product(consumers.front())) return;
+    if (consumers.size() != 1 || kind_of(groups_[middle]) >= KernelKind::Contract) return;
+    const GroupId consumer = consumers.front();
+    if (!refusals_.contains({middle, consumer})) return;
     for (const GroupId producer : groups_.producers(middle)) {
-      if (is_product(producer) && !runs_at_load(producer)) propose_union({producer, middle, consumers.front()});
+      if (!is_out_of_budget() && refusals_.contains({producer, middle})) propose_union({producer, middle, consumer});
     }
   }
 
-  void propose_with_consumers(GroupId id) {
+  [[nodiscard]] std::vector<GroupId> nearest_consumers(GroupId id) const {
     std::vector<GroupId> consumers = groups_.consumers(id);
     consumers.resize(std::min(consumers.size(), kMostNeighbours));
-    for (const GroupId consumer : consumers) propose_pair(id, consumer);
+    return consumers;
+  }
+
+  void propose_with_consumers(GroupId id) {
+    for (const GroupId consumer : nearest_consumers(id)) propose_pair(id, consumer);
     propose_copies(id);
-    propose_bridge(id);
   }
 
   void propose_with_siblings(GroupId id) {
@@ -207,10 +233,9 @@ class Planner {
       propose_copies(producer);
       propose_bridge(producer);
     }
-    if (kind_of(groups_[id]) == KernelKind::Contract) {
-      for (const GroupId consumer : groups_.consumers(id)) propose_bridge(consumer);
-    }
-    if (merges_siblings_) propose_with_siblings(id);
+    propose_bridge(id);
+    for (const GroupId consumer : nearest_consumers(id)) propose_bridge(consumer);
+    if (round_ == Round::Siblings) propose_with_siblings(id);
   }
 
   void drain_queue() {
@@ -237,7 +262,7 @@ class Planner {
   GroupGraph groups_;
   std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
-  bool merges_siblings_ = false;
+  Round round_ = Round::IntoRowWork;
   i64 budget_;
   i64 work_ = 0;
 };

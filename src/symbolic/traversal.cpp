@@ -132,7 +132,7 @@ std::string to_string(const Expr& expr, const SizeNames& names) {
     if (factors.empty()) {
       text += number;
     } else {
-      text += number == "1" ? factors : number + "*" + factors;
+      text += (number == "1" ? "" : number == "-1" ? "-" : number + "*") + factors;
     }
   };
   for (const Monomial& monomial : expr.monomials()) {

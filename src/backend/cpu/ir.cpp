@@ -130,6 +130,15 @@ Value Ir::call(const std::string& name, IrType result, std::vector<Value> argume
   return LLVMBuildCall2(*this, type, function, arguments.data(), arguments.size(), "");
 }
 
+Value Ir::opaque(Value value) const {
+  constexpr std::string_view kSameRegister = "=r,0";
+  IrType integer = LLVMTypeOf(value);
+  IrType type = LLVMFunctionType(integer, &integer, 1, 0);
+  Value nothing =
+      LLVMGetInlineAsm(type, "", 0, kSameRegister.data(), kSameRegister.size(), 0, 0, LLVMInlineAsmDialectATT, 0);
+  return LLVMBuildCall2(*this, type, nothing, &value, 1, "");
+}
+
 Value Ir::address(IrType element, Value base, Value offset) const {
   return LLVMBuildGEP2(*this, element, base, &offset, 1, "");
 }

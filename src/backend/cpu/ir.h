@@ -49,6 +49,9 @@ class Ir {
   /// Of a pure function of the C library.
   Value call(const std::string& name, IrType result, std::vector<Value> arguments) const;
 
+  /// The same integer, of which the optimiser knows nothing.
+  [[nodiscard]] Value opaque(Value value) const;
+
   /// The address `offset` elements of `element` past `base`. Either may be a vector.
   [[nodiscard]] Value address(IrType element, Value base, Value offset) const;
   [[nodiscard]] Value load(IrType type, Value address) const;

@@ -27,7 +27,8 @@ void check(LLVMErrorRef error, std::string_view doing) {
 }
 
 void initialize_llvm() {
-  static const bool kFailed = LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0;
+  static const bool kFailed = LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0 ||
+                              LLVMInitializeNativeAsmParser() != 0;
   if (kFailed) fail("LLVM cannot generate code for {}", host().triple);
 }
 

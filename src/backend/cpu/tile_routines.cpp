@@ -1,5 +1,6 @@
 #include "backend/cpu/tile_routines.h"
 
+#include <array>
 #include <cstddef>
 #include <vector>
 
@@ -12,75 +13,120 @@ namespace fusile::cpu {
 namespace {
 
 constexpr int kVectorsPerRow = 2;
+// Where the left operand is dense, the loop's own instructions are shared by this many steps.
+constexpr int kUnroll = 4;
 
 std::string routine_name(int rows) { return fmt::format("tile_of_{}_rows", rows); }
 
-void emit_tile(Ir& ir, DType dtype, int rows) {
-  IrType pointer = ir.pointer_type();
-  IrType integer = ir.integer_type(64);
-  const int lanes = host().vector_lanes(dtype);
-  IrType vector = with_lanes(ir.type_of(dtype), lanes);
-  const auto past = [&](Value base, Value bytes) { return ir.address(ir.integer_type(8), base, bytes); };
-  const auto times = [&](Value value, i64 factor) { return LLVMBuildMul(ir, value, ir.int64(factor), ""); };
+class TileEmitter {
+ public:
+  TileEmitter(Ir& ir, DType dtype, int rows)
+      : ir_(ir),
+        element_(ir.type_of(dtype)),
+        element_bytes_(static_cast<i64>(bytes_of(dtype))),
+        lanes_(host().vector_lanes(dtype)),
+        vector_(with_lanes(element_, lanes_)),
+        job_(ir.begin_function(routine_name(rows), {ir.pointer_type()}).front()),
+        panel_(ir.local(pointer(offsetof(TileJob, panel)))),
+        prefetch_(ir.local(pointer(offsetof(TileJob, prefetch)))),
+        runs_(rows),
+        sums_(rows * kVectorsPerRow) {
+    for (Ir::Local& sum : sums_) sum = ir.local(LLVMConstNull(vector_));
+  }
 
-  Value job = ir.begin_function(routine_name(rows), {pointer}).front();
-  const auto number = [&](std::size_t offset) { return ir.field(integer, job, offset); };
-  const auto result_address = [&](int sum) {
-    Value row = past(ir.field(pointer, job, offsetof(TileJob, result)),
-                     times(number(offsetof(TileJob, result_stride)), sum / kVectorsPerRow));
-    return ir.address(vector, row, ir.int64(sum % kVectorsPerRow));
-  };
-  std::vector<Ir::Local> sums(rows * kVectorsPerRow);
-  for (Ir::Local& sum : sums) sum = ir.local(LLVMConstNull(vector));
-  const Ir::Local panel = ir.local(ir.field(pointer, job, offsetof(TileJob, panel)));
-  const Ir::Local prefetch = ir.local(ir.field(pointer, job, offsetof(TileJob, prefetch)));
+  void emit() {
+    ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
+    write_result();
+    ir_.end_function();
+  }
 
-  ir.loop(ir.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) {
-    std::vector<Value> runs(rows);
-    for (int row = 0; row < rows; ++row) {
-      Value entry = LLVMBuildAdd(ir, times(number(offsetof(TileJob, runs_per_row)), row), tap, "");
-      runs[row] = ir.load(pointer, ir.address(pointer, ir.field(pointer, job, offsetof(TileJob, runs)), entry));
+ private:
+  [[nodiscard]] Value number(std::size_t offset) const { return ir_.field(ir_.integer_type(64), job_, offset); }
+  [[nodiscard]] Value pointer(std::size_t offset) const { return ir_.field(ir_.pointer_type(), job_, offset); }
+  [[nodiscard]] Value past(Value base, Value bytes) const { return ir_.address(ir_.integer_type(8), base, bytes); }
+  [[nodiscard]] Value times(Value value, i64 factor) const { return LLVMBuildMul(ir_, value, ir_.int64(factor), ""); }
+
+  void multiply_tap(Value tap) {
+    for (int row = 0; row < std::ssize(runs_); ++row) {
+      Value entry = LLVMBuildAdd(ir_, times(number(offsetof(TileJob, runs_per_row)), row), tap, "");
+      runs_[row] =
+          ir_.load(ir_.pointer_type(), ir_.address(ir_.pointer_type(), pointer(offsetof(TileJob, runs)), entry));
     }
-    const Ir::Local along_run = ir.local(number(offsetof(TileJob, run_offset)));
+    along_run_ = ir_.local(number(offsetof(TileJob, run_offset)));
+    Value depth = number(offsetof(TileJob, depth));
     Value run_step = number(offsetof(TileJob, run_step));
     Value prefetch_step = number(offsetof(TileJob, prefetch_step));
-    ir.loop(ir.int64(0), number(offsetof(TileJob, depth)), 1, [&](Value /*step*/) {
-      std::vector<Value> columns(kVectorsPerRow);
-      for (int part = 0; part < kVectorsPerRow; ++part)
-        columns[part] = ir.load(vector, ir.address(vector, ir.get(panel), ir.int64(part)));
-      for (int row = 0; row < rows; ++row) {
-        Value left = ir.splat(ir.load(ir.type_of(dtype), past(runs[row], ir.get(along_run))), lanes);
+
+    Value is_dense = LLVMBuildICmp(ir_, LLVMIntEQ, run_step, ir_.int64(element_bytes_), "");
+    Value unrolled =
+        LLVMBuildSelect(ir_, is_dense, LLVMBuildAnd(ir_, depth, ir_.int64(-kUnroll), ""), ir_.int64(0), "");
+    ir_.loop(ir_.int64(0), unrolled, kUnroll, [&](Value /*step*/) {
+      multiply_steps(kUnroll, ir_.int64(kUnroll * element_bytes_), times(prefetch_step, kUnroll));
+    });
+    ir_.loop(unrolled, depth, 1, [&](Value /*step*/) { multiply_steps(1, run_step, prefetch_step); });
+  }
+
+  /// Takes `count` neighbouring steps of the depth, and moves on by these many bytes.
+  void multiply_steps(int count, Value run_bytes, Value prefetch_bytes) {
+    // Left to itself, LLVM gives each row a pointer of its own to advance, which costs an instruction for each.
+    Value along_run = ir_.opaque(ir_.get(along_run_));
+    for (int step = 0; step < count; ++step) {
+      std::array<Value, kVectorsPerRow> columns{};
+      for (int part = 0; part < kVectorsPerRow; ++part) {
+        columns[part] =
+            ir_.load(vector_, ir_.address(vector_, ir_.get(panel_), ir_.int64((step * kVectorsPerRow) + part)));
+      }
+      for (std::size_t row = 0; row < runs_.size(); ++row) {
+        Value address = ir_.address(element_, past(runs_[row], along_run), ir_.int64(step));
+        Value left = ir_.splat(ir_.load(element_, address), lanes_);
         for (int part = 0; part < kVectorsPerRow; ++part) {
-          const Ir::Local& sum = sums[(row * kVectorsPerRow) + part];
-          ir.set(sum, multiply_add(ir, left, columns[part], ir.get(sum)));
+          const Ir::Local& sum = sums_[(row * kVectorsPerRow) + part];
+          ir_.set(sum, multiply_add(ir_, left, columns[part], ir_.get(sum)));
         }
       }
-      const auto flag = [&](i64 value) { return ir.literal(DType::Int32, value); };
-      ir.intrinsic("llvm.prefetch", {pointer},
-                   {ir.get(prefetch), /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
-      ir.set(prefetch, past(ir.get(prefetch), prefetch_step));
-      ir.set(panel, ir.address(vector, ir.get(panel), ir.int64(kVectorsPerRow)));
-      ir.set(along_run, LLVMBuildAdd(ir, ir.get(along_run), run_step, ""));
-    });
-  });
-
-  // Adding the earlier blocks last, not starting from them, keeps the rounding error of a deep product small.
-  ir.when(LLVMBuildICmp(ir, LLVMIntNE, number(offsetof(TileJob, accumulates)), ir.int64(0), ""), [&] {
-    for (int sum = 0; sum < std::ssize(sums); ++sum) {
-      ir.set(sums[sum], LLVMBuildFAdd(ir, ir.get(sums[sum]), ir.load(vector, result_address(sum)), ""));
     }
-  });
-  std::vector<Value> addresses(sums.size());
-  for (int sum = 0; sum < std::ssize(sums); ++sum) addresses[sum] = result_address(sum);
-  for (int sum = 0; sum < std::ssize(sums); ++sum) ir.store(ir.get(sums[sum]), addresses[sum]);
-  ir.end_function();
-}
+    const auto flag = [&](i64 value) { return ir_.literal(DType::Int32, value); };
+    ir_.intrinsic("llvm.prefetch", {ir_.pointer_type()},
+                  {ir_.get(prefetch_), /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
+    ir_.set(prefetch_, past(ir_.get(prefetch_), prefetch_bytes));
+    ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerRow)));
+    ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
+  }
+
+  void write_result() const {
+    std::vector<Value> addresses(sums_.size());
+    for (int sum = 0; sum < std::ssize(sums_); ++sum) {
+      Value row = times(number(offsetof(TileJob, result_stride)), sum / kVectorsPerRow);
+      addresses[sum] =
+          ir_.address(vector_, past(pointer(offsetof(TileJob, result)), row), ir_.int64(sum % kVectorsPerRow));
+    }
+    // Adding the earlier pieces last, not starting from them, keeps the rounding error of a deep product small.
+    ir_.when(LLVMBuildICmp(ir_, LLVMIntNE, number(offsetof(TileJob, accumulates)), ir_.int64(0), ""), [&] {
+      for (std::size_t sum = 0; sum < sums_.size(); ++sum) {
+        ir_.set(sums_[sum], LLVMBuildFAdd(ir_, ir_.get(sums_[sum]), ir_.load(vector_, addresses[sum]), ""));
+      }
+    });
+    for (std::size_t sum = 0; sum < sums_.size(); ++sum) ir_.store(ir_.get(sums_[sum]), addresses[sum]);
+  }
+
+  Ir& ir_;
+  IrType element_;
+  i64 element_bytes_;
+  int lanes_;
+  IrType vector_;
+  Value job_;
+  Ir::Local panel_;
+  Ir::Local prefetch_;
+  Ir::Local along_run_;
+  std::vector<Value> runs_;
+  std::vector<Ir::Local> sums_;
+};
 
 struct TileLibrary {
   explicit TileLibrary(DType dtype) {
     const std::string object = cached_on_disk(code_key(host_target(1).id, name_of(dtype)), [&] {
       Ir ir;
-      for (int rows = 1; rows <= host().tile_rows; ++rows) emit_tile(ir, dtype, rows);
+      for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, dtype, rows).emit();
       return compile_to_object(ir.module());
     });
     std::vector<std::string> names;
