@@ -12,6 +12,9 @@ namespace {
 // A block of fewer rows than this many register tiles cannot hide reading the right operand.
 constexpr double kFewestTilesPerBlock = 4;
 
+// Starting on a new run of the left operand takes as long as this many steps of the depth.
+constexpr double kStepsPerRun = 2;
+
 double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
 
 double tensor_bytes(const Node& node, const Setting& setting) {
@@ -81,11 +84,29 @@ class NestCost {
     add_work(choose_lane_axis(nest_, sweep, lanes, on_chip, setting_), repeats);
   }
 
+  /// How many steps of the depth follow each other in the left operand at a steady stride, with no check for padding.
+  [[nodiscard]] double run_length(const Term& product) const {
+    const Term& left = nest_.terms[product.operands[0]];
+    if (left.kind != TermKind::Load) return points(product.bound);
+    std::map<i64, int> by_stride;
+    for (const int axis : ids_in(product.bound & ~(left.operands.empty() ? 0 : nest_.terms[left.operands[0]].free))) {
+      if (const auto stride = nest_.stride(left.index, axis)) by_stride[evaluate(*stride, setting_.sizes)] = axis;
+    }
+    if (by_stride.empty()) return points(product.bound);  // It is copied to a tile.
+    double length = 1;
+    for (const auto& [stride, axis] : by_stride) {
+      if (static_cast<double>(stride) == static_cast<double>(by_stride.begin()->first) * length)
+        length *= points(index_bit(axis));
+    }
+    return length;
+  }
+
   void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
-    const double us = flops / fullness / (target_.flops_per_us * target_.workers);
+    const double us =
+        flops * (1 + (kStepsPerRun / run_length(product))) / fullness / (target_.flops_per_us * target_.workers);
     total_.flops += flops;
     total_.us += us;
     product_us_ += us;

@@ -36,12 +36,27 @@ bool is_free_to_recompute(const Node& node) {
   return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
 }
 
+/// A convolution over few channels reads only those few in a row between checks for padding. A padded copy has whole
+/// rows of the window side by side, so the planner gets to choose.
+std::vector<bool> views_worth_pricing(const Graph& graph) {
+  constexpr i64 kFewChannels = 8;
+  std::vector<bool> priced(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op != Op::Convolution) continue;
+    const Node& input = graph[graph[id].operands.front()];
+    if (input.op == Op::Pad && input.type.shape[1].bounds().max < kFewChannels)
+      priced[graph[id].operands.front()] = true;
+  }
+  return priced;
+}
+
 }  // namespace
 
 std::vector<Placement> place_nodes(const Graph& graph) {
   std::vector<Placement> placements(graph.size());
   std::vector<int> inlined_depth(graph.size());
   std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
+  const std::vector<bool> is_priced = views_worth_pricing(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
 
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -61,7 +76,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     }
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::unique(placement.sources.begin(), placement.sources.end()), placement.sources.end());
-    placement.inlined = is_free_to_recompute(node) && inlined_depth[id] < kMaxInlinedDepth;
+    placement.inlined = is_free_to_recompute(node) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

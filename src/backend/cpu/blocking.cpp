@@ -1,7 +1,6 @@
 #include "backend/cpu/blocking.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "backend/cpu/host.h"
 #include "support/memory.h"
@@ -9,25 +8,22 @@
 namespace fusile::cpu {
 namespace {
 
-i64 knob(const char* name, i64 value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
-
 // More tasks than threads let a thread that falls behind be helped.
-const i64 kTasksPerThread = knob("TASKS", 8);
+constexpr i64 kTasksPerThread = 8;
 // In elements, or in vectors of multiply-adds. Less than this takes no longer than handing it to another thread.
 constexpr i64 kLeastTaskWork = 8192;
 
 // A register tile's rows, this deep, stay in L1 while the panels of a group pass them.
-const i64 kDeepestPiece = knob("PIECE", 768);
-const i64 kMostPanelsPerGroup = knob("GROUP", 16);
-const i64 kGroupShare = knob("GSHARE", 5);
+constexpr i64 kDeepestPiece = 768;
+constexpr i64 kMostPanelsPerGroup = 16;
+// The part of L2 for one group of panels. The next group, which is being fetched, takes as much, and the rows half.
+constexpr i64 kGroupsPerCache = 5;
 // In register tiles. A block of rows must be tall enough to hide fetching the panels that it is multiplied with.
-const i64 kShortestBlock = knob("SHORT", 22);
-const i64 kTallestBlock = knob("TALL", 44);
-const i64 kShortestChainBlock = knob("CSHORT", 4);
-const i64 kTallestChainBlock = knob("CTALL", 8);
+constexpr i64 kShortestBlock = 22;
+constexpr i64 kTallestBlock = 44;
+// A chain holds whole rows of its products, so its blocks are shorter.
+constexpr i64 kShortestChainBlock = 4;
+constexpr i64 kTallestChainBlock = 8;
 
 class Blocker {
  public:
@@ -116,8 +112,7 @@ class Blocker {
       deepest_piece = std::max(deepest_piece, ceil_divide(blocked.depth(), blocked.pieces()));
       if (product.panels != kNone) unpacked_depths += blocked.depth();
     }
-    // The group in use and the next one, which is being fetched, share the L2 cache with the block of rows.
-    const i64 group = host().l2_bytes / kGroupShare / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
+    const i64 group = host().l2_bytes / kGroupsPerCache / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
     blocking_.panels_per_group = std::clamp<i64>(group, 1, kMostPanelsPerGroup);
     if (is_chain) {
       block_chain(tasks_for(work));

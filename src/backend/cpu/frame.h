@@ -26,7 +26,7 @@ struct Frame {
 /// `column_end`, unless it is the last.
 using Routine = void (*)(const Frame* frame, i64 batch, i64 row_begin, i64 row_end, i64 column_begin, i64 column_end);
 
-/// One register tile of a product: a few rows by one panel.
+/// A few rows of a product by some neighbouring panels, each a register tile.
 ///
 /// The left operand is reached through a table of pointers, one for each row and tap, each to a run of `depth`
 /// elements. A matrix has one tap; a convolution has one for each position of its window, and so needs no copy.
@@ -38,13 +38,16 @@ struct TileJob {
   /// In bytes: where in each run to start, and the step along it.
   i64 run_offset = 0;
   i64 run_step = 0;
-  /// `taps * depth` rows of the panel.
-  const void* panel = nullptr;
+  /// `taps * depth` rows of the first panel, and the bytes from one panel to the next.
+  std::uintptr_t panel = 0;
+  i64 panel_stride = 0;
+  i64 panels = 0;
   void* result = nullptr;
   i64 result_stride = 0;  ///< In bytes.
   /// Whether to add to what `result` holds.
   i64 accumulates = 0;
-  /// Is fetched into the cache, and moves on by `prefetch_step` bytes for each row of the panel.
+  /// Is fetched into the cache, and moves on by `prefetch_step` bytes for each row of a panel. For each further
+  /// panel it starts `panel_stride` bytes later.
   std::uintptr_t prefetch = 0;
   i64 prefetch_step = 0;
 };

@@ -7,6 +7,9 @@
 
 namespace fusile::cpu {
 
+/// In one nest.
+inline constexpr int kMaxProducts = 4;
+
 struct Host {
   std::string triple;
   std::string processor;

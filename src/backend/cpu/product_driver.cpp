@@ -3,7 +3,7 @@
 //   for each piece of the depth           the block of rows, one piece deep, stays in L2
 //     for each group of panels            stays in L2; the next group is fetched meanwhile
 //       for each register tile of rows    stays in L1
-//         for each panel of the group     one call of the tile routine
+//         the tile routine, for each panel of the group
 //         the epilogue, after the last piece, while the sums are still in L1
 #include <algorithm>
 #include <array>
@@ -34,6 +34,16 @@ struct Piece {
   i64 first_step;
 };
 
+/// What all register tiles of one product share in a round.
+struct RoundJob {
+  const Product* product = nullptr;
+  std::span<const TileRoutine> routines;
+  /// For the first row of the block, and the first panel of the round.
+  TileJob job;
+  /// Of the next round's panels; 0 if there is nothing to fetch.
+  std::uintptr_t next_panels = 0;
+};
+
 /// One group of panels at one piece of the depth.
 struct Round {
   i64 piece = 0;
@@ -52,8 +62,11 @@ class ProductTask {
         block_(task.number / blocking_.chunks),
         batch_(block_ / blocking_.row_blocks),
         all_tiles_(ceil_divide(blocking_.rows, host().tile_rows)),
+        short_tile_(blocking_.rows / all_tiles_),
+        tall_tiles_(blocking_.rows % all_tiles_),
         tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
-        rows_{rows_of(tiles_.begin).begin, rows_of(tiles_.end - 1).end} {}
+        rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)},
+        prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
 
   void run() {
     const i64 columns = (batch_ * blocking_.chunks) + chunk_;
@@ -66,10 +79,7 @@ class ProductTask {
 
  private:
   /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
-  [[nodiscard]] Range rows_of(i64 tile) const {
-    const Share share(blocking_.rows, all_tiles_, tile);
-    return {share.begin, share.end};
-  }
+  [[nodiscard]] i64 first_row_of(i64 tile) const { return (tile * short_tile_) + std::min(tile, tall_tiles_); }
 
   [[nodiscard]] bool is_streamed(std::size_t number) const {
     return schedule_.tiles[schedule_.products[number].result].use == TileUse::Streamed;
@@ -193,21 +203,51 @@ class ProductTask {
     for (i64 number = 0; number < pieces * groups; ++number) {
       const Round round = round_at(number);
       const Round next = round_at(number + 1);
-      for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
-        const Range rows = rows_of(tile);
-        for (const int product : products) {
-          // Sums that are finished in one piece all pass through the same few lines of the tile.
-          const Product& multiplied = schedule_.products[product];
-          if (streams) {
-            aim(multiplied.result, element_bytes(multiplied), (pieces > 1 ? rows_ : rows).begin,
-                (pieces > 1 ? panels : round.panels).begin * panel_bytes_);
-          }
-          if (round.piece < blocking_.products[product].pieces()) multiply_tile(product, tile, rows, round, next);
+      // Sums that are finished in one piece all pass through the same few lines of their tile.
+      const bool reuses_lines = streams && pieces == 1;
+      std::array<RoundJob, kMaxProducts> jobs;
+      std::size_t count = 0;
+      for (const int product : products) {
+        const Product& multiplied = schedule_.products[product];
+        if (streams) {
+          aim(multiplied.result, element_bytes(multiplied), rows_.begin,
+              (reuses_lines ? round.panels : panels).begin * panel_bytes_);
         }
-        if (streams && round.piece == pieces - 1)
-          call(schedule_.epilogue, rows, columns_of(products.front(), round.panels));
+        if (round.piece < blocking_.products[product].pieces()) jobs[count++] = job_for(product, round, next);
+      }
+      const Range columns = columns_of(products.front(), round.panels);
+      for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
+        const Range rows{first_row_of(tile), first_row_of(tile + 1)};
+        for (const RoundJob& job : std::span(jobs).first(count)) {
+          const Product& product = *job.product;
+          if (reuses_lines) aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
+          multiply_tile(job, tile, rows, round.panels);
+        }
+        if (streams && round.piece == pieces - 1) call(schedule_.epilogue, rows, columns);
       }
     }
+  }
+
+  [[nodiscard]] RoundJob job_for(std::size_t number, const Round& round, const Round& next) const {
+    const Product& product = schedule_.products[number];
+    const ProductBlocking& blocked = blocking_.products[number];
+    const Piece piece(blocked, round.piece);
+    const bool prefetches = product.packed_buffer != kNone && next.piece < blocked.pieces();
+    return {.product = &product,
+            .routines = task_.compiled.tile_routines[number],
+            .job = {.runs = reinterpret_cast<const void* const*>(start_of(product.runs)) + piece.taps.begin,
+                    .runs_per_row = blocked.taps,
+                    .taps = piece.taps.size(),
+                    .depth = piece.run.size(),
+                    .run_offset = piece.run.begin * blocked.run_step,
+                    .run_step = blocked.run_step,
+                    .panel = panel_address(number, round.panels.begin, piece.first_step),
+                    .panel_stride = blocked.depth() * panel_bytes_,
+                    .panels = round.panels.end - round.panels.begin,
+                    .result_stride = blocking_.tiles[product.result].stride * element_bytes(product),
+                    .accumulates = round.piece > 0 ? 1 : 0},
+            .next_panels =
+                prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0};
   }
 
   [[nodiscard]] bool is_masked_out(const Product& product, Range rows, i64 panel) const {
@@ -217,59 +257,53 @@ class ProductTask {
     return true;
   }
 
-  /// Narrows `run` by the whole cache lines at its ends that are zero in all of `rows`.
-  void trim_zeros(const Product& product, Range rows, Share& run) const {
+  /// Narrows the job's depth by the whole cache lines at its ends that are zero in all of `rows`.
+  void trim_zeros(const Product& product, Range rows, TileJob& job) const {
     constexpr i64 kLineBytes = 64;
     static constexpr std::array<std::byte, kLineBytes> kZeros{};
     const i64 element = element_bytes(product);
     const i64 line = kLineBytes / element;
-    const auto is_zero = [&](i64 first) {
+    const auto is_zero = [&](i64 step) {
       for (i64 row = rows.end; row-- > rows.begin;) {
-        if (std::memcmp(row_of(product.left, element, row) + (first * element), kZeros.data(), kLineBytes) != 0)
-          return false;
+        const std::byte* first = row_of(product.left, element, row) + job.run_offset + (step * element);
+        if (std::memcmp(first, kZeros.data(), kLineBytes) != 0) return false;
       }
       return true;
     };
-    while (run.size() >= line && is_zero(run.end - line)) run.end -= line;
-    while (run.size() >= line && is_zero(run.begin)) run.begin += line;
+    while (job.depth >= line && is_zero(job.depth - line)) job.depth -= line;
+    for (; job.depth >= line && is_zero(0); job.depth -= line) {
+      job.run_offset += kLineBytes;
+      job.panel += line * panel_bytes_;
+    }
   }
 
-  void multiply_tile(std::size_t number, i64 tile, Range rows, const Round& round, const Round& next) const {
-    const Product& product = schedule_.products[number];
-    const ProductBlocking& blocked = blocking_.products[number];
-    const i64 element = element_bytes(product);
-    Piece piece(blocked, round.piece);
-    if (product.trims_zeros) {
-      trim_zeros(product, rows, piece.run);
-      piece.first_step = piece.run.begin;
-    }
-    TileJob job{.runs = reinterpret_cast<const void* const*>(row_of(product.runs, sizeof(void*), rows.begin)) +
-                        piece.taps.begin,
-                .runs_per_row = blocked.taps,
-                .depth = piece.run.size(),
-                .run_offset = piece.run.begin * blocked.run_step,
-                .run_step = blocked.run_step,
-                .result_stride = workspace_.tiles[product.result].stride * element,
-                .accumulates = round.piece > 0 ? 1 : 0};
-
+  void multiply_tile(const RoundJob& round, i64 tile, Range rows, Range panels) const {
+    const Product& product = *round.product;
+    TileJob job = round.job;
+    job.runs += (rows.begin - rows_.begin) * job.runs_per_row;
+    job.result = row_of(product.result, element_bytes(product), rows.begin) + (panels.begin * panel_bytes_);
+    job.prefetch = job.panel;
     // Each register tile of the block fetches its share of the next round's panels.
-    const i64 prefetch_step = ceil_divide(panel_bytes_, tiles_.size());
-    const i64 fetched = (tile - tiles_.begin) * prefetch_step;
-    const bool prefetches = product.packed_buffer != kNone && fetched < panel_bytes_ && next.piece < blocked.pieces();
-    const i64 next_step = prefetches ? Piece(blocked, next.piece).first_step : 0;
+    if (const i64 fetched = (tile - tiles_.begin) * prefetch_step_; round.next_panels != 0 && fetched < panel_bytes_) {
+      job.prefetch = round.next_panels + (fetched * job.taps * job.depth);
+      job.prefetch_step = prefetch_step_;
+    }
+    if (product.trims_zeros) trim_zeros(product, rows, job);
 
-    const TileRoutine routine = task_.compiled.tile_routines[number][rows.end - rows.begin - 1];
-    for (i64 panel = round.panels.begin; panel < round.panels.end; ++panel) {
-      job.taps = product.live != kNone && is_masked_out(product, rows, panel) ? 0 : piece.taps.size();
-      job.prefetch = panel_address(number, panel, piece.first_step);
-      job.panel = reinterpret_cast<const void*>(job.prefetch);
-      job.result = row_of(product.result, element, rows.begin) + (panel * panel_bytes_);
-      if (prefetches) {
-        job.prefetch = panel_address(number, next.panels.begin + panel - round.panels.begin, next_step) +
-                       (fetched * job.taps * job.depth);
-        job.prefetch_step = prefetch_step;
-      }
+    const TileRoutine routine = round.routines[rows.end - rows.begin - 1];
+    if (product.live == kNone) {
       routine(&job);
+      return;
+    }
+    for (i64 first = panels.begin; first < panels.end; first += job.panels) {
+      const bool is_dead = is_masked_out(product, rows, first);
+      job.panels = 1;
+      while (first + job.panels < panels.end && is_masked_out(product, rows, first + job.panels) == is_dead)
+        ++job.panels;
+      job.taps = is_dead ? 0 : round.job.taps;  // No taps give zeros.
+      routine(&job);
+      job.panel += job.panels * job.panel_stride;
+      job.result = static_cast<std::byte*>(job.result) + (job.panels * panel_bytes_);
     }
   }
 
@@ -282,8 +316,11 @@ class ProductTask {
   i64 block_;  ///< Counted through the whole batch.
   i64 batch_;
   i64 all_tiles_;
+  i64 short_tile_;  ///< Its rows; the first `tall_tiles_` have one more.
+  i64 tall_tiles_;
   Share tiles_;
   Range rows_;
+  i64 prefetch_step_;
 };
 
 }  // namespace

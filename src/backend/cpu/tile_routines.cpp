@@ -27,16 +27,18 @@ class TileEmitter {
         lanes_(host().vector_lanes(dtype)),
         vector_(with_lanes(element_, lanes_)),
         job_(ir.begin_function(routine_name(rows), {ir.pointer_type()}).front()),
-        panel_(ir.local(pointer(offsetof(TileJob, panel)))),
-        prefetch_(ir.local(pointer(offsetof(TileJob, prefetch)))),
         runs_(rows),
-        sums_(rows * kVectorsPerRow) {
-    for (Ir::Local& sum : sums_) sum = ir.local(LLVMConstNull(vector_));
-  }
+        sums_(rows * kVectorsPerRow) {}
 
   void emit() {
-    ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
-    write_result();
+    ir_.loop(ir_.int64(0), number(offsetof(TileJob, panels)), 1, [&](Value panel) {
+      Value skipped = LLVMBuildMul(ir_, panel, number(offsetof(TileJob, panel_stride)), "");
+      panel_ = ir_.local(past(pointer(offsetof(TileJob, panel)), skipped));
+      prefetch_ = ir_.local(past(pointer(offsetof(TileJob, prefetch)), skipped));
+      for (Ir::Local& sum : sums_) sum = ir_.local(LLVMConstNull(vector_));
+      ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
+      write_result(ir_.address(vector_, pointer(offsetof(TileJob, result)), times(panel, kVectorsPerRow)));
+    });
     ir_.end_function();
   }
 
@@ -93,12 +95,11 @@ class TileEmitter {
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
   }
 
-  void write_result() const {
+  void write_result(Value result) const {
     std::vector<Value> addresses(sums_.size());
     for (int sum = 0; sum < std::ssize(sums_); ++sum) {
       Value row = times(number(offsetof(TileJob, result_stride)), sum / kVectorsPerRow);
-      addresses[sum] =
-          ir_.address(vector_, past(pointer(offsetof(TileJob, result)), row), ir_.int64(sum % kVectorsPerRow));
+      addresses[sum] = ir_.address(vector_, past(result, row), ir_.int64(sum % kVectorsPerRow));
     }
     // Adding the earlier pieces last, not starting from them, keeps the rounding error of a deep product small.
     ir_.when(LLVMBuildICmp(ir_, LLVMIntNE, number(offsetof(TileJob, accumulates)), ir_.int64(0), ""), [&] {
