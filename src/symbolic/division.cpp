@@ -1,6 +1,7 @@
 // The simplifier for floor division and remainder. A reshape flattens an index and takes it apart again; whether the
 // parts come out free of divisions decides whether a load is a vector load.
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "symbolic/polynomial.h"
@@ -79,11 +80,15 @@ std::optional<Digits> split_digits(const Expr& value, const Expr& divisor) {
   return std::nullopt;
 }
 
-/// Modulo d, a remainder modulo a multiple of d is its dividend.
+/// Modulo d, a remainder modulo a multiple of d is its dividend. The dividend is larger than the remainder, so this is
+/// only done within modest bounds: repeated, it would otherwise overflow in the generated code.
 std::optional<Expr> drop_inner_remainder(const Expr& value, const Expr& divisor) {
+  constexpr i64 kLargestScaledDividend = i64{1} << 48;
   for (const Monomial& monomial : value.monomials()) {
     const Atom& atom = *monomial.factors.front();
-    if (monomial.factors.size() == 1 && atom.kind == AtomKind::Mod && exact_div(atom.right, divisor)) {
+    if (monomial.factors.size() != 1 || atom.kind != AtomKind::Mod || !exact_div(atom.right, divisor)) continue;
+    const i64 limit = kLargestScaledDividend / std::abs(monomial.coefficient);
+    if (monomial.coefficient == 1 || (atom.left.bounds().min > -limit && atom.left.bounds().max < limit)) {
       return add_scaled(value, expr_of(monomial), -1) + (atom.left * monomial.coefficient);
     }
   }
@@ -156,7 +161,9 @@ Expr rejoin_divisions(const Expr& sum) {
       const Expr weight = expr_of(*divide_monomial(monomial, {.coefficient = 1, .factors = {factor}}));
       const Expr opened = add_scaled(factor->left, floor_div(factor->left, factor->right) * factor->right, -1);
       const Expr candidate = add_scaled(add_scaled(sum, expr_of(monomial), -1), weight * opened, 1);
-      if (count_divisions(candidate) < divisions) return rejoin_divisions(candidate);
+      // A quotient that merely merges with another, and does not cancel, would loosen the bounds for good.
+      const bool is_as_tight = candidate.bounds().min >= sum.bounds().min && candidate.bounds().max <= sum.bounds().max;
+      if (count_divisions(candidate) < divisions && is_as_tight) return rejoin_divisions(candidate);
     }
   }
   return sum;

@@ -1,0 +1,84 @@
+"""Sizes at which the CPU back end cuts work into blocks, pieces and tasks, and the tiles that it skips."""
+
+import numpy as np
+import pytest
+
+from graph_checks import assert_close, build, check, normal, run
+
+WEIGHTS = pytest.mark.parametrize("constants", [("w", "wa", "wb"), ()], ids=["constant", "given"])
+
+
+@WEIGHTS
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(301, 1601, 530), (1, 3000, 2100), (2000, 5, 3), (140, 64, 4099)]
+)
+def test_product_in_many_blocks(rows, depth, columns, dtype, constants):
+    tensors = normal(dtype, x=(rows, depth), w=(depth, columns), bias=(columns,), residual=(rows, columns))
+    check(lambda ops, x, w, bias, residual: ops.maximum(x @ w + bias, 0) + residual, tensors, "cpu", 1, constants)
+
+
+@WEIGHTS
+def test_products_of_different_depths_in_one_kernel(constants):
+    tensors = normal(a=(150, 40), b=(150, 1700), wa=(40, 333), wb=(1700, 333))
+    check(lambda ops, a, b, wa, wb: (a @ wa) * (b @ wb), tensors, "cpu", 1, constants)
+
+
+def test_transposed_operands_given_at_run_time():
+    def transposed(ops, a, b):
+        return ops.transpose(a, (0, 2, 1)) @ ops.transpose(b, (0, 2, 1))
+
+    check(transposed, normal(a=(3, 901, 77), b=(3, 205, 901)), "cpu", 1)
+
+
+@WEIGHTS
+@pytest.mark.parametrize("rows", [2, 200])
+def test_a_prologue_that_is_also_an_output(rows, constants):
+    def normed_product(ops, x, w):
+        mean = ops.mean(x, -1, keepdims=True)
+        return (x - mean) @ w, x - mean, mean
+
+    check(normed_product, normal(x=(rows, 900), w=(900, 700)), "cpu", 2, constants)
+
+
+@WEIGHTS
+@pytest.mark.parametrize(("channels", "side"), [(3, 61), (100, 19), (800, 6)])
+def test_convolution_in_many_pieces(channels, side, constants):
+    def two_convolutions(ops, x, wa, wb):
+        return ops.conv(ops.tanh(ops.conv(x, wa, padding=[1, 1])), wb, strides=[2, 1], padding=[1, 2])
+
+    tensors = normal(x=(2, channels, side, side), wa=(channels, channels, 3, 3), wb=(37, channels, 3, 3))
+    check(two_convolutions, tensors, "cpu", constants=constants)
+
+
+def test_no_columns_at_run_time():
+    def narrowed(ops, x, w):
+        return (x * 2) @ w[:, 1:], x * 2
+
+    check(narrowed, normal(x=(9, 20), w=(20, 1)), "cpu", dims={"w": (20, "n")})
+
+
+@pytest.mark.parametrize("dims", [None, {"x": ("n",)}], ids=["fixed", "symbolic"])
+def test_a_long_sum_keeps_its_accuracy(dims):
+    x = np.full(20_000_000, 0.1, np.float32)
+    total = build(lambda ops, x: ops.sum(x), {"x": x}, dims=dims).compile(device="cpu").run({"x": x})["0"]
+    assert total == pytest.approx(2_000_000, rel=1e-5)
+
+
+@pytest.mark.parametrize("additive", [False, True], ids=["select", "additive"])
+def test_masked_tiles_of_attention_are_skipped(additive):
+    """Values that the mask rules out are NaN here, which only a product that never reads them survives."""
+
+    def attention(ops, q, k, v, keep):
+        scores = q @ ops.transpose(k, (0, 2, 1)) * 0.125
+        lowest = float(np.finfo(np.float32).min)
+        masked = scores + (1 - ops.cast(keep, "float32")) * lowest if additive else ops.where(keep, scores, -np.inf)
+        return ops.softmax(masked) @ v
+
+    tensors = normal(q=(2, 50, 32), k=(2, 320, 32), v=(2, 320, 32))
+    keep = (np.arange(320) >= 64) & (np.arange(320) < 200)
+    (expected,) = run(attention, "reference", keep=keep, **tensors)
+    for name in ("k", "v"):
+        tensors[name][:, :64] = tensors[name][:, 224:] = np.nan
+    (found,) = run(attention, "cpu", keep=keep, **tensors)
+    assert_close(found, expected, 1e-5)
