@@ -1,7 +1,6 @@
 // The simplifier for floor division and remainder. A reshape flattens an index and takes it apart again; whether the
 // parts come out free of divisions decides whether a load is a vector load.
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 
 #include "symbolic/polynomial.h"
@@ -80,17 +79,15 @@ std::optional<Digits> split_digits(const Expr& value, const Expr& divisor) {
   return std::nullopt;
 }
 
-/// Modulo d, a remainder modulo a multiple of d is its dividend. The dividend is larger than the remainder, so this is
-/// only done within modest bounds: repeated, it would otherwise overflow in the generated code.
+/// Modulo d, a remainder modulo a multiple of d is its dividend. A scaled remainder stays: each further step would
+/// scale its dividend again, until that overflowed.
 std::optional<Expr> drop_inner_remainder(const Expr& value, const Expr& divisor) {
-  constexpr i64 kLargestScaledDividend = i64{1} << 48;
   for (const Monomial& monomial : value.monomials()) {
     const Atom& atom = *monomial.factors.front();
-    if (monomial.factors.size() != 1 || atom.kind != AtomKind::Mod || !exact_div(atom.right, divisor)) continue;
-    const i64 limit = kLargestScaledDividend / std::abs(monomial.coefficient);
-    if (monomial.coefficient == 1 || (atom.left.bounds().min > -limit && atom.left.bounds().max < limit)) {
-      return add_scaled(value, expr_of(monomial), -1) + (atom.left * monomial.coefficient);
-    }
+    const bool is_bare_remainder =
+        monomial.coefficient == 1 && monomial.factors.size() == 1 && atom.kind == AtomKind::Mod;
+    if (is_bare_remainder && exact_div(atom.right, divisor))
+      return add_scaled(value, expr_of(monomial), -1) + atom.left;
   }
   return std::nullopt;
 }
