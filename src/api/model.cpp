@@ -18,11 +18,11 @@ bool overlap(const Array& a, const Array& b) {
 void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out) {
   for (const auto& [name, array] : out) {
     for (const auto& [other, input] : inputs) {
-      if (overlap(array, input)) fail("out: the array for \"{}\" shares memory with the input \"{}\"", name, other);
+      if (overlap(array, input)) fail(R"(out: the array for "{}" shares memory with the input "{}")", name, other);
     }
     for (const auto& [other, output] : out) {
       if (other < name && overlap(array, output))
-        fail("out: the arrays for \"{}\" and \"{}\" share memory", other, name);
+        fail(R"(out: the arrays for "{}" and "{}" share memory)", other, name);
     }
   }
 }

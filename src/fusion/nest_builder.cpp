@@ -203,8 +203,8 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   NestBuilder builder;
   for (const Variable& variable : map.variables) builder.add_variable(variable.extent);
 
-  std::vector<TermId> roots;
-  for (const Store& store : nest.stores) roots.push_back(store.value);
+  std::vector<TermId> roots(nest.stores.size());
+  std::ranges::transform(nest.stores, roots.begin(), &Store::value);
   const std::vector<bool> needed = needed_terms(nest, roots);
   std::vector<TermId> images(nest.terms.size(), kNoTerm);
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {

@@ -75,7 +75,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
       origin_bytes[id] += origin_bytes[operand];
     }
     std::ranges::sort(placement.sources);
-    placement.sources.erase(std::unique(placement.sources.begin(), placement.sources.end()), placement.sources.end());
+    placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
     placement.inlined = is_free_to_recompute(node) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
 
     if (!placement.constant) continue;

@@ -39,6 +39,7 @@ std::vector<Stage> order_stages(const Nest& nest) {
 
 std::vector<TermId> evaluated_by(const Nest& nest, const Stage& stage) {
   std::vector<TermId> roots;
+  roots.reserve(stage.stores.size() + stage.results.size());
   for (const int store : stage.stores) roots.push_back(nest.stores[store].value);
   for (const TermId result : stage.results) roots.push_back(nest.terms[result].operands.front());
   return roots;

@@ -20,8 +20,8 @@ std::vector<IndexSet> loop_sets(const Nest& nest) {
 
 /// Stores come first: they decide the order of the axes that they have.
 std::vector<Expr> all_indices(const Nest& nest) {
-  std::vector<Expr> indices;
-  for (const Store& store : nest.stores) indices.push_back(store.offset);
+  std::vector<Expr> indices(nest.stores.size());
+  std::ranges::transform(nest.stores, indices.begin(), &Store::offset);
   for (const bool loads : {true, false}) {
     for (const Term& term : nest.terms) {
       if ((term.kind == TermKind::Load) == loads && term.index.indices() != 0) indices.push_back(term.index);

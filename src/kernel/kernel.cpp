@@ -19,7 +19,7 @@ std::string terms_text(const std::vector<TermId>& ids) {
 
 std::string term_text(const Term& term) {
   const std::string operands = terms_text(term.operands);
-  const std::string index = to_string(term.index);
+  std::string index = to_string(term.index);
   switch (term.kind) {
     case TermKind::Literal: return to_string(term.literal);
     case TermKind::Index: return index;

@@ -8,9 +8,33 @@
 #include "fusion/stages.h"
 #include "kernel/axis_order.h"
 #include "kernel/packing.h"
+#include "support/memory.h"
 
 namespace fusile {
 namespace {
+
+/// Starts each buffer near the first element that is read of it, so that kernels which differ only in the slice that
+/// they read, such as each layer's part of one cache, become equal. Returns the starts in bytes.
+std::vector<std::size_t> rebase_loads(std::vector<Nest>& nests, std::span<const Buffer> buffers) {
+  std::vector<std::optional<i64>> starts(buffers.size());
+  const auto for_each_load = [&](const auto& visit) {
+    for (Nest& nest : nests) {
+      for (Term& term : nest.terms) {
+        if (term.kind == TermKind::Load) visit(term, starts[term.tensor]);
+      }
+    }
+  };
+  for_each_load([](const Term& load, std::optional<i64>& start) {
+    // Whole multiples keep the buffer as aligned as its tensor.
+    const i64 own = std::max<i64>(load.index.bounds().min, 0) / kAlignment * kAlignment;
+    start = std::min(start.value_or(own), own);
+  });
+  for_each_load([](Term& load, const std::optional<i64>& start) { load.index = load.index - *start; });
+  std::vector<std::size_t> bytes(buffers.size());
+  for (std::size_t slot = 0; slot < buffers.size(); ++slot)
+    bytes[slot] = bytes_of(buffers[slot].dtype, starts[slot].value_or(0));
+  return bytes;
+}
 
 class Lowering {
  public:
@@ -113,6 +137,7 @@ class Lowering {
       for (Store& store : nest.stores) bind(store.tensor, true);
       form_stages(nest, setting_);
     }
+    launch.byte_offsets = rebase_loads(nests, launch.kernel.buffers);
     for (const auto& [id, bounds] : sizes_in(nests)) launch.kernel.sizes.push_back(id);
     launch.kernel.nests = std::move(nests);
     launch.kernel.typical_sizes = plan_.typical_sizes;

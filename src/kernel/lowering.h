@@ -34,8 +34,14 @@ struct Tensor {
 
 struct Launch {
   Kernel kernel;
-  /// For each of the kernel's buffers.
+  /// For each of the kernel's buffers: its tensor, and where in that it starts.
   std::vector<int> tensors;
+  std::vector<std::size_t> byte_offsets;
+
+  /// The address of buffer number `slot`, given that of its tensor.
+  [[nodiscard]] void* buffer(std::size_t slot, void* tensor) const {
+    return static_cast<std::byte*>(tensor) + byte_offsets[slot];
+  }
 };
 
 struct LaunchList {

@@ -12,6 +12,7 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend, Weight
     : list_(std::move(list)), backend_(std::move(backend)), arena_(list_, !backend_->addresses_host_memory()) {
   WeightStore::Request request = weights.request(list_);
   std::vector<const Kernel*> kernels;
+  kernels.reserve(list_.at_run.size() + request.launches.size());
   for (const Launch& launch : list_.at_run) kernels.push_back(&launch.kernel);
   for (const Launch* launch : request.launches) kernels.push_back(&launch->kernel);
   Executables executables = executables_for(kernels, *backend_);
@@ -85,7 +86,10 @@ void Program::run(Context& context, std::span<const Array> inputs, std::span<con
 
   for (int launch = 0; launch < std::ssize(list_.at_run); ++launch) {
     context.arguments.clear();
-    for (const int tensor : list_.at_run[launch].tensors) context.arguments.push_back(context.addresses[tensor]);
+    const Launch& next = list_.at_run[launch];
+    for (std::size_t slot = 0; slot < next.tensors.size(); ++slot) {
+      context.arguments.push_back(next.buffer(slot, context.addresses[next.tensors[slot]]));
+    }
     stream.launch(*executables_[launch], context.arguments, sizes);
     if (observer) show(context, launch, observer);
   }

@@ -4,6 +4,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/faults.h"
+#include "support/text.h"
 
 namespace fusile {
 namespace {
@@ -36,7 +37,7 @@ void run_at_load(const LaunchList& list, const Launch& launch, const Executable&
       stream.upload(memory[id].get(), &kNoFault, sizeof kNoFault);
       faults.push_back(id);
     }
-    buffers.push_back(memory[id].get());
+    buffers.push_back(launch.buffer(slot, memory[id].get()));
   }
   stream.launch(executable, buffers, list.typical_sizes);
   std::vector<i64> values(faults.size());
@@ -61,7 +62,7 @@ WeightStore::Request WeightStore::request(const LaunchList& list) {
     if (const auto& literal = list.tensors[id].literal) request.keys[id] = key_of(*literal);
   }
   for (const Launch& launch : list.at_load) {
-    std::string recipe = to_string(launch.kernel);
+    std::string recipe = to_string(launch.kernel) + join(launch.byte_offsets) + "\n";
     for (const int tensor : launch.tensors) recipe += request.keys[tensor].hex();
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
       if (launch.kernel.buffers[slot].written)

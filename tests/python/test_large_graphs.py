@@ -23,6 +23,21 @@ def test_equal_layers_compile_once():
     assert 0 < compiled_for(24, 397) <= compiled_for(4, 401)
 
 
+def test_layers_that_read_slices_of_one_tensor_compile_once(device):
+    def stack(ops, x, cache):
+        for layer in range(12):
+            x = x @ cache[layer]
+        return x
+
+    tensors = normal(x=(300, 328), cache=(12, 328, 328))
+    tensors["cache"] /= 18
+    model = build(stack, tensors).compile(device=device)
+    model.run(tensors)
+    assert model.stats.kernels_compiled == 1
+    for constants in ((), ("cache",)):
+        check(stack, tensors, device, constants=constants)
+
+
 def test_a_long_chain_is_cut_into_full_kernels(device):
     def chain(ops, x):
         for _ in range(2500):
