@@ -12,8 +12,6 @@ namespace {
 // Slices of slices can multiply the elements that one output needs: a stencil applied n times reads 3ⁿ paths.
 constexpr std::size_t kMaxElements = 8192;
 
-bool is_empty(const Shape& shape) { return std::ranges::find(shape, Expr(0)) != shape.end(); }
-
 }  // namespace
 
 bool Formula::is_computed(NodeId node) const {
@@ -66,7 +64,7 @@ TermId Formula::element(NodeId id, AccessId access) {
 TermId Formula::compute(NodeId id, AccessId access) {
   const Node& node = graph_[id];
   // Only a guard that never holds, or a loop that never runs, can ask for an element of nothing.
-  if (is_empty(node.type.shape)) return terms_.literal(node.type.dtype, scalar_of(node.type.dtype, 0));
+  if (placements_[id].is_empty) return terms_.literal(node.type.dtype, scalar_of(node.type.dtype, 0));
   if (is_computed(id) && class_of(node.op) == OpClass::Elementwise) return elementwise(node, access);
 
   const Access at = accesses_[access];  // A copy: the list grows below.
@@ -89,12 +87,8 @@ TermId Formula::load(NodeId id, const Access& access) {
   const Node& node = graph_[id];
   Term term{
       .kind = TermKind::Load, .dtype = node.type.dtype, .index = storage_offset(node, access.index), .tensor = id};
-  if (access.guard != kNoTerm) {
-    // A size that may turn out zero leaves no element to be safely within.
-    const auto is_safe = [](const Expr& position, const Expr& size) {
-      return size.bounds().min > 0 && provably_within(position, size);
-    };
-    if (!std::ranges::equal(access.index, node.type.shape, is_safe)) term.operands = {access.guard};
+  if (access.guard != kNoTerm && !std::ranges::equal(access.index, node.type.shape, provably_within)) {
+    term.operands = {access.guard};
   }
   return terms_.add(std::move(term));
 }
@@ -150,7 +144,7 @@ TermId Formula::concat(const Node& node, const Access& access) {
     const bool is_first = operand == node.operands.front() && result == kNoTerm;
     const TermId reached = is_first ? kNoTerm : terms_.nonnegative(index[axis]);
     const Expr remaining = length - 1 - index[axis];
-    if (length == 0 || provably_at_most(index[axis], -1) || provably_at_most(remaining, -1)) continue;
+    if (placements_[operand].is_empty || provably_at_most(index[axis], -1) || provably_at_most(remaining, -1)) continue;
     const TermId guard = terms_.both(access.guard, terms_.both(reached, terms_.nonnegative(remaining)));
     const TermId value = element(operand, intern(std::move(index), guard));
     result = result == kNoTerm ? value : terms_.select(reached, value, result);
@@ -229,7 +223,9 @@ TermId Formula::reduce(const Node& node, const Access& access) {
     for (const int axis : node.get<Reduction>().axes) extents[axis] = operand.shape[axis];
   }
   const DType dtype = arithmetic_type(node.type.dtype);
-  if (is_empty(extents)) return terms_.literal(dtype, finds_position(reducer) ? i64{0} : identity_of(reducer, dtype));
+  if (placements_[node.operands.front()].is_empty) {
+    return terms_.literal(dtype, finds_position(reducer) ? i64{0} : identity_of(reducer, dtype));
+  }
 
   const Loop loop = open_loop(extents, access, TermKind::Reduce);
   Index index = access.index;
@@ -253,7 +249,7 @@ TermId Formula::reduce(const Node& node, const Access& access) {
 
 TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index right, TermId guard) {
   const DType dtype = arithmetic_type(node.type.dtype);
-  if (nest().extent(loop.axes) == 0) return terms_.literal(dtype, scalar_of(dtype, 0));
+  if (placements_[node.operands[0]].is_empty) return terms_.literal(dtype, scalar_of(dtype, 0));
   const IndexSet outside = std::exchange(enclosing_axes_, enclosing_axes_ | loop.axes);
   const TermId a = element(node.operands[0], intern(std::move(left), guard));
   const TermId b = element(node.operands[1], intern(std::move(right), guard));

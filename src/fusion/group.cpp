@@ -104,7 +104,7 @@ class Nester {
     const int axis = node.get<Axis>().axis;
     Expr start = 0;
     for (const NodeId operand : node.operands) {
-      if (graph_[operand].type.shape[axis] != 0) pieces.push_back({output, operand, axis, start});
+      if (!context_.placements[operand].is_empty) pieces.push_back({output, operand, axis, start});
       start = start + graph_[operand].type.shape[axis];
     }
     return pieces;
@@ -179,7 +179,7 @@ bool is_too_long(const Nest& nest, const Target& target) {
 std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {
   // The last output comes first: no other can need it, and it may well need the others.
   std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
-  std::erase_if(outputs, [&](NodeId output) { return product(context.graph[output].type.shape) == 0; });
+  std::erase_if(outputs, [&](NodeId output) { return context.placements[output].is_empty; });
   const Nester nester(context, group.nodes);
   auto nests = nester.nests_for(outputs);
 

@@ -13,11 +13,14 @@ struct Placement {
   /// Known when the model is loaded, and worth storing then: not much larger than the constants it is made from.
   bool constant = false;
   bool is_output = false;
+  /// A guard keeps it so. No kernel therefore has a loop that may not run, and a load can be hoisted out of any loop.
+  bool is_empty = false;
   /// The stored nodes that it reads, directly or through inlined ones; ascending.
   std::vector<NodeId> sources;
 };
 
-/// Every output of `graph` must be a node of its own, and neither an input nor a constant.
+/// Records guards on sizes that may be zero. Every output of `graph` must be a node of its own, and neither an input
+/// nor a constant.
 std::vector<Placement> place_nodes(const Graph& graph);
 
 /// The offset, in elements, of `index` in the stored result of `node`.

@@ -18,7 +18,7 @@ struct Buffer {
 struct Kernel {
   /// In the nests, `tensor` is a position in this list. A buffer in host memory may be unaligned.
   std::vector<Buffer> buffers;
-  /// Independent of each other: they may run in any order, or at once. At run time any extent may be zero.
+  /// Independent of each other: they may run in any order, or at once. No extent is zero at run time.
   std::vector<Nest> nests;
   /// The ids of the size symbols that the nests use, ascending.
   std::vector<int> sizes;

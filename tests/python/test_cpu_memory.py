@@ -7,6 +7,7 @@ import os
 import numpy as np
 import pytest
 
+import fusile
 from random_programs import Program
 
 SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "40"))
@@ -26,6 +27,17 @@ def fenced(array, at_end):
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_nothing_is_read_for_an_empty_slice(columns):
+    graph = fusile.GraphBuilder()
+    doubled = graph.input("weights", "int32", [76]) * 2
+    graph.output("sums", (doubled @ graph.input("x", "int32", [76, "n"]))[1::3])
+    graph.output("doubled", doubled)
+    weights, x = np.arange(76, dtype=np.int32), np.ones((76, columns), np.int32)
+    found = graph.compile(device="cpu").run({"weights": weights, "x": fenced(x, at_end=True)})
+    np.testing.assert_array_equal(found["sums"], (2 * weights @ x)[1::3])
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
