@@ -31,8 +31,6 @@ class Blocker {
       : nest_(compiled.nest), schedule_(compiled.schedule), sizes_(sizes), threads_(threads) {}
 
   Blocking run() && {
-    if (std::ranges::all_of(nest_.stores, [&](const Store& store) { return points(store.axes) == 0; }))
-      return {.batches = 0};
     if (schedule_.products.empty()) {
       block_rows();
     } else {
@@ -43,12 +41,7 @@ class Blocker {
   }
 
  private:
-  [[nodiscard]] i64 points(IndexSet axes) const {
-    i64 count = 1;
-    for (const int axis : ids_in(axes))
-      count = checked_multiply(count, std::max<i64>(evaluate(nest_.variables[axis].extent, sizes_), 0));
-    return count;
-  }
+  [[nodiscard]] i64 points(IndexSet axes) const { return evaluate(nest_.extent(axes), sizes_); }
 
   [[nodiscard]] i64 tasks_for(double work) const {
     const double most = threads_ > 1 ? static_cast<double>(kTasksPerThread * threads_) : 1;
@@ -78,9 +71,9 @@ class Blocker {
                             .run_step = evaluate(product.run_stride, sizes_) * element};
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
     if (blocked.run_length > kDeepestPiece) {
-      blocked.tap_pieces = std::max<i64>(blocked.taps, 1);
+      blocked.tap_pieces = blocked.taps;
       blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);
-    } else if (blocked.depth() > 0) {
+    } else {
       blocked.tap_pieces = ceil_divide(blocked.taps, kDeepestPiece / blocked.run_length);
     }
     if (product.is_padded) {
@@ -114,6 +107,13 @@ class Blocker {
     }
     const i64 group = host().l2_bytes / kGroupsPerCache / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
     blocking_.panels_per_group = std::clamp<i64>(group, 1, kMostPanelsPerGroup);
+    for (const MatrixAccess& matrix : schedule_.epilogue_matrices) {
+      if (blocking_.epilogue_matrices.size() == kMaxEpilogueOperands) break;
+      const auto in_bytes = [&](const Expr& elements) {
+        return evaluate(elements, sizes_) * static_cast<i64>(bytes_of(schedule_.products.back().dtype));
+      };
+      blocking_.epilogue_matrices.push_back({matrix.buffer, in_bytes(matrix.origin), in_bytes(matrix.row_stride)});
+    }
     if (is_chain) {
       block_chain(tasks_for(work));
     } else {
@@ -145,12 +145,11 @@ class Blocker {
       const i64 blocks = std::min(short_of(std::min<i64>(tasks, threads_)), tiles / kShortestChainBlock);
       blocking_.row_blocks = std::max(blocking_.row_blocks, blocks);
     }
-    const i64 panels = std::max<i64>(blocking_.panels, 1);  // Without columns, there may still be other stores.
-    const i64 groups = ceil_divide(panels, blocking_.panels_per_group);
+    const i64 groups = ceil_divide(blocking_.panels, blocking_.panels_per_group);
     blocking_.chunks = std::min(groups, ceil_divide(short_of(tasks), blocking_.row_blocks));
     const i64 more_blocks = std::min(ceil_divide(short_of(tasks), blocking_.chunks), tiles / (2 * kShortestChainBlock));
     blocking_.row_blocks = std::max(blocking_.row_blocks, more_blocks);
-    blocking_.chunks = std::min(panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
+    blocking_.chunks = std::min(blocking_.panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
 
     // What a task holds for all its columns must stay in the L2 cache: panels that it packs, and unfinished sums.
     const bool has_pieces =
@@ -193,7 +192,7 @@ class Blocker {
       const i64 width = host().panel_width(product.dtype);
       const bool is_streamed = schedule_.tiles[product.result].use == TileUse::Streamed;
       const i64 panels = is_streamed ? ceil_divide(blocked.panels, blocking_.chunks) : blocked.panels;
-      if (is_streamed) place(product.result, height, padded(std::max<i64>(panels, 1) * width), product.dtype);
+      if (is_streamed) place(product.result, height, padded(panels * width), product.dtype);
       place(product.runs, height, blocked.taps, DType::Int64);
       place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);
       place(product.transposed, width, padded(std::max<i64>(blocked.depth(), 2)), product.dtype);

@@ -41,6 +41,13 @@ struct ProductBlocking {
   [[nodiscard]] i64 pieces() const { return tap_pieces * run_pieces; }
 };
 
+/// A MatrixAccess for the sizes of one run, in bytes.
+struct MatrixPlace {
+  int buffer = kNone;
+  i64 origin = 0;
+  i64 row_stride = 0;
+};
+
 struct TilePlace {
   i64 offset = 0;  ///< In bytes, in a worker's scratch memory.
   i64 stride = 0;  ///< In elements.
@@ -59,6 +66,7 @@ struct Blocking {
   i64 panels_per_group = 1;
 
   std::vector<ProductBlocking> products;
+  std::vector<MatrixPlace> epilogue_matrices;
   std::vector<TilePlace> tiles;
   i64 scratch_bytes = 0;
   /// That a run of padding may read.

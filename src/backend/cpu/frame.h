@@ -1,6 +1,7 @@
 // What generated code and the drivers that call it agree on.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "support/arithmetic.h"
@@ -26,6 +27,13 @@ struct Frame {
 /// `column_end`, unless it is the last.
 using Routine = void (*)(const Frame* frame, i64 batch, i64 row_begin, i64 row_end, i64 column_begin, i64 column_end);
 
+/// A matrix that the epilogue reads or writes, with the rows and columns of the product.
+struct EpilogueOperand {
+  std::uintptr_t address = 0;
+  i64 row_stride = 0;  ///< In bytes.
+};
+inline constexpr int kMaxEpilogueOperands = 3;
+
 /// A few rows of a product by some neighbouring panels, each a register tile.
 ///
 /// The left operand is reached through a table of pointers, one for each row and tap, each to a run of `depth`
@@ -50,6 +58,9 @@ struct TileJob {
   /// panel it starts `panel_stride` bytes later.
   std::uintptr_t prefetch = 0;
   i64 prefetch_step = 0;
+  /// Their part for each tile is fetched while the tile is multiplied, so that the epilogue does not wait for memory.
+  i64 epilogue_operand_count = 0;
+  std::array<EpilogueOperand, kMaxEpilogueOperands> epilogue_operands{};
 };
 
 using TileRoutine = void (*)(const TileJob* job);

@@ -215,6 +215,8 @@ class ProductTask {
         }
         if (round.piece < blocking_.products[product].pieces()) jobs[count++] = job_for(product, round, next);
       }
+      const bool finishes = streams && round.piece == pieces - 1;
+      if (finishes) fetch_for_epilogue(jobs.front().job, round.panels);
       const Range columns = columns_of(products.front(), round.panels);
       for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
         const Range rows{first_row_of(tile), first_row_of(tile + 1)};
@@ -223,8 +225,15 @@ class ProductTask {
           if (reuses_lines) aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
           multiply_tile(job, tile, rows, round.panels);
         }
-        if (streams && round.piece == pieces - 1) call(schedule_.epilogue, rows, columns);
+        if (finishes) call(schedule_.epilogue, rows, columns);
       }
+    }
+  }
+
+  void fetch_for_epilogue(TileJob& job, Range panels) const {
+    for (const MatrixPlace& matrix : blocking_.epilogue_matrices) {
+      const auto origin = reinterpret_cast<std::uintptr_t>(task_.frame.buffers[matrix.buffer]) + matrix.origin;
+      job.epilogue_operands[job.epilogue_operand_count++] = {origin + (panels.begin * panel_bytes_), matrix.row_stride};
     }
   }
 
@@ -283,6 +292,7 @@ class ProductTask {
     job.runs += (rows.begin - rows_.begin) * job.runs_per_row;
     job.result = row_of(product.result, element_bytes(product), rows.begin) + (panels.begin * panel_bytes_);
     job.prefetch = job.panel;
+    for (EpilogueOperand& operand : job.epilogue_operands) operand.address += rows.begin * operand.row_stride;
     // Each register tile of the block fetches its share of the next round's panels.
     if (const i64 fetched = (tile - tiles_.begin) * prefetch_step_; round.next_panels != 0 && fetched < panel_bytes_) {
       job.prefetch = round.next_panels + (fetched * job.taps * job.depth);

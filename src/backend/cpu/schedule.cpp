@@ -33,6 +33,7 @@ class Scheduler {
     }
     if (streamed_) {
       schedule_.row_stores = finish_pass();
+      find_epilogue_matrices(nest_.stages[epilogue.value().stage]);
       schedule_.epilogue = add_routine({.kind = RoutineKind::Epilogue, .actions = {epilogue.value()}});
     } else {
       schedule_.steps.push_back({.pass = finish_pass()});
@@ -59,6 +60,27 @@ class Scheduler {
     readable_.insert(readable_.end(), written_.begin(), written_.end());
     written_.clear();
     return pass;
+  }
+
+  void find_epilogue_matrices(const Stage& stores) {
+    if (nest_.rows == 0) return;
+    const auto consider = [&](int buffer, DType dtype, const Expr& offset) {
+      const auto row_stride = nest_.stride(offset, innermost(nest_.rows));
+      if (!row_stride || *row_stride == 0 || bits_of(dtype) != bits_of(schedule_.products.back().dtype)) return;
+      const Expr origin = offset - (nest_.flat_index(nest_.rows) * *row_stride) - nest_.flat_index(stores.axes);
+      if (origin.indices() == 0) schedule_.epilogue_matrices.push_back({buffer, origin, *row_stride});
+    };
+    std::vector<TermId> values;
+    for (const int position : stores.stores) {
+      const Store& store = nest_.stores[position];
+      consider(store.tensor, nest_.terms[store.value].dtype, store.offset);
+      values.push_back(store.value);
+    }
+    const std::vector<bool> needed = needed_terms(nest_, values, on_chip_before(nest_, *streamed_ + 1));
+    for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
+      const Term& term = nest_.terms[id];
+      if (needed[id] && term.kind == TermKind::Load) consider(term.tensor, term.dtype, term.index);
+    }
   }
 
   void add_column_terms() {

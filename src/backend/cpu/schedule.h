@@ -90,6 +90,13 @@ struct Product {
   bool trims_zeros = false;
 };
 
+/// Element (row, column) is at `origin + row * row_stride + column` in the buffer.
+struct MatrixAccess {
+  int buffer = kNone;
+  Expr origin;
+  Expr row_stride;
+};
+
 /// A pass over the rows of a block, if there is one, and then some products of the block.
 struct Step {
   RoutineId pass = kNone;
@@ -107,6 +114,8 @@ struct NestSchedule {
   std::vector<Step> steps;
   /// If set, the products of the last step are streamed: this takes their results a tile at a time.
   RoutineId epilogue = kNone;
+  /// Those of its accesses that are plain matrices of the products' shape and element size.
+  std::vector<MatrixAccess> epilogue_matrices;
   /// The stores that need no streamed product.
   RoutineId row_stores = kNone;
 };

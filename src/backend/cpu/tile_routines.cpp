@@ -8,6 +8,7 @@
 #include "backend/cpu/jit.h"
 #include "backend/cpu/vector_math.h"
 #include "runtime/disk_cache.h"
+#include "support/memory.h"
 
 namespace fusile::cpu {
 namespace {
@@ -35,6 +36,7 @@ class TileEmitter {
       Value skipped = LLVMBuildMul(ir_, panel, number(offsetof(TileJob, panel_stride)), "");
       panel_ = ir_.local(past(pointer(offsetof(TileJob, panel)), skipped));
       prefetch_ = ir_.local(past(pointer(offsetof(TileJob, prefetch)), skipped));
+      prefetch_for_epilogue(panel);
       for (Ir::Local& sum : sums_) sum = ir_.local(LLVMConstNull(vector_));
       ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
       write_result(ir_.address(vector_, pointer(offsetof(TileJob, result)), times(panel, kVectorsPerRow)));
@@ -47,6 +49,26 @@ class TileEmitter {
   [[nodiscard]] Value pointer(std::size_t offset) const { return ir_.field(ir_.pointer_type(), job_, offset); }
   [[nodiscard]] Value past(Value base, Value bytes) const { return ir_.address(ir_.integer_type(8), base, bytes); }
   [[nodiscard]] Value times(Value value, i64 factor) const { return LLVMBuildMul(ir_, value, ir_.int64(factor), ""); }
+
+  void prefetch(Value address) const {
+    const auto flag = [&](i64 value) { return ir_.literal(DType::Int32, value); };
+    ir_.intrinsic("llvm.prefetch", {ir_.pointer_type()},
+                  {address, /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
+  }
+
+  void prefetch_for_epilogue(Value panel) const {
+    ir_.loop(ir_.int64(0), number(offsetof(TileJob, epilogue_operand_count)), 1, [&](Value position) {
+      Value operand =
+          past(past(job_, ir_.int64(offsetof(TileJob, epilogue_operands))), times(position, sizeof(EpilogueOperand)));
+      Value first = past(ir_.field(ir_.pointer_type(), operand, offsetof(EpilogueOperand, address)),
+                         times(panel, host().panel_bytes()));
+      Value row_stride = ir_.field(ir_.integer_type(64), operand, offsetof(EpilogueOperand, row_stride));
+      for (int row = 0; row < std::ssize(runs_); ++row) {
+        for (int line = 0; line < host().panel_bytes(); line += kAlignment)
+          prefetch(past(past(first, times(row_stride, row)), ir_.int64(line)));
+      }
+    });
+  }
 
   void multiply_tap(Value tap) {
     for (int row = 0; row < std::ssize(runs_); ++row) {
@@ -87,9 +109,7 @@ class TileEmitter {
         }
       }
     }
-    const auto flag = [&](i64 value) { return ir_.literal(DType::Int32, value); };
-    ir_.intrinsic("llvm.prefetch", {ir_.pointer_type()},
-                  {ir_.get(prefetch_), /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
+    prefetch(ir_.get(prefetch_));
     ir_.set(prefetch_, past(ir_.get(prefetch_), prefetch_bytes));
     ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerRow)));
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
