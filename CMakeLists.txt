@@ -36,6 +36,7 @@ fusile_embed(fusile_objects backend/cuda/device_files.h fusile::cuda kDeviceFile
 
 add_library(fusile SHARED)
 target_include_directories(fusile PUBLIC include)
+target_compile_features(fusile PUBLIC cxx_std_20)
 target_link_libraries(fusile PRIVATE fusile_objects)
 target_link_options(fusile PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
 
