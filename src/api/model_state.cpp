@@ -35,6 +35,7 @@ std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
 }
 
 Binding Model::Impl::bind(const InputShapes& shapes) {
+  source_->require_intact();
   if (auto binding = find(shapes)) return std::move(*binding);
   const std::scoped_lock compiling(compiling_);
   if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.

@@ -19,6 +19,9 @@ class Source {
   /// Adds the nodes and the outputs to `graph`, which already has the inputs, in order. Several threads may trace at
   /// once. A large constant has the same address in every trace: that is how variants come to share packed weights.
   virtual void trace(Graph& graph) const = 0;
+
+  /// Throws if the memory behind its constants can no longer be read.
+  virtual void require_intact() const {}
 };
 
 }  // namespace fusile

@@ -111,7 +111,12 @@ class OnnxSource final : public Source {
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
 
+  void require_intact() const override {
+    for (const FileStamp& file : model_.files) file.require_unchanged();
+  }
+
   void trace(Graph& graph) const override {
+    require_intact();
     Scope scope(graph, model_.graph, model_.opsets, nullptr);
     for (std::size_t i = 0; i < inputs_.size(); ++i) scope.define(inputs_[i].name, {&graph, graph.inputs().at(i).node});
     const Values results = scope.trace();

@@ -129,6 +129,7 @@ class ModelReader {
     }
     if (!has_graph) throw Malformed("it has no graph");
     if (model.opsets.empty()) throw Malformed("it names no operator set");
+    model.files = tensors_.files();
     return model;
   }
 

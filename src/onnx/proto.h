@@ -78,6 +78,8 @@ struct ModelProto {
   GraphProto graph;
   Opsets opsets;
   std::map<FunctionKey, FunctionProto> functions;
+  /// Those that its tensors borrow from.
+  std::vector<FileStamp> files;
 };
 
 /// Raw tensors borrow from `file`. External data is looked for in `folder`, and refused without one.

@@ -144,6 +144,15 @@ TensorProto TensorReader::read(Message message) {
   return tensor;
 }
 
+std::vector<FileStamp> TensorReader::files() const {
+  std::vector<FileStamp> stamps;
+  if (model_file_.file) stamps.push_back(*model_file_.file);
+  for (const auto& [location, mapped] : external_files_) {
+    if (mapped.file) stamps.push_back(*mapped.file);
+  }
+  return stamps;
+}
+
 Array TensorReader::array_of(const Fields& fields, DType dtype) {
   const std::vector<i64>& shape = fields.shape;
   i64 count = 1;

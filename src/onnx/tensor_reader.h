@@ -18,6 +18,9 @@ class TensorReader {
 
   TensorProto read(Message message);
 
+  /// The files that have been mapped so far.
+  [[nodiscard]] std::vector<FileStamp> files() const;
+
  private:
   struct Fields;
 

@@ -6,11 +6,35 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "support/error.h"
 
 namespace fusile {
+namespace {
+
+std::int64_t modified_ns_of(const struct stat& status) {
+  constexpr std::int64_t kNanosecondsPerSecond = 1'000'000'000;
+  return (status.st_mtim.tv_sec * kNanosecondsPerSecond) + status.st_mtim.tv_nsec;
+}
+
+/// Stays valid when the working directory or a symbolic link changes.
+std::string resolved(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path whole = std::filesystem::canonical(path, error);
+  return error ? path : whole.string();
+}
+
+}  // namespace
+
+void FileStamp::require_unchanged() const {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || status.st_dev != device || status.st_ino != inode) return;
+  if (status.st_size != bytes || modified_ns_of(status) != modified_ns) {
+    fail("\"{}\" has changed since the model was loaded from it; load the model again", path);
+  }
+}
 
 SharedBytes map_file(const std::string& path) {
   if (path.find('\0') != std::string::npos) fail("a path cannot contain a null character");
@@ -30,7 +54,8 @@ SharedBytes map_file(const std::string& path) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) refuse();
   return {.bytes = {static_cast<const std::byte*>(address), size},
-          .owner = std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); })};
+          .owner = std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); }),
+          .file = FileStamp{resolved(path), status.st_dev, status.st_ino, status.st_size, modified_ns_of(status)}};
 }
 
 }  // namespace fusile

@@ -40,6 +40,25 @@ def test_external_data_at_an_unaligned_offset(tmp_path, monkeypatch):
     assert_adds_weights(fusile.load("model.onnx"))
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "weights"])
+def test_a_file_overwritten_after_load_is_refused(tmp_path, name):
+    model = fusile.load(save_with_external_weights(tmp_path, location="weights", offset=3))
+    assert_adds_weights(model)
+    (tmp_path / name).write_bytes(b"")
+    for call in (lambda: model.run(X), model.random_inputs, model.prepare):
+        with pytest.raises(fusile.Error, match=f'{name}" has changed since the model was loaded'):
+            call()
+
+
+def test_files_may_be_replaced_or_deleted_after_load(tmp_path):
+    path = save_with_external_weights(tmp_path, location="weights", offset=3)
+    model = fusile.load(path)
+    (tmp_path / "new").write_bytes(b"other")
+    (tmp_path / "new").replace(tmp_path / "weights")
+    path.unlink()
+    assert_adds_weights(model)
+
+
 def test_external_data_behind_symbolic_links(tmp_path):
     blob = save_with_external_weights(tmp_path / "blobs", location="model.data", offset=3, length=8)
     snapshot = tmp_path / "snapshot"
