@@ -21,16 +21,6 @@ double tensor_bytes(const Node& node, const Setting& setting) {
   return setting.count(product(node.type.shape)) * element_bytes(node.type.dtype);
 }
 
-/// Whether a reduction stands between two products whose outer ends are narrow, as in attention.
-bool is_attention_shaped(const Nest& nest, const Setting& setting) {
-  constexpr double kWidestHead = 256;
-  const auto first = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind);
-  const auto reduction = std::ranges::find(first, nest.stages.end(), StageKind::Reduce, &Stage::kind);
-  const auto second = std::ranges::find(reduction, nest.stages.end(), StageKind::Contract, &Stage::kind);
-  return second != nest.stages.end() && setting.count(nest.extent(second->axes)) <= kWidestHead &&
-         setting.count(nest.extent(nest.terms[first->results.front()].bound)) <= kWidestHead;
-}
-
 class NestCost {
  public:
   NestCost(const Nest& nest, const Graph& graph, std::span<const Placement> placements, const Setting& setting)

@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "fusion/group_graph.h"
+#include "fusion/stages.h"
 
 namespace fusile {
 namespace {
@@ -17,6 +18,7 @@ constexpr std::size_t kMostSiblings = 4;
 // As factors on an estimate.
 constexpr double kDoubtInAnyEstimate = 1.01;
 constexpr double kDoubtInIndexing = 2;
+constexpr double kDoubtInShortRows = 2;
 
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
@@ -113,12 +115,21 @@ class Planner {
     return make_group(context_, nodes, std::move(outputs));
   }
 
+  [[nodiscard]] bool holds_attention(const Group& group) const {
+    return std::ranges::any_of(group.nests,
+                               [&](const Nest& nest) { return is_attention_shaped(nest, context_.setting); });
+  }
+
   /// By what factor a merge may be estimated slower and still be made. A map with one consumer gets the benefit of the
   /// doubt, since the arena shrinks. That is large if it streams into another map, each element at most once: then
   /// only the price of its indexing speaks against it, which is the roughest part of the estimate.
   [[nodiscard]] double tolerance_for(const Merge& merge) const {
     const Group& merged = merge.results.front();
     const Group& producer = groups_[merge.parts.front()];
+    // Attention only seems to lose on rows of a few keys, where it takes next to no time either way.
+    const auto had_attention = [&](GroupId part) { return holds_attention(groups_[part]); };
+    if (!merge.is_copy && holds_attention(merged) && std::ranges::none_of(merge.parts, had_attention))
+      return kDoubtInShortRows;
     if (merge.is_copy || kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs)
       return 1;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };

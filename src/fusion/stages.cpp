@@ -141,6 +141,15 @@ void form_stages(Nest& nest, const Setting& setting) {
   nest.lane_axis = best_axis;
 }
 
+bool is_attention_shaped(const Nest& nest, const Setting& setting) {
+  constexpr double kWidestHead = 256;
+  const auto first = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind);
+  const auto reduction = std::ranges::find(first, nest.stages.end(), StageKind::Reduce, &Stage::kind);
+  const auto second = std::ranges::find(reduction, nest.stages.end(), StageKind::Contract, &Stage::kind);
+  return second != nest.stages.end() && setting.count(nest.extent(second->axes)) <= kWidestHead &&
+         setting.count(nest.extent(nest.terms[first->results.front()].bound)) <= kWidestHead;
+}
+
 bool consumes(const Nest& nest, const Stage& stores, const Stage& products) {
   const std::vector<bool> needed = needed_terms(nest, evaluated_by(nest, stores));
   return std::ranges::any_of(products.results, [&](TermId id) { return needed[id]; });

@@ -43,7 +43,7 @@ def test_matches_onnx_runtime_on_a_sequence_that_is_all_padding(comparison):
     assert comparison.relative_error(inputs) <= 1e-4
 
 
-@pytest.mark.parametrize(("batch", "length"), [(1, 16), (1, 128), (8, 64)])
+@pytest.mark.parametrize(("batch", "length"), [(1, 2), (1, 128), (32, 2), (8, 64)])
 def test_takes_at_most_50_launches_with_attention_fused(comparison, batch, length):
     kernels = comparison.model.explain(tokens(batch, length)).kernels
     assert len(kernels) <= 50
