@@ -69,11 +69,7 @@ void Accumulator::add(Value value, Value position, Value active) const {
   });
 }
 
-Value Accumulator::result_of(const State& state) const {
-  if (!position_) return state.value;
-  Value is_empty = LLVMBuildICmp(ir_, LLVMIntEQ, state.position, integer_like(state.position, kNoPosition), "");
-  return LLVMBuildSelect(ir_, is_empty, integer_like(state.position, 0), state.position, "");
-}
+Value Accumulator::result_of(const State& state) const { return position_ ? state.position : state.value; }
 
 Value Accumulator::each_lane() const {
   return spill_ ? emit_cast(ir_, total(), DType::Float64, DType::Float32) : result_of(state());

@@ -167,7 +167,7 @@ class Blocker {
   /// Whole vectors of any width, and an odd number of them, so that the rows fall into different cache sets.
   static i64 padded(i64 columns) {
     const i64 width = host().panel_width(DType::Float32);
-    return columns <= 1 ? 1 : (ceil_divide(columns, width) | 1) * width;
+    return (ceil_divide(columns, width) | 1) * width;
   }
 
   void place_tiles() {
@@ -183,7 +183,7 @@ class Blocker {
       const Tile& tile = schedule_.tiles[id];
       if (tile.use != TileUse::Rows && tile.use != TileUse::Columns) continue;
       const bool has_one_row = schedule_.products.empty() || tile.use == TileUse::Columns;
-      place(id, has_one_row ? 1 : height, tile.axes == 0 ? 1 : padded(std::max<i64>(points(tile.axes), 2)), tile.dtype);
+      place(id, has_one_row ? 1 : height, tile.axes == 0 ? 1 : padded(points(tile.axes)), tile.dtype);
       if (has_one_row) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.
     }
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
@@ -195,7 +195,7 @@ class Blocker {
       if (is_streamed) place(product.result, height, padded(panels * width), product.dtype);
       place(product.runs, height, blocked.taps, DType::Int64);
       place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);
-      place(product.transposed, width, padded(std::max<i64>(blocked.depth(), 2)), product.dtype);
+      place(product.transposed, width, padded(blocked.depth()), product.dtype);
       place(product.live, height, blocked.panels, DType::Bool);
     }
   }
