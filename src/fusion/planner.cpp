@@ -120,18 +120,19 @@ class Planner {
                                [&](const Nest& nest) { return is_attention_shaped(nest, context_.setting); });
   }
 
-  /// By what factor a merge may be estimated slower and still be made. A map with one consumer gets the benefit of the
-  /// doubt, since the arena shrinks. That is large if it streams into another map, each element at most once: then
-  /// only the price of its indexing speaks against it, which is the roughest part of the estimate.
+  /// By what factor a merge may be estimated slower and still be made.
   [[nodiscard]] double tolerance_for(const Merge& merge) const {
+    if (merge.is_copy) return 1;
     const Group& merged = merge.results.front();
-    const Group& producer = groups_[merge.parts.front()];
     // Attention only seems to lose on rows of a few keys, where it takes next to no time either way.
     const auto had_attention = [&](GroupId part) { return holds_attention(groups_[part]); };
-    if (!merge.is_copy && holds_attention(merged) && std::ranges::none_of(merge.parts, had_attention))
-      return kDoubtInShortRows;
-    if (merge.is_copy || kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs)
-      return 1;
+    if (holds_attention(merged) && std::ranges::none_of(merge.parts, had_attention)) return kDoubtInShortRows;
+
+    // A map with one consumer gets the benefit of the doubt, since the arena shrinks. That is large if it streams into
+    // another map, each element at most once: then only the price of its indexing speaks against it, which is the
+    // roughest part of the estimate.
+    const Group& producer = groups_[merge.parts.front()];
+    if (kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs) return 1;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
     const bool streams =
         kind_of(merged) == KernelKind::Map && elements(merged.outputs.back()) <= elements(producer.outputs.back());
