@@ -83,8 +83,10 @@ std::string to_string(const Kernel& kernel) {
   std::string text;
   for (std::size_t id = 0; id < kernel.buffers.size(); ++id) {
     const Buffer& buffer = kernel.buffers[id];
-    text += fmt::format("{} b{}: {}\n", buffer.written ? "out" : "in", id, name_of(buffer.dtype));
+    text += fmt::format("{} b{}: {}{}\n", buffer.written ? "out" : "in", id, name_of(buffer.dtype),
+                        buffer.settled ? ", settled" : "");
   }
+  if (kernel.schedule != 0) text += fmt::format("schedule {}\n", kernel.schedule);
   for (const auto& [id, bounds] : sizes_in(kernel.nests)) {
     text += fmt::format("size s{} in [{}, {}], typically {}\n", id, bounds.min, bounds.max, kernel.typical_sizes[id]);
   }

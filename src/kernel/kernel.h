@@ -13,6 +13,8 @@ struct Buffer {
   DType dtype = DType::Float32;
   /// A written buffer overlaps no other buffer of the launch, and is not read by it.
   bool written = false;
+  /// No launch of the run writes it. Noted only where `Target::overlaps_launches`.
+  bool settled = false;
 };
 
 struct Kernel {
@@ -24,6 +26,8 @@ struct Kernel {
   std::vector<int> sizes;
   /// By id, the values to schedule for. The kernel must be right for all values within the symbols' bounds.
   std::vector<i64> typical_sizes;
+  /// Which of the back end's schedules to take, where it has several. The first is its own best guess.
+  int schedule = 0;
   /// The model's names for the first nodes that became this kernel. For comments only, and not part of its identity.
   std::vector<std::string> node_names;
 };

@@ -51,6 +51,7 @@ class Lowering {
   LaunchList run() && {
     for (const Group& group : plan_.at_load) add(group, list_.at_load);
     for (const Group& group : plan_.at_run) add(group, list_.at_run);
+    if (setting_.target.overlaps_launches) note_settled_buffers();
     return std::move(list_);
   }
 
@@ -70,6 +71,16 @@ class Lowering {
       tensor.role = TensorRole::Folded;
     }
     return tensor;
+  }
+
+  void note_settled_buffers() {
+    for (Launch& launch : list_.at_run) {
+      for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
+        const TensorRole role = list_.tensors[launch.tensors[slot]].role;
+        launch.kernel.buffers[slot].settled =
+            role == TensorRole::Input || role == TensorRole::Literal || role == TensorRole::Folded;
+      }
+    }
   }
 
   int add_tensor(Tensor tensor) {

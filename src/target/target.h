@@ -29,12 +29,21 @@ struct Target {
   double instructions_per_us = 0;
   /// In matrix products, on one worker.
   double flops_per_us = 0;
+  /// The same where both operands are float16 or bfloat16, if the device has matrix units for them.
+  double half_flops_per_us = 0;
 
   /// The rows and columns of a product that one worker computes at a time, for float32.
   int tile_rows = 1;
   int tile_columns = 1;
   /// Whether constant right operands are stored, at load, as panels of `panel_width` columns.
   bool packs_weights = false;
+
+  /// Whether a launch may start, and fetch what no launch writes, before the one that it depends on has ended.
+  bool overlaps_launches = false;
+  /// The workers that can reach each other's on-chip memory, and so share one tile or row.
+  int cluster_workers = 1;
+  /// Whether tiles are copied and multiplied by asynchronous units, as on Hopper.
+  bool has_tile_engines = false;
 
   /// Limits on a fused kernel. A single primitive always gets its kernel.
   int max_operations = 256;

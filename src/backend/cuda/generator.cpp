@@ -48,8 +48,10 @@ std::string parameters_of(const Kernel& kernel) {
   std::vector<std::string> parameters;
   for (int position = 0; position < std::ssize(kernel.buffers); ++position) {
     const Buffer& buffer = kernel.buffers[position];
-    parameters.push_back(fmt::format("{}{}* __restrict__ {}", buffer.written ? "" : "const ", stored_type(buffer.dtype),
-                                     buffer_name(position)));
+    // The compiler takes what a restricted pointer reads for constant, and may read it ahead of `await_inputs`.
+    const bool restricted = buffer.written || buffer.settled;
+    parameters.push_back(fmt::format("{}{}* {}{}", buffer.written ? "" : "const ", stored_type(buffer.dtype),
+                                     restricted ? "__restrict__ " : "", buffer_name(position)));
   }
   for (const int id : kernel.sizes) parameters.push_back("const i64 " + size_name(id));
   if (parameters.size() > kMaxParameters) {
@@ -64,18 +66,23 @@ void write_parts(Code& code, std::span<const Part> parts) {
   IndexPrinter sizes(dialect(), code);
   code.line("const i32 thread = threadIdx.x;");
   code.line("{}i32 block = blockIdx.x;", parts.size() == 1 ? "const " : "");
+  code.line("admit_next_launch();");
+  const auto write = [&](const Part& part) {
+    if (!part.awaits_inputs) code.line("await_inputs();");
+    code.append(part.code.text());
+  };
   for (const Part& part : parts) {
     code.line("");
     if (&part == &parts.back()) {
       // Its names may be those that the counts of blocks have taken.
       if (parts.size() > 1) code.open("/* the last blocks */");
-      code.append(part.code.text());
+      write(part);
       if (parts.size() > 1) code.close();
       break;
     }
     const std::string blocks = sizes.print(part.blocks).text;
     code.open("if (block < {})", blocks);
-    code.append(part.code.text());
+    write(part);
     code.line("return;");
     code.close();
     code.line("block -= {};", blocks);
@@ -91,14 +98,14 @@ PartScope::PartScope(const Nest& nest, Part& part)
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   std::vector<Part> parts;
-  for (const Nest& nest : kernel.nests) schedule({nest, target, kernel.typical_sizes}, parts);
+  for (const Nest& nest : kernel.nests) schedule({nest, kernel, target, kernel.typical_sizes}, parts);
   std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
   // The long-running blocks start first, and the short ones fill the gaps.
   std::ranges::stable_sort(parts, std::greater{}, &Part::kind);
   const PartKind kind = parts.empty() ? PartKind::Map : parts.front().kind;
 
   constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract"};
-  GeneratedKernel generated{.name = kNames.at(static_cast<std::size_t>(kind))};
+  GeneratedKernel generated{.name = kNames.at(static_cast<std::size_t>(kind)), .shape = {.threads = kBlockThreads}};
   for (const Part& part : parts) {
     generated.shape.blocks = generated.shape.blocks + part.blocks;
     generated.shape.shared_bytes = std::max(generated.shape.shared_bytes, part.shared_bytes);

@@ -2,23 +2,51 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "kernel/kernel.h"
 #include "target/target.h"
 
 namespace fusile::cuda {
 
-/// The grid has one dimension, and blocks have `kBlockThreads` threads.
+/// The grid and its blocks have one dimension.
 struct LaunchShape {
+  /// A multiple of `cluster`.
   Expr blocks;
+  int threads = 0;
+  int cluster = 1;
   int shared_bytes = 0;
 };
 
+/// A view of a buffer, from which Hopper's copy engine moves boxes. What lies outside reads as zero.
+struct TensorMap {
+  struct Axis {
+    Expr extent;
+    /// In elements. That of the first axis is 1, and the others' are multiples of 16 bytes.
+    Expr stride;
+    /// The span of a box, of which every `step`-th element is moved.
+    int box = 1;
+    int step = 1;
+  };
+
+  int buffer = 0;
+  /// Where the view starts, in elements: a multiple of 16 bytes.
+  Expr offset;
+  /// Innermost first; at most five.
+  std::vector<Axis> axes;
+  /// 0, 32, 64 or 128.
+  int swizzle_bytes = 0;
+};
+
 struct GeneratedKernel {
-  /// Of the function. Its parameters are the buffers, and then the sizes in `Kernel::sizes`, as int64.
+  /// Of the function. Its parameters are the buffers, the sizes in `Kernel::sizes` as int64, and the tensor maps.
+  /// Where `Target::overlaps_launches`, it waits for earlier launches before it touches a buffer that is not settled.
   std::string name;
   std::string source;
   LaunchShape shape;
+  std::vector<TensorMap> tensor_maps;
+  /// `Kernel::schedule` may be any number below this.
+  int schedules = 1;
 };
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target);

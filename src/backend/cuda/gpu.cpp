@@ -9,6 +9,7 @@ namespace {
 
 // Ampere brought bfloat16 and the m16n8k16 shape of mma.sync.
 constexpr int kOldestCapability = 80;
+constexpr int kHopper = 90;
 
 // A launch on a stream, as the GPU sees it when the host keeps ahead.
 constexpr double kLaunchUs = 2.5;
@@ -18,12 +19,18 @@ constexpr double kCacheSpeedup = 2;
 // A multiprocessor issues four warp instructions in a cycle. In a float32 product about half of them multiply and add.
 constexpr double kInstructionsPerCycle = 4;
 constexpr double kProductFlopsPerCycle = 128;
+// What the tensor cores sustain, through mma.sync and through wgmma.
+constexpr double kHalfFlopsPerCycle = 1200;
+constexpr double kHopperHalfFlopsPerCycle = 2500;
+
+// The largest cluster that every GPU with clusters runs.
+constexpr int kClusterBlocks = 8;
 
 }  // namespace
 
 std::string Gpu::architecture() const {
   // Hopper's own instructions exist only in the target that no later GPU runs.
-  return fmt::format("sm_{}{}", capability, capability == 90 ? "a" : "");
+  return fmt::format("sm_{}{}", capability, capability == kHopper ? "a" : "");
 }
 
 int count_gpus() {
@@ -68,6 +75,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
          gpu.capability % 10);
   }
   const double memory_rate = kReachedShareOfMemory * gpu.memory_bytes_per_us;
+  const bool is_hopper = gpu.capability == kHopper;
   return {
       // The ordinal is there because a loaded module belongs to one device.
       .id = fmt::format("cuda:{} {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), gpu.multiprocessors,
@@ -81,9 +89,13 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .cache_bytes_per_us = kCacheSpeedup * memory_rate,
       .instructions_per_us = kInstructionsPerCycle * gpu.cycles_per_us,
       .flops_per_us = kProductFlopsPerCycle * gpu.cycles_per_us,
+      .half_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) * gpu.cycles_per_us,
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
       .packs_weights = false,
+      .overlaps_launches = gpu.capability >= kHopper,
+      .cluster_workers = gpu.capability >= kHopper ? kClusterBlocks : 1,
+      .has_tile_engines = is_hopper,
       .max_contractions_per_nest = kMaxProductsPerTile,
       .chains_contractions = false,
   };

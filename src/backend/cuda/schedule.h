@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/common/scope.h"
+#include "kernel/kernel.h"
 #include "target/target.h"
 
 namespace fusile::cuda {
@@ -26,6 +27,7 @@ static_assert(InTile < kMaxIndices);
 /// What a schedule is given.
 struct Task {
   const Nest& nest;
+  const Kernel& kernel;
   const Target& target;
   std::span<const i64> typical_sizes;
 
@@ -45,6 +47,8 @@ struct Part {
   PartKind kind = PartKind::Map;
   Expr blocks;
   int shared_bytes = 0;
+  /// Whether the code calls `await_inputs` itself, after it has begun to fetch settled buffers.
+  bool awaits_inputs = false;
   Code code;
 };
 

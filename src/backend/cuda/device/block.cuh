@@ -12,6 +12,20 @@ constexpr int kVectorBytes = 16;
 
 extern __shared__ __align__(kVectorBytes) u8 shared_memory[];
 
+/// Lets the blocks of the next launch take their places, and fetch their weights, while this one still runs.
+__device__ inline void admit_next_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Returns once the launches that this one depends on have ended. Before it, a thread may only read settled buffers.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 /// Neighbouring elements. One that is larger than the widest access takes several.
 template <typename T, int Width>
 struct alignas(sizeof(T) * Width < kVectorBytes ? sizeof(T) * Width : kVectorBytes) Vector {
