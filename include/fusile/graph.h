@@ -61,6 +61,9 @@ class FUSILE_API GraphBuilder {
   /// int64: each element's position along `axis`.
   Value iota(const std::vector<Size>& shape, std::int64_t axis = 0);
   void output(const std::string& name, const Value& value);
+  /// An output that a run may write over the input `donor`, of the same type and shape: give it that input's own array.
+  /// If `value` is an update of `donor`, only the updated elements are touched.
+  void output(const std::string& name, const Value& value, const Value& donor);
 
   /// A model of the graph as it stands now.
   [[nodiscard]] Model compile(const Options& options = {}) const;
@@ -186,6 +189,19 @@ FUSILE_API Value take_along_axis(const Value& x, const Value& indices, std::int6
 /// The last axis of `indices` holds coordinates into the first axes of `x`.
 FUSILE_API Value gather_nd(const Value& x, const Value& indices);
 
+// Updates give `x` with some elements replaced. `updates` is broadcast to the shape that reading those elements would
+// give. Of several updates of one element, any may win.
+
+/// The inverse of `take`.
+FUSILE_API Value put(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis);
+/// The inverse of `take_along_axis`.
+FUSILE_API Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis);
+/// The inverse of `gather_nd`. With `axes`, the coordinates are into those axes of `x` and not its first ones.
+FUSILE_API Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes = {});
+/// Replaces as many elements along `axis` as `updates`, of the rank of `x`, has there. `start` is as in `narrow`.
+FUSILE_API Value put_slice(const Value& x, const Value& updates, std::int64_t axis, const Size& start,
+                           std::int64_t step = 1);
+
 FUSILE_API Value sum(const Value& x, const Axes& axes, bool keepdims = false);
 FUSILE_API Value prod(const Value& x, const Axes& axes, bool keepdims = false);
 FUSILE_API Value max(const Value& x, const Axes& axes, bool keepdims = false);
@@ -193,6 +209,7 @@ FUSILE_API Value min(const Value& x, const Axes& axes, bool keepdims = false);
 FUSILE_API Value mean(const Value& x, const Axes& axes, bool keepdims = false);
 FUSILE_API Value argmax(const Value& x, std::int64_t axis, bool keepdims = false);
 FUSILE_API Value argmin(const Value& x, std::int64_t axis, bool keepdims = false);
+FUSILE_API Value cumsum(const Value& x, std::int64_t axis);
 
 // The norms have no scale and no bias of their own: multiply and add, and they fuse.
 

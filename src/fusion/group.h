@@ -16,6 +16,8 @@ struct Group {
   std::vector<NodeId> nodes;
   std::vector<NodeId> inputs;
   std::vector<NodeId> outputs;
+  /// The inputs whose memory its updates take over. Every other reader of one must run first.
+  std::vector<NodeId> overwritten;
   /// Empty if all the outputs are.
   std::vector<Nest> nests;
   Estimate estimate;

@@ -71,7 +71,8 @@ struct Variable {
   TermId position = kNoTerm;
 };
 
-/// Writes `value` to element `offset` of `tensor`, once for each point of `axes`.
+/// Writes `value` to element `offset` of `tensor`, once for each point of `axes`. The offset may use positions, which
+/// then need no loop term; of several points with the same offset, any may win.
 struct Store {
   int tensor = -1;
   Expr offset;

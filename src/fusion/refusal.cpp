@@ -33,6 +33,14 @@ Explanation explanation_of(Refusal refusal) {
     case Refusal::NoChains:
       return {"this device does not fuse a product with a reduction or a further product",
               "the CPU back end runs these as one kernel"};
+    case Refusal::UpdatesInPlace:
+      return {"an update writes only some elements, so the whole tensor is in memory before and after it",
+              "donate the tensor, and the update needs no copy of it"};
+    case Refusal::ReadsWhatItOverwrites:
+      return {"the kernel would read elements that it also overwrites",
+              "only an element's own new value can be computed from it in place"};
+    case Refusal::IndicesNeedLoops:
+      return {"the indices of an update come from a reduction or a product", "they are few, and cheap to store"};
   }
   FUSILE_UNREACHABLE();
 }

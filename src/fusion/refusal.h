@@ -17,6 +17,9 @@ enum class Refusal : std::uint8_t {
   DifferentTypes,
   RowsAreReduced,
   NoChains,
+  UpdatesInPlace,
+  ReadsWhatItOverwrites,
+  IndicesNeedLoops,
 };
 
 struct Explanation {

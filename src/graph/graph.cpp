@@ -32,13 +32,18 @@ NodeId Graph::add_input(std::string name, Type type) {
   return id;
 }
 
-void Graph::add_output(std::string name, NodeId node) {
+void Graph::add_output(std::string name, NodeId node, std::optional<int> donor) {
   FUSILE_ASSERT(node >= 0 && node < size());
   outputs_.push_back({std::move(name), node});
+  donors_.push_back(donor);
 }
 
 std::string display_name(const Node& node) {
   return node.origin ? node.origin->name : std::string(primitive(node.op).name);
+}
+
+std::span<const NodeId> index_operands(const Node& node) {
+  return std::span(node.operands).subspan(node.op == Op::Scatter ? 2 : 1);
 }
 
 }  // namespace fusile

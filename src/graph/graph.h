@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <variant>
@@ -57,8 +58,8 @@ struct Permutation {
   bool operator==(const Permutation&) const = default;
 };
 
-/// Of Slice and Pad: position `i` of the smaller tensor is position `starts + i * steps` of the larger, on each axis.
-/// A slice may step backwards. A pad steps by more than one for interior padding, and never crops.
+/// Of Slice, SetSlice and Pad: position `i` of the smaller tensor is position `starts + i * steps` of the larger, on
+/// each axis. A slice may step backwards. A pad steps by more than one for interior padding, and never crops.
 struct Strided {
   std::vector<Expr> starts;
   std::vector<i64> steps;
@@ -68,6 +69,8 @@ struct Strided {
 /// Of Gather, whose operands are the data and then integer index tensors of the result's shape. Axis `i` of the data
 /// follows axis `result_axes[i]` of the result or, for `kIndexed`, is addressed by the next index operand. A negative
 /// index counts from the end. One out of range is clamped, and makes the run fail.
+///
+/// Of Scatter, whose operands are the data, the updates and then the index tensors: the updates stand for the result.
 struct GatherAxes {
   static constexpr int kIndexed = -1;
   std::vector<int> result_axes;
@@ -96,6 +99,7 @@ struct DotAxes {
   std::vector<int> right_batch;
   std::vector<int> left_contracted;
   std::vector<int> right_contracted;
+  bool widens = false;  ///< Operands of a 16-bit float give a float32 result.
   bool operator==(const DotAxes&) const = default;
 };
 
@@ -105,6 +109,7 @@ struct ConvolutionSteps {
   std::vector<i64> strides;
   std::vector<i64> dilations;
   i64 groups = 1;
+  bool widens = false;  ///< As for Dot.
   bool operator==(const ConvolutionSteps&) const = default;
 };
 
@@ -147,7 +152,7 @@ class Graph {
   /// gets the current one. References to earlier nodes do not survive the call.
   NodeId add(Node node);
   NodeId add_input(std::string name, Type type);
-  void add_output(std::string name, NodeId node);
+  void add_output(std::string name, NodeId node, std::optional<int> donor = std::nullopt);
 
   /// The origin of the nodes that are added from now on.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
@@ -157,6 +162,8 @@ class Graph {
   [[nodiscard]] NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
   [[nodiscard]] const std::vector<NamedNode>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<NamedNode>& outputs() const { return outputs_; }
+  /// The position of the input whose memory the caller may also give for output number `output`.
+  [[nodiscard]] std::optional<int> donor(std::size_t output) const { return donors_[output]; }
 
   /// Shared by a graph and all graphs rewritten from it.
   [[nodiscard]] SizeEnv& sizes() const { return *sizes_; }
@@ -167,10 +174,14 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<NamedNode> inputs_;
   std::vector<NamedNode> outputs_;
+  std::vector<std::optional<int>> donors_;
   std::shared_ptr<const Origin> origin_;
 };
 
 /// The name of the node's origin, or failing that its primitive's.
 std::string display_name(const Node& node);
+
+/// Of a Gather or a Scatter.
+std::span<const NodeId> index_operands(const Node& node);
 
 }  // namespace fusile

@@ -68,6 +68,12 @@ enum class Op : std::uint8_t {
   Select,
   Cast,     ///< Float to integer truncates and saturates, with 0 for NaN. To bool is `!= 0`.
   Bitcast,  ///< Between types of one width.
+  Copy,     ///< The operand, in memory of its own.
+
+  // Updates: the first operand, with some elements replaced by those of the second. Only these are written, so in a
+  // graph that is ready for planning, an update takes over the memory of its first operand.
+  SetSlice,  ///< The inverse of Slice.
+  Scatter,   ///< The inverse of Gather. Of several updates of one element, any may win.
 
   Gather,
   Reduce,
@@ -76,7 +82,7 @@ enum class Op : std::uint8_t {
   Convolution,
 };
 
-enum class OpClass : std::uint8_t { Leaf, View, Elementwise, Gather, Reduction, Contraction };
+enum class OpClass : std::uint8_t { Leaf, View, Elementwise, Update, Gather, Reduction, Contraction };
 
 /// The element types that an elementwise primitive takes.
 enum class Accepts : std::uint8_t { Any, Numbers, Floats, Integers, Bits };

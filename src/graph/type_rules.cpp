@@ -357,7 +357,7 @@ class TypeChecker {
   }
 
   [[nodiscard]] Type convolution() const {
-    const auto& [strides, dilations, groups] = attributes<ConvolutionSteps>();
+    const auto& [strides, dilations, groups, widens] = attributes<ConvolutionSteps>();
     check_factors();
     const Shape& image = operand(0).shape;
     const Shape& weights = operand(1).shape;

@@ -11,10 +11,12 @@ namespace fusile {
 
 struct Buffer {
   DType dtype = DType::Float32;
-  /// A written buffer overlaps no other buffer of the launch, and is not read by it.
+  /// A written buffer overlaps no other buffer of the launch.
   bool written = false;
   /// No launch of the run writes it. Noted only where `Target::overlaps_launches`.
   bool settled = false;
+  /// Written and also read. An element is then loaded only for the value that one store writes over it.
+  bool updated = false;
 };
 
 struct Kernel {

@@ -25,6 +25,9 @@ struct Tensor {
   Expr elements;
   /// Of an input or an output: its position in the graph's list.
   int position = 0;
+  /// Of an output: the position of the input whose elements it must hold when the run starts. Launches never touch that
+  /// input: they read it here. The caller may give one array for both.
+  std::optional<int> donor;
   /// The node that it holds or checks; -1 for packed weights.
   NodeId node = -1;
   std::optional<Array> literal;

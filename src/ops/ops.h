@@ -12,5 +12,6 @@
 #include "ops/pooling.h"
 #include "ops/reductions.h"
 #include "ops/resize.h"
+#include "ops/updates.h"
 #include "ops/value.h"
 #include "ops/views.h"
