@@ -47,7 +47,8 @@ NamedArrays read_input(const std::string& argument, const Model& model) {
 }  // namespace
 
 Model load_model(const Job& job) {
-  Options options{.device = job.device, .threads = job.threads, .fuse = job.fuse};
+  Options options{.device = job.device, .threads = job.threads, .fuse = job.fuse, .tune = job.tune};
+  if (!job.precision.empty()) options.precision = job.precision == "bf16" ? DType::BFloat16 : DType::Float16;
   for (const std::string& shape : job.shapes) add_shape(shape, options);
   return load(job.model_path, options);
 }

@@ -16,6 +16,8 @@ struct Job {
   std::string device = "cpu";
   int threads = 0;
   bool fuse = true;
+  bool tune = false;
+  std::string precision;  ///< "bf16", "fp16" or empty.
   std::uint64_t seed = 0;
 };
 

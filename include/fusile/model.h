@@ -44,6 +44,10 @@ struct Options {
   std::map<std::string, std::vector<SizeRange>, std::less<>> shapes;
   /// Without fusion, each primitive other than a view is a launch of its own.
   bool fuse = true;
+  /// Times each kernel's schedules, and a library's kernel where there is one, and keeps the fastest.
+  bool tune = false;
+  /// Float16 or BFloat16: the type to which the operands of matrix products and convolutions are rounded.
+  std::optional<DType> precision;
 };
 
 /// Counts since the model was loaded.
@@ -67,8 +71,16 @@ class FUSILE_API Model {
   /// Compiles now, for the sizes and ranges in `Options::shapes`.
   void prepare() const;
 
-  /// Returns every output by name. Those named in `out` are written into the arrays given there.
-  NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}) const;  // NOLINT(modernize-use-nodiscard)
+  /// Returns every output by name. Those named in `out` are written into the arrays given there. Arrays lie on the host
+  /// or on the model's GPU, and so do the new outputs if an input does.
+  ///
+  /// Given a `stream`, a cudaStream_t, the call queues its work there and returns at once, and all arrays must be on
+  /// the GPU. An index out of range is then raised by `synchronize`, or by the first call after the kernel has met it.
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}, std::optional<void*> stream = {}) const;
+
+  /// Waits for all work on the model's device, and throws if a run on a stream has met an index out of range.
+  void synchronize() const;
 
   /// Reports the plan for inputs of these sizes.
   [[nodiscard]] Report explain(const NamedArrays& inputs, bool with_source = false) const;

@@ -18,6 +18,7 @@ struct KernelReport {
   double estimated_us = 0;
   double estimated_speedup = 1;  ///< Against one launch for each of its primitives.
   std::string source;            ///< The generated code, if it was asked for.
+  std::string library;           ///< Such as "cuBLASLt", if tuning gave the product to a library.
 };
 
 /// Two neighbouring kernels that stayed apart.

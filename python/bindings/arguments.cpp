@@ -53,6 +53,14 @@ int to_threads(nb::handle value) {
   return static_cast<int>(threads);
 }
 
+std::optional<DType> to_precision(nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  const std::string name = to_text(value, "precision");
+  if (name == "bf16" || name == "bfloat16") return DType::BFloat16;
+  if (name == "fp16" || name == "float16") return DType::Float16;
+  throw Error(quoted(R"(precision must be "bf16", "fp16" or None, not)", name));
+}
+
 }  // namespace
 
 std::int64_t to_integer(nb::handle value, std::string_view what) {
@@ -91,8 +99,13 @@ Options to_options(const nb::kwargs& keywords) {
       options.shapes = to_shapes(value);
     } else if (name == "fuse") {
       options.fuse = to_bool(value, name);
+    } else if (name == "tune") {
+      options.tune = to_bool(value, name);
+    } else if (name == "precision") {
+      options.precision = to_precision(value);
     } else {
-      throw Error(quoted("there is no option", name) + "; the options are device, threads, shapes and fuse");
+      throw Error(quoted("there is no option", name) +
+                  "; the options are device, threads, shapes, fuse, tune and precision");
     }
   }
   return options;

@@ -18,7 +18,7 @@ bool to_bool(nb::handle value, std::string_view what);
 /// A dict of its own with the items of any mapping, which no other thread can change while it is read.
 nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expected);
 
-/// From the keywords `device`, `threads`, `shapes` and `fuse`.
+/// From the keywords that are named as the fields.
 Options to_options(const nb::kwargs& keywords);
 
 }  // namespace fusile::python

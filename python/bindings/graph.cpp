@@ -177,7 +177,8 @@ void bind_graph(nb::module_& module) {
       .def("iota", add_iota, any("shape"), any("axis") = 0, "int64: each element's position along `axis`.")
       .def("output", add_output, any("name"), any("value"), "Add an output.")
       .def("compile", compile, "options"_a,
-           nb::sig("def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True) -> Model"),
+           nb::sig("def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
+                   "precision=None) -> Model"),
            "Return a model of the graph as it stands now.")
       .def("__str__", [](const GraphBuilder& builder) { return to_str(to_string(builder)); });
 }

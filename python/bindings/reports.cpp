@@ -68,7 +68,8 @@ void bind_explanation(nb::module_& module) {
       .def_ro("flops", &KernelReport::flops)
       .def_ro("estimated_us", &KernelReport::estimated_us)
       .def_ro("estimated_speedup", &KernelReport::estimated_speedup)
-      .def_ro("source", &KernelReport::source);
+      .def_ro("source", &KernelReport::source)
+      .def_ro("library", &KernelReport::library);
 
   record<MissedFusion>(module, "MissedFusion", "Two neighbouring kernels that stayed apart.",
                        {"nodes", "reason", "hint"})

@@ -19,6 +19,8 @@ class _Options(TypedDict, total=False):
     threads: int | None
     shapes: Mapping[str, Sequence[int | range | tuple[int, int]]] | None
     fuse: bool
+    tune: bool
+    precision: str | None
 
 class Error(RuntimeError): ...
 
@@ -50,6 +52,7 @@ class KernelReport:
     estimated_us: Final[float]
     estimated_speedup: Final[float]
     source: Final[str]
+    library: Final[str]
 
 @final
 class MissedFusion:

@@ -48,7 +48,8 @@ const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature()
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->source().outputs(); }
 Stats Model::stats() const { return impl_->stats(); }
 
-NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out) const {
+NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
+  if (stream) fail("this device has no streams");
   const std::vector<Array> arrays = impl_->signature().arrange(inputs);
   refuse_overlaps(inputs, out);
   const Binding binding = impl_->bind(shapes_of(arrays));

@@ -24,7 +24,11 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
     : source_(std::move(source)),
       signature_(source_->inputs(), options),
       backend_(open_device(options)),
-      fuse_(options.fuse) {}
+      options_(options) {
+  if (options.precision && !is_half(*options.precision)) {
+    fail("precision must be float16 or bfloat16, not {}", name_of(*options.precision));
+  }
+}
 
 std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
   const std::scoped_lock lock(variants_mutex_);
@@ -41,7 +45,7 @@ Binding Model::Impl::bind(const InputShapes& shapes) {
   if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.
 
   auto variant = std::make_unique<Variant>(*source_, signature_, shapes);
-  if (backend_) variant->compiled = compile(variant->traced(), backend_, fuse_, weights_);
+  if (backend_) variant->compiled = compile(variant->traced(), backend_, options_, weights_);
   auto sizes = variant->bind(shapes);
   if (!sizes) FUSILE_UNREACHABLE();
   const std::scoped_lock lock(variants_mutex_);

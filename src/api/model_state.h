@@ -44,7 +44,7 @@ class Model::Impl {
   std::shared_ptr<const Source> source_;
   Signature signature_;
   std::shared_ptr<const Backend> backend_;  ///< Null on the reference device.
-  bool fuse_;
+  Options options_;
 
   std::mutex compiling_;
   WeightStore weights_;

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "fusile/model.h"
 #include "fusion/planner.h"
 #include "runtime/program.h"
 
@@ -14,7 +15,7 @@ struct Compiled {
   Program program;
 };
 
-std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend, bool fuse,
-                                        WeightStore& weights);
+std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
+                                        const Options& options, WeightStore& weights);
 
 }  // namespace fusile

@@ -15,6 +15,7 @@ std::string to_json(const Report& report) {
                        {"flops", kernel.flops},
                        {"estimated_us", kernel.estimated_us},
                        {"estimated_speedup", kernel.estimated_speedup}});
+    if (!kernel.library.empty()) kernels.back()["library"] = kernel.library;
     if (!kernel.source.empty()) kernels.back()["source"] = kernel.source;
   }
   Json missed = Json::array();

@@ -44,10 +44,11 @@ std::string to_string(const Report& report) {
   double us = 0;
   for (std::size_t i = 0; i < report.kernels.size(); ++i) {
     const KernelReport& kernel = report.kernels[i];
-    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f} {:>5.1f}×  {}\n", i, kernel.kind,
+    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f} {:>5.1f}×  {}{}\n", i, kernel.kind,
                          with_prefix(static_cast<double>(kernel.bytes), "B"),
                          with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,
-                         kernel.estimated_speedup, names_text(kernel.nodes));
+                         kernel.estimated_speedup, names_text(kernel.nodes),
+                         kernel.library.empty() ? "" : " [product by " + kernel.library + "]");
     if (!kernel.source.empty()) sources += fmt::format("\nKernel {}:\n{}", i, kernel.source);
     bytes += static_cast<double>(kernel.bytes);
     us += kernel.estimated_us;
