@@ -1,5 +1,7 @@
 #include "backend/common/scope.h"
 
+#include <fmt/args.h>
+
 #include <array>
 
 #include "support/dtype.h"
@@ -35,7 +37,12 @@ Expr substitute(const Expr& expr, const std::map<int, Expr>& point) {
 }
 
 Scope::Scope(const Nest& nest, const Dialect& dialect, Code& code)
-    : nest_(&nest), dialect_(&dialect), code_(&code), indices_(dialect, code), values_(nest.terms.size()) {}
+    : nest_(&nest),
+      dialect_(&dialect),
+      code_(&code),
+      shortcuts_(std::make_shared<const std::vector<Shortcut>>(find_shortcuts(nest))),
+      indices_(dialect, code),
+      values_(nest.terms.size()) {}
 
 Expr Scope::adopt_index(int id, const Expr& extent, IndexPrinter::Text variable) {
   indices_.name(id, std::move(variable));
@@ -102,8 +109,20 @@ void Scope::compute(TermId id) {
   } else if (term.kind == TermKind::Literal) {
     give(id, expression(term));
   } else {
-    give(id, declare(term.dtype, fmt::format("t{}", id), expression(term)));
+    const std::optional<std::string> shortcut = spell_shortcut((*shortcuts_)[id]);
+    give(id, declare(term.dtype, fmt::format("t{}", id), shortcut ? *shortcut : expression(term)));
   }
+}
+
+/// A shortcut that reaches behind a given term cannot be taken.
+std::optional<std::string> Scope::spell_shortcut(const Shortcut& shortcut) const {
+  if (shortcut.spelling.empty()) return std::nullopt;
+  fmt::dynamic_format_arg_store<fmt::format_context> operands;
+  for (const TermId id : shortcut.operands) {
+    if (values_[id].empty()) return std::nullopt;
+    operands.push_back(values_[id]);
+  }
+  return fmt::vformat(shortcut.spelling, operands);
 }
 
 std::string Scope::expression(const Term& term) {
@@ -193,9 +212,14 @@ void Scope::accumulate(const Accumulator& accumulator) {
   const DType dtype = nest_->terms[term.operands[0]].dtype;
   const std::string& total = accumulator.value;
   const std::string next = value(term.operands[0]);
+  const Term& addend = nest_->terms[term.operands[0]];
+  const bool sums_products = term.kind == TermKind::Reduce && term.reducer == Reducer::Sum && is_float(dtype) &&
+                             addend.kind == TermKind::Apply && addend.op == Op::Mul;
+  const auto factors = sums_products ? spell_shortcut({"{}, {}", addend.operands}) : std::nullopt;
   if (term.kind == TermKind::Contract) {
-    const std::string product = declare(dtype, "product", apply(Op::Mul, dtype, {next, value(term.operands[1])}));
-    code_->line("{} = {};", total, apply(Op::Add, dtype, {total, product}));
+    code_->line("{0} = fma({1}, {2}, {0});", total, next, value(term.operands[1]));
+  } else if (factors) {
+    code_->line("{0} = fma({1}, {0});", total, *factors);
   } else if (accumulator.position.empty()) {
     code_->line("{} = {};", total, apply(combiner_of(term.reducer), dtype, {total, next}));
   } else {

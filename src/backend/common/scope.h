@@ -4,11 +4,13 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backend/common/index_printer.h"
+#include "backend/common/shortcuts.h"
 #include "fusion/nest.h"
 
 namespace fusile {
@@ -74,6 +76,7 @@ class Scope {
   void compute(std::span<const TermId> roots, IndexSet unless_along);
   void compute(TermId id);
   std::string expression(const Term& term);
+  [[nodiscard]] std::optional<std::string> spell_shortcut(const Shortcut& shortcut) const;
   std::string clamped_position(const Term& term);
   std::string declare(DType dtype, const std::string& stem, const std::string& value);
   [[nodiscard]] std::string apply(Op op, DType dtype, std::initializer_list<std::string> operands) const;
@@ -81,6 +84,7 @@ class Scope {
   const Nest* nest_;
   const Dialect* dialect_;
   Code* code_;
+  std::shared_ptr<const std::vector<Shortcut>> shortcuts_;
   IndexPrinter indices_;
   std::map<int, Expr> bindings_;
   /// By term; empty where unknown.

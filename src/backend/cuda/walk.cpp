@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cuda/dialect.h"
+#include "fusion/axis_roles.h"
 
 namespace fusile::cuda {
 namespace {
@@ -71,8 +72,8 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
   }
 }
 
-/// The scalar part of the work, for one lane. `staged` has the vectors of the stores that are written afterwards.
-void write_lane(Scope& scope, const std::string& lane, const Work& work, const std::map<int, std::string>& staged) {
+/// The scalar part of the work, for one lane.
+void write_lane(Scope& scope, const std::string& lane, const Work& work) {
   const Nest& nest = scope.nest();
   for (const auto& [id, input] : work.inputs) {
     scope.give(id, cast(fmt::format("{}[{}]", input.name, lane), input.dtype, nest.terms[id].dtype));
@@ -81,25 +82,15 @@ void write_lane(Scope& scope, const std::string& lane, const Work& work, const s
     scope.code().line("{}[{}] = {};", output.name, lane, cast(scope.value(id), nest.terms[id].dtype, output.dtype));
   }
   for (const Scope::Accumulator& accumulator : work.reductions) scope.accumulate(accumulator);
-  for (const int position : work.stores) {
-    if (const auto vector = staged.find(position); vector != staged.end()) {
-      scope.code().line("{}[{}] = {};", vector->second, lane, scope.value(nest.stores[position].value));
-    } else {
-      scope.store(nest.stores[position]);
-    }
-  }
+  for (const int position : work.stores) scope.store(nest.stores[position]);
 }
 
 /// Reads the lanes of a load, and makes them an input of `work`.
 void write_vector_load(Scope& scope, TermId id, int width, Work& work) {
-  const Term& load = scope.nest().terms[id];
-  const std::string type = vector_type(stored_type(load.dtype), width);
-  std::string value = fmt::format("load<{}>(&{}[{}])", width, buffer_name(load.tensor), scope.index(load.index));
-  if (!load.operands.empty()) value = dialect().guarded(scope.value(load.operands[0]), value, type + "{}");
-
-  const Work::Lanes lanes{.name = scope.code().fresh(fmt::format("v{}", id)),
-                          .dtype = load.dtype == DType::Bool ? DType::UInt8 : load.dtype};
-  scope.code().line("const {} {} = {};", type, lanes.name, value);
+  const DType dtype = lane_type(scope.nest().terms[id]);
+  const std::string value = read_lanes(scope, id, width);
+  const Work::Lanes lanes{.name = scope.code().fresh(fmt::format("v{}", id)), .dtype = dtype};
+  scope.code().line("const {} {} = {};", vector_type(stored_type(dtype), width), lanes.name, value);
   work.inputs[id] = lanes;
   // Copied whole, the vector is not waited for until it is used.
   if (const auto output = work.outputs.find(id); output != work.outputs.end() && output->second.dtype == lanes.dtype) {
@@ -107,6 +98,67 @@ void write_vector_load(Scope& scope, TermId id, int width, Work& work) {
     work.outputs.erase(output);
   }
 }
+
+bool is_cast(const Nest& nest, TermId id, DType from, DType to) {
+  const Term& term = nest.terms[id];
+  return term.kind == TermKind::Apply && term.op == Op::Cast && term.dtype == to &&
+         nest.terms[term.operands[0]].dtype == from;
+}
+
+/// Converts whole vectors of bfloat16 inputs, which takes fewer instructions than picking out each lane.
+void widen_inputs(Scope& scope, Work& work) {
+  const Nest& nest = scope.nest();
+  const std::vector<bool> needed = terms_of(nest, work);
+  for (TermId id = 0; id < std::ssize(needed); ++id) {
+    if (!needed[id] || work.inputs.contains(id) || !is_cast(nest, id, DType::BFloat16, DType::Float32)) continue;
+    const auto input = work.inputs.find(nest.terms[id].operands[0]);
+    if (input == work.inputs.end() || input->second.dtype != DType::BFloat16) continue;
+    const std::string name = scope.code().fresh(fmt::format("v{}", id));
+    scope.code().line("const auto {} = widen({});", name, input->second.name);
+    work.inputs[id] = {name, DType::Float32};
+  }
+}
+
+/// Collects the lanes of terms in the loop over the lanes, to be used as whole vectors after it.
+class Staging {
+ public:
+  Staging(Scope& scope, int width, const Work& work) : scope_(scope), width_(width), work_(work) {}
+
+  /// The float32 term that becomes the term `id` in a 16-bit `dtype` by rounding, if there is one.
+  [[nodiscard]] TermId unrounded(TermId id, DType dtype) const {
+    const Nest& nest = scope_.nest();
+    if (!is_half(dtype)) return kNoTerm;
+    if (nest.terms[id].dtype == DType::Float32) return id;
+    return !work_.inputs.contains(id) && is_cast(nest, id, DType::Float32, dtype) ? nest.terms[id].operands[0]
+                                                                                  : kNoTerm;
+  }
+
+  /// An expression for the vector. Lanes are rounded to 16 bits in pairs.
+  std::string vector_of(TermId id, DType dtype) {
+    const TermId wide = unrounded(id, dtype);
+    if (wide == kNoTerm) return collect(id);
+    return fmt::format("narrow<{}>({})", dialect().type(dtype), collect(wide));
+  }
+
+  void write_lane(Scope& inside) const {
+    for (const auto& [id, name] : vectors_) inside.code().line("{}[lane] = {};", name, inside.value(id));
+  }
+
+ private:
+  std::string collect(TermId id) {
+    const auto [vector, is_new] = vectors_.try_emplace(id);
+    if (is_new) {
+      vector->second = scope_.code().fresh("out");
+      scope_.code().line("{} {};", vector_type(stored_type(scope_.nest().terms[id].dtype), width_), vector->second);
+    }
+    return vector->second;
+  }
+
+  Scope& scope_;
+  int width_;
+  const Work& work_;
+  std::map<TermId, std::string> vectors_;
+};
 
 }  // namespace
 
@@ -181,7 +233,7 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
   Code& code = scope.code();
   scope.bind(walk.axes, step * walk.width);
   if (walk.width == 1) {
-    write_lane(scope, "0", work, {});
+    write_lane(scope, "0", work);
     return;
   }
 
@@ -190,25 +242,77 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
   Work rest = work;
   for (const TermId id : lanes.vector_loads) write_vector_load(scope, id, walk.width, rest);
   if (rest.roots(nest).empty()) return;
-  std::map<int, std::string> staged;
+  widen_inputs(scope, rest);
+
+  Staging staging(scope, walk.width, work);
+  std::map<int, std::string> stored;
   for (const int position : lanes.vector_stores) {
-    staged[position] = code.fresh("out");
-    code.line("{} {};", vector_type(stored_type(nest.terms[nest.stores[position].value].dtype), walk.width),
-              staged[position]);
+    const TermId value = nest.stores[position].value;
+    stored[position] = staging.vector_of(value, nest.terms[value].dtype);
+    std::erase(rest.stores, position);
   }
+  std::map<std::string, std::string> rounded;
+  std::erase_if(rest.outputs, [&](const auto& output) {
+    const auto& [id, destination] = output;
+    if (staging.unrounded(id, destination.dtype) == kNoTerm) return false;
+    rounded[destination.name] = staging.vector_of(id, destination.dtype);
+    return true;
+  });
 
   code.line("#pragma unroll");
   code.open("for (i32 lane = 0; lane < {}; lane++)", walk.width);
   Scope inside = scope;
   inside.bind(walk.axes, (step * walk.width) + inside.adopt_index(Lane, walk.width, {"lane"}));
   for (const TermId id : lanes.uniform) inside.give(id, scope.value(id));
-  write_lane(inside, "lane", rest, staged);
+  write_lane(inside, "lane", rest);
+  staging.write_lane(inside);
   code.close();
 
-  for (const auto& [position, vector] : staged) {
+  for (const auto& [name, vector] : rounded) code.line("{} = {};", name, vector);
+  for (const auto& [position, vector] : stored) {
     const Store& store = nest.stores[position];
     code.line("store(&{}[{}], {});", buffer_name(store.tensor), scope.index(store.offset), vector);
   }
+}
+
+std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work& work) {
+  std::vector<TermId> loads;
+  if (walk.width > 1) {
+    loads = LaneAnalysis(nest, walk, work).vector_loads;
+  } else {
+    const std::vector<bool> needed = terms_of(nest, work);
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      const Term& term = nest.terms[id];
+      const auto moves = [&](int axis) { return contains(term.free, index_bit(axis)); };
+      if (needed[id] && term.kind == TermKind::Load && !work.inputs.contains(id) &&
+          std::ranges::any_of(walk.axes, moves)) {
+        loads.push_back(id);
+      }
+    }
+  }
+  std::erase_if(loads, [&](TermId id) { return holds_loop(nest, id); });
+  return loads;
+}
+
+bool is_settled(const Task& task, TermId load) {
+  const std::vector<bool> needed = needed_terms(task.nest, std::span(&load, 1));
+  for (TermId id = 0; id <= load; ++id) {
+    const Term& term = task.nest.terms[id];
+    // A position may write its fault, which is never settled.
+    if (needed[id] && term.tensor >= 0 && !task.kernel.buffers[term.tensor].settled) return false;
+  }
+  return true;
+}
+
+DType lane_type(const Term& load) { return load.dtype == DType::Bool ? DType::UInt8 : load.dtype; }
+
+std::string read_lanes(Scope& scope, TermId id, int width, Reading reading) {
+  const Term& load = scope.nest().terms[id];
+  std::string value =
+      fmt::format("{}<{}{}>(&{}[{}])", reading == Reading::InOrder ? "load" : "fetch", width,
+                  reading == Reading::Streamed ? ", true" : "", buffer_name(load.tensor), scope.index(load.index));
+  if (load.operands.empty()) return value;
+  return dialect().guarded(scope.value(load.operands[0]), value, vector_type(stored_type(load.dtype), width) + "{}");
 }
 
 }  // namespace fusile::cuda

@@ -50,4 +50,18 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
 /// Writes the code of one step.
 void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work);
 
+/// The loads that each step of `work` reads as one vector, and that need no loop term to find it.
+std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work& work);
+
+/// Whether a load may be read ahead of `await_inputs`.
+bool is_settled(const Task& task, TermId load);
+
+/// When a vector is read. `Streamed` is early too, and for data that no other thread reads.
+enum class Reading : std::uint8_t { InOrder, Early, Streamed };
+
+/// An expression for the lanes of a load, the first of which is at the scope's point.
+std::string read_lanes(Scope& scope, TermId id, int width, Reading reading = Reading::InOrder);
+/// Their element type.
+DType lane_type(const Term& load);
+
 }  // namespace fusile::cuda

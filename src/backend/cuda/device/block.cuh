@@ -1,7 +1,7 @@
 // What every kernel uses: the block's shape and shared memory, and accesses of up to 16 bytes.
 #pragma once
 
-#include "scalar.cuh"
+#include "fast.cuh"
 
 namespace fusile {
 
@@ -54,6 +54,49 @@ __device__ Vector<T, Width> load(const T* address) {
 template <int Width, typename T>
 __device__ void store(T* address, const Vector<T, Width>& vector) {
   *reinterpret_cast<decltype(as_words(vector))*>(address) = as_words(vector);
+}
+
+/// As `load`, for a settled buffer, ahead of `await_inputs`. The assembler would move an ordinary load of read-only
+/// memory behind the wait. What is read only `Once` leaves the L1 cache to other data.
+template <int Width, bool Once = false, typename T>
+__device__ Vector<T, Width> fetch(const T* address) {
+  if constexpr (Once && sizeof(T) * Width == kVectorBytes) {
+    Vector<u32, 4> words;
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(address));
+    return bitcast<Vector<T, Width>>(words);
+  } else {
+    // This hides where the address came from, and so that the memory is read-only.
+    asm volatile("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+    return load<Width>(address);
+  }
+}
+
+/// Rounds each lane to a 16-bit float.
+template <typename Half, int Width>
+__device__ Vector<Half, Width> narrow(const Vector<f32, Width>& wide) {
+  Vector<u32, Width / 2> words;
+#pragma unroll
+  for (int word = 0; word < Width / 2; ++word) words[word] = pack<Half>(wide[2 * word], wide[2 * word + 1]);
+  return bitcast<Vector<Half, Width>>(words);
+}
+
+/// `cast<f32>` of each lane, in one instruction for each.
+template <typename Half, int Width>
+__device__ Vector<f32, Width> widen(const Vector<Half, Width>& halves) {
+  Vector<f32, Width> wide;
+#pragma unroll
+  for (int lane = 0; lane < Width; ++lane) {
+    if constexpr (kSame<Half, bf16> && Width > 1) {
+      const u32 word = as_words(halves)[lane / 2];
+      wide[lane] = bitcast<f32>(lane % 2 == 0 ? word << 16 : word & 0xffff0000);
+    } else {
+      wide[lane] = widen(halves[lane]);
+    }
+  }
+  return wide;
 }
 
 }  // namespace fusile

@@ -125,6 +125,18 @@ __device__ inline f32 widen(f16 value) {
 }
 __device__ inline f32 widen(bf16 value) { return bitcast<f32>(u32(value.bits) << 16); }
 
+/// Rounds two values to the 16-bit floats in one word. That is a full-rate instruction, and rounding one value is not.
+template <typename Half>
+__device__ u32 pack(f32 low, f32 high) {
+  u32 word;
+  if constexpr (kSame<Half, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  }
+  return word;
+}
+
 /// Truncates, and sets the last bit if that lost anything. Rounding the result again is like rounding once.
 __device__ inline f32 round_to_odd(f64 value) {
   const f32 truncated = __double2float_rz(value);
@@ -140,13 +152,12 @@ __device__ To cast(From value) {
   } else if constexpr (kIsHalf<To> && !kSame<From, f32>) {
     return cast<To>(sizeof(From) <= 2 ? f32(value) : round_to_odd(f64(value)));
   } else if constexpr (kSame<To, f16>) {
-    f16 result;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
-    return result;
+    return {u16(pack<f16>(value, 0))};
   } else if constexpr (kSame<To, bf16>) {
-    bf16 result;
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
-    return result;
+    // In the upper half it is already the float32 that `widen` gives.
+    const u32 word = pack<bf16>(0, value);
+    __builtin_assume((word & 0xffff) == 0);
+    return {u16(word >> 16)};
   } else if constexpr (kIsFloat<From> && !kIsFloat<To> && !kSame<To, bool>) {
     constexpr u64 kHalfRange = u64(1) << (8 * sizeof(To) - 1);
     constexpr To kLowest = kIsSigned<To> ? To(kHalfRange) : To(0);
