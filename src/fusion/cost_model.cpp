@@ -105,7 +105,7 @@ class NestCost {
     if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {
       add_operand(left, nest_.outer() | product.bound, product.bound, on_chip, repeats);
     }
-    if (!target_.packs_weights || !is_packable(nest_, product, graph_, placements_)) {
+    if (!is_packable(nest_, product, graph_, placements_)) {
       const IndexSet axes = product.bound | columns;
       add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
     }

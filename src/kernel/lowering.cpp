@@ -101,20 +101,20 @@ class Lowering {
     std::map<TermId, Term> packed_loads;
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
       const Term& term = nest.terms[id];
-      if (term.kind != TermKind::Contract || !setting_.target.packs_weights) continue;
+      if (term.kind != TermKind::Contract) continue;
       if (nest.variables.size() + 2 > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements)) continue;
-      const int tensor = add_tensor({.role = TensorRole::Folded, .dtype = term.dtype});
-      const PackedOperand packed = pack_right_operand(nest, term, setting_.target.panel_width(term.dtype), tensor);
-      list_.tensors[tensor].elements = packed.elements;
-      list_.at_load.push_back(launch_of({order_and_join_axes(packed.packer, setting_)}, names));
-      packed_loads[id] = {.kind = TermKind::Load, .dtype = term.dtype, .index = packed.offset, .tensor = tensor};
+      const auto packed = pack_right_operand(nest, term, setting_.target, static_cast<int>(list_.tensors.size()));
+      if (!packed) continue;
+      add_tensor({.role = TensorRole::Folded, .dtype = packed->load.dtype, .elements = packed->elements});
+      list_.at_load.push_back(launch_of({order_and_join_axes(packed->packer, setting_)}, names));
+      packed_loads[id] = packed->load;
     }
     if (packed_loads.empty()) return nest;
     const VariableMap same = VariableMap::identity(nest);
     const Nest rewired = remap(nest, same, [&](TermId id, Term& term, NestBuilder& builder) {
       if (!packed_loads.contains(id)) return;
-      term.operands[1] = builder.add(packed_loads[id]);
-      term.packed = true;
+      term.operands[1] = builder.cast(builder.add(packed_loads[id]), term.dtype);
+      term.packed = setting_.target.packing == Packing::Panels;
     });
     return remap(rewired, same);  // Drops the loads of the unpacked weights.
   }

@@ -1,10 +1,15 @@
 #include "kernel/packing.h"
 
 #include "fusion/nest_builder.h"
+#include "fusion/operands.h"
 
 namespace fusile {
+namespace {
 
-PackedOperand pack_right_operand(const Nest& nest, const Term& product, int panel_width, int tensor) {
+// Each column starts at a multiple of this, as vector loads and copy engines need.
+constexpr i64 kColumnAlignment = 16;
+
+PackedOperand pack_panels(const Nest& nest, const Term& product, int panel_width, int tensor) {
   const IndexSet columns = product.free & ~nest.outer();
   const Expr panels = ceil_div(nest.extent(columns), panel_width);
   const auto offset_of = [&](const Expr& panel, const Expr& lane) {
@@ -38,7 +43,42 @@ PackedOperand pack_right_operand(const Nest& nest, const Term& product, int pane
   const Expr flat_column = nest.flat_index(columns);
   return {.packer = std::move(packer),
           .elements = nest.extent(nest.batch | product.bound) * panels * panel_width,
-          .offset = offset_of(floor_div(flat_column, panel_width), mod(flat_column, panel_width))};
+          .load = {.kind = TermKind::Load,
+                   .dtype = product.dtype,
+                   .index = offset_of(floor_div(flat_column, panel_width), mod(flat_column, panel_width)),
+                   .tensor = tensor}};
+}
+
+std::optional<PackedOperand> pack_columns(const Nest& nest, const Term& product, int tensor) {
+  const DType dtype = multiplied_type(product);
+  const IndexSet columns = product.free & ~nest.outer();
+  const i64 unit = kColumnAlignment / static_cast<i64>(bytes_of(dtype));
+  const Expr pitch = ceil_div(nest.extent(product.bound), unit) * unit;
+  const Expr column = (nest.flat_index(nest.batch) * nest.extent(columns)) + nest.flat_index(columns);
+  const Expr offset = (column * pitch) + nest.flat_index(product.bound);
+
+  const Term& source = nest.terms[operand_of(nest, product, 1)];
+  if (source.kind == TermKind::Load && source.dtype == dtype && source.operands.empty() && source.index == offset) {
+    return std::nullopt;
+  }
+  const IndexSet axes = nest.batch | columns | product.bound;
+  Nest packer = nest;
+  packer.batch = 0;
+  packer.rows = axes;
+  packer.terms.push_back({.kind = TermKind::Apply, .dtype = dtype, .operands = {product.operands[1]}, .op = Op::Cast});
+  packer.stores = {
+      {.tensor = tensor, .offset = offset, .value = static_cast<TermId>(nest.terms.size()), .axes = axes}};
+  return PackedOperand{.packer = remap(packer, VariableMap::identity(packer)),
+                       .elements = nest.extent(nest.batch | columns) * pitch,
+                       .load = {.kind = TermKind::Load, .dtype = dtype, .index = offset, .tensor = tensor}};
+}
+
+}  // namespace
+
+std::optional<PackedOperand> pack_right_operand(const Nest& nest, const Term& product, const Target& target,
+                                                int tensor) {
+  if (target.packing == Packing::Columns) return pack_columns(nest, product, tensor);
+  return pack_panels(nest, product, target.panel_width(product.dtype), tensor);
 }
 
 }  // namespace fusile

@@ -4,18 +4,23 @@
 // Whatever the operand was (a transposed weight, one half of a fused projection), the product then reads one stream.
 #pragma once
 
+#include <optional>
+
 #include "fusion/nest.h"
+#include "target/target.h"
 
 namespace fusile {
 
 struct PackedOperand {
-  /// Writes the panels to `tensor`; the last panel is filled up with copies of the last column. It has no stages.
+  /// Writes `tensor`; a last panel is filled up with copies of the last column. It has no stages.
   Nest packer;
   Expr elements;
-  /// Where the product finds each element of its operand.
-  Expr offset;
+  /// How the product reads each element of its operand.
+  Term load;
 };
 
-PackedOperand pack_right_operand(const Nest& nest, const Term& product, int panel_width, int tensor);
+/// Nothing if the operand already lies as the target wants it.
+std::optional<PackedOperand> pack_right_operand(const Nest& nest, const Term& product, const Target& target,
+                                                int tensor);
 
 }  // namespace fusile

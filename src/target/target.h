@@ -9,6 +9,12 @@
 
 namespace fusile {
 
+/// How the constant right operands of products are stored, at load.
+enum class Packing : std::uint8_t {
+  Panels,   ///< As panels of `Target::panel_width` columns, in the type that is summed.
+  Columns,  ///< Each column on its own, in the type that is multiplied.
+};
+
 struct Target {
   /// Everything besides the kernel that generated code depends on. Part of every cache key.
   std::string id;
@@ -35,8 +41,7 @@ struct Target {
   /// The rows and columns of a product that one worker computes at a time, for float32.
   int tile_rows = 1;
   int tile_columns = 1;
-  /// Whether constant right operands are stored, at load, as panels of `panel_width` columns.
-  bool packs_weights = false;
+  Packing packing = Packing::Panels;
 
   /// Whether a launch may start, and fetch what no launch writes, before the one that it depends on has ended.
   bool overlaps_launches = false;
@@ -51,6 +56,8 @@ struct Target {
   int max_contractions_per_nest = 4;
   /// Whether a nest may hold a product together with reductions, or a product that feeds another.
   bool chains_contractions = false;
+  /// If not, whether it may still hold two half-precision products with a softmax between them.
+  bool streams_attention = false;
 
   [[nodiscard]] int panel_width(DType dtype) const { return tile_columns * 32 / bits_of(dtype); }
 };

@@ -67,7 +67,6 @@ Target host_target(int threads) {
           .flops_per_us = 4 * lanes * kCyclesPerUs,
           .tile_rows = cpu.tile_rows,
           .tile_columns = cpu.panel_width(DType::Float32),
-          .packs_weights = true,
           .max_contractions_per_nest = kMaxProducts,
           .chains_contractions = true};
 }

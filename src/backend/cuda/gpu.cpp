@@ -92,7 +92,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .half_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) * gpu.cycles_per_us,
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
-      .packs_weights = false,
+      .packing = Packing::Columns,
       .overlaps_launches = gpu.capability >= kHopper,
       .cluster_workers = gpu.capability >= kHopper ? kClusterBlocks : 1,
       .has_tile_engines = is_hopper,
