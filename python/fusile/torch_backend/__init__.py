@@ -1,0 +1,15 @@
+"""`torch.compile(module, backend="fusile")`. PyTorch finds it through an entry point; docs/torch.md is the manual.
+
+A graph passes through the modules in this order:
+
+    backend      checks the options, and has PyTorch trace the graph into functional ATen operators
+    composites   keeps attention and products whole meanwhile; `decompositions` says what is taken apart
+    partition    cuts the result into regions for Fusile, with the operators that are left to PyTorch between them
+    translation  writes a region into a GraphBuilder, with one rule of `operators` for each node
+    region       compiles that at its first call, and runs it
+"""
+
+from fusile.torch_backend.backend import compile_graph
+from fusile.torch_backend.explanation import Explanation, Fallback, FallbackWarning, explain
+
+__all__ = ["Explanation", "Fallback", "FallbackWarning", "compile_graph", "explain"]

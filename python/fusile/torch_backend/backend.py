@@ -1,0 +1,67 @@
+"""The function that Dynamo calls with each graph that it captures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch.utils._pytree import tree_leaves
+
+from fusile.torch_backend.composites import keep_composites_whole
+from fusile.torch_backend.decompositions import decompositions
+from fusile.torch_backend.explanation import Fallback, announce_fallbacks
+from fusile.torch_backend.options import parse_options
+from fusile.torch_backend.partition import partition
+
+_NEEDS_GRADIENTS = Fallback(
+    "a graph that needs gradients",
+    "Fusile compiles inference only, so call the module under torch.no_grad() or torch.inference_mode()",
+)
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """The back end, which `torch.compile` also takes in place of the name "fusile"."""
+    settings = parse_options(options, mode)
+    if _needs_gradients(module.graph):
+        return announce_fallbacks(module.forward, [_NEEDS_GRADIENTS])
+    is_weight = [_is_weight(node) for node in module.graph.find_nodes(op="placeholder")]
+
+    def compile_aten(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
+        placeholders = aten.graph.find_nodes(op="placeholder")
+        frozen = {node for node in placeholders if settings.freeze and _stands_for_weight(node, is_weight)}
+        program, fallbacks = partition(aten, frozen, settings.for_models)
+        return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
+
+    keep_composites_whole(module)
+    compiled: Callable[..., Any] = aot_module_simplified(
+        module, example_inputs, compile_aten, decompositions=decompositions(), keep_inference_input_mutations=True
+    )
+    return compiled
+
+
+def _needs_gradients(graph: fx.Graph) -> bool:
+    values = tree_leaves([node.meta.get("example_value") for node in graph.nodes if node.op != "placeholder"])
+    return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
+
+
+def _is_weight(placeholder: fx.Node) -> bool:
+    """Whether an input of Dynamo's graph is a parameter or a buffer."""
+    source = getattr(placeholder, "_dynamo_source", None)
+    is_buffer = source is not None and "._buffers[" in source.name
+    return is_buffer or isinstance(placeholder.meta.get("example_value"), torch.nn.Parameter)
+
+
+def _stands_for_weight(placeholder: fx.Node, is_weight: Sequence[bool]) -> bool:
+    """The same for an input of the ATen graph, where inputs may have been merged or taken apart."""
+    origin = placeholder.meta["desc"]
+    if origin.is_param() or origin.is_buffer():
+        return True
+    is_plain = type(origin).__name__ == "PlainAOTInput"
+    return is_plain and is_weight[origin.idx] and isinstance(placeholder.meta["val"], torch.Tensor)

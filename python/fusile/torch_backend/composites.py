@@ -1,0 +1,118 @@
+"""Operators that PyTorch would take apart before a back end sees them, and that Fusile wants whole.
+
+Attention would become one of five library calls or be widened to float32, products would have their batch axes
+flattened, and nearest-neighbour upsampling would become a gather. So Dynamo's calls are redirected to operators of our
+own, which tracing leaves alone. A call from within another PyTorch function is not seen here, and arrives in pieces.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx
+from torch._subclasses import FakeTensor
+from torch.utils._pytree import tree_leaves
+
+_library = torch.library.Library("fusile", "DEF")
+
+
+def _define(schema: str, meaning: Callable[..., Tensor]) -> Any:
+    """`meaning` gives the result's shape and strides while tracing, and its value if the node is left to PyTorch."""
+    name = _library.define(schema)
+    _library.impl(name, meaning, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"fusile::{name}", meaning, lib=_library)
+    return getattr(torch.ops.fusile, name).default
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: Any, grouped: bool) -> Tensor:
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
+
+
+def _upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
+    return F.interpolate(x, scale_factor=[float(factor) for factor in factors])
+
+
+MATMUL = _define("matmul(Tensor a, Tensor b) -> Tensor", torch.matmul)
+LINEAR = _define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", F.linear)
+ATTENTION = _define(
+    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, bool grouped) -> Tensor", _attend
+)
+UPSAMPLE = _define("upsample(Tensor x, int[] factors) -> Tensor", _upsample)
+
+
+def _autocast(*tensors: Tensor | None) -> list[Tensor | None]:
+    """What autocast does to the operands of a product. It does not know our operators."""
+
+    def cast(x: Tensor | None) -> Tensor | None:
+        if x is None or not x.is_floating_point() or x.dtype == torch.float64:
+            return x
+        return x.to(torch.get_autocast_dtype(x.device.type)) if torch.is_autocast_enabled(x.device.type) else x
+
+    return [cast(x) for x in tensors]
+
+
+# Each of these has the signature of the function that it stands in for, and is called while tracing.
+
+
+def whole_matmul(input: Tensor, other: Tensor) -> Tensor:
+    return MATMUL(*_autocast(input, other))
+
+
+def whole_linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return LINEAR(*_autocast(input, weight, bias))
+
+
+def whole_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if dropout_p != 0:
+        return F.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    return ATTENTION(*_autocast(query, key, value, attn_mask), is_causal, scale, enable_gqa)
+
+
+def whole_interpolate(
+    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *others: Any, **keywords: Any
+) -> Tensor:
+    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.dim() - 2)
+    repeats = mode == "nearest" and all(isinstance(factor, int | float) and factor % 1 == 0 for factor in factors)
+    if repeats and not torch.is_autocast_enabled(input.device.type):
+        return UPSAMPLE(input, [int(factor) for factor in factors])
+    return F.interpolate(input, size, scale_factor, mode, *others, **keywords)
+
+
+# By the target of a node: a function, or the name of a method.
+_STAND_INS: dict[Any, Callable[..., Tensor]] = {
+    "matmul": whole_matmul,
+    operator.matmul: whole_matmul,
+    torch.matmul: whole_matmul,
+    F.linear: whole_linear,
+    F.scaled_dot_product_attention: whole_attention,
+    F.interpolate: whole_interpolate,
+}
+
+
+def _is_plain(node: fx.Node) -> bool:
+    """Tensor subclasses and function transforms such as vmap have no rules for our operators."""
+    values = tree_leaves([operand.meta.get("example_value") for operand in node.all_input_nodes])
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    return all(type(x) is FakeTensor and x.layout == torch.strided for x in tensors)
+
+
+def keep_composites_whole(module: fx.GraphModule) -> None:
+    for node in module.graph.nodes:
+        is_call = node.op in ("call_function", "call_method")
+        if is_call and node.target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
+            node.op, node.target = "call_function", _STAND_INS[node.target]
+    module.recompile()

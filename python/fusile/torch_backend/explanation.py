@@ -1,0 +1,73 @@
+"""Tells the user what ran in Fusile, and what did not."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusile import Model, Report
+
+
+class FallbackWarning(UserWarning):
+    """A part of a compiled graph runs in PyTorch."""
+
+
+@dataclass(frozen=True)
+class Fallback:
+    operator: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.operator} runs in PyTorch: {self.reason}"
+
+
+@dataclass
+class Explanation:
+    """Each model that ran, with the report for its first call, and each operator that ran in PyTorch."""
+
+    models: list[Model] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return "\n".join(str(part) for part in [*self.reports, *self.fallbacks])
+
+
+_current: ContextVar[Explanation | None] = ContextVar("explanation", default=None)
+
+
+@contextlib.contextmanager
+def explain() -> Iterator[Explanation]:
+    """Describe the compiled graphs that this thread runs within the block, whenever they were compiled."""
+    explanation = Explanation()
+    token = _current.set(explanation)
+    try:
+        yield explanation
+    finally:
+        _current.reset(token)
+
+
+def note_run(model: Model, inputs: Mapping[str, Any]) -> None:
+    explanation = _current.get()
+    if explanation is not None and model not in explanation.models:
+        explanation.models.append(model)
+        explanation.reports.append(model.explain(inputs))
+
+
+def announce_fallbacks(function: Callable[..., Any], fallbacks: Sequence[Fallback]) -> Callable[..., Any]:
+    """Warns once for each operator, and makes the calls of `function` note them."""
+    if not fallbacks:
+        return function
+    for fallback in {fallback.operator: fallback for fallback in fallbacks}.values():
+        warnings.warn(f"Fusile: {fallback}", FallbackWarning, stacklevel=1)
+
+    @functools.wraps(function)
+    def noting(*arguments: Any) -> Any:
+        if (explanation := _current.get()) is not None:
+            explanation.fallbacks[:] = dict.fromkeys([*explanation.fallbacks, *fallbacks])
+        return function(*arguments)
+
+    return noting

@@ -1,0 +1,61 @@
+"""Strides. Fusile reads and writes row-major arrays, so a strided tensor crosses as a row-major view of itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+
+def _typical(number: Any) -> int:
+    """The value in the traced call. One that depends on data counts as large."""
+    if isinstance(number, int):
+        return number
+    return int(number.node.hint) if number.node.has_hint() else 1 << 40
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Any layout gives the right elements. That of the tensor at hand also needs no copy, unless the tensor has gaps."""
+
+    order: tuple[int, ...]  # The axes from the outermost in memory to the innermost.
+    repeated: tuple[int, ...]  # The axes with a stride of zero, of which one element crosses.
+
+    @staticmethod
+    def of(example: Tensor) -> "Layout":
+        sizes, strides = [_typical(n) for n in example.shape], [_typical(n) for n in example.stride()]
+        long = [axis for axis, size in enumerate(sizes) if size > 1]
+        repeated = tuple(axis for axis in long if statically_known_true(example.stride(axis) == 0))
+        moving = [axis for axis in long if axis not in repeated]
+        by_stride = iter(sorted(moving, key=lambda axis: -strides[axis]))
+        return Layout(tuple(next(by_stride) if axis in moving else axis for axis in range(len(sizes))), repeated)
+
+    @property
+    def inverse(self) -> list[int]:
+        return [self.order.index(axis) for axis in range(len(self.order))]
+
+    @property
+    def is_row_major(self) -> bool:
+        return not self.repeated and self.order == tuple(sorted(self.order))
+
+    def view(self, tensor: Tensor) -> Tensor:
+        for axis in self.repeated:
+            tensor = tensor.narrow(axis, 0, 1)
+        return tensor.permute(self.order)
+
+
+def is_dense(example: Tensor) -> bool:
+    """Whether the elements fill a block of memory, once each."""
+    step = 1
+    for axis in reversed(Layout.of(example).order):
+        size = example.shape[axis]
+        if not statically_known_true(size == 1) and not _is_step(example.stride(axis), step):
+            return False
+        step = step * size
+    return True
+
+
+def _is_step(stride: Any, step: Any) -> bool:
+    # PyTorch writes the strides of a new tensor with max(size, 1), which only the traced values see through.
+    return bool(statically_known_true(stride == step) or _typical(stride) == _typical(step) != 1 << 40)

@@ -1,0 +1,42 @@
+"""Questions about the nodes of a functional ATen graph."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+aten = torch.ops.aten
+
+
+def example_of(node: fx.Node) -> Any:
+    """The fake tensor, symbolic number or list of them that tracing found for the node."""
+    return node.meta.get("val")
+
+
+def examples_in(node: fx.Node) -> list[Any]:
+    """The first result, and each further one that is used."""
+    example = example_of(node)
+    if not isinstance(example, list | tuple):
+        return [example]
+    return [*example[:1], *(example_of(user) for user in node.users)]
+
+
+def is_view(node: fx.Node) -> bool:
+    """Whether the result shares the memory of the first operand."""
+    if node.target is operator.getitem:
+        return is_view(node.args[0])
+    return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
+
+
+def is_write(node: fx.Node) -> bool:
+    """A functional graph changes an input in one place only: a copy at its end."""
+    return node.target is aten.copy_.default
+
+
+def with_views(node: fx.Node) -> list[fx.Node]:
+    """The node and all that share its memory by being views of it."""
+    found = [node]
+    for base in found:
+        found += [user for user in base.users if is_view(user) and user.args[0] is base]
+    return found

@@ -1,0 +1,35 @@
+"""Tensors made from numbers."""
+
+from typing import Any
+
+import torch
+
+from fusile import Value
+from fusile.torch_backend.operators.call import Call, aten, cast, prims, rule
+
+
+@rule(aten.full.default, aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
+def _full(call: Call, shape_or_like: Any, fill: Any, **_: Any) -> Value:
+    return call.value(fill, call.dtype)
+
+
+@rule(aten.scalar_tensor.default)
+def _scalar(call: Call, number: Any, **_: Any) -> Value:
+    return call.value(number, call.dtype)
+
+
+@rule(aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default, aten.new_empty_strided.default)
+def _empty(call: Call, *_: Any, **__: Any) -> Value:
+    return call.value(0, call.dtype)
+
+
+@rule(aten.arange.start_step)
+def _arange(call: Call, start: Any, end: Any, step: Any = 1, **_: Any) -> Value:
+    is_whole = all(isinstance(number, int | torch.SymInt) for number in (start, step))
+    dtype = torch.int64 if is_whole or not call.dtype.is_floating_point else torch.float64
+    return cast(call.iota(call.shape[0]), dtype) * call.value(step, dtype) + call.value(start, dtype)
+
+
+@rule(prims.iota.default)
+def _iota(call: Call, length: Any, *, start: Any, step: Any, **_: Any) -> Value:
+    return _arange(call, start, None, step)

@@ -1,0 +1,58 @@
+"""Matrix products and convolutions. Their operands keep their type, which is what tensor cores take."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fusile import Value, ops
+from fusile.torch_backend.composites import LINEAR, MATMUL
+from fusile.torch_backend.operators.call import Call, Operand, align, aten, cast, rule, widened
+from fusile.torch_backend.operators.windows import per_axis
+
+
+@rule(MATMUL, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+def _matmul(call: Call, a: Operand, b: Operand) -> Value:
+    return a.value @ b.value
+
+
+@rule(LINEAR)
+def _linear(call: Call, x: Operand, weight: Operand, bias: Operand | None) -> Value:
+    product = ops.dot_general(x.value, weight.value, ([-1], [-1]))
+    return product if bias is None else product + bias.to(call.dtype)
+
+
+@rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
+def _add_product(call: Call, addend: Operand, a: Operand, b: Operand, *, beta: Any = 1, alpha: Any = 1) -> Value:
+    product = a.value @ b.value
+    if alpha == 1 and beta == 1:
+        return product + call.fit(addend.value, call.shape)
+    dtype = widened(call.dtype)
+    scaled = cast(product, dtype) * call.value(alpha, dtype)
+    # A factor of zero hides the addend, even where that is NaN.
+    return scaled if beta == 0 else scaled + call.fit(addend.to(dtype), call.shape) * call.value(beta, dtype)
+
+
+@rule(aten.convolution.default)
+def _convolution(
+    call: Call,
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None,
+    stride: Sequence[int],
+    padding: Sequence[Any],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[Any],
+    groups: int,
+) -> Value:
+    count = weight.rank - 2
+    low = call.sizes(per_axis(padding, count))
+    extra = call.sizes(per_axis(output_padding, count)) if transposed else [0] * count
+    result = (ops.conv_transpose if transposed else ops.conv)(
+        x.value,
+        weight.value,
+        strides=[int(step) for step in per_axis(stride, count)],
+        padding=[(amount, amount - more) for amount, more in zip(low, extra, strict=True)],
+        dilations=[int(step) for step in per_axis(dilation, count)],
+        groups=int(groups),
+    )
+    return result if bias is None else result + align(bias.to(call.dtype), 1, x.rank)

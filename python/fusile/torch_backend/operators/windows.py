@@ -1,0 +1,73 @@
+"""Pooling."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from fusile import Value, ops
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, aten, rule
+
+
+def per_axis(numbers: Any, count: int) -> list[Any]:
+    """One number serves for all axes."""
+    given = list(numbers) if isinstance(numbers, Sequence) else [numbers]
+    return given * count if len(given) == 1 else given
+
+
+def _max_pool(
+    count: int,
+    call: Call,
+    x: Operand,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+) -> list[Value]:
+    largest = ops.pool(
+        x.value,
+        "max",
+        per_axis(kernel_size, count),
+        strides=per_axis(stride or kernel_size, count),
+        padding=per_axis(padding, count),
+        dilations=per_axis(dilation, count),
+        ceil_mode=ceil_mode,
+    )
+    return [largest]
+
+
+def _average_pool(
+    count: int,
+    call: Call,
+    x: Operand,
+    kernel_size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Value:
+    pool = functools.partial(
+        ops.pool,
+        window=call.sizes(per_axis(kernel_size, count)),
+        strides=[int(step) for step in per_axis(stride or kernel_size, count)],
+        padding=per_axis(padding, count),
+        ceil_mode=ceil_mode,
+    )
+    if divisor_override is not None:
+        return pool(x.wide(), "sum") / divisor_override
+    return pool(x.value, "mean_with_padding" if count_include_pad else "mean")
+
+
+@rule(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
+def _adaptive_max_pool(call: Call, x: Operand, output_size: Sequence[int]) -> list[Value]:
+    sides = list(zip(x.shape[-len(output_size) :], output_size, strict=True))
+    if any(side % wanted != 0 for side, wanted in sides):
+        raise Unsupported("its windows differ in size")
+    return _max_pool(len(sides), call, x, [int(side // wanted) for side, wanted in sides])
+
+
+rule(aten.max_pool2d_with_indices.default)(functools.partial(_max_pool, 2))
+rule(aten.max_pool3d_with_indices.default)(functools.partial(_max_pool, 3))
+rule(aten.avg_pool2d.default)(functools.partial(_average_pool, 2))
+rule(aten.avg_pool3d.default)(functools.partial(_average_pool, 3))

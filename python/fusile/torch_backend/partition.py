@@ -1,0 +1,208 @@
+"""Cuts an ATen graph into regions, and writes the program that calls them and the operators between them.
+
+Views and symbolic numbers belong to no one place. A region translates those that it reads, and the program repeats
+those that it needs, on the real tensors. So only whole, dense tensors leave a region, and every result has the strides
+and the aliasing that PyTorch gives it.
+"""
+
+import operator
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from fusile.torch_backend.explanation import Fallback
+from fusile.torch_backend.layout import is_dense
+from fusile.torch_backend.nodes import example_of, examples_in, is_view, is_write, with_views
+from fusile.torch_backend.region import Outline, Region
+from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
+from fusile.torch_backend.translation import why_untranslatable
+
+aten = torch.ops.aten
+
+# They check sizes on the host and compute nothing, so they are no fallbacks.
+_SIZE_CHECKS = (
+    aten._assert_scalar.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+)
+
+
+def partition(
+    module: fx.GraphModule, frozen: Collection[fx.Node], options: Mapping[str, Any]
+) -> tuple[fx.GraphModule, list[Fallback]]:
+    _tidy(module.graph)
+    plan = _Plan(module, frozen)
+    return _Program(module, plan, options).finish(), plan.fallbacks
+
+
+def _tidy(graph: fx.Graph) -> None:
+    """Drops what tracing has checked already, and moves each write up, into the region that computes its value."""
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
+    graph.eliminate_dead_code()
+    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
+        destination, source = write.args[:2]
+        readers = [user for alias in with_views(destination) for user in alias.users if user < write]
+        max([source, *readers, graph.find_nodes(op="placeholder")[-1]]).append(write)
+
+
+class _Plan:
+    """The steps of the program in order: regions, and nodes that run in PyTorch."""
+
+    def __init__(self, module: fx.GraphModule, frozen: Collection[fx.Node]) -> None:
+        self.steps: list[Outline | fx.Node] = []
+        self.fallbacks: list[Fallback] = []
+        self.definitions: dict[Any, fx.Node] = {}  # For each symbol, the node that has its value.
+        self.floating: set[fx.Node] = set()  # Views and numbers.
+        self._module = module
+        self._frozen = {node for node in frozen if not any(map(is_write, node.users))}
+        self._homes: dict[fx.Node, Outline] = {}
+        self._open: Outline | None = None
+        for node in module.graph.nodes:
+            self._place(node)
+        for step in self.steps:
+            if isinstance(step, Outline):
+                step.symbols = self.symbols_for(step.nodes)
+
+    def symbols_for(self, nodes: Collection[fx.Node]) -> list[Any]:
+        examples = [example_of(operand) for node in nodes for operand in [node, *node.all_input_nodes]]
+        return sorted(symbols_of(examples) & self.definitions.keys(), key=str)
+
+    def _is_defined(self, example: Any) -> bool:
+        return symbols_of(example) <= self.definitions.keys()
+
+    def _place(self, node: fx.Node) -> None:
+        example = example_of(node)
+        if isinstance(example, SYMBOLIC):
+            self._place_number(node)
+        elif node.op != "call_function" or node.target in _SIZE_CHECKS:
+            self._leave_to_pytorch(node)
+        elif node.target is operator.getitem:
+            self._place_beside(node, node.args[0])
+        elif is_write(node):
+            self._place_write(node)
+        elif reason := why_untranslatable(node, self._is_defined):
+            self._leave_to_pytorch(node, reason)
+        elif is_view(node):
+            self.floating.add(node)
+        else:
+            self._add_to_region(node, examples_in(node)[0].device)
+
+    def _place_number(self, node: fx.Node) -> None:
+        if node.op != "placeholder" and self._is_defined(example_of(node)):
+            self.floating.add(node)
+            return
+        self._leave_to_pytorch(node)
+        if (expression := expression_of(example_of(node))).is_Symbol:
+            self.definitions.setdefault(expression, node)
+
+    def _place_beside(self, node: fx.Node, source: fx.Node) -> None:
+        if source in self.floating:
+            self.floating.add(node)
+        elif source in self._homes:
+            self._homes[node] = self._homes[source]
+            self._homes[node].nodes.append(node)
+        else:
+            self._leave_to_pytorch(node)
+
+    def _place_write(self, node: fx.Node) -> None:
+        destination, source = node.args[:2]
+        while source in self.floating:
+            source = source.args[0]
+        region = self._open
+        in_region = region is not None and self._homes.get(source) is region
+        if (
+            in_region
+            and example_of(destination).device == example_of(source).device
+            and is_dense(example_of(destination))
+        ):
+            self._add_to_region(node, example_of(destination).device)
+        else:
+            self._open = None
+            self._leave_to_pytorch(node)
+
+    def _add_to_region(self, node: fx.Node, device: Any) -> None:
+        if self._open is None or self._open.device != device:
+            self._open = Outline(device)
+            self.steps.append(self._open)
+        self._take(node, self._open)
+        self._homes[node] = self._open
+
+    def _take(self, node: fx.Node, region: Outline) -> None:
+        """Adds the node to the region, after the views that it reads."""
+        for operand in node.all_input_nodes:
+            if isinstance(example_of(operand), SYMBOLIC) or operand in region.members:
+                continue
+            region.members.add(operand)
+            if operand in self.floating:
+                self._take(operand, region)
+            elif operand.op == "get_attr":
+                region.literals[operand] = operator.attrgetter(operand.target)(self._module)
+            else:
+                self._export(operand)
+                (region.weights if operand in self._frozen else region.inputs).append(operand)
+        region.members.add(node)
+        region.nodes.append(node)
+
+    def _export(self, node: fx.Node) -> Outline | None:
+        """Makes the node's tensor exist outside of its region, if it has one, and returns that."""
+        while node in self.floating and not isinstance(example_of(node), SYMBOLIC):
+            node = node.args[0]
+        home = self._homes.get(node)
+        if home is not None and not is_write(node) and node not in home.outputs:
+            home.outputs.append(node)
+        return home
+
+    def _leave_to_pytorch(self, node: fx.Node, reason: str | None = None) -> None:
+        if reason is not None:
+            self.fallbacks.append(Fallback(_name_of(node.target), reason))
+        homes = [self._export(operand) for operand in node.all_input_nodes]
+        if node.op == "output" or any(home is self._open for home in homes if home is not None):
+            self._open = None
+        # What does not depend on the open region runs before it, and lets it grow.
+        self.steps.insert(len(self.steps) - (self._open is not None), node)
+
+
+def _name_of(target: Any) -> str:
+    return str(target) if isinstance(target, torch._ops.OperatorBase) else str(target.__name__)
+
+
+class _Program:
+    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Mapping[str, Any]) -> None:
+        self._module = module
+        self._plan = plan
+        self._graph = fx.Graph()
+        self._copies: dict[fx.Node, fx.Node] = {}
+        for step in plan.steps:
+            if isinstance(step, Outline):
+                self._call_region(step, options)
+            else:
+                self._copies[step] = self._graph.node_copy(step, self._copy_of)
+
+    def finish(self) -> fx.GraphModule:
+        return fx.GraphModule(self._module, self._graph)
+
+    def _call_region(self, outline: Outline, options: Mapping[str, Any]) -> None:
+        writes = list(filter(is_write, outline.nodes))
+        if not outline.outputs and not writes:
+            return  # Only the shapes of its results were wanted.
+        symbols = [self._plan.definitions[symbol] for symbol in outline.symbols]
+        arguments = tuple(tuple(map(self._copy_of, nodes)) for nodes in (outline.inputs, outline.weights, symbols))
+        results = self._graph.call_function(Region(outline, options).run, arguments)
+        for index, node in enumerate(outline.outputs):
+            self._copies[node] = self._graph.call_function(operator.getitem, (results, index))
+        for node in writes:
+            self._copies[node] = self._copies[node.args[0]]
+
+    def _copy_of(self, node: fx.Node) -> fx.Node:
+        if node not in self._copies:
+            example = example_of(node)
+            if isinstance(example, Tensor | list | tuple):
+                self._copies[node] = self._graph.node_copy(node, self._copy_of)
+            else:
+                symbols = sorted(symbols_of(example), key=str)
+                values = tuple(self._copies[self._plan.definitions[symbol]] for symbol in symbols)
+                self._copies[node] = self._graph.call_function(evaluator(symbols, example), values, name=node.name)
+        return self._copies[node]
