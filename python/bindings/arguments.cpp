@@ -80,6 +80,11 @@ bool to_bool(nb::handle value, std::string_view what) {
   return value.ptr() == Py_True;
 }
 
+std::optional<void*> to_stream(nb::handle value) {
+  if (value.is_none()) return std::nullopt;
+  return reinterpret_cast<void*>(to_count(value, "stream"));  // NOLINT(performance-no-int-to-ptr)
+}
+
 nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expected) {
   if (!nb::isinstance<nb::dict>(value) && !nb::hasattr(value, "keys")) refuse_type(what, expected, value);
   nb::dict result;

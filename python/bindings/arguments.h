@@ -15,6 +15,9 @@ std::int64_t to_integer(nb::handle value, std::string_view what);
 
 bool to_bool(nb::handle value, std::string_view what);
 
+/// None, or the integer value of a cudaStream_t.
+std::optional<void*> to_stream(nb::handle value);
+
 /// A dict of its own with the items of any mapping, which no other thread can change while it is read.
 nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expected);
 

@@ -1,7 +1,5 @@
 #include "arrays.h"
 
-#include <nanobind/ndarray.h>
-
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
@@ -10,7 +8,10 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
+
+#include "dlpack.h"
 
 namespace fusile::python {
 namespace {
@@ -94,49 +95,11 @@ nb::object numpy_view(Owner owner, void* data, nb::object dtype, int rank, const
   return view;
 }
 
-/// The elements of whatever the caller gave, in any layout.
+/// Elements on the host, in any layout.
 struct Elements {
   nb::object array;  ///< A NumPy array, of which only the element size counts: NumPy alone has no bfloat16.
   DType dtype;
 };
-
-Elements dlpack_elements(nb::handle value, bool for_writing, std::string_view what) {
-  // PyTorch's lazily negated views, such as z.conj().imag, export their elements without the sign.
-  if (nb::hasattr(value, "is_neg") && value.attr("is_neg")().ptr() == Py_True) {
-    throw Error(std::string(what) + " is negated lazily, which DLPack cannot express: call resolve_neg() on it");
-  }
-  nb::ndarray<nb::ro> tensor;
-  if (!nb::try_cast(value, tensor, /*convert=*/false)) {
-    throw Error(std::string(what) + " could not be exported through DLPack");
-  }
-  if (tensor.device_type() != nb::device::cpu::value && tensor.device_type() != nb::device::cuda_host::value) {
-    throw Error(std::string(what) + " must be in host memory");
-  }
-  const DType dtype = dtype_of(tensor.dtype(), what);
-  std::vector<npy_intp> strides(tensor.ndim());
-  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] = tensor.stride(axis) * tensor.itemsize();
-
-  nb::ndarray<> writable;
-  const int flags = for_writing && nb::try_cast(value, writable, /*convert=*/false) ? NPY_ARRAY_WRITEABLE : 0;
-  nb::object same_size = to_numpy(tensor.itemsize() > 2    ? dtype
-                                  : tensor.itemsize() == 2 ? DType::UInt16
-                                                           : DType::UInt8);
-  return {numpy_view(tensor, const_cast<void*>(tensor.data()), std::move(same_size), static_cast<int>(tensor.ndim()),
-                     tensor.shape_ptr(), strides.data(), flags),
-          dtype};
-}
-
-Elements elements_of(nb::handle value, bool for_writing, std::string_view what) {
-  import_numpy();
-  if (PyArray_Check(value.ptr())) return {nb::borrow(value), dtype_of(PyArray_DESCR(as_array(value)), what)};
-  if (!for_writing && PyArray_IsScalar(value.ptr(), Generic)) {
-    return elements_of(checked(PyArray_FromScalar(value.ptr(), nullptr)), for_writing, what);
-  }
-  if (nb::hasattr(value, "__dlpack__")) return dlpack_elements(value, for_writing, what);
-  refuse_type(what, "a NumPy array or a DLPack tensor", value);
-}
-
-bool can_borrow(PyArrayObject* array) { return PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISNOTSWAPPED(array); }
 
 /// The last copy of an array may die on any thread, and even after the interpreter.
 void release_owner(PyObject* owner) {
@@ -145,31 +108,75 @@ void release_owner(PyObject* owner) {
   Py_DECREF(owner);
 }
 
-Array borrow(Elements elements) {
-  PyArrayObject* array = as_array(elements.array);
-  const std::shared_ptr<PyObject> owner(elements.array.release().ptr(), release_owner);
+std::shared_ptr<PyObject> shared(nb::object owner) { return {owner.release().ptr(), release_owner}; }
+
+bool is_row_major(const nb::dlpack::dltensor& tensor) {
+  std::int64_t expected = 1;
+  for (int axis = tensor.ndim; tensor.strides != nullptr && axis-- > 0;) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
+  }
+  return true;
+}
+
+/// An array if it can be borrowed as it is.
+std::variant<Array, Elements> from_dlpack(ForeignTensor foreign, std::string_view what) {
+  const nb::dlpack::dltensor& tensor = foreign.tensor;
+  const DType dtype = dtype_of(tensor.dtype, what);
+  const std::span<const std::int64_t> strides(tensor.strides, tensor.strides != nullptr ? tensor.ndim : 0);
+  if (!foreign.device.is_host() || is_row_major(tensor)) {
+    return Array::borrow(foreign.device, foreign.data(), dtype, {tensor.shape, tensor.shape + tensor.ndim}, strides,
+                         shared(std::move(foreign.owner)));
+  }
+  const int element_bytes = bits_of(dtype) / 8;
+  std::vector<npy_intp> stride_bytes(strides.begin(), strides.end());
+  for (npy_intp& stride : stride_bytes) stride *= element_bytes;
+  nb::object same_size = to_numpy(element_bytes > 2 ? dtype : element_bytes == 2 ? DType::UInt16 : DType::UInt8);
+  return Elements{numpy_view(foreign.owner, foreign.data(), std::move(same_size), tensor.ndim, tensor.shape,
+                             stride_bytes.data(), 0),
+                  dtype};
+}
+
+std::variant<Array, Elements> elements_of(nb::handle value, bool for_writing, std::string_view what, void* stream) {
+  const auto require_writable = [&](bool is_writable) {
+    if (for_writing && !is_writable) throw Error(std::string(what) + " must be writable");
+  };
+  import_numpy();
+  if (PyArray_Check(value.ptr())) {
+    require_writable(PyArray_ISWRITEABLE(as_array(value)));
+    return Elements{nb::borrow(value), dtype_of(PyArray_DESCR(as_array(value)), what)};
+  }
+  if (!for_writing && PyArray_IsScalar(value.ptr(), Generic)) {
+    return elements_of(checked(PyArray_FromScalar(value.ptr(), nullptr)), for_writing, what, stream);
+  }
+  std::optional<ForeignTensor> foreign = import_tensor(value, stream, what);
+  if (!foreign) refuse_type(what, "a NumPy array or a DLPack tensor", value);
+  require_writable(!foreign->is_read_only);
+  return from_dlpack(std::move(*foreign), what);
+}
+
+Array borrow_or_copy(nb::handle value, bool for_writing, std::string_view what, void* stream) {
+  std::variant<Array, Elements> found = elements_of(value, for_writing, what, stream);
+  if (auto* borrowed = std::get_if<Array>(&found)) return std::move(*borrowed);
+  auto& [owner, dtype] = std::get<Elements>(found);
+  if (!PyArray_IS_C_CONTIGUOUS(as_array(owner)) || !PyArray_ISNOTSWAPPED(as_array(owner))) {
+    if (for_writing) throw Error(std::string(what) + " must be C-contiguous and in the host's byte order");
+    nb::object native = checked(PyArray_DescrNewByteorder(PyArray_DESCR(as_array(owner)), NPY_NATIVE));
+    owner = checked(PyArray_FromArray(as_array(owner), as_descriptor(native.release()), NPY_ARRAY_CARRAY_RO));
+  }
+  PyArrayObject* array = as_array(owner);
   const npy_intp* shape = PyArray_DIMS(array);
-  return Array::borrow(PyArray_DATA(array), elements.dtype, {shape, shape + PyArray_NDIM(array)}, owner);
+  return Array::borrow(PyArray_DATA(array), dtype, {shape, shape + PyArray_NDIM(array)}, shared(std::move(owner)));
 }
 
 }  // namespace
 
-Array to_array(nb::handle value, std::string_view what) {
-  Elements elements = elements_of(value, /*for_writing=*/false, what);
-  PyArrayObject* array = as_array(elements.array);
-  if (!can_borrow(array)) {
-    nb::object native = checked(PyArray_DescrNewByteorder(PyArray_DESCR(array), NPY_NATIVE));
-    elements.array = checked(PyArray_FromArray(array, as_descriptor(native.release()), NPY_ARRAY_CARRAY_RO));
-  }
-  return borrow(std::move(elements));
+Array to_array(nb::handle value, std::string_view what, void* stream) {
+  return borrow_or_copy(value, /*for_writing=*/false, what, stream);
 }
 
-Array to_writable_array(nb::handle value, std::string_view what) {
-  Elements elements = elements_of(value, /*for_writing=*/true, what);
-  PyArrayObject* array = as_array(elements.array);
-  if (!PyArray_ISWRITEABLE(array)) throw Error(std::string(what) + " must be writable");
-  if (!can_borrow(array)) throw Error(std::string(what) + " must be C-contiguous and in the host's byte order");
-  return borrow(std::move(elements));
+Array to_writable_array(nb::handle value, std::string_view what, void* stream) {
+  return borrow_or_copy(value, /*for_writing=*/true, what, stream);
 }
 
 nb::object to_numpy(const Array& array) {
@@ -177,6 +184,13 @@ nb::object to_numpy(const Array& array) {
   const auto rank = static_cast<int>(array.shape().size());
   if (rank > NPY_MAXDIMS) throw Error("NumPy cannot hold an array of rank " + std::to_string(rank));
   return numpy_view(array, array.data(), std::move(dtype), rank, array.shape().data(), nullptr, NPY_ARRAY_WRITEABLE);
+}
+
+nb::dlpack::dtype to_dlpack_type(DType dtype) {
+  const auto* found = std::ranges::find(kSpellings, dtype, &Spelling::dtype);
+  if (found == kSpellings.end()) throw Error("DLPack cannot hold packed " + std::string(name_of(dtype)) + " elements");
+  return {
+      .code = static_cast<std::uint8_t>(found->dlpack), .bits = static_cast<std::uint8_t>(bits_of(dtype)), .lanes = 1};
 }
 
 DType to_dtype(nb::handle value, std::string_view what) {

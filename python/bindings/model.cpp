@@ -8,6 +8,7 @@
 
 #include "arguments.h"
 #include "arrays.h"
+#include "device_array.h"
 #include "module.h"
 
 namespace fusile::python {
@@ -15,18 +16,18 @@ namespace {
 
 constexpr std::string_view kArraysByName = "a dict of arrays by name";
 
-NamedArrays to_named_arrays(const nb::dict& values, std::string_view role, decltype(&to_array) convert) {
+NamedArrays to_named_arrays(const nb::dict& values, std::string_view role, decltype(&to_array) convert, void* stream) {
   NamedArrays arrays;
   for (const auto [key, value] : values) {
     std::string name = to_text(key, "an array's name");
-    Array array = convert(value, quoted(role, name));
+    Array array = convert(value, quoted(role, name), stream);
     arrays.emplace(std::move(name), std::move(array));
   }
   return arrays;
 }
 
-NamedArrays to_inputs(nb::handle inputs) {
-  return to_named_arrays(to_dict(inputs, "inputs", kArraysByName), "input", to_array);
+NamedArrays to_inputs(nb::handle inputs, void* stream = nullptr) {
+  return to_named_arrays(to_dict(inputs, "inputs", kArraysByName), "input", to_array, stream);
 }
 
 NamedArrays given_or_random(const Model& model, nb::handle inputs) {
@@ -34,22 +35,32 @@ NamedArrays given_or_random(const Model& model, nb::handle inputs) {
 }
 
 /// Lists `arrays` in the model's order. Where the caller gave an object, it stands for the array made from it.
-nb::dict to_python(const NamedArrays& arrays, const std::vector<TensorInfo>& order, const nb::dict& given) {
+nb::dict to_python(const NamedArrays& arrays, const std::vector<TensorInfo>& order, const nb::dict& given,
+                   const std::optional<DeviceArray::Producer>& producer = std::nullopt) {
   nb::dict result;
   for (const TensorInfo& info : order) {
     const auto found = arrays.find(info.name);
     if (found == arrays.end()) continue;
     const nb::str name = to_str(info.name);
-    result[name] = given.contains(name) ? nb::object(given[name]) : to_numpy(found->second);
+    const Array& array = found->second;
+    if (given.contains(name)) {
+      result[name] = given[name];
+    } else {
+      result[name] = array.device().is_host() ? to_numpy(array) : nb::cast(DeviceArray{array, producer});
+    }
   }
   return result;
 }
 
-nb::dict run(const Model& model, nb::handle inputs, nb::handle out) {
-  const NamedArrays arrays = to_inputs(inputs);
+nb::dict run(const Model& model, nb::handle inputs, nb::handle out, nb::handle stream_number) {
+  const std::optional<void*> stream = to_stream(stream_number);
+  const NamedArrays arrays = to_inputs(inputs, stream.value_or(nullptr));
   const nb::dict given = out.is_none() ? nb::dict() : to_dict(out, "out", kArraysByName);
-  const NamedArrays buffers = to_named_arrays(given, "the array for output", to_writable_array);
-  return to_python(without_gil([&] { return model.run(arrays, buffers); }), model.outputs(), given);
+  const NamedArrays buffers =
+      to_named_arrays(given, "the array for output", to_writable_array, stream.value_or(nullptr));
+  const NamedArrays results = without_gil([&] { return model.run(arrays, buffers, stream); });
+  return to_python(results, model.outputs(), given,
+                   stream ? std::optional(DeviceArray::Producer{model, *stream}) : std::nullopt);
 }
 
 Report explain(const Model& model, nb::handle inputs, nb::handle source) {
@@ -97,8 +108,12 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("outputs", &Model::outputs)
       .def_prop_ro("stats", [](const Model& model) { return without_gil([&] { return model.stats(); }); })
       .def("prepare", &Model::prepare, Unlocked(), "Compile now, for the sizes and ranges in `shapes`.")
-      .def("run", run, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(),
-           "Return every output by name. Those named in `out` are written into the arrays given there.")
+      .def(
+          "run", run, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(), "stream"_a = nb::none(),
+          "Return every output by name. Those named in `out` are written into the arrays given there. Given the handle "
+          "of a CUDA stream, queue the work there and return at once.")
+      .def("synchronize", &Model::synchronize, Unlocked(),
+           "Wait for the device, and raise if a run on a stream has met an index out of range.")
       .def("explain", explain, "inputs"_a = nb::none(), nb::kw_only(), "source"_a.none() = false,
            "Report the plan for inputs of these sizes, or for random ones.")
       .def("check", check, "inputs"_a = nb::none(),

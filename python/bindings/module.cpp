@@ -34,6 +34,7 @@ void bind_all(nb::module_& module) {
   module.attr("__version__") = to_str(version());
   bind_error(module);
   bind_reports(module);
+  bind_device_array(module);
   bind_model(module);
   bind_graph(module);
   bind_ops(module);

@@ -6,6 +6,7 @@
 namespace fusile::python {
 
 void bind_reports(nb::module_& module);
+void bind_device_array(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_ops(nb::module_& module);

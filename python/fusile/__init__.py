@@ -3,6 +3,7 @@
 from fusile import ops
 from fusile._core import (
     CheckResult,
+    DeviceArray,
     DeviceInfo,
     Difference,
     Error,
@@ -22,6 +23,7 @@ from fusile._core import (
 
 __all__ = [
     "CheckResult",
+    "DeviceArray",
     "DeviceInfo",
     "Difference",
     "Error",

@@ -77,7 +77,7 @@ std::optional<CheckResult::FirstDifference> first_difference(Model::Impl& model,
   const double tolerance = float_tolerance(compiled.graph);
 
   std::optional<CheckResult::FirstDifference> first;
-  model.run(binding, inputs, model.output_arrays(binding, {}), [&](int launch, NodeId id, const Array& elements) {
+  model.run(binding, inputs, {}, {}, [&](int launch, NodeId id, const Array& elements) {
     if (first) return;
     const Node& node = compiled.graph[id];
     const Array& reference = references[std::ranges::find(written, id) - written.begin()];
@@ -90,11 +90,11 @@ std::optional<CheckResult::FirstDifference> first_difference(Model::Impl& model,
 }  // namespace
 
 CheckResult Model::check(const NamedArrays& inputs) const {
-  const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  std::ranges::transform(arrays, arrays.begin(), to_host);
   const Binding binding = impl_->bind(shapes_of(arrays));
   const double tolerance = float_tolerance(impl_->compiled(binding).graph);
-  const std::vector<Array> values = impl_->output_arrays(binding, {});
-  impl_->run(binding, arrays, values);
+  const std::vector<Array> values = impl_->run(binding, arrays);
 
   // The graph as it was traced, so that the passes are checked too.
   const Graph& graph = binding.variant.traced();

@@ -1,9 +1,9 @@
 #include "api/graph_builder.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
+#include "api/devices.h"
 #include "api/model.h"
 #include "graph/printer.h"
 #include "graph/rewriter.h"
@@ -132,11 +132,8 @@ Value GraphBuilder::input(const std::string& name, DType dtype, const std::vecto
 }
 
 Value GraphBuilder::constant(const Array& array) {
-  return BuilderCall::run("constant", impl_, [&](const BuilderCall& in) {
-    const Array copy(array.dtype(), array.shape());
-    if (array.size() != 0) std::memcpy(copy.data(), array.data(), array.bytes());
-    return ops::constant(in.graph(), copy);
-  });
+  return BuilderCall::run("constant", impl_,
+                          [&](const BuilderCall& in) { return ops::constant(in.graph(), shared_copy(array)); });
 }
 
 Value GraphBuilder::constant(const Size& size) {

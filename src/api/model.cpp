@@ -1,31 +1,12 @@
 #include "api/model.h"
 
-#include <algorithm>
-
+#include "api/call_checks.h"
 #include "api/model_state.h"
 #include "fusion/report.h"
 #include "onnx/importer.h"
 
 namespace fusile {
 namespace {
-
-bool overlap(const Array& a, const Array& b) {
-  const auto start = [](const Array& array) { return reinterpret_cast<std::uintptr_t>(array.data()); };
-  return a.size() != 0 && b.size() != 0 && start(a) < start(b) + b.bytes() && start(b) < start(a) + a.bytes();
-}
-
-/// A kernel would read what it, or an earlier one, has just overwritten.
-void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out) {
-  for (const auto& [name, array] : out) {
-    for (const auto& [other, input] : inputs) {
-      if (overlap(array, input)) fail(R"(out: the array for "{}" shares memory with the input "{}")", name, other);
-    }
-    for (const auto& [other, output] : out) {
-      if (other < name && overlap(array, output))
-        fail(R"(out: the arrays for "{}" and "{}" share memory)", other, name);
-    }
-  }
-}
 
 std::optional<InputShapes> fixed_shapes(const Signature& signature) {
   InputShapes shapes;
@@ -47,14 +28,14 @@ Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature().inputs(); }
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->source().outputs(); }
 Stats Model::stats() const { return impl_->stats(); }
+void Model::synchronize() const { impl_->synchronize(); }
 
 NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
-  if (stream) fail("this device has no streams");
   const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
   refuse_overlaps(inputs, out);
   const Binding binding = impl_->bind(shapes_of(arrays));
-  std::vector<Array> results = impl_->output_arrays(binding, out);
-  impl_->run(binding, arrays, results);
+  std::vector<Array> results = impl_->run(binding, arrays, out, stream);
   NamedArrays named;
   const std::vector<NamedNode>& outputs = binding.variant.traced().outputs();
   for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs[i].name, std::move(results[i]));

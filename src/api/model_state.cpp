@@ -8,6 +8,36 @@
 #include "support/text.h"
 
 namespace fusile {
+namespace {
+
+bool is_on_device(const Array& array) { return !array.device().is_host(); }
+
+void interpret(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs) {
+  const Graph& graph = binding.variant.traced();
+  const std::vector<Array> values = reference_values(graph, output_nodes(graph), inputs, binding.sizes);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i].size() != 0) std::memcpy(outputs[i].data(), values[i].data(), values[i].bytes());
+  }
+}
+
+/// What a graph into which a call was captured uses, apart from the caller's own arrays.
+struct CapturedCall {
+  std::shared_ptr<const Compiled> compiled;
+  Memory arena;
+  Memory staging;
+  std::vector<Array> new_outputs;
+};
+
+std::shared_ptr<const CapturedCall> captured_call(const Variant& variant, const Context& context,
+                                                  std::span<const Array> outputs, const NamedArrays& given) {
+  CapturedCall call{variant.compiled, context.arena.memory(), context.staging.memory()};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!given.contains(variant.traced().outputs()[i].name)) call.new_outputs.push_back(outputs[i]);
+  }
+  return std::make_shared<const CapturedCall>(std::move(call));
+}
+
+}  // namespace
 
 std::vector<NodeId> output_nodes(const Graph& graph) {
   std::vector<NodeId> nodes;
@@ -45,7 +75,7 @@ Binding Model::Impl::bind(const InputShapes& shapes) {
   if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.
 
   auto variant = std::make_unique<Variant>(*source_, signature_, shapes);
-  if (backend_) variant->compiled = compile(variant->traced(), backend_, options_, weights_);
+  if (backend_) variant->compiled = compile(variant->traced(), backend_, options_);
   auto sizes = variant->bind(shapes);
   if (!sizes) FUSILE_UNREACHABLE();
   const std::scoped_lock lock(variants_mutex_);
@@ -62,7 +92,7 @@ const Compiled& Model::Impl::compiled(const Binding& binding) const {
   return *binding.variant.compiled;
 }
 
-std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given) const {
+std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given, bool on_device) const {
   const Graph& graph = binding.variant.traced();
   for (const auto& [name, array] : given) {
     if (std::ranges::find(graph.outputs(), name, &NamedNode::name) == graph.outputs().end()) {
@@ -78,7 +108,8 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
     for (const Expr& size : type.shape) shape.push_back(evaluate(size, binding.sizes));
     const auto found = given.find(name);
     if (found == given.end()) {
-      arrays.emplace_back(type.dtype, std::move(shape));
+      arrays.push_back(on_device ? backend_->make_array(type.dtype, std::move(shape))
+                                 : Array(type.dtype, std::move(shape)));
       continue;
     }
     const Array& array = arrays.emplace_back(found->second);
@@ -90,22 +121,40 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
   return arrays;
 }
 
-void Model::Impl::run(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs,
-                      const Program::Observer& observer) {
-  if (backend_) {
-    const Program& program = compiled(binding).program;
-    contexts_.with_context([&](Context& context) { program.run(context, inputs, outputs, binding.sizes, observer); });
-    return;
+std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out,
+                                    std::optional<void*> stream, const Program::Observer& observer) {
+  const bool on_device = stream || std::ranges::any_of(inputs, is_on_device);
+  std::vector<Array> outputs = output_arrays(binding, out, on_device);
+  if (!backend_) {
+    interpret(binding, inputs, outputs);
+    return outputs;
   }
-  const Graph& graph = binding.variant.traced();
-  const std::vector<Array> values = reference_values(graph, output_nodes(graph), inputs, binding.sizes);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (values[i].size() != 0) std::memcpy(outputs[i].data(), values[i].data(), values[i].bytes());
-  }
+  // Without a stream, the caller's device arrays are taken to be ready on the default one.
+  std::optional<Queue> queue;
+  if (on_device || std::ranges::any_of(outputs, is_on_device)) queue = backend_->queue_of(stream.value_or(nullptr));
+  const bool is_captured = queue && queue->is_captured;
+  if (!is_captured) raise_late_faults();
+  contexts_.with_context(*backend_, queue, [&](Context& context) {
+    context.pending = stream ? queue : std::nullopt;
+    compiled(binding).program.run(context, inputs, outputs, binding.sizes, observer);
+    if (is_captured) context.stream->tie_to_capture(captured_call(binding.variant, context, outputs, out));
+  });
+  return outputs;
+}
+
+void Model::Impl::raise_late_faults() const {
+  const std::scoped_lock lock(variants_mutex_);
+  for (const std::unique_ptr<const Variant>& variant : variants_) variant->compiled->program.raise_late_faults();
+}
+
+void Model::Impl::synchronize() const {
+  if (!backend_) return;
+  backend_->synchronize();
+  raise_late_faults();
 }
 
 Stats Model::Impl::stats() const {
-  Stats stats{.arena_bytes = static_cast<i64>(contexts_.largest_arena())};
+  Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
   const std::scoped_lock lock(variants_mutex_);
   stats.variants = std::ssize(variants_);
   for (const std::unique_ptr<const Variant>& variant : variants_) {

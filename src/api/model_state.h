@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api/variant.h"
-#include "runtime/context_pool.h"
+#include "runtime/context.h"
 
 namespace fusile {
 
@@ -30,16 +30,23 @@ class Model::Impl {
   [[nodiscard]] const Compiled& compiled(const Binding& binding) const;
   [[nodiscard]] const Backend& backend() const;
 
-  /// One array for each output: the caller's where `given` names it, else a new one.
-  [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given) const;
+  /// Where its kernels run; the host for the reference device too.
+  [[nodiscard]] Device device() const { return backend_ ? backend_->device() : Device{}; }
 
-  void run(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs,
-           const Program::Observer& observer = nullptr);
+  /// Returns the outputs in order: the arrays that `out` names, and new ones for the rest. As `Model::run`, which has
+  /// checked where the arrays lie.
+  std::vector<Array> run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out = {},
+                         std::optional<void*> stream = {}, const Program::Observer& observer = nullptr);
+
+  void synchronize() const;
 
   [[nodiscard]] Stats stats() const;
 
  private:
   std::optional<Binding> find(const InputShapes& shapes) const;
+  [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given,
+                                                 bool on_device) const;
+  void raise_late_faults() const;
 
   std::shared_ptr<const Source> source_;
   Signature signature_;
@@ -47,7 +54,6 @@ class Model::Impl {
   Options options_;
 
   std::mutex compiling_;
-  WeightStore weights_;
 
   mutable std::mutex variants_mutex_;
   std::vector<std::unique_ptr<const Variant>> variants_;

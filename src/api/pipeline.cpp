@@ -32,12 +32,12 @@ Graph optimize(const Graph& traced) {
 
 }  // namespace
 
-std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
-                                        const Options& options, WeightStore& weights) {
+std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
+                                        const Options& options) {
   Graph graph = optimize(traced);
   Plan plan = plan_fusion(graph, backend->target(), options.fuse);
-  Program program(lower(plan, graph, backend->target()), backend, weights);
-  return std::make_unique<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});
+  Program program(lower(plan, graph, backend->target()), backend);
+  return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});
 }
 
 }  // namespace fusile

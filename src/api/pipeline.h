@@ -15,7 +15,7 @@ struct Compiled {
   Program program;
 };
 
-std::unique_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
-                                        const Options& options, WeightStore& weights);
+std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
+                                        const Options& options);
 
 }  // namespace fusile

@@ -23,7 +23,7 @@ class Variant {
   [[nodiscard]] const Graph& traced() const { return traced_; }
 
   /// Absent on the reference device. Compiling adds guards, so it must come before the variant is shared.
-  std::unique_ptr<const Compiled> compiled;
+  std::shared_ptr<const Compiled> compiled;
 
  private:
   Graph traced_;

@@ -24,7 +24,7 @@ std::size_t bytes_of(const Tensor& tensor, std::span<const i64> sizes) {
   return bytes_of(tensor.dtype, std::max<i64>(evaluate(tensor.elements, sizes), 0));
 }
 
-ArenaPlan::ArenaPlan(const LaunchList& list, bool holds_ports) {
+ArenaPlan::ArenaPlan(const LaunchList& list) {
   std::vector<std::size_t> last_use(list.tensors.size());
   for (std::size_t step = 0; step < list.at_run.size(); ++step) {
     for (const int tensor : list.at_run[step].tensors) last_use[tensor] = step;
@@ -33,9 +33,9 @@ ArenaPlan::ArenaPlan(const LaunchList& list, bool holds_ports) {
   std::vector<int> slot_of(list.tensors.size(), -1);
   std::vector<std::size_t> capacities;
   std::vector<std::size_t> free_slots;
-  const auto place = [&](int tensor, bool reuses) {
+  const auto place = [&](int tensor) {
     const std::size_t bytes = bytes_of(list.tensors[tensor], list.typical_sizes);
-    if (const auto fit = best_fit(free_slots, capacities, bytes); reuses && fit != free_slots.end()) {
+    if (const auto fit = best_fit(free_slots, capacities, bytes); fit != free_slots.end()) {
       slot_of[tensor] = static_cast<int>(*fit);
       free_slots.erase(fit);
     } else {
@@ -45,20 +45,12 @@ ArenaPlan::ArenaPlan(const LaunchList& list, bool holds_ports) {
     }
     slots_[slot_of[tensor]].push_back(tensor);
     capacities[slot_of[tensor]] = std::max(capacities[slot_of[tensor]], bytes);
-    tensors_.push_back(tensor);
   };
 
   for (std::size_t step = 0; step < list.at_run.size(); ++step) {
     const std::vector<int>& used = list.at_run[step].tensors;
     for (const int tensor : used) {
-      const TensorRole role = list.tensors[tensor].role;
-      const bool is_port = role == TensorRole::Input || role == TensorRole::Output;
-      if (role == TensorRole::Fault) {
-        faults_.push_back(tensor);
-        tensors_.push_back(tensor);
-      } else if (slot_of[tensor] < 0 && (role == TensorRole::Temporary || (is_port && holds_ports))) {
-        place(tensor, role != TensorRole::Input);
-      }
+      if (slot_of[tensor] < 0 && list.tensors[tensor].role == TensorRole::Temporary) place(tensor);
     }
     for (const int tensor : used) {
       if (list.tensors[tensor].role == TensorRole::Temporary && last_use[tensor] == step) {
@@ -69,16 +61,12 @@ ArenaPlan::ArenaPlan(const LaunchList& list, bool holds_ports) {
 }
 
 ArenaLayout ArenaPlan::layout(std::span<const Tensor> tensors, std::span<const i64> sizes) const {
-  ArenaLayout layout{.offsets = std::vector<std::size_t>(tensors.size())};
+  ArenaLayout layout;
   i64 end = 0;
-  for (const int fault : faults_) {
-    layout.offsets[fault] = end;
-    end += sizeof(i64);
-  }
   for (const std::vector<int>& slot : slots_) {
     const i64 start = round_up(end, kAlignment);
+    layout.offsets.push_back(start);
     for (const int tensor : slot) {
-      layout.offsets[tensor] = start;
       end = std::max(end, checked_add(start, static_cast<i64>(bytes_of(tensors[tensor], sizes))));
     }
   }

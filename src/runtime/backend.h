@@ -2,23 +2,54 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "fusile/array.h"
 #include "kernel/kernel.h"
 #include "target/target.h"
 
 namespace fusile {
 
-/// Device memory, freed with the last copy.
+/// Device memory. It is freed with the last copy, once the device has done the work that is queued.
 using Memory = std::shared_ptr<void>;
 
 /// A kernel that is ready to launch. It is shared by all models on devices with the same `Target::id`.
 class Executable {
  public:
   virtual ~Executable() = default;
+};
+
+/// One launch among those of a run.
+struct Step {
+  std::shared_ptr<const Executable> executable;
+  /// Its part of the block's buffers.
+  std::size_t first_buffer = 0;
+  std::size_t buffer_count = 0;
+  /// The earlier steps that must end before it touches a buffer that is not settled. None precedes another.
+  std::vector<int> predecessors;
+
+  [[nodiscard]] std::span<void* const> part_of(std::span<void* const> buffers) const {
+    return buffers.subspan(first_buffer, buffer_count);
+  }
+};
+
+/// Launches that always run together, in this order or in any other that the predecessors allow.
+using LaunchBlock = std::vector<Step>;
+
+/// A stream of the caller's, as one call finds it.
+struct Queue {
+  void* handle = nullptr;
+  /// Of the stream or, while that is captured into a graph, of the capture. Unlike a handle, it is never reused.
+  std::uint64_t id = 0;
+  bool is_captured = false;
+
+  bool operator==(const Queue&) const = default;
 };
 
 /// Runs commands in order, perhaps asynchronously. One thread uses it at a time, but not always the same one.
@@ -28,10 +59,24 @@ class Stream {
 
   /// `buffers` follows `Kernel::buffers`; `sizes` holds the value of every size symbol, by id.
   virtual void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) = 0;
-  /// The host memory of a copy stays valid until the next `synchronize`.
-  virtual void upload(void* device, const void* host, std::size_t bytes) = 0;
-  virtual void download(void* host, const void* device, std::size_t bytes) = 0;
+  /// The stream may keep what it has prepared for `block`, which must outlive it.
+  virtual void launch_block(const LaunchBlock& block, std::span<void* const> buffers, std::span<const i64> sizes) {
+    for (const Step& step : block) launch(*step.executable, step.part_of(buffers), sizes);
+  }
+  /// The arrays have one type and shape, and one with strides is copied only within the device. Host memory must stay
+  /// valid until the next `synchronize`.
+  virtual void copy(const Array& to, const Array& from) = 0;
   virtual void synchronize() = 0;
+
+  // The rest matters only on a device whose callers have streams.
+
+  /// From now on commands go to `queue` or, without one, to a stream of this one's own.
+  virtual void attach(const std::optional<Queue>& /*queue*/) {}
+  /// Ends a call that does not synchronize. `is_idle` then tells whether its commands are done.
+  virtual void submit() {}
+  [[nodiscard]] virtual bool is_idle() const { return true; }
+  /// Keeps `resource` alive for as long as the graph into which the queue is being captured.
+  virtual void tie_to_capture(const std::shared_ptr<const void>& /*resource*/) {}
 };
 
 /// Any number of threads may call it at once.
@@ -40,18 +85,33 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const Target& target() const = 0;
-  /// Whether kernels can use the caller's arrays where they lie.
-  [[nodiscard]] virtual bool addresses_host_memory() const = 0;
+  /// Where its memory is.
+  [[nodiscard]] virtual Device device() const = 0;
+  /// Whether kernels can use an array where it lies.
+  [[nodiscard]] virtual bool can_address(const Array& array) const = 0;
 
   /// Aligned to at least 64 bytes; `bytes` may be zero.
   [[nodiscard]] virtual Memory allocate(std::size_t bytes) const = 0;
+  /// Host memory that kernels can write, at the same address.
+  [[nodiscard]] virtual Memory allocate_mapped(std::size_t bytes) const = 0;
+
   [[nodiscard]] virtual std::unique_ptr<Stream> make_stream() const = 0;
+  /// Not on the host, which has no streams.
+  [[nodiscard]] virtual Queue queue_of(void* stream) const = 0;
+  /// Waits for all work on the device.
+  virtual void synchronize() const = 0;
 
   /// The generated code, for people.
   [[nodiscard]] virtual std::string source(const Kernel& kernel) const = 0;
   /// Machine code. It depends only on the kernel's text and on `Target::id`, and is cached on disk under them.
   [[nodiscard]] virtual std::string compile(const Kernel& kernel) const = 0;
   [[nodiscard]] virtual std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const = 0;
+
+  /// A dense array of the type and shape of `like`, at `address` on the device.
+  [[nodiscard]] Array array_at(void* address, const Array& like) const {
+    return Array::borrow(device(), address, like.dtype(), like.shape());
+  }
+  [[nodiscard]] Array make_array(DType dtype, std::vector<i64> shape) const;
 };
 
 }  // namespace fusile

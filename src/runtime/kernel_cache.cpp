@@ -4,41 +4,18 @@
 #include <atomic>
 #include <exception>
 #include <map>
-#include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "runtime/disk_cache.h"
 #include "support/processors.h"
+#include "support/weak_cache.h"
 
 namespace fusile {
 namespace {
 
-/// Holds no executable alive: they go with the last model that uses them.
-class LoadedKernels {
- public:
-  std::shared_ptr<const Executable> find(const Digest& key) {
-    const std::scoped_lock lock(mutex_);
-    const auto entry = loaded_.find(key);
-    return entry != loaded_.end() ? entry->second.lock() : nullptr;
-  }
-
-  void remember(const Digest& key, const std::shared_ptr<const Executable>& executable) {
-    const std::scoped_lock lock(mutex_);
-    loaded_[key] = executable;
-    if (loaded_.size() < sweep_at_) return;
-    std::erase_if(loaded_, [](const auto& entry) { return entry.second.expired(); });
-    sweep_at_ = 2 * (loaded_.size() + 1);
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<Digest, std::weak_ptr<const Executable>> loaded_;
-  std::size_t sweep_at_ = 0;
-};
-
-LoadedKernels& loaded_kernels() {
-  static LoadedKernels kernels;
+WeakCache<const Executable>& loaded_kernels() {
+  static WeakCache<const Executable> kernels;
   return kernels;
 }
 
@@ -70,7 +47,8 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& job)
 
 }  // namespace
 
-Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend) {
+Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend,
+                            const std::function<void()>& meanwhile) {
   std::vector<Digest> keys;
   std::map<Digest, std::shared_ptr<const Executable>> distinct;
   std::vector<std::size_t> missing;
@@ -81,15 +59,18 @@ Executables executables_for(std::span<const Kernel* const> kernels, const Backen
   }
 
   std::atomic<int> compiled = 0;
-  in_parallel(missing.size(), [&](std::size_t job) {
-    const Kernel& kernel = *kernels[missing[job]];
-    const Digest& key = keys[missing[job]];
+  in_parallel(1 + missing.size(), [&](std::size_t job) {
+    if (job == 0) {
+      if (meanwhile) meanwhile();
+      return;
+    }
+    const Kernel& kernel = *kernels[missing[job - 1]];
+    const Digest& key = keys[missing[job - 1]];
     const std::string binary = cached_on_disk(key, [&] {
       ++compiled;
       return backend.compile(kernel);
     });
-    distinct.at(key) = backend.load(kernel, binary);
-    loaded_kernels().remember(key, distinct.at(key));
+    distinct.at(key) = loaded_kernels().share(key, backend.load(kernel, binary));
   });
 
   Executables result{.compiled = compiled};

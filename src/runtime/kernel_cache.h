@@ -1,6 +1,7 @@
 // Gets executables for kernels: from the process if any model holds them, else from disk, else by compiling.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -15,7 +16,8 @@ struct Executables {
   int compiled = 0;
 };
 
-/// Compiles on all processors.
-Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend);
+/// Compiles on all processors, one of which first runs `meanwhile`.
+Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend,
+                            const std::function<void()>& meanwhile = nullptr);
 
 }  // namespace fusile

@@ -1,57 +1,125 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
-#include "runtime/faults.h"
+#include "runtime/dependencies.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/weights.h"
+#include "support/memory.h"
 
 namespace fusile {
 
-Program::Program(LaunchList list, std::shared_ptr<const Backend> backend, WeightStore& weights)
-    : list_(std::move(list)), backend_(std::move(backend)), arena_(list_, !backend_->addresses_host_memory()) {
-  WeightStore::Request request = weights.request(list_);
+Program::Program(LaunchList list, std::shared_ptr<const Backend> backend)
+    : list_(std::move(list)), backend_(std::move(backend)), arena_(list_) {
+  WeightRequest weights(list_, *backend_);
   std::vector<const Kernel*> kernels;
-  kernels.reserve(list_.at_run.size() + request.launches.size());
+  kernels.reserve(list_.at_run.size() + weights.launches().size());
   for (const Launch& launch : list_.at_run) kernels.push_back(&launch.kernel);
-  for (const Launch* launch : request.launches) kernels.push_back(&launch->kernel);
-  Executables executables = executables_for(kernels, *backend_);
+  for (const Launch* launch : weights.launches()) kernels.push_back(&launch->kernel);
+  const Executables executables = executables_for(kernels, *backend_, [&] { weights.copy_literals(); });
   kernels_compiled_ = executables.compiled;
-  constants_ =
-      weights.fulfil(list_, std::move(request), std::span(executables.each).subspan(list_.at_run.size()), *backend_);
-  executables_ = std::move(executables.each);
+  constants_ = std::move(weights).fulfil(std::span(executables.each).subspan(list_.at_run.size()));
   list_.at_load.clear();
+  form_block(executables.each);
 
   std::set<int> ports;
   for (const Launch& launch : list_.at_run) {
     for (const int tensor : launch.tensors) {
       const TensorRole role = list_.tensors[tensor].role;
       if (role == TensorRole::Input || role == TensorRole::Output) ports.insert(tensor);
+      if (role == TensorRole::Fault) faults_.push_back(tensor);
     }
   }
   ports_.assign(ports.begin(), ports.end());
+  late_faults_ = FaultWords(faults_.size(), *backend_);
   for (std::size_t id = 0; id < constants_.size(); ++id) {
     if (constants_[id]) weight_bytes_ += static_cast<i64>(bytes_of(list_.tensors[id], {}));
+  }
+}
+
+void Program::form_block(std::span<const std::shared_ptr<const Executable>> executables) {
+  // Each tensor has a place of its own, but for those that take turns in a slot of the arena.
+  std::vector<int> places(list_.tensors.size());
+  std::iota(places.begin(), places.end(), 0);
+  for (const std::vector<int>& slot : arena_.slots()) {
+    for (const int tensor : slot) places[tensor] = slot.front();
+  }
+  std::vector<std::vector<int>> predecessors = find_predecessors(list_.at_run, places);
+  std::size_t first_buffer = 0;
+  for (std::size_t step = 0; step < list_.at_run.size(); ++step) {
+    const std::size_t buffer_count = list_.at_run[step].tensors.size();
+    block_.push_back({executables[step], first_buffer, buffer_count, std::move(predecessors[step])});
+    first_buffer += buffer_count;
   }
 }
 
 void Program::lay_out(Context& context, std::span<const i64> sizes) const {
   context.program = nullptr;
   const ArenaLayout layout = arena_.layout(list_.tensors, sizes);
-  if (!context.stream) context.stream = backend_->make_stream();
-  if (!context.arena || context.arena_bytes < layout.bytes) {
-    context.arena.reset();
-    context.arena_bytes = 0;
-    context.arena = backend_->allocate(layout.bytes);
-    context.arena_bytes = layout.bytes;
-  }
+  std::byte* arena = context.arena.at_least(layout.bytes, *backend_);
   context.addresses.resize(list_.tensors.size());
   std::ranges::transform(constants_, context.addresses.begin(), &Memory::get);
-  for (const int tensor : arena_.tensors()) {
-    context.addresses[tensor] = static_cast<std::byte*>(context.arena.get()) + layout.offsets[tensor];
+  for (std::size_t slot = 0; slot < layout.offsets.size(); ++slot) {
+    for (const int tensor : arena_.slots()[slot]) context.addresses[tensor] = arena + layout.offsets[slot];
   }
   context.sizes.assign(sizes.begin(), sizes.end());
   context.program = this;
+}
+
+void Program::place_ports(Context& context, const Ports& arrays) const {
+  const auto staged_bytes = [&](const Array& array) { return round_up(static_cast<i64>(array.bytes()), kAlignment); };
+  i64 total = 0;
+  for (const int port : ports_) {
+    const Array& array = arrays[list_.tensors[port]];
+    context.addresses[port] = array.data();
+    if (!backend_->can_address(array)) total = checked_add(total, staged_bytes(array));
+  }
+  if (total == 0) return;
+  std::byte* next = context.staging.at_least(total, *backend_);
+  for (const int port : ports_) {
+    const Array& array = arrays[list_.tensors[port]];
+    if (backend_->can_address(array)) continue;
+    context.addresses[port] = next;
+    next += staged_bytes(array);
+  }
+}
+
+void Program::place_faults(Context& context) const {
+  if (!context.pending && context.faults.size() < faults_.size()) context.faults = {faults_.size(), *backend_};
+  const FaultWords& words = context.pending ? late_faults_ : context.faults;
+  for (std::size_t i = 0; i < faults_.size(); ++i) context.addresses[faults_[i]] = words.address(i);
+}
+
+void Program::copy_staged(Context& context, const Ports& arrays, TensorRole role) const {
+  for (const int port : ports_) {
+    const Array& array = arrays[list_.tensors[port]];
+    if (list_.tensors[port].role != role || context.addresses[port] == array.data()) continue;
+    const Array staged = backend_->array_at(context.addresses[port], array);
+    if (role == TensorRole::Input) {
+      context.stream->copy(staged, array);
+    } else {
+      context.stream->copy(array, staged);
+    }
+  }
+}
+
+void Program::launch(Context& context, const Observer& observer) const {
+  context.buffers.clear();
+  for (const Launch& launch : list_.at_run) {
+    for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
+      context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
+    }
+  }
+  if (!observer) {
+    context.stream->launch_block(block_, context.buffers, context.sizes);
+    return;
+  }
+  for (int step = 0; step < std::ssize(block_); ++step) {
+    context.stream->launch(*block_[step].executable, block_[step].part_of(context.buffers), context.sizes);
+    show(context, step, observer);
+  }
 }
 
 void Program::show(Context& context, int launch, const Observer& observer) const {
@@ -60,7 +128,7 @@ void Program::show(Context& context, int launch, const Observer& observer) const
     const Tensor& tensor = list_.tensors[shown.tensors[slot]];
     if (!shown.kernel.buffers[slot].written || tensor.role == TensorRole::Fault) continue;
     const Array copy(tensor.dtype, {evaluate(tensor.elements, context.sizes)});
-    context.stream->download(copy.data(), context.addresses[shown.tensors[slot]], copy.bytes());
+    context.stream->copy(copy, backend_->array_at(context.addresses[shown.tensors[slot]], copy));
     context.stream->synchronize();
     observer(launch, tensor.node, copy);
   }
@@ -68,40 +136,26 @@ void Program::show(Context& context, int launch, const Observer& observer) const
 
 void Program::run(Context& context, std::span<const Array> inputs, std::span<const Array> outputs,
                   std::span<const i64> sizes, const Observer& observer) const {
+  const Ports arrays{inputs, outputs};
   if (context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
-  Stream& stream = *context.stream;
-  const bool in_place = backend_->addresses_host_memory();
-  for (const int port : ports_) {
-    const Tensor& tensor = list_.tensors[port];
-    const Array& array = (tensor.role == TensorRole::Input ? inputs : outputs)[tensor.position];
-    if (in_place) {
-      context.addresses[port] = array.data();
-    } else if (tensor.role == TensorRole::Input) {
-      stream.upload(context.addresses[port], array.data(), array.bytes());
-    }
+  place_ports(context, arrays);
+  place_faults(context);
+  copy_staged(context, arrays, TensorRole::Input);
+  launch(context, observer);
+  copy_staged(context, arrays, TensorRole::Output);
+  if (context.pending) {
+    context.stream->submit();
+  } else {
+    context.stream->synchronize();
+    context.faults.raise(list_.tensors, faults_);
   }
-  context.faults.assign(arena_.faults().size(), 0);
-  const std::size_t fault_bytes = context.faults.size() * sizeof(i64);
-  if (fault_bytes != 0) stream.upload(context.arena.get(), context.faults.data(), fault_bytes);
+}
 
-  for (int launch = 0; launch < std::ssize(list_.at_run); ++launch) {
-    context.arguments.clear();
-    const Launch& next = list_.at_run[launch];
-    for (std::size_t slot = 0; slot < next.tensors.size(); ++slot) {
-      context.arguments.push_back(next.buffer(slot, context.addresses[next.tensors[slot]]));
-    }
-    stream.launch(*executables_[launch], context.arguments, sizes);
-    if (observer) show(context, launch, observer);
-  }
-
-  for (const int port : ports_) {
-    const Tensor& tensor = list_.tensors[port];
-    if (in_place || tensor.role != TensorRole::Output) continue;
-    stream.download(outputs[tensor.position].data(), context.addresses[port], outputs[tensor.position].bytes());
-  }
-  if (fault_bytes != 0) stream.download(context.faults.data(), context.arena.get(), fault_bytes);
-  stream.synchronize();
-  raise_faults(list_.tensors, arena_.faults(), context.faults);
+void Program::raise_late_faults() const {
+  if (!late_faults_.any()) return;
+  // Other threads of the same kernel must not set the word again once it is cleared.
+  backend_->synchronize();
+  late_faults_.raise(list_.tensors, faults_);
 }
 
 }  // namespace fusile

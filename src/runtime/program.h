@@ -1,4 +1,4 @@
-// A compiled variant, and the context in which one call runs it.
+// A compiled variant.
 #pragma once
 
 #include <functional>
@@ -7,54 +7,58 @@
 #include <vector>
 
 #include "runtime/arena.h"
-#include "runtime/weights.h"
+#include "runtime/context.h"
 
 namespace fusile {
-
-class Program;
-
-/// All that a call changes. One call borrows it at a time, and any program of the same device may use it.
-struct Context {
-  std::unique_ptr<Stream> stream;
-  Memory arena;
-  std::size_t arena_bytes = 0;
-
-  /// What `addresses` was worked out for; the next call with the same needs no new layout.
-  const Program* program = nullptr;
-  std::vector<i64> sizes;
-  std::vector<void*> addresses;  ///< By tensor.
-
-  std::vector<void*> arguments;
-  std::vector<i64> faults;
-};
 
 /// Immutable, so that calls may overlap.
 class Program {
  public:
   /// Compiles the kernels and makes the constants.
-  Program(LaunchList list, std::shared_ptr<const Backend> backend, WeightStore& weights);
+  Program(LaunchList list, std::shared_ptr<const Backend> backend);
 
   /// Sees a copy of what launch number `launch` has written for `node`, flat and in the node's layout.
   using Observer = std::function<void(int launch, NodeId node, const Array& elements)>;
 
+  /// Waits for the work unless `Context::pending` is set.
   void run(Context& context, std::span<const Array> inputs, std::span<const Array> outputs, std::span<const i64> sizes,
            const Observer& observer = nullptr) const;
+
+  /// Throws, once, if a run that nobody waited for has met an index out of range by now.
+  void raise_late_faults() const;
 
   [[nodiscard]] const std::vector<Launch>& launches() const { return list_.at_run; }
   [[nodiscard]] int kernels_compiled() const { return kernels_compiled_; }
   [[nodiscard]] i64 weight_bytes() const { return weight_bytes_; }
 
  private:
+  /// The caller's arrays.
+  struct Ports {
+    std::span<const Array> inputs;
+    std::span<const Array> outputs;
+
+    const Array& operator[](const Tensor& port) const {
+      return (port.role == TensorRole::Input ? inputs : outputs)[port.position];
+    }
+  };
+
+  void form_block(std::span<const std::shared_ptr<const Executable>> executables);
   void lay_out(Context& context, std::span<const i64> sizes) const;
+  void place_ports(Context& context, const Ports& arrays) const;
+  void place_faults(Context& context) const;
+  void copy_staged(Context& context, const Ports& arrays, TensorRole role) const;
+  void launch(Context& context, const Observer& observer) const;
   void show(Context& context, int launch, const Observer& observer) const;
 
   LaunchList list_;
   std::shared_ptr<const Backend> backend_;
   ArenaPlan arena_;
-  std::vector<std::shared_ptr<const Executable>> executables_;
+  LaunchBlock block_;
   std::vector<Memory> constants_;
   /// The inputs and outputs that kernels touch.
   std::vector<int> ports_;
+  std::vector<int> faults_;
+  FaultWords late_faults_;
   int kernels_compiled_ = 0;
   i64 weight_bytes_ = 0;
 };

@@ -5,118 +5,129 @@
 #include "runtime/arena.h"
 #include "runtime/faults.h"
 #include "support/text.h"
+#include "support/weak_cache.h"
 
 namespace fusile {
 namespace {
+
+WeakCache<void>& held_constants() {
+  static WeakCache<void> constants;
+  return constants;
+}
 
 bool is_constant(const Tensor& tensor) {
   return tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
 }
 
-Memory device_copy(const Array& literal, const Backend& backend, Stream& stream) {
-  if (backend.addresses_host_memory()) return {std::make_shared<Array>(literal), literal.data()};
-  Memory memory = backend.allocate(literal.bytes());
-  stream.upload(memory.get(), literal.data(), literal.bytes());
-  return memory;
+std::string identity_of(const Array& literal) {
+  if (Literal{literal}.is_small()) return digest_of(literal.data(), literal.bytes()).hex();
+  return fmt::format("{} bytes at {}", literal.bytes(), literal.data());
 }
 
-void run_at_load(const LaunchList& list, const Launch& launch, const Executable& executable,
-                 std::vector<Memory>& memory, const Backend& backend, Stream& stream) {
-  constexpr i64 kNoFault = 0;
-  std::vector<void*> buffers;
-  std::vector<int> faults;
-  for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
-    const int id = launch.tensors[slot];
-    const Tensor& tensor = list.tensors[id];
-    if (launch.kernel.buffers[slot].written) {
-      memory[id] = backend.allocate(bytes_of(tensor, {}));
-    } else if (!memory[id] && tensor.literal) {
-      memory[id] = device_copy(*tensor.literal, backend, stream);
-    }
-    if (tensor.role == TensorRole::Fault) {
-      stream.upload(memory[id].get(), &kNoFault, sizeof kNoFault);
-      faults.push_back(id);
-    }
-    buffers.push_back(launch.buffer(slot, memory[id].get()));
+std::vector<Digest> keys_of(const LaunchList& list, const Target& target) {
+  std::vector<Digest> keys(list.tensors.size());
+  for (std::size_t id = 0; id < keys.size(); ++id) {
+    if (const auto& literal = list.tensors[id].literal) keys[id] = digest_of(target.id + identity_of(*literal));
   }
-  stream.launch(executable, buffers, list.typical_sizes);
-  std::vector<i64> values(faults.size());
-  for (std::size_t i = 0; i < faults.size(); ++i) stream.download(&values[i], memory[faults[i]].get(), sizeof(i64));
-  stream.synchronize();
-  raise_faults(list.tensors, faults, values);
+  for (const Launch& launch : list.at_load) {
+    std::string recipe = target.id + to_string(launch.kernel) + join(launch.byte_offsets) + "\n";
+    for (const int tensor : launch.tensors) recipe += keys[tensor].hex();
+    for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
+      if (launch.kernel.buffers[slot].written) keys[launch.tensors[slot]] = digest_of(recipe + std::to_string(slot));
+    }
+  }
+  return keys;
 }
 
 }  // namespace
 
-Digest WeightStore::key_of(const Array& literal) {
-  if (Literal{literal}.is_small()) return digest_of(literal.data(), literal.bytes());
-  const Digest key = digest_of(fmt::format("{} bytes at {}", literal.bytes(), literal.data()));
-  large_literals_.try_emplace(key, literal);
-  return key;
+WeightRequest::WeightRequest(const LaunchList& list, const Backend& backend)
+    : list_(list),
+      backend_(backend),
+      keys_(keys_of(list, backend.target())),
+      memory_(keys_.size()),
+      read_at_run_(keys_.size()) {
+  for (const Launch& launch : list.at_run) {
+    for (const int tensor : launch.tensors) read_at_run_[tensor] = is_constant(list.tensors[tensor]);
+  }
+  for (std::size_t id = 0; id < keys_.size(); ++id) {
+    if (is_constant(list.tensors[id])) memory_[id] = held_constants().find(keys_[id]);
+  }
+  find_launches();
 }
 
-WeightStore::Request WeightStore::request(const LaunchList& list) {
-  const std::size_t count = list.tensors.size();
-  Request request{std::vector<Digest>(count), std::vector<Memory>(count), std::vector<bool>(count), {}};
-  for (std::size_t id = 0; id < count; ++id) {
-    if (const auto& literal = list.tensors[id].literal) request.keys[id] = key_of(*literal);
-  }
-  for (const Launch& launch : list.at_load) {
-    std::string recipe = to_string(launch.kernel) + join(launch.byte_offsets) + "\n";
-    for (const int tensor : launch.tensors) recipe += request.keys[tensor].hex();
-    for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
-      if (launch.kernel.buffers[slot].written)
-        request.keys[launch.tensors[slot]] = digest_of(recipe + std::to_string(slot));
-    }
-  }
-
-  for (const Launch& launch : list.at_run) {
-    for (const int tensor : launch.tensors) request.read_at_run[tensor] = is_constant(list.tensors[tensor]);
-  }
-  std::vector<bool> needed = request.read_at_run;
-  for (std::size_t id = 0; id < count; ++id) {
-    const auto known = is_constant(list.tensors[id]) ? held_.find(request.keys[id]) : held_.end();
-    if (known != held_.end()) request.constants[id] = known->second.lock();
-  }
-  for (std::size_t step = list.at_load.size(); step-- > 0;) {
-    const Launch& launch = list.at_load[step];
+void WeightRequest::find_launches() {
+  std::vector<bool> needed = read_at_run_;
+  for (std::size_t step = list_.at_load.size(); step-- > 0;) {
+    const Launch& launch = list_.at_load[step];
     bool runs = false;
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
       const int tensor = launch.tensors[slot];
-      runs = runs || (launch.kernel.buffers[slot].written && needed[tensor] && !request.constants[tensor]);
+      runs = runs || (launch.kernel.buffers[slot].written && needed[tensor] && !memory_[tensor]);
     }
     if (!runs) continue;
     for (const int tensor : launch.tensors) needed[tensor] = true;
-    request.launches.push_back(&launch);
+    launches_.push_back(&launch);
   }
-  std::ranges::reverse(request.launches);
-  return request;
+  std::ranges::reverse(launches_);
 }
 
-std::vector<Memory> WeightStore::fulfil(const LaunchList& list, Request request,
-                                        std::span<const std::shared_ptr<const Executable>> executables,
-                                        const Backend& backend) {
-  std::vector<Memory>& memory = request.constants;
-  std::vector<const Launch*> last_use(list.tensors.size());
-  for (const Launch* launch : request.launches) {
-    for (const int tensor : launch->tensors) last_use[tensor] = launch;
+void WeightRequest::copy_literal(int tensor, Stream& stream) {
+  const std::optional<Array>& literal = list_.tensors[tensor].literal;
+  if (!literal || memory_[tensor]) return;
+  if (backend_.can_address(*literal)) {
+    memory_[tensor] = {std::make_shared<Array>(*literal), literal->data()};
+    return;
   }
-  const std::unique_ptr<Stream> stream = backend.make_stream();
-  for (std::size_t step = 0; step < request.launches.size(); ++step) {
-    const Launch& launch = *request.launches[step];
-    run_at_load(list, launch, *executables[step], memory, backend, *stream);
-    for (const int tensor : launch.tensors) {
-      if (last_use[tensor] == &launch && !request.read_at_run[tensor]) memory[tensor].reset();
-    }
-  }
-  for (std::size_t id = 0; id < memory.size(); ++id) {
-    const auto& literal = list.tensors[id].literal;
-    if (!request.read_at_run[id]) memory[id].reset();
-    if (request.read_at_run[id] && !memory[id] && literal) memory[id] = device_copy(*literal, backend, *stream);
-    if (memory[id]) held_[request.keys[id]] = memory[id];
+  memory_[tensor] = backend_.allocate(literal->bytes());
+  stream.copy(backend_.array_at(memory_[tensor].get(), *literal), *literal);
+}
+
+void WeightRequest::copy_literals() {
+  const std::unique_ptr<Stream> stream = backend_.make_stream();
+  for (int tensor = 0; tensor < std::ssize(memory_); ++tensor) {
+    if (read_at_run_[tensor]) copy_literal(tensor, *stream);
   }
   stream->synchronize();
-  return std::move(memory);
+}
+
+void WeightRequest::run(const Launch& launch, const Executable& executable, Stream& stream) {
+  const auto is_fault = [&](int tensor) { return list_.tensors[tensor].role == TensorRole::Fault; };
+  const FaultWords words(std::ranges::count_if(launch.tensors, is_fault), backend_);
+  std::vector<int> faults;
+  std::vector<void*> buffers;
+  for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
+    const int tensor = launch.tensors[slot];
+    if (is_fault(tensor)) {
+      buffers.push_back(words.address(faults.size()));
+      faults.push_back(tensor);
+      continue;
+    }
+    if (launch.kernel.buffers[slot].written) memory_[tensor] = backend_.allocate(bytes_of(list_.tensors[tensor], {}));
+    copy_literal(tensor, stream);
+    buffers.push_back(launch.buffer(slot, memory_[tensor].get()));
+  }
+  stream.launch(executable, buffers, list_.typical_sizes);
+  stream.synchronize();
+  words.raise(list_.tensors, faults);
+}
+
+std::vector<Memory> WeightRequest::fulfil(std::span<const std::shared_ptr<const Executable>> executables) && {
+  std::vector<const Launch*> last_use(list_.tensors.size());
+  for (const Launch* launch : launches_) {
+    for (const int tensor : launch->tensors) last_use[tensor] = launch;
+  }
+  const std::unique_ptr<Stream> stream = backend_.make_stream();
+  for (std::size_t step = 0; step < launches_.size(); ++step) {
+    run(*launches_[step], *executables[step], *stream);
+    for (const int tensor : launches_[step]->tensors) {
+      if (last_use[tensor] == launches_[step] && !read_at_run_[tensor]) memory_[tensor].reset();
+    }
+  }
+  for (std::size_t id = 0; id < memory_.size(); ++id) {
+    memory_[id] = read_at_run_[id] ? held_constants().share(keys_[id], memory_[id]) : nullptr;
+  }
+  return std::move(memory_);
 }
 
 }  // namespace fusile

@@ -1,8 +1,10 @@
 // The constants that programs read: literals, and what kernels fold or pack from them at load.
+//
+// A constant is known by how it is made, so a program finds the weights that any living program of the process has
+// copied or packed. A large literal is known by its address. That cannot pass to another while it matters, as long as
+// whoever holds a constant also holds the launch list that it was made for.
 #pragma once
 
-#include <functional>
-#include <map>
 #include <memory>
 #include <vector>
 
@@ -12,30 +14,32 @@
 
 namespace fusile {
 
-/// Shared by the variants of one model. A constant is known by how it is made, so that a variant finds the weights
-/// that an earlier one packed. One thread uses it at a time.
-class WeightStore {
+/// What one launch list still lacks of its constants.
+class WeightRequest {
  public:
-  /// What one launch list needs of the store.
-  struct Request {
-    std::vector<Digest> keys;             ///< By tensor.
-    std::vector<Memory> constants;        ///< By tensor: those that exist already.
-    std::vector<bool> read_at_run;        ///< By tensor.
-    std::vector<const Launch*> launches;  ///< Those that must run to make the rest, in order.
-  };
+  WeightRequest(const LaunchList& list, const Backend& backend);
 
-  [[nodiscard]] Request request(const LaunchList& list);
+  /// Those that must run to make the missing constants, in order.
+  [[nodiscard]] const std::vector<const Launch*>& launches() const { return launches_; }
 
-  /// Runs the request's launches, for which `executables` are. Returns, by tensor, each constant that a run reads.
-  std::vector<Memory> fulfil(const LaunchList& list, Request request,
-                             std::span<const std::shared_ptr<const Executable>> executables, const Backend& backend);
+  /// Brings the literals that a run reads to the device. It needs no kernel, so it can go on while they compile.
+  void copy_literals();
+
+  /// Runs the launches, for which `executables` are. Returns, by tensor, each constant that a run reads.
+  std::vector<Memory> fulfil(std::span<const std::shared_ptr<const Executable>> executables) &&;
 
  private:
-  Digest key_of(const Array& literal);
+  void find_launches();
+  void copy_literal(int tensor, Stream& stream);
+  void run(const Launch& launch, const Executable& executable, Stream& stream);
 
-  std::map<Digest, std::weak_ptr<void>> held_;
-  /// A large literal is known by its address, which must not pass to another.
-  std::map<Digest, Array> large_literals_;
+  const LaunchList& list_;
+  const Backend& backend_;
+  std::vector<const Launch*> launches_;
+  // By tensor.
+  std::vector<Digest> keys_;
+  std::vector<Memory> memory_;
+  std::vector<bool> read_at_run_;
 };
 
 }  // namespace fusile

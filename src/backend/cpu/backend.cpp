@@ -29,9 +29,13 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(int threads) : target_(host_target(threads)) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
-  [[nodiscard]] bool addresses_host_memory() const override { return true; }
+  [[nodiscard]] Device device() const override { return {}; }
+  [[nodiscard]] bool can_address(const Array& array) const override { return array.device().is_host(); }
   [[nodiscard]] Memory allocate(std::size_t bytes) const override { return allocate_host(bytes); }
+  [[nodiscard]] Memory allocate_mapped(std::size_t bytes) const override { return allocate_host(bytes); }
   [[nodiscard]] std::unique_ptr<Stream> make_stream() const override { return cpu::make_stream(target_.workers); }
+  [[nodiscard]] Queue queue_of(void* /*stream*/) const override { FUSILE_UNREACHABLE(); }
+  void synchronize() const override {}
 
   [[nodiscard]] std::string source(const Kernel& kernel) const override {
     Ir ir;

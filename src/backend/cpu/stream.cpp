@@ -63,8 +63,7 @@ class CpuStream final : public Stream {
     run_in_parallel({.count = tasks, .run = run, .context = this}, threads);
   }
 
-  void upload(void* device, const void* host, std::size_t bytes) override { std::memcpy(device, host, bytes); }
-  void download(void* host, const void* device, std::size_t bytes) override { std::memcpy(host, device, bytes); }
+  void copy(const Array& to, const Array& from) override { std::memcpy(to.data(), from.data(), from.bytes()); }
   void synchronize() override {}
 
  private:

@@ -1,101 +1,19 @@
 #include "backend/cuda/backend.h"
 
 #include <algorithm>
-#include <cstdint>
-#include <limits>
+#include <map>
+#include <mutex>
 
-#include "backend/cuda/context.h"
-#include "backend/cuda/generator.h"
+#include "backend/cuda/capture.h"
 #include "backend/cuda/gpu.h"
+#include "backend/cuda/kernel_call.h"
 #include "backend/cuda/nvrtc.h"
 #include "backend/cuda/schedule.h"
+#include "backend/cuda/stream.h"
+#include "runtime/disk_cache.h"
 
 namespace fusile::cuda {
 namespace {
-
-using SharedContext = std::shared_ptr<const Context>;
-
-/// Owns a handle of the driver's, and keeps its context alive.
-template <typename Resource>
-std::shared_ptr<Resource> own(Resource* handle, Status (*destroy)(Resource*), SharedContext context) {
-  return {handle, [destroy, context = std::move(context)](Resource* owned) {
-            // A failure means that the process is ending or that the context is lost. Both free the resource.
-            const Context::Current current(*context);
-            destroy(owned);
-          }};
-}
-
-struct LoadedKernel final : Executable {
-  std::shared_ptr<OpaqueModule> module;
-  FunctionHandle function = nullptr;
-  LaunchShape shape;
-  std::vector<int> sizes;
-  std::vector<std::size_t> alignments;
-};
-
-/// What the generated code assumes of each buffer's address. A gather's fault is a single word.
-std::vector<std::size_t> alignments_of(const Kernel& kernel) {
-  std::vector<std::size_t> alignments(kernel.buffers.size(), kVectorBytes);
-  for (const Nest& nest : kernel.nests) {
-    for (const Term& term : nest.terms) {
-      if (term.kind == TermKind::Position) alignments[term.tensor] = sizeof(i64);
-    }
-  }
-  return alignments;
-}
-
-class CudaStream final : public Stream {
- public:
-  explicit CudaStream(SharedContext context) : context_(std::move(context)) {
-    const Context::Current current(*context_);
-    StreamHandle handle = nullptr;
-    driver().check(driver().create_stream(&handle, StreamFlags::NonBlocking), "create a stream");
-    stream_ = own(handle, driver().destroy_stream, context_);
-  }
-
-  void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
-    const auto& kernel = static_cast<const LoadedKernel&>(executable);
-    const i64 blocks = evaluate(kernel.shape.blocks, sizes);
-    if (blocks <= 0) return;
-    if (blocks > std::numeric_limits<std::int32_t>::max()) fail("a kernel needs {} blocks, too many for CUDA", blocks);
-
-    arguments_.clear();
-    for (std::size_t slot = 0; slot < buffers.size(); ++slot) {
-      // A misaligned access would end every use of the GPU in this process.
-      FUSILE_ASSERT(reinterpret_cast<std::uintptr_t>(buffers[slot]) % kernel.alignments[slot] == 0);
-      arguments_.push_back(const_cast<void**>(&buffers[slot]));
-    }
-    for (const int id : kernel.sizes) arguments_.push_back(const_cast<i64*>(&sizes[id]));
-
-    const Context::Current current(*context_);
-    driver().check(driver().launch(kernel.function, blocks, 1, 1, kBlockThreads, 1, 1, kernel.shape.shared_bytes,
-                                   stream_.get(), arguments_.data(), nullptr),
-                   "launch a kernel");
-  }
-
-  void upload(void* device, const void* host, std::size_t bytes) override {
-    if (bytes == 0) return;
-    const Context::Current current(*context_);
-    driver().check(driver().upload(device, host, bytes, stream_.get()), "copy to the device");
-  }
-
-  void download(void* host, const void* device, std::size_t bytes) override {
-    if (bytes == 0) return;
-    const Context::Current current(*context_);
-    driver().check(driver().download(host, device, bytes, stream_.get()), "copy from the device");
-  }
-
-  void synchronize() override {
-    const Context::Current current(*context_);
-    driver().check(driver().synchronize(stream_.get()), "finish a run");
-  }
-
- private:
-  SharedContext context_;
-  std::shared_ptr<OpaqueStream> stream_;
-  /// Kept between launches, so that a warm one does not allocate.
-  std::vector<void*> arguments_;
-};
 
 Nvrtc compiler_for_driver() { return Nvrtc(driver().version / 1000); }
 
@@ -105,15 +23,22 @@ class CudaBackend final : public Backend {
       : gpu_(query_gpu(ordinal)),
         compiler_(compiler_for_driver()),
         target_(target_of(gpu_, compiler_.version())),
-        context_(context_of(gpu_.handle)) {}
+        context_(context_of(gpu_.handle)),
+        strided_copy_(context_, [this](const std::string& source) { return compile_cached(source); }) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
-  [[nodiscard]] bool addresses_host_memory() const override { return false; }
+  [[nodiscard]] Device device() const override { return {Device::Kind::Cuda, gpu_.ordinal}; }
+
+  [[nodiscard]] bool can_address(const Array& array) const override {
+    return array.device() == device() && array.strides().empty() && is_aligned(array.data(), kVectorBytes);
+  }
 
   [[nodiscard]] Memory allocate(std::size_t bytes) const override {
     const Context::Current current(*context_);
     void* address = nullptr;
-    const Status status = driver().allocate(&address, std::max<std::size_t>(bytes, kVectorBytes));
+    const auto attempt = [&] { return driver().allocate(&address, std::max<std::size_t>(bytes, kVectorBytes)); };
+    Status status = attempt();
+    if (status == Status::OutOfMemory && free_what_graphs_released()) status = attempt();
     if (status == Status::OutOfMemory) {
       std::size_t free = 0;
       std::size_t total = 0;
@@ -124,7 +49,33 @@ class CudaBackend final : public Backend {
     return own(address, driver().free, context_);
   }
 
-  [[nodiscard]] std::unique_ptr<Stream> make_stream() const override { return std::make_unique<CudaStream>(context_); }
+  [[nodiscard]] Memory allocate_mapped(std::size_t bytes) const override {
+    const Context::Current current(*context_);
+    void* address = nullptr;
+    driver().check(driver().allocate_host(&address, bytes, HostMemoryFlags::PortableAndMapped), "map host memory");
+    return own(address, driver().free_host, context_);
+  }
+
+  [[nodiscard]] std::unique_ptr<Stream> make_stream() const override {
+    return cuda::make_stream(context_, strided_copy_);
+  }
+
+  [[nodiscard]] Queue queue_of(void* stream) const override {
+    const Context::Current current(*context_);
+    if (const auto capture = capture_of(static_cast<StreamHandle>(stream))) {
+      return {.handle = stream, .id = capture->id, .is_captured = true};
+    }
+    free_what_graphs_released();
+    Queue queue{.handle = stream};
+    driver().check(driver().stream_id(static_cast<StreamHandle>(stream), &queue.id), "use the stream");
+    return queue;
+  }
+
+  void synchronize() const override {
+    const Context::Current current(*context_);
+    driver().check(driver().synchronize_context(), "finish its work");
+    free_what_graphs_released();
+  }
 
   [[nodiscard]] std::string source(const Kernel& kernel) const override { return generate(kernel, target_).source; }
 
@@ -133,31 +84,19 @@ class CudaBackend final : public Backend {
   }
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
-    const GeneratedKernel generated = generate(kernel, target_);
-    const auto loaded = std::make_shared<LoadedKernel>();
-    loaded->shape = generated.shape;
-    loaded->sizes = kernel.sizes;
-    loaded->alignments = alignments_of(kernel);
-
-    const Driver& api = driver();
-    const Context::Current current(*context_);
-    // The copy aligns the ELF image.
-    const std::string image(binary);
-    ModuleHandle module = nullptr;
-    api.check(api.load_module(&module, image.data()), "load a kernel");
-    loaded->module = own(module, api.unload_module, context_);
-    api.check(api.find_function(&loaded->function, module, generated.name.c_str()), "load a kernel");
-    api.check(api.set_function_attribute(loaded->function, FunctionAttribute::MaxDynamicSharedBytes,
-                                         generated.shape.shared_bytes),
-              "give a kernel its shared memory");
-    return loaded;
+    return std::make_shared<const LoadedKernel>(kernel, target_, binary, context_);
   }
 
  private:
+  [[nodiscard]] std::string compile_cached(const std::string& source) const {
+    return cached_on_disk(code_key(target_.id, source), [&] { return compiler_.compile(source, gpu_.architecture()); });
+  }
+
   Gpu gpu_;
   Nvrtc compiler_;
   Target target_;
   SharedContext context_;
+  StridedCopy strided_copy_;
 };
 
 /// It opens no context, which would take time and memory on a GPU that may never be used.
@@ -178,7 +117,14 @@ DeviceInfo describe(int ordinal) {
 
 }  // namespace
 
-std::shared_ptr<const Backend> make_backend(int ordinal) { return std::make_shared<const CudaBackend>(ordinal); }
+std::shared_ptr<const Backend> make_backend(int ordinal) {
+  // Asking for a GPU's clock rates alone takes milliseconds.
+  static std::mutex mutex;
+  static std::map<int, std::shared_ptr<const Backend>> opened;
+  const std::scoped_lock lock(mutex);
+  if (!opened.contains(ordinal)) opened.emplace(ordinal, std::make_shared<const CudaBackend>(ordinal));
+  return opened.at(ordinal);
+}
 
 std::vector<DeviceInfo> devices() {
   try {

@@ -11,19 +11,21 @@ Context::Context(DeviceHandle device) : device_(device) {
 
 Context::~Context() { driver().release_primary_context(device_); }
 
-Context::Current::Current(const Context& context)
-    : pushed_(driver().push_context(context.handle_) == Status::Success) {}
+Context::Current::Current(const Context& context) : pushed_(driver().push_context(context.handle_) == Status::Success) {
+  driver().exchange_capture_mode(&other_mode_);
+}
 
 Context::Current::~Current() {
+  driver().exchange_capture_mode(&other_mode_);
   ContextHandle popped = nullptr;
   if (pushed_) driver().pop_context(&popped);
 }
 
-std::shared_ptr<const Context> context_of(DeviceHandle device) {
+SharedContext context_of(DeviceHandle device) {
   static std::mutex mutex;
-  static std::map<DeviceHandle, std::shared_ptr<const Context>> opened;
+  static std::map<DeviceHandle, SharedContext> opened;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<const Context>& context = opened[device];
+  SharedContext& context = opened[device];
   if (!context) context = std::make_shared<const Context>(device);
   return context;
 }

@@ -15,6 +15,7 @@ class Context {
   ~Context();
 
   /// Makes the context current on this thread, and afterwards puts back the one that the host program had there.
+  /// Meanwhile the thread may allocate, load and wait even though the host program is capturing a graph.
   /// It never throws, so that destructors can use it: if it fails, the calls made under it fail too.
   class Current {
    public:
@@ -25,6 +26,7 @@ class Context {
 
    private:
     bool pushed_;
+    CaptureMode other_mode_ = CaptureMode::Relaxed;
   };
 
  private:
@@ -32,7 +34,19 @@ class Context {
   ContextHandle handle_ = nullptr;
 };
 
+using SharedContext = std::shared_ptr<const Context>;
+
+/// Owns a handle of the driver's, and keeps its context alive.
+template <typename Resource>
+std::shared_ptr<Resource> own(Resource* handle, Status (*destroy)(Resource*), SharedContext context) {
+  return {handle, [destroy, context = std::move(context)](Resource* owned) {
+            // A failure means that the process is ending or that the context is lost. Both free the resource.
+            const Context::Current current(*context);
+            destroy(owned);
+          }};
+}
+
 /// Opens the context on first use, and keeps it until the process ends: opening one takes a good part of a second.
-std::shared_ptr<const Context> context_of(DeviceHandle device);
+SharedContext context_of(DeviceHandle device);
 
 }  // namespace fusile::cuda

@@ -1,0 +1,163 @@
+#include "dlpack.h"
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fusile::python {
+namespace {
+
+using Tensor = nb::dlpack::dltensor;
+
+constexpr std::uint32_t kMajorVersion = 1;
+constexpr std::uint64_t kReadOnly = 1;
+constexpr std::intptr_t kDefaultStream = 1;
+
+/// DLManagedTensorVersioned.
+struct VersionedTensor {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* manager;
+  void (*deleter)(VersionedTensor*);
+  std::uint64_t flags;
+  Tensor tensor;
+};
+
+/// DLPackExchangeAPI: a type's functions that describe a tensor in a hundredth of the time that `__dlpack__` takes.
+struct ExchangeApi {
+  std::uint32_t major;
+  std::uint32_t minor;
+  void* older;
+  void* allocate;
+  void* export_owned;
+  void* import_owned;
+  int (*describe)(PyObject*, Tensor*);
+  int (*current_stream)(int device_type, std::int32_t device_id, void**);
+};
+
+/// What a type of tensors offers. Calls pass hundreds of one type, so it is looked up once.
+struct TensorType {
+  nb::object type;
+  const ExchangeApi* exchange = nullptr;
+};
+
+const ExchangeApi* exchange_api_of(nb::handle type) {
+  static auto* const kLast = new TensorType;  // Never destroyed, since the interpreter goes first.
+  if (kLast->type.is(type)) return kLast->exchange;
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  const ExchangeApi* api = nullptr;
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") != 0) {
+    api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+    if (api->major != kMajorVersion || api->describe == nullptr) api = nullptr;
+  }
+  *kLast = {nb::borrow(type), api};
+  return api;
+}
+
+std::optional<Device> device_of(nb::dlpack::device device) {
+  switch (device.device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value: return Device{};
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value: return Device{Device::Kind::Cuda, device.device_id};
+    default: return std::nullopt;
+  }
+}
+
+/// The quick way, which orders no streams: it serves only a tensor whose library is working on `stream` anyway.
+std::optional<ForeignTensor> describe(nb::handle value, void* stream) {
+  const ExchangeApi* api = exchange_api_of(value.type());
+  if (api == nullptr) return std::nullopt;
+  Tensor tensor;
+  if (api->describe(value.ptr(), &tensor) == 0) {
+    const std::optional<Device> device = device_of(tensor.device);
+    void* current = stream;
+    if (device &&
+        (device->is_host() || api->current_stream(tensor.device.device_type, tensor.device.device_id, &current) == 0)) {
+      if (dlpack_number_of(current) == dlpack_number_of(stream))
+        return ForeignTensor{nb::borrow(value), tensor, *device};
+    }
+  }
+  PyErr_Clear();
+  return std::nullopt;
+}
+
+nb::object capsule_of(nb::handle value, void* stream) {
+  using nb::literals::operator""_a;
+  const auto type = nb::cast<int>(nb::object(value.attr("__dlpack_device__")()[0]).attr("__index__")());
+  const std::optional<Device> device = device_of({.device_type = type});
+  const nb::object number = device && !device->is_host() ? nb::int_(dlpack_number_of(stream)) : nb::none();
+  try {
+    return value.attr("__dlpack__")("stream"_a = number, "max_version"_a = nb::make_tuple(kMajorVersion, 0));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    return value.attr("__dlpack__")("stream"_a = number);  // From before DLPack had versions.
+  }
+}
+
+/// The capsule is never marked as used, so it frees the tensor when it goes.
+ForeignTensor open_capsule(nb::handle value, void* stream, std::string_view what) {
+  const auto refusal = [&](const std::string& reason) {
+    return Error(std::string(what) + " could not be exported through DLPack: " + reason);
+  };
+  ForeignTensor foreign;
+  try {
+    foreign.owner = capsule_of(value, stream);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    throw refusal(nb::str(error.value()).c_str());
+  }
+  PyObject* capsule = foreign.owner.ptr();
+  if (PyCapsule_IsValid(capsule, "dltensor_versioned") != 0) {
+    const auto* versioned = static_cast<const VersionedTensor*>(PyCapsule_GetPointer(capsule, "dltensor_versioned"));
+    if (versioned->major != kMajorVersion) throw refusal("it has version " + std::to_string(versioned->major));
+    foreign.tensor = versioned->tensor;
+    foreign.is_read_only = (versioned->flags & kReadOnly) != 0;
+  } else if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
+    foreign.tensor = *static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+  } else {
+    throw refusal("its __dlpack__ returns no capsule");
+  }
+  const std::optional<Device> device = device_of(foreign.tensor.device);
+  if (!device) throw Error(std::string(what) + " must be in the memory of the host or of a CUDA device");
+  foreign.device = *device;
+  return foreign;
+}
+
+/// PyTorch's lazily negated views, such as z.conj().imag, export their elements without the sign.
+bool is_negated_lazily(nb::handle value) {
+  static PyObject* const kMethod = PyUnicode_InternFromString("is_neg");
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(value.ptr(), kMethod));
+  if (!answer.is_valid()) PyErr_Clear();
+  return answer.ptr() == Py_True;
+}
+
+}  // namespace
+
+std::intptr_t dlpack_number_of(void* stream) {
+  return stream == nullptr ? kDefaultStream : reinterpret_cast<std::intptr_t>(stream);
+}
+
+std::optional<ForeignTensor> import_tensor(nb::handle value, void* stream, std::string_view what) {
+  std::optional<ForeignTensor> foreign = describe(value, stream);
+  if (!foreign && !nb::hasattr(value, "__dlpack__")) return std::nullopt;
+  if (is_negated_lazily(value)) {
+    throw Error(std::string(what) + " is negated lazily, which DLPack cannot express: call resolve_neg() on it");
+  }
+  if (!foreign) foreign = open_capsule(value, stream, what);
+  return foreign;
+}
+
+nb::object export_tensor(const Array& array, nb::dlpack::dtype type, const nb::kwargs& keywords) {
+  const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
+  const std::vector<std::size_t> shape(array.shape().begin(), array.shape().end());
+  const nb::ndarray<nb::array_api> tensor(array.data(), shape.size(), shape.data(), owner, nullptr, type,
+                                          nb::device::cuda::value, array.device().ordinal);
+  return nb::cast(tensor, nb::rv_policy::reference).attr("__dlpack__")(**keywords);
+}
+
+nb::tuple dlpack_device_of(const Array& array) {
+  return nb::make_tuple(int{nb::device::cuda::value}, array.device().ordinal);
+}
+
+}  // namespace fusile::python

@@ -1,0 +1,79 @@
+// All that a call changes, and the pool from which calls borrow it.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "runtime/backend.h"
+#include "runtime/faults.h"
+
+namespace fusile {
+
+class Program;
+
+/// Device memory that only grows.
+class Workspace {
+ public:
+  /// What it held is lost if it must grow.
+  std::byte* at_least(std::size_t bytes, const Backend& backend);
+
+  [[nodiscard]] const Memory& memory() const { return memory_; }
+  [[nodiscard]] std::size_t most_asked() const { return most_asked_; }
+
+ private:
+  Memory memory_;
+  std::size_t capacity_ = 0;
+  std::size_t most_asked_ = 0;
+};
+
+/// One call borrows it at a time, and any program of the same device may use it.
+struct Context {
+  Workspace arena;
+  /// For the inputs and outputs that kernels cannot address.
+  Workspace staging;
+  FaultWords faults;
+
+  /// What `addresses` was worked out for; the next call with the same needs no new layout.
+  const Program* program = nullptr;
+  std::vector<i64> sizes;
+  std::vector<void*> addresses;  ///< By tensor.
+  std::vector<void*> buffers;    ///< Of the launch block.
+
+  /// Set if the call does not wait for its work: where that goes and, after the call, may still be running.
+  std::optional<Queue> pending;
+  /// Last, so that it finishes before the memory goes.
+  std::unique_ptr<Stream> stream;
+};
+
+/// As many contexts as calls have overlapped, on the host or on the device. It must not outlive the programs that have
+/// run in them.
+class ContextPool {
+ public:
+  /// Calls `use` with a context that nothing else can be using, apart from earlier work on `queue`.
+  template <typename Use>
+  void with_context(const Backend& backend, const std::optional<Queue>& queue, const Use& use) {
+    std::unique_ptr<Context> context = take(queue);
+    if (!context) context = std::make_unique<Context>(Context{.stream = backend.make_stream()});
+    context->stream->attach(queue);
+    use(*context);  // After a failure the context may have work in flight, so it is dropped and not returned.
+    give_back(std::move(context));
+  }
+
+  [[nodiscard]] std::size_t most_working_bytes() const;
+
+ private:
+  std::unique_ptr<Context> take(const std::optional<Queue>& queue);
+  void give_back(std::unique_ptr<Context> context);
+
+  mutable std::mutex mutex_;
+  std::vector<std::unique_ptr<Context>> idle_;
+  /// The one that was last captured. Its memory belongs to a graph that may run at any time, so only further calls of
+  /// the same capture may share it.
+  std::unique_ptr<Context> captured_;
+  std::size_t most_working_bytes_ = 0;
+};
+
+}  // namespace fusile
