@@ -5,6 +5,7 @@
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
+#include "fusion/operands.h"
 
 namespace fusile::cuda {
 namespace {
@@ -25,20 +26,6 @@ constexpr int kMaxSharedBytes = 96 * 1024;
 // A product is thin with fewer rows or columns than this, and shallow up to this depth.
 constexpr int kThinSide = 8;
 constexpr int kShallowDepth = 64;
-
-/// The type of the operands in shared memory.
-DType operand_type(const Term& product) {
-  FUSILE_ASSERT(is_float(product.dtype));
-  return is_half(product.operand_dtype) ? product.operand_dtype : product.dtype;
-}
-
-/// The term to read for an operand: one that was only widened from `dtype` is read as it was.
-TermId narrowest(const Nest& nest, TermId id, DType dtype) {
-  const Term& term = nest.terms[id];
-  const bool was_widened = term.kind == TermKind::Apply && term.op == Op::Cast && is_half(dtype) &&
-                           nest.terms[term.operands[0]].dtype == dtype;
-  return was_widened ? term.operands[0] : id;
-}
 
 /// Where the products' tiles lie in shared memory. Each product's operands are staged from its own offset on.
 struct SharedLayout {
@@ -99,12 +86,12 @@ class TileWriter {
 
   /// `result` names the product's tile.
   void write_product(const Term& product, const std::string& result) {
-    const DType dtype = operand_type(product);
+    const DType dtype = multiplied_type(product);
     const int step_depth =
         kStepBytes / static_cast<int>(bytes_of(dtype, std::max(sides_[0].tile_size, sides_[1].tile_size)));
     std::array<Work, 2> reads;
     for (int side = 0; side < 2; ++side) {
-      reads[side].outputs[narrowest(nest_, product.operands[side], dtype)] = {"lanes", dtype};
+      reads[side].outputs[operand_of(nest_, product, side)] = {"lanes", dtype};
     }
     // The operands must agree on the order of the depth.
     int innermost = contiguous_axis(task_, product.bound, reads[0]);
@@ -224,7 +211,12 @@ Part schedule_contract(const Task& task, const Stage& stage, std::span<const int
   const int innermost = contiguous_axis(task, nest.rows | stage.axes, {.stores = {stores.begin(), stores.end()}});
   const bool along_rows = innermost >= 0 && contains(nest.rows, index_bit(innermost));
 
-  Part part{.kind = PartKind::Contract, .blocks = product(tiles), .shared_bytes = layout.bytes};
+  // A product waits at a barrier in every step, so a multiprocessor needs a second block to turn to.
+  Part part{.kind = PartKind::Contract,
+            .blocks = product(tiles),
+            .shared_bytes = layout.bytes,
+            .resident_blocks = 2,
+            .headers = {"fma.cuh", "mma.cuh"}};
   auto [scope, block, thread] = PartScope(nest, part);
   part.code.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}.",
                                 to_string(nest.extent(nest.rows)), to_string(nest.extent(stage.axes)), tile.rows,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
@@ -12,6 +13,8 @@ namespace {
 
 // CUDA allows 32,764 bytes of parameters, and each takes 8.
 constexpr std::size_t kMaxParameters = 4095;
+// With its alignment.
+constexpr std::size_t kWordsOfTensorMap = 23;
 
 bool has_stage(const Nest& nest, StageKind kind) { return std::ranges::count(nest.stages, kind, &Stage::kind) > 0; }
 
@@ -40,11 +43,33 @@ void schedule(const Task& task, std::vector<Part>& parts) {
     const Stage* stage = tiled_stage_of(task, store);
     (stage != nullptr ? tiled[stage] : mapped[nest.stores[store].axes]).push_back(store);
   }
-  for (const auto& [stage, stores] : tiled) parts.push_back(schedule_contract(task, *stage, stores));
+  for (const auto& [stage, stores] : tiled) {
+    std::optional<Part> part = schedule_pipeline(task, *stage, stores);
+    parts.push_back(part ? *std::move(part) : schedule_contract(task, *stage, stores));
+  }
   for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
 }
 
-std::string parameters_of(const Kernel& kernel) {
+/// The long-running blocks start first, and the short ones fill the gaps.
+std::vector<Part> schedule_all(const Kernel& kernel, const Target& target, std::vector<TensorMap>& tensor_maps,
+                               std::optional<int> cluster) {
+  std::vector<Part> parts;
+  tensor_maps.clear();
+  for (const Nest& nest : kernel.nests) {
+    schedule({nest, kernel, target, kernel.typical_sizes, tensor_maps, cluster}, parts);
+  }
+  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
+  std::ranges::stable_sort(parts, std::greater{}, [](const Part& part) { return std::pair{part.cluster, part.kind}; });
+  return parts;
+}
+
+/// A launch has one size of cluster. Blocks that do not work together do not mind which.
+bool agree_on_clusters(std::span<const Part> parts) {
+  return std::ranges::all_of(parts,
+                             [&](const Part& part) { return part.cluster == 1 || part.cluster == parts[0].cluster; });
+}
+
+std::string parameters_of(const Kernel& kernel, std::size_t tensor_maps) {
   std::vector<std::string> parameters;
   for (int position = 0; position < std::ssize(kernel.buffers); ++position) {
     const Buffer& buffer = kernel.buffers[position];
@@ -54,7 +79,10 @@ std::string parameters_of(const Kernel& kernel) {
                                      restricted ? "__restrict__ " : "", buffer_name(position)));
   }
   for (const int id : kernel.sizes) parameters.push_back("const i64 " + size_name(id));
-  if (parameters.size() > kMaxParameters) {
+  for (std::size_t n = 0; n < tensor_maps; ++n) {
+    parameters.push_back("const __grid_constant__ TensorMap " + tensor_map_name(n));
+  }
+  if (parameters.size() + (tensor_maps * kWordsOfTensorMap) > kMaxParameters) {
     fail("one operator needs {} tensors and sizes, but a CUDA kernel takes at most {}", parameters.size(),
          kMaxParameters);
   }
@@ -62,12 +90,16 @@ std::string parameters_of(const Kernel& kernel) {
 }
 
 /// Each part takes its blocks off the front of the grid.
-void write_parts(Code& code, std::span<const Part> parts) {
+void write_parts(Code& code, std::span<const Part> parts, const LaunchShape& shape) {
   IndexPrinter sizes(dialect(), code);
   code.line("const i32 thread = threadIdx.x;");
   code.line("{}i32 block = blockIdx.x;", parts.size() == 1 ? "const " : "");
   code.line("admit_next_launch();");
   const auto write = [&](const Part& part) {
+    if (part.threads < shape.threads) code.line("if (thread >= {}) return;", part.threads);
+    if (part.cluster < shape.cluster && &part == &parts.back()) {
+      code.line("if (block >= {}) return;", sizes.print(part.blocks).text);
+    }
     if (!part.awaits_inputs) code.line("await_inputs();");
     code.append(part.code.text());
   };
@@ -97,29 +129,39 @@ PartScope::PartScope(const Nest& nest, Part& part)
       thread(scope.adopt_index(Thread, kBlockThreads, {"thread"})) {}
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target) {
-  std::vector<Part> parts;
-  for (const Nest& nest : kernel.nests) schedule({nest, kernel, target, kernel.typical_sizes}, parts);
-  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
-  // The long-running blocks start first, and the short ones fill the gaps.
-  std::ranges::stable_sort(parts, std::greater{}, &Part::kind);
-  const PartKind kind = parts.empty() ? PartKind::Map : parts.front().kind;
+  GeneratedKernel generated;
+  std::vector<Part> parts = schedule_all(kernel, target, generated.tensor_maps, std::nullopt);
+  if (!agree_on_clusters(parts)) parts = schedule_all(kernel, target, generated.tensor_maps, parts.back().cluster);
 
-  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract"};
-  GeneratedKernel generated{.name = kNames.at(static_cast<std::size_t>(kind)), .shape = {.threads = kBlockThreads}};
+  PartKind kind = PartKind::Map;
+  LaunchShape& shape = generated.shape;
+  shape.threads = parts.empty() ? kBlockThreads : 0;
+  int resident_blocks = 0;
+  std::set<std::string> headers{"block.cuh"};
   for (const Part& part : parts) {
-    generated.shape.blocks = generated.shape.blocks + part.blocks;
-    generated.shape.shared_bytes = std::max(generated.shape.shared_bytes, part.shared_bytes);
+    kind = std::max(kind, part.kind);
+    shape.blocks = shape.blocks + part.blocks;
+    shape.threads = std::max(shape.threads, part.threads);
+    shape.cluster = std::max(shape.cluster, part.cluster);
+    shape.shared_bytes = std::max(shape.shared_bytes, part.shared_bytes);
+    if (part.resident_blocks > 0 && (resident_blocks == 0 || part.resident_blocks < resident_blocks)) {
+      resident_blocks = part.resident_blocks;
+    }
+    generated.schedules = std::max(generated.schedules, part.schedules);
+    headers.insert(part.headers.begin(), part.headers.end());
   }
+  shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
+  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract", "fusile_chain"};
+  generated.name = kNames.at(static_cast<std::size_t>(kind));
 
   Code code;
   for (const std::string& name : kernel.node_names) code.comment(name);
-  if (kind == PartKind::Contract) code.append("#include \"fma.cuh\"\n#include \"mma.cuh\"");
-  code.line("#include \"{}.cuh\"", kind == PartKind::Map ? "block" : "team");
+  for (const std::string& header : headers) code.line("#include \"{}\"", header);
   code.append("\nnamespace fusile {\n\n");
-  // A product waits at a barrier in every step, so a multiprocessor needs a second block to turn to.
-  code.open("extern \"C\" __global__ void __launch_bounds__(kBlockThreads{}) {}(\n    {})",
-            kind == PartKind::Contract ? ", 2" : "", generated.name, parameters_of(kernel));
-  write_parts(code, parts);
+  code.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {})", shape.threads,
+            resident_blocks > 0 ? fmt::format(", {}", resident_blocks) : "", generated.name,
+            parameters_of(kernel, generated.tensor_maps.size()));
+  write_parts(code, parts, shape);
   code.close();
   code.append("\n}  // namespace fusile");
   generated.source = code.text();

@@ -177,7 +177,8 @@ Part schedule_reduce(const Task& task) {
 
   Part part{.kind = PartKind::Reduce,
             .blocks = ceil_div(rows, rows_per_block),
-            .shared_bytes = span > kWarpThreads ? kBlockThreads * kPartialResultBytes : 0};
+            .shared_bytes = span > kWarpThreads ? kBlockThreads * kPartialResultBytes : 0,
+            .headers = {"team.cuh"}};
   auto [scope, block, thread] = PartScope(nest, part);
   part.code.comment(fmt::format("Reductions over {} rows, in teams of {}.", to_string(rows), team.size));
   part.code.line("using RowTeam = Team<{}, {}>;", team.size, team.stride);

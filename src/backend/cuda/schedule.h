@@ -1,17 +1,17 @@
 // The schedules: each lays some of a nest's stores, and all that they need, onto a range of a launch's blocks.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "backend/common/scope.h"
-#include "kernel/kernel.h"
-#include "target/target.h"
+#include "backend/cuda/generator.h"
 
 namespace fusile::cuda {
 
-// As in device/block.cuh. All parts of a launch share one block size.
+// As in device/block.cuh.
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockThreads = 256;
 inline constexpr int kVectorBytes = 16;
@@ -30,6 +30,10 @@ struct Task {
   const Kernel& kernel;
   const Target& target;
   std::span<const i64> typical_sizes;
+  /// Of the whole kernel. A schedule appends those that it needs.
+  std::vector<TensorMap>& tensor_maps;
+  /// The blocks in a cluster, if the parts of the kernel have to agree on it.
+  std::optional<int> cluster;
 
   /// As a double, because it is only compared, and products of it must not overflow.
   [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }
@@ -40,7 +44,9 @@ struct Task {
   }
 };
 
-enum class PartKind : std::uint8_t { Map, Reduce, Contract };
+inline std::string tensor_map_name(std::size_t position) { return "map" + std::to_string(position); }
+
+enum class PartKind : std::uint8_t { Map, Reduce, Contract, Chain };
 
 /// The code of a range of blocks. It finds its place in `block`, which counts from zero, and in `thread`.
 struct Part {
@@ -49,6 +55,16 @@ struct Part {
   int shared_bytes = 0;
   /// Whether the code calls `await_inputs` itself, after it has begun to fetch settled buffers.
   bool awaits_inputs = false;
+  /// If another part needs more, the further ones end at once.
+  int threads = kBlockThreads;
+  /// The neighbouring blocks that work together.
+  int cluster = 1;
+  /// How many blocks the registers of a multiprocessor must suffice for; 0 leaves that to the compiler.
+  int resident_blocks = 0;
+  /// How many ways there are to write it, of which `Kernel::schedule` chooses one.
+  int schedules = 1;
+  /// The device files that it needs besides block.cuh.
+  std::vector<std::string> headers;
   Code code;
 };
 
@@ -69,6 +85,8 @@ Part schedule_reduce(const Task& task);
 
 /// A block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);
+/// The same with wgmma, if the GPU has it and the operands are 16-bit floats.
+std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std::span<const int> stores);
 /// False for products so thin and shallow that a tile would be almost all padding, as in a depthwise convolution.
 bool deserves_tiles(const Task& task, const Stage& stage);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tile.cuh"
+#include "warp_matrix.cuh"
 
 namespace fusile {
 
@@ -11,34 +12,9 @@ namespace fusile {
 template <typename Source>
 __device__ void load_blocks(u32 (&blocks)[4], Source tile, int outer, int depth) {
   const int line = threadIdx.x % 8;
-  if constexpr (Source::kLayout == Along::Columns) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
-                 : "r"(u32(__cvta_generic_to_shared(tile.at(outer + line, depth))))
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(blocks[0]), "=r"(blocks[1]), "=r"(blocks[2]), "=r"(blocks[3])
-                 : "r"(u32(__cvta_generic_to_shared(tile.at(outer, depth + line))))
-                 : "memory");
-  }
-}
-
-/// sums[16 × 8] += a[16 × 16] · b[16 × 8], spread over the warp.
-template <typename T>
-__device__ void multiply_fragments(f32 (&sums)[4], const u32 (&a)[4], u32 b_low, u32 b_high) {
-#define FUSILE_MMA(type)                                                         \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
-               ".f32 "                                                           \
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
-  if constexpr (kSame<T, f16>) {
-    FUSILE_MMA("f16");
-  } else {
-    FUSILE_MMA("bf16");
-  }
-#undef FUSILE_MMA
+  constexpr bool kTransposed = Source::kLayout == Along::Rows;
+  const auto* first = kTransposed ? tile.at(outer, depth + line) : tile.at(outer + line, depth);
+  load_matrices<kTransposed>(blocks, u32(__cvta_generic_to_shared(first)));
 }
 
 /// The warps form a grid of 2 × 4. Each covers its part of the tile with fragments of 16 rows and 8 columns.

@@ -1,0 +1,64 @@
+// The sums that the tensor cores leave in a warp's registers, and their way to the epilogue.
+//
+// Of each 16 × 8 fragment, a lane holds two neighbouring columns in each of two rows that are 8 apart. The four lanes
+// that share a row trade their pairs, so that each has `Width` neighbours for one wide access. Such a run is a piece.
+#pragma once
+
+#include "block.cuh"
+
+namespace fusile {
+
+/// A warp has `Blocks` times 16 rows, 64 apart, of `Products` products that lie side by side.
+template <int Blocks, int Products, int Columns, int Width>
+struct Fragments {
+  using Piece = Vector<f32, Width>;
+  static constexpr int kProducts = Products;
+  static constexpr int kRowPieces = Columns / 4 / Width;
+  static constexpr int kPieces = Blocks * 2 * kRowPieces;
+  static_assert(kRowPieces * 4 * Width == Columns);
+
+  f32 sums[Blocks][Products * Columns / 2];
+
+  /// From the warp's first row.
+  static __device__ i32 row(int piece) {
+    return piece / (2 * kRowPieces) * 64 + piece / kRowPieces % 2 * 8 + threadIdx.x % kWarpThreads / 4;
+  }
+
+  /// The piece's place in its row, in units of `Width` columns.
+  static __device__ i32 vector(int piece) {
+    const int n = piece % kRowPieces;
+    const int lane = threadIdx.x % 4;
+    if constexpr (Width == 1) return n / 2 * 8 + lane * 2 + n % 2;
+    return n * 4 + (Width == 4 ? lane % 2 * 2 + lane / 2 : lane);
+  }
+
+  /// The whole warp calls it, with constants.
+  __device__ Piece take(int product, int piece) const {
+    const f32* const own = sums[piece / (2 * kRowPieces)] + product * Columns / 2 + piece / kRowPieces % 2 * 2;
+    Piece values;
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) {
+      const int n = piece % kRowPieces * Width + lane;
+      values[lane] = own[n / 2 * 4 + n % 2];
+    }
+#pragma unroll
+    for (int distance = 1; distance < Width / 2; distance *= 2) {
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane) {
+        if ((lane / 2 & distance) == 0) trade(values[lane], values[lane + 2 * distance], distance);
+      }
+    }
+    return values;
+  }
+
+ private:
+  /// Transposes a 2 × 2 matrix whose rows are in two lanes.
+  static __device__ void trade(f32& first, f32& second, int distance) {
+    const bool is_upper = (threadIdx.x & distance) != 0;
+    const f32 received = __shfl_xor_sync(~0u, is_upper ? first : second, distance);
+    first = is_upper ? received : first;
+    second = is_upper ? second : received;
+  }
+};
+
+}  // namespace fusile

@@ -1,0 +1,134 @@
+// Hopper's asynchronous machinery: barriers in shared memory, the copy engine, wgmma's fences, and clusters.
+#pragma once
+
+#include "swizzled_tile.cuh"
+
+namespace fusile {
+
+constexpr int kWarpgroupThreads = 128;
+
+/// Passes from one phase to the next when all arrivals have been made, and all expected bytes have come.
+struct Barrier {
+  u32 address;
+
+  __device__ void create(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  __device__ void expect(int bytes) const {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  /// The phase also waits for the `cp.async` copies that this thread has started.
+  __device__ void expect_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+  __device__ void arrive() const {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
+  }
+  /// Returns once the last phase of this parity is over. On a new barrier, that of parity 1 is.
+  __device__ void wait(u32 parity) const {
+    asm volatile(
+        "{\n.reg .pred done;\nagain:\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;\n}" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+/// Makes new barriers known to the copy engine, and to the other blocks of the cluster.
+__device__ inline void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
+/// Orders ordinary accesses to shared memory with those of the copy engine and of wgmma.
+__device__ inline void fence_engines() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+};
+
+__device__ inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
+/// Has the copy engine move a box to `address`. The coordinates start with the innermost.
+__device__ inline void load_box(u32 address, Barrier barrier, const TensorMap& map, i32 x, i32 y) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %4}], [%1];"
+               :
+               : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y)
+               : "memory");
+}
+__device__ inline void load_box(u32 address, Barrier barrier, const TensorMap& map, i32 x, i32 y, i32 a, i32 b, i32 c) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%2, {%3, %4, %5, %6, %7}], [%1];"
+      :
+      : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y), "r"(a), "r"(b), "r"(c)
+      : "memory");
+}
+
+/// Brings a box into the L2 cache.
+__device__ inline void prefetch_box(const TensorMap& map, i32 x, i32 y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y));
+}
+
+// wgmma runs beside the warpgroup that issues it, in groups.
+__device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ inline void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int StillRunning>
+__device__ void await_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(StillRunning) : "memory");
+}
+
+/// Keeps the compiler from moving the uses of these registers across the point where wgmma takes or returns them.
+template <int Count>
+__device__ void pin(f32 (&sums)[Count]) {
+#pragma unroll
+  for (int n = 0; n < Count; ++n) asm volatile("" : "+f"(sums[n])::"memory");
+}
+
+/// A part of shared memory that the blocks of a cluster write to for each other, once.
+struct Inbox {
+  Barrier barrier;
+  u32 address;
+
+  /// For one thread, before `open`.
+  __device__ void create(int bytes) const {
+    barrier.create(1);
+    barrier.expect(bytes);
+    barrier.arrive();
+  }
+  /// For all threads of the block, after a barrier.
+  static __device__ void open() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+  /// Once, for each thread that sends.
+  static __device__ void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+  template <int Width>
+  __device__ void send(u32 rank, u32 offset, const Vector<f32, Width>& values) const {
+    const u32 to = in_block(address + offset, rank);
+    const u32 counter = in_block(barrier.address, rank);
+    constexpr int kRun = Width % 4 == 0 ? 4 : 1;
+#pragma unroll
+    for (int n = 0; n < Width; n += kRun) {
+      if constexpr (kRun == 4) {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+                     :
+                     : "r"(to + 4 * n), "r"(counter), "f"(values[n]), "f"(values[n + 1]), "f"(values[n + 2]),
+                       "f"(values[n + 3])
+                     : "memory");
+      } else {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];"
+                     :
+                     : "r"(to + 4 * n), "r"(counter), "f"(values[n])
+                     : "memory");
+      }
+    }
+  }
+
+  __device__ void await_delivery() const { barrier.wait(0); }
+
+ private:
+  static __device__ u32 in_block(u32 own_address, u32 rank) {
+    u32 mapped;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(own_address), "r"(rank));
+    return mapped;
+  }
+};
+
+}  // namespace fusile

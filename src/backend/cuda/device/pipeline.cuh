@@ -1,0 +1,193 @@
+// The main loop of a half-precision matrix product on Hopper.
+//
+// One warpgroup, the producer, fills a ring of slots in shared memory, each with 64 steps of the depth of both
+// operands. One or two consumers multiply what is in the slots, and run the epilogue from their registers. Two either
+// share each tile, or alternate: then one's epilogue runs while the other has the tensor cores.
+#pragma once
+
+#include "epilogue.cuh"
+
+namespace fusile {
+
+constexpr int kStepDepth = 64;
+
+struct TilePlace {
+  i32 batch;
+  i32 row;
+  i32 column;
+};
+
+/// Tiles go down a band of rows before they go across, so that those in work at one time share operands in the cache.
+__device__ inline TilePlace place_tile(u32 tile, u32 row_tiles, u32 column_tiles) {
+  constexpr u32 kBandRows = 16;
+  const u32 batch = tile / (row_tiles * column_tiles);
+  const u32 in_batch = tile % (row_tiles * column_tiles);
+  const u32 first_row = in_batch / (kBandRows * column_tiles) * kBandRows;
+  const u32 in_band = in_batch % (kBandRows * column_tiles);
+  const u32 band_rows = row_tiles <= kBandRows ? row_tiles : min(kBandRows, row_tiles - first_row);
+  return {i32(batch), i32(first_row + in_band % band_rows), i32(in_band / band_rows)};
+}
+
+/// A place in the ring, as the functions that fill it see it.
+struct Slot {
+  u32 address;
+  Barrier full;
+
+  /// Has the copy engine fill a tile. `along` is the coordinate along its lines, and `across` that of its first line.
+  template <typename Tile, typename... Batch>
+  __device__ void load(Tile tile, const TensorMap& map, i32 along, i32 across, Batch... batch) const {
+    if (threadIdx.x % kWarpgroupThreads != 0) return;
+    full.expect(Tile::kBytes);
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel) {
+      load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * kPanelElements, across, batch...);
+    }
+  }
+};
+
+/// Stands in for a slot, and only brings the tile into the L2 cache.
+struct CacheSlot {
+  static constexpr u32 address = 0;
+
+  template <typename Tile>
+  __device__ void load(Tile, const TensorMap& map, i32 along, i32 across) const {
+    if (threadIdx.x % kWarpgroupThreads != 0) return;
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel) prefetch_box(map, along + panel * kPanelElements, across);
+  }
+};
+
+/// What the producer may do with a right operand before the launches that this one depends on have ended.
+enum class Early { Nothing, FillRing, FillRingAndCache };
+
+/// `ByThreads`: whether any operand is moved by the producer's threads, and not by the copy engine.
+template <int Consumers, bool Alternate, int Slots, int SlotBytes, bool ByThreads>
+class Pipeline {
+ public:
+  static constexpr int kConsumerThreads = Consumers * kWarpgroupThreads;
+
+  /// All threads make one. The inbox is for a tile whose depth is split over a cluster.
+  explicit __device__ Pipeline(int inbox_bytes = 0) : warpgroup_(__shfl_sync(~0u, threadIdx.x / kWarpgroupThreads, 0)) {
+    if (threadIdx.x < Slots) {
+      full(threadIdx.x).create(ByThreads ? kWarpgroupThreads : 1);
+      empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads);
+      if (threadIdx.x == 0 && inbox_bytes > 0) inbox().create(inbox_bytes);
+      publish_barriers();
+    }
+    __syncthreads();
+  }
+
+  __device__ bool is_producer() const { return warpgroup_ == Consumers; }
+  __device__ int consumer() const { return Consumers == 1 ? 0 : warpgroup_; }
+  static __device__ Inbox inbox() { return {barrier(2 * Slots), barrier(0).address + kBarrierBytes}; }
+
+  /// The copy engine needs few registers to drive it, and the sums need many.
+  static __device__ void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
+  static __device__ void take_up_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+
+  /// Fills a slot for each step in [first, last). The functions take a slot and a step.
+  template <Early Ahead, typename FillLeft, typename FillRight>
+  __device__ void produce(i32 first, i32 last, const FillLeft& fill_left, const FillRight& fill_right) {
+    i32 filled = first;
+    if (!has_awaited_) {
+      if constexpr (Ahead != Early::Nothing) {
+#pragma unroll 1
+        for (; filled < min(last, first + Slots); ++filled) fill_right(slot(filled - first), filled);
+      }
+      if constexpr (Ahead == Early::FillRingAndCache) {
+#pragma unroll 1
+        for (i32 step = filled; step < min(last, filled + kMostCachedSteps); ++step) fill_right(CacheSlot{}, step);
+      }
+      await_inputs();
+      has_awaited_ = true;
+    }
+#pragma unroll 1
+    for (i32 step = first; step < last; ++step) {
+      empty(slot_).wait(phase_ ^ 1);
+      if (step >= filled) fill_right(slot(slot_), step);
+      fill_left(slot(slot_), step);
+      if constexpr (ByThreads) full(slot_).expect_copies();
+      full(slot_).arrive();
+      advance();
+    }
+  }
+
+  /// A block must not end while its copies are under way.
+  static __device__ void end_production() {
+    if constexpr (ByThreads) asm volatile("cp.async.wait_all;" ::: "memory");
+  }
+
+  /// Adds the products of `steps` slots, from `first_row` of the left operand on, to the sums from `FirstSum` on. The
+  /// last of them may still be running on return.
+  template <typename Left, typename Right, int FirstSum, int Blocks, int Count, typename Multiply>
+  __device__ void consume(i32 steps, i32 first_row, f32 (&sums)[Blocks][Count], const Multiply& multiply) {
+#pragma unroll 1
+    for (i32 step = 0; step < steps; ++step) {
+      full(slot_).wait(phase_);
+      if constexpr (ByThreads) fence_engines();
+      begin_products();
+      const Left left{slot(slot_).address};
+      const Right right{left.address + Left::kBytes};
+#pragma unroll
+      for (int depth = 0; depth < kStepDepth; depth += 16) {
+#pragma unroll
+        for (int block = 0; block < Blocks; ++block) {
+          multiply(sums[block] + FirstSum, left.descriptor(first_row + block * 64, depth), right.descriptor(0, depth));
+        }
+      }
+      commit_products();
+      await_products<1>();
+      release_held_slot();
+      held_slot_ = slot_;
+      advance();
+    }
+  }
+
+  template <int Blocks, int Count>
+  __device__ void end_tile(f32 (&sums)[Blocks][Count]) {
+    await_products<0>();
+    release_held_slot();
+    held_slot_ = -1;
+#pragma unroll
+    for (int block = 0; block < Blocks; ++block) pin(sums[block]);
+  }
+
+  /// Waits until the other consumer has issued the tile before this one, and passes over its `steps` slots.
+  __device__ void take_turn(u32 steps) {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + consumer()), "n"(kConsumerThreads) : "memory");
+    phase_ ^= (slot_ + steps) / Slots % 2;
+    slot_ = (slot_ + steps) % Slots;
+  }
+  __device__ void pass_turn() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(2 - consumer()), "n"(kConsumerThreads) : "memory");
+  }
+
+ private:
+  // As in pipeline_plan.h.
+  static constexpr int kBarrierBytes = 256;
+  static_assert((2 * Slots + 1) * sizeof(u64) <= kBarrierBytes && Slots > 1);
+  static constexpr int kMostCachedSteps = 32;
+
+  static __device__ Barrier barrier(u32 n) { return {tile_memory_address() + Slots * SlotBytes + n * 8}; }
+  static __device__ Barrier full(u32 slot) { return barrier(slot); }
+  static __device__ Barrier empty(u32 slot) { return barrier(Slots + slot); }
+  static __device__ Slot slot(u32 n) { return {tile_memory_address() + n * SlotBytes, full(n)}; }
+
+  __device__ void advance() {
+    if (++slot_ < Slots) return;
+    slot_ = 0;
+    phase_ ^= 1;
+  }
+
+  __device__ void release_held_slot() const {
+    if (held_slot_ >= 0 && threadIdx.x % kWarpThreads == 0) empty(held_slot_).arrive();
+  }
+
+  int warpgroup_;
+  u32 slot_ = 0;
+  u32 phase_ = 0;
+  int held_slot_ = -1;
+  bool has_awaited_ = false;
+};
+
+}  // namespace fusile

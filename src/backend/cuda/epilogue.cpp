@@ -1,0 +1,108 @@
+#include "backend/cuda/epilogue.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backend/cuda/dialect.h"
+
+namespace fusile::cuda {
+namespace {
+
+// The four lanes that share a row of a fragment.
+constexpr int kLanesInRow = 4;
+constexpr int kRegisterBytes = 4;
+
+}  // namespace
+
+Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores,
+                   std::span<const TermId> given)
+    : nest_(task.nest), work_{.stores = {stores.begin(), stores.end()}} {
+  for (std::size_t n = 0; n < products.size(); ++n) {
+    work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
+  }
+  const IndexSet axes = nest_.terms[products.front()].free;
+  const int contiguous = contiguous_axis(task, axes & ~nest_.batch, work_);
+  rows_ = order_axes(nest_.rows, contiguous);
+  walk_.axes = order_axes(axes & ~nest_.outer(), contiguous);
+
+  std::vector<bool> known(nest_.terms.size());
+  for (const TermId id : given) known[id] = true;
+  const std::vector<bool> reached = terms_in_reach(nest_, work_.roots(nest_), known);
+  for (TermId id = 0; id < std::ssize(reached); ++id) {
+    const Term& term = nest_.terms[id];
+    if (!reached[id]) continue;
+    if (term.kind == TermKind::Apply) instructions_ += primitive(term.op).cost;
+    const bool is_plain_load = term.kind == TermKind::Load && nest_.dependencies(term).empty();
+    if (is_plain_load && contains(axes, term.free) && !contains(nest_.outer(), term.free)) loads_.push_back(id);
+  }
+}
+
+int Epilogue::choose_width(int tile_columns, int most) {
+  while (tile_columns % (kLanesInRow * most) != 0) most /= 2;
+  walk_ = plan_walk(nest_, walk_.axes, work_, most);
+  return walk_.width;
+}
+
+int Epilogue::write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers) {
+  const auto registers_for = [&](std::span<const TermId> loads) {
+    int sum = 0;
+    for (const TermId id : loads) {
+      sum += std::max(1, static_cast<int>(bytes_of(nest_.terms[id].dtype, walk_.width)) / kRegisterBytes);
+    }
+    return sum;
+  };
+  std::vector<TermId> fetched = loads_;
+  // What is the same in all rows, such as a bias, is mostly in the L1 cache.
+  if (registers_for(fetched) * pieces > registers) {
+    std::erase_if(fetched, [&](TermId id) { return (nest_.terms[id].free & nest_.rows) == 0; });
+  }
+  while (!fetched.empty() && registers_for(fetched) > registers) fetched.pop_back();
+
+  Code& code = scope.code();
+  Work work;
+  code.open("struct Fetched");
+  for (const TermId id : fetched) {
+    const DType dtype = nest_.terms[id].dtype;
+    code.line("{} v{};", vector_type(stored_type(dtype), walk_.width), id);
+    work.outputs[id] = {fmt::format("fetched.v{}", id), dtype == DType::Bool ? DType::UInt8 : dtype};
+  }
+  code.close(";");
+  code.open("const auto fetch = [&](i32 line, i32 vector)");
+  code.line("Fetched fetched;");
+  if (!fetched.empty()) {
+    scope.bind(rows.axes, rows.enter(scope, Row, "line", 1, Side::Beyond::Clamp).index);
+    write_step(scope, walk_, columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Clamp).index, work);
+  }
+  code.line("return fetched;");
+  code.close(";");
+  work_.inputs.merge(work.outputs);
+  return fetched.empty() ? 1 : registers / registers_for(fetched);
+}
+
+void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
+                            const std::function<void(Scope&)>& prepare) const {
+  Code& code = scope.code();
+  code.open("const auto finish = [&](i32 line, i32 vector, {}* products, {})", vector_type("f32", walk_.width),
+            more_parameters);
+  const Side::Entry row = rows.enter(scope, Row, "line", 1, Side::Beyond::Flag);
+  const Side::Entry column = columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Flag);
+  for (const Side::Entry* entry : {&row, &column}) {
+    if (!entry->is_beyond.empty()) code.line("if ({}) return;", entry->is_beyond);
+  }
+  scope.bind(rows.axes, row.index);
+  if (prepare) prepare(scope);
+
+  IndexSet tile_axes = nest_.outer();
+  for (const int axis : walk_.axes) tile_axes |= index_bit(axis);
+  std::map<IndexSet, Work> by_further_axes;
+  for (const int store : work_.stores) {
+    const auto entry = by_further_axes.try_emplace(nest_.stores[store].axes & ~tile_axes, Work{.inputs = work_.inputs});
+    entry.first->second.stores.push_back(store);
+  }
+  for (const auto& entry : by_further_axes) {
+    scope.loop(entry.first, [&](Scope& inside) { write_step(inside, walk_, column.index, entry.second); });
+  }
+  code.close(";");
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,46 @@
+// The work that follows a product whose sums lie in registers, as device/fragments.cuh deals them out.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/operand.h"
+
+namespace fusile::cuda {
+
+class Epilogue {
+ public:
+  /// `given` are further terms that the schedule will provide, each the same along a row.
+  Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores,
+           std::span<const TermId> given = {});
+
+  /// The orders of the rows and of the columns that suit the stores.
+  [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
+  [[nodiscard]] const std::vector<int>& columns() const { return walk_.axes; }
+  /// For each element.
+  [[nodiscard]] int instructions() const { return instructions_; }
+
+  /// Settles how many neighbouring columns a thread takes at a time, for tiles of this many, and returns that.
+  int choose_width(int tile_columns, int most = kUnitElements);
+
+  /// Declares the type `Fetched` and the function `fetch`, for a thread with so many pieces to finish and registers
+  /// to spare. Returns how many pieces ahead it can afford to run.
+  int write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers);
+
+  /// Declares the function `finish`. `prepare` may change `products` once the row is known.
+  void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
+                    const std::function<void(Scope&)>& prepare = nullptr) const;
+
+ private:
+  const Nest& nest_;
+  Work work_;
+  std::vector<int> rows_;
+  Walk walk_;
+  /// The loads that need no product and stand in no further loop.
+  std::vector<TermId> loads_;
+  int instructions_ = 0;
+};
+
+}  // namespace fusile::cuda
