@@ -86,7 +86,7 @@ nb::object capsule_of(nb::handle value, void* stream) {
   using nb::literals::operator""_a;
   const auto type = nb::cast<int>(nb::object(value.attr("__dlpack_device__")()[0]).attr("__index__")());
   const std::optional<Device> device = device_of({.device_type = type});
-  const nb::object number = device && !device->is_host() ? nb::int_(dlpack_number_of(stream)) : nb::none();
+  const nb::object number = device && !device->is_host() ? nb::object(nb::int_(dlpack_number_of(stream))) : nb::none();
   try {
     return value.attr("__dlpack__")("stream"_a = number, "max_version"_a = nb::make_tuple(kMajorVersion, 0));
   } catch (const nb::python_error& error) {

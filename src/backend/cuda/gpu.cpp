@@ -1,6 +1,7 @@
 #include "backend/cuda/gpu.h"
 
 #include <array>
+#include <cstdlib>
 
 #include "backend/cuda/schedule.h"
 
@@ -25,6 +26,15 @@ constexpr double kHopperHalfFlopsPerCycle = 2500;
 
 // The largest cluster that every GPU with clusters runs.
 constexpr int kClusterBlocks = 8;
+
+std::optional<int> imitated_capability(int own) {
+  const char* wanted = std::getenv("FUSILE_CUDA_ARCH");  // NOLINT(concurrency-mt-unsafe)
+  if (wanted == nullptr || *wanted == '\0') return std::nullopt;
+  for (int capability = kOldestCapability; capability <= own; ++capability) {
+    if (wanted == fmt::format("sm_{}", capability)) return capability;
+  }
+  fail(R"(FUSILE_CUDA_ARCH is "{}", but must lie between sm_{} and this GPU's sm_{})", wanted, kOldestCapability, own);
+}
 
 }  // namespace
 
@@ -58,6 +68,7 @@ Gpu query_gpu(int ordinal) {
 
   gpu.name = name.data();
   gpu.capability = (10 * attribute(DeviceAttribute::CapabilityMajor)) + attribute(DeviceAttribute::CapabilityMinor);
+  gpu.imitated_capability = imitated_capability(gpu.capability);
   gpu.multiprocessors = attribute(DeviceAttribute::Multiprocessors);
   gpu.memory_bytes = static_cast<i64>(memory_bytes);
   gpu.l2_bytes = attribute(DeviceAttribute::L2Bytes);
@@ -75,11 +86,12 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
          gpu.capability % 10);
   }
   const double memory_rate = kReachedShareOfMemory * gpu.memory_bytes_per_us;
-  const bool is_hopper = gpu.capability == kHopper;
+  const int capability = gpu.imitated_capability.value_or(gpu.capability);
+  const bool is_hopper = capability == kHopper;
   return {
       // The ordinal is there because a loaded module belongs to one device.
-      .id = fmt::format("cuda:{} {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), gpu.multiprocessors,
-                        compiler_version),
+      .id = fmt::format("cuda:{} {} as {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), capability,
+                        gpu.multiprocessors, compiler_version),
       .workers = gpu.multiprocessors,
       .lanes = kWarpThreads,
       .local_bytes = gpu.shared_bytes_per_block,
@@ -93,8 +105,8 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
       .packing = Packing::Columns,
-      .overlaps_launches = gpu.capability >= kHopper,
-      .cluster_workers = gpu.capability >= kHopper ? kClusterBlocks : 1,
+      .overlaps_launches = capability >= kHopper,
+      .cluster_workers = capability >= kHopper ? kClusterBlocks : 1,
       .has_tile_engines = is_hopper,
       .max_contractions_per_nest = kMaxProductsPerTile,
       .chains_contractions = false,

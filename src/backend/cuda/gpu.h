@@ -1,6 +1,7 @@
 // What Fusile knows of a GPU, and what the planner makes of that.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "backend/cuda/driver.h"
@@ -14,6 +15,8 @@ struct Gpu {
   std::string name;
   /// The compute capability, as 10 * major + minor.
   int capability = 0;
+  /// Kernels are written as for this older one, if FUSILE_CUDA_ARCH asks for that.
+  std::optional<int> imitated_capability;
   int multiprocessors = 0;
   i64 memory_bytes = 0;
   i64 l2_bytes = 0;
