@@ -1,14 +1,18 @@
-"""Times Fusile and its peers in turn, on the CPU in float32, after checking their outputs."""
+"""Times Fusile and its peers in turn, after checking their outputs: on the CPU in float32, on CUDA in bfloat16."""
 
 import argparse
 import gc
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from bench import table
 from bench.contestants import PEERS
+from bench.cuda.plan import MATMUL, NOT_BY_DEFAULT, PEER_NAMES, Plan
+from bench.cuda.run import run
 from bench.exports import find_or_export, workload_names
 from bench.floor import Ceilings, measure_ceilings
 from bench.race import Result, race, reason_for
@@ -18,16 +22,16 @@ from bench.startup import race_to_first_result
 def parse_arguments() -> argparse.Namespace:
     known = workload_names()
     parser = argparse.ArgumentParser("python -m bench", description=__doc__, epilog=f"Workloads: {', '.join(known)}")
-    parser.add_argument("workloads", nargs="*", help="default: all")
-    parser.add_argument("--threads", type=int, default=2, help="for every contestant (default: 2)")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that are installed")
+    parser.add_argument("workloads", nargs="*", help=f"default: all, but on CUDA not {', '.join(NOT_BY_DEFAULT)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that are installed for the device")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant (default: 7)")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
     parser.add_argument(
         "--startup",
         action="store_true",
-        help="time from load to first result instead (default: bert_b1, against onnxruntime)",
+        help="time from load to first result instead (default: bert_b1, against onnxruntime on the CPU)",
     )
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
     parser.add_argument(
         "--exports",
         type=Path,
@@ -35,15 +39,35 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FOLDER",
         help="where the exported models are kept (default: build/bench)",
     )
+    cpu = parser.add_argument_group("on the CPU")
+    cpu.add_argument("--threads", type=int, default=2, help="for every contestant (default: 2)")
+    cuda = parser.add_argument_group("on CUDA")
+    cuda.add_argument("--profile", action="store_true", help="also list the device time of each kernel")
+    cuda.add_argument("--tune", action="store_true", help="let Fusile tune its kernels; implies --jobs 1")
+    cuda.add_argument("--jobs", type=int, help="workloads that compile at once (default: one for each core)")
+    cuda.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for compiling (default: 600)")
     arguments = parser.parse_args()
 
-    if unknown := [name for name in arguments.workloads if name not in known]:
+    on_cuda = arguments.device == "cuda"
+    default = [*(name for name in known if name not in NOT_BY_DEFAULT), MATMUL] if on_cuda else known
+    if unknown := [name for name in arguments.workloads if name not in [*known, *default]]:
         parser.error(f"unknown workloads: {', '.join(unknown)}")
-    if arguments.threads < 1 or arguments.rounds < 1:
-        parser.error("--threads and --rounds must be at least 1")
-    arguments.workloads = arguments.workloads or (["bert_b1"] if arguments.startup else known)
-    if arguments.peers is None:
-        arguments.peers = ["onnxruntime"] if arguments.startup else list(PEERS)
+    if arguments.jobs is None:
+        # Tuning times kernels, which needs the GPU alone.
+        arguments.jobs = 1 if arguments.tune else len(os.sched_getaffinity(0))
+    if min(arguments.threads, arguments.rounds, arguments.jobs) < 1:
+        parser.error("--threads, --rounds and --jobs must be at least 1")
+    if not on_cuda and (arguments.profile or arguments.tune):
+        parser.error("--profile and --tune need --device cuda")
+    arguments.workloads = arguments.workloads or (["bert_b1"] if arguments.startup else default)
+
+    if on_cuda:
+        peers = [] if arguments.startup else list(PEER_NAMES)
+        if unfit := [name for name in arguments.peers or [] if name not in peers]:
+            parser.error(f"on CUDA there is no such peer for this measurement: {', '.join(unfit)}")
+    else:
+        peers = ["onnxruntime"] if arguments.startup else list(PEERS)
+    arguments.peers = list(dict.fromkeys(peers if arguments.peers is None else arguments.peers))
     return arguments
 
 
@@ -52,17 +76,26 @@ def measure(workload: str, names: list[str], ceilings: Ceilings | None, argument
         export = find_or_export(workload, arguments.exports)
     except Exception as error:  # The exporter has many exceptions.
         return Result(workload, refusals={"export": reason_for(error)})
-    contest = race_to_first_result if arguments.startup else race
-    result = contest(export, names, arguments.threads, arguments.rounds)
+    if arguments.startup:
+        return race_to_first_result(export, names, arguments.threads, arguments.rounds, arguments.device)
+    result = race(export, names, arguments.threads, arguments.rounds)
     if ceilings:
         result.floor_seconds = ceilings.floor_seconds(export.cost())
     return result
 
 
-def main() -> None:
-    arguments = parse_arguments()
+def run_on_cuda(arguments: argparse.Namespace) -> dict[str, Any]:
+    plan = Plan(
+        tuple(arguments.peers), arguments.rounds, arguments.tune, arguments.profile, arguments.jobs, arguments.timeout
+    )
+    results, product = run(arguments.workloads, plan)
+    print(table.footer(results, product))
+    return table.to_json(results) | {"product": asdict(product) if product else None}
+
+
+def run_exports(arguments: argparse.Namespace) -> dict[str, Any]:
     names = ["fusile"]
-    for peer in dict.fromkeys(arguments.peers):
+    for peer in arguments.peers:
         if PEERS[peer].is_installed():
             names.append(peer)
         else:
@@ -79,10 +112,15 @@ def main() -> None:
         print(table.row(results[-1], names), flush=True)
         gc.collect()  # PyTorch's modules sit in reference cycles, and are large.
     print(table.footer(results))
+    return {"threads": arguments.threads, "ceilings": asdict(ceilings) if ceilings else None} | table.to_json(results)
 
+
+def main() -> None:
+    arguments = parse_arguments()
+    replays_graphs = arguments.device == "cuda" and not arguments.startup
+    measurements = run_on_cuda(arguments) if replays_graphs else run_exports(arguments)
     if arguments.json:
-        setting = {"threads": arguments.threads, "ceilings": asdict(ceilings) if ceilings else None}
-        arguments.json.write_text(json.dumps(setting | table.to_json(results), indent=2) + "\n")
+        arguments.json.write_text(json.dumps({"device": arguments.device} | measurements, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -11,10 +11,11 @@ from bench.exports import Arrays, Export, as_list
 Call = Callable[[], list[Any]]
 
 
-def load_fusile(export: Export, inputs: Arrays, threads: int) -> Call:
+def load_fusile(export: Export, inputs: Arrays, threads: int, device: str = "cpu") -> Call:
     import fusile
 
-    model = fusile.load(export.model, threads=threads, shapes={name: x.shape for name, x in inputs.items()})
+    shapes = {name: x.shape for name, x in inputs.items()}
+    model = fusile.load(export.model, device=device, threads=threads, shapes=shapes)
     return lambda: list(model.run(inputs).values())
 
 

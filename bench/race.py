@@ -26,6 +26,7 @@ class Result:
     refusals: dict[str, str] = field(default_factory=dict)
     floor_seconds: float | None = None
     peak_resident_bytes: dict[str, int] = field(default_factory=dict)
+    compile_seconds: dict[str, float] = field(default_factory=dict)
 
     def median(self, contestant: str) -> float:
         return statistics.median(self.seconds[contestant])
@@ -36,7 +37,7 @@ class Result:
     def ratios(self) -> list[float]:
         """The fastest peer's time over Fusile's, round by round."""
         peer = self.fastest_peer()
-        if peer is None or "fusile" not in self.seconds:
+        if peer is None or "fusile" not in self.seconds or "fusile" in self.refusals:
             return []
         return [theirs / ours for theirs, ours in zip(self.seconds[peer], self.seconds["fusile"], strict=True)]
 
@@ -48,8 +49,8 @@ class Result:
 
 def reason_for(error: BaseException) -> str:
     """The innermost cause, on one line: PyTorch wraps it in pages of advice."""
-    while error.__cause__ is not None:
-        error = error.__cause__
+    while (cause := error.__cause__ or getattr(error, "inner_exception", None)) is not None:
+        error = cause
     return textwrap.shorten(f"{type(error).__name__}: {error}", width=400)
 
 

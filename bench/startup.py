@@ -1,5 +1,6 @@
 """Times the way from an ONNX file to the first result, each time in a fresh process with an empty cache."""
 
+import functools
 import importlib
 import multiprocessing
 import os
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from bench.contestants import CONTESTANTS
+from bench.contestants import CONTESTANTS, load_fusile
 from bench.exports import Export
 from bench.race import Result, check_outputs, in_turn, reason_for
 
@@ -19,22 +20,23 @@ def peak_resident_bytes() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def start_once(export: Export, name: str, threads: int) -> tuple[float, int, float]:
+def start_once(export: Export, name: str, threads: int, device: str) -> tuple[float, int, float]:
     """Returns the seconds taken, the peak memory and the relative error. Importing the library is not timed."""
     importlib.import_module(CONTESTANTS[name].package)
+    load = functools.partial(load_fusile, device=device) if name == "fusile" else CONTESTANTS[name].load
     inputs = export.inputs()
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["FUSILE_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        os.environ["FUSILE_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["CUDA_CACHE_PATH"] = cache
         try:
             start = time.perf_counter()
-            call = CONTESTANTS[name].load(export, inputs, threads)
+            call = load(export, inputs, threads)
             outputs = call()
             return time.perf_counter() - start, peak_resident_bytes(), check_outputs(outputs, export.expected())
         except Exception as error:  # Not every library's exceptions can be sent to another process.
             raise RuntimeError(reason_for(error)) from None
 
 
-def race_to_first_result(export: Export, names: Sequence[str], threads: int, rounds: int) -> Result:
+def race_to_first_result(export: Export, names: Sequence[str], threads: int, rounds: int, device: str) -> Result:
     result = Result(export.workload)
     for file in export.folder.iterdir():
         file.read_bytes()  # Nobody pays for the disk.
@@ -43,7 +45,7 @@ def race_to_first_result(export: Export, names: Sequence[str], threads: int, rou
             continue
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, peak, error = process.submit(start_once, export, name, threads).result()
+                seconds, peak, error = process.submit(start_once, export, name, threads, device).result()
         except RuntimeError as refusal:
             result.refusals[name] = str(refusal)
             result.seconds.pop(name, None)

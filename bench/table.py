@@ -12,12 +12,17 @@ def line(label: str, times: Sequence[str], ratio: str = "", floor: str = "", sha
     return f"{label:<19}{''.join(f'{time:>13}' for time in times)}   {ratio:<20}{floor:>9}{share:>9}".rstrip()
 
 
+def width(names: Sequence[str]) -> int:
+    """Of a row without a floor."""
+    return len(line("", names, "-" * 20))
+
+
 def header(names: Sequence[str], with_floor: bool) -> str:
     return line("ms", names, "ratio (range)", *(["floor", "reached"] if with_floor else []))
 
 
-def row(result: Result, names: Sequence[str]) -> str:
-    times = [f"{result.median(name) * 1e3:.2f}" if name in result.seconds else "-" for name in names]
+def row(result: Result, names: Sequence[str], decimals: int = 2) -> str:
+    times = [f"{result.median(name) * 1e3:.{decimals}f}" if name in result.seconds else "-" for name in names]
     ratios, share = result.ratios(), result.share_of_floor()
     text = line(
         result.workload,
@@ -37,13 +42,17 @@ def median_ratios(results: Sequence[Result]) -> dict[str, float]:
     return {result.workload: statistics.median(result.ratios()) for result in results if result.ratios()}
 
 
-def footer(results: Sequence[Result]) -> str:
+def footer(results: Sequence[Result], product: Result | None = None) -> str:
     lines = ["", "A ratio is the fastest peer's time over Fusile's: the median of the rounds, and their range."]
     if ratios := median_ratios(results):
         mean = statistics.geometric_mean(ratios.values())
         lines.append(f"Geometric mean over {len(ratios)} of {len(results)} workloads: {mean:.2f}")
-    for result in results:
-        lines += [f"Not timed: {result.workload}, {name}: {reason}" for name, reason in result.refusals.items()]
+    if product and product.ratios():
+        lines.append(
+            f"{product.workload}, which is not in the mean: {statistics.median(product.ratios()):.0%} of cuBLAS"
+        )
+    for result in [*results, *filter(None, [product])]:
+        lines += [f"Left out: {result.workload}, {name}: {reason}" for name, reason in result.refusals.items()]
     return "\n".join(lines)
 
 

@@ -31,6 +31,7 @@ class Explanation:
     models: list[Model] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
+    with_source: bool = False
 
     def __str__(self) -> str:
         return "\n".join(str(part) for part in [*self.reports, *self.fallbacks])
@@ -40,9 +41,9 @@ _current: ContextVar[Explanation | None] = ContextVar("explanation", default=Non
 
 
 @contextlib.contextmanager
-def explain() -> Iterator[Explanation]:
+def explain(*, source: bool = False) -> Iterator[Explanation]:
     """Describe the compiled graphs that this thread runs within the block, whenever they were compiled."""
-    explanation = Explanation()
+    explanation = Explanation(with_source=source)
     token = _current.set(explanation)
     try:
         yield explanation
@@ -54,7 +55,7 @@ def note_run(model: Model, inputs: Mapping[str, Any]) -> None:
     explanation = _current.get()
     if explanation is not None and model not in explanation.models:
         explanation.models.append(model)
-        explanation.reports.append(model.explain(inputs))
+        explanation.reports.append(model.explain(inputs, source=explanation.with_source))
 
 
 def announce_fallbacks(function: Callable[..., Any], fallbacks: Sequence[Fallback]) -> Callable[..., Any]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -17,7 +16,7 @@ def _typical(number: Any) -> int:
 
 @dataclass(frozen=True)
 class Layout:
-    """Any layout gives the right elements. That of the tensor at hand also needs no copy, unless the tensor has gaps."""
+    """Any layout gives the right elements. That of the tensor at hand also needs no copy, unless it has gaps."""
 
     order: tuple[int, ...]  # The axes from the outermost in memory to the innermost.
     repeated: tuple[int, ...]  # The axes with a stride of zero, of which one element crosses.

@@ -6,6 +6,7 @@
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
+#include "support/hash.h"
 #include "support/text.h"
 
 namespace fusile::cuda {
@@ -152,7 +153,9 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   }
   shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
   constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract", "fusile_chain"};
-  generated.name = kNames.at(static_cast<std::size_t>(kind));
+  // The suffix tells kernels apart in a profiler.
+  generated.name =
+      fmt::format("{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)), digest_of(to_string(kernel)).hex());
 
   Code code;
   for (const std::string& name : kernel.node_names) code.comment(name);

@@ -1,0 +1,88 @@
+"""Fusile and its peers on a GPU, each captured as a CUDA graph. Only a worker process imports this."""
+
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from bench.exports import as_list
+from fusile import KernelReport
+from fusile.torch_backend import FallbackWarning, compile_graph, explain
+
+# No run takes a hundredth of this, even while the other workers share the GPU.
+HUNG_AFTER_SECONDS = 8
+
+
+class HungError(Exception):
+    """A kernel does not end. Only the end of its process stops it."""
+
+
+def wait_for_gpu() -> None:
+    done = torch.cuda.Event()
+    done.record()
+    deadline = time.monotonic() + HUNG_AFTER_SECONDS
+    while not done.query():
+        if time.monotonic() > deadline:
+            raise HungError(f"a kernel was still running after {HUNG_AFTER_SECONDS} s")
+        time.sleep(1e-4)
+
+
+@dataclass
+class Replayable:
+    function: Callable[..., Any]  # It owns the weights that the graph reads.
+    inputs: Sequence[Any]
+    kernels: list[KernelReport] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.graph = torch.cuda.CUDAGraph()
+        wait_for_gpu()
+        with torch.cuda.graph(self.graph):
+            self._outputs = as_list(self.function(*self.inputs))
+
+    def outputs(self) -> list[Any]:
+        """Those of a replay. An element that it does not write is NaN."""
+        for output in self._outputs:
+            output.fill_(torch.nan)
+        self.graph.replay()
+        wait_for_gpu()
+        return self._outputs
+
+    def seconds(self, replays: int) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.graph.replay()  # The GPU has work while the timed replays are queued.
+        start.record()
+        for _ in range(replays):
+            self.graph.replay()
+        end.record()
+        wait_for_gpu()
+        return float(start.elapsed_time(end)) / 1e3 / replays
+
+
+def load_fusile(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Replayable:
+    options = {"freeze": True, **options}
+    compiled = torch.compile(module, backend=compile_graph, options=options, fullgraph=True, dynamic=False)
+    with warnings.catch_warnings(), explain(source=True) as explanation:
+        warnings.simplefilter("error", FallbackWarning)
+        compiled(*inputs)
+    return Replayable(compiled, inputs, [kernel for report in explanation.reports for kernel in report.kernels])
+
+
+def load_eager(module: Any, inputs: Sequence[Any]) -> Replayable:
+    module(*inputs)
+    return Replayable(module, inputs)
+
+
+def load_inductor(module: Any, inputs: Sequence[Any]) -> Replayable:
+    from torch._inductor import config
+
+    # The other workers have the other cores.
+    with config.patch(freezing=True, compile_threads=1):
+        compiled = torch.compile(module, dynamic=False)
+        compiled(*inputs)
+        return Replayable(compiled, inputs)
+
+
+PEERS = {"eager": load_eager, "inductor": load_inductor}

@@ -1,0 +1,25 @@
+"""What a run on the GPU measures."""
+
+from dataclasses import dataclass
+
+PEER_NAMES = ("eager", "inductor")
+
+# A bare product, for which eager PyTorch calls cuBLAS. It is no part of the geometric mean.
+MATMUL_SIDE = 4096
+MATMUL = f"matmul_{MATMUL_SIDE}"
+
+# They run only when they are named: Fusile has no kernels of their kinds yet.
+NOT_BY_DEFAULT = ("int4_matvec", "gcn_layer", "fft_conv")
+
+
+@dataclass(frozen=True)
+class Plan:
+    peers: tuple[str, ...]
+    rounds: int
+    tune: bool
+    profile: bool
+    jobs: int
+    timeout_seconds: float
+
+    def contestants_of(self, workload: str) -> list[str]:
+        return ["fusile", *(["eager"] if workload == MATMUL else self.peers)]

@@ -1,0 +1,95 @@
+"""The device time of each kernel in a graph's replay, from PyTorch's profiler."""
+
+import json
+import re
+import tempfile
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bench.cuda.contestants import Replayable, wait_for_gpu
+from fusile import KernelReport
+
+REPLAYS = 10
+
+
+@dataclass
+class Tally:
+    """The launches of one kernel. Kernels overlap, so each `adds` the time by which it ends after all before it."""
+
+    details: dict[str, Any]
+    launches: int = 0
+    spans_us: float = 0
+    adds_us: float = 0
+
+
+def device_events(work: Callable[[], object]) -> list[dict[str, Any]]:
+    with warnings.catch_warnings(), tempfile.TemporaryDirectory() as folder:
+        warnings.simplefilter("ignore")
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            work()
+            wait_for_gpu()
+        trace = Path(folder) / "trace.json"
+        profiler.export_chrome_trace(str(trace))
+        events = json.loads(trace.read_text())["traceEvents"]
+    return [event for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
+
+
+def start_profiler() -> None:
+    """Its first use takes seconds."""
+    device_events(lambda: torch.ones(1, device="cuda"))
+
+
+def tally(events: Sequence[dict[str, Any]]) -> dict[str, Tally]:
+    tallies: dict[str, Tally] = {}
+    replay, reached = None, 0.0
+    for event in sorted(events, key=lambda event: event["ts"] + event["dur"]):
+        if event["args"]["correlation"] != replay:  # The pause between two replays is no kernel's.
+            replay, reached = event["args"]["correlation"], event["ts"]
+        entry = tallies.setdefault(event["name"], Tally(event["args"]))
+        entry.launches += 1
+        entry.spans_us += event["dur"]
+        entry.adds_us += event["ts"] + event["dur"] - reached
+        reached = event["ts"] + event["dur"]
+    return tallies
+
+
+def resources_text(details: dict[str, Any]) -> str:
+    if "grid" not in details:
+        return ""
+    blocks, threads = (x * y * z for x, y, z in (details["grid"], details["block"]))
+    return f"{blocks}×{threads} {details['registers per thread']}r {details['shared memory'] // 1024}K"
+
+
+def description(name: str, kernels: Sequence[KernelReport], each_us: float) -> str:
+    position = next((i for i, kernel in enumerate(kernels) if f" {name}(" in kernel.source), None)
+    if position is None:
+        return name[:110]
+    kernel = kernels[position]
+    schedule = re.search(r"// (.*)", kernel.source.partition("__global__")[2])
+    rates = f"{kernel.bytes / each_us / 1e6:.2f} TB/s, {kernel.flops / each_us / 1e6:.0f} TFLOP/s"
+    nodes = textwrap.shorten(" ".join(kernel.nodes), width=110, placeholder=" …")
+    summary = f"#{position} {kernel.kind}, {rates}, estimated {kernel.estimated_us:.1f} µs."
+    return f"{summary} {schedule[1] if schedule else ''} [{nodes}]"
+
+
+def profile_text(title: str, contestant: Replayable) -> str:
+    tallies = tally(device_events(lambda: [contestant.graph.replay() for _ in range(REPLAYS)]))
+    launches = sum(entry.launches for entry in tallies.values()) / REPLAYS
+    total_us = sum(entry.adds_us for entry in tallies.values()) / REPLAYS
+    lines = [
+        f"\n{title}: {launches:g} launches, {total_us:.1f} µs",
+        f"{'total µs':>9}{'count':>6}{'adds':>8}{'spans':>8}  {'grid, registers, shared':<24}kernel",
+    ]
+    for name, entry in tallies.items():
+        adds, spans = entry.adds_us / entry.launches, entry.spans_us / entry.launches
+        lines.append(
+            f"{entry.adds_us / REPLAYS:9.1f}{entry.launches / REPLAYS:6g}{adds:8.1f}{spans:8.1f}  "
+            f"{resources_text(entry.details):<24}{description(name, contestant.kernels, max(adds, 0.1))}"
+        )
+    return "\n".join(lines)

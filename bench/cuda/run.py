@@ -1,0 +1,76 @@
+"""Prepares the workloads side by side, since compiling takes longest, and then times them one at a time."""
+
+import functools
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from bench import table
+from bench.cuda.plan import MATMUL, Plan
+from bench.cuda.workers import Worker, call_all
+from bench.race import Result
+
+TURN_TIMEOUT_SECONDS = 30
+
+
+def make_contest(workload: str, plan: Plan) -> Any:
+    from bench.cuda.contest import Contest
+
+    return Contest(workload, plan)
+
+
+def errors_text(result: Result) -> str:
+    return " ".join(
+        f"{result.relative_errors[name]:8.1e}" if name in result.relative_errors else f"{'-':>8}"
+        for name in ("fusile", "eager")
+    )
+
+
+def prepare(workers: Sequence[Worker], plan: Plan) -> None:
+    start = time.monotonic()
+    for worker, result in call_all(workers, "prepare", plan.timeout_seconds):
+        notes = [worker.failure or ""]
+        if result is not None:
+            notes = [f"{name} compiled in {seconds:.1f} s" for name, seconds in result.compile_seconds.items()]
+            notes += [f"{name}: {reason}" for name, reason in result.refusals.items()]
+        print(f"{time.monotonic() - start:4.0f} s  {worker.name}: {'; '.join(notes)}", file=sys.stderr, flush=True)
+
+
+def race(worker: Worker) -> Result:
+    answers = [result for _, result in call_all([worker], "race", TURN_TIMEOUT_SECONDS)]
+    return Result(worker.name, refusals={"worker": worker.failure}) if worker.failure else answers[0]
+
+
+def print_profiles(workers: Sequence[Worker]) -> None:
+    """Comes after all timing: a process in which the profiler has started launches more slowly."""
+    for worker, _ in call_all(workers, "start_profiler", TURN_TIMEOUT_SECONDS):
+        if worker.failure:
+            print(f"\n{worker.name} has no profile: {worker.failure}", flush=True)
+    for worker in workers:
+        for _, text in call_all([worker], "profile", TURN_TIMEOUT_SECONDS):
+            print(f"\n{worker.name} has no profile: {worker.failure}" if worker.failure else text, flush=True)
+
+
+def run(workloads: Sequence[str], plan: Plan) -> tuple[list[Result], Result | None]:
+    """Prints the table. Returns the results of the workloads, and that of the bare product."""
+    names = list(dict.fromkeys(name for workload in workloads for name in plan.contestants_of(workload)))
+    results = []
+    for first in range(0, len(workloads), plan.jobs):
+        batch = workloads[first : first + plan.jobs]
+        workers = [Worker(workload, functools.partial(make_contest, workload, plan)) for workload in batch]
+        try:
+            prepare(workers, plan)
+            if first == 0 or plan.profile:
+                print(f"\n{table.header(names, with_floor=False):<{table.width(names)}}error: fusile, eager")
+            for worker in workers:
+                results.append(race(worker))
+                row = table.row(results[-1], names, decimals=4)
+                print(f"{row:<{table.width(names)}}{errors_text(results[-1])}", flush=True)
+            if plan.profile:
+                print_profiles(workers)
+        finally:
+            for worker in workers:
+                worker.stop()
+    product = next((result for result in results if result.workload == MATMUL), None)
+    return [result for result in results if result is not product], product
