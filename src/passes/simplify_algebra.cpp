@@ -84,8 +84,8 @@ class Simplifier {
       case Op::Broadcast:
       case Op::Slice: return simplify_view(node);
       case Op::Concat: return drop_empty_parts(node);
+      case Op::Reduce: return changes_nothing(node) ? node.operands.front() : reduce_before_broadcast(node);
       case Op::Pad:
-      case Op::Reduce:
       case Op::WindowReduce: return changes_nothing(node) ? Replacement(node.operands.front()) : std::nullopt;
       default: break;
     }
@@ -112,6 +112,12 @@ class Simplifier {
   [[nodiscard]] bool holds_only(NodeId id, const std::optional<Scalar>& expected) const {
     const auto value = expected ? uniform_value(id) : std::nullopt;
     return value && is_identical(*value, *expected);
+  }
+
+  /// Whether the elements are those of an iota. Masks that hide nothing are written as `position >= 0`.
+  [[nodiscard]] bool is_position(NodeId id) const {
+    while (graph_[id].op == Op::Reshape || graph_[id].op == Op::Broadcast) id = graph_[id].operands.front();
+    return graph_[id].op == Op::Iota;
   }
 
   /// Whether a view or a reduction gives its first operand.
@@ -163,6 +169,9 @@ class Simplifier {
     if (node.operands.size() == 1) return simplify_unary(node);
     const NodeId left = node.operands[0];
     const NodeId right = node.operands[1];
+    if (node.op == Op::LessEqual && holds_only(left, i64{0}) && is_position(right)) {
+      return view(Op::Broadcast, ops::scalar(graph_, DType::Bool, i64{1}).id, node.type.shape);
+    }
     const Replacement simpler = simplify_binary(node, left, right);
     return simpler || !primitive(node.op).commutes ? simpler : simplify_binary(node, right, left);
   }
@@ -229,6 +238,20 @@ class Simplifier {
     }
     if (smallest == whole) return std::nullopt;
     for (NodeId& operand : node.operands) operand = view(Op::Broadcast, operand, smallest);
+    return view(Op::Broadcast, add(std::move(node)), whole);
+  }
+
+  /// The extreme of repeated elements is that of one of each.
+  Replacement reduce_before_broadcast(Node node) {
+    const Node repeated = graph_[node.operands.front()];
+    const auto& [reducer, axes] = node.get<Reduction>();
+    if (repeated.op != Op::Broadcast || (reducer != Reducer::Max && reducer != Reducer::Min)) return std::nullopt;
+    const Shape& shape = repeated.type.shape;
+    if (std::ranges::any_of(axes, [&](int axis) { return shape[axis].bounds().min < 1; })) return std::nullopt;
+    Shape source = graph_[repeated.operands.front()].type.shape;
+    source.insert(source.begin(), shape.size() - source.size(), 1);
+    const Shape whole = node.type.shape;
+    node.operands = {view(Op::Reshape, repeated.operands.front(), source)};
     return view(Op::Broadcast, add(std::move(node)), whole);
   }
 

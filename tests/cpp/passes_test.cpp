@@ -90,6 +90,13 @@ TEST_F(Algebra, IdentitiesVanish) {
                       ops::cast(ops::cast(n, DType::Int64), DType::Int32)});
 }
 
+TEST_F(Algebra, AMaskThatHidesNothingVanishes) {
+  const auto x = input({3, 4});
+  const auto rows = ops::iota(graph, {3, 1}, 0);
+  const auto visible = ops::broadcast_to(ops::binary(Op::LessEqual, ops::scalar_like(rows, 0), rows), {3, 4});
+  expect_only_inputs({ops::where(visible, x, -kInf), ops::where(ops::reduce(visible, Reducer::Max, {1}), x, 0)});
+}
+
 TEST_F(Algebra, NearIdentitiesStay) {
   const auto x = special_values();
   const auto n = input({2}, {-1, 300}, DType::Int32);

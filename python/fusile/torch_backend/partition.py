@@ -103,7 +103,7 @@ class _Plan:
             self.floating.add(node)
         elif source in self._homes:
             self._homes[node] = self._homes[source]
-            self._homes[node].nodes.append(node)
+            self._take(node, self._homes[node])
         else:
             self._leave_to_pytorch(node)
 
@@ -198,6 +198,7 @@ class _Program:
 
     def _copy_of(self, node: fx.Node) -> fx.Node:
         if node not in self._copies:
+            assert node in self._plan.floating, f"{node} is needed before it is computed"
             example = example_of(node)
             if isinstance(example, Tensor | list | tuple):
                 self._copies[node] = self._graph.node_copy(node, self._copy_of)
