@@ -156,8 +156,12 @@ Value add_iota(GraphBuilder& builder, nb::handle shape, nb::handle axis) {
   return builder.iota(to_shape(builder, shape), to_integer(axis, "axis"));
 }
 
-void add_output(GraphBuilder& builder, nb::handle name, nb::handle value) {
-  builder.output(to_text(name, "name"), to_value(value, "an output"));
+void add_output(GraphBuilder& builder, nb::handle name, nb::handle value, nb::handle donor) {
+  if (donor.is_none()) {
+    builder.output(to_text(name, "name"), to_value(value, "an output"));
+  } else {
+    builder.output(to_text(name, "name"), to_value(value, "an output"), to_value(donor, "donor"));
+  }
 }
 
 }  // namespace
@@ -175,7 +179,8 @@ void bind_graph(nb::module_& module) {
       .def("input", add_input, any("name"), any("dtype"), any("shape"), "Add an input. A str in `shape` names a size.")
       .def("constant", add_constant, any("value"), "A copy of an array, or a size as an int64 scalar.")
       .def("iota", add_iota, any("shape"), any("axis") = 0, "int64: each element's position along `axis`.")
-      .def("output", add_output, any("name"), any("value"), "Add an output.")
+      .def("output", add_output, any("name"), any("value"), nb::kw_only(), any("donor") = nb::none(),
+           "Add an output. A run may write it over the input `donor`: give that input's array in `out`.")
       .def("compile", compile, "options"_a,
            nb::sig("def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
                    "precision=None) -> Model"),

@@ -80,6 +80,26 @@ void bind_gathers(nb::module_& ops) {
   ops.def("gather_nd", gather, any("x"), any("indices"));
 }
 
+void bind_updates(nb::module_& ops) {
+  for (const auto& [name, apply] : Table<decltype(put)>{{"put", put}, {"put_along_axis", put_along_axis}}) {
+    const auto call = [apply](handle x, handle indices, handle updates, handle axis) {
+      return apply(to_value(x, "x"), to_value(indices, "indices"), to_operand(updates, "updates"),
+                   to_integer(axis, "axis"));
+    };
+    ops.def(name, call, any("x"), any("indices"), any("updates"), any("axis"));
+  }
+  const auto scatter = [](handle x, handle indices, handle updates, handle axes) {
+    return scatter_nd(to_value(x, "x"), to_value(indices, "indices"), to_operand(updates, "updates"),
+                      axes.is_none() ? Axes() : to_list(axes, "axes", to_integer));
+  };
+  ops.def("scatter_nd", scatter, any("x"), any("indices"), any("updates"), any("axes") = nb::none());
+  const auto assign = [](handle x, handle updates, handle axis, handle start, handle step) {
+    return put_slice(to_value(x, "x"), to_value(updates, "updates"), to_integer(axis, "axis"), to_size(start, "start"),
+                     to_integer(step, "step"));
+  };
+  ops.def("put_slice", assign, any("x"), any("updates"), any("axis"), any("start"), any("step") = 1);
+}
+
 void bind_reductions(nb::module_& ops) {
   const Table<decltype(sum)> reductions = {{"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}};
   for (const auto& [name, apply] : reductions) {
@@ -95,6 +115,8 @@ void bind_reductions(nb::module_& ops) {
     };
     ops.def(name, call, any("x"), any("axis"), nb::kw_only(), any("keepdims") = false);
   }
+  const auto accumulate = [](handle x, handle axis) { return cumsum(to_value(x, "x"), to_integer(axis, "axis")); };
+  ops.def("cumsum", accumulate, any("x"), any("axis"));
 }
 
 void bind_normalizations(nb::module_& ops) {
@@ -168,6 +190,7 @@ void bind_ops(nb::module_& module) {
   bind_elementwise(ops);
   bind_views(ops);
   bind_gathers(ops);
+  bind_updates(ops);
   bind_reductions(ops);
   bind_normalizations(ops);
   bind_windows_and_products(ops);

@@ -47,6 +47,12 @@ bool may_repeat_elements(const Array& array) {
   return false;
 }
 
+bool is_donor(const Graph& graph, const std::string& input, const std::string& output) {
+  const auto found = std::ranges::find(graph.outputs(), output, &NamedNode::name);
+  const auto donor = found != graph.outputs().end() ? graph.donor(found - graph.outputs().begin()) : std::nullopt;
+  return donor && graph.inputs()[*donor].name == input;
+}
+
 }  // namespace
 
 void refuse_misplaced(const NamedArrays& inputs, const NamedArrays& out, Device device, bool has_stream) {
@@ -62,7 +68,7 @@ void refuse_misplaced(const NamedArrays& inputs, const NamedArrays& out, Device 
   check(out, "out: the array for");
 }
 
-void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out) {
+void refuse_overlaps(const Graph& graph, const NamedArrays& inputs, const NamedArrays& out) {
   std::vector<Span> written;
   written.reserve(out.size());
   for (const auto& [name, array] : out) {
@@ -77,7 +83,11 @@ void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out) {
   for (const auto& [name, array] : inputs) {
     const Span read = span_of(name, array);
     for (const Span& span : written) {
-      if (span.overlaps(read)) fail(R"(out: the array for "{}" shares memory with the input "{}")", *span.name, name);
+      if (!span.overlaps(read)) continue;
+      const Array& output = out.at(*span.name);
+      const bool is_same = output.data() == array.data() && output.strides() == array.strides();
+      if (is_same && is_donor(graph, name, *span.name)) continue;
+      fail(R"(out: the array for "{}" shares memory with the input "{}")", *span.name, name);
     }
   }
 }

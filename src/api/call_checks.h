@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusile/array.h"
+#include "graph/graph.h"
 
 namespace fusile {
 
@@ -9,7 +10,7 @@ namespace fusile {
 void refuse_misplaced(const NamedArrays& inputs, const NamedArrays& out, Device device, bool has_stream);
 
 /// Throws if an array in `out` may share memory with another, or with itself: a kernel would read what it, or an
-/// earlier one, has just overwritten.
-void refuse_overlaps(const NamedArrays& inputs, const NamedArrays& out);
+/// earlier one, has just overwritten. Only an output of `graph` that has a donor may be that input's very array.
+void refuse_overlaps(const Graph& graph, const NamedArrays& inputs, const NamedArrays& out);
 
 }  // namespace fusile

@@ -149,6 +149,28 @@ void GraphBuilder::output(const std::string& name, const Value& value) {
   impl_->graph.add_output(name, BuilderCall(*impl_)(value).id);
 }
 
+void GraphBuilder::output(const std::string& name, const Value& value, const Value& donor) {
+  Graph& graph = impl_->graph;
+  require_new_name(graph.outputs(), name, "output");
+  const BuilderCall in(*impl_);
+  const ops::Value result = in(value);
+  const ops::Value input = in(donor);
+  if (graph[input.id].op != Op::Input) fail("the donor of output \"{}\" must be an input", name);
+  const int position = graph[input.id].get<InputPosition>().position;
+  const std::string& input_name = graph.inputs()[position].name;
+  if (result.dtype() != input.dtype() || !graph.sizes().is_equal(result.shape(), input.shape())) {
+    fail(R"(output "{}" is {}{}, but its donor "{}" is {}{})", name, name_of(result.dtype()),
+         graph.sizes().describe(result.shape()), input_name, name_of(input.dtype()),
+         graph.sizes().describe(input.shape()));
+  }
+  for (std::size_t other = 0; other < graph.outputs().size(); ++other) {
+    if (graph.donor(other) == position) {
+      fail(R"(input "{}" is already the donor of output "{}")", input_name, graph.outputs()[other].name);
+    }
+  }
+  graph.add_output(name, result.id, position);
+}
+
 Model GraphBuilder::compile(const Options& options) const {
   if (impl_->graph.outputs().empty()) fail("the graph has no outputs");
   require_sizes_in_inputs(*impl_);

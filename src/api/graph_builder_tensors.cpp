@@ -1,4 +1,4 @@
-// The views, reductions and contractions of the public graph builder.
+// The views, updates, reductions and contractions of the public graph builder.
 #include <array>
 
 #include "api/graph_builder.h"
@@ -32,6 +32,11 @@ std::vector<ops::WindowAxis> window_axes(In in, const Sliding& sliding, i64 coun
   return window;
 }
 
+/// A negative constant counts from the end.
+Expr start_on(In in, const Value& x, i64 axis, const Size& start) {
+  return in(start) + (start.as_constant().value_or(0) < 0 ? in(x).size(axis) : 0);
+}
+
 Value reduction(Reducer reducer, const Value& x, const Axes& axes, bool keepdims) {
   return BuilderCall::run(name_of(reducer), x, [&](In in) {
     const ops::Value reduced = ops::reduce(in(x), reducer, axes);
@@ -62,10 +67,8 @@ Value slice(const Value& x, i64 axis, const std::optional<Size>& start, const st
 }
 
 Value narrow(const Value& x, i64 axis, const Size& start, const Size& length) {
-  return BuilderCall::run("narrow", x, [&](In in) {
-    const Expr origin = start.as_constant().value_or(0) < 0 ? in(x).size(axis) : 0;
-    return ops::narrow(in(x), axis, origin + in(start), in(length));
-  });
+  return BuilderCall::run("narrow", x,
+                          [&](In in) { return ops::narrow(in(x), axis, start_on(in, x, axis, start), in(length)); });
 }
 
 Value pad(const Value& x, const std::vector<Padding>& padding, const Operand& fill) {
@@ -99,6 +102,26 @@ Value gather_nd(const Value& x, const Value& indices) {
   return BuilderCall::run("gather_nd", x, [&](In in) { return ops::gather_nd(in(x), in(indices)); });
 }
 
+Value put(const Value& x, const Value& indices, const Operand& updates, i64 axis) {
+  return BuilderCall::run("put", x, [&](In in) { return ops::put(in(x), in(indices), in(updates, x.dtype()), axis); });
+}
+
+Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, i64 axis) {
+  return BuilderCall::run("put_along_axis", x,
+                          [&](In in) { return ops::put_along_axis(in(x), in(indices), in(updates, x.dtype()), axis); });
+}
+
+Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes) {
+  return BuilderCall::run("scatter_nd", x,
+                          [&](In in) { return ops::scatter_nd(in(x), in(indices), in(updates, x.dtype()), axes); });
+}
+
+Value put_slice(const Value& x, const Value& updates, i64 axis, const Size& start, i64 step) {
+  return BuilderCall::run("put_slice", x, [&](In in) {
+    return ops::put_slice(in(x), in(updates), axis, start_on(in, x, axis, start), step);
+  });
+}
+
 Value sum(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Sum, x, axes, keepdims); }
 Value prod(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Product, x, axes, keepdims); }
 Value max(const Value& x, const Axes& axes, bool keepdims) { return reduction(Reducer::Max, x, axes, keepdims); }
@@ -111,6 +134,10 @@ Value mean(const Value& x, const Axes& axes, bool keepdims) {
     const ops::Value reduced = ops::mean(in(x), axes);
     return keepdims ? reduced : ops::squeeze(reduced, axes);
   });
+}
+
+Value cumsum(const Value& x, i64 axis) {
+  return BuilderCall::run("cumsum", x, [&](In in) { return ops::cumulative(in(x), Reducer::Sum, axis); });
 }
 
 Value softmax(const Value& x, const Axes& axes) {

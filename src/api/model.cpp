@@ -33,8 +33,8 @@ void Model::synchronize() const { impl_->synchronize(); }
 NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
   const std::vector<Array> arrays = impl_->signature().arrange(inputs);
   refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
-  refuse_overlaps(inputs, out);
   const Binding binding = impl_->bind(shapes_of(arrays));
+  refuse_overlaps(binding.variant.traced(), inputs, out);
   std::vector<Array> results = impl_->run(binding, arrays, out, stream);
   NamedArrays named;
   const std::vector<NamedNode>& outputs = binding.variant.traced().outputs();

@@ -3,18 +3,21 @@
 #include "graph/verifier.h"
 #include "kernel/lowering.h"
 #include "passes/assign_layouts.h"
+#include "passes/claim_memory.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_dead_code.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/isolate_outputs.h"
+#include "passes/lower_precision.h"
+#include "passes/order_updates.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
 
 namespace fusile {
 namespace {
 
-Graph optimize(const Graph& traced) {
+Graph optimize(const Graph& traced, std::optional<DType> precision) {
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
   Graph graph = passes::specialize_sizes(passes::eliminate_dead_code(traced));
@@ -23,8 +26,11 @@ Graph optimize(const Graph& traced) {
   // Batch-norm folding counts consumers, so it comes after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
+  // After batch norm has gone into the weights, so that they are rounded once.
+  if (precision) graph = passes::eliminate_dead_code(passes::lower_precision(graph, *precision));
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(graph);
+  graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
   graph = passes::assign_layouts(graph);
   verify(graph);
   return graph;
@@ -34,7 +40,7 @@ Graph optimize(const Graph& traced) {
 
 std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
                                         const Options& options) {
-  Graph graph = optimize(traced);
+  Graph graph = optimize(traced, options.precision);
   Plan plan = plan_fusion(graph, backend->target(), options.fuse);
   Program program(lower(plan, graph, backend->target()), backend);
   return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});

@@ -46,12 +46,12 @@ std::vector<std::optional<i64>> index_limits(const Graph& graph, std::span<const
     if (const auto limit = limits[id]; limit && (class_of(node.op) == OpClass::View || node.op == Op::Cast)) {
       for (const NodeId operand : node.operands) narrow(operand, *limit);
     }
-    if (node.op != Op::Gather) continue;
+    if (node.op != Op::Gather && node.op != Op::Scatter) continue;
     const std::vector<int>& axes = node.get<GatherAxes>().result_axes;
-    std::size_t next = 1;
+    auto next = index_operands(node).begin();
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       if (axes[axis] != GatherAxes::kIndexed) continue;
-      narrow(node.operands[next++], evaluate(graph[node.operands.front()].type.shape[axis], sizes));
+      narrow(*next++, evaluate(graph[node.operands.front()].type.shape[axis], sizes));
     }
   }
   return limits;

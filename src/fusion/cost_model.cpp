@@ -172,7 +172,9 @@ Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<con
       if (term.kind != TermKind::Load) continue;
       touched[term.tensor] += setting.count(nest.extent(term.free)) * element_bytes(term.dtype);
     }
-    for (const Store& store : nest.stores) touched[store.tensor] = tensor_bytes(graph[store.tensor], setting);
+    for (const Store& store : nest.stores) {
+      touched[store.tensor] += setting.count(nest.extent(store.axes)) * element_bytes(nest.terms[store.value].dtype);
+    }
   }
   for (const auto& [node, accessed] : touched) {
     const double whole = tensor_bytes(graph[node], setting);

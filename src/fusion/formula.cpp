@@ -167,21 +167,32 @@ Expr Formula::checked_position(NodeId gather, TermId index, const Expr& extent, 
   return nest().variable(terms_[terms_.add(std::move(term))].variable);
 }
 
-TermId Formula::gather(NodeId id, AccessId access) {
+Index Formula::selected(NodeId id, AccessId access) {
   const Node& node = graph_[id];
   const Access at = accesses_[access];
   const Shape& table = graph_[node.operands.front()].type.shape;
   Index index;
-  std::size_t next_operand = 1;
+  auto next_operand = index_operands(node).begin();
   for (const int follows : node.get<GatherAxes>().result_axes) {
     if (follows != GatherAxes::kIndexed) {
       index.push_back(at.index[follows]);
       continue;
     }
-    const TermId wanted = terms_.cast(element(node.operands[next_operand++], access), DType::Int64);
+    const TermId wanted = terms_.cast(element(*next_operand++, access), DType::Int64);
     index.push_back(checked_position(id, wanted, table[index.size()], at.guard));
   }
-  return element(node.operands.front(), intern(std::move(index), at.guard));
+  return index;
+}
+
+TermId Formula::gather(NodeId id, AccessId access) {
+  const TermId guard = accesses_[access].guard;
+  return element(graph_[id].operands.front(), intern(selected(id, access), guard));
+}
+
+Index Formula::destination(NodeId node, const Index& index) {
+  const Node& update = graph_[node];
+  if (update.op == Op::Scatter) return selected(node, intern(index, kNoTerm));
+  return viewed_element(update, update.type.shape, index).index;
 }
 
 /// A loop takes over an existing axis of the same extent wherever its surroundings do not use that axis. Then the
@@ -258,7 +269,7 @@ TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index r
                      .dtype = dtype,
                      .operands = {a, b},
                      .bound = loop.axes,
-                     .operand_dtype = node.type.dtype});
+                     .operand_dtype = graph_[node.operands[0]].type.dtype});
 }
 
 TermId Formula::dot(const Node& node, const Access& access) {

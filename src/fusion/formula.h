@@ -24,6 +24,9 @@ class Formula {
   /// The element in the node's own type, as it would be stored.
   TermId stored_element(NodeId node, const Index& index);
 
+  /// The element of its first operand that the update `node` replaces with the one at `index` of its second.
+  Index destination(NodeId node, const Index& index);
+
   /// The indices at which `node` has been computed or loaded for every point, that is, under no guard.
   [[nodiscard]] std::vector<Index> uses_of(NodeId node) const;
 
@@ -54,6 +57,8 @@ class Formula {
   TermId dot(const Node& node, const Access& access);
   TermId convolution(const Node& node, const Access& access);
 
+  /// The element of the data that a Gather reads, or a Scatter writes.
+  Index selected(NodeId id, AccessId access);
   Expr checked_position(NodeId gather, TermId index, const Expr& extent, TermId guard);
 
   /// The axes of a new loop.

@@ -6,6 +6,7 @@
 
 #include "fusion/axis_roles.h"
 #include "fusion/formula.h"
+#include "fusion/hazards.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -27,7 +28,15 @@ bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
   return rest == 0 && covered == size;
 }
 
-/// What one nest iterates over: an output, or the part of a concatenated output that one operand fills.
+bool is_update(const Node& node) { return class_of(node.op) == OpClass::Update; }
+
+/// The node whose elements a kernel writes to `output`.
+NodeId written_value(const Graph& graph, NodeId output) {
+  return is_update(graph[output]) ? graph[output].operands[1] : output;
+}
+
+/// What one nest iterates over: an output, the part of a concatenated output that one operand fills, or the new
+/// elements of an update.
 struct Piece {
   NodeId output;
   NodeId value;
@@ -64,9 +73,9 @@ std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId o
 }
 
 void add_store(Formula& formula, const Graph& graph, const Piece& piece, const Index& index) {
-  Index destination = index;
-  if (piece.value != piece.output) destination[piece.axis] = destination[piece.axis] + piece.start;
   const TermId value = formula.stored_element(piece.value, index);
+  Index destination = is_update(graph[piece.output]) ? formula.destination(piece.output, index) : index;
+  if (piece.start != 0) destination[piece.axis] = destination[piece.axis] + piece.start;
   IndexSet axes = 0;
   for (const Expr& position : index) axes |= position.indices();
   formula.nest().stores.push_back({piece.output, storage_offset(graph[piece.output], destination), value, axes});
@@ -99,7 +108,7 @@ class Nester {
  private:
   [[nodiscard]] std::vector<Piece> pieces_of(NodeId output) const {
     const Node& node = graph_[output];
-    if (node.op != Op::Concat) return {{.output = output, .value = output}};
+    if (node.op != Op::Concat) return {{.output = output, .value = written_value(graph_, output)}};
     std::vector<Piece> pieces;
     const int axis = node.get<Axis>().axis;
     Expr start = 0;
@@ -114,15 +123,22 @@ class Nester {
                                                      Company company) const {
     Formula formula(graph_, context_.placements, nodes_);
     const Shape& shape = graph_[piece.value].type.shape;
-    const Index index = formula.add_output_axes(shape, storage_order(graph_[piece.output]));
+    const Index index = formula.add_output_axes(
+        shape, storage_order(graph_[is_update(graph_[piece.output]) ? piece.value : piece.output]));
     add_store(formula, graph_, piece, index);
     formula.nest().stores.front().axes = formula.output_axes();
     for (const NodeId other : others) {
       const Node& node = graph_[other];
-      std::optional<Index> shared = shared_index(graph_, formula, other, company);
-      const bool is_alike = node.type.shape == shape && node.layout == graph_[piece.output].layout;
+      const NodeId value = written_value(graph_, other);
+      const Shape& written = graph_[value].type.shape;
+      std::optional<Index> shared = shared_index(graph_, formula, value, company);
+      // The offset of an update will not show later whether the nest visits each new element once.
+      if (shared && is_update(node) && !covers_once(formula.nest(), flatten(*shared, written), product(written))) {
+        shared.reset();
+      }
+      const bool is_alike = written == shape && node.layout == graph_[piece.output].layout;
       if (!shared && company == Company::Related && is_alike && node.op != Op::Concat) shared = index;
-      if (shared) add_store(formula, graph_, {.output = other, .value = other}, *shared);
+      if (shared) add_store(formula, graph_, {.output = other, .value = value}, *shared);
     }
 
     Nest nest = expose_structure(std::move(formula.nest()));
@@ -138,8 +154,10 @@ class Nester {
 
   bool drop_stores_that_do_not_fit(Nest& nest) const {
     const auto misfits = std::ranges::remove_if(nest.stores.begin() + 1, nest.stores.end(), [&](const Store& store) {
-      return store.axes != store.offset.indices() || !contains(store.axes, nest.outer()) ||
-             !covers_once(nest, store.offset, product(graph_[store.tensor].type.shape));
+      const Node& node = graph_[store.tensor];
+      if (!contains(store.axes, nest.outer())) return true;
+      if (is_update(node)) return false;
+      return store.axes != store.offset.indices() || !covers_once(nest, store.offset, product(node.type.shape));
     });
     const bool dropped = !misfits.empty();
     nest.stores.erase(misfits.begin(), misfits.end());
@@ -162,6 +180,9 @@ void collect_members(const PlanningContext& context, const std::vector<NodeId>& 
   }
   std::ranges::reverse(group.nodes);
   std::ranges::reverse(group.inputs);
+  for (const NodeId output : group.outputs) {
+    if (is_update(context.graph[output])) group.overwritten.push_back(context.graph[output].operands.front());
+  }
 }
 
 /// Compile time grows faster than the code does, and a gather is an instruction or two for each lane.
@@ -179,14 +200,17 @@ bool is_too_long(const Nest& nest, const Target& target) {
 std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {
   // The last output comes first: no other can need it, and it may well need the others.
   std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
-  std::erase_if(outputs, [&](NodeId output) { return context.placements[output].is_empty; });
+  std::erase_if(outputs,
+                [&](NodeId output) { return context.placements[written_value(context.graph, output)].is_empty; });
   const Nester nester(context, group.nodes);
   auto nests = nester.nests_for(outputs);
 
   // A reduction can take on a full-size sibling, but not the other way round.
   const auto* found = std::get_if<std::vector<Nest>>(&nests);
   if (found == nullptr || found->size() < 2) return nests;
-  const auto size_of = [&](NodeId node) { return context.setting.count(product(context.graph[node].type.shape)); };
+  const auto size_of = [&](NodeId node) {
+    return context.setting.count(product(context.graph[written_value(context.graph, node)].type.shape));
+  };
   const auto smallest = std::ranges::min_element(outputs, {}, size_of);
   if (smallest == outputs.begin()) return nests;
   std::rotate(outputs.begin(), smallest, smallest + 1);
@@ -203,6 +227,7 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
   collect_members(context, nodes, group);
   const Target& target = context.setting.target;
   const bool is_fused = nodes.size() > 1;
+  if (const auto hazard = hazard_among_nodes(context, group)) return *hazard;
   if (is_fused && std::ssize(group.nodes) > target.max_operations) return Refusal::TooLarge;
   if (is_fused && std::ssize(group.inputs) + std::ssize(group.outputs) > target.max_buffers) {
     return Refusal::TooManyBuffers;
@@ -215,6 +240,7 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
     if (!is_fused) fail("{}: {}", display_name(context.graph[nodes.front()]), error.what());
     return Refusal::TooLarge;
   }
+  if (const auto hazard = hazard_among_accesses(context.graph, group)) return *hazard;
   const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
   if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
   group.estimate = estimate(group.nests, context.graph, context.placements, context.setting);

@@ -8,15 +8,20 @@ GroupId GroupGraph::insert(Group group, int position) {
   const auto id = static_cast<GroupId>(entries_.size());
   for (const NodeId input : group.inputs) readers_[input].insert(id);
   for (const NodeId output : group.outputs) writers_[output] = id;
+  for (const NodeId input : group.overwritten) overwriters_[input] = id;
   entries_.push_back({std::make_unique<const Group>(std::move(group)), position});
   return id;
 }
 
-GroupId GroupGraph::append(Group group) { return insert(std::move(group), next_position_++); }
+GroupId GroupGraph::append(Group group) {
+  for (const NodeId input : group.inputs) FUSILE_ASSERT(overwriters_[input] < 0);
+  return insert(std::move(group), next_position_++);
+}
 
 void GroupGraph::remove(GroupId id) {
   for (const NodeId input : (*this)[id].inputs) readers_[input].erase(id);
   for (const NodeId output : (*this)[id].outputs) writers_[output] = -1;
+  for (const NodeId input : (*this)[id].overwritten) overwriters_[input] = -1;
   entries_[id].group.reset();
 }
 
@@ -39,6 +44,17 @@ std::vector<GroupId> GroupGraph::consumers(GroupId id) const {
   return {found.begin(), found.end()};
 }
 
+std::vector<GroupId> GroupGraph::neighbours(GroupId id, Direction direction) const {
+  std::vector<GroupId> found = direction == Direction::Later ? consumers(id) : producers(id);
+  if (direction == Direction::Later) {
+    for (const NodeId input : (*this)[id].inputs) found.push_back(overwriters_[input]);
+  } else {
+    for (const NodeId input : (*this)[id].overwritten) std::ranges::copy(readers_[input], std::back_inserter(found));
+  }
+  std::erase_if(found, [&](GroupId other) { return other < 0 || other == id; });
+  return found;
+}
+
 std::optional<std::vector<GroupId>> GroupGraph::reached_between(std::span<const GroupId> parts, Direction direction) {
   const auto position_of = [&](GroupId id) { return entries_[id].position; };
   const auto [first, last] = std::ranges::minmax(parts, {}, position_of);
@@ -48,7 +64,7 @@ std::optional<std::vector<GroupId>> GroupGraph::reached_between(std::span<const 
   while (!pending.empty()) {
     const GroupId from = pending.back();
     pending.pop_back();
-    for (const GroupId to : direction == Direction::Later ? consumers(from) : producers(from)) {
+    for (const GroupId to : neighbours(from, direction)) {
       ++steps_;
       if (is_part(to) && !is_part(from)) return std::nullopt;
       const bool is_between = position_of(to) > position_of(first) && position_of(to) < position_of(last);
@@ -62,6 +78,14 @@ std::optional<std::vector<GroupId>> GroupGraph::reached_between(std::span<const 
 
 bool GroupGraph::can_merge(std::span<const GroupId> parts) {
   return reached_between(parts, Direction::Later).has_value();
+}
+
+bool GroupGraph::can_copy(GroupId producer) const {
+  int last = 0;
+  for (const GroupId consumer : consumers(producer)) last = std::max(last, entries_[consumer].position);
+  return std::ranges::all_of((*this)[producer].inputs, [&](NodeId input) {
+    return overwriters_[input] < 0 || entries_[overwriters_[input]].position >= last;
+  });
 }
 
 GroupId GroupGraph::merge(std::span<const GroupId> parts, Group merged) {

@@ -1,4 +1,5 @@
-// The groups of a plan in the making, who reads whose outputs, and an order in which they can run.
+// The groups of a plan in the making, who reads whose outputs, and an order in which they can run: each after the
+// writers of what it reads, and after the other readers of what it overwrites.
 #pragma once
 
 #include <memory>
@@ -15,7 +16,8 @@ using GroupId = int;
 
 class GroupGraph {
  public:
-  explicit GroupGraph(NodeId node_count) : writers_(node_count, -1), readers_(node_count) {}
+  explicit GroupGraph(NodeId node_count)
+      : writers_(node_count, -1), overwriters_(node_count, -1), readers_(node_count) {}
 
   /// Adds a group that runs after all the others.
   GroupId append(Group group);
@@ -27,6 +29,8 @@ class GroupGraph {
 
   /// Whether no path leaves `parts` and comes back.
   bool can_merge(std::span<const GroupId> parts);
+  /// Whether the inputs of `producer` are still intact when each of its consumers runs.
+  [[nodiscard]] bool can_copy(GroupId producer) const;
 
   [[nodiscard]] bool is_alive(GroupId id) const { return entries_[id].group != nullptr; }
   [[nodiscard]] const Group& operator[](GroupId id) const { return *entries_[id].group; }
@@ -46,12 +50,15 @@ class GroupGraph {
   enum class Direction : std::uint8_t { Earlier, Later };
 
   GroupId insert(Group group, int position);
+  /// The groups that must run directly before, or directly after, this one.
+  [[nodiscard]] std::vector<GroupId> neighbours(GroupId id, Direction direction) const;
   /// The other groups between the first and the last of `parts` that are connected to them in `direction`, in order;
   /// absent if one of those leads back into `parts`.
   std::optional<std::vector<GroupId>> reached_between(std::span<const GroupId> parts, Direction direction);
 
   std::vector<Entry> entries_;
   std::vector<GroupId> writers_;
+  std::vector<GroupId> overwriters_;
   std::vector<std::set<GroupId>> readers_;
   int next_position_ = 0;
   i64 steps_ = 0;

@@ -128,6 +128,7 @@ TermId NestBuilder::simplified(Term& term) {
 TermId NestBuilder::simplified_apply(const Term& term) {
   const std::vector<TermId>& operands = term.operands;
   const Term& first = nest_.terms[operands.front()];
+  if (term.op == Op::Copy) return operands.front();
   if (term.op == Op::Cast) {
     if (first.dtype == term.dtype) return operands.front();
     const bool widened = first.kind == TermKind::Apply && first.op == Op::Cast && first.dtype == DType::Float32;
@@ -199,12 +200,16 @@ IndexSet VariableMap::operator()(IndexSet set) const {
   return image;
 }
 
+std::vector<TermId> terms_of(const Nest& nest, const Store& store) {
+  return nest.dependencies({.operands = {store.value}, .index = store.offset});
+}
+
 Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite) {
   NestBuilder builder;
   for (const Variable& variable : map.variables) builder.add_variable(variable.extent);
 
-  std::vector<TermId> roots(nest.stores.size());
-  std::ranges::transform(nest.stores, roots.begin(), &Store::value);
+  std::vector<TermId> roots;
+  for (const Store& store : nest.stores) std::ranges::copy(terms_of(nest, store), std::back_inserter(roots));
   const std::vector<bool> needed = needed_terms(nest, roots);
   std::vector<TermId> images(nest.terms.size(), kNoTerm);
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {

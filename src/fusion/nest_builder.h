@@ -59,6 +59,9 @@ struct VariableMap {
   [[nodiscard]] IndexSet operator()(IndexSet set) const;
 };
 
+/// The value, and the positions that the offset uses.
+std::vector<TermId> terms_of(const Nest& nest, const Store& store);
+
 /// May change a term, whose operands and index are already the new ones, before it is added.
 using TermRewrite = std::function<void(TermId old_id, Term& term, NestBuilder& builder)>;
 

@@ -64,7 +64,8 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     Placement& placement = placements[id];
     placement.is_empty = std::ranges::any_of(
         node.type.shape, [&](const Expr& size) { return size.bounds().min <= 0 && graph.sizes().is_at_most(size, 0); });
-    placement.constant = node.op != Op::Input && !placement.is_output && !uses_sizes(node);
+    // A copy is there to be overwritten, or because its operand is.
+    placement.constant = node.op != Op::Input && node.op != Op::Copy && !placement.is_output && !uses_sizes(node);
     for (const NodeId operand : node.operands) {
       const Placement& of_operand = placements[operand];
       if (of_operand.inlined) {

@@ -257,6 +257,7 @@ class Planner {
       if (!std::ranges::all_of(merge->parts, [&](GroupId part) { return groups_.is_alive(part); })) continue;
       std::vector<GroupId> made;
       if (merge->is_copy) {
+        if (!groups_.can_copy(merge->parts.front())) continue;
         groups_.remove(merge->parts.front());
         for (std::size_t i = 0; i < merge->results.size(); ++i) {
           made.push_back(groups_.replace(merge->parts[i + 1], std::move(merge->results[i])));

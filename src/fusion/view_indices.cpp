@@ -41,7 +41,7 @@ ViewedElement viewed_element(const Node& view, const Shape& operand, const Index
       element.index[view.get<Permutation>().axes[axis]] = index[axis];
     } else if (view.op == Op::Broadcast) {
       element.index[axis] = operand[axis] == 1 ? 0 : index[index.size() - operand.size() + axis];
-    } else if (view.op == Op::Slice) {
+    } else if (view.op == Op::Slice || view.op == Op::SetSlice) {
       element.index[axis] = view.get<Strided>().starts[axis] + (index[axis] * view.get<Strided>().steps[axis]);
     } else {
       const auto& [starts, steps] = view.get<Strided>();

@@ -18,7 +18,8 @@ struct ViewedElement {
   std::vector<Expr> conditions;
 };
 
-/// For a Reshape, Transpose, Broadcast, Slice or Pad of an operand with the shape `operand`.
+/// For a Reshape, Transpose, Broadcast, Slice or Pad of an operand with the shape `operand`. For a SetSlice, `index`
+/// is into the updates.
 ViewedElement viewed_element(const Node& view, const Shape& operand, const Index& index);
 
 }  // namespace fusile

@@ -84,8 +84,12 @@ std::string to_string(const Graph& graph) {
   const Printer printer(graph);
   std::string text;
   for (NodeId id = 0; id < graph.size(); ++id) text += printer.line(id);
-  for (const NamedNode& output : graph.outputs())
-    text += fmt::format("output \"{}\" = %{}\n", output.name, output.node);
+  for (std::size_t position = 0; position < graph.outputs().size(); ++position) {
+    const auto& [name, node] = graph.outputs()[position];
+    const std::optional<int> donor = graph.donor(position);
+    text += fmt::format("output \"{}\" = %{}", name, node);
+    text += donor ? fmt::format(" over %{}\n", graph.inputs()[*donor].node) : "\n";
+  }
   return text;
 }
 

@@ -13,13 +13,22 @@ std::vector<int> count_uses(const Graph& graph) {
 }
 
 Graph rewrite(const Graph& source, const RewriteRule& rule) {
-  Graph target(source.shared_sizes());
-  for (const NamedNode& input : source.inputs()) target.add_input(input.name, source[input.node].type);
+  Graph target = with_inputs_of(source);
   rewrite_into(source, target, rule);
   return target;
 }
 
 void rewrite_into(const Graph& source, Graph& target, const RewriteRule& rule) {
+  add_outputs_of(source, target, rewrite_nodes(source, target, rule));
+}
+
+Graph with_inputs_of(const Graph& source) {
+  Graph target(source.shared_sizes());
+  for (const NamedNode& input : source.inputs()) target.add_input(input.name, source[input.node].type);
+  return target;
+}
+
+std::vector<NodeId> rewrite_nodes(const Graph& source, Graph& target, const RewriteRule& rule) {
   FUSILE_ASSERT(target.inputs().size() == source.inputs().size());
   const std::vector<int> uses = count_uses(source);
   std::vector<NodeId> replacements(source.size(), -1);
@@ -38,7 +47,14 @@ void rewrite_into(const Graph& source, Graph& target, const RewriteRule& rule) {
     FUSILE_ASSERT(type.dtype == original.type.dtype && type.rank() == original.type.rank());
   }
   target.set_origin(nullptr);
-  for (const NamedNode& output : source.outputs()) target.add_output(output.name, replacements[output.node]);
+  return replacements;
+}
+
+void add_outputs_of(const Graph& source, Graph& target, std::span<const NodeId> replacements) {
+  for (std::size_t position = 0; position < source.outputs().size(); ++position) {
+    const auto& [name, node] = source.outputs()[position];
+    target.add_output(name, replacements[node], source.donor(position));
+  }
 }
 
 Node map_sizes(Node node, const std::function<Expr(const Expr&)>& map) {

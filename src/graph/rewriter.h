@@ -21,6 +21,14 @@ Graph rewrite(const Graph& source, const RewriteRule& rule);
 /// As `rewrite`, into a graph that already has an input for each of the source's.
 void rewrite_into(const Graph& source, Graph& target, const RewriteRule& rule);
 
+// The steps of `rewrite`, for a pass that must come between them.
+
+/// A new graph that has only the inputs.
+Graph with_inputs_of(const Graph& source);
+/// Returns, for each live node of `source`, the node of `target` that stands for it.
+std::vector<NodeId> rewrite_nodes(const Graph& source, Graph& target, const RewriteRule& rule);
+void add_outputs_of(const Graph& source, Graph& target, std::span<const NodeId> replacements);
+
 /// Replaces each expression in the node's shape and attributes.
 Node map_sizes(Node node, const std::function<Expr(const Expr&)>& map);
 

@@ -106,6 +106,8 @@ class TypeChecker {
       case Op::Slice: return slice();
       case Op::Pad: return pad();
       case Op::Concat: return concat();
+      case Op::SetSlice: return set_slice();
+      case Op::Scatter: return scatter();
       case Op::Gather: return gather();
       case Op::Reduce: return reduce();
       case Op::WindowReduce: return window_reduce();
@@ -175,7 +177,7 @@ class TypeChecker {
   void check_placement(const Shape& smaller, const Shape& larger) const {
     const auto& [starts, steps] = attributes<Strided>();
     const std::size_t rank = operand(0).shape.size();
-    check_count("sizes", node_.type.shape.size(), rank);
+    check_count("sizes", (node_.op == Op::Pad ? larger : smaller).size(), rank);
     check_count("starts", starts.size(), rank);
     check_count("steps", steps.size(), rank);
     for (std::size_t axis = 0; axis < rank; ++axis) {
@@ -245,15 +247,17 @@ class TypeChecker {
     return result;
   }
 
-  [[nodiscard]] Type gather() const {
+  /// Checks the index operands, and returns the shape of the elements that they select.
+  [[nodiscard]] Shape selected_shape() const {
     const std::vector<int>& result_axes = attributes<GatherAxes>().result_axes;
     const Type& data = operand(0);
     check_count("axes", result_axes.size(), data.shape.size());
-    if (node_.operands.size() == 1) reject("expected at least one index tensor");
-    check_count("index tensors", node_.operands.size() - 1, std::ranges::count(result_axes, GatherAxes::kIndexed));
-    const Type& result = operand(1);
-    for (std::size_t position = 1; position < node_.operands.size(); ++position) {
-      const Type& indices = operand(position);
+    if (node_.operands.size() == 1 || index_operands(node_).empty()) reject("expected at least one index tensor");
+    const std::span<const NodeId> index_nodes = index_operands(node_);
+    check_count("index tensors", index_nodes.size(), std::ranges::count(result_axes, GatherAxes::kIndexed));
+    const Type& result = graph_[index_nodes.front()].type;
+    for (const NodeId id : index_nodes) {
+      const Type& indices = graph_[id].type;
       if (!is_integer(indices.dtype)) reject("indices must be integers, got {}", name_of(indices.dtype));
       check_same_shape(result, indices);
     }
@@ -270,7 +274,22 @@ class TypeChecker {
                axis, text(data.shape));
       }
     }
-    return {data.dtype, result.shape};
+    return result.shape;
+  }
+
+  [[nodiscard]] Type gather() const { return {operand(0).dtype, selected_shape()}; }
+
+  [[nodiscard]] Type scatter() const {
+    const Type selected = gather();
+    check_same_dtype(selected, operand(1));
+    check_same_shape(selected, operand(1));
+    return operand(0);
+  }
+
+  [[nodiscard]] Type set_slice() const {
+    check_same_dtype(operand(0), operand(1));
+    check_placement(operand(1).shape, operand(0).shape);
+    return operand(0);
   }
 
   [[nodiscard]] Type reduce() const {
@@ -317,9 +336,12 @@ class TypeChecker {
     return result;
   }
 
-  void check_factors() const {
+  [[nodiscard]] DType product_dtype(bool widens) const {
+    const DType dtype = operand(0).dtype;
     check_same_dtype(operand(0), operand(1));
-    check_dtype(primitive(node_.op).accepts, operand(0).dtype);
+    check_dtype(primitive(node_.op).accepts, dtype);
+    if (widens && !is_half(dtype)) reject("only 16-bit floats widen, got {}", name_of(dtype));
+    return widens ? DType::Float32 : dtype;
   }
 
   void check_paired_axes(std::string_view what, std::span<const int> left, std::span<const int> right) const {
@@ -344,12 +366,11 @@ class TypeChecker {
 
   [[nodiscard]] Type dot() const {
     const auto& axes = attributes<DotAxes>();
-    check_factors();
+    Type result{product_dtype(axes.widens), {}};
     const Shape rows = free_sizes(operand(0), axes.left_batch, axes.left_contracted);
     const Shape columns = free_sizes(operand(1), axes.right_batch, axes.right_contracted);
     check_paired_axes("batch", axes.left_batch, axes.right_batch);
     check_paired_axes("inner", axes.left_contracted, axes.right_contracted);
-    Type result{operand(0).dtype, {}};
     for (const int axis : axes.left_batch) result.shape.push_back(operand(0).shape[axis]);
     result.shape.insert(result.shape.end(), rows.begin(), rows.end());
     result.shape.insert(result.shape.end(), columns.begin(), columns.end());
@@ -358,7 +379,7 @@ class TypeChecker {
 
   [[nodiscard]] Type convolution() const {
     const auto& [strides, dilations, groups, widens] = attributes<ConvolutionSteps>();
-    check_factors();
+    const DType dtype = product_dtype(widens);
     const Shape& image = operand(0).shape;
     const Shape& weights = operand(1).shape;
     if (image.size() < 3 || image.size() != weights.size()) {
@@ -371,7 +392,7 @@ class TypeChecker {
       reject("the channels of the input {} and the weights {} do not fit {} groups", text(image), text(weights),
              groups);
     }
-    Type result{operand(0).dtype, {image[0], weights[0]}};
+    Type result{dtype, {image[0], weights[0]}};
     for (std::size_t axis = 2; axis < image.size(); ++axis) {
       result.shape.push_back(window_count(axis, weights[axis], strides[axis - 2], dilations[axis - 2]));
     }

@@ -33,12 +33,29 @@ void verify_node(const Graph& graph, NodeId id) {
     }
   }
   verify_layout(node);
+  if (class_of(node.op) == OpClass::Update && node.layout != graph[node.operands.front()].layout) {
+    fail("its layout is not that of the memory which it takes over");
+  }
 }
 
 void verify_names(const std::vector<NamedNode>& list, std::string_view role) {
   std::set<std::string_view> names;
   for (const NamedNode& entry : list) {
     if (!names.insert(entry.name).second) fail("invalid graph: two {} are named \"{}\"", role, entry.name);
+  }
+}
+
+void verify_donors(const Graph& graph) {
+  std::set<int> donors;
+  for (std::size_t position = 0; position < graph.outputs().size(); ++position) {
+    const std::optional<int> donor = graph.donor(position);
+    if (!donor) continue;
+    const auto& [name, node] = graph.outputs()[position];
+    if (!donors.insert(*donor).second) fail("invalid graph: the output \"{}\" shares its donor", name);
+    const Type& given = graph[graph.inputs().at(*donor).node].type;
+    if (given.dtype != graph[node].type.dtype || !graph.sizes().is_equal(given.shape, graph[node].type.shape)) {
+      fail("invalid graph: the output \"{}\" does not have its donor's type", name);
+    }
   }
 }
 
@@ -54,6 +71,7 @@ void verify(const Graph& graph) {
   }
   verify_names(graph.inputs(), "inputs");
   verify_names(graph.outputs(), "outputs");
+  verify_donors(graph);
   for (const NamedNode& output : graph.outputs()) {
     if (!graph[output.node].layout.empty()) fail("invalid graph: the output \"{}\" is not row-major", output.name);
   }

@@ -20,7 +20,7 @@ std::vector<std::size_t> rebase_loads(std::vector<Nest>& nests, std::span<const 
   const auto for_each_load = [&](const auto& visit) {
     for (Nest& nest : nests) {
       for (Term& term : nest.terms) {
-        if (term.kind == TermKind::Load) visit(term, starts[term.tensor]);
+        if (term.kind == TermKind::Load && !buffers[term.tensor].written) visit(term, starts[term.tensor]);
       }
     }
   };
@@ -44,7 +44,12 @@ class Lowering {
     list_.typical_sizes = plan.typical_sizes;
     for (NodeId id = 0; id < graph.size(); ++id) list_.tensors.push_back(tensor_of(id));
     for (int position = 0; position < std::ssize(graph.outputs()); ++position) {
-      list_.tensors[graph.outputs()[position].node].position = position;
+      Tensor& output = list_.tensors[graph.outputs()[position].node];
+      output.position = position;
+      output.donor = graph.donor(position);
+    }
+    for (NodeId id = graph.size(); id-- > 0;) {
+      if (class_of(graph[id].op) == OpClass::Update) homes_[graph[id].operands.front()] = home_of(id);
     }
   }
 
@@ -71,6 +76,11 @@ class Lowering {
       tensor.role = TensorRole::Folded;
     }
     return tensor;
+  }
+
+  [[nodiscard]] int home_of(int tensor) const {
+    const auto home = homes_.find(tensor);
+    return home != homes_.end() ? home->second : tensor;
   }
 
   void note_settled_buffers() {
@@ -133,12 +143,15 @@ class Lowering {
   Launch launch_of(std::vector<Nest> nests, std::vector<std::string> names) {
     Launch launch;
     const auto bind = [&](int& tensor, bool written) {
+      tensor = home_of(tensor);
       auto known = std::ranges::find(launch.tensors, tensor);
       if (known == launch.tensors.end()) {
         launch.kernel.buffers.push_back({list_.tensors[tensor].dtype, written});
         known = launch.tensors.insert(known, tensor);
       }
       tensor = static_cast<int>(known - launch.tensors.begin());
+      Buffer& buffer = launch.kernel.buffers[tensor];
+      if (buffer.written != written) buffer.written = buffer.updated = true;
     };
     for (Nest& nest : nests) {
       for (Term& term : nest.terms) {
@@ -160,6 +173,8 @@ class Lowering {
   const Graph& graph_;
   Setting setting_;
   LaunchList list_;
+  /// For each node whose memory an update takes over, the last update of the chain: they all use its tensor.
+  std::map<NodeId, NodeId> homes_;
 };
 
 }  // namespace

@@ -1,20 +1,10 @@
 #include "ops/indexing.h"
 
-#include <utility>
-
 #include "ops/elementwise.h"
+#include "ops/selection.h"
 
 namespace fusile::ops {
 namespace {
-
-Value gather(Value x, const std::vector<Value>& indices, const Shape& shape, std::vector<int> result_axes) {
-  Node node{.op = Op::Gather, .operands = {x.id}, .attributes = GatherAxes{std::move(result_axes)}};
-  for (const Value index : indices) {
-    if (!is_integer(index.dtype())) fail("indices must be integers, got {}", name_of(index.dtype()));
-    node.operands.push_back(broadcast_to(index, shape).id);
-  }
-  return emit(*x.graph, std::move(node));
-}
 
 std::optional<i64> single_index(Value indices) {
   const Node& node = (*indices.graph)[indices.id];
@@ -54,64 +44,28 @@ Value diagonal_numbers(Graph& graph, const Expr& rows, const Expr& columns) {
 }
 
 Value take(Value x, Value indices, i64 axis) {
+  const Selection selection = select_slices(x, indices, axis);
+  const auto index = single_index(indices);
+  if (!index) return emit_indexed(Op::Gather, {x}, selection);
   const int along = normalize_axis(axis, x.rank());
-  Shape shape = x.shape();
-  const Expr size = shape[along];
-  const Shape index_shape = indices.shape();
-  shape.insert(shape.erase(shape.begin() + along), index_shape.begin(), index_shape.end());
-  if (const auto index = single_index(indices)) {
-    const i64 from_edge = *index < 0 ? -(*index + 1) : *index;
-    if (from_edge >= kMaxSize || !x.sizes().may_be_at_most(from_edge + 1, size)) {
-      fail("index {} is out of range for axis {} of {}", *index, along, x.sizes().describe(x.shape()));
-    }
-    return reshape(narrow(x, along, *index < 0 ? size + *index : *index, 1), shape);
+  const Expr size = x.size(along);
+  const i64 from_edge = *index < 0 ? -(*index + 1) : *index;
+  if (from_edge >= kMaxSize || !x.sizes().may_be_at_most(from_edge + 1, size)) {
+    fail("index {} is out of range for axis {} of {}", *index, along, x.sizes().describe(x.shape()));
   }
-  std::vector<int> result_axes(x.rank(), GatherAxes::kIndexed);
-  for (int i = 0; i < x.rank(); ++i) {
-    if (i != along) result_axes[i] = i < along ? i : i + indices.rank() - 1;
-  }
-  return gather(x, {align_at(indices, along, static_cast<int>(shape.size()))}, shape, result_axes);
+  return reshape(narrow(x, along, *index < 0 ? size + *index : *index, 1), selection.shape);
 }
 
 Value take_along_axis(Value x, Value indices, i64 axis) {
-  const int along = normalize_axis(axis, x.rank());
-  SizeEnv& sizes = x.sizes();
-  const Shape whole = x.shape();
-  const auto refuse = [&] {
-    fail("indices of shape {} do not fit {}", sizes.describe(indices.shape()), sizes.describe(whole));
-  };
-  if (indices.rank() != x.rank()) refuse();
-  std::vector<int> result_axes(x.rank(), GatherAxes::kIndexed);
+  const Selection selection = select_along_axis(x, indices, axis);
   for (int i = 0; i < x.rank(); ++i) {
-    if (i == along) continue;
-    if (!sizes.may_be_at_most(indices.size(i), x.size(i))) refuse();
-    x = narrow(x, i, 0, indices.size(i));
-    result_axes[i] = i;
+    if (selection.axes.result_axes[i] != GatherAxes::kIndexed) x = narrow(x, i, 0, indices.size(i));
   }
-  return gather(x, {indices}, indices.shape(), result_axes);
+  return emit_indexed(Op::Gather, {x}, selection);
 }
 
 Value gather_nd(Value x, Value indices, i64 batch_rank) {
-  const i64 depth = x.sizes().pin(indices.size(-1));
-  if (batch_rank < 0 || batch_rank >= indices.rank() || depth < 1 || batch_rank + depth > x.rank()) {
-    fail("indices of shape {} with {} batch axes do not fit {}", x.sizes().describe(indices.shape()), batch_rank,
-         x.sizes().describe(x.shape()));
-  }
-  Shape shape = indices.shape();
-  shape.pop_back();
-  std::vector<int> result_axes(x.rank(), GatherAxes::kIndexed);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (axis < batch_rank) result_axes[axis] = axis;
-    if (axis < batch_rank + depth) continue;
-    result_axes[axis] = static_cast<int>(shape.size());
-    shape.push_back(x.size(axis));
-  }
-  std::vector<Value> coordinates;
-  coordinates.reserve(depth);
-  for (i64 i = 0; i < depth; ++i) {
-    coordinates.push_back(align_at(squeeze(narrow(indices, -1, i, 1), {-1}), 0, static_cast<int>(shape.size())));
-  }
-  return gather(x, coordinates, shape, result_axes);
+  return emit_indexed(Op::Gather, {x}, select_points(x, indices, batch_rank));
 }
 
 Value pad(Value x, const std::vector<Padding>& padding, Border border) {

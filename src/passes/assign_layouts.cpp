@@ -76,6 +76,10 @@ class LayoutPlanner {
     flow_backward();
     flow_forward();
     for (const NamedNode& output : graph_.outputs()) layouts_[output.node].clear();
+    // A chain of updates shares one tensor, which may be the caller's.
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (class_of(graph_[id].op) == OpClass::Update) layouts_[id] = layouts_[graph_[id].operands.front()] = {};
+    }
     for (Layout& layout : layouts_) {
       if (std::ranges::is_sorted(layout)) layout.clear();
     }
@@ -91,7 +95,8 @@ class LayoutPlanner {
       return direction == Direction::ToResult ? through_reshape(layout, source.shape, node.type.shape)
                                               : through_reshape(layout, node.type.shape, source.shape);
     }
-    if (source.rank() != node.type.rank() || class_of(node.op) == OpClass::Contraction) return {};
+    const OpClass kind = class_of(node.op);
+    if (source.rank() != node.type.rank() || kind == OpClass::Contraction || kind == OpClass::Update) return {};
     if (node.op == Op::Broadcast || (node.op == Op::Gather && operand != node.operands.front())) return {};
     if (node.op == Op::Transpose) {
       const std::vector<int>& axes = node.get<Permutation>().axes;

@@ -13,14 +13,15 @@ Graph isolate_outputs(const Graph& graph) {
     }
   }
   std::vector<bool> is_taken(graph.size());
-  for (const auto& [name, id] : graph.outputs()) {
+  for (std::size_t position = 0; position < graph.outputs().size(); ++position) {
+    const auto& [name, id] = graph.outputs()[position];
     const Node& node = graph[id];
-    if (node.op != Op::Input && node.op != Op::Constant && !is_taken[id]) {
-      result.add_output(name, id);
-    } else {
+    NodeId own = id;
+    if (node.op == Op::Input || node.op == Op::Constant || is_taken[id]) {
       const auto origin = std::make_shared<const Origin>(Origin{.name = name, .op_type = "Identity"});
-      result.add_output(name, result.add({.op = Op::Reshape, .operands = {id}, .type = node.type, .origin = origin}));
+      own = result.add({.op = Op::Reshape, .operands = {id}, .type = node.type, .origin = origin});
     }
+    result.add_output(name, own, graph.donor(position));
     is_taken[id] = true;
   }
   return result;

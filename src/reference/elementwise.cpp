@@ -47,6 +47,7 @@ Tensor bitcast(const Tensor& source, DType to) {
 Tensor elementwise(Op op, Operands operands, DType dtype) {
   if (op == Op::Select) return select(*operands[0], *operands[1], *operands[2]);
   const Tensor& first = *operands.front();
+  if (op == Op::Copy) return first;
   if (op == Op::Cast) return cast(first, dtype);
   if (op == Op::Bitcast) return bitcast(first, dtype);
 

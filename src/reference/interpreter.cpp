@@ -57,6 +57,7 @@ class Interpreter {
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(&value_of(operand));
     Tensor result = compute(node, operands);
+    result.dtype = node.type.dtype;  // A product may be wider than its operands.
     const bool is_exact = class_of(node.op) == OpClass::Leaf || class_of(node.op) == OpClass::View;
     if (!is_exact && (rounding_ == Rounding::AtEveryNode || !is_float(result.dtype))) result.round_to_type();
     return values_.emplace(id, std::move(result)).first->second;
@@ -100,6 +101,9 @@ class Interpreter {
       case Op::Slice: return slice(*in[0], values_of(node.get<Strided>().starts), node.get<Strided>().steps, shape);
       case Op::Pad: return pad(*in[0], *in[1], values_of(node.get<Strided>().starts), node.get<Strided>().steps, shape);
       case Op::Concat: return concat(in, node.get<Axis>().axis, shape);
+      case Op::SetSlice:
+        return set_slice(*in[0], *in[1], values_of(node.get<Strided>().starts), node.get<Strided>().steps);
+      case Op::Scatter: return scatter(node, *in[0], *in[1], in.subspan(2));
       case Op::Gather: return gather(node, *in[0], in.subspan(1));
       case Op::Reduce: return reduce(*in[0], node.get<Reduction>(), shape);
       case Op::WindowReduce:

@@ -15,6 +15,37 @@ Addressing placement(const Extents& smaller, const Extents& larger, const Extent
   return addressing;
 }
 
+/// For each selected element, in row-major order, its offset in `data`.
+std::vector<i64> selected_offsets(const Node& node, const Tensor& data, Operands indices) {
+  const std::vector<int>& result_axes = node.get<GatherAxes>().result_axes;
+  const Extents& shape = indices.front()->shape;
+  const Extents strides = row_major(data.shape).strides;
+
+  std::vector<i64> offsets(count_of(shape), 0);
+  Addressing followed{.strides = Extents(shape.size(), 0)};
+  std::size_t next_index = 0;
+  for (std::size_t axis = 0; axis < result_axes.size(); ++axis) {
+    if (result_axes[axis] != GatherAxes::kIndexed) {
+      followed.strides[result_axes[axis]] += strides[axis];
+      continue;
+    }
+    const Tensor& tensor = *indices[next_index++];
+    const i64 size = data.shape[axis];
+    const bool is_uint64 = tensor.dtype == DType::UInt64;
+    const std::vector<i64>& values = tensor.as<i64>();
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const i64 index = values[i];
+      if (index >= size || index < (is_uint64 ? 0 : -size)) {
+        fail("\"{}\": the index {} is out of range for an axis of size {}", display_name(node),
+             is_uint64 ? std::to_string(static_cast<std::uint64_t>(index)) : std::to_string(index), size);
+      }
+      offsets[i] += (index < 0 ? index + size : index) * strides[axis];
+    }
+  }
+  walk(shape, row_major(shape), followed, [&](i64 i, i64 base) { offsets[i] += base; });
+  return offsets;
+}
+
 }  // namespace
 
 Tensor iota(const Extents& shape, int axis) {
@@ -67,41 +98,32 @@ Tensor concat(Operands parts, int axis, const Extents& shape) {
   return result;
 }
 
+Tensor set_slice(Tensor data, const Tensor& updates, const Extents& starts, const Extents& steps) {
+  write_strided(data, placement(updates.shape, data.shape, starts, steps), updates);
+  return data;
+}
+
 Tensor gather(const Node& node, const Tensor& data, Operands indices) {
-  const std::vector<int>& result_axes = node.get<GatherAxes>().result_axes;
-  const Extents& shape = indices.front()->shape;
-  const Extents strides = row_major(data.shape).strides;
-
-  std::vector<i64> offsets(count_of(shape), 0);
-  Addressing followed{.strides = Extents(shape.size(), 0)};
-  std::size_t next_index = 0;
-  for (std::size_t axis = 0; axis < result_axes.size(); ++axis) {
-    if (result_axes[axis] != GatherAxes::kIndexed) {
-      followed.strides[result_axes[axis]] += strides[axis];
-      continue;
-    }
-    const Tensor& tensor = *indices[next_index++];
-    const i64 size = data.shape[axis];
-    const bool is_uint64 = tensor.dtype == DType::UInt64;
-    const std::vector<i64>& values = tensor.as<i64>();
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const i64 index = values[i];
-      if (index >= size || index < (is_uint64 ? 0 : -size)) {
-        fail("\"{}\": the index {} is out of range for an axis of size {}", display_name(node),
-             is_uint64 ? std::to_string(static_cast<std::uint64_t>(index)) : std::to_string(index), size);
-      }
-      offsets[i] += (index < 0 ? index + size : index) * strides[axis];
-    }
-  }
-
-  Tensor result(data.dtype, shape);
+  const std::vector<i64> offsets = selected_offsets(node, data, indices);
+  Tensor result(data.dtype, indices.front()->shape);
   std::visit(
       [&]<typename T>(std::vector<T>& written) {
         const std::vector<T>& read = data.as<T>();
-        walk(shape, row_major(shape), followed, [&](i64 i, i64 base) { written[i] = read[base + offsets[i]]; });
+        for (std::size_t i = 0; i < offsets.size(); ++i) written[i] = read[offsets[i]];
       },
       result.elements);
   return result;
+}
+
+Tensor scatter(const Node& node, Tensor data, const Tensor& updates, Operands indices) {
+  const std::vector<i64> offsets = selected_offsets(node, data, indices);
+  std::visit(
+      [&]<typename T>(std::vector<T>& written) {
+        const std::vector<T>& read = updates.as<T>();
+        for (std::size_t i = 0; i < offsets.size(); ++i) written[offsets[i]] = read[i];
+      },
+      data.elements);
+  return data;
 }
 
 }  // namespace fusile::reference

@@ -13,7 +13,12 @@ Tensor slice(const Tensor& source, const Extents& starts, const Extents& steps, 
 Tensor pad(const Tensor& source, const Tensor& fill, const Extents& starts, const Extents& steps, const Extents& shape);
 Tensor concat(Operands parts, int axis, const Extents& shape);
 
-/// Throws an Error that names `node` if an index is out of range.
+Tensor set_slice(Tensor data, const Tensor& updates, const Extents& starts, const Extents& steps);
+
+// These throw an Error that names `node` if an index is out of range.
+
 Tensor gather(const Node& node, const Tensor& data, Operands indices);
+/// Of several updates of one element, the last wins.
+Tensor scatter(const Node& node, Tensor data, const Tensor& updates, Operands indices);
 
 }  // namespace fusile::reference

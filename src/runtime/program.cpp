@@ -32,6 +32,9 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend)
       if (role == TensorRole::Fault) faults_.push_back(tensor);
     }
   }
+  for (int tensor = 0; tensor < std::ssize(list_.tensors); ++tensor) {
+    if (list_.tensors[tensor].donor) ports.insert(tensor);
+  }
   ports_.assign(ports.begin(), ports.end());
   late_faults_ = FaultWords(faults_.size(), *backend_);
   for (std::size_t id = 0; id < constants_.size(); ++id) {
@@ -105,6 +108,15 @@ void Program::copy_staged(Context& context, const Ports& arrays, TensorRole role
   }
 }
 
+void Program::copy_donors(Context& context, const Ports& arrays) const {
+  for (const int port : ports_) {
+    const std::optional<int> donor = list_.tensors[port].donor;
+    if (!donor) continue;
+    const Array& old = arrays.inputs[*donor];
+    if (old.data() != context.addresses[port]) context.stream->copy(backend_->array_at(context.addresses[port], old), old);
+  }
+}
+
 void Program::launch(Context& context, const Observer& observer) const {
   context.buffers.clear();
   for (const Launch& launch : list_.at_run) {
@@ -141,6 +153,7 @@ void Program::run(Context& context, std::span<const Array> inputs, std::span<con
   place_ports(context, arrays);
   place_faults(context);
   copy_staged(context, arrays, TensorRole::Input);
+  copy_donors(context, arrays);
   launch(context, observer);
   copy_staged(context, arrays, TensorRole::Output);
   if (context.pending) {

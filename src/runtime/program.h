@@ -47,6 +47,7 @@ class Program {
   void place_ports(Context& context, const Ports& arrays) const;
   void place_faults(Context& context) const;
   void copy_staged(Context& context, const Ports& arrays, TensorRole role) const;
+  void copy_donors(Context& context, const Ports& arrays) const;
   void launch(Context& context, const Observer& observer) const;
   void show(Context& context, int launch, const Observer& observer) const;
 
@@ -55,7 +56,7 @@ class Program {
   ArenaPlan arena_;
   LaunchBlock block_;
   std::vector<Memory> constants_;
-  /// The inputs and outputs that kernels touch.
+  /// The inputs and outputs that kernels touch, and the outputs that have a donor.
   std::vector<int> ports_;
   std::vector<int> faults_;
   FaultWords late_faults_;

@@ -23,8 +23,8 @@ def as_tuple(results):
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def build(function, tensors, constants=(), dims=None):
-    """The outputs are named "0", "1", …. `dims` gives the inputs whose sizes are symbolic."""
+def build(function, tensors, constants=(), dims=None, donors=()):
+    """The outputs are named "0", "1", …, and the first have the `donors`. `dims` gives the symbolic shapes."""
     graph = fusile.GraphBuilder()
     values = {
         name: graph.constant(array)
@@ -34,7 +34,7 @@ def build(function, tensors, constants=(), dims=None):
     }
     ops = SimpleNamespace(**vars(fusile.ops), iota=graph.iota)
     for position, result in enumerate(as_tuple(function(ops, **values))):
-        graph.output(str(position), result)
+        graph.output(str(position), result, donor=values[donors[position]] if position < len(donors) else None)
     return graph
 
 

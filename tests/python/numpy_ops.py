@@ -8,7 +8,7 @@ import numpy as np
 floor, sqrt, exp, log, tanh = np.floor, np.sqrt, np.exp, np.log, np.tanh
 minimum, maximum, where = np.minimum, np.maximum, np.where
 reshape, transpose, broadcast_to, concat = np.reshape, np.transpose, np.broadcast_to, np.concatenate
-take, take_along_axis = np.take, np.take_along_axis
+take, take_along_axis, cumsum = np.take, np.take_along_axis, np.cumsum
 sum, prod, max, min, mean, argmax, argmin = np.sum, np.prod, np.max, np.min, np.mean, np.argmax, np.argmin
 erf = np.vectorize(math.erf, otypes=[np.float64])
 
@@ -93,3 +93,29 @@ def pool(x, kind, window, *, strides=None, padding=None, dilations=None, ceil_mo
     padded = np.ma.masked_array(pad(pad(x, padding), overhang), ~present)
     taps = np.ma.stack([padded[index] for _, index in _taps(window, counts, strides, dilations)])
     return np.ma.getdata(getattr(taps, kind.removesuffix("_with_padding"))(axis=0))
+
+
+def _assigned(x, index, updates):
+    result = np.array(x)
+    result[index] = updates
+    return result
+
+
+def put(x, indices, updates, axis):
+    return _assigned(x, (slice(None),) * (axis % x.ndim) + (indices,), updates)
+
+
+def put_along_axis(x, indices, updates, axis):
+    index = list(np.indices(indices.shape))
+    index[axis] = indices
+    return _assigned(x, tuple(index), updates)
+
+
+def scatter_nd(x, indices, updates, axes=None):
+    front = range(indices.shape[-1])
+    moved = _assigned(np.moveaxis(x, axes or front, front), tuple(np.moveaxis(indices, -1, 0)), updates)
+    return np.moveaxis(moved, front, axes or front)
+
+
+def put_slice(x, updates, axis, start, step=1):
+    return put(x, start % x.shape[axis] + step * np.arange(updates.shape[axis]), updates, axis)

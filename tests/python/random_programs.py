@@ -70,6 +70,7 @@ class Program:
         self.scope = {"math": math, "fusile": fusile, "ops": fusile.ops, "whole_numbers": whole_numbers}
         self.tensors = []
         self.inputs = {}
+        self.donors = {}
         self.spellings = {}
         self.runs = [{name: self.random.choice(SIZES) for name in SIZE_NAMES} for _ in range(3)]
         if self.chance(0.3):
@@ -81,7 +82,7 @@ class Program:
         self.symbols = [self.scope[name] for name in SIZE_NAMES] if self.chance(0.5) else []
         self.graph = self.scope["g"]
         if self.symbols:
-            self.execute(self.declare_input("float32", self.symbols))
+            self.declare_input("float32", self.symbols)
         self.grow(self.random.randint(2, 12))
 
     def __str__(self):
@@ -94,7 +95,7 @@ class Program:
         }
 
     def grow(self, count):
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")] + [self.step_binary] * 3
+        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")] + [self.step_binary] * 3 + [self.step_update]
         results = []
         while len(results) < count:
             try:
@@ -113,7 +114,14 @@ class Program:
         ]
         self.outputs = self.outputs or results[-1:]
         for tensor in self.outputs:
-            self.execute(f"g.output('{tensor}', {tensor})")
+            self.execute(f"g.output('{tensor}', {tensor}, donor={self.choose_donor(tensor)})")
+
+    def choose_donor(self, tensor):
+        fitting = [name for name, declared in self.inputs.items() if declared == (tensor.dtype, tensor.shape)]
+        free = [name for name in fitting if name not in self.donors.values()]
+        if not free or self.chance(0.3):
+            return None
+        return self.donors.setdefault(tensor.name, self.random.choice(free))
 
     def execute(self, line):
         exec(line, self.scope)
@@ -164,7 +172,8 @@ class Program:
     def declare_input(self, dtype, shape):
         name = f"x{len(self.inputs)}"
         self.inputs[name] = (dtype, shape)
-        return f"g.input('{name}', '{dtype}', {shape})"
+        self.execute(f"{name} = g.input('{name}', '{dtype}', {shape})")
+        return name
 
     def fresh(self, dtype, shape):
         """An input or a constant. It repeats along the axes whose size it cannot declare."""
@@ -277,6 +286,25 @@ class Program:
         )
         indices = f"ops.fmod({self.fresh('int64', shape)} * 5, {x}.shape[{axis}])"
         return self.moved(f"ops.{'take_along_axis' if along else 'take'}({x}, {indices}, {axis})", x)
+
+    def step_update(self, x):
+        axis = self.axis(x, least=1)
+        room = self.span([x.shape[axis]])[0]
+        count = self.random.randint(0 if self.chance(0.05) else 1, room)
+        shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
+        source = self.partner(x)
+        new = f"ops.narrow(ops.broadcast_to({source}, {x}.shape), {axis}, {self.random.randint(0, room - count)}, {count})"
+        if self.chance(0.35):
+            start, step = self.random.choice([(0, 1), (room - count, 1), (-1, -1)])
+            return self.moved(f"ops.put_slice({x}, {new}, {axis}, {start}, {step})", x, source)
+        # No index repeats, so there is one right answer.
+        if self.chance(0.5):
+            call, positions, starts = "put", f"g.iota([{count}])", []
+        else:
+            call, positions = "put_along_axis", f"g.iota({self.spell(shape)}, {axis})"
+            starts = [*shape[:axis], 1, *shape[axis + 1 :]]
+        indices = f"ops.fmod({positions} + {self.fresh('int64', starts)}, {x}.shape[{axis}])"
+        return self.moved(f"ops.{call}({x}, {indices}, {new}, {axis})", x, source)
 
     def step_reduce(self, x):
         axes = sorted({self.axis(x) for _ in range(self.random.choice([1, 1, 2, 3]))})

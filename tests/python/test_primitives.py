@@ -208,6 +208,29 @@ def test_views_and_gathers(evaluate, dtype):
     check_against_numpy_ops(evaluate, graph, {"x": np.resize(special_values(dtype), (5, 21)), "indices": indices})
 
 
+@for_each(ALL)
+def test_updates(evaluate, dtype):
+    def graph(ops, x, rows, columns, points):
+        new = x[::-1, 2:20]
+        return (
+            ops.put(x, rows, x[:3], 0),
+            ops.put(x, columns[:2, :9], ops.reshape(x[:, :9], (5, 1, 9)), 1),
+            ops.put_along_axis(x, columns, new[:4], 1),
+            ops.scatter_nd(x, points, x[0, :3]),
+            ops.scatter_nd(x, points[:, 1:], ops.transpose(x[:, 7:10], (1, 0)), axes=[1]),
+            ops.put_slice(x, new, 1, 3),
+            ops.put_slice(x, new[:1, :7], 1, -1, -3),
+        )
+
+    tensors = {
+        "x": np.resize(special_values(dtype), (5, 21)),
+        "rows": np.array([4, 0, -3], np.int8),
+        "columns": (np.arange(4)[:, None] * 9 + np.arange(18)).astype(np.int32) % 21 - 21 * (np.arange(18) % 2),
+        "points": np.array([[1, 20], [-1, 0], [3, -7]]),
+    }
+    check_against_numpy_ops(evaluate, graph, tensors)
+
+
 def small_numbers(dtype, *shape):
     """Sums of their products are exact in every float type, and wrap in the narrow integer types."""
     most = {"b": 1, "i": 100, "u": 100}.get(dtype.kind, 1)

@@ -1,8 +1,9 @@
-"""Random graphs give the same results fused, unfused and in the reference interpreter.
+"""Random graphs give the same results fused, unfused, in place and in the reference interpreter.
 
 FUSILE_TEST_SEEDS sets how many are tried.
 """
 
+import itertools
 import os
 
 import numpy as np
@@ -24,9 +25,13 @@ def test_random_graph(device, seed):
     for sizes in program.runs if program.symbols else program.runs[:1]:
         feeds = program.feeds(sizes)
         expected = reference.run(feeds)
-        for fuse, model in models.items():
-            print(f"# run with {sizes}, fuse={fuse}")
-            found = model.run(feeds)
+        for fuse, in_place in itertools.product(models, [False, True] if program.donors else [False]):
+            print(f"# run with {sizes}, fuse={fuse}, in_place={in_place}")
+            given = program.feeds(sizes)
+            out = {name: given[donor] for name, donor in program.donors.items() if in_place}
+            found = models[fuse].run(given, out=out)
+            for name in feeds.keys() - (program.donors.values() if in_place else []):
+                np.testing.assert_array_equal(given[name], feeds[name], err_msg=name)
             for tensor in program.outputs:
                 actual, wanted = found[tensor.name], expected[tensor.name]
                 assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), tensor.name

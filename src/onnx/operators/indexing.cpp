@@ -1,4 +1,4 @@
-// Operators that read or select by position, and the losses, which pick a class.
+// Operators that read, write or select by position, and the losses, which pick a class.
 #include <array>
 
 #include "onnx/operators.h"
@@ -34,6 +34,36 @@ Value import_reverse_sequence(Call& call) {
   const Value time = iota(call.graph(), x.shape(), time_axis);
   const Value mirrored = lengths - 1 - time;
   return take_along_axis(x, where(less(time, lengths), mirrored, time), time_axis);
+}
+
+void refuse_reduction(Call& call) {
+  const std::string reduction = call.text("reduction", "none");
+  if (reduction != "none") fail("the reduction \"{}\" is not supported", reduction);
+}
+
+Value import_scatter_elements(Call& call) {
+  refuse_reduction(call);
+  return put_along_axis(call.input(0), call.input(1), call.input(2), call.integer("axis", 0));
+}
+
+Value import_scatter_nd(Call& call) {
+  refuse_reduction(call);
+  return scatter_nd(call.input(0), call.input(1), call.input(2));
+}
+
+Value import_tensor_scatter(Call& call) {
+  Graph& graph = call.graph();
+  const Value cache = call.input(0);
+  const Value updates = call.input(1);
+  const int axis = normalize_axis(call.integer("axis", -2), cache.rank());
+  const bool wraps = call.choice<bool>("mode", {{"linear", false}, {"circular", true}});
+  if (axis == 0) fail("the sequence cannot be axis 0, which is the batch");
+  const std::optional<Value> starts = call.optional_input(2);
+  if (!starts) return put_slice(cache, updates, axis, 0);
+  const Value steps = align_at(iota(graph, {updates.size(axis)}), axis, cache.rank());
+  Value positions = steps + align_at(*starts, 0, cache.rank());
+  if (wraps) positions = remainder(positions, from_size(graph, cache.size(axis)));
+  return put_along_axis(cache, broadcast_to(positions, updates.shape()), updates, axis);
 }
 
 Value negative_log_likelihood(Call& call, Value log_probabilities) {
@@ -76,7 +106,11 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"NegativeLogLikelihoodLoss", 12, 2, 3, [](Call& call) { return negative_log_likelihood(call, call.input(0)); }},
     {"OneHot", 9, 3, 3, import_one_hot},
     {"ReverseSequence", 10, 2, 2, import_reverse_sequence},
+    {"Scatter", 9, 3, 3, import_scatter_elements},
+    {"ScatterElements", 11, 3, 3, import_scatter_elements},
+    {"ScatterND", 11, 3, 3, import_scatter_nd},
     {"SoftmaxCrossEntropyLoss", 12, 2, 3, import_softmax_cross_entropy},
+    {"TensorScatter", 24, 2, 3, import_tensor_scatter},
     {"Trilu", 14, 1, 2, import_trilu},
 });
 

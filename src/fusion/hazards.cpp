@@ -1,0 +1,66 @@
+#include "fusion/hazards.h"
+
+#include <algorithm>
+
+#include "fusion/axis_roles.h"
+#include "fusion/nest_builder.h"
+
+namespace fusile {
+namespace {
+
+/// Whether only `store` needs the term `load`, outside any loop, and then writes the element that it has read.
+bool is_read_for(const Nest& nest, TermId load, const Store& store) {
+  if (nest.terms[load].index != store.offset) return false;
+  std::vector<TermId> others;
+  for (const Store& other : nest.stores) {
+    if (&other != &store) std::ranges::copy(terms_of(nest, other), std::back_inserter(others));
+  }
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    if (nest.terms[id].is_loop()) others.push_back(id);
+  }
+  return !needed_terms(nest, others)[load];
+}
+
+bool reads_safely(const Graph& graph, const Nest& nest, TermId load) {
+  return std::ranges::any_of(nest.stores, [&](const Store& store) {
+    // A scatter may write one element twice.
+    const Node& node = graph[store.tensor];
+    return node.op == Op::SetSlice && node.operands.front() == nest.terms[load].tensor &&
+           is_read_for(nest, load, store);
+  });
+}
+
+}  // namespace
+
+std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const Group& group) {
+  const auto is_member = [&](NodeId node) { return std::ranges::binary_search(group.nodes, node); };
+  const auto is_updated_here = [&](NodeId node) {
+    return class_of(context.graph[node].op) == OpClass::Update && is_member(node);
+  };
+  const auto reads_update = [&](NodeId node) {
+    return std::ranges::any_of(context.placements[node].sources, is_updated_here);
+  };
+  if (std::ranges::none_of(group.overwritten, is_member) && std::ranges::none_of(group.nodes, reads_update)) {
+    return std::nullopt;
+  }
+  return Refusal::UpdatesInPlace;
+}
+
+std::optional<Refusal> hazard_among_accesses(const Graph& graph, const Group& group) {
+  if (group.overwritten.empty()) return std::nullopt;
+  for (const Nest& nest : group.nests) {
+    for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+      const Term& term = nest.terms[id];
+      const bool reads_old = term.kind == TermKind::Load && std::ranges::count(group.overwritten, term.tensor) != 0;
+      if (reads_old && !reads_safely(graph, nest, id)) return Refusal::ReadsWhatItOverwrites;
+    }
+    for (const Store& store : nest.stores) {
+      for (const TermId position : nest.dependencies({.index = store.offset})) {
+        if (holds_loop(nest, position)) return Refusal::IndicesNeedLoops;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace fusile

@@ -1,0 +1,17 @@
+// What keeps a kernel that updates a tensor in place from being right. Its points run in any order, or all at once.
+#pragma once
+
+#include <optional>
+
+#include "fusion/group.h"
+
+namespace fusile {
+
+/// Refuses to compute an update together with the tensor that it writes into, or with a reader of its result.
+std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const Group& group);
+
+/// Refuses nests that read an overwritten element other than for its own new value, or whose stores cannot find their
+/// place without a loop.
+std::optional<Refusal> hazard_among_accesses(const Graph& graph, const Group& group);
+
+}  // namespace fusile

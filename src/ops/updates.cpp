@@ -1,0 +1,41 @@
+#include "ops/updates.h"
+
+#include "ops/selection.h"
+#include "ops/views.h"
+
+namespace fusile::ops {
+namespace {
+
+Value scatter(Value x, const Selection& selection, Value updates) {
+  return emit_indexed(Op::Scatter, {x, broadcast_to(updates, selection.shape)}, selection);
+}
+
+}  // namespace
+
+Value put(Value x, Value indices, Value updates, i64 axis) {
+  return scatter(x, select_slices(x, indices, axis), updates);
+}
+
+Value put_along_axis(Value x, Value indices, Value updates, i64 axis) {
+  return scatter(x, select_along_axis(x, indices, axis), updates);
+}
+
+Value scatter_nd(Value x, Value indices, Value updates, const Axes& axes) {
+  return scatter(x, select_points(x, indices, 0, axes), updates);
+}
+
+Value put_slice(Value x, Value updates, i64 axis, const Expr& start, i64 step) {
+  const int along = normalize_axis(axis, x.rank());
+  Shape shape = x.shape();
+  if (updates.rank() != x.rank()) {
+    fail("updates of shape {} do not fit {}", x.sizes().describe(updates.shape()), x.sizes().describe(shape));
+  }
+  shape[along] = updates.size(along);
+  Strided strided{.starts = Shape(shape.size(), 0), .steps = std::vector<i64>(shape.size(), 1)};
+  strided.starts[along] = start;
+  strided.steps[along] = step;
+  return emit(*x.graph,
+              {.op = Op::SetSlice, .operands = {x.id, broadcast_to(updates, shape).id}, .attributes = strided});
+}
+
+}  // namespace fusile::ops

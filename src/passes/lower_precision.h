@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusile::passes {
+
+/// Rounds the operands of matrix products and convolutions to the 16-bit float `dtype`, in place of any casts between
+/// floats that they had. Sums and results keep their precision, and products of float64 stay as they are.
+Graph lower_precision(const Graph& graph, DType dtype);
+
+}  // namespace fusile::passes
