@@ -48,7 +48,9 @@ NamedArrays read_input(const std::string& argument, const Model& model) {
 
 Model load_model(const Job& job) {
   Options options{.device = job.device, .threads = job.threads, .fuse = job.fuse, .tune = job.tune};
-  if (!job.precision.empty()) options.precision = job.precision == "bf16" ? DType::BFloat16 : DType::Float16;
+  if (job.precision == "bf16") options.precision = Precision::BFloat16;
+  if (job.precision == "f16") options.precision = Precision::Float16;
+  if (job.precision == "tf32") options.precision = Precision::TFloat32;
   for (const std::string& shape : job.shapes) add_shape(shape, options);
   return load(job.model_path, options);
 }

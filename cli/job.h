@@ -17,7 +17,7 @@ struct Job {
   int threads = 0;
   bool fuse = true;
   bool tune = false;
-  std::string precision;  ///< "bf16", "fp16" or empty.
+  std::string precision;  ///< "bf16", "f16", "tf32" or empty.
   std::uint64_t seed = 0;
 };
 

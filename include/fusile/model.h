@@ -35,6 +35,14 @@ struct SizeRange {
   std::int64_t max;
 };
 
+/// What the operands of matrix products and convolutions are rounded to. Sums stay in float32.
+enum class Precision : std::uint8_t {
+  Full,
+  TFloat32,  ///< 11 significant bits, on a device that is faster for it; else as `Full`.
+  BFloat16,
+  Float16,
+};
+
 struct Options {
   /// "cpu", "cuda", "cuda:N" or "auto"; or "reference", the slow interpreter that `check` compares with.
   std::string device = "cpu";
@@ -46,8 +54,7 @@ struct Options {
   bool fuse = true;
   /// Times each kernel's schedules, and a library's kernel where there is one, and keeps the fastest.
   bool tune = false;
-  /// Float16 or BFloat16: the type to which the operands of matrix products and convolutions are rounded.
-  std::optional<DType> precision;
+  Precision precision = Precision::Full;
 };
 
 /// Counts since the model was loaded.

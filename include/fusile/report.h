@@ -11,7 +11,7 @@ namespace fusile {
 
 /// One launch of the compiled program.
 struct KernelReport {
-  std::string kind;                ///< "map", "reduce", "contract" or "chain".
+  std::string kind;                ///< "map", "reduce", "scan", "contract" or "chain".
   std::vector<std::string> nodes;  ///< The model's own names for what the kernel computes.
   std::int64_t bytes = 0;          ///< Read from and written to memory.
   std::int64_t flops = 0;

@@ -21,7 +21,13 @@ double tolerance_of(DType dtype) {
 /// The loosest tolerance of any float in the graph: a float32 output is no better than the float16 values behind it.
 double float_tolerance(const Graph& graph) {
   double tolerance = 0;
-  for (NodeId id = 0; id < graph.size(); ++id) tolerance = std::max(tolerance, tolerance_of(graph[id].type.dtype));
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    // TF32 has the digits of float16.
+    const bool is_tf32 =
+        class_of(node.op) == OpClass::Contraction && multiplication_of(node) == Multiplication::TFloat32;
+    tolerance = std::max(tolerance, tolerance_of(is_tf32 ? DType::Float16 : node.type.dtype));
+  }
   return tolerance;
 }
 

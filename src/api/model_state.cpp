@@ -54,11 +54,7 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
     : source_(std::move(source)),
       signature_(source_->inputs(), options),
       backend_(open_device(options)),
-      options_(options) {
-  if (options.precision && !is_half(*options.precision)) {
-    fail("precision must be float16 or bfloat16, not {}", name_of(*options.precision));
-  }
-}
+      options_(options) {}
 
 std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
   const std::scoped_lock lock(variants_mutex_);

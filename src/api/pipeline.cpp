@@ -13,21 +13,29 @@
 #include "passes/order_updates.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
+#include "passes/split_long_scans.h"
 
 namespace fusile {
 namespace {
 
-Graph optimize(const Graph& traced, std::optional<DType> precision) {
+Graph apply_precision(Graph graph, Precision precision, const Target& target) {
+  if (precision == Precision::Full) return graph;
+  if (precision == Precision::TFloat32) return target.tf32_flops_per_us > 0 ? passes::allow_tf32(graph) : graph;
+  const DType dtype = precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float16;
+  return passes::eliminate_dead_code(passes::lower_precision(graph, dtype));
+}
+
+Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
-  Graph graph = passes::specialize_sizes(passes::eliminate_dead_code(traced));
+  Graph graph = passes::split_long_scans(passes::specialize_sizes(passes::eliminate_dead_code(traced)));
   graph = passes::fold_constants(graph);
   graph = passes::simplify_algebra(graph);
   // Batch-norm folding counts consumers, so it comes after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   // After batch norm has gone into the weights, so that they are rounded once.
-  if (precision) graph = passes::eliminate_dead_code(passes::lower_precision(graph, *precision));
+  graph = apply_precision(std::move(graph), precision, target);
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(graph);
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
@@ -40,7 +48,7 @@ Graph optimize(const Graph& traced, std::optional<DType> precision) {
 
 std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
                                         const Options& options) {
-  Graph graph = optimize(traced, options.precision);
+  Graph graph = optimize(traced, options.precision, backend->target());
   Plan plan = plan_fusion(graph, backend->target(), options.fuse);
   Program program(lower(plan, graph, backend->target()), backend);
   return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});

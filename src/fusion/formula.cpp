@@ -269,7 +269,8 @@ TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index r
                      .dtype = dtype,
                      .operands = {a, b},
                      .bound = loop.axes,
-                     .operand_dtype = graph_[node.operands[0]].type.dtype});
+                     .operand_dtype = graph_[node.operands[0]].type.dtype,
+                     .tf32 = multiplication_of(node) == Multiplication::TFloat32});
 }
 
 TermId Formula::dot(const Node& node, const Access& access) {

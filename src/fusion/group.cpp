@@ -30,8 +30,9 @@ bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
 
 bool is_update(const Node& node) { return class_of(node.op) == OpClass::Update; }
 
-/// The node whose elements a kernel writes to `output`.
+/// The node whose elements a kernel writes to `output`, or scans into it.
 NodeId written_value(const Graph& graph, NodeId output) {
+  if (graph[output].op == Op::Scan) return graph[output].operands[0];
   return is_update(graph[output]) ? graph[output].operands[1] : output;
 }
 
@@ -127,8 +128,10 @@ class Nester {
         shape, storage_order(graph_[is_update(graph_[piece.output]) ? piece.value : piece.output]));
     add_store(formula, graph_, piece, index);
     formula.nest().stores.front().axes = formula.output_axes();
+    if (graph_[piece.output].op == Op::Scan) return as_scan(std::move(formula.nest()), graph_[piece.output], index);
     for (const NodeId other : others) {
       const Node& node = graph_[other];
+      if (node.op == Op::Scan) continue;
       const NodeId value = written_value(graph_, other);
       const Shape& written = graph_[value].type.shape;
       std::optional<Index> shared = shared_index(graph_, formula, value, company);
@@ -148,6 +151,18 @@ class Nester {
       refusal = assign_roles(nest, context_.setting.target);
     }
     if (refusal) return *refusal;
+    form_stages(nest, context_.setting);
+    return nest;
+  }
+
+  /// Its axes are not split, so that the scanned one stays whole.
+  [[nodiscard]] std::variant<Nest, Refusal> as_scan(Nest nest, const Node& scan, const Index& index) const {
+    const auto& [reducer, axes] = scan.get<Reduction>();
+    const IndexSet along = index[axes.front()].indices();
+    nest.rows = nest.stores.front().axes & ~along;
+    if (along != 0) nest.scan = reducer;
+    nest = remap(nest, VariableMap::identity(nest));
+    if (std::ranges::any_of(nest.terms, &Term::is_loop)) return Refusal::Scans;
     form_stages(nest, context_.setting);
     return nest;
   }
@@ -251,6 +266,7 @@ KernelKind kind_of(const Group& group) {
   KernelKind kind = KernelKind::Map;
   for (const Nest& nest : group.nests) {
     if (nest.count(TermKind::Reduce) > 0) kind = std::max(kind, KernelKind::Reduce);
+    if (nest.scan) kind = std::max(kind, KernelKind::Scan);
     const auto product_stages = std::ranges::count(nest.stages, StageKind::Contract, &Stage::kind);
     if (product_stages > 0) kind = std::max(kind, product_stages > 1 ? KernelKind::Chain : KernelKind::Contract);
   }
@@ -258,7 +274,7 @@ KernelKind kind_of(const Group& group) {
 }
 
 std::string_view name_of(KernelKind kind) {
-  constexpr auto kNames = std::to_array<std::string_view>({"map", "reduce", "contract", "chain"});
+  constexpr auto kNames = std::to_array<std::string_view>({"map", "reduce", "scan", "contract", "chain"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -34,16 +34,15 @@ bool reads_safely(const Graph& graph, const Nest& nest, TermId load) {
 
 std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const Group& group) {
   const auto is_member = [&](NodeId node) { return std::ranges::binary_search(group.nodes, node); };
-  const auto is_updated_here = [&](NodeId node) {
-    return class_of(context.graph[node].op) == OpClass::Update && is_member(node);
-  };
-  const auto reads_update = [&](NodeId node) {
-    return std::ranges::any_of(context.placements[node].sources, is_updated_here);
-  };
-  if (std::ranges::none_of(group.overwritten, is_member) && std::ranges::none_of(group.nodes, reads_update)) {
-    return std::nullopt;
+  if (std::ranges::any_of(group.overwritten, is_member)) return Refusal::UpdatesInPlace;
+  for (const NodeId node : group.nodes) {
+    for (const NodeId source : context.placements[node].sources) {
+      const Op op = context.graph[source].op;
+      if (op == Op::Scan && is_member(source)) return Refusal::Scans;
+      if (class_of(op) == OpClass::Update && is_member(source)) return Refusal::UpdatesInPlace;
+    }
   }
-  return Refusal::UpdatesInPlace;
+  return std::nullopt;
 }
 
 std::optional<Refusal> hazard_among_accesses(const Graph& graph, const Group& group) {

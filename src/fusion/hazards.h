@@ -7,7 +7,8 @@
 
 namespace fusile {
 
-/// Refuses to compute an update together with the tensor that it writes into, or with a reader of its result.
+/// Refuses to compute an update together with the tensor that it writes into, and an update or a scan with a reader
+/// of its result.
 std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const Group& group);
 
 /// Refuses nests that read an overwritten element other than for its own new value, or whose stores cannot find their

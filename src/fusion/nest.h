@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -58,6 +59,8 @@ struct Term {
   IndexSet bound = 0;
   /// Of Contract: the operands' type in the graph. If it is a 16-bit float, they may be rounded to it.
   DType operand_dtype = DType::Float32;
+  /// Of Contract: float32 operands may be rounded to TF32.
+  bool tf32 = false;
   /// Of Contract: the right operand is a load from weights packed as [batch][panel][depth][column in panel].
   bool packed = false;
   IndexSet free = 0;
@@ -115,6 +118,9 @@ struct Nest {
   /// Set if accesses are most contiguous across neighbouring rows, along this axis, and not within a row: so for
   /// every pure map, and for reductions over an outer axis. Never set in a nest with products.
   int lane_axis = -1;
+  /// If set, the nest has one store and no loop term. The store has one axis besides the rows, and writes its value
+  /// combined with all those before it on that axis.
+  std::optional<Reducer> scan;
 
   [[nodiscard]] IndexSet outer() const { return batch | rows; }
   [[nodiscard]] Expr variable(int id) const { return Expr::index(id, variables[id].extent); }

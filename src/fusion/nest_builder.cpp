@@ -27,7 +27,8 @@ std::uint64_t hash_of(const Term& term) {
 bool same_term(const Term& a, const Term& b) {
   return a.kind == b.kind && a.dtype == b.dtype && a.operands == b.operands && a.op == b.op && a.reducer == b.reducer &&
          bits_in(a.literal) == bits_in(b.literal) && a.index == b.index && a.tensor == b.tensor &&
-         a.variable == b.variable && a.bound == b.bound && a.operand_dtype == b.operand_dtype && a.packed == b.packed;
+         a.variable == b.variable && a.bound == b.bound && a.operand_dtype == b.operand_dtype && a.tf32 == b.tf32 &&
+         a.packed == b.packed;
 }
 
 bool is_modest(const Expr& expr) { return expr.bounds().min > -kLargestIndex && expr.bounds().max < kLargestIndex; }
@@ -229,6 +230,7 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   }
   result.batch = map(nest.batch);
   result.rows = map(nest.rows);
+  result.scan = nest.scan;
   return result;
 }
 

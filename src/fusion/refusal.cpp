@@ -41,6 +41,9 @@ Explanation explanation_of(Refusal refusal) {
               "only an element's own new value can be computed from it in place"};
     case Refusal::IndicesNeedLoops:
       return {"the indices of an update come from a reduction or a product", "they are few, and cheap to store"};
+    case Refusal::Scans:
+      return {"a scan is stored as it is made, and takes in only elementwise work",
+              "compute what you can before the scan, and not after it"};
   }
   FUSILE_UNREACHABLE();
 }

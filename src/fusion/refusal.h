@@ -20,6 +20,7 @@ enum class Refusal : std::uint8_t {
   UpdatesInPlace,
   ReadsWhatItOverwrites,
   IndicesNeedLoops,
+  Scans,
 };
 
 struct Explanation {

@@ -42,6 +42,10 @@ std::string display_name(const Node& node) {
   return node.origin ? node.origin->name : std::string(primitive(node.op).name);
 }
 
+Multiplication multiplication_of(const Node& node) {
+  return node.op == Op::Dot ? node.get<DotAxes>().multiplication : node.get<ConvolutionSteps>().multiplication;
+}
+
 std::span<const NodeId> index_operands(const Node& node) {
   return std::span(node.operands).subspan(node.op == Op::Scatter ? 2 : 1);
 }

@@ -78,6 +78,7 @@ struct GatherAxes {
 };
 
 /// Of Reduce. The axes are ascending, and stay in the result with size 1.
+/// Of Scan, which has one axis, finds no position, and takes no 16-bit float.
 struct Reduction {
   Reducer reducer = Reducer::Sum;
   std::vector<int> axes;
@@ -93,13 +94,20 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
+/// How a product treats its operands.
+enum class Multiplication : std::uint8_t {
+  Plain,
+  Widening,  ///< Operands of a 16-bit float give a float32 result.
+  TFloat32,  ///< float32 operands may be rounded to 11 significant bits.
+};
+
 /// Of Dot. The result has the batch axes, then the other axes of the left operand, then those of the right.
 struct DotAxes {
   std::vector<int> left_batch;
   std::vector<int> right_batch;
   std::vector<int> left_contracted;
   std::vector<int> right_contracted;
-  bool widens = false;  ///< Operands of a 16-bit float give a float32 result.
+  Multiplication multiplication = Multiplication::Plain;
   bool operator==(const DotAxes&) const = default;
 };
 
@@ -109,7 +117,7 @@ struct ConvolutionSteps {
   std::vector<i64> strides;
   std::vector<i64> dilations;
   i64 groups = 1;
-  bool widens = false;  ///< As for Dot.
+  Multiplication multiplication = Multiplication::Plain;
   bool operator==(const ConvolutionSteps&) const = default;
 };
 
@@ -180,6 +188,9 @@ class Graph {
 
 /// The name of the node's origin, or failing that its primitive's.
 std::string display_name(const Node& node);
+
+/// Of a Dot or a Convolution.
+Multiplication multiplication_of(const Node& node);
 
 /// Of a Gather or a Scatter.
 std::span<const NodeId> index_operands(const Node& node);

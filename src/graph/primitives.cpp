@@ -84,6 +84,7 @@ constexpr auto kPrimitives = std::to_array<Primitive>({
     {Op::Gather, "gather", OpClass::Gather, kVariadic},
     {Op::Reduce, "reduce", OpClass::Reduction, 1},
     {Op::WindowReduce, "window_reduce", OpClass::Reduction, 1},
+    {Op::Scan, "scan", OpClass::Reduction, 1},
     {Op::Dot, "dot", OpClass::Contraction, 2, Accepts::Numbers},
     {Op::Convolution, "convolution", OpClass::Contraction, 2, Accepts::Numbers},
 });

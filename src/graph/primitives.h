@@ -78,6 +78,7 @@ enum class Op : std::uint8_t {
   Gather,
   Reduce,
   WindowReduce,
+  Scan,  ///< Each element combined with all before it on one axis.
   Dot,
   Convolution,
 };

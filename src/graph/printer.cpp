@@ -66,13 +66,17 @@ class Printer {
     return fmt::format(" {}", name_of(window.reducer)) + field("sizes", window.sizes) +
            field("strides", window.strides) + field("dilations", window.dilations);
   }
+  static std::string spell(Multiplication multiplication) {
+    return multiplication == Multiplication::TFloat32 ? " tf32" : "";  // Widening shows in the types.
+  }
   static std::string spell(const DotAxes& axes) {
     return fmt::format(" batch=[{}]×[{}] contracted=[{}]×[{}]", list(axes.left_batch), list(axes.right_batch),
-                       list(axes.left_contracted), list(axes.right_contracted));
+                       list(axes.left_contracted), list(axes.right_contracted)) +
+           spell(axes.multiplication);
   }
   [[nodiscard]] std::string spell(const ConvolutionSteps& steps) const {
     return field("strides", steps.strides) + field("dilations", steps.dilations) +
-           fmt::format(" groups={}", steps.groups);
+           fmt::format(" groups={}", steps.groups) + spell(steps.multiplication);
   }
 
   const Graph& graph_;

@@ -111,6 +111,7 @@ class TypeChecker {
       case Op::Gather: return gather();
       case Op::Reduce: return reduce();
       case Op::WindowReduce: return window_reduce();
+      case Op::Scan: return scan();
       case Op::Dot: return dot();
       case Op::Convolution: return convolution();
       default: return elementwise();
@@ -292,6 +293,18 @@ class TypeChecker {
     return operand(0);
   }
 
+  [[nodiscard]] Type scan() const {
+    const auto& [reducer, axes] = attributes<Reduction>();
+    const Type& source = operand(0);
+    if (finds_position(reducer) || is_half(source.dtype)) {
+      reject("there is no running {} of {}", name_of(reducer), name_of(source.dtype));
+    }
+    check_dtype(primitive(combiner_of(reducer)).accepts, source.dtype);
+    check_count("axes", axes.size(), 1);
+    check_axes(axes, source.rank());
+    return source;
+  }
+
   [[nodiscard]] Type reduce() const {
     const auto& [reducer, axes] = attributes<Reduction>();
     Type result = operand(0);
@@ -336,7 +349,8 @@ class TypeChecker {
     return result;
   }
 
-  [[nodiscard]] DType product_dtype(bool widens) const {
+  [[nodiscard]] DType product_dtype(Multiplication multiplication) const {
+    const bool widens = multiplication == Multiplication::Widening;
     const DType dtype = operand(0).dtype;
     check_same_dtype(operand(0), operand(1));
     check_dtype(primitive(node_.op).accepts, dtype);
@@ -366,7 +380,7 @@ class TypeChecker {
 
   [[nodiscard]] Type dot() const {
     const auto& axes = attributes<DotAxes>();
-    Type result{product_dtype(axes.widens), {}};
+    Type result{product_dtype(axes.multiplication), {}};
     const Shape rows = free_sizes(operand(0), axes.left_batch, axes.left_contracted);
     const Shape columns = free_sizes(operand(1), axes.right_batch, axes.right_contracted);
     check_paired_axes("batch", axes.left_batch, axes.right_batch);
@@ -378,8 +392,8 @@ class TypeChecker {
   }
 
   [[nodiscard]] Type convolution() const {
-    const auto& [strides, dilations, groups, widens] = attributes<ConvolutionSteps>();
-    const DType dtype = product_dtype(widens);
+    const auto& [strides, dilations, groups, multiplication] = attributes<ConvolutionSteps>();
+    const DType dtype = product_dtype(multiplication);
     const Shape& image = operand(0).shape;
     const Shape& weights = operand(1).shape;
     if (image.size() < 3 || image.size() != weights.size()) {

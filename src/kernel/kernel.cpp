@@ -31,8 +31,8 @@ std::string term_text(const Term& term) {
       return fmt::format("i{} = position {} below {}, else b{}", term.variable, operands, index, term.tensor);
     case TermKind::Reduce: return fmt::format("{} {} {}", name_of(term.reducer), axes_text(term.bound), operands);
     case TermKind::Contract:
-      return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands, name_of(term.operand_dtype),
-                         term.packed ? ", packed" : "");
+      return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands,
+                         term.tf32 ? "tf32" : name_of(term.operand_dtype), term.packed ? ", packed" : "");
   }
   FUSILE_UNREACHABLE();
 }
@@ -45,7 +45,8 @@ std::string stage_text(const Nest& nest, const Stage& stage) {
     return fmt::format("  {} {}: {}{}{}\n", stage.kind == StageKind::Reduce ? "reduce" : "contract", loops,
                        terms_text(stage.results), stage.kept.empty() ? "" : ", keeping ", terms_text(stage.kept));
   }
-  return fmt::format("  store {}: {}\n", loops, join(stage.stores, "; ", [&](int position) {
+  const std::string running = nest.scan ? fmt::format(" the running {} along", name_of(*nest.scan)) : "";
+  return fmt::format("  store{} {}: {}\n", running, loops, join(stage.stores, "; ", [&](int position) {
                        const Store& store = nest.stores[position];
                        return fmt::format("b{}[{}] = t{}", store.tensor, to_string(store.offset), store.value);
                      }));

@@ -15,11 +15,19 @@ bool multiplies_matrices(const Graph& graph, const Node& dot) {
   return depth != 1 && product(std::span(dot.type.shape).subspan(axes.left_batch.size())) != 1;
 }
 
+bool is_matrix_product(const Graph& graph, const Node& node) {
+  return node.op == Op::Convolution || (node.op == Op::Dot && multiplies_matrices(graph, node));
+}
+
 bool is_lowered(const Graph& graph, const Node& node, DType dtype) {
-  if (class_of(node.op) != OpClass::Contraction) return false;
+  if (!is_matrix_product(graph, node)) return false;
   const DType given = graph[node.operands[0]].type.dtype;
-  if (given == dtype || arithmetic_type(given) != DType::Float32) return false;
-  return node.op == Op::Convolution || multiplies_matrices(graph, node);
+  return given != dtype && arithmetic_type(given) == DType::Float32;
+}
+
+void set_multiplication(Node& product, Multiplication multiplication) {
+  (product.op == Op::Dot ? std::get<DotAxes>(product.attributes).multiplication
+                         : std::get<ConvolutionSteps>(product.attributes).multiplication) = multiplication;
 }
 
 /// Whether the node is rounded by rounding its operands. The cast then lands where a value is computed, so that it is
@@ -76,8 +84,7 @@ class Rounder {
 
   NodeId add_product(Graph& target, NodeId original) {
     Node node = on_twins(target, original);
-    (node.op == Op::Dot ? std::get<DotAxes>(node.attributes).widens
-                        : std::get<ConvolutionSteps>(node.attributes).widens) = true;
+    set_multiplication(node, Multiplication::Widening);
     return ops::cast({&target, target.add(std::move(node))}, graph_[original].type.dtype).id;
   }
 
@@ -94,6 +101,15 @@ Graph lower_precision(const Graph& graph, DType dtype) {
   Rounder rounder(graph, dtype);
   return rewrite(
       graph, [&](Graph& target, Node node, NodeId original) { return rounder.add(target, std::move(node), original); });
+}
+
+Graph allow_tf32(const Graph& graph) {
+  return rewrite(graph, [](Graph& target, Node node, NodeId /*original*/) {
+    if (is_matrix_product(target, node) && target[node.operands[0]].type.dtype == DType::Float32) {
+      set_multiplication(node, Multiplication::TFloat32);
+    }
+    return target.add(std::move(node));
+  });
 }
 
 }  // namespace fusile::passes

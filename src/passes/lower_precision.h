@@ -8,4 +8,7 @@ namespace fusile::passes {
 /// floats that they had. Sums and results keep their precision, and products of float64 stay as they are.
 Graph lower_precision(const Graph& graph, DType dtype);
 
+/// Lets the same products, where they are of float32, round their operands to TF32.
+Graph allow_tf32(const Graph& graph);
+
 }  // namespace fusile::passes

@@ -106,6 +106,7 @@ class Interpreter {
       case Op::Scatter: return scatter(node, *in[0], *in[1], in.subspan(2));
       case Op::Gather: return gather(node, *in[0], in.subspan(1));
       case Op::Reduce: return reduce(*in[0], node.get<Reduction>(), shape);
+      case Op::Scan: return scan(*in[0], node.get<Reduction>());
       case Op::WindowReduce:
         return window_reduce(*in[0], node.get<Window>(), values_of(node.get<Window>().sizes), shape);
       case Op::Dot: return dot(*in[0], *in[1], node.get<DotAxes>(), shape);

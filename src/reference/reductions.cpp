@@ -136,6 +136,20 @@ Tensor reduce(const Tensor& source, const Reduction& reduction, const Extents& s
   return accumulate(reduction.reducer, source, {source.shape, row_major(source.shape)}, to, shape);
 }
 
+Tensor scan(Tensor source, const Reduction& reduction) {
+  const int axis = reduction.axes.front();
+  const i64 stride = row_major(source.shape).strides[axis];
+  std::visit(
+      [&]<typename T>(std::vector<T>& values) {
+        for (i64 i = 0; i < std::ssize(values); ++i) {
+          if (i / stride % source.shape[axis] == 0) continue;
+          values[i] = apply(combiner_of(reduction.reducer), source.dtype, values[i - stride], values[i]);
+        }
+      },
+      source.elements);
+  return source;
+}
+
 Tensor window_reduce(const Tensor& source, const Window& window, const Extents& sizes, const Extents& shape) {
   Addressing to = row_major(shape);
   to.strides.insert(to.strides.begin(), sizes.size(), 0);

@@ -7,6 +7,7 @@
 namespace fusile::reference {
 
 Tensor reduce(const Tensor& source, const Reduction& reduction, const Extents& shape);
+Tensor scan(Tensor source, const Reduction& reduction);
 /// `sizes` holds the values of `window.sizes`.
 Tensor window_reduce(const Tensor& source, const Window& window, const Extents& sizes, const Extents& shape);
 Tensor dot(const Tensor& left, const Tensor& right, const DotAxes& axes, const Extents& shape);

@@ -113,7 +113,8 @@ void Program::copy_donors(Context& context, const Ports& arrays) const {
     const std::optional<int> donor = list_.tensors[port].donor;
     if (!donor) continue;
     const Array& old = arrays.inputs[*donor];
-    if (old.data() != context.addresses[port]) context.stream->copy(backend_->array_at(context.addresses[port], old), old);
+    if (old.data() != context.addresses[port])
+      context.stream->copy(backend_->array_at(context.addresses[port], old), old);
   }
 }
 

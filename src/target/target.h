@@ -37,6 +37,8 @@ struct Target {
   double flops_per_us = 0;
   /// The same where both operands are float16 or bfloat16, if the device has matrix units for them.
   double half_flops_per_us = 0;
+  /// And where float32 operands may be rounded to TF32, if it has them for that.
+  double tf32_flops_per_us = 0;
 
   /// The rows and columns of a product that one worker computes at a time, for float32.
   int tile_rows = 1;

@@ -95,7 +95,11 @@ class Program:
         }
 
     def grow(self, count):
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")] + [self.step_binary] * 3 + [self.step_update]
+        steps = (
+            [getattr(self, name) for name in dir(self) if name.startswith("step_")]
+            + [self.step_binary] * 3
+            + [self.step_update]
+        )
         results = []
         while len(results) < count:
             try:
@@ -293,7 +297,8 @@ class Program:
         count = self.random.randint(0 if self.chance(0.05) else 1, room)
         shape = [*x.shape[:axis], count, *x.shape[axis + 1 :]]
         source = self.partner(x)
-        new = f"ops.narrow(ops.broadcast_to({source}, {x}.shape), {axis}, {self.random.randint(0, room - count)}, {count})"
+        first = self.random.randint(0, room - count)
+        new = f"ops.narrow(ops.broadcast_to({source}, {x}.shape), {axis}, {first}, {count})"
         if self.chance(0.35):
             start, step = self.random.choice([(0, 1), (room - count, 1), (-1, -1)])
             return self.moved(f"ops.put_slice({x}, {new}, {axis}, {start}, {step})", x, source)
@@ -316,6 +321,11 @@ class Program:
         return self.define(
             self.random.choice([f"ops.maximum(ops.max{call}, 0)", f"ops.minimum(ops.min{call}, 1)"]), x.bound, x.noise
         )
+
+    def step_scan(self, x):
+        axis = self.axis(x)
+        terms = max(self.span([x.shape[axis]])[1], 1)
+        return self.define(f"ops.cumsum({x}, {axis})", x.bound * terms, x.noise and (x.noise + 4 * x.bound) * terms)
 
     def step_position(self, x):
         require(x.noise == 0)

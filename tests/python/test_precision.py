@@ -11,7 +11,7 @@ import layers
 import numpy_ops
 from graph_checks import as_tuple, assert_close, build, normal
 
-HALVES = {"bf16": ml_dtypes.bfloat16, "fp16": np.float16}
+HALVES = {"bf16": ml_dtypes.bfloat16, "f16": np.float16}
 
 
 @pytest.fixture(params=HALVES)
@@ -65,7 +65,7 @@ def test_convolution(device, precision):
 
 def test_a_result_may_exceed_the_range_of_float16(device):
     tensors = {"x": np.full((40, 64), 100, np.float32), "w": np.full((64, 40), 100, np.float32)}
-    check(lambda ops, x, w: matmul(ops, x, w) / 1000, tensors, device, "fp16")
+    check(lambda ops, x, w: matmul(ops, x, w) / 1000, tensors, device, "f16")
 
 
 def test_rotary_angles_and_norms_keep_their_digits(device, precision):
@@ -116,5 +116,5 @@ def test_an_encoder_layer_fuses_as_before_and_moves_fewer_bytes(device, precisio
 
 
 def test_an_unknown_precision_is_refused():
-    with pytest.raises(fusile.Error, match='precision must be "bf16", "fp16" or None, not "int8"'):
+    with pytest.raises(fusile.Error, match='precision must be "bf16", "f16", "tf32" or None, not "int8"'):
         build(lambda ops, x: x @ x, normal(x=(2, 2))).compile(precision="int8")

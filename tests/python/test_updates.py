@@ -110,6 +110,7 @@ HAZARDS = {
     "each from both": lambda ops, x, y, at: (x + y, x - y),
     "a transpose": lambda ops, x, y, at: ops.transpose(x, (1, 0)) + 1,
     "a product": lambda ops, x, y, at: x @ x,
+    "a scan": lambda ops, x, y, at: ops.cumsum(x, 1),
     "a row pipeline": lambda ops, x, y, at: layers.softmax(ops, x),
     "a second reader in the same shape": lambda ops, x, y, at: (y * 2, x + y, x * 3),
 }
@@ -141,7 +142,9 @@ def test_only_what_changes_is_touched(device, function, launches, rows_moved):
 
 def test_an_update_of_a_constant_leaves_it_whole(device):
     tensors = normal(table=(300, 40), new=(1, 40))
-    graph = build(lambda ops, table, new, at: ops.put(table * 2, at, new, 0), tensors | {"at": np.array([0])}, ["table"])
+    graph = build(
+        lambda ops, table, new, at: ops.put(table * 2, at, new, 0), tensors | {"at": np.array([0])}, ["table"]
+    )
     model = graph.compile(device=device)
     for at in np.array([[4], [9]]):
         found = model.run({"new": tensors["new"], "at": at})["0"]

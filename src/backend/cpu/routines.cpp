@@ -155,6 +155,17 @@ class RoutineEmitter {
     for (const TermId kept : stage.kept) make_readable(tile_of(kept, stage.axes));
   }
 
+  /// A row goes point by point, so there are lanes only across rows.
+  void scan(const Stage& stage, Reducer reducer) {
+    const Store& store = nest_.stores.front();
+    const Term running{.operands = {store.value}, .reducer = reducer, .bound = stage.axes};
+    const Accumulator accumulator(ir_, nest_, running, terms_.lanes());
+    terms_.sweep(stage.axes, -1, 1, running.operands, [&] {
+      accumulator.add(terms_.value(store.value), nullptr, nullptr);
+      terms_.store(nest_.terms[store.value].dtype, accumulator.each_lane(), terms_.buffer(store.tensor), store.offset);
+    });
+  }
+
   void act(const Action& action) {
     const int lanes = action.lane_axis >= 0 ? lanes_along(index_bit(action.lane_axis)) : 1;
     if (action.fills != kNone) {
@@ -162,6 +173,8 @@ class RoutineEmitter {
       terms_.sweep(tile.axes, action.lane_axis, lanes, std::span(&tile.term, 1), [&] { write_tile(action.fills); });
     } else if (const Stage& stage = nest_.stages[action.stage]; stage.kind == StageKind::Reduce) {
       reduce(stage, action.lane_axis);
+    } else if (nest_.scan) {
+      scan(stage, *nest_.scan);
     } else {
       terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] { write_stores(stage); });
     }

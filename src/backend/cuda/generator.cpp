@@ -32,6 +32,10 @@ const Stage* tiled_stage_of(const Task& task, int store) {
 
 void schedule(const Task& task, std::vector<Part>& parts) {
   const Nest& nest = task.nest;
+  if (nest.scan) {
+    parts.push_back(schedule_scan(task));
+    return;
+  }
   if (has_stage(nest, StageKind::Reduce)) {
     FUSILE_ASSERT(!has_stage(nest, StageKind::Contract));
     parts.push_back(schedule_reduce(task));

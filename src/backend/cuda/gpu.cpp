@@ -22,6 +22,7 @@ constexpr double kInstructionsPerCycle = 4;
 constexpr double kProductFlopsPerCycle = 128;
 // What the tensor cores sustain, through mma.sync and through wgmma.
 constexpr double kHalfFlopsPerCycle = 1200;
+constexpr double kTf32FlopsPerCycle = 600;
 constexpr double kHopperHalfFlopsPerCycle = 2500;
 
 // The largest cluster that every GPU with clusters runs.
@@ -102,6 +103,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .instructions_per_us = kInstructionsPerCycle * gpu.cycles_per_us,
       .flops_per_us = kProductFlopsPerCycle * gpu.cycles_per_us,
       .half_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) * gpu.cycles_per_us,
+      .tf32_flops_per_us = kTf32FlopsPerCycle * gpu.cycles_per_us,
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
       .packing = Packing::Columns,

@@ -83,6 +83,9 @@ Part schedule_map(const Task& task, std::span<const int> stores);
 /// A team of threads for each row, which goes through all stages of the nest.
 Part schedule_reduce(const Task& task);
 
+/// A thread, a warp or a block for each row of a nest that scans.
+Part schedule_scan(const Task& task);
+
 /// A block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);
 /// The same with wgmma, if the GPU has it and the operands are 16-bit floats.
