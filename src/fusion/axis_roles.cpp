@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "fusion/matvec.h"
 #include "fusion/nest_builder.h"
 
 namespace fusile {
@@ -66,12 +67,13 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   const ProductAxes first = axes_of_product(nest, first_product);
   nest.batch = first.batch;
   nest.rows = first.rows;
+  const bool may_chain = target.chains_contractions || is_matvec_after_statistics(nest, target);
   for (const Term& term : nest.terms) {
-    if (term.kind == TermKind::Reduce && !target.chains_contractions) return Refusal::NoChains;
+    if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;
     if (term.dtype != first_product.dtype) return Refusal::DifferentTypes;
     if (holds_loop(nest, term.operands[1])) return Refusal::ProductInRightOperand;
-    if (!target.chains_contractions && holds_loop(nest, term.operands[0])) return Refusal::NoChains;
+    if (!may_chain && holds_loop(nest, term.operands[0])) return Refusal::NoChains;
     const ProductAxes axes = axes_of_product(nest, term);
     if (axes.batch != nest.batch || axes.rows != nest.rows) return Refusal::DifferentRows;
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "fusion/matvec.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -164,8 +165,11 @@ Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<con
                   const Setting& setting) {
   Estimate total{.us = setting.target.launch_us};
   std::map<NodeId, double> touched;
+  std::map<NodeId, double> streamed;
   for (const Nest& nest : nests) {
-    const Estimate work = NestCost(nest, graph, placements, setting).run();
+    const bool is_thin = is_matvec_after_statistics(nest, setting.target);
+    const Estimate work = is_thin ? estimate_matvec(nest, setting) : NestCost(nest, graph, placements, setting).run();
+    if (is_thin) count_weights(nest, setting, streamed);
     total.us += work.us;
     total.flops += work.flops;
     for (const Term& term : nest.terms) {
@@ -178,7 +182,7 @@ Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<con
   }
   for (const auto& [node, accessed] : touched) {
     const double whole = tensor_bytes(graph[node], setting);
-    const double bytes = std::min(accessed, whole);
+    const double bytes = std::max(std::min(accessed, whole), streamed[node]);
     // Weights are evicted by all the other weights between one run and the next.
     const bool cached = !placements[node].constant && whole <= static_cast<double>(setting.target.cached_tensor_bytes);
     total.bytes += bytes;

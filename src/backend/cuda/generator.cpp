@@ -6,6 +6,7 @@
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
+#include "fusion/matvec.h"
 #include "support/hash.h"
 #include "support/text.h"
 
@@ -25,9 +26,26 @@ const Stage* tiled_stage_of(const Task& task, int store) {
   const std::vector<bool> needed = terms_in_reach(nest, Work{.stores = {store}}.roots(nest), {});
   const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
     return stage.kind == StageKind::Contract && contains(nest.stores[store].axes, stage.axes) &&
-           std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) && deserves_tiles(task, stage);
+           std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) &&
+           (deserves_tiles(task, stage) || has_stage(nest, StageKind::Reduce));
   });
   return found == nest.stages.end() ? nullptr : &*found;
+}
+
+/// Whether the teams that reduce the nest's rows write this store. Beside products, they write only what they must.
+bool goes_with_rows(const Nest& nest, int store) {
+  if (!has_stage(nest, StageKind::Contract)) return has_stage(nest, StageKind::Reduce);
+  const std::vector<bool> needed = needed_terms(nest, Work{.stores = {store}}.roots(nest));
+  return std::ranges::any_of(nest.stages, [&](const Stage& stage) {
+    return stage.kind == StageKind::Reduce && std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; });
+  });
+}
+
+Part schedule_products(const Task& task, const Stage& stage, std::span<const int> stores) {
+  if (is_matvec(task.nest, task.target)) return schedule_matvec(task, stage, stores);
+  FUSILE_ASSERT(!has_stage(task.nest, StageKind::Reduce));
+  std::optional<Part> part = schedule_pipeline(task, stage, stores);
+  return part ? *std::move(part) : schedule_contract(task, stage, stores);
 }
 
 void schedule(const Task& task, std::vector<Part>& parts) {
@@ -36,22 +54,20 @@ void schedule(const Task& task, std::vector<Part>& parts) {
     parts.push_back(schedule_scan(task));
     return;
   }
-  if (has_stage(nest, StageKind::Reduce)) {
-    FUSILE_ASSERT(!has_stage(nest, StageKind::Contract));
-    parts.push_back(schedule_reduce(task));
-    return;
-  }
   // Stores of different shapes get blocks of their own: computing a shared term twice costs less than idle threads.
   std::map<const Stage*, std::vector<int>> tiled;
   std::map<IndexSet, std::vector<int>> mapped;
+  std::vector<int> reduced;
   for (int store = 0; store < std::ssize(nest.stores); ++store) {
     const Stage* stage = tiled_stage_of(task, store);
-    (stage != nullptr ? tiled[stage] : mapped[nest.stores[store].axes]).push_back(store);
+    if (stage != nullptr) {
+      tiled[stage].push_back(store);
+    } else {
+      (goes_with_rows(nest, store) ? reduced : mapped[nest.stores[store].axes]).push_back(store);
+    }
   }
-  for (const auto& [stage, stores] : tiled) {
-    std::optional<Part> part = schedule_pipeline(task, *stage, stores);
-    parts.push_back(part ? *std::move(part) : schedule_contract(task, *stage, stores));
-  }
+  for (const auto& [stage, stores] : tiled) parts.push_back(schedule_products(task, *stage, stores));
+  if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
   for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
 }
 
@@ -131,7 +147,7 @@ void write_parts(Code& code, std::span<const Part> parts, const LaunchShape& sha
 PartScope::PartScope(const Nest& nest, Part& part)
     : scope(nest, dialect(), part.code),
       block(scope.adopt_index(Block, part.blocks, {"block"})),
-      thread(scope.adopt_index(Thread, kBlockThreads, {"thread"})) {}
+      thread(scope.adopt_index(Thread, part.threads, {"thread"})) {}
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   GeneratedKernel generated;

@@ -80,8 +80,11 @@ struct PartScope {
 /// A thread for each point of the stores' common axes, or for each vector of points. Loop terms are serial.
 Part schedule_map(const Task& task, std::span<const int> stores);
 
-/// A team of threads for each row, which goes through all stages of the nest.
-Part schedule_reduce(const Task& task);
+/// A team of threads for each row, which goes through the Reduce stages that the stores need, and then writes them.
+Part schedule_reduce(const Task& task, std::span<const int> stores);
+
+/// A block for some columns of the products of `stage`, in a nest that `is_matvec`.
+Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> stores);
 
 /// A thread, a warp or a block for each row of a nest that scans.
 Part schedule_scan(const Task& task);

@@ -45,6 +45,14 @@ __device__ auto as_words(const Vector<T, Width>& vector) {
   }
 }
 
+template <int Width, typename T>
+__device__ Vector<T, Width> repeated(T value) {
+  Vector<T, Width> vector;
+#pragma unroll
+  for (int lane = 0; lane < Width; ++lane) vector[lane] = value;
+  return vector;
+}
+
 // The address is aligned as the vector is.
 template <int Width, typename T>
 __device__ Vector<T, Width> load(const T* address) {
@@ -57,14 +65,16 @@ __device__ void store(T* address, const Vector<T, Width>& vector) {
 }
 
 /// As `load`, for a settled buffer, ahead of `await_inputs`. The assembler would move an ordinary load of read-only
-/// memory behind the wait. What is read only `Once` leaves the L1 cache to other data.
+/// memory behind the wait. What is read only `Once` leaves the caches to other data, and to code.
 template <int Width, bool Once = false, typename T>
 __device__ Vector<T, Width> fetch(const T* address) {
   if constexpr (Once && sizeof(T) * Width == kVectorBytes) {
     Vector<u32, 4> words;
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "l"(address));
+                 : "l"(address), "l"(policy));
     return bitcast<Vector<T, Width>>(words);
   } else {
     // This hides where the address came from, and so that the memory is read-only.

@@ -16,6 +16,13 @@ __device__ T exchange(T value, int distance) {
   }
 }
 
+template <typename T, int Width>
+__device__ Vector<T, Width> exchange(Vector<T, Width> vector, int distance) {
+#pragma unroll
+  for (int lane = 0; lane < Width; ++lane) vector[lane] = exchange(vector[lane], distance);
+  return vector;
+}
+
 /// A candidate of ArgMax or ArgMin.
 template <typename T>
 struct Extreme {
@@ -30,40 +37,81 @@ __device__ Extreme<T> exchange(Extreme<T> extreme, int distance) {
 
 /// `Size` threads that lie `Stride` apart in the block. Both are powers of two. With a stride, neighbouring threads
 /// belong to neighbouring rows. Every thread of the block must make every call.
+///
+/// A team that spans several warps needs `Stride` values for each warp of the block, at `offset` in shared memory.
+/// They are still being read when the call returns.
 template <int Size, int Stride>
 struct Team {
   static constexpr int kSpan = Size * Stride;
-  static_assert(Stride <= kWarpThreads && kSpan <= kBlockThreads);
+  static constexpr int kWarps = kSpan / kWarpThreads;
+  static_assert(Stride <= kWarpThreads);
 
   /// Gives each member the whole team's result.
   template <typename T, typename Combine>
-  static __device__ T reduce(T value, Combine combine) {
+  static __device__ T reduce(T value, int offset, Combine combine) {
 #pragma unroll
     for (int distance = Stride; distance < kSpan && distance < kWarpThreads; distance *= 2) {
       value = combine(value, exchange(value, distance));
     }
-    if constexpr (kSpan > kWarpThreads) {
-      T* const partial = reinterpret_cast<T*>(shared_memory);
-      partial[threadIdx.x] = value;
+    if constexpr (kWarps > 1) {
+      T* const partial =
+          reinterpret_cast<T*>(shared_memory + offset) + threadIdx.x / kSpan * kWarps * Stride + threadIdx.x % Stride;
+      if (threadIdx.x % kWarpThreads < Stride) partial[threadIdx.x % kSpan / kWarpThreads * Stride] = value;
       __syncthreads();
-      const T* const first = partial + threadIdx.x / kSpan * kSpan + threadIdx.x % kWarpThreads;
-      value = *first;
+      value = *partial;
 #pragma unroll
-      for (int offset = kWarpThreads; offset < kSpan; offset += kWarpThreads) value = combine(value, first[offset]);
-      // The next reduction writes to the same memory.
-      __syncthreads();
+      for (int warp = 1; warp < kWarps; ++warp) value = combine(value, partial[warp * Stride]);
     }
     return value;
   }
 
+  /// The same for each of several rows.
+  template <typename T, int Width, typename Combine>
+  static __device__ Vector<T, Width> reduce_lanes(Vector<T, Width> vector, int offset, Combine combine) {
+    return reduce(vector, offset, [&](Vector<T, Width> a, const Vector<T, Width>& b) {
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane) a[lane] = combine(a[lane], b[lane]);
+      return a;
+    });
+  }
+
   /// The position of the team's extreme.
   template <typename T, typename Wins>
-  static __device__ i64 find(T value, i64 position, Wins wins) {
+  static __device__ i64 find(T value, i64 position, int offset, Wins wins) {
     const auto better = [&](Extreme<T> a, Extreme<T> b) {
       return wins(b.value, b.position, a.value, a.position) ? b : a;
     };
-    return reduce(Extreme<T>{value, position}, better).position;
+    return reduce(Extreme<T>{value, position}, offset, better).position;
   }
+};
+
+/// The peak of a thread's elements and the sum of their exponentials, in one pass.
+class RunningSoftmax {
+ public:
+  template <int Width>
+  __device__ void add(const Vector<f32, Width>& elements) {
+    const f32 earlier_base = base();
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) peak_ = max(peak_, elements[lane]);
+    f32 more = fast_exp(elements[0] - base());
+#pragma unroll
+    for (int lane = 1; lane < Width; ++lane) more += fast_exp(elements[lane] - base());
+    sum_ = fmaf(sum_, fast_exp(earlier_base - base()), more);
+  }
+
+  [[nodiscard]] __device__ f32 peak() const { return peak_; }
+  /// The sum of exp(x - shift).
+  [[nodiscard]] __device__ f32 sum(f32 shift) const { return sum_ * expf(base() - shift); }
+
+ private:
+  /// What the sum is relative to. It is finite, so that only the final shift can make a NaN of an infinity.
+  [[nodiscard]] __device__ f32 base() const {
+    constexpr f32 kLargest = 0x1.fffffep127f;
+    return fminf(fmaxf(peak_, -kLargest), kLargest);
+  }
+
+  f32 peak_ = bitcast<f32>(0xff800000u);
+  f32 sum_ = 0;
 };
 
 }  // namespace fusile

@@ -1,0 +1,153 @@
+#include "backend/cuda/matvec_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+namespace fusile::cuda {
+namespace {
+
+struct Variant {
+  /// The vectors of weights that a thread has in flight.
+  int vectors;
+  /// A team takes at least so many columns, since it reads and prepares the left operand once for all of them.
+  int fewest_columns;
+};
+constexpr std::array<Variant, 4> kVariants{{{8, 2}, {8, 4}, {4, 1}, {16, 4}}};
+
+// More rows take further blocks, which find the weights in the cache.
+constexpr int kMostRows = 4;
+constexpr int kMostSums = 32;
+constexpr int kSmallestTeam = 4;
+// Of a team along the depth: the threads that use a whole cache line, and the share of its turns that must find work.
+constexpr int kCoalescedTeam = 8;
+constexpr double kLeastFullness = 0.75;
+// The threads that use a whole sector of memory, with a vector each.
+constexpr int kSectorThreads = 2;
+
+constexpr int kRegistersOfWorker = 65536;
+constexpr int kRegistersPerVector = 4;
+// For addresses, and for what is not counted.
+constexpr int kOtherRegisters = 16;
+
+int power_of_two_from(double value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::ceil(value)))); }
+int power_of_two_up_to(int value) {
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(std::max(value, 1))));
+}
+
+class MatvecPlanner {
+ public:
+  MatvecPlanner(const Task& task, const Stage& stage)
+      : task_(task),
+        nest_(task.nest),
+        stage_(stage),
+        variant_(kVariants.at(task.kernel.schedule % kVariants.size())),
+        products_(static_cast<int>(stage.results.size())) {}
+
+  MatvecPlan run() && {
+    const double rows = task_.points(nest_.rows);
+    const double row_tiles = std::ceil(rows / kMostRows);
+    plan_.rows = static_cast<int>(std::ceil(rows / row_tiles));
+    plan_.schedules = kVariants.size();
+    tiles_ = task_.points(nest_.batch) * row_tiles;
+
+    const bool along_columns = plan_walks();
+    along_columns ? share_columns() : share_depth();
+    int registers = kOtherRegisters + (products_ * plan_.rows * plan_.team_columns());
+    for (MatvecPlan::Run& run : plan_.runs) {
+      const double turns = std::ceil(task_.typical(run.depth.steps) / plan_.team.size);
+      const double rounds = std::ceil(turns / std::max(variant_.vectors / products_ / plan_.team_steps, 1));
+      run.turns = std::max(static_cast<int>(std::ceil(turns / std::max(rounds, 1.0))), 1);
+      registers += (static_cast<int>(run.products.size()) * run.turns * plan_.team_steps * kRegistersPerVector) +
+                   ((plan_.rows - 1) * 2 * run.depth.width);
+    }
+    if (nest_.terms[stage_.results.front()].dtype == DType::Float64) registers *= 2;
+    plan_.resident_blocks = std::clamp(kRegistersOfWorker / kBlockThreads / (registers + kOtherRegisters / 2), 1, 4);
+    return std::move(plan_);
+  }
+
+ private:
+  /// Returns whether the weights are contiguous along the columns.
+  bool plan_walks() {
+    std::map<IndexSet, std::vector<TermId>> by_depth;
+    IndexSet axes = stage_.axes;
+    for (const TermId id : stage_.results) {
+      by_depth[nest_.terms[id].bound].push_back(id);
+      axes |= nest_.terms[id].bound;
+    }
+    const Work weights = read_operands(nest_, stage_.results, 1);
+    const int innermost = contiguous_axis(task_, axes, weights);
+    const bool along_columns = innermost >= 0 && contains(stage_.axes, index_bit(innermost));
+    const int most_columns = std::min(power_of_two_up_to(kMostSums / products_ / plan_.rows), kVectorBytes);
+    plan_.columns = plan_walk(nest_, order_axes(stage_.axes, innermost), weights, along_columns ? most_columns : 1);
+    for (const auto& [depth, products] : by_depth) {
+      const Work own = read_operands(nest_, products, 1);
+      const std::vector<int> order = order_axes(depth, contiguous_axis(task_, depth, own));
+      plan_.runs.push_back({products, plan_walk(nest_, order, own, along_columns ? 1 : kVectorBytes)});
+      steps_ = std::max(steps_, task_.typical(plan_.runs.back().depth.steps));
+    }
+    return along_columns;
+  }
+
+  [[nodiscard]] double blocks() const { return tiles_ * std::ceil(task_.points(stage_.axes) / plan_.block_columns()); }
+  [[nodiscard]] bool leaves_workers_idle() const { return blocks() < kLeastFullness * task_.target.workers; }
+
+  /// Neighbouring threads take neighbouring steps of the depth.
+  void share_depth() {
+    Team& team = plan_.team;
+    team.size = std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads)), kSmallestTeam);
+    const auto turns = [&] { return std::ceil(steps_ / team.size); };
+    while (team.size > kCoalescedTeam && steps_ < kLeastFullness * turns() * team.size) team.size /= 2;
+
+    const int vectors = std::max(variant_.vectors / products_, 1);
+    const int wanted = std::max(static_cast<int>(vectors / turns()), variant_.fewest_columns * plan_.rows);
+    plan_.team_steps = power_of_two_up_to(std::min({wanted, vectors, kMostSums / products_ / plan_.rows}));
+    while (plan_.team_steps > 1 && leaves_workers_idle()) plan_.team_steps /= 2;
+    while (team.size < kBlockThreads && team.size < steps_ && leaves_workers_idle()) team.size *= 2;
+  }
+
+  /// Neighbouring threads take neighbouring steps through the columns.
+  void share_columns() {
+    Team& team = plan_.team;
+    team.stride = kWarpThreads;
+    team.size = std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads / team.stride)), kSmallestTeam);
+    const auto narrow_while = [&](int least_stride, double least_blocks) {
+      while (team.stride > least_stride && team.size < steps_ && blocks() < least_blocks) {
+        team.stride /= 2;
+        team.size *= 2;
+      }
+    };
+    narrow_while(kCoalescedTeam, 4.0 * task_.target.workers);
+    narrow_while(kSectorThreads, kLeastFullness * task_.target.workers);
+    // With a block or two for each multiprocessor, each must keep more in flight.
+    if (blocks() < 2.0 * task_.target.workers) variant_.vectors *= 2;
+  }
+
+  const Task& task_;
+  const Nest& nest_;
+  const Stage& stage_;
+  Variant variant_;
+  int products_;
+  /// Of the batch and the rows.
+  double tiles_ = 1;
+  /// Of the deepest run.
+  double steps_ = 1;
+  MatvecPlan plan_;
+};
+
+}  // namespace
+
+MatvecPlan plan_matvec(const Task& task, const Stage& stage) { return MatvecPlanner(task, stage).run(); }
+
+Work read_operands(const Nest& nest, std::span<const TermId> products, int side, std::string_view stem,
+                   std::string_view suffix) {
+  Work work;
+  for (const TermId id : products) {
+    const TermId operand = nest.terms[id].operands[side];
+    work.outputs[operand] = {fmt::format("{}{}{}", stem, operand, suffix), nest.terms[id].dtype};
+  }
+  return work;
+}
+
+}  // namespace fusile::cuda
