@@ -47,7 +47,8 @@ NamedArrays read_input(const std::string& argument, const Model& model) {
 }  // namespace
 
 Model load_model(const Job& job) {
-  Options options{.device = job.device, .threads = job.threads, .fuse = job.fuse, .tune = job.tune};
+  Options options{
+      .device = job.device, .threads = job.threads, .fuse = job.fuse, .tune = job.tune, .libraries = job.libraries};
   if (job.precision == "bf16") options.precision = Precision::BFloat16;
   if (job.precision == "f16") options.precision = Precision::Float16;
   if (job.precision == "tf32") options.precision = Precision::TFloat32;

@@ -17,6 +17,7 @@ struct Job {
   int threads = 0;
   bool fuse = true;
   bool tune = false;
+  bool libraries = true;
   std::string precision;  ///< "bf16", "f16", "tf32" or empty.
   std::uint64_t seed = 0;
 };

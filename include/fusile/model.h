@@ -52,8 +52,10 @@ struct Options {
   std::map<std::string, std::vector<SizeRange>, std::less<>> shapes;
   /// Without fusion, each primitive other than a view is a launch of its own.
   bool fuse = true;
-  /// Times each kernel's schedules, and a library's kernel where there is one, and keeps the fastest.
+  /// On a GPU, times the ways to run each kernel, for the sizes that first need it, and keeps the fastest.
   bool tune = false;
+  /// Whether tuning may give a product to cuBLASLt or cuDNN, where they are installed.
+  bool libraries = true;
   Precision precision = Precision::Full;
 };
 

@@ -9,6 +9,14 @@
 
 namespace fusile {
 
+/// One way to run a kernel, as tuning found it.
+struct Trial {
+  std::string description;
+  double us = 0;
+  bool agrees = true;  ///< With the results of the untuned kernel. If not, it cannot win.
+  bool chosen = false;
+};
+
 /// One launch of the compiled program.
 struct KernelReport {
   std::string kind;                ///< "map", "reduce", "scan", "contract" or "chain".
@@ -19,6 +27,7 @@ struct KernelReport {
   double estimated_speedup = 1;  ///< Against one launch for each of its primitives.
   std::string source;            ///< The generated code, if it was asked for.
   std::string library;           ///< Such as "cuBLASLt", if tuning gave the product to a library.
+  std::vector<Trial> trials;     ///< If tuning had a choice. The first is the untuned kernel.
 };
 
 /// Two neighbouring kernels that stayed apart.

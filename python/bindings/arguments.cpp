@@ -107,11 +107,13 @@ Options to_options(const nb::kwargs& keywords) {
       options.fuse = to_bool(value, name);
     } else if (name == "tune") {
       options.tune = to_bool(value, name);
+    } else if (name == "libraries") {
+      options.libraries = to_bool(value, name);
     } else if (name == "precision") {
       options.precision = to_precision(value);
     } else {
       throw Error(quoted("there is no option", name) +
-                  "; the options are device, threads, shapes, fuse, tune and precision");
+                  "; the options are device, threads, shapes, fuse, tune, libraries and precision");
     }
   }
   return options;

@@ -60,6 +60,13 @@ void bind_descriptions(nb::module_& module) {
 }
 
 void bind_explanation(nb::module_& module) {
+  record<Trial>(module, "Trial", "One way to run a kernel, as tuning found it.",
+                {"description", "us", "agrees", "chosen"})
+      .def_ro("description", &Trial::description)
+      .def_ro("us", &Trial::us)
+      .def_ro("agrees", &Trial::agrees)
+      .def_ro("chosen", &Trial::chosen);
+
   record<KernelReport>(module, "KernelReport", "One launch of the compiled program.",
                        {"kind", "nodes", "bytes", "flops"})
       .def_ro("kind", &KernelReport::kind)
@@ -69,7 +76,8 @@ void bind_explanation(nb::module_& module) {
       .def_ro("estimated_us", &KernelReport::estimated_us)
       .def_ro("estimated_speedup", &KernelReport::estimated_speedup)
       .def_ro("source", &KernelReport::source)
-      .def_ro("library", &KernelReport::library);
+      .def_ro("library", &KernelReport::library)
+      .def_ro("trials", &KernelReport::trials);
 
   record<MissedFusion>(module, "MissedFusion", "Two neighbouring kernels that stayed apart.",
                        {"nodes", "reason", "hint"})

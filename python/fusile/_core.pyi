@@ -20,6 +20,7 @@ class _Options(TypedDict, total=False):
     shapes: Mapping[str, Sequence[int | range | tuple[int, int]]] | None
     fuse: bool
     tune: bool
+    libraries: bool
     precision: str | None
 
 class Error(RuntimeError): ...
@@ -53,6 +54,13 @@ class DeviceInfo:
     available: Final[bool]
 
 @final
+class Trial:
+    description: Final[str]
+    us: Final[float]
+    agrees: Final[bool]
+    chosen: Final[bool]
+
+@final
 class KernelReport:
     kind: Final[str]
     nodes: Final[list[str]]
@@ -62,6 +70,7 @@ class KernelReport:
     estimated_speedup: Final[float]
     source: Final[str]
     library: Final[str]
+    trials: Final[list[Trial]]
 
 @final
 class MissedFusion:

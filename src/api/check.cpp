@@ -1,9 +1,8 @@
 // Model::check: compares a run with the reference interpreter, and finds the first kernel that differs.
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "api/model_state.h"
+#include "support/difference.h"
 
 namespace fusile {
 namespace {
@@ -44,30 +43,13 @@ i64 row_major_position(i64 offset, const std::vector<i64>& shape, const std::vec
 }
 
 /// `value` is stored in `layout`, and `reference` is row-major.
-double relative_error(const Array& value, const std::vector<int>& layout, const Array& reference) {
-  const auto as_double = [](Scalar scalar) {
-    return std::visit([](auto x) { return static_cast<double>(x); }, scalar);
-  };
-  long double error = 0;  // Wide enough to square any double.
-  long double norm = 0;
-  for (i64 offset = 0; offset < reference.size(); ++offset) {
-    const Scalar got = read_element(value, offset);
-    const Scalar wanted =
-        read_element(reference, layout.empty() ? offset : row_major_position(offset, reference.shape(), layout));
-    const long double a = as_double(got);
-    const long double b = as_double(wanted);
-    if (std::isfinite(b)) norm += b * b;
-    if (got == wanted || (std::isnan(a) && std::isnan(b))) continue;
-    if (!std::isfinite(a) || !std::isfinite(b)) return std::numeric_limits<double>::infinity();
-    error += std::max((a - b) * (a - b), is_float(value.dtype()) ? 0.0L : 1.0L);
-  }
-  return static_cast<double>(std::sqrt(norm > 0 ? error / norm : error));
-}
-
 Difference compare(std::string name, const Array& value, const std::vector<int>& layout, const Array& reference,
                    double float_tolerance) {
+  const auto position = [&](i64 offset) {
+    return layout.empty() ? offset : row_major_position(offset, reference.shape(), layout);
+  };
   return {.name = std::move(name),
-          .relative_error = relative_error(value, layout, reference),
+          .relative_error = relative_error(value, reference, position),
           .tolerance = is_float(value.dtype()) ? float_tolerance : 0};
 }
 

@@ -50,6 +50,10 @@ Report Model::explain(const NamedArrays& inputs, bool with_source) const {
   for (std::size_t i = 0; with_source && i < report.kernels.size(); ++i) {
     report.kernels[i].source = backend.source(compiled.program.launches()[i].kernel);
   }
+  for (std::size_t i = 0; i < compiled.tuning.trials.size(); ++i) {
+    report.kernels[i].trials = compiled.tuning.trials[i];
+    report.kernels[i].library = compiled.tuning.libraries[i];
+  }
   return report;
 }
 

@@ -71,11 +71,15 @@ Binding Model::Impl::bind(const InputShapes& shapes) {
   if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.
 
   auto variant = std::make_unique<Variant>(*source_, signature_, shapes);
-  if (backend_) variant->compiled = compile(variant->traced(), backend_, options_);
-  auto sizes = variant->bind(shapes);
-  if (!sizes) FUSILE_UNREACHABLE();
+  const auto bound_sizes = [&] {
+    auto sizes = variant->bind(shapes);
+    if (!sizes) FUSILE_UNREACHABLE();
+    return std::move(*sizes);
+  };
+  if (backend_) variant->compiled = compile(variant->traced(), bound_sizes(), backend_, options_);
+  std::vector<i64> sizes = bound_sizes();
   const std::scoped_lock lock(variants_mutex_);
-  return {*variants_.emplace_back(std::move(variant)), std::move(*sizes)};
+  return {*variants_.emplace_back(std::move(variant)), std::move(sizes)};
 }
 
 const Backend& Model::Impl::backend() const {
@@ -88,7 +92,8 @@ const Compiled& Model::Impl::compiled(const Binding& binding) const {
   return *binding.variant.compiled;
 }
 
-std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given, bool on_device) const {
+std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given,
+                                              const std::optional<Queue>& queue) {
   const Graph& graph = binding.variant.traced();
   for (const auto& [name, array] : given) {
     if (std::ranges::find(graph.outputs(), name, &NamedNode::name) == graph.outputs().end()) {
@@ -104,8 +109,9 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
     for (const Expr& size : type.shape) shape.push_back(evaluate(size, binding.sizes));
     const auto found = given.find(name);
     if (found == given.end()) {
-      arrays.push_back(on_device ? backend_->make_array(type.dtype, std::move(shape))
-                                 : Array(type.dtype, std::move(shape)));
+      arrays.push_back(queue
+                           ? device_outputs_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *backend_)
+                           : Array(type.dtype, std::move(shape)));
       continue;
     }
     const Array& array = arrays.emplace_back(found->second);
@@ -120,14 +126,16 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
 std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out,
                                     std::optional<void*> stream, const Program::Observer& observer) {
   const bool on_device = stream || std::ranges::any_of(inputs, is_on_device);
-  std::vector<Array> outputs = output_arrays(binding, out, on_device);
+  // Without a stream, the caller's device arrays are taken to be ready on the default one.
+  std::optional<Queue> queue;
+  if (on_device || std::ranges::any_of(out, is_on_device, &NamedArrays::value_type::second)) {
+    queue = backend().queue_of(stream.value_or(nullptr));
+  }
+  std::vector<Array> outputs = output_arrays(binding, out, on_device ? queue : std::nullopt);
   if (!backend_) {
     interpret(binding, inputs, outputs);
     return outputs;
   }
-  // Without a stream, the caller's device arrays are taken to be ready on the default one.
-  std::optional<Queue> queue;
-  if (on_device || std::ranges::any_of(outputs, is_on_device)) queue = backend_->queue_of(stream.value_or(nullptr));
   const bool is_captured = queue && queue->is_captured;
   if (!is_captured) raise_late_faults();
   contexts_.with_context(*backend_, queue, [&](Context& context) {
@@ -155,7 +163,8 @@ Stats Model::Impl::stats() const {
   stats.variants = std::ssize(variants_);
   for (const std::unique_ptr<const Variant>& variant : variants_) {
     if (!variant->compiled) continue;
-    stats.kernels_compiled += variant->compiled->program.kernels_compiled();
+    stats.kernels_compiled +=
+        variant->compiled->program.kernels_compiled() + variant->compiled->tuning.kernels_compiled;
     stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
   }
   return stats;

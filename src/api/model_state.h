@@ -7,6 +7,7 @@
 
 #include "api/variant.h"
 #include "runtime/context.h"
+#include "runtime/output_cache.h"
 
 namespace fusile {
 
@@ -44,8 +45,9 @@ class Model::Impl {
 
  private:
   std::optional<Binding> find(const InputShapes& shapes) const;
+  /// New arrays lie on the device if they are for a queue.
   [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given,
-                                                 bool on_device) const;
+                                                 const std::optional<Queue>& queue);
   void raise_late_faults() const;
 
   std::shared_ptr<const Source> source_;
@@ -58,6 +60,7 @@ class Model::Impl {
   mutable std::mutex variants_mutex_;
   std::vector<std::unique_ptr<const Variant>> variants_;
   ContextPool contexts_;
+  OutputCache device_outputs_;
 };
 
 /// The values of `nodes` by the reference interpreter.

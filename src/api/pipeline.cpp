@@ -44,14 +44,27 @@ Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   return graph;
 }
 
+LibraryUse library_use(const Graph& graph, const Options& options) {
+  if (!options.libraries) return LibraryUse::None;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool is_product = node.op == Op::Dot || node.op == Op::Convolution;
+    if (is_product && node.type.dtype != graph[node.operands.front()].type.dtype) return LibraryUse::WideSums;
+  }
+  return LibraryUse::RoundedSums;
+}
+
 }  // namespace
 
-std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
-                                        const Options& options) {
+std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes,
+                                        const std::shared_ptr<const Backend>& backend, const Options& options) {
   Graph graph = optimize(traced, options.precision, backend->target());
   Plan plan = plan_fusion(graph, backend->target(), options.fuse);
-  Program program(lower(plan, graph, backend->target()), backend);
-  return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(program)});
+  LaunchList list = lower(plan, graph, backend->target());
+  Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
+  Program program(std::move(list), backend, tuning.executables);
+  return std::make_shared<const Compiled>(
+      Compiled{std::move(graph), std::move(plan), std::move(tuning), std::move(program)});
 }
 
 }  // namespace fusile

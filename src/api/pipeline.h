@@ -6,16 +6,19 @@
 #include "fusile/model.h"
 #include "fusion/planner.h"
 #include "runtime/program.h"
+#include "runtime/tuner.h"
 
 namespace fusile {
 
 struct Compiled {
   Graph graph;
   Plan plan;
+  Tuning tuning;
   Program program;
 };
 
-std::shared_ptr<const Compiled> compile(const Graph& traced, const std::shared_ptr<const Backend>& backend,
-                                        const Options& options);
+/// Only tuning depends on `sizes`, the values of the symbols in the call at hand.
+std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes,
+                                        const std::shared_ptr<const Backend>& backend, const Options& options);
 
 }  // namespace fusile

@@ -16,6 +16,10 @@ std::string to_json(const Report& report) {
                        {"estimated_us", kernel.estimated_us},
                        {"estimated_speedup", kernel.estimated_speedup}});
     if (!kernel.library.empty()) kernels.back()["library"] = kernel.library;
+    for (const Trial& trial : kernel.trials) {
+      kernels.back()["trials"].push_back(
+          {{"description", trial.description}, {"us", trial.us}, {"agrees", trial.agrees}, {"chosen", trial.chosen}});
+    }
     if (!kernel.source.empty()) kernels.back()["source"] = kernel.source;
   }
   Json missed = Json::array();

@@ -1,6 +1,7 @@
 // A Report as a table.
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "fusile/report.h"
 #include "support/text.h"
@@ -34,6 +35,21 @@ std::string missed_text(const std::vector<MissedFusion>& missed) {
   return text.empty() ? text : "\nNot fused:\n" + text;
 }
 
+/// Equal kernels have had one race.
+std::string trials_text(const std::vector<KernelReport>& kernels) {
+  std::set<std::string> shown;
+  std::string text;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    std::string lines;
+    for (const Trial& trial : kernels[i].trials) {
+      lines += fmt::format("    {} {:>9.2f} µs  {}{}\n", trial.chosen ? '*' : ' ', trial.us, trial.description,
+                           trial.agrees ? "" : " [its results differ]");
+    }
+    if (!lines.empty() && shown.insert(lines).second) text += fmt::format("  kernel {}\n{}", i, lines);
+  }
+  return text.empty() ? text : "\nTuned:\n" + text;
+}
+
 }  // namespace
 
 std::string to_string(const Report& report) {
@@ -56,7 +72,7 @@ std::string to_string(const Report& report) {
   std::string text = fmt::format("{} launches, from {} without fusion; {} moved, from {}; about {:.3g} ms.\n\n",
                                  report.kernels.size(), report.unfused_launches, with_prefix(bytes, "B"),
                                  with_prefix(static_cast<double>(report.unfused_bytes), "B"), us / 1000);
-  text += table + missed_text(report.missed);
+  text += table + trials_text(report.kernels) + missed_text(report.missed);
   for (const std::string& note : report.notes) text += "\nNote: " + note + ".\n";
   return text + sources;
 }

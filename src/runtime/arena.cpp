@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "support/memory.h"
-
 namespace fusile {
 namespace {
+
+// A GPU's cache lines have 128 bytes, and its libraries want their workspaces aligned to two.
+constexpr i64 kSlotAlignment = 256;
 
 /// The free slot that wastes least or, if none is large enough, that must grow least. Of equals, the one freed last,
 /// which is the likeliest to be in the cache.
@@ -64,7 +65,7 @@ ArenaLayout ArenaPlan::layout(std::span<const Tensor> tensors, std::span<const i
   ArenaLayout layout;
   i64 end = 0;
   for (const std::vector<int>& slot : slots_) {
-    const i64 start = round_up(end, kAlignment);
+    const i64 start = round_up(end, kSlotAlignment);
     layout.offsets.push_back(start);
     for (const int tensor : slot) {
       end = std::max(end, checked_add(start, static_cast<i64>(bytes_of(tensors[tensor], sizes))));

@@ -42,6 +42,26 @@ struct Step {
 /// Launches that always run together, in this order or in any other that the predecessors allow.
 using LaunchBlock = std::vector<Step>;
 
+/// One way to run a kernel.
+struct Candidate {
+  /// Its buffers are those of the original, and then the scratch ones. After a library, it does what remains.
+  Kernel kernel;
+  std::string description;
+  /// If a library computes the products: its name, and what runs both it and `kernel`.
+  std::string library;
+  std::shared_ptr<const Executable> executable;
+  std::vector<i64> scratch_elements;
+};
+
+/// What tuning may leave to a library.
+enum class LibraryUse : std::uint8_t {
+  None,
+  /// Products, whose sums must reach the rest of the kernel in the type in which they were accumulated.
+  WideSums,
+  /// The same, but the sums may be rounded to the operands' type, as they are in the graph.
+  RoundedSums,
+};
+
 /// A stream of the caller's, as one call finds it.
 struct Queue {
   void* handle = nullptr;
@@ -106,6 +126,10 @@ class Backend {
   /// Machine code. It depends only on the kernel's text and on `Target::id`, and is cached on disk under them.
   [[nodiscard]] virtual std::string compile(const Kernel& kernel) const = 0;
   [[nodiscard]] virtual std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const = 0;
+  /// The ways to run a kernel that tuning chooses from, with the kernel as it is first. There may be none.
+  [[nodiscard]] virtual std::vector<Candidate> candidates(const Kernel& /*kernel*/, LibraryUse /*libraries*/) const {
+    return {};
+  }
 
   /// A dense array of the type and shape of `like`, at `address` on the device.
   [[nodiscard]] Array array_at(void* address, const Array& like) const {

@@ -27,6 +27,11 @@ std::optional<fs::path> cache_folder() {
   return folder_from("HOME", ".cache/fusile");
 }
 
+std::optional<fs::path> path_of(const Digest& key) {
+  const auto folder = cache_folder();
+  return folder ? std::optional(*folder / (key.hex() + ".kernel")) : std::nullopt;
+}
+
 /// An entry starts with this. It covers the key too, so that a file under another's name is a miss.
 std::string seal_of(const Digest& key, std::string_view content) { return key.hex() + digest_of(content).hex(); }
 
@@ -58,13 +63,19 @@ Digest code_key(std::string_view target_id, std::string_view text) {
   return digest_of(fmt::format("{}\n{}\n{}", build_id(), target_id, text));
 }
 
+std::optional<std::string> find_on_disk(const Digest& key) {
+  const auto path = path_of(key);
+  return path ? read_entry(*path, key) : std::nullopt;
+}
+
+void store_on_disk(const Digest& key, const std::string& content) {
+  if (const auto path = path_of(key)) write_entry(*path, key, content);
+}
+
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce) {
-  const auto folder = cache_folder();
-  if (!folder) return produce();
-  const fs::path path = *folder / (key.hex() + ".kernel");
-  if (auto content = read_entry(path, key)) return std::move(*content);
+  if (auto content = find_on_disk(key)) return std::move(*content);
   std::string content = produce();
-  write_entry(path, key, content);
+  store_on_disk(key, content);
   return content;
 }
 

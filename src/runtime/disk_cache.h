@@ -1,7 +1,9 @@
-// Machine code on disk, by content. The cache may be absent, read-only, full, damaged or shared: at worst it misses.
+// Machine code and the results of tuning on disk, by content. The cache may be absent, read-only, full, damaged or
+// shared: at worst it misses.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "support/hash.h"
@@ -10,6 +12,9 @@ namespace fusile {
 
 /// Stands for the code that this build of Fusile generates from `text` for the target `target_id`.
 Digest code_key(std::string_view target_id, std::string_view text);
+
+std::optional<std::string> find_on_disk(const Digest& key);
+void store_on_disk(const Digest& key, const std::string& content);
 
 /// What is stored under `key`; on a miss, what `produce` returns, which is then stored.
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce);

@@ -1,14 +1,10 @@
 #include "runtime/kernel_cache.h"
 
-#include <algorithm>
 #include <atomic>
-#include <exception>
 #include <map>
-#include <system_error>
-#include <thread>
 
 #include "runtime/disk_cache.h"
-#include "support/processors.h"
+#include "support/parallel.h"
 #include "support/weak_cache.h"
 
 namespace fusile {
@@ -17,32 +13,6 @@ namespace {
 WeakCache<const Executable>& loaded_kernels() {
   static WeakCache<const Executable> kernels;
   return kernels;
-}
-
-/// Threads of its own, not the kernels' pool, which calls to compiled variants may be using meanwhile.
-void in_parallel(std::size_t count, const std::function<void(std::size_t)>& job) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::exception_ptr> failures(count);
-  const auto work = [&] {
-    for (std::size_t item = next++; item < count; item = next++) {
-      try {
-        job(item);
-      } catch (...) {
-        failures[item] = std::current_exception();
-      }
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    try {
-      while (helpers.size() + 1 < std::min<std::size_t>(count, usable_processors())) helpers.emplace_back(work);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
-    }
-    work();
-  }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
 }
 
 }  // namespace

@@ -11,7 +11,8 @@
 
 namespace fusile {
 
-Program::Program(LaunchList list, std::shared_ptr<const Backend> backend)
+Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
+                 std::span<const std::shared_ptr<const Executable>> chosen)
     : list_(std::move(list)), backend_(std::move(backend)), arena_(list_) {
   WeightRequest weights(list_, *backend_);
   std::vector<const Kernel*> kernels;
@@ -23,6 +24,9 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend)
   constants_ = std::move(weights).fulfil(std::span(executables.each).subspan(list_.at_run.size()));
   list_.at_load.clear();
   form_block(executables.each);
+  for (std::size_t step = 0; step < chosen.size(); ++step) {
+    if (chosen[step]) block_[step].executable = chosen[step];
+  }
 
   std::set<int> ports;
   for (const Launch& launch : list_.at_run) {
@@ -139,7 +143,7 @@ void Program::show(Context& context, int launch, const Observer& observer) const
   const Launch& shown = list_.at_run[launch];
   for (std::size_t slot = 0; slot < shown.tensors.size(); ++slot) {
     const Tensor& tensor = list_.tensors[shown.tensors[slot]];
-    if (!shown.kernel.buffers[slot].written || tensor.role == TensorRole::Fault) continue;
+    if (!shown.kernel.buffers[slot].written || tensor.role == TensorRole::Fault || tensor.node < 0) continue;
     const Array copy(tensor.dtype, {evaluate(tensor.elements, context.sizes)});
     context.stream->copy(copy, backend_->array_at(context.addresses[shown.tensors[slot]], copy));
     context.stream->synchronize();

@@ -14,8 +14,9 @@ namespace fusile {
 /// Immutable, so that calls may overlap.
 class Program {
  public:
-  /// Compiles the kernels and makes the constants.
-  Program(LaunchList list, std::shared_ptr<const Backend> backend);
+  /// Compiles the kernels and makes the constants. Where `chosen` has an executable for a launch, that one runs it.
+  Program(LaunchList list, std::shared_ptr<const Backend> backend,
+          std::span<const std::shared_ptr<const Executable>> chosen = {});
 
   /// Sees a copy of what launch number `launch` has written for `node`, flat and in the node's layout.
   using Observer = std::function<void(int launch, NodeId node, const Array& elements)>;

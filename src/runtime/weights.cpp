@@ -10,6 +10,9 @@
 namespace fusile {
 namespace {
 
+// Each is freed once it is packed, so what is copied ahead adds at most this much to the peak.
+constexpr std::size_t kMostBytesAhead = std::size_t{1} << 30U;
+
 WeakCache<void>& held_constants() {
   static WeakCache<void> constants;
   return constants;
@@ -87,6 +90,15 @@ void WeightRequest::copy_literals() {
   const std::unique_ptr<Stream> stream = backend_.make_stream();
   for (int tensor = 0; tensor < std::ssize(memory_); ++tensor) {
     if (read_at_run_[tensor]) copy_literal(tensor, *stream);
+  }
+  std::size_t ahead = 0;
+  for (const Launch* launch : launches_) {
+    for (const int tensor : launch->tensors) {
+      const std::optional<Array>& literal = list_.tensors[tensor].literal;
+      if (!literal || memory_[tensor]) continue;
+      ahead += literal->bytes();
+      if (ahead <= kMostBytesAhead) copy_literal(tensor, *stream);
+    }
   }
   stream->synchronize();
 }

@@ -22,7 +22,8 @@ class WeightRequest {
   /// Those that must run to make the missing constants, in order.
   [[nodiscard]] const std::vector<const Launch*>& launches() const { return launches_; }
 
-  /// Brings the literals that a run reads to the device. It needs no kernel, so it can go on while they compile.
+  /// Brings literals to the device: those that a run reads, and the first of those that the launches read. It needs no
+  /// kernel, so it can go on while they compile.
   void copy_literals();
 
   /// Runs the launches, for which `executables` are. Returns, by tensor, each constant that a run reads.

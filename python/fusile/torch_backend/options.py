@@ -6,7 +6,7 @@ from typing import Any
 
 from fusile import Error
 
-_MODEL_OPTIONS = ("tune", "precision", "fuse", "threads")
+_MODEL_OPTIONS = ("tune", "libraries", "precision", "fuse", "threads")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@
 #include "backend/cuda/capture.h"
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/kernel_call.h"
+#include "backend/cuda/library/candidates.h"
 #include "backend/cuda/nvrtc.h"
 #include "backend/cuda/schedule.h"
 #include "backend/cuda/stream.h"
@@ -16,6 +17,16 @@ namespace fusile::cuda {
 namespace {
 
 Nvrtc compiler_for_driver() { return Nvrtc(driver().version / 1000); }
+
+/// Each schedule begins its code with a comment that says what it does.
+std::string description_of(const GeneratedKernel& generated) {
+  constexpr std::string_view kComment = "  // ";
+  const std::string& source = generated.source;
+  const std::size_t comment = source.find(kComment, source.find("__global__"));
+  const std::size_t start = comment == std::string::npos ? source.size() : comment + kComment.size();
+  return fmt::format("{} Blocks of {} threads and {} KiB.", source.substr(start, source.find('\n', start) - start),
+                     generated.shape.threads, ceil_divide(generated.shape.shared_bytes, 1024));
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -85,6 +96,20 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
     return std::make_shared<const LoadedKernel>(kernel, target_, binary, context_);
+  }
+
+  [[nodiscard]] std::vector<Candidate> candidates(const Kernel& kernel, LibraryUse libraries) const override {
+    std::vector<Candidate> found;
+    for (int schedule = 0, schedules = 1; schedule < schedules; ++schedule) {
+      Candidate& candidate = found.emplace_back(Candidate{.kernel = kernel});
+      candidate.kernel.schedule = schedule;
+      const GeneratedKernel generated = generate(candidate.kernel, target_);
+      candidate.description = description_of(generated);
+      if (schedule == 0) schedules = generated.schedules;
+    }
+    const Context::Current current(*context_);
+    std::ranges::move(library_candidates(kernel, libraries, *this, gpu_.handle), std::back_inserter(found));
+    return found;
   }
 
  private:

@@ -29,28 +29,29 @@ std::vector<std::size_t> alignments_of(const Kernel& kernel) {
   return alignments;
 }
 
-}  // namespace
+class KernelCall final : public Call {
+ public:
+  explicit KernelCall(const LoadedKernel& kernel);
 
-LoadedKernel::LoadedKernel(const Kernel& kernel, const Target& target, std::string_view cubin,
-                           const SharedContext& context)
-    : generated(without_source(generate(kernel, target))),
-      function(cubin, generated.name, context),
-      buffers(kernel.buffers),
-      alignments(alignments_of(kernel)),
-      sizes(kernel.sizes),
-      awaits_inputs(target.overlaps_launches && driver().version >= kOldestDriverThatOverlaps) {
-  const Context::Current current(*context);
-  const auto set = [&](FunctionAttribute attribute, int value) {
-    driver().check(driver().set_function_attribute(function.handle(), attribute, value),
-                   "give a kernel its shared memory");
-  };
-  set(FunctionAttribute::MaxDynamicSharedBytes, generated.shape.shared_bytes);
-  // A multiprocessor must drain before it divides its cache and shared memory anew, and nothing overlaps then.
-  if (awaits_inputs) set(FunctionAttribute::SharedCarveOutPercent, 100);
-}
+  bool bind(std::span<void* const> buffers, std::span<const i64> sizes) override;
+  void launch(StreamHandle stream, Start start) const override;
+  [[nodiscard]] bool is_empty() const override { return blocks_ == 0; }
+  [[nodiscard]] bool is_generated() const override { return true; }
+  void update(GraphInstanceHandle graph, NodeHandle node) const override;
 
-KernelCall::KernelCall(const Executable& executable)
-    : kernel_(&static_cast<const LoadedKernel&>(executable)),
+ private:
+  const LoadedKernel* kernel_;
+  bool is_bound_ = false;
+  unsigned blocks_ = 0;
+  std::vector<void*> buffers_;
+  std::vector<i64> sizes_;
+  std::vector<EncodedTensorMap> tensor_maps_;
+  /// Point into the three above.
+  std::vector<void*> arguments_;
+};
+
+KernelCall::KernelCall(const LoadedKernel& kernel)
+    : kernel_(&kernel),
       buffers_(kernel_->buffers.size()),
       sizes_(kernel_->sizes.size()),
       tensor_maps_(kernel_->generated.tensor_maps.size()) {
@@ -115,5 +116,27 @@ void KernelCall::update(GraphInstanceHandle graph, NodeHandle node) const {
                                         .arguments = arguments_.data()};
   driver().check(driver().set_node_parameters(graph, node, &parameters), "update a graph");
 }
+
+}  // namespace
+
+LoadedKernel::LoadedKernel(const Kernel& kernel, const Target& target, std::string_view cubin,
+                           const SharedContext& context)
+    : generated(without_source(generate(kernel, target))),
+      function(cubin, generated.name, context),
+      buffers(kernel.buffers),
+      alignments(alignments_of(kernel)),
+      sizes(kernel.sizes),
+      awaits_inputs(target.overlaps_launches && driver().version >= kOldestDriverThatOverlaps) {
+  const Context::Current current(*context);
+  const auto set = [&](FunctionAttribute attribute, int value) {
+    driver().check(driver().set_function_attribute(function.handle(), attribute, value),
+                   "give a kernel its shared memory");
+  };
+  set(FunctionAttribute::MaxDynamicSharedBytes, generated.shape.shared_bytes);
+  // A multiprocessor must drain before it divides its cache and shared memory anew, and nothing overlaps then.
+  if (awaits_inputs) set(FunctionAttribute::SharedCarveOutPercent, 100);
+}
+
+std::unique_ptr<Call> LoadedKernel::make_call() const { return std::make_unique<KernelCall>(*this); }
 
 }  // namespace fusile::cuda

@@ -1,9 +1,5 @@
 #include "backend/cuda/nvrtc.h"
 
-#include <dlfcn.h>
-
-#include <array>
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <utility>
@@ -20,21 +16,6 @@ namespace fs = std::filesystem;
 
 constexpr int kOldestMajor = 12;
 
-std::vector<fs::path> folders_to_search(int major) {
-  std::vector<fs::path> folders;
-  // In a wheel, this library lies in site-packages/fusile.
-  if (Dl_info self{}; dladdr(&kOldestMajor, &self) != 0 && self.dli_fname != nullptr) {
-    const fs::path packages = fs::path(self.dli_fname).parent_path().parent_path() / "nvidia";
-    if (packages.is_absolute()) folders = {packages / fmt::format("cu{}", major) / "lib", packages / "cuda_nvrtc/lib"};
-  }
-  for (const char* toolkit : std::to_array<const char*>(
-           {std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda", "/opt/cuda"})) {
-    if (toolkit == nullptr || *toolkit == '\0') continue;
-    folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
-  }
-  return folders;
-}
-
 /// NVRTC opens its library of built-ins by name alone. Off the loader's path, that works only once it is loaded.
 void preload_builtins(const fs::path& folder, int major) {
   const std::string prefix = fmt::format("libnvrtc-builtins.so.{}.", major);
@@ -46,13 +27,9 @@ void preload_builtins(const fs::path& folder, int major) {
 
 SharedLibrary find_library(int newest_major) {
   for (int major = newest_major; major >= kOldestMajor; --major) {
-    const std::string name = fmt::format("libnvrtc.so.{}", major);
-    if (SharedLibrary library(name); library.is_open()) return library;
-    for (const fs::path& folder : folders_to_search(major)) {
-      if (SharedLibrary library(folder / name); library.is_open()) {
-        preload_builtins(folder, major);
-        return library;
-      }
+    if (auto library = find_nvidia_library(fmt::format("libnvrtc.so.{}", major), "cuda_nvrtc", major)) {
+      if (const fs::path path(library->name()); path.has_parent_path()) preload_builtins(path.parent_path(), major);
+      return *std::move(library);
     }
   }
   fail("NVRTC (libnvrtc.so.{}) was not found: run `pip install {}`, or set CUDA_HOME to a CUDA toolkit", newest_major,

@@ -11,10 +11,10 @@ namespace {
 // Updating and launching a graph costs the host about as much as launching two kernels.
 constexpr std::size_t kFewestStepsInGraph = 3;
 
-std::span<const NodeHandle> frontier_of(StreamHandle stream) {
+Replay::Nodes frontier_of(StreamHandle stream) {
   const std::optional<Capture> capture = capture_of(stream);
   if (!capture) FUSILE_UNREACHABLE();
-  return capture->frontier;
+  return {capture->frontier.begin(), capture->frontier.end()};
 }
 
 }  // namespace
@@ -22,50 +22,65 @@ std::span<const NodeHandle> frontier_of(StreamHandle stream) {
 Replay::Replay(const LaunchBlock& block, SharedContext context)
     : block_(block), context_(std::move(context)), is_stale_(block.size()) {
   calls_.reserve(block.size());
-  for (const Step& step : block) calls_.emplace_back(*step.executable);
+  for (const Step& step : block) calls_.push_back(call_of(*step.executable));
 }
 
 void Replay::bind(std::span<void* const> buffers, std::span<const i64> sizes) {
   for (std::size_t step = 0; step < calls_.size(); ++step) {
-    if (calls_[step].bind(block_[step].part_of(buffers), sizes)) is_stale_[step] = true;
+    if (!calls_[step]->bind(block_[step].part_of(buffers), sizes)) continue;
+    is_stale_[step] = true;
+    if (calls_[step]->is_generated()) continue;
+    // The parameters of a library's nodes are its own secret.
+    instance_.reset();
+    is_steady_ = false;
   }
 }
 
 /// A launch without blocks has no node, through which its successors could wait for its predecessors.
-bool Replay::has_empty_call() const { return std::ranges::any_of(calls_, &KernelCall::is_empty); }
+bool Replay::has_empty_call() const { return std::ranges::any_of(calls_, &Call::is_empty); }
 
 void Replay::launch_in_order(StreamHandle stream) const {
   // Inputs count as settled, so whatever came before on the stream must have ended when the first kernel starts.
   Start start = Start::AfterEarlierWork;
-  for (const KernelCall& call : calls_) {
-    call.launch(stream, start);
-    if (!call.is_empty()) start = Start::Early;
+  for (const std::unique_ptr<Call>& call : calls_) {
+    if (call->is_empty()) continue;
+    call->launch(stream, start);
+    start = call->is_generated() ? Start::Early : Start::AfterEarlierWork;
   }
 }
 
-std::vector<NodeHandle> Replay::record(StreamHandle stream) const {
-  if (calls_.empty() || has_empty_call()) {
-    launch_in_order(stream);
-    return {};
+std::vector<Replay::Nodes> Replay::record(StreamHandle stream) const {
+  if (calls_.empty() || has_empty_call() || std::getenv("FUSILE_LINE") != nullptr) {
+    if (has_empty_call()) {
+      launch_in_order(stream);
+      return {};
+    }
+    std::vector<Nodes> nodes;
+    for (const auto& call : calls_) {
+      call->launch(stream, nodes.empty() ? Start::AfterEarlierWork : Start::Early);
+      nodes.push_back(frontier_of(stream));
+    }
+    return nodes;
   }
-  const std::span<const NodeHandle> frontier = frontier_of(stream);
-  const std::vector<NodeHandle> earlier_work(frontier.begin(), frontier.end());
-  std::vector<NodeHandle> nodes;
+  const Nodes earlier_work = frontier_of(stream);
+  std::vector<Nodes> nodes;
   std::vector<bool> is_awaited(calls_.size());
   for (std::size_t step = 0; step < calls_.size(); ++step) {
-    std::vector<NodeHandle> predecessors;
-    for (const int earlier : block_[step].predecessors) {
-      predecessors.push_back(nodes[earlier]);
+    const std::vector<int>& predecessors = block_[step].predecessors;
+    Nodes awaited = predecessors.empty() ? earlier_work : Nodes();
+    bool starts_early = !predecessors.empty();
+    for (const int earlier : predecessors) {
+      awaited.insert(awaited.end(), nodes[earlier].begin(), nodes[earlier].end());
       is_awaited[earlier] = true;
+      starts_early = starts_early && calls_[earlier]->is_generated();
     }
-    set_frontier(stream, predecessors.empty() ? earlier_work : predecessors);
-    calls_[step].launch(stream, predecessors.empty() ? Start::AfterEarlierWork : Start::Early);
-    FUSILE_ASSERT(frontier_of(stream).size() == 1);
-    nodes.push_back(frontier_of(stream).front());
+    set_frontier(stream, awaited);
+    calls_[step]->launch(stream, starts_early ? Start::Early : Start::AfterEarlierWork);
+    nodes.push_back(frontier_of(stream));
   }
-  std::vector<NodeHandle> last;
+  Nodes last;
   for (std::size_t step = 0; step < nodes.size(); ++step) {
-    if (!is_awaited[step]) last.push_back(nodes[step]);
+    if (!is_awaited[step]) last.insert(last.end(), nodes[step].begin(), nodes[step].end());
   }
   set_frontier(stream, last);
   return nodes;
@@ -95,13 +110,13 @@ void Replay::instantiate(StreamHandle own_stream) {
 
 void Replay::launch(StreamHandle stream, StreamHandle own_stream) {
   // The first result should not wait for a graph that may never be used again.
-  if (!std::exchange(has_run_, true) || calls_.size() < kFewestStepsInGraph || has_empty_call()) {
+  if (!std::exchange(is_steady_, true) || calls_.size() < kFewestStepsInGraph || has_empty_call()) {
     launch_in_order(stream);
     return;
   }
   if (!instance_) instantiate(own_stream);
   for (std::size_t step = 0; step < calls_.size(); ++step) {
-    if (is_stale_[step]) calls_[step].update(instance_.get(), nodes_[step]);
+    if (is_stale_[step]) calls_[step]->update(instance_.get(), nodes_[step].front());
     is_stale_[step] = false;
   }
   driver().check(driver().launch_graph(instance_.get(), stream), "launch a graph");

@@ -30,9 +30,9 @@ class CudaStream final : public Stream {
 
   void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
     const Context::Current current(*context_);
-    KernelCall call(executable);
-    call.bind(buffers, sizes);
-    call.launch(stream_, Start::AfterEarlierWork);
+    const std::unique_ptr<Call> call = call_of(executable);
+    call->bind(buffers, sizes);
+    call->launch(stream_, Start::AfterEarlierWork);
   }
 
   void launch_block(const LaunchBlock& block, std::span<void* const> buffers, std::span<const i64> sizes) override {

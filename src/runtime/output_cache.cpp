@@ -1,0 +1,47 @@
+#include "runtime/output_cache.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace fusile {
+namespace {
+
+// A loop holds its last result while it computes the next, so this serves two streams.
+constexpr std::size_t kMostEntries = 4;
+// Sizes that differ by less than an eighth, as from one step of decoding to the next, mostly share their memory.
+constexpr std::size_t kSizesPerDoubling = 8;
+constexpr std::size_t kLeastStepBytes = 512;
+
+std::size_t rounded_up(std::size_t bytes) {
+  const std::size_t step = std::max(std::bit_floor(bytes) / kSizesPerDoubling, kLeastStepBytes);
+  return (bytes + step - 1) / step * step;
+}
+
+}  // namespace
+
+Array OutputCache::make_array(std::size_t position, DType dtype, std::vector<i64> shape, const Queue& queue,
+                              const Backend& backend) {
+  // The memory of a captured call belongs to its graph.
+  if (queue.is_captured) return backend.make_array(dtype, std::move(shape));
+  i64 elements = 1;
+  for (const i64 size : shape) elements = checked_multiply(elements, size);
+  const Memory memory = take(position, rounded_up(bytes_of(dtype, elements)), queue, backend);
+  return Array::borrow(backend.device(), memory.get(), dtype, std::move(shape), {}, memory);
+}
+
+Memory OutputCache::take(std::size_t position, std::size_t bytes, const Queue& queue, const Backend& backend) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Entry>& entries = entries_[position];
+  const auto is_free = [&](const Entry& entry) { return entry.queue == queue && entry.memory.use_count() == 1; };
+  const auto fit =
+      std::ranges::find_if(entries, [&](const Entry& entry) { return is_free(entry) && entry.bytes == bytes; });
+  if (fit != entries.end()) return fit->memory;
+  // Those of other sizes go only once there are enough, so that calls may alternate between two.
+  if (entries.size() == kMostEntries) {
+    const auto unused = std::ranges::find_if(entries, is_free);
+    entries.erase(unused != entries.end() ? unused : entries.begin());
+  }
+  return entries.emplace_back(backend.allocate(bytes), bytes, queue).memory;
+}
+
+}  // namespace fusile

@@ -1,0 +1,36 @@
+// Memory for the outputs that calls leave on a device. Asking the driver takes longer than a small model's run, and
+// giving memory back to it waits for the whole device.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "runtime/backend.h"
+
+namespace fusile {
+
+/// Any number of threads may use it at once.
+class OutputCache {
+ public:
+  /// An array for output number `position`. It may have the memory of an earlier one that nobody holds any more, but
+  /// only of one made for the same queue, where all work on that comes first.
+  Array make_array(std::size_t position, DType dtype, std::vector<i64> shape, const Queue& queue,
+                   const Backend& backend);
+
+ private:
+  struct Entry {
+    Memory memory;
+    std::size_t bytes = 0;
+    Queue queue;
+  };
+
+  Memory take(std::size_t position, std::size_t bytes, const Queue& queue, const Backend& backend);
+
+  std::mutex mutex_;
+  /// By position; the oldest first.
+  std::map<std::size_t, std::vector<Entry>> entries_;
+};
+
+}  // namespace fusile

@@ -1,0 +1,32 @@
+// Times the ways to run one launch against each other, on made-up data.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernel/lowering.h"
+#include "runtime/backend.h"
+
+namespace fusile {
+
+struct Race {
+  const Launch& launch;
+  std::span<const Tensor> tensors;
+  std::span<const i64> sizes;
+  /// Whether a run reads so many weights that each has left the cache by the next.
+  bool has_cold_weights = false;
+};
+
+struct Lap {
+  double us = 0;
+  /// Whether its results are those of the first candidate, but for rounding.
+  bool agrees = true;
+};
+
+/// Whether no launch of a run writes it.
+bool is_given(const Tensor& tensor);
+
+/// Each candidate has its executable.
+std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend);
+
+}  // namespace fusile

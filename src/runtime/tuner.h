@@ -1,0 +1,27 @@
+// Chooses for each launch of a run the fastest of the ways that the back end offers.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fusile/report.h"
+#include "kernel/lowering.h"
+#include "runtime/backend.h"
+
+namespace fusile {
+
+/// By launch. Empty if nothing was tuned.
+struct Tuning {
+  std::vector<std::vector<Trial>> trials;
+  std::vector<std::string> libraries;
+  /// Null where there was no choice.
+  std::vector<std::shared_ptr<const Executable>> executables;
+  int kernels_compiled = 0;
+};
+
+/// Gives the launches of `list` the kernels that win at these `sizes`, and the scratch tensors that those need. Equal
+/// kernels race once, and the results are cached on disk.
+Tuning tune(LaunchList& list, std::span<const i64> sizes, LibraryUse libraries, const Backend& backend);
+
+}  // namespace fusile
