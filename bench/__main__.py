@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="time from load to first result instead (default: bert_b1, against onnxruntime on the CPU)",
     )
+    parser.add_argument("--precision", choices=["bf16", "fp16"], help="with --startup, Fusile's precision=")
     parser.add_argument(
         "--exports",
         type=Path,
@@ -59,6 +60,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads, --rounds and --jobs must be at least 1")
     if not on_cuda and (arguments.profile or arguments.tune):
         parser.error("--profile and --tune need --device cuda")
+    if arguments.precision and not arguments.startup:
+        parser.error("--precision needs --startup")
     arguments.workloads = arguments.workloads or (["bert_b1"] if arguments.startup else default)
 
     if on_cuda:
@@ -77,7 +80,9 @@ def measure(workload: str, names: list[str], ceilings: Ceilings | None, argument
     except Exception as error:  # The exporter has many exceptions.
         return Result(workload, refusals={"export": reason_for(error)})
     if arguments.startup:
-        return race_to_first_result(export, names, arguments.threads, arguments.rounds, arguments.device)
+        return race_to_first_result(
+            export, names, arguments.threads, arguments.rounds, arguments.device, arguments.precision
+        )
     result = race(export, names, arguments.threads, arguments.rounds)
     if ceilings:
         result.floor_seconds = ceilings.floor_seconds(export.cost())

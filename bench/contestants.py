@@ -11,11 +11,13 @@ from bench.exports import Arrays, Export, as_list
 Call = Callable[[], list[Any]]
 
 
-def load_fusile(export: Export, inputs: Arrays, threads: int, device: str = "cpu") -> Call:
+def load_fusile(
+    export: Export, inputs: Arrays, threads: int, device: str = "cpu", precision: str | None = None
+) -> Call:
     import fusile
 
     shapes = {name: x.shape for name, x in inputs.items()}
-    model = fusile.load(export.model, device=device, threads=threads, shapes=shapes)
+    model = fusile.load(export.model, device=device, threads=threads, shapes=shapes, precision=precision)
     return lambda: list(model.run(inputs).values())
 
 

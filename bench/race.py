@@ -54,7 +54,7 @@ def reason_for(error: BaseException) -> str:
     return textwrap.shorten(f"{type(error).__name__}: {error}", width=400)
 
 
-def check_outputs(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
+def check_outputs(outputs: Sequence[Any], expected: Sequence[Any], tolerance: float = TOLERANCE) -> float:
     """Returns the largest relative error, or raises if it is too large."""
     worst = 0.0
     for position, (output, reference) in enumerate(zip(outputs, expected, strict=True)):
@@ -62,7 +62,7 @@ def check_outputs(outputs: Sequence[Any], expected: Sequence[Any]) -> float:
             raise ValueError(f"output {position} has the shape {tuple(output.shape)}, not {reference.shape}")
         wide = reference.astype(np.float64)
         error = float(np.linalg.norm(np.asarray(output) - wide) / np.linalg.norm(wide))
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise ValueError(f"output {position} differs from PyTorch's by a relative error of {error:.2g}")
         worst = max(worst, error)
     return worst

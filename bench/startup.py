@@ -12,7 +12,10 @@ from pathlib import Path
 
 from bench.contestants import CONTESTANTS, load_fusile
 from bench.exports import Export
-from bench.race import Result, check_outputs, in_turn, reason_for
+from bench.race import TOLERANCE, Result, check_outputs, in_turn, reason_for
+
+# Where the operands of products are rounded to 16 bits: a few roundings of bfloat16.
+ROUNDED_TOLERANCE = 2e-2
 
 
 def peak_resident_bytes() -> int:
@@ -20,10 +23,15 @@ def peak_resident_bytes() -> int:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
-def start_once(export: Export, name: str, threads: int, device: str) -> tuple[float, int, float]:
+def start_once(export: Export, name: str, threads: int, device: str, precision: str | None) -> tuple[float, int, float]:
     """Returns the seconds taken, the peak memory and the relative error. Importing the library is not timed."""
     importlib.import_module(CONTESTANTS[name].package)
-    load = functools.partial(load_fusile, device=device) if name == "fusile" else CONTESTANTS[name].load
+    load = (
+        functools.partial(load_fusile, device=device, precision=precision)
+        if name == "fusile"
+        else CONTESTANTS[name].load
+    )
+    tolerance = ROUNDED_TOLERANCE if name == "fusile" and precision else TOLERANCE
     inputs = export.inputs()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FUSILE_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["CUDA_CACHE_PATH"] = cache
@@ -31,12 +39,15 @@ def start_once(export: Export, name: str, threads: int, device: str) -> tuple[fl
             start = time.perf_counter()
             call = load(export, inputs, threads)
             outputs = call()
-            return time.perf_counter() - start, peak_resident_bytes(), check_outputs(outputs, export.expected())
+            seconds = time.perf_counter() - start
+            return seconds, peak_resident_bytes(), check_outputs(outputs, export.expected(), tolerance)
         except Exception as error:  # Not every library's exceptions can be sent to another process.
             raise RuntimeError(reason_for(error)) from None
 
 
-def race_to_first_result(export: Export, names: Sequence[str], threads: int, rounds: int, device: str) -> Result:
+def race_to_first_result(
+    export: Export, names: Sequence[str], threads: int, rounds: int, device: str, precision: str | None = None
+) -> Result:
     result = Result(export.workload)
     for file in export.folder.iterdir():
         file.read_bytes()  # Nobody pays for the disk.
@@ -45,7 +56,7 @@ def race_to_first_result(export: Export, names: Sequence[str], threads: int, rou
             continue
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, peak, error = process.submit(start_once, export, name, threads, device).result()
+                seconds, peak, error = process.submit(start_once, export, name, threads, device, precision).result()
         except RuntimeError as refusal:
             result.refusals[name] = str(refusal)
             result.seconds.pop(name, None)
