@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="time from load to first result instead (default: bert_b1, against onnxruntime on the CPU)",
     )
-    parser.add_argument("--precision", choices=["bf16", "fp16"], help="with --startup, Fusile's precision=")
+    parser.add_argument("--precision", choices=["bf16", "f16", "tf32"], help="with --startup, Fusile's precision=")
     parser.add_argument(
         "--exports",
         type=Path,
