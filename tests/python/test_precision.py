@@ -68,6 +68,7 @@ def test_a_result_may_exceed_the_range_of_float16(device):
     check(lambda ops, x, w: matmul(ops, x, w) / 1000, tensors, device, "f16")
 
 
+@pytest.mark.parametrize("precision", [*HALVES, "tf32"])
 def test_rotary_angles_and_norms_keep_their_digits(device, precision):
     def function(ops, positions, rates, x):
         squares = ops.dot_general(x, x, ([1], [1]), ([0], [0]))
@@ -113,6 +114,18 @@ def test_an_encoder_layer_fuses_as_before_and_moves_fewer_bytes(device, precisio
 
     (difference,) = lowered.check(inputs).outputs
     assert full.check(inputs).outputs[0].tolerance < difference.relative_error < difference.tolerance
+
+
+def test_tf32_rounds_to_nearest_on_a_gpu_and_is_float32_on_the_cpu(device):
+    # Each is nearest to the TF32 number 1 + 2**-10, far outside the range of float16.
+    x = np.resize(np.float32([1 + 3 * 2.0**-12, 1 + 5 * 2.0**-12]), (64, 64)) * 2.0**40
+    x[5, 0], x[6, 0] = np.inf, np.uint32(0x7FFFFFFF).view(np.float32)
+    tensors = {"x": x, "w": np.eye(64, dtype=np.float32)}
+    model = build(lambda ops, x, w: x @ w, tensors).compile(device=device, precision="tf32")
+    operand = np.where(np.isfinite(x), (1 + 2.0**-10) * 2.0**40, x) if device == "cuda" else x
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(model.run(tensors)["0"], operand @ tensors["w"])
+    assert model.check().passed
 
 
 def test_an_unknown_precision_is_refused():

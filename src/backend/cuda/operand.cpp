@@ -85,8 +85,8 @@ Side::Entry Side::enter(Scope& scope, ScheduleIndex id, std::string_view within,
   const Expr vectors = floor_div(all, width);
   const DType type = index_type(all);
   const bool is_ragged = !exact_div(all, size);
-  std::string value = width == 1 ? fmt::format("{} + {}", first, within)
-                                 : fmt::format("{} / {} + {}", first, width, within);
+  std::string value =
+      width == 1 ? fmt::format("{} + {}", first, within) : fmt::format("{} / {} + {}", first, width, within);
   if (is_ragged && beyond == Beyond::Clamp) value = fmt::format("min({}, {})", value, scope.index(vectors - 1, type));
   const std::string name = scope.code().fresh(id == Row ? "row" : id == Column ? "column" : "depth");
   scope.code().line("{} = {};", dialect().constant(type, name), value);
@@ -131,8 +131,9 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
     return nest.terms[id].kind == TermKind::Load && (nest.terms[id].free & set_of(operand.walk.axes)) != 0;
   });
   terms.push_back(operand.term);
-  operand.settled = std::ranges::all_of(
-      terms, [&](TermId id) { return nest.terms[id].tensor < 0 || task.kernel.buffers[nest.terms[id].tensor].settled; });
+  operand.settled = std::ranges::all_of(terms, [&](TermId id) {
+    return nest.terms[id].tensor < 0 || task.kernel.buffers[nest.terms[id].tensor].settled;
+  });
 
   if (!is_copied(nest, product, side)) return operand;
   if (cheapest == Transfer::Engine && plan_map(nest, operand, operand.walk.axes, operand.along_depth ? outer : depth)) {
@@ -143,14 +144,10 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   return operand;
 }
 
-void write_fill(Scope scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
-                int threads, std::string_view thread) {
+void write_read(Scope scope, const Operand& operand, const Side& outer, const Side& depth) {
   Code& code = scope.code();
   const Term& term = scope.nest().terms[operand.term];
   const int width = operand.walk.width;
-  const bool copies = operand.transfer == Transfer::Copy;
-  code.open("{}.{}({}, [&](i32 line, i32 vector)", tile,
-            copies ? fmt::format("copy<{}>", threads) : fmt::format("compute<{}, {}>", threads, width), thread);
   // Past the last row or column any value will do, since its results are dropped.
   const Side::Entry at_outer = outer.enter(scope, Row, operand.along_depth ? "line" : "vector",
                                            operand.along_depth ? 1 : width, Side::Beyond::Clamp);
@@ -158,7 +155,7 @@ void write_fill(Scope scope, const Operand& operand, const Side& outer, const Si
                                            operand.along_depth ? width : 1, Side::Beyond::Flag);
   const Expr& step = (operand.along_depth ? at_depth : at_outer).index;
   scope.bind((operand.along_depth ? outer : depth).axes, (operand.along_depth ? at_outer : at_depth).index);
-  if (copies) {
+  if (operand.transfer == Transfer::Copy) {
     const std::string buffer = buffer_name(term.tensor);
     if (!at_depth.is_beyond.empty()) code.line("if ({}) return UnitSource{{{}, false}};", at_depth.is_beyond, buffer);
     scope.bind(operand.walk.axes, step * width);
@@ -170,6 +167,16 @@ void write_fill(Scope scope, const Operand& operand, const Side& outer, const Si
     write_step(scope, operand.walk, step, reading(operand.term, operand.dtype));
     code.line("return lanes;");
   }
+}
+
+void write_fill(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
+                int threads, std::string_view thread) {
+  Code& code = scope.code();
+  code.open("{}.{}({}, [&](i32 line, i32 vector)", tile,
+            operand.transfer == Transfer::Copy ? fmt::format("copy<{}>", threads)
+                                               : fmt::format("compute<{}, {}>", threads, operand.walk.width),
+            thread);
+  write_read(scope, operand, outer, depth);
   code.close(");");
 }
 
@@ -183,7 +190,8 @@ std::string write_engine_fill(const Task& task, Scope scope, const Operand& oper
   map.axes[1].box = across.size;
 
   std::vector<std::string> coordinates{along.first, across.first};
-  for (const int axis : operand.mapped_batch) coordinates.push_back(scope.index(task.nest.variable(axis), DType::Int32));
+  for (const int axis : operand.mapped_batch)
+    coordinates.push_back(scope.index(task.nest.variable(axis), DType::Int32));
   coordinates.resize(map.axes.size(), "0");
   scope.code().line("slot.load({}, {}, {});", tile, name, join(coordinates));
   return name;

@@ -1,4 +1,4 @@
-// How a 16-bit operand of a product gets from global memory into a tile of device/swizzled_tile.cuh.
+// How an operand of a product gets from global memory into a tile of device/swizzled_tile.cuh or device/tile.cuh.
 #pragma once
 
 #include <optional>
@@ -65,8 +65,12 @@ std::vector<int> depth_order(const Task& task, const Term& product);
 Operand plan_operand(const Task& task, const Term& product, int side, const std::vector<int>& outer,
                      const std::vector<int>& depth, Transfer cheapest);
 
-/// Has `threads` threads fill `tile`; `thread` counts them. Past the end of the depth it holds zeros.
-void write_fill(Scope scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
+/// The body of a function of a tile's `line` and `vector`, which gives a `UnitSource` for a copy, and else the lanes.
+/// Past the end of the depth they are zeros.
+void write_read(Scope scope, const Operand& operand, const Side& outer, const Side& depth);
+
+/// Has `threads` threads fill `tile` with those; `thread` counts them.
+void write_fill(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
                 int threads, std::string_view thread);
 
 /// The same through the copy engine, into `slot`. It adds the tensor map to the kernel's, and returns its name.

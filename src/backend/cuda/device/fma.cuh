@@ -5,52 +5,59 @@
 
 namespace fusile {
 
-/// The threads form a square. Each takes runs of up to four neighbouring rows and columns, which it reads as vectors.
-template <typename LeftOperand, typename RightOperand>
-struct FmaSums {
-  using Left = LeftOperand;
-  using Right = RightOperand;
-  using T = typename Left::Element;
-  using LeftTile = Tile<T, Left::kOuter, Left::kDepth, Along::Rows>;
-  using RightTile = Tile<T, Right::kOuter, Right::kDepth, Along::Rows>;
+/// The `Count` rows or columns that one of `Lanes` lanes has of an operand's tile. They are dealt out so that each lane
+/// reads whole vectors, and no two lanes read different ones from the same bank.
+template <typename Source, int Count, int Lanes>
+struct Share {
+  using T = typename Source::Element;
+  static constexpr int kUnit = kVectorBytes / sizeof(T);
+  static constexpr int kRun = Source::kLayout == Along::Columns ? 1 : Count < kUnit ? Count : kUnit;
 
-  static constexpr int kSide = 16;
-  static constexpr int kRows = Left::kOuter / kSide;
-  static constexpr int kColumns = Right::kOuter / kSide;
-  static_assert(kSide * kSide == kBlockThreads);
+  T values[Count][kUnit];
 
-  T sums[kRows][kColumns];
+  static __device__ int place(int lane, int n) { return (n / kRun * Lanes + lane) * kRun + n % kRun; }
 
-  template <int Count>
-  static constexpr int kRun = Count < 4 ? Count : 4;
-
-  /// Where in the tile the `n`th of a thread's `Count` rows or columns lies.
-  template <int Count>
-  static __device__ int place(int thread, int n) {
-    return (n / kRun<Count> * kSide + thread) * kRun<Count> + n % kRun<Count>;
-  }
-
-  template <int Count, typename Source>
-  static __device__ void read(T (&values)[Count], Source tile, int thread, int depth) {
+  /// Reads `kUnit` steps of the depth.
+  __device__ Share(Source tile, int first, int lane, int depth) {
 #pragma unroll
-    for (int n = 0; n < Count; n += kRun<Count>) {
-      const auto run = load<kRun<Count>>(tile.at(place<Count>(thread, n), depth));
+    for (int n = 0; n < Count; n += kRun) {
+      if constexpr (Source::kLayout == Along::Columns) {
+        const auto steps = load<kUnit>(tile.at(first + place(lane, n), depth));
 #pragma unroll
-      for (int lane = 0; lane < kRun<Count>; ++lane) values[n + lane] = run[lane];
+        for (int k = 0; k < kUnit; ++k) values[n][k] = steps[k];
+      } else {
+#pragma unroll
+        for (int k = 0; k < kUnit; ++k) {
+          const auto run = load<kRun>(tile.at(first + place(lane, n), depth + k));
+#pragma unroll
+          for (int i = 0; i < kRun; ++i) values[n + i][k] = run[i];
+        }
+      }
     }
   }
+};
 
+/// The lanes of a warp form a grid of 8 × 4.
+template <typename Warps, typename LeftTile, typename RightTile>
+class FmaSums {
+ public:
   __device__ void add(LeftTile left, RightTile right) {
-#pragma unroll 8
-    for (int depth = 0; depth < Left::kDepth; ++depth) {
-      T a[kRows];
-      T b[kColumns];
-      read(a, left, threadIdx.x / kSide, depth);
-      read(b, right, threadIdx.x % kSide, depth);
+    constexpr int kSlice = kSliceBytes / sizeof(T);
+    // Unrolled, a step would not fit in the instruction cache.
+#pragma unroll 1
+    for (int slice = Warps::layer() * kSlice; slice < LeftTile::kColumns; slice += Warps::kLayers * kSlice) {
 #pragma unroll
-      for (int i = 0; i < kRows; ++i) {
+      for (int depth = 0; depth < kSlice; depth += Rows::kUnit) {
+        const Rows a(left, Warps::first_row(), lane_row(), slice + depth);
+        const Columns b(right, Warps::first_column(), lane_column(), slice + depth);
 #pragma unroll
-        for (int j = 0; j < kColumns; ++j) sums[i][j] = fma(a[i], b[j], sums[i][j]);
+        for (int k = 0; k < Rows::kUnit; ++k) {
+#pragma unroll
+          for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+            for (int j = 0; j < kColumns; ++j) sums_[i][j] = fma(a.values[i][k], b.values[j][k], sums_[i][j]);
+          }
+        }
       }
     }
   }
@@ -61,10 +68,25 @@ struct FmaSums {
     for (int i = 0; i < kRows; ++i) {
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) {
-        *result.at(place<kRows>(threadIdx.x / kSide, i), place<kColumns>(threadIdx.x % kSide, j)) = sums[i][j];
+        *result.layer(Warps::layer())
+             .at(Warps::first_row() + Rows::place(lane_row(), i),
+                 Warps::first_column() + Columns::place(lane_column(), j)) = sums_[i][j];
       }
     }
   }
+
+ private:
+  using T = typename LeftTile::Element;
+  static constexpr int kRows = Warps::kRows / 8;
+  static constexpr int kColumns = Warps::kColumns / 4;
+  using Rows = Share<LeftTile, kRows, 8>;
+  using Columns = Share<RightTile, kColumns, 4>;
+
+  // Each four lanes form a square. Shared memory is twice as fast where two of four read the same vector.
+  static __device__ int lane_row() { return threadIdx.x / 8 % 4 * 2 + threadIdx.x / 2 % 2; }
+  static __device__ int lane_column() { return threadIdx.x / 4 % 2 * 2 + threadIdx.x % 2; }
+
+  T sums_[kRows][kColumns] = {};
 };
 
 }  // namespace fusile

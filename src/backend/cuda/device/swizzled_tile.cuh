@@ -6,6 +6,7 @@
 // within a panel the 16-byte units of each line are shuffled by the line's number.
 #pragma once
 
+#include "async_copy.cuh"
 #include "warp_matrix.cuh"
 
 namespace fusile {
@@ -23,12 +24,6 @@ template <typename T>
 __device__ T* tile_pointer(u32 address) {
   return static_cast<T*>(__cvta_shared_to_generic(address));
 }
-
-/// Where a unit comes from. If it is not `inside` the operand, it is zero.
-struct UnitSource {
-  const void* address;
-  bool inside;
-};
 
 template <typename T, int Outer, int Depth, bool AlongDepth>
 struct SwizzledTile {
@@ -54,9 +49,7 @@ struct SwizzledTile {
     for (int n = 0; n < kShare<Threads>; ++n) {
       const Place place = place_of<Threads>(thread, n);
       if (!place.exists) continue;
-      const UnitSource source = locate(place.line, place.unit);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(unit_address(place.line, place.unit)),
-                   "l"(source.address), "r"(source.inside ? kVectorBytes : 0));
+      start_copy<kVectorBytes>(unit_address(place.line, place.unit), locate(place.line, place.unit));
     }
   }
 
@@ -122,7 +115,8 @@ struct SwizzledTile {
   template <int Threads, int Batch = 1>
   static __device__ Place place_of(u32 thread, int n) {
     constexpr bool kKeepsUnit = Threads % kLineUnits == 0;
-    const u32 line = kKeepsUnit ? thread / kLineUnits + n * (Threads / kLineUnits) : (n * Threads + thread) / kLineUnits;
+    const u32 line =
+        kKeepsUnit ? thread / kLineUnits + n * (Threads / kLineUnits) : (n * Threads + thread) / kLineUnits;
     const u32 unit = (kKeepsUnit ? thread : n * Threads + thread) % kLineUnits;
     return {i32(line), i32(unit), kLines * kLineUnits % (Threads * Batch) == 0 || line < kLines};
   }

@@ -1,21 +1,29 @@
-// The main loop of a matrix product. A block computes one tile of the result, and leaves it in shared memory for the
-// epilogue. The operands are functions, so that prologues and the patches of a convolution need nothing of their own.
+// The main loop of a matrix product without Hopper's engines. All threads of a block fill a ring of slots in shared
+// memory, each with one step of the depth of both operands, and multiply what has arrived. They leave the sums in
+// shared memory for the epilogue. The operands are functions, so that prologues and the patches of a convolution need
+// nothing of their own.
 //
 // Both operands are seen as [outer][depth]: the outer side is the rows of the left one and the columns of the right.
 #pragma once
 
-#include "block.cuh"
+#include "async_copy.cuh"
+#include "tile_order.cuh"
 
 namespace fusile {
+
+/// The depth that a warp multiplies at a time. As in contract_plan.h.
+constexpr int kSliceBytes = 32;
 
 /// The direction in which elements are neighbours.
 enum class Along { Rows, Columns };
 
-/// A matrix in shared memory. Each line is padded by one vector, which spreads the lines over the banks.
-template <typename T, int Rows, int Columns, Along Layout>
+/// A matrix in shared memory. Each line is padded by some elements, which spreads the lines over the banks.
+template <typename T, int Rows, int Columns, Along Layout, int Padding = kVectorBytes / sizeof(T)>
 struct Tile {
+  using Element = T;
   static constexpr Along kLayout = Layout;
-  static constexpr int kPitch = (Layout == Along::Columns ? Columns : Rows) + kVectorBytes / sizeof(T);
+  static constexpr int kColumns = Columns;
+  static constexpr int kPitch = (Layout == Along::Columns ? Columns : Rows) + Padding;
   static constexpr int kBytes = (Layout == Along::Columns ? Rows : Columns) * kPitch * sizeof(T);
 
   /// In `shared_memory`, in bytes.
@@ -25,87 +33,151 @@ struct Tile {
     T* const first = reinterpret_cast<T*>(shared_memory + offset);
     return first + (Layout == Along::Columns ? row * kPitch + column : column * kPitch + row);
   }
+  __device__ u32 address(int row, int column) const { return u32(__cvta_generic_to_shared(at(row, column))); }
 
-  template <Along Direction, int Width>
+  /// One of several tiles that follow each other.
+  __device__ Tile layer(int n) const { return {offset + n * kBytes}; }
+
+  /// Of neighbouring columns.
+  template <int Width>
   __device__ void write(int row, int column, const Vector<T, Width>& vector) const {
-    if constexpr (Direction == Layout) {
+    if constexpr (Layout == Along::Columns) {
       store(at(row, column), vector);
     } else {
 #pragma unroll
-      for (int lane = 0; lane < Width; ++lane) at(row, column)[lane * kPitch] = vector[lane];
+      for (int lane = 0; lane < Width; ++lane) *at(row, column + lane) = vector[lane];
     }
   }
 };
 
-/// One thread's share of one step of an operand, on its way from global to shared memory. It is read in vectors that
-/// run in `Direction`, and neighbouring threads read neighbouring vectors.
-template <typename T, int Outer, int Depth, Along Direction, int Width>
-struct Operand {
-  using Element = T;
-  static constexpr int kOuter = Outer;
-  static constexpr int kDepth = Depth;
-  static constexpr Along kDirection = Direction;
-  static constexpr bool kAlongDepth = Direction == Along::Columns;
-  static constexpr int kLineVectors = (kAlongDepth ? Depth : Outer) / Width;
-  static constexpr int kShare = Outer * Depth / Width / kBlockThreads;
-  static_assert(kShare * kBlockThreads * Width == Outer * Depth);
+/// Each warp has `Rows` × `Columns` of the tile, and `Down` × `Across` warps cover it. Further warps form further
+/// layers, which take turns with the slices of the depth.
+template <int Rows, int Columns, int Down, int Across>
+struct WarpGrid {
+  static constexpr int kRows = Rows;
+  static constexpr int kColumns = Columns;
+  static constexpr int kLayers = kBlockThreads / kWarpThreads / (Down * Across);
 
-  Vector<T, Width> held[kShare];
-
-  /// `read(outer, depth)` counts in vectors along their direction; `outer` lies within the tile.
-  template <typename Index, typename Read>
-  __device__ void fetch(Index step, const Read& read) {
-#pragma unroll
-    for (int n = 0; n < kShare; ++n) {
-      const int line = (n * kBlockThreads + threadIdx.x) / kLineVectors;
-      const int vector = (n * kBlockThreads + threadIdx.x) % kLineVectors;
-      held[n] = kAlongDepth ? read(line, step * kLineVectors + vector) : read(vector, step * Depth + line);
-    }
-  }
-
-  template <typename Destination>
-  __device__ void put(Destination tile) const {
-#pragma unroll
-    for (int n = 0; n < kShare; ++n) {
-      const int line = (n * kBlockThreads + threadIdx.x) / kLineVectors;
-      const int first = (n * kBlockThreads + threadIdx.x) % kLineVectors * Width;
-      tile.template write<Direction>(kAlongDepth ? line : first, kAlongDepth ? first : line, held[n]);
-    }
-  }
+  static __device__ int first_row() { return threadIdx.x / kWarpThreads / Across % Down * Rows; }
+  static __device__ int first_column() { return threadIdx.x / kWarpThreads % Across * Columns; }
+  static __device__ int layer() { return kLayers == 1 ? 0 : threadIdx.x / kWarpThreads / (Down * Across); }
 };
 
-/// Fills `result` with the product. `Sums` is the accumulators and their arithmetic, from fma.cuh or mma.cuh.
+/// One thread's share of one step of an operand, on its way from global to shared memory. The tile's lines run the way
+/// that the operand's elements are neighbours, and neighbouring threads move neighbouring vectors of `Width` elements.
 ///
-/// The operands pass through two pairs of tiles, so that one step is fetched while the one before is multiplied. Those
-/// take up to `StagingBytes` from where `result` begins: the result is written only when they are done with.
-template <typename Sums, int StagingBytes, typename Index, typename ReadLeft, typename ReadRight, typename Result>
-__device__ void multiply(Index steps, const ReadLeft& read_left, const ReadRight& read_right, Result result) {
-  using LeftTile = typename Sums::LeftTile;
-  using RightTile = typename Sums::RightTile;
-  constexpr int kPairBytes = LeftTile::kBytes + RightTile::kBytes;
-  static_assert(2 * kPairBytes <= StagingBytes);
-  const auto left_tile = [&](Index step) { return LeftTile{result.offset + int(step & 1) * kPairBytes}; };
-  const auto right_tile = [&](Index step) { return RightTile{left_tile(step).offset + LeftTile::kBytes}; };
+/// `read(line, vector, step)` gives a `UnitSource` if the operand is `Copied`, and else the vector.
+template <typename T, int Outer, int Depth, bool AlongDepth, int Width, bool Copied>
+class Operand {
+ public:
+  /// The lanes of mma.sync read four lines of eight float32 elements at once.
+  using Staged =
+      Tile<T, Outer, Depth, AlongDepth ? Along::Columns : Along::Rows, AlongDepth ? kVectorBytes / int(sizeof(T)) : 8>;
 
-  Sums sums{};
-  // One turn more than there are steps, so that the operands' code appears only once.
-#pragma unroll 1
-  for (Index step = 0; step <= steps; ++step) {
-    typename Sums::Left left;
-    typename Sums::Right right;
-    if (step < steps) {
-      left.fetch(step, read_left);
-      right.fetch(step, read_right);
-    }
-    if (step > 0) sums.add(left_tile(step - 1), right_tile(step - 1));
-    if (step < steps) {
-      left.put(left_tile(step));
-      right.put(right_tile(step));
-    }
-    __syncthreads();
+  template <typename Index, typename Read>
+  __device__ void begin(Staged tile, Index step, const Read& read) {
+    for_each_vector([&](int n, int line, int vector) {
+      if constexpr (Copied) {
+        start_copy<Width * sizeof(T)>(u32(__cvta_generic_to_shared(place(tile, line, vector))),
+                                      read(line, vector, step));
+      } else {
+        held_[n] = read(line, vector, step);
+      }
+    });
   }
-  sums.write(result);
+
+  __device__ void end(Staged tile) const {
+    if constexpr (!Copied) {
+      for_each_vector([&](int n, int line, int vector) { store(place(tile, line, vector), held_[n]); });
+    }
+  }
+
+ private:
+  static constexpr int kLineVectors = (AlongDepth ? Depth : Outer) / Width;
+  static constexpr int kVectors = Outer * Depth / Width;
+  static constexpr int kShare = (kVectors + kBlockThreads - 1) / kBlockThreads;
+  static_assert(kBlockThreads % kLineVectors == 0);
+
+  static __device__ T* place(Staged tile, int line, int vector) {
+    return tile.at(0, 0) + line * Staged::kPitch + vector * Width;
+  }
+
+  template <typename Visit>
+  static __device__ void for_each_vector(const Visit& visit) {
+    if (kVectors < kBlockThreads && threadIdx.x >= kVectors) return;
+#pragma unroll
+    for (int n = 0; n < kShare; ++n) {
+      visit(n, threadIdx.x / kLineVectors + n * (kBlockThreads / kLineVectors), threadIdx.x % kLineVectors);
+    }
+  }
+
+  Vector<T, Width> held_[kShare];
+};
+
+/// Adds the steps in [first, last) to `sums`, which come from fma.cuh or mma.cuh. Shared memory is free afterwards.
+template <typename Left, typename Right, int Slots, typename Sums, typename Index, typename ReadLeft,
+          typename ReadRight>
+__device__ void multiply(Sums& sums, Index first, Index last, const ReadLeft& read_left, const ReadRight& read_right) {
+  using LeftTile = typename Left::Staged;
+  using RightTile = typename Right::Staged;
+  constexpr int kSlotBytes = LeftTile::kBytes + RightTile::kBytes;
+
+  // The first turns only fill, so that the operands' code appears once. Each turn fills the slot that the one before
+  // has multiplied, which is the one before its own.
+  int filling = 0;
+#pragma unroll 1
+  for (Index ahead = first; ahead < last + (Slots - 1); ++ahead) {
+    const int ready = filling == (Slots - 1) * kSlotBytes ? 0 : filling + kSlotBytes;
+    const bool multiplies = ahead >= first + (Slots - 1);
+    if (multiplies) {
+      await_copies<Slots - 2>();
+      __syncthreads();
+    }
+    Left left;
+    Right right;
+    if (ahead < last) {
+      left.begin({filling}, ahead, read_left);
+      right.begin({filling + LeftTile::kBytes}, ahead, read_right);
+    }
+    commit_copies();
+    if (multiplies) sums.add(LeftTile{ready}, RightTile{ready + LeftTile::kBytes});
+    if (ahead < last) {
+      left.end({filling});
+      right.end({filling + LeftTile::kBytes});
+    }
+    filling = ready;
+  }
   __syncthreads();
+}
+
+/// A barrier for the `Split` blocks of a cluster that share the depth of a tile.
+template <int Split>
+__device__ void meet() {
+  if constexpr (Split == 1) {
+    __syncthreads();
+  } else {
+    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+  }
+}
+
+/// Adds up a vector of a result over its layers in all of those blocks, in one order, so that each run gives the same
+/// bits.
+template <int Width, int Layers, int Split, typename Result>
+__device__ auto total(Result result, int row, int column) {
+  using T = typename Result::Element;
+  Vector<T, Width> sum;
+#pragma unroll
+  for (int rank = 0; rank < Split; ++rank) {
+    const T* first = result.at(row, column);
+    if constexpr (Split > 1) asm volatile("mapa.u64 %0, %0, %1;" : "+l"(first) : "r"(rank));
+#pragma unroll
+    for (int layer = 0; layer < Layers; ++layer) {
+      const Vector<T, Width> part = load<Width>(first + layer * Result::kBytes / sizeof(T));
+#pragma unroll
+      for (int lane = 0; lane < Width; ++lane) sum[lane] = rank + layer == 0 ? part[lane] : sum[lane] + part[lane];
+    }
+  }
+  return sum;
 }
 
 }  // namespace fusile

@@ -21,19 +21,22 @@ __device__ void load_matrices(u32 (&blocks)[4], u32 line_address) {
   }
 }
 
-/// sums[16 × 8] += a[16 × 16] · b[16 × 8], spread over the warp. A lane has four of the sums.
+/// sums[16 × 8] += a[16 × 16] · b[16 × 8], spread over the warp. A lane has four of the sums. Elements of float32 are
+/// taken as TF32, and the depth is then 8.
 template <typename T>
 __device__ void multiply_fragments(f32* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
-#define FUSILE_MMA(type)                                                         \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+#define FUSILE_MMA(shape, type)                                                  \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
                ".f32 "                                                           \
                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
-  if constexpr (kSame<T, f16>) {
-    FUSILE_MMA("f16");
+  if constexpr (kSame<T, f32>) {
+    FUSILE_MMA("m16n8k8", "tf32");
+  } else if constexpr (kSame<T, f16>) {
+    FUSILE_MMA("m16n8k16", "f16");
   } else {
-    FUSILE_MMA("bf16");
+    FUSILE_MMA("m16n8k16", "bf16");
   }
 #undef FUSILE_MMA
 }

@@ -1,0 +1,25 @@
+// The order in which blocks take the tiles of a product.
+#pragma once
+
+#include "block.cuh"
+
+namespace fusile {
+
+struct TilePlace {
+  i32 batch;
+  i32 row;
+  i32 column;
+};
+
+/// Tiles go down a band of rows before they go across, so that those in work at one time share operands in the cache.
+__device__ inline TilePlace place_tile(u32 tile, u32 row_tiles, u32 column_tiles) {
+  constexpr u32 kBandRows = 16;
+  const u32 batch = tile / (row_tiles * column_tiles);
+  const u32 in_batch = tile % (row_tiles * column_tiles);
+  const u32 first_row = in_batch / (kBandRows * column_tiles) * kBandRows;
+  const u32 in_band = in_batch % (kBandRows * column_tiles);
+  const u32 band_rows = row_tiles <= kBandRows ? row_tiles : min(kBandRows, row_tiles - first_row);
+  return {i32(batch), i32(first_row + in_band % band_rows), i32(in_band / band_rows)};
+}
+
+}  // namespace fusile
