@@ -11,10 +11,19 @@ def private_kernel_cache(tmp_path_factory):
         yield
 
 
+def available(kind):
+    found = [info for info in fusile.devices() if info.name.partition(":")[0] == kind]
+    if kind != "cpu" and not any(info.available for info in found):
+        pytest.skip(f"{kind}: {found[0].description if found else 'no such device'}")
+    return kind
+
+
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
 def device(request):
     """Each device that compiles kernels."""
-    found = [info for info in fusile.devices() if info.name.partition(":")[0] == request.param]
-    if request.param != "cpu" and not any(info.available for info in found):
-        pytest.skip(f"{request.param}: {found[0].description if found else 'no such device'}")
-    return request.param
+    return available(request.param)
+
+
+@pytest.fixture(scope="session", params=["cuda"])
+def gpu(request):
+    return available(request.param)

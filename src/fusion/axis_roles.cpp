@@ -4,6 +4,7 @@
 
 #include "fusion/matvec.h"
 #include "fusion/nest_builder.h"
+#include "fusion/softmax_chain.h"
 
 namespace fusile {
 namespace {
@@ -67,7 +68,8 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   const ProductAxes first = axes_of_product(nest, first_product);
   nest.batch = first.batch;
   nest.rows = first.rows;
-  const bool may_chain = target.chains_contractions || is_matvec_after_statistics(nest, target);
+  const bool may_chain = target.chains_contractions || is_matvec_after_statistics(nest, target) ||
+                         (target.streams_attention && find_softmax_chain(nest));
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "fusion/matvec.h"
+#include "fusion/operands.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -15,6 +16,15 @@ constexpr double kFewestTilesPerBlock = 4;
 
 // Starting on a new run of the left operand takes as long as this many steps of the depth.
 constexpr double kStepsPerRun = 2;
+
+// On a GPU, each tile of a product reads its operands anew. Only with a few rows is there a single tile of them.
+constexpr double kTileSide = 128;
+constexpr double kFewRows = 8;
+// An operand that takes arithmetic cannot be copied to the matrix units ahead of time. A few threads work on it, the
+// product runs slower beside them, and with few tiles nothing hides the wait for each element of the depth.
+constexpr double kCostOfComputedOperand = 3;
+constexpr double kSlowdownByComputedOperand = 0.3;
+constexpr double kWaitForComputedDepthUs = 0.003;
 
 double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
 
@@ -46,7 +56,13 @@ class NestCost {
       const Stage& stage = nest_.stages[position];
       const std::vector<bool> on_chip = on_chip_before(nest_, position);
       if (stage.kind == StageKind::Contract) {
-        for (const TermId id : stage.results) add_product(nest_.terms[id], stage.axes, on_chip, repeats);
+        for (const TermId id : stage.results) {
+          if (target_.half_flops_per_us > 0 && points(nest_.rows) > kFewRows) {
+            add_tiled_product(nest_.terms[id], stage.axes, on_chip, needs_whole_rows);
+          } else {
+            add_product(nest_.terms[id], stage.axes, on_chip, repeats);
+          }
+        }
       } else {
         add_work(work_of(nest_, sweep_of(nest_, stage), on_chip, setting_),
                  stage.kind == StageKind::Store ? 1 : repeats);
@@ -112,6 +128,25 @@ class NestCost {
     }
     right_bytes_ += points(product.bound) * points(columns) * element_bytes(product.dtype);
     row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
+  }
+
+  /// On a device with matrix units. In a chain, the left operand stays on chip.
+  void add_tiled_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, bool is_chained) {
+    const bool uses_units = is_half(product.operand_dtype);
+    const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
+    const double us = flops / ((uses_units ? target_.half_flops_per_us : target_.flops_per_us) * target_.workers);
+    total_.flops += flops;
+    total_.us += us;
+    for (const int side : {0, 1}) {
+      if (is_copied(nest_, product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
+      const IndexSet lanes = product.bound | (side == 0 ? nest_.rows : columns);
+      const bool stays = side == 0 && is_chained;
+      const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);
+      const bool stalls = uses_units && !stays;
+      add_operand(product.operands[side], nest_.batch | lanes, lanes, on_chip,
+                  tiles * (stalls ? kCostOfComputedOperand : 1));
+      if (stalls) total_.us += (kSlowdownByComputedOperand * us) + (kWaitForComputedDepthUs * points(product.bound));
+    }
   }
 
   /// Whole rows on chip mean short blocks, each of which reads all right operands, and no sharing of the columns.

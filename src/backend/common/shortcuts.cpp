@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fusion/term_tests.h"
 #include "support/dtype.h"
 
 namespace fusile {
 namespace {
-
-bool applies(const Term& term, Op op) { return term.kind == TermKind::Apply && term.op == op; }
 
 /// Whether a small relative error in an operand can change the result beyond recognition.
 bool amplifies(Op op) {
@@ -63,11 +62,7 @@ class ShortcutFinder {
   }
 
  private:
-  [[nodiscard]] std::optional<double> number(TermId id) const {
-    const Term& term = nest_.terms[id];
-    const bool is_number = term.kind == TermKind::Literal && is_float(term.dtype);
-    return is_number ? std::optional(std::get<double>(term.literal)) : std::nullopt;
-  }
+  [[nodiscard]] std::optional<double> number(TermId id) const { return number_in(nest_.terms[id]); }
 
   [[nodiscard]] bool needs_exact_operands(TermId id) const {
     const Term& term = nest_.terms[id];

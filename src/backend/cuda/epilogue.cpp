@@ -4,18 +4,17 @@
 #include <map>
 
 #include "backend/cuda/dialect.h"
+#include "backend/cuda/look_ahead.h"
 
 namespace fusile::cuda {
 namespace {
 
 // The four lanes that share a row of a fragment.
 constexpr int kLanesInRow = 4;
-constexpr int kRegisterBytes = 4;
 
 }  // namespace
 
-Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores,
-                   std::span<const TermId> given)
+Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores)
     : nest_(task.nest), work_{.stores = {stores.begin(), stores.end()}} {
   for (std::size_t n = 0; n < products.size(); ++n) {
     work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
@@ -25,16 +24,8 @@ Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span
   rows_ = order_axes(nest_.rows, contiguous);
   walk_.axes = order_axes(axes & ~nest_.outer(), contiguous);
 
-  std::vector<bool> known(nest_.terms.size());
-  for (const TermId id : given) known[id] = true;
-  const std::vector<bool> reached = terms_in_reach(nest_, work_.roots(nest_), known);
-  for (TermId id = 0; id < std::ssize(reached); ++id) {
-    const Term& term = nest_.terms[id];
-    if (!reached[id]) continue;
-    if (term.kind == TermKind::Apply) instructions_ += primitive(term.op).cost;
-    const bool is_plain_load = term.kind == TermKind::Load && nest_.dependencies(term).empty();
-    if (is_plain_load && contains(axes, term.free) && !contains(nest_.outer(), term.free)) loads_.push_back(id);
-  }
+  loads_ = plain_loads(nest_, work_, axes);
+  instructions_ = instructions_of(nest_, work_);
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {
@@ -44,13 +35,7 @@ int Epilogue::choose_width(int tile_columns, int most) {
 }
 
 int Epilogue::write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers) {
-  const auto registers_for = [&](std::span<const TermId> loads) {
-    int sum = 0;
-    for (const TermId id : loads) {
-      sum += std::max(1, static_cast<int>(bytes_of(nest_.terms[id].dtype, walk_.width)) / kRegisterBytes);
-    }
-    return sum;
-  };
+  const auto registers_for = [&](std::span<const TermId> loads) { return registers_of(nest_, loads, walk_.width); };
   std::vector<TermId> fetched = loads_;
   // What is the same in all rows, such as a bias, is mostly in the L1 cache.
   if (registers_for(fetched) * pieces > registers) {
@@ -58,24 +43,7 @@ int Epilogue::write_fetch(Scope scope, const Side& rows, const Side& columns, in
   }
   while (!fetched.empty() && registers_for(fetched) > registers) fetched.pop_back();
 
-  Code& code = scope.code();
-  Work work;
-  code.open("struct Fetched");
-  for (const TermId id : fetched) {
-    const DType dtype = nest_.terms[id].dtype;
-    code.line("{} v{};", vector_type(stored_type(dtype), walk_.width), id);
-    work.outputs[id] = {fmt::format("fetched.v{}", id), dtype == DType::Bool ? DType::UInt8 : dtype};
-  }
-  code.close(";");
-  code.open("const auto fetch = [&](i32 line, i32 vector)");
-  code.line("Fetched fetched;");
-  if (!fetched.empty()) {
-    scope.bind(rows.axes, rows.enter(scope, Row, "line", 1, Side::Beyond::Clamp).index);
-    write_step(scope, walk_, columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Clamp).index, work);
-  }
-  code.line("return fetched;");
-  code.close(";");
-  work_.inputs.merge(work.outputs);
+  work_.inputs.merge(write_look_ahead(std::move(scope), walk_, fetched, rows, columns, false));
   return fetched.empty() ? 1 : registers / registers_for(fetched);
 }
 

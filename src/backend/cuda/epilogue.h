@@ -12,9 +12,7 @@ namespace fusile::cuda {
 
 class Epilogue {
  public:
-  /// `given` are further terms that the schedule will provide, each the same along a row.
-  Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores,
-           std::span<const TermId> given = {});
+  Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores);
 
   /// The orders of the rows and of the columns that suit the stores.
   [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
@@ -29,7 +27,7 @@ class Epilogue {
   /// to spare. Returns how many pieces ahead it can afford to run.
   int write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers);
 
-  /// Declares the function `finish`. `prepare` may change `products` once the row is known.
+  /// Declares the function `finish`. Once the row is known, `prepare` may change `products` and give reductions.
   void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
                     const std::function<void(Scope&)>& prepare = nullptr) const;
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "backend/cuda/attention.h"
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
 #include "fusion/matvec.h"
@@ -52,6 +53,10 @@ void schedule(const Task& task, std::vector<Part>& parts) {
   const Nest& nest = task.nest;
   if (nest.scan) {
     parts.push_back(schedule_scan(task));
+    return;
+  }
+  if (const std::optional<SoftmaxChain> chain = find_softmax_chain(nest)) {
+    parts.push_back(schedule_attention(task, *chain));
     return;
   }
   // Stores of different shapes get blocks of their own: computing a shared term twice costs less than idle threads.

@@ -112,6 +112,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .has_tile_engines = is_hopper,
       .max_contractions_per_nest = kMaxProductsPerTile,
       .chains_contractions = false,
+      .streams_attention = true,
   };
 }
 

@@ -94,6 +94,11 @@ Side::Entry Side::enter(Scope& scope, ScheduleIndex id, std::string_view within,
           is_ragged && beyond == Beyond::Flag ? fmt::format("{} >= {}", name, scope.index(vectors)) : ""};
 }
 
+Expr enter_clamped(Scope& scope, const Side& rows, const Side& columns, int width) {
+  scope.bind(rows.axes, rows.enter(scope, Row, "line", 1, Side::Beyond::Clamp).index);
+  return columns.enter(scope, Column, "vector", width, Side::Beyond::Clamp).index;
+}
+
 std::string Operand::tile_type(int outer, int depth) const {
   return fmt::format("SwizzledTile<{}, {}, {}, {}>", dialect().type(dtype), outer, depth, along_depth);
 }
@@ -125,15 +130,12 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   operand.along_depth = contiguous < 0 || contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
-  std::vector<TermId> terms = terms_behind(nest, operand.term);
+  const std::vector<TermId> terms = terms_behind(nest, operand.term);
   // Otherwise the wide access that the walk has found may be another than the operand's own.
   const bool is_only_access = std::ranges::none_of(terms, [&](TermId id) {
     return nest.terms[id].kind == TermKind::Load && (nest.terms[id].free & set_of(operand.walk.axes)) != 0;
   });
-  terms.push_back(operand.term);
-  operand.settled = std::ranges::all_of(terms, [&](TermId id) {
-    return nest.terms[id].tensor < 0 || task.kernel.buffers[nest.terms[id].tensor].settled;
-  });
+  operand.settled = is_settled(task, operand.term);
 
   if (!is_copied(nest, product, side)) return operand;
   if (cheapest == Transfer::Engine && plan_map(nest, operand, operand.walk.axes, operand.along_depth ? outer : depth)) {

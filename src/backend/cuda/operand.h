@@ -35,6 +35,9 @@ struct Side {
   Entry enter(Scope& scope, ScheduleIndex id, std::string_view within, int width, Beyond beyond) const;
 };
 
+/// Moves to the row `line` of a tile, and returns the index of its vector `vector`, or of the nearest that exists.
+Expr enter_clamped(Scope& scope, const Side& rows, const Side& columns, int width);
+
 /// From the cheapest.
 enum class Transfer : std::uint8_t {
   Engine,   ///< Boxes, by Hopper's copy engine.

@@ -66,9 +66,9 @@ class PipelineWriter {
     const Expr tiles = product(tiles_);
     part_.blocks = plan_.crew == Crew::Single ? tiles * plan_.split : min(tiles, task_.target.workers);
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}{}.",
+    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}, each by {}.",
                               to_string(rows_.points(nest_)), to_string(columns_.points(nest_)), plan_.rows,
-                              plan_.columns, plan_.split > 1 ? fmt::format(", each by {} blocks", plan_.split) : ""));
+                              plan_.columns, crew_text()));
     code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}>;", plan_.consumers(), plan_.crew == Crew::Alternate,
                plan_.slots, plan_.slot_bytes, needs_threads(runs_));
     code_.line("using Sums = Fragments<{}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows, products_of(runs_).size(),
@@ -102,6 +102,11 @@ class PipelineWriter {
   }
 
  private:
+  [[nodiscard]] std::string crew_text() const {
+    if (plan_.crew == Crew::Single) return plan_.split > 1 ? fmt::format("{} blocks", plan_.split) : "a block";
+    return plan_.crew == Crew::Together ? "two warpgroups" : "one warpgroup of two";
+  }
+
   /// Opens the code for each tile that a warpgroup works on: every `stride`th of the block's, from number `first` on.
   void open_tiles(Scope& scope, std::string_view first, int stride) const {
     if (plan_.crew == Crew::Single) {
@@ -175,8 +180,8 @@ class PipelineWriter {
                plan_.crew == Crew::Together ? fmt::format("ring.consumer() * {}", plan_.consumer_rows()) : "0");
     open_tiles(scope, alternates ? "ring.consumer()" : "0", alternates ? 2 : 1);
     const int pieces = plan_.consumer_rows() * plan_.columns / kWarpgroupThreads / width_;
-    const int window = epilogue_.write_fetch(scope, rows_, columns_, (pieces + plan_.split - 1) / plan_.split,
-                                             plan_.spare_registers);
+    const int window =
+        epilogue_.write_fetch(scope, rows_, columns_, (pieces + plan_.split - 1) / plan_.split, plan_.spare_registers);
     epilogue_.write_finish(scope, rows_, columns_, "const Fetched& fetched");
     code_.line("Epilogue<Sums, Fetched, {}, {}> epilogue(consumer_row, rank, fetch);", window, plan_.split);
     code_.line("Sums sums{{}};");

@@ -21,9 +21,7 @@ struct Barrier {
   __device__ void expect_copies() const {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
-  __device__ void arrive() const {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
-  }
+  __device__ void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
   /// Returns once the last phase of this parity is over. On a new barrier, that of parity 1 is.
   __device__ void wait(u32 parity) const {
     asm volatile(
@@ -81,6 +79,16 @@ template <int Count>
 __device__ void pin(f32 (&sums)[Count]) {
 #pragma unroll
   for (int n = 0; n < Count; ++n) asm volatile("" : "+f"(sums[n])::"memory");
+}
+
+/// A barrier for all threads of a cluster.
+__device__ inline void sync_cluster() { asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory"); }
+
+/// The same place in the shared memory of block `rank` of the cluster.
+template <typename T>
+__device__ const T* in_cluster(const T* own, u32 rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+  return own;
 }
 
 /// A part of shared memory that the blocks of a cluster write to for each other, once.

@@ -1,0 +1,140 @@
+#include "backend/cuda/attention_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace fusile::cuda {
+namespace {
+
+struct WarpGrid {
+  int row_warps;
+  int key_warps;
+};
+
+constexpr std::array<WarpGrid, 7> kWarpGrids{{{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}};
+constexpr std::array kWarpKeys{16, 32, 64, 128};
+constexpr int kWarpsInGroup = 4;
+
+constexpr int kRegistersOfMultiprocessor = 1 << 16;
+constexpr int kMostRegisters = 255;
+// What a thread needs besides its sums, scores and weights.
+constexpr int kWorkingRegisters = 44;
+constexpr int kReservedBytesOfBlock = 1024;
+// After the sums of a row that is put aside: its peak and total, padded.
+constexpr int kFloatsAfterRow = 4;
+
+// The estimate is in cycles of one multiprocessor of an H100.
+constexpr double kSoftmaxInstructions = 7;
+constexpr double kInstructionsOfTile = 60;
+constexpr double kInstructionsOfUnit = 5;
+constexpr double kCyclesOfMma = 13;
+constexpr double kCyclesOfWgmmaFragment = 8;
+constexpr double kFetchedBytesPerCycle = 50;
+constexpr double kFetchLatency = 900;
+// A warp alone waits for its own results.
+constexpr double kLoneWarpSlowdown = 1.5;
+constexpr double kTileLatency = 200;
+constexpr double kJoinLatency = 250;
+constexpr double kJoinedFloatsPerCycle = 12;
+constexpr double kClusterLatency = 900;
+
+class Ranker {
+ public:
+  Ranker(const Task& task, const AttentionShape& shape) : task_(task), shape_(shape) {}
+
+  /// Works out the rest of a plan from its warps and split. False if it does not fit.
+  bool complete(AttentionPlan& plan) const {
+    const Nest& nest = task_.nest;
+    plan.live_rows = static_cast<int>(std::min<i64>(plan.rows(), nest.extent(nest.rows).bounds().max));
+    // wgmma steps through a tile that lies along its columns by whole panels.
+    plan.uses_wgmma = task_.target.has_tile_engines && plan.key_warps == 1 && shape_.queries.along_depth &&
+                      (shape_.keys.along_depth || plan.warp_keys % kPanelElements == 0) &&
+                      (shape_.values.along_depth || shape_.columns % kPanelElements == 0);
+    const int registers = (shape_.columns / 2) + (plan.warp_keys * 3 / 4) + kWorkingRegisters;
+    plan.stages = 2;
+    plan.shared_bytes = shared_bytes_of(plan);
+    if (registers > kMostRegisters || plan.shared_bytes > task_.target.local_bytes) return false;
+
+    const int by_registers = kRegistersOfMultiprocessor / plan.threads() / registers;
+    plan.resident_blocks = std::min(by_registers, blocks_in_shared_memory(plan));
+    const double wanted = std::max(2.0, std::ceil(blocks_of(plan) / task_.target.workers));
+    plan.resident_blocks = static_cast<int>(std::min<double>(plan.resident_blocks, wanted));
+    plan.spare_registers =
+        std::min(kMostRegisters, kRegistersOfMultiprocessor / plan.threads() / plan.resident_blocks) - registers;
+    AttentionPlan deeper = plan;
+    deeper.stages = 3;
+    deeper.shared_bytes = shared_bytes_of(deeper);
+    if (tiles_of(plan) > 1 && blocks_in_shared_memory(deeper) >= plan.resident_blocks) plan = deeper;
+    plan.cycles = cycles_of(plan);
+    return true;
+  }
+
+ private:
+  [[nodiscard]] int stage_bytes(const AttentionPlan& plan) const {
+    return shape_.keys.tile_bytes(plan.keys(), shape_.depth) + shape_.values.tile_bytes(shape_.columns, plan.keys());
+  }
+  [[nodiscard]] int shelved_floats(const AttentionPlan& plan) const {
+    const int shelves = plan.split > 1 ? plan.key_warps + 1 : plan.key_warps > 1 ? plan.key_warps : 0;
+    return shelves * plan.live_rows * (shape_.columns + kFloatsAfterRow);
+  }
+  [[nodiscard]] int shared_bytes_of(const AttentionPlan& plan) const {
+    return std::max(shape_.queries.tile_bytes(plan.rows(), shape_.depth) + (plan.stages * stage_bytes(plan)),
+                    4 * shelved_floats(plan));
+  }
+  [[nodiscard]] int blocks_in_shared_memory(const AttentionPlan& plan) const {
+    return static_cast<int>(task_.target.local_bytes + kReservedBytesOfBlock) /
+           (plan.shared_bytes + kReservedBytesOfBlock);
+  }
+  [[nodiscard]] double blocks_of(const AttentionPlan& plan) const {
+    return task_.points(task_.nest.batch) * std::ceil(task_.points(task_.nest.rows) / plan.rows()) * plan.split;
+  }
+  [[nodiscard]] double tiles_of(const AttentionPlan& plan) const {
+    return std::ceil(std::ceil(shape_.key_count / plan.keys()) / plan.split);
+  }
+
+  [[nodiscard]] double cycles_of(const AttentionPlan& plan) const {
+    const double bytes = stage_bytes(plan);
+    const double issuing = (plan.warp_keys / 2.0 * (kSoftmaxInstructions + shape_.instructions)) +
+                           (shape_.columns / 2.0) + kInstructionsOfTile +
+                           (kInstructionsOfUnit * bytes / kVectorBytes / plan.threads());
+    const double fragments = (shape_.depth + shape_.columns) / 16.0 * plan.warp_keys / 8;
+    const double multiplying = fragments * (plan.uses_wgmma ? kCyclesOfWgmmaFragment : kCyclesOfMma);
+    const double warps_in_turn = static_cast<double>(plan.row_warps * plan.key_warps) / kWarpsInGroup;
+    const double busy = warps_in_turn * (std::max(issuing, multiplying) + (std::min(issuing, multiplying) / 2));
+    const double fetching = bytes / kFetchedBytesPerCycle;
+    const double shared_tile = std::max(busy, fetching) + (0.1 * fetching);
+    const double lone_tile = std::max(
+        {shared_tile, kTileLatency + (kLoneWarpSlowdown * issuing) + multiplying, kFetchLatency / (plan.stages - 1)});
+
+    const double joining = shelved_floats(plan) / kJoinedFloatsPerCycle;
+    const double ends =
+        kFetchLatency + fetching + joining + (joining > 0 ? kJoinLatency : 0) + (plan.split > 1 ? kClusterLatency : 0);
+    const double blocks = std::ceil(blocks_of(plan) / task_.target.workers);
+    return std::max((blocks * ((tiles_of(plan) * shared_tile) + joining)) + ends - joining,
+                    std::ceil(blocks / plan.resident_blocks) * ((tiles_of(plan) * lone_tile) + ends));
+  }
+
+  const Task& task_;
+  const AttentionShape& shape_;
+};
+
+}  // namespace
+
+std::vector<AttentionPlan> rank_plans(const Task& task, const AttentionShape& shape) {
+  const Ranker ranker(task, shape);
+  std::vector<AttentionPlan> plans;
+  for (int split = 1; split <= task.target.cluster_workers; split *= 2) {
+    if (task.cluster && split != *task.cluster) continue;
+    for (const WarpGrid grid : kWarpGrids) {
+      for (const int warp_keys : kWarpKeys) {
+        AttentionPlan plan{grid.row_warps, grid.key_warps, warp_keys, split};
+        if (ranker.complete(plan)) plans.push_back(plan);
+      }
+    }
+  }
+  std::ranges::stable_sort(plans, {}, &AttentionPlan::cycles);
+  return plans;
+}
+
+}  // namespace fusile::cuda
