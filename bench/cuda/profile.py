@@ -73,7 +73,7 @@ def description(name: str, kernels: Sequence[KernelReport], each_us: float) -> s
     kernel = kernels[position]
     schedule = re.search(r"// (.*)", kernel.source.partition("__global__")[2])
     rates = f"{kernel.bytes / each_us / 1e6:.2f} TB/s, {kernel.flops / each_us / 1e6:.0f} TFLOP/s"
-    nodes = textwrap.shorten(" ".join(kernel.nodes), width=110, placeholder=" …")
+    nodes = textwrap.shorten(" ".join(name.rpartition("/")[2] for name in kernel.nodes), width=110, placeholder=" …")
     summary = f"#{position} {kernel.kind}, {rates}, estimated {kernel.estimated_us:.1f} µs."
     return f"{summary} {schedule[1] if schedule else ''} [{nodes}]"
 

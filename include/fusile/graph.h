@@ -52,6 +52,9 @@ class FUSILE_API GraphBuilder {
   /// The size of this name. Each run takes its value from the inputs that have it as a dimension.
   Size size(const std::string& name);
 
+  /// What reports and errors call the nodes that are added from now on. Without a name, they go by their operations.
+  void name_nodes(const std::string& name);
+
   /// Each dimension is a constant or a named size.
   Value input(const std::string& name, DType dtype, const std::vector<Size>& shape);
   /// Copies the array.

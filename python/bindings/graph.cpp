@@ -170,12 +170,14 @@ void bind_graph(nb::module_& module) {
   bind_size(module);
   bind_value(module);
   const auto size = [](GraphBuilder& builder, nb::handle name) { return builder.size(to_text(name, "name")); };
+  const auto name_nodes = [](GraphBuilder& builder, nb::handle name) { builder.name_nodes(to_text(name, "name")); };
   const auto compile = [](const GraphBuilder& builder, const nb::kwargs& keywords) {
     return builder.compile(to_options(keywords));
   };
   nb::class_<GraphBuilder>(module, "GraphBuilder", "Collects inputs, operations and outputs.")
       .def(nb::init<>())
       .def("size", size, any("name"), "The size of this name, which each run takes from the inputs that have it.")
+      .def("name_nodes", name_nodes, any("name"), "Name the nodes that are added from now on, for reports and errors.")
       .def("input", add_input, any("name"), any("dtype"), any("shape"), "Add an input. A str in `shape` names a size.")
       .def("constant", add_constant, any("value"), "A copy of an array, or a size as an int64 scalar.")
       .def("iota", add_iota, any("shape"), any("axis") = 0, "int64: each element's position along `axis`.")

@@ -118,6 +118,8 @@ Size GraphBuilder::size(const std::string& name) {
   return Size({entry->second, impl_});
 }
 
+void GraphBuilder::name_nodes(const std::string& name) { impl_->node_name = name; }
+
 Value GraphBuilder::input(const std::string& name, DType dtype, const std::vector<Size>& shape) {
   require_new_name(impl_->graph.inputs(), name, "input");
   return BuilderCall::run("input", impl_, [&](const BuilderCall& in) {

@@ -16,6 +16,7 @@ class GraphBuilder::Impl {
   std::map<std::string, Expr, std::less<>> sizes_by_name;
   /// How often each operation has been called, to name its nodes.
   std::map<std::string, int, std::less<>> calls;
+  std::string node_name;
 };
 
 struct Size::Impl {

@@ -80,7 +80,8 @@ std::vector<Size> Value::shape() const {
 
 Value BuilderCall::run(std::string_view name, const std::shared_ptr<GraphBuilder::Impl>& builder, const Body& body) {
   const std::string op_type(name);
-  const Origin origin{.name = fmt::format("{}_{}", name, builder->calls[op_type]++), .op_type = op_type};
+  const std::string numbered = fmt::format("{}_{}", name, builder->calls[op_type]++);
+  const Origin origin{.name = builder->node_name.empty() ? numbered : builder->node_name, .op_type = op_type};
   builder->graph.set_origin(std::make_shared<const Origin>(origin));
   try {
     return {builder, body(BuilderCall(*builder)).id};

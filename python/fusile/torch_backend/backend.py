@@ -36,7 +36,7 @@ def compile_graph(
     def compile_aten(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         placeholders = aten.graph.find_nodes(op="placeholder")
         frozen = {node for node in placeholders if settings.freeze and _stands_for_weight(node, is_weight)}
-        program, fallbacks = partition(aten, frozen, settings.for_models)
+        program, fallbacks = partition(aten, frozen, settings)
         return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
 
     keep_composites_whole(module)

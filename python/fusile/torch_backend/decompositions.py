@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
+from fusile.torch_backend.fused_layers import LAYER_DECOMPOSITIONS
 from fusile.torch_backend.operators import RULES
 
 aten = torch.ops.aten
@@ -16,22 +17,23 @@ _FURTHER = (
     aten._adaptive_avg_pool2d,
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
-    aten.addmv,
+    aten.as_strided_copy,
     aten.bucketize,
     aten.dist,
-    aten.exp2,
-    aten.fmax,
-    aten.fmin,
     aten.grid_sampler_2d,
     aten.linalg_vector_norm,
+    aten.narrow_copy,
+    aten.permute_copy,
     aten.repeat_interleave.Tensor,
+    aten.unbind_copy,
     aten.upsample_bicubic2d,
     aten.upsample_bilinear2d,
     aten.upsample_trilinear3d,
+    aten.view_copy,
 )
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    table = _core_aten_decompositions_post_autograd() | get_decompositions(_FURTHER)
+    table = _core_aten_decompositions_post_autograd() | get_decompositions(_FURTHER) | LAYER_DECOMPOSITIONS
     return {operator: function for operator, function in table.items() if operator not in RULES}

@@ -55,6 +55,12 @@ def is_dense(example: Tensor) -> bool:
     return True
 
 
+def is_same_layout(a: Tensor, b: Tensor) -> bool:
+    if a.dim() != b.dim() or not all(statically_known_true(m == n) for m, n in zip(a.shape, b.shape, strict=True)):
+        return False
+    return is_dense(a) and is_dense(b) and Layout.of(a) == Layout.of(b)
+
+
 def _is_step(stride: Any, step: Any) -> bool:
     # PyTorch writes the strides of a new tensor with max(size, 1), which only the traced values see through.
     return bool(statically_known_true(stride == step) or _typical(stride) == _typical(step) != 1 << 40)

@@ -1,6 +1,7 @@
 """Questions about the nodes of a functional ATen graph."""
 
 import operator
+import re
 from typing import Any
 
 import torch
@@ -20,6 +21,15 @@ def examples_in(node: fx.Node) -> list[Any]:
     if not isinstance(example, list | tuple):
         return [example]
     return [*example[:1], *(example_of(user) for user in node.users)]
+
+
+def name_of(node: fx.Node) -> str:
+    """With the path of the module that called it, as in "layers.0.mlp/linear_4"."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    # Dynamo spells a path as Python code: L['self']._modules['layers']._modules['0'].mlp
+    _, *parts = re.findall(r"\w+", paths[-1].removeprefix("L[")) if paths else [""]
+    path = ".".join(part for part in parts if part != "_modules")
+    return f"{path}/{node.name}" if path else str(node.name)
 
 
 def is_view(node: fx.Node) -> bool:

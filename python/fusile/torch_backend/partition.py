@@ -6,15 +6,16 @@ and the aliasing that PyTorch gives it.
 """
 
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from fusile.torch_backend.explanation import Fallback
-from fusile.torch_backend.layout import is_dense
+from fusile.torch_backend.layout import is_dense, is_same_layout
 from fusile.torch_backend.nodes import example_of, examples_in, is_view, is_write, with_views
+from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
 from fusile.torch_backend.translation import why_untranslatable
@@ -30,7 +31,7 @@ _SIZE_CHECKS = (
 
 
 def partition(
-    module: fx.GraphModule, frozen: Collection[fx.Node], options: Mapping[str, Any]
+    module: fx.GraphModule, frozen: Collection[fx.Node], options: Options
 ) -> tuple[fx.GraphModule, list[Fallback]]:
     _tidy(module.graph)
     plan = _Plan(module, frozen)
@@ -46,6 +47,19 @@ def _tidy(graph: fx.Graph) -> None:
         destination, source = write.args[:2]
         readers = [user for alias in with_views(destination) for user in alias.users if user < write]
         max([source, *readers, graph.find_nodes(op="placeholder")[-1]]).append(write)
+        _read_back(write)
+
+
+def _read_back(write: fx.Node) -> None:
+    """Lets what follows a write read the written input, so that a cache is not copied to leave its region."""
+    destination, source = write.args[:2]
+    there, here = example_of(destination), example_of(source)
+    # A result must not share the input's memory, and as_strided would see the input's offset in it.
+    users = [user for alias in with_views(source) for user in alias.users]
+    needs_own_memory = any(user.op == "output" or user.target is aten.as_strided.default for user in users)
+    is_alike = there.dtype == here.dtype and there.device == here.device and is_same_layout(there, here)
+    if is_alike and not needs_own_memory and source.op == "call_function" and not is_view(source):
+        source.replace_all_uses_with(write, lambda user: user > write and not is_write(user))
 
 
 class _Plan:
@@ -157,7 +171,7 @@ class _Plan:
 
     def _leave_to_pytorch(self, node: fx.Node, reason: str | None = None) -> None:
         if reason is not None:
-            self.fallbacks.append(Fallback(_name_of(node.target), reason))
+            self.fallbacks.append(Fallback(_operator_of(node), reason))
         homes = [self._export(operand) for operand in node.all_input_nodes]
         if node.op == "output" or any(home is self._open for home in homes if home is not None):
             self._open = None
@@ -165,12 +179,14 @@ class _Plan:
         self.steps.insert(len(self.steps) - (self._open is not None), node)
 
 
-def _name_of(target: Any) -> str:
-    return str(target) if isinstance(target, torch._ops.OperatorBase) else str(target.__name__)
+def _operator_of(node: fx.Node) -> str:
+    """Tracing wraps a custom operator that changes its arguments in one that takes it as the first."""
+    candidates = [x for x in (*node.args[:1], node.target) if isinstance(x, torch._ops.OperatorBase)]
+    return str(candidates[0] if candidates else node.target.__name__)
 
 
 class _Program:
-    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Mapping[str, Any]) -> None:
+    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Options) -> None:
         self._module = module
         self._plan = plan
         self._graph = fx.Graph()
@@ -184,13 +200,13 @@ class _Program:
     def finish(self) -> fx.GraphModule:
         return fx.GraphModule(self._module, self._graph)
 
-    def _call_region(self, outline: Outline, options: Mapping[str, Any]) -> None:
+    def _call_region(self, outline: Outline, options: Options) -> None:
         writes = list(filter(is_write, outline.nodes))
         if not outline.outputs and not writes:
             return  # Only the shapes of its results were wanted.
         symbols = [self._plan.definitions[symbol] for symbol in outline.symbols]
         arguments = tuple(tuple(map(self._copy_of, nodes)) for nodes in (outline.inputs, outline.weights, symbols))
-        results = self._graph.call_function(Region(outline, options).run, arguments)
+        results = self._graph.call_function(Region(outline, options.for_model(outline.device)).run, arguments)
         for index, node in enumerate(outline.outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (results, index))
         for node in writes:

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,7 @@ from fusile.torch_backend.sizes import evaluator
 from fusile.torch_backend.translation import CARRIER, Translation
 
 
-@dataclass
+@dataclass(eq=False)
 class Outline:
     """What a region is made of. A call takes the inputs, the weights and the symbols' values, and gives the outputs."""
 
@@ -30,32 +30,34 @@ class Outline:
     outputs: list[fx.Node] = field(default_factory=list)
 
 
-def _layout_unless_row_major(node: fx.Node) -> Layout | None:
-    layout = Layout.of(example_of(node))
-    return None if layout.is_row_major else layout
+def _adapter(node: fx.Node, device: Any) -> Callable[[Tensor], Tensor] | None:
+    """What turns the node's tensor into the model's array, if it is not that already."""
+    example = example_of(node)
+    if example.device != device:
+        # Filling needs no synchronisation, and unlike a copy from the host it can be captured.
+        return lambda scalar: torch.full((), scalar.item(), dtype=scalar.dtype, device=device)
+    layout = Layout.of(example)
+    return None if layout.is_row_major else layout.view
 
 
 class _Runner:
-    """A region's model for one set of frozen weights. All that does not change between calls is settled here."""
+    """A region's model for one set of constants. All that does not change between calls is settled here."""
 
-    def __init__(self, outline: Outline, weights: Sequence[Tensor], options: Mapping[str, Any]) -> None:
-        translation = Translation(outline.inputs, outline.literals | dict(zip(outline.weights, weights, strict=True)))
-        self._written = []
+    def __init__(self, outline: Outline, constants: Mapping[fx.Node, Tensor], options: Mapping[str, Any]) -> None:
+        arguments = [*outline.inputs, *outline.weights]
+        variables = {node: position for position, node in enumerate(arguments) if node not in constants}
+        translation = Translation(variables, {**outline.literals, **constants})
         for node in outline.nodes:
-            if is_write(node):
-                translation.add_write(*node.args[:2])
-                self._written.append((node.args[0].name, outline.inputs.index(node.args[0])))
-            else:
-                translation.add(node)
+            translation.add(node)
         for node in outline.outputs:
             translation.add_output(node)
-        self._model = translation.compile(device=str(outline.device), **options)
+        self._model = translation.compile(**options)
 
-        self._device = outline.device
-        self._is_cuda = outline.device.type == "cuda"
-        self._inputs = [(node.name, _layout_unless_row_major(node)) for node in outline.inputs]
-        self._host_scalars = [node.name for node in outline.inputs if example_of(node).device != outline.device]
-        self._outputs = [(n.name, example_of(n).dtype, _layout_unless_row_major(n)) for n in outline.outputs]
+        self._device = device = outline.device
+        self._inputs = [(node.name, position) for node, position in variables.items()]
+        self._adapters = [(node.name, adapt) for node in variables if (adapt := _adapter(node, device))]
+        self._outputs = [(node.name, example_of(node).dtype, _adapter(node, device)) for node in outline.outputs]
+        self._written = [node.args[0].name for node in outline.nodes if is_write(node)]
         self._scalar_names = list(translation.scalars)
         geometry = [(example.shape, example.stride()) for example in map(example_of, outline.outputs)]
         numbers = [geometry, translation.sizes.carried, list(translation.scalars.values())]
@@ -64,31 +66,36 @@ class _Runner:
     def run(self, tensors: Sequence[Tensor], symbols: Sequence[Any]) -> list[Tensor]:
         device = self._device
         geometry, carried, scalars = self._numbers(*symbols)
-        inputs = {}
-        for (name, layout), tensor in zip(self._inputs, tensors, strict=True):
-            inputs[name] = (tensor if layout is None else layout.view(tensor)).detach().contiguous()
-        # Filling needs no synchronisation, and unlike a copy from the host it can be captured.
-        for name in self._host_scalars:
-            inputs[name] = torch.full((), inputs[name].item(), dtype=inputs[name].dtype, device=device)
+        inputs = {name: tensors[position] for name, position in self._inputs}
+        for name, adapt in self._adapters:
+            inputs[name] = adapt(inputs[name])
         for name, number in zip(self._scalar_names, scalars, strict=True):
             inputs[name] = torch.full((), number, dtype=torch.float64, device=device)
         if carried:
             inputs[CARRIER] = torch.empty((0, *carried), dtype=torch.uint8, device=device)
 
-        results, out = [], {}
-        for (name, dtype, layout), (shape, strides) in zip(self._outputs, geometry, strict=True):
+        results, out = [], {name: inputs[name] for name in self._written}
+        for (name, dtype, view), (shape, strides) in zip(self._outputs, geometry, strict=True):
             result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
             results.append(result)
-            out[name] = result if layout is None else layout.view(result)
-        for name, _ in self._written:
-            out[name] = inputs[name]
+            out[name] = view(result) if view else result
 
-        if self._is_cuda:
-            self._model.run(inputs, out=out, stream=torch._C._cuda_getCurrentRawStream(device.index))
-        else:
-            self._model.run(inputs, out=out)
+        stream = torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else None
+        self._model.run(inputs, out=out, stream=stream)
         note_run(self._model, inputs)
         return results
+
+
+class _FrozenRunner:
+    """Watches the buffers among its constants. A module may keep its state in one, and write it in another graph."""
+
+    def __init__(self, runner: _Runner, buffers: Mapping[int, Tensor], watchers: list[weakref.ref[Tensor]]) -> None:
+        self.runner = runner
+        self._versions = [(position, buffer._version) for position, buffer in buffers.items()]
+        self._watchers = watchers
+
+    def changed(self, weights: Sequence[Tensor]) -> list[int]:
+        return [position for position, version in self._versions if weights[position]._version != version]
 
 
 class Region:
@@ -97,22 +104,36 @@ class Region:
     def __init__(self, outline: Outline, options: Mapping[str, Any]) -> None:
         self._outline = outline
         self._options = options
-        self._runners: dict[tuple[int, ...], _Runner] = {}  # By the identities of the weights.
-        self._watchers: dict[tuple[int, ...], list[weakref.ref[Tensor]]] = {}
+        self._thawed: set[int] = set()  # The positions of the weights that have been seen to change.
+        self._runners: dict[tuple[int, ...], _FrozenRunner] = {}  # By the identities of the weights.
         self._compiling = threading.Lock()
 
-    def run(self, inputs: Sequence[Tensor], weights: Sequence[Tensor], symbols: Sequence[Any]) -> list[Tensor]:
-        key = tuple(map(id, weights))
-        runner = self._runners.get(key) or self._compile(key, weights)
-        return runner.run(inputs, symbols)
+    def run(self, inputs: tuple[Tensor, ...], weights: tuple[Tensor, ...], symbols: Sequence[Any]) -> list[Tensor]:
+        frozen = self._runners.get(self._key(weights))
+        if frozen is None or frozen.changed(weights):
+            frozen = self._compile(weights)
+        return frozen.runner.run(inputs + weights, symbols)
 
-    def _compile(self, key: tuple[int, ...], weights: Sequence[Tensor]) -> _Runner:
-        def forget(_: object) -> None:
-            self._runners.pop(key, None)
-            self._watchers.pop(key, None)
+    def _key(self, weights: Sequence[Tensor]) -> tuple[int, ...]:
+        key = list(map(id, weights))
+        for position in tuple(self._thawed):
+            key[position] = 0
+        return tuple(key)
 
+    def _compile(self, weights: Sequence[Tensor]) -> _FrozenRunner:
         with self._compiling:
-            if key not in self._runners:
-                self._runners[key] = _Runner(self._outline, weights, self._options)
-                self._watchers[key] = [weakref.ref(weight, forget) for weight in weights]
-            return self._runners[key]
+            if (found := self._runners.get(self._key(weights))) is not None:
+                if not (changed := found.changed(weights)):
+                    return found
+                self._thawed.update(changed)
+                self._runners.clear()
+            key, runners = self._key(weights), self._runners
+            constant = {position: weight for position, weight in enumerate(weights) if position not in self._thawed}
+            runner = _Runner(self._outline, {self._outline.weights[i]: x for i, x in constant.items()}, self._options)
+            # A tensor that was made in inference mode does not count its changes.
+            buffers = {
+                i: x for i, x in constant.items() if not isinstance(x, torch.nn.Parameter) and not x.is_inference()
+            }
+            watchers = [weakref.ref(weight, lambda _: runners.pop(key, None)) for weight in constant.values()]
+            runners[key] = _FrozenRunner(runner, buffers, watchers)
+            return runners[key]

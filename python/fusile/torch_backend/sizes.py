@@ -37,8 +37,9 @@ def evaluator(symbols: Sequence[Any], expressions: Any) -> Callable[..., Any]:
             return f"({''.join(f'{spell(item)}, ' for item in part)})"
         return str(PythonPrinter().doprint(part if isinstance(part, sympy.Basic) else expression_of(part)))
 
-    parameters = ", ".join(map(str, symbols))
-    function: Callable[..., Any] = eval(f"lambda {parameters}: {spell(expressions)}", {"math": math, "torch": torch})
+    scope: dict[str, Any] = {"__name__": __name__, "math": math, "torch": torch}
+    exec(f"def evaluate({', '.join(map(str, symbols))}): return {spell(expressions)}", scope)
+    function: Callable[..., Any] = scope["evaluate"]
     return function
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from fusile import Error, GraphBuilder, Value, ops
+from fusile import Error, GraphBuilder, Model, Value, ops
 from fusile.torch_backend.layout import Layout
-from fusile.torch_backend.nodes import example_of, examples_in
+from fusile.torch_backend.nodes import example_of, examples_in, is_write, name_of
 from fusile.torch_backend.operators import RULES
 from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported
+from fusile.torch_backend.operators.elementwise import converted
 from fusile.torch_backend.sizes import SYMBOLIC, Sizes
 
 CARRIER = "sizes"
@@ -33,11 +34,15 @@ class Translation:
             self._enter(node, self.builder.constant(layout.view(tensor.detach()).contiguous()), layout)
 
     def add(self, node: fx.Node) -> None:
+        self.builder.name_nodes(name_of(node))
+        if is_write(node):
+            self._add_write(node)
+            return
         arguments, keywords = fx.node.map_arg((node.args, node.kwargs), self._argument)
         if node.target is operator.getitem:
             self._results[node] = arguments[0][arguments[1]]
             return
-        call = Call(self.builder, self.sizes, self._scalar, example_of(node))
+        call = self._call(example_of(node))
         result = RULES[node.target](call, *arguments, **keywords)
         if isinstance(result, Value):
             self._results[node] = call.conform(result, call.example)
@@ -48,20 +53,26 @@ class Translation:
         self._results[node] = {index: call.conform(result[index], call.example[index]) for index in wanted}
 
     def add_output(self, node: fx.Node) -> None:
+        self.builder.name_nodes(name_of(node))
         self.builder.output(node.name, ops.transpose(self._results[node].value, Layout.of(example_of(node)).order))
 
-    def add_write(self, destination: fx.Node, source: fx.Node) -> None:
-        """Adds an output, named after the input `destination`, that a run writes over that input."""
-        example = example_of(destination)
-        call = Call(self.builder, self.sizes, self._scalar, example)
-        value = call.broadcast(self._results[source].to(example.dtype), example.shape)
-        stored = ops.transpose(value, Layout.of(example).order)
-        self.builder.output(destination.name, stored, donor=self._inputs[destination])
-
-    def compile(self, **options: Any) -> Any:
+    def compile(self, **options: Any) -> Model:
         if self.sizes.carried:
             self.builder.input(CARRIER, "uint8", self.sizes.carrier_shape())
         return self.builder.compile(**options)
+
+    def _add_write(self, write: fx.Node) -> None:
+        """Adds an output, named after the input that a run writes it over."""
+        destination, source = write.args[:2]
+        example = example_of(destination)
+        value = self._call(example).broadcast(converted(self._results[source], example.dtype), example.shape)
+        self._results[write] = Operand(value, example)
+        self.builder.output(
+            destination.name, ops.transpose(value, Layout.of(example).order), donor=self._inputs[destination]
+        )
+
+    def _call(self, example: Any) -> Call:
+        return Call(self.builder, self.sizes, self._scalar, example)
 
     def _add_input(self, node: fx.Node) -> Value:
         example = example_of(node)
@@ -70,8 +81,9 @@ class Translation:
         return self.builder.input(node.name, DTYPE_NAMES[example.dtype], shape)
 
     def _enter(self, node: fx.Node, stored: Value, layout: Layout) -> None:
+        self.builder.name_nodes(node.name)
         example = example_of(node)
-        call = Call(self.builder, self.sizes, self._scalar, example)
+        call = self._call(example)
         self._results[node] = Operand(call.broadcast(ops.transpose(stored, layout.inverse), example.shape), example)
 
     def _argument(self, node: fx.Node) -> Any:

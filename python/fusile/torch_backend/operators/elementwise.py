@@ -195,6 +195,8 @@ rule(aten.abs.default)(_in_result_type(abs))
 rule(aten.reciprocal.default)(_in_result_type(lambda x: 1 / x))
 rule(aten.rsqrt.default)(_in_result_type(lambda x: 1 / ops.sqrt(x)))
 rule(aten.fmod.Tensor, aten.fmod.Scalar)(_in_result_type(ops.fmod))
+rule(aten.fmin.default)(_in_result_type(lambda x, y: ops.where((y != y) | (x < y), x, y)))
+rule(aten.fmax.default)(_in_result_type(lambda x, y: ops.where((y != y) | (x > y), x, y)))
 rule(aten.minimum.default)(_in_result_type(ops.minimum))
 rule(aten.maximum.default)(_in_result_type(ops.maximum))
 rule(aten.bitwise_not.default, aten.logical_not.default)(_in_result_type(operator.invert))
@@ -211,6 +213,12 @@ rule(aten.floor.default)(_rounding(ops.floor))
 rule(aten.ceil.default)(_rounding(ops.ceil))
 rule(aten.round.default)(_rounding(ops.rint))
 rule(aten.trunc.default)(_rounding(_trunc))
+
+
+@rule(aten.round.decimals)
+def _round_to_decimals(call: Call, x: Operand, *, decimals: int) -> Value:
+    scale = 10.0 ** abs(decimals)
+    return ops.rint(x.wide() * scale) / scale if decimals >= 0 else ops.rint(x.wide() / scale) * scale
 
 
 def _rounded_once(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -285,15 +293,15 @@ def _masked_fill(call: Call, x: Operand, mask: Operand, fill: Any) -> Value:
 
 @rule(aten._to_copy.default, aten.clone.default, aten.lift_fresh_copy.default, prims.convert_element_type.default)
 def _convert(call: Call, x: Operand, *_: Any, **__: Any) -> Value:
-    return _converted(x, call.dtype)
+    return converted(x, call.dtype)
 
 
 @rule(aten.copy.default)
 def _copy(call: Call, destination: Operand, source: Operand, non_blocking: bool = False) -> Value:
-    return _converted(source, call.dtype)
+    return converted(source, call.dtype)
 
 
-def _converted(x: Operand, dtype: torch.dtype) -> Value:
+def converted(x: Operand, dtype: torch.dtype) -> Value:
     # PyTorch wraps a float into a narrow integer type by way of int64, and Fusile would saturate it.
     wraps = x.dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool and dtype.itemsize < 4
     return ops.cast(x.to(torch.int64) if wraps else x.value, DTYPE_NAMES[dtype])

@@ -1,71 +1,96 @@
 """Reading and writing at positions."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from fusile import Value, ops
-from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, rule
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, cast, rule
 from fusile.torch_backend.operators.views import first_position
+
+
+def _at_least_vector(x: Value) -> Value:
+    return x if x.shape else x[None]
+
+
+def _from_start(call: Call, index: Operand, x: Operand, dim: int) -> Value:
+    """For operators that refuse a negative index. Fusile would count it from the end, so it is moved out of range."""
+    positions = index.to(torch.int64)
+    return ops.where(positions < 0, positions - call.size(x.shape[dim] if x.rank > 0 else 1), positions)
 
 
 @rule(aten.embedding.default)
 def _embedding(call: Call, weight: Operand, indices: Operand, *_: Any) -> Value:
-    return ops.take(weight.value, indices.value, 0)
-
-
-def _at_least_vector(x: Operand) -> Value:
-    return x.value if x.rank > 0 else x.value[None]
+    return ops.take(weight.value, _from_start(call, indices, weight, 0), 0)
 
 
 @rule(aten.index_select.default)
 def _index_select(call: Call, x: Operand, dim: int, index: Operand) -> Value:
-    return call.reshape(ops.take(_at_least_vector(x), _at_least_vector(index), dim), call.shape)
+    positions = _at_least_vector(_from_start(call, index, x, dim))
+    return call.reshape(ops.take(_at_least_vector(x.value), positions, dim), call.shape)
 
 
 @rule(aten.gather.default)
 def _gather(call: Call, x: Operand, dim: int, index: Operand, *, sparse_grad: bool = False) -> Value:
-    return call.reshape(ops.take_along_axis(_at_least_vector(x), _at_least_vector(index), dim), call.shape)
+    if math.prod(index.shape) == 0:
+        return call.value(0, call.dtype)
+    positions = _at_least_vector(_from_start(call, index, x, dim))
+    return call.reshape(ops.take_along_axis(_at_least_vector(x.value), positions, dim), call.shape)
 
 
-def _by_axis(indices: Sequence[Operand | None]) -> dict[int, Operand]:
-    given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
-        raise Unsupported("the number of elements that a mask picks depends on data")
-    return given
+@rule(aten.scatter.src, aten.scatter.value)
+def _scatter(call: Call, x: Operand, dim: int, index: Operand, source: Any) -> Value:
+    if math.prod(index.shape) == 0:
+        return x.value
+    positions = _at_least_vector(_from_start(call, index, x, dim))
+    updates = call.value(source, x.dtype)
+    for axis, size in enumerate(positions.shape if updates.shape else ()):
+        updates = ops.narrow(updates, axis, 0, size)
+    return call.reshape(ops.put_along_axis(_at_least_vector(x.value), positions, updates, dim), call.shape)
+
+
+@dataclass(frozen=True)
+class _Subscript:
+    """The tensors in `x[…]`. Their common shape takes the place of their axes if those are neighbours, else the first."""
+
+    indices: dict[int, Operand]
+    place: int
+    common: Sequence[Any]
+
+    @staticmethod
+    def of(indices: Sequence[Operand | None]) -> "_Subscript":
+        given = {axis: index for axis, index in enumerate(indices) if index is not None}
+        if any(index.dtype in (torch.bool, torch.uint8) for index in given.values()):
+            raise Unsupported("the number of elements that a mask picks depends on data")
+        place = min(given) if max(given) - min(given) + 1 == len(given) else 0
+        return _Subscript(given, place, torch.broadcast_shapes(*(index.shape for index in given.values())))
+
+    def other_axes(self, x: Operand) -> list[int]:
+        return [axis for axis in range(x.rank) if axis not in self.indices]
+
+    def coordinates(self, call: Call) -> Value:
+        parts = [call.broadcast(index.to(torch.int64), self.common) for index in self.indices.values()]
+        return ops.concat([part[..., None] for part in parts], -1)
+
+    def order(self, x: Operand) -> list[int]:
+        """For each axis of `x[…]`, where it is when the common shape comes first."""
+        rest = range(len(self.common), len(self.common) + len(self.other_axes(x)))
+        return [*rest[: self.place], *range(len(self.common)), *rest[self.place :]]
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
 def _index(call: Call, x: Operand, indices: Sequence[Operand | None]) -> Value:
-    given = _by_axis(indices)
-    first = min(given)
-    if len(given) == 1:
-        return ops.take(x.value, given[first].value, first)
-    # The indices' common shape takes the place of their axes if those are neighbours, and comes first otherwise.
-    place = first if max(given) - first + 1 == len(given) else 0
-    depth = max(index.rank for index in given.values())
-    common = call.shape[place : place + depth]
-    coordinates = ops.concat([call.broadcast(index.to(torch.int64), common)[..., None] for index in given.values()], -1)
-    others = [axis for axis in range(x.rank) if axis not in given]
-    picked = ops.gather_nd(ops.transpose(x.value, [*given, *others]), coordinates)
-    rest = range(depth, len(call.shape))
-    return ops.transpose(picked, [*rest[:place], *range(depth), *rest[place:]])
+    subscript = _Subscript.of(indices)
+    if len(subscript.indices) == 1:
+        return ops.take(x.value, subscript.indices[subscript.place].value, subscript.place)
+    indexed_first = ops.transpose(x.value, [*subscript.indices, *subscript.other_axes(x)])
+    return ops.transpose(ops.gather_nd(indexed_first, subscript.coordinates(call)), subscript.order(x))
 
 
-def _put(call: Call, x: Operand, axis: int, positions: Value, updates: Value) -> Value:
-    shape = [*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]]
-    return ops.put(x.value, positions, call.broadcast(updates, shape), axis)
-
-
-@rule(aten.index_copy.default)
-def _index_copy(call: Call, x: Operand, dim: int, index: Operand, source: Operand) -> Value:
-    if x.rank == 0:
-        return call.reshape(source.value, [])
-    return _put(call, x, x.axis(dim), _at_least_vector(index), source.value)
-
-
-@rule(aten.index_put.default)
+@rule(aten.index_put.default, aten._unsafe_index_put.default)
 def _index_put(
     call: Call, x: Operand, indices: Sequence[Operand | None], values: Operand, accumulate: bool = False
 ) -> Value:
@@ -73,25 +98,66 @@ def _index_put(
         raise Unsupported("Fusile does not add up values that meet at one index")
     *skipped, last = indices
     if last is not None and last.dtype == torch.bool and not any(skipped) and values.rank == 0:
-        return ops.where(align(last.value, len(skipped), x.rank), values.to(x.dtype), x.value)
-    given = _by_axis(indices)
-    if len(given) > 1:
-        raise Unsupported("Fusile writes at the indices of one axis only")
-    ((axis, index),) = given.items()
+        return ops.where(call.fit(align(last.value, len(skipped), x.rank), x.shape), values.to(x.dtype), x.value)
+
+    subscript = _Subscript.of(indices)
+    order = subscript.order(x)
+    common_first = [*subscript.common, *(x.shape[axis] for axis in subscript.other_axes(x))]
     # The values may have more leading axes of size 1 than the elements that they replace.
-    rank = x.rank - 1 + index.rank
-    updates = call.reshape(values.to(x.dtype), values.shape[max(values.rank - rank, 0) :])
-    return _put(call, x, axis, index.value, updates)
+    updates = call.reshape(values.to(x.dtype), values.shape[max(values.rank - len(order), 0) :])
+    updates = call.broadcast(updates, [common_first[axis] for axis in order])
+    if len(subscript.indices) == 1:
+        return ops.put(x.value, subscript.indices[subscript.place].value, updates, subscript.place)
+    updates = ops.transpose(updates, [order.index(axis) for axis in range(len(order))])
+    return ops.scatter_nd(x.value, subscript.coordinates(call), updates, list(subscript.indices))
+
+
+@rule(aten.index_copy.default)
+def _index_copy(call: Call, x: Operand, dim: int, index: Operand, source: Operand) -> Value:
+    positions = _at_least_vector(_from_start(call, index, x, dim))
+    shape = list(x.shape or [1])
+    shape[dim] = math.prod(index.shape)
+    return call.reshape(ops.put(_at_least_vector(x.value), positions, call.reshape(source.value, shape), dim), x.shape)
+
+
+def _put_slice(call: Call, x: Operand, source: Value, dim: int, start: Any, length: Any, step: Any) -> Value:
+    shape = list(x.shape)
+    shape[dim] = length
+    return ops.put_slice(x.value, call.reshape(source, shape), dim, call.size(start), int(step))
 
 
 @rule(aten.slice_scatter.default)
 def _slice_scatter(
     call: Call, x: Operand, source: Operand, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
 ) -> Value:
-    positions = call.iota(source.shape[dim]) * call.size(step) + call.size(first_position(start, x.shape[dim]))
-    return _put(call, x, x.axis(dim), positions, source.to(x.dtype))
+    length = source.shape[dim]
+    if length == 0:
+        return x.value
+    # An update of `x[:]` is one of `x`, and stays in place.
+    if call.size(length) == call.size(x.shape[dim]):
+        return source.value
+    return _put_slice(call, x, source.to(x.dtype), dim, first_position(start, x.shape[dim]), length, step)
 
 
 @rule(aten.select_scatter.default)
 def _select_scatter(call: Call, x: Operand, source: Operand, dim: int, index: Any) -> Value:
-    return _put(call, x, x.axis(dim), call.value(index, torch.int64), source.to(x.dtype))
+    return _put_slice(call, x, source.to(x.dtype), dim, index + x.shape[dim] if index < 0 else index, 1, 1)
+
+
+@rule(aten.diagonal_scatter.default)
+def _diagonal_scatter(call: Call, x: Operand, source: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    along = call.iota(source.shape[-1])[:, None]
+    points = ops.concat([along + max(-offset, 0), along + max(offset, 0)], -1)
+    updates = ops.transpose(source.to(x.dtype), [source.rank - 1, *range(source.rank - 1)])
+    return ops.scatter_nd(x.value, points, updates, [x.axis(dim1), x.axis(dim2)])
+
+
+@rule(aten.masked_scatter.default)
+def _masked_scatter(call: Call, x: Operand, mask: Operand, source: Operand) -> Value:
+    count, available = math.prod(call.shape), math.prod(source.shape)
+    if available == 0:
+        raise Unsupported("its source is empty")
+    chosen = call.broadcast(mask.value, call.shape)
+    so_far = ops.cumsum(cast(call.reshape(chosen, [count]), torch.int64), 0)
+    taken = ops.take(call.reshape(source.value, [available]), ops.maximum(so_far - 1, 0), 0)
+    return ops.where(chosen, call.reshape(taken, call.shape), call.fit(x.value, call.shape))

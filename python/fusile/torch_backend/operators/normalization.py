@@ -63,7 +63,9 @@ def _rms_norm(call: Call, x: Operand, shape: Sequence[int], weight: Operand | No
 @rule(aten.native_group_norm.default)
 def _group_norm(call: Call, x: Operand, weight: Operand | None, bias: Operand | None, *others: Any) -> list[Value]:
     *_, groups, epsilon = others
-    return [_affine(call, ops.group_norm(x.wide(), groups, epsilon=epsilon), weight, bias, 1)]
+    whole_groups = ops.narrow(x.wide(), 1, 0, call.size(x.shape[1]) // int(groups) * int(groups))
+    normal = ops.group_norm(whole_groups, int(groups), epsilon=epsilon)
+    return [_affine(call, call.fit(normal, x.shape), weight, bias, 1)]
 
 
 @rule(aten._native_batch_norm_legit_no_training.default, aten._batch_norm_no_update.default)

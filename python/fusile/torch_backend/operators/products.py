@@ -1,5 +1,6 @@
 """Matrix products and convolutions. Their operands keep their type, which is what tensor cores take."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,6 +30,14 @@ def _add_product(call: Call, addend: Operand, a: Operand, b: Operand, *, beta: A
     scaled = cast(product, dtype) * call.value(alpha, dtype)
     # A factor of zero hides the addend, even where that is NaN.
     return scaled if beta == 0 else scaled + call.fit(addend.to(dtype), call.shape) * call.value(beta, dtype)
+
+
+@rule(aten._cdist_forward.default)
+def _distances(call: Call, a: Operand, b: Operand, p: float, compute_mode: int | None) -> Value:
+    gaps = abs(a.wide()[..., None, :] - b.wide()[..., None, :, :])
+    if p == 0:
+        return ops.sum(cast(gaps != 0, widened(call.dtype)), -1)
+    return ops.maximum(ops.max(gaps, -1), 0) if p == math.inf else ops.sum(gaps**p, -1) ** (1 / p)
 
 
 @rule(aten.convolution.default)

@@ -94,22 +94,42 @@ def _unfold(call: Call, x: Operand, dim: int, size: int, step: int) -> Value:
     return ops.transpose(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
 
 
-@rule(aten.as_strided.default)
-def _as_strided(call: Call, x: Operand, shape: Sequence[Any], strides: Sequence[Any], offset: Any = None) -> Value:
+def _memory_of(call: Call, x: Operand, shape: Sequence[Any], strides: Sequence[Any], offset: Any) -> tuple[Value, Any]:
+    """The elements of `x` in the order in which they are stored, and where among them a strided view starts."""
     count = math.prod(x.shape)
     first = 0 if offset is None else offset - x.example.storage_offset()
     last = first + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if not is_dense(x.example) or first < 0 or last >= count:
-        raise Unsupported("it may read memory that is no part of its operand")
-    memory = call.reshape(ops.transpose(x.value, Layout.of(x.example).order), [count])
-    if is_dense(call.example):
-        layout = Layout.of(call.example)
-        block = ops.narrow(memory, 0, call.size(first), call.size(math.prod(shape)))
-        return ops.transpose(call.reshape(block, [shape[axis] for axis in layout.order]), layout.inverse)
+        raise Unsupported("it may reach memory that is no part of its operand")
+    return call.reshape(ops.transpose(x.value, Layout.of(x.example).order), [count]), first
+
+
+def _from_memory(call: Call, memory: Value) -> Value:
+    layout = Layout.of(call.example)
+    return ops.transpose(call.reshape(memory, [call.shape[axis] for axis in layout.order]), layout.inverse)
+
+
+def _strided_positions(call: Call, first: Any, shape: Sequence[Any], strides: Sequence[Any]) -> Value:
     positions = call.value(first, torch.int64)
     for size, stride in zip(shape, strides, strict=True):
         positions = positions[..., None] + call.iota(size) * call.size(stride)
-    return ops.take(memory, positions, 0)
+    return positions
+
+
+@rule(aten.as_strided.default)
+def _as_strided(call: Call, x: Operand, shape: Sequence[Any], strides: Sequence[Any], offset: Any = None) -> Value:
+    memory, first = _memory_of(call, x, shape, strides, offset)
+    if is_dense(call.example):
+        return _from_memory(call, ops.narrow(memory, 0, call.size(first), call.size(math.prod(shape))))
+    return ops.take(memory, _strided_positions(call, first, shape, strides), 0)
+
+
+@rule(aten.as_strided_scatter.default)
+def _as_strided_scatter(
+    call: Call, x: Operand, source: Operand, shape: Sequence[Any], strides: Sequence[Any], offset: Any = None
+) -> Value:
+    memory, first = _memory_of(call, x, shape, strides, offset)
+    return _from_memory(call, ops.put(memory, _strided_positions(call, first, shape, strides), source.to(x.dtype), 0))
 
 
 @rule(aten.flip.default)

@@ -59,12 +59,21 @@ def _average_pool(
     return pool(x.value, "mean_with_padding" if count_include_pad else "mean")
 
 
+def _even_windows(x: Operand, output_size: Sequence[int]) -> list[int]:
+    sides = list(zip(x.shape[-len(output_size) :], output_size, strict=True))
+    if any(wanted == 0 or side % wanted != 0 for side, wanted in sides):
+        raise Unsupported("its windows differ in size")
+    return [int(side // wanted) for side, wanted in sides]
+
+
 @rule(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def _adaptive_max_pool(call: Call, x: Operand, output_size: Sequence[int]) -> list[Value]:
-    sides = list(zip(x.shape[-len(output_size) :], output_size, strict=True))
-    if any(side % wanted != 0 for side, wanted in sides):
-        raise Unsupported("its windows differ in size")
-    return _max_pool(len(sides), call, x, [int(side // wanted) for side, wanted in sides])
+    return _max_pool(len(output_size), call, x, _even_windows(x, output_size))
+
+
+@rule(aten._adaptive_avg_pool3d.default)
+def _adaptive_average_pool(call: Call, x: Operand, output_size: Sequence[int]) -> Value:
+    return _average_pool(len(output_size), call, x, _even_windows(x, output_size))
 
 
 rule(aten.max_pool2d_with_indices.default)(functools.partial(_max_pool, 2))

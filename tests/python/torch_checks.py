@@ -1,0 +1,65 @@
+"""Compares a function compiled by the torch.compile back end with the same function in eager PyTorch."""
+
+import warnings
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+from fusile.torch_backend import FallbackWarning, explain
+
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    """A fresh Dynamo, no gradients, true float32, and an error for any fallback that a test does not expect."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), warnings.catch_warnings():
+        warnings.simplefilter("error", FallbackWarning)
+        yield
+
+
+@pytest.fixture
+def device(device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("cuda: this PyTorch cannot use the GPU")
+    return device
+
+
+def compiled(function, *, dynamic=None, fullgraph=True, **options):
+    return torch.compile(function, backend="fusile", dynamic=dynamic, fullgraph=fullgraph, options=options)
+
+
+def assert_same(actual, expected):
+    assert len(tree_leaves(actual)) == len(tree_leaves(expected))
+    for position, (got, wanted) in enumerate(zip(tree_leaves(actual), tree_leaves(expected), strict=True)):
+        tolerance = TOLERANCES.get(getattr(wanted, "dtype", None), 0)
+        torch.testing.assert_close(
+            got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True, msg=f"result {position}: {{}}".format
+        )
+
+
+def copy_of(x):
+    """With the same strides, also where they leave gaps."""
+    if not isinstance(x, torch.Tensor):
+        return x
+    return torch.empty(0, dtype=x.dtype, device=x.device).set_(
+        x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()
+    )
+
+
+def check(function, *arguments, fast=None, **options):
+    """Compares the results, and what the call does to its arguments. Returns the explanation of the call."""
+    theirs = [copy_of(x) for x in arguments]
+    with explain() as explanation:
+        actual = (compiled(function, **options) if fast is None else fast)(*arguments)
+    assert_same(actual, function(*theirs))
+    assert_same(list(arguments), theirs)
+    assert explanation.models, "nothing ran in Fusile"
+    return explanation
+
+
+def kernels_of(explanation):
+    return [kernel for report in explanation.reports for kernel in report.kernels]
