@@ -31,7 +31,9 @@ double static_bytes(const Type& type) {
   return bytes;
 }
 
-bool is_free_to_recompute(const Node& node) {
+bool is_free_to_recompute(const Graph& graph, const Node& node) {
+  // Stored, it would only double the bytes.
+  if (node.op == Op::Cast) return node.type.dtype == DType::Float32 && is_half(graph[node.operands.front()].type.dtype);
   if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
   return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
 }
@@ -79,7 +81,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     }
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
-    placement.inlined = is_free_to_recompute(node) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
+    placement.inlined = is_free_to_recompute(graph, node) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

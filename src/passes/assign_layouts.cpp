@@ -60,6 +60,8 @@ Layout through_reshape(const Layout& layout, const Shape& from, const Shape& to)
   return reshaped;
 }
 
+bool keeps_rows(const Layout& layout) { return !layout.empty() && layout.back() + 1 == std::ssize(layout); }
+
 enum class Direction : std::uint8_t { ToResult, ToOperand };
 
 class LayoutPlanner {
@@ -107,9 +109,17 @@ class LayoutPlanner {
     return layout;
   }
 
-  /// The first preference that reaches a value decides. A matrix product's tiles are rows, so it takes none.
+  /// The first preference that reaches a value decides. A matrix product's tiles are rows, which must stay whole.
   void prefer(NodeId id, Layout layout) {
-    if (is_computed_[id] && graph_[id].op != Op::Dot && layouts_[id].empty()) layouts_[id] = std::move(layout);
+    if (!is_computed_[id] || !layouts_[id].empty() || (graph_[id].op == Op::Dot && !keeps_rows(layout))) return;
+    layouts_[id] = std::move(layout);
+  }
+
+  /// As where attention's heads are joined. Written in the new order, the value needs no indexing to be read.
+  [[nodiscard]] bool reorders_rows(const Node& node) const {
+    if (node.op != Op::Reshape) return false;
+    const Node& source = graph_[node.operands.front()];
+    return source.op == Op::Transpose && keeps_rows(source.get<Permutation>().axes);
   }
 
   void flow_forward() {
@@ -123,16 +133,20 @@ class LayoutPlanner {
   }
 
   void flow_backward() {
-    std::vector<bool> feeds_convolution(graph_.size());
+    std::vector<bool> passes_wish_on(graph_.size());
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
       if (node.op == Op::Convolution) {
         prefer(node.operands.front(), channels_last(node.type.rank()));
-        feeds_convolution[node.operands.front()] = true;
-      } else if (feeds_convolution[id] && !layouts_[id].empty()) {
+        passes_wish_on[node.operands.front()] = true;
+      } else if (reorders_rows(node) && layouts_[node.operands.front()].empty()) {
+        const Node& transpose = graph_[node.operands.front()];
+        prefer(transpose.operands.front(), transpose.get<Permutation>().axes);
+        passes_wish_on[transpose.operands.front()] = true;
+      } else if (passes_wish_on[id] && !layouts_[id].empty()) {
         for (const NodeId operand : node.operands) {
           prefer(operand, carry(layouts_[id], node, operand, Direction::ToOperand));
-          feeds_convolution[operand] = true;
+          passes_wish_on[operand] = true;
         }
       }
     }

@@ -6,9 +6,13 @@
 
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
+#include "support/dtype.h"
 
 namespace fusile::passes {
 namespace {
+
+// Half of float16's range of exponents is left to the weights.
+constexpr double kLargestScaleOfFloat16 = 256;
 
 /// Where the output channels of a contraction are.
 struct Channels {
@@ -37,7 +41,7 @@ std::vector<bool> find_constants(const Graph& graph) {
 }
 
 std::optional<Channels> find_channels(const Graph& graph, const Node& node, const std::vector<bool>& is_constant) {
-  if (node.type.dtype != DType::Float32 && node.type.dtype != DType::Float64) return std::nullopt;
+  if (!is_float(node.type.dtype)) return std::nullopt;
   if (node.op == Op::Convolution && is_constant[node.operands[1]]) return Channels{1, 0, 1};
   if (node.op != Op::Dot) return std::nullopt;
   const auto& axes = node.get<DotAxes>();
@@ -65,6 +69,10 @@ const Array* per_channel_constant(const Graph& graph, NodeId id, int axis) {
 /// `chain`, whose value is the node `end`, taken one step further through `user`.
 std::optional<Chain> extend(const Graph& graph, Chain chain, NodeId end, const Node& user) {
   const Op op = user.op;
+  // A norm of 16-bit floats computes in float32.
+  if (is_half(graph[end].type.dtype)) {
+    return op == Op::Cast && user.type.dtype == DType::Float32 ? std::optional(std::move(chain)) : std::nullopt;
+  }
   if (op != Op::Add && op != Op::Sub && op != Op::Mul && op != Op::Div) return std::nullopt;
   const bool on_left = user.operands[0] == end;
   if (!on_left && !primitive(op).commutes) return std::nullopt;
@@ -109,7 +117,10 @@ std::map<NodeId, Chain> find_chains(const Graph& graph) {
     }
     // One scale for all channels costs an epilogue next to nothing, and is not worth a copy of the weights.
     const bool varies = std::ranges::adjacent_find(chain.scale, std::not_equal_to()) != chain.scale.end();
-    if (varies) chains.emplace(end, std::move(chain));
+    const bool may_overflow = graph[id].type.dtype == DType::Float16 && std::ranges::any_of(chain.scale, [](double scale) {
+                                return std::abs(scale) > kLargestScaleOfFloat16;
+                              });
+    if (varies && !may_overflow) chains.emplace(end, std::move(chain));
   }
   return chains;
 }
@@ -125,9 +136,10 @@ ops::Value along_axis(const std::vector<double>& values, ops::Value like, int ax
 /// `contraction` is the chain's, with its operands in `graph`.
 NodeId fold(Graph& graph, const Chain& chain, Node contraction) {
   NodeId& operand = contraction.operands[chain.channels.weights_operand];
-  const ops::Value weights{&graph, operand};
-  operand = (weights * along_axis(chain.scale, weights, chain.channels.weights_axis)).id;
-  const ops::Value scaled{&graph, graph.add(std::move(contraction))};
+  const DType stored = graph[operand].type.dtype;
+  const ops::Value weights = ops::widen({&graph, operand});
+  operand = ops::cast(weights * along_axis(chain.scale, weights, chain.channels.weights_axis), stored).id;
+  const ops::Value scaled = ops::widen({&graph, graph.add(std::move(contraction))});
   if (std::ranges::count(chain.shift, 0.0) == std::ssize(chain.shift)) return scaled.id;
   return (scaled + along_axis(chain.shift, scaled, chain.channels.result_axis)).id;
 }

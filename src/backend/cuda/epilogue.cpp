@@ -30,7 +30,10 @@ Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span
 
 int Epilogue::choose_width(int tile_columns, int most) {
   while (tile_columns % (kLanesInRow * most) != 0) most /= 2;
-  walk_ = plan_walk(nest_, walk_.axes, work_, most);
+  // A float32 bias may take two accesses, if that gives the stores their full width.
+  const bool stores_halves = std::ranges::all_of(
+      work_.stores, [&](int store) { return is_half(nest_.terms[nest_.stores[store].value].dtype); });
+  walk_ = plan_walk(nest_, walk_.axes, work_, most, (stores_halves ? 2 : 1) * kVectorBytes);
   return walk_.width;
 }
 

@@ -209,7 +209,7 @@ std::vector<int> order_axes(IndexSet axes, int innermost) {
   return order;
 }
 
-Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width) {
+Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width, int max_bytes) {
   Walk best{.axes = std::move(axes), .steps = 1};
   for (const int axis : best.axes) best.steps = best.steps * nest.variables[axis].extent;
   const Expr points = best.steps;
@@ -221,7 +221,7 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
     const LaneAnalysis lanes(nest, walk, work);
     const std::size_t vectors = lanes.vector_loads.size() + lanes.vector_stores.size();
     // Beyond the widest access, the warp's accesses would have gaps.
-    if (lanes.has_loops || vectors < most_vectors || lanes.largest_element * width > kVectorBytes) break;
+    if (lanes.has_loops || vectors < most_vectors || lanes.largest_element * width > max_bytes) break;
     best = walk;
     most_vectors = vectors;
   }

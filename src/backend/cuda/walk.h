@@ -45,7 +45,8 @@ int contiguous_axis(const Task& task, IndexSet axes, const Work& work);
 std::vector<int> order_axes(IndexSet axes, int innermost);
 
 /// Chooses the width that makes most accesses of `work` vector accesses. The variables' names do not matter yet.
-Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width = kVectorBytes);
+Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width = kVectorBytes,
+               int max_bytes = kVectorBytes);
 
 /// Writes the code of one step.
 void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work);
