@@ -22,7 +22,7 @@ constexpr i64 kBufferAlignment = 16;
 enum LayoutAttribute : int { BatchCount = 5, BatchStride = 6 };
 enum OperationAttribute : int { TransposeA = 3, TransposeB = 4 };
 enum Preference : int { WorkspaceBytes = 1, ReductionSchemes = 3, AlignA = 5, AlignB = 6, AlignC = 7, AlignD = 8 };
-enum ComputeType : int { ComputeFloat32 = 68, ComputeFloat64 = 70 };
+enum ComputeType : int { ComputeFloat32 = 68, ComputeFloat64 = 70, ComputeTf32 = 77 };
 constexpr std::uint32_t kReduceInComputeType = 2;
 
 /// cublasLtMatmulHeuristicResult_t.
@@ -43,6 +43,11 @@ int code_of(DType dtype) {
     case DType::BFloat16: return 14;
     default: FUSILE_UNREACHABLE();
   }
+}
+
+ComputeType compute_type_of(const Matmul& matmul) {
+  if (matmul.dtype == DType::Float64) return ComputeFloat64;
+  return matmul.allows_tf32 ? ComputeTf32 : ComputeFloat32;
 }
 
 /// All of its handles are pointers.
@@ -204,8 +209,7 @@ Routines cublaslt_routines(const Matmul& matmul, DType result, DeviceHandle devi
   product.left = *left;
   product.right = *right;
   product.sums = *sums;
-  product.operation = api.make(api.create_operation, api.destroy_operation,
-                               matmul.dtype == DType::Float64 ? ComputeFloat64 : ComputeFloat32,
+  product.operation = api.make(api.create_operation, api.destroy_operation, compute_type_of(matmul),
                                code_of(arithmetic_type(matmul.dtype)));
   api.set(api.set_operation, product.operation, TransposeA, right->is_transposed);
   api.set(api.set_operation, product.operation, TransposeB, left->is_transposed);

@@ -146,7 +146,8 @@ class Product final : public Routine {
            succeeds(api_.set_operation, operation_, y.padding, x.padding, y.stride, x.stride, y.dilation, x.dilation,
                     kCrossCorrelation, code_of(arithmetic_type(problem_.dtype))) &&
            // Left to itself, it would multiply float32 as TF32.
-           succeeds(api_.set_math, operation_, is_half(problem_.dtype) ? TensorCores : MultiplyAdds) &&
+           succeeds(api_.set_math, operation_,
+                    is_half(problem_.dtype) || problem_.allows_tf32 ? TensorCores : MultiplyAdds) &&
            api_.workspace_bytes(session_.handle, input_.get(), weights_.get(), operation_.get(), output_.get(),
                                 kImplicitProduct, &workspace_bytes) == 0;
   }

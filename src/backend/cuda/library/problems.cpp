@@ -175,6 +175,7 @@ std::optional<Matmul> as_matmul(const Nest& nest, const Term& product) {
   const std::optional<Matrix> right = as_matrix(nest, product, 1);
   if (!left || !right) return std::nullopt;
   return Matmul{.dtype = multiplied_type(product),
+                .allows_tf32 = product.tf32,
                 .batch = points(nest, nest.batch),
                 .rows = points(nest, nest.rows),
                 .columns = points(nest, columns_of(nest, product)),
@@ -193,6 +194,7 @@ std::optional<Convolution> as_convolution(const Nest& nest, const Term& product)
   auto found = conditions ? ConvolutionMatcher(nest, product, *std::move(conditions)).match() : std::nullopt;
   if (!found) return std::nullopt;
   found->dtype = multiplied_type(product);
+  found->allows_tf32 = product.tf32;
   found->filters = points(nest, columns_of(nest, product));
   found->weights = weights->place;
   return found;

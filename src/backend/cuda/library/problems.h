@@ -24,6 +24,7 @@ struct Matrix {
 /// Its result is dense, as [batch][row][column].
 struct Matmul {
   DType dtype = DType::Float32;
+  bool allows_tf32 = false;
   i64 batch = 1;
   i64 rows = 1;
   i64 columns = 1;
@@ -45,6 +46,7 @@ struct Convolution {
   };
 
   DType dtype = DType::Float32;
+  bool allows_tf32 = false;
   i64 images = 1;
   i64 channels = 1;
   i64 filters = 1;
