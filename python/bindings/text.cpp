@@ -12,6 +12,9 @@ nb::str to_str(std::string_view text) {
 
 std::string to_text(nb::handle value, std::string_view what) {
   if (!nb::isinstance<nb::str>(value)) refuse_type(what, "a str", value);
+  Py_ssize_t size = 0;
+  if (const char* valid = PyUnicode_AsUTF8AndSize(value.ptr(), &size)) return {valid, static_cast<std::size_t>(size)};
+  PyErr_Clear();
   const auto bytes = nb::steal<nb::bytes>(PyUnicode_AsEncodedString(value.ptr(), "utf-8", "surrogateescape"));
   if (!bytes.is_valid()) {
     PyErr_Clear();
@@ -26,7 +29,11 @@ void refuse_type(std::string_view what, std::string_view expected, nb::handle va
 }
 
 std::string quoted(std::string_view role, std::string_view name) {
-  return std::string(role) + " \"" + std::string(name) + "\"";
+  // A run makes one for each of its arrays.
+  std::string text;
+  text.reserve(role.size() + name.size() + 3);
+  text.append(role).append(" \"").append(name).append("\"");
+  return text;
 }
 
 }  // namespace fusile::python

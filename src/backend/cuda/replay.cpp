@@ -50,17 +50,9 @@ void Replay::launch_in_order(StreamHandle stream) const {
 }
 
 std::vector<Replay::Nodes> Replay::record(StreamHandle stream) const {
-  if (calls_.empty() || has_empty_call() || std::getenv("FUSILE_LINE") != nullptr) {
-    if (has_empty_call()) {
-      launch_in_order(stream);
-      return {};
-    }
-    std::vector<Nodes> nodes;
-    for (const auto& call : calls_) {
-      call->launch(stream, nodes.empty() ? Start::AfterEarlierWork : Start::Early);
-      nodes.push_back(frontier_of(stream));
-    }
-    return nodes;
+  if (calls_.empty() || has_empty_call()) {
+    launch_in_order(stream);
+    return {};
   }
   const Nodes earlier_work = frontier_of(stream);
   std::vector<Nodes> nodes;
