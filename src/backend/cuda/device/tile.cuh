@@ -105,10 +105,10 @@ class Operand {
   template <typename Visit>
   static __device__ void for_each_vector(const Visit& visit) {
     if (kVectors < kBlockThreads && threadIdx.x >= kVectors) return;
+    // Signed, so that the compiler folds the steps between lines into the addresses.
+    const int line = threadIdx.x / kLineVectors;
 #pragma unroll
-    for (int n = 0; n < kShare; ++n) {
-      visit(n, threadIdx.x / kLineVectors + n * (kBlockThreads / kLineVectors), threadIdx.x % kLineVectors);
-    }
+    for (int n = 0; n < kShare; ++n) visit(n, line + n * (kBlockThreads / kLineVectors), threadIdx.x % kLineVectors);
   }
 
   Vector<T, Width> held_[kShare];
