@@ -13,6 +13,8 @@ constexpr double kLongestRowOfWarp = 512;
 constexpr double kRowsToFillWorker = 16;
 // A shorter row would leave most of a warp idle.
 constexpr double kLongestRowOfThread = 16;
+// A longer float32 sum is carried in float64, so that its error does not grow with its length.
+constexpr i64 kLongestPlainSum = 4096;
 
 int choose_team(const Task& task, double length) {
   const double rows_per_worker = task.points(task.nest.rows) / task.target.workers;
@@ -27,10 +29,12 @@ Part schedule_scan(const Task& task) {
   const Nest& nest = task.nest;
   const Reducer reducer = nest.scan.value();
   const Store& store = nest.stores.front();
-  const DType dtype = nest.terms[store.value].dtype;
   const IndexSet along = store.axes & ~nest.rows;
   const Expr rows = nest.extent(nest.rows);
   const Expr length = nest.extent(along);
+  const DType stored = nest.terms[store.value].dtype;
+  const bool may_drift = stored == DType::Float32 && reducer == Reducer::Sum && length.bounds().max > kLongestPlainSum;
+  const DType dtype = may_drift ? DType::Float64 : stored;
   const int team = choose_team(task, task.typical(length));
   const int teams = kBlockThreads / team;
 
