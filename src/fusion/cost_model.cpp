@@ -134,7 +134,8 @@ class NestCost {
   void add_tiled_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, bool is_chained) {
     const bool uses_units = is_half(product.operand_dtype);
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
-    const double us = flops / ((uses_units ? target_.half_flops_per_us : target_.flops_per_us) * target_.workers);
+    const double full_rate = product.tf32 ? target_.tf32_flops_per_us : target_.flops_per_us;
+    const double us = flops / ((uses_units ? target_.half_flops_per_us : full_rate) * target_.workers);
     total_.flops += flops;
     total_.us += us;
     for (const int side : {0, 1}) {

@@ -110,7 +110,9 @@ def test_an_encoder_layer_fuses_as_before_and_moves_fewer_bytes(device, precisio
             assert any(set(kernel.nodes) <= set(other.nodes) for other in after.kernels), str(after)
     assert sum(kernel.bytes for kernel in after.kernels) < 0.75 * sum(kernel.bytes for kernel in before.kernels)
     if device == "cuda":
-        assert lowered.stats.weight_bytes == sum(array.nbytes for array in weights.values()) / 2
+        assert "chain" in [kernel.kind for kernel in after.kernels], str(after)
+        saved = full.stats.weight_bytes - lowered.stats.weight_bytes
+        assert saved == sum(array.nbytes for array in weights.values()) / 2
 
     (difference,) = lowered.check(inputs).outputs
     assert full.check(inputs).outputs[0].tolerance < difference.relative_error < difference.tolerance

@@ -9,6 +9,8 @@ namespace {
 constexpr std::array<std::pair<int, int>, 5> kWarpTiles{{{64, 64}, {64, 32}, {32, 32}, {16, 32}, {16, 16}}};
 constexpr int kWarps = kBlockThreads / kWarpThreads;
 constexpr int kLongestSide = 256;
+// As in device/mma.cuh.
+constexpr int kSliceBytes = 32;
 // A line of the cache.
 constexpr int kLeastStepBytes = 128;
 constexpr int kMostSlots = 5;

@@ -8,9 +8,6 @@
 
 namespace fusile::cuda {
 
-// As in device/tile.cuh.
-inline constexpr int kSliceBytes = 32;
-
 /// One of the products that share a tile. They are multiplied one after the other.
 struct TiledProduct {
   TermId term = kNoTerm;

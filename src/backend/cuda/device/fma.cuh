@@ -42,21 +42,19 @@ template <typename Warps, typename LeftTile, typename RightTile>
 class FmaSums {
  public:
   __device__ void add(LeftTile left, RightTile right) {
-    constexpr int kSlice = kSliceBytes / sizeof(T);
-    // Unrolled, a step would not fit in the instruction cache.
-#pragma unroll 1
-    for (int slice = Warps::layer() * kSlice; slice < LeftTile::kColumns; slice += Warps::kLayers * kSlice) {
+    // With many sums, the operands of one turn are all that the registers hold.
+    constexpr int kTurnsAtOnce = sizeof(sums_) <= 128 ? 2 : 1;
+#pragma unroll kTurnsAtOnce
+    for (int turn = 0; turn < LeftTile::kColumns; turn += Warps::kLayers * Rows::kUnit) {
+      const int depth = turn + Warps::layer() * Rows::kUnit;
+      const Rows a(left, Warps::first_row(), lane_row(), depth);
+      const Columns b(right, Warps::first_column(), lane_column(), depth);
 #pragma unroll
-      for (int depth = 0; depth < kSlice; depth += Rows::kUnit) {
-        const Rows a(left, Warps::first_row(), lane_row(), slice + depth);
-        const Columns b(right, Warps::first_column(), lane_column(), slice + depth);
+      for (int k = 0; k < Rows::kUnit; ++k) {
 #pragma unroll
-        for (int k = 0; k < Rows::kUnit; ++k) {
+        for (int i = 0; i < kRows; ++i) {
 #pragma unroll
-          for (int i = 0; i < kRows; ++i) {
-#pragma unroll
-            for (int j = 0; j < kColumns; ++j) sums_[i][j] = fma(a.values[i][k], b.values[j][k], sums_[i][j]);
-          }
+          for (int j = 0; j < kColumns; ++j) sums_[i][j] = fma(a.values[i][k], b.values[j][k], sums_[i][j]);
         }
       }
     }

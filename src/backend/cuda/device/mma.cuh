@@ -6,6 +6,9 @@
 
 namespace fusile {
 
+/// The depth of one instruction. As in contract_plan.cpp.
+constexpr int kSliceBytes = 32;
+
 /// The tensor cores would cut off the low bits, which shrinks every sum.
 __device__ inline u32 round_to_tf32(u32 bits) {
   u32 rounded;

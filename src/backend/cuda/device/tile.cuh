@@ -11,9 +11,6 @@
 
 namespace fusile {
 
-/// The depth that a warp multiplies at a time. As in contract_plan.h.
-constexpr int kSliceBytes = 32;
-
 /// The direction in which elements are neighbours.
 enum class Along { Rows, Columns };
 
@@ -51,7 +48,7 @@ struct Tile {
 };
 
 /// Each warp has `Rows` × `Columns` of the tile, and `Down` × `Across` warps cover it. Further warps form further
-/// layers, which take turns with the slices of the depth.
+/// layers, which take turns along the depth.
 template <int Rows, int Columns, int Down, int Across>
 struct WarpGrid {
   static constexpr int kRows = Rows;
