@@ -27,6 +27,8 @@ def _define(schema: str, meaning: Callable[..., Tensor]) -> Any:
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: Any, grouped: bool) -> Tensor:
+    # PyTorch then spells the two lengths alike.
+    torch._check(k.shape[-2] == v.shape[-2], lambda: "attention needs as many values as keys")
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
 
 

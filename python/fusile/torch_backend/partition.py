@@ -22,8 +22,10 @@ from fusile.torch_backend.translation import why_untranslatable
 
 aten = torch.ops.aten
 
-# They check sizes on the host and compute nothing, so they are no fallbacks.
-_SIZE_CHECKS = (
+# They check numbers and compute nothing, so they are no fallbacks.
+_CHECKS = (
+    aten._assert_async.default,
+    aten._assert_async.msg,
     aten._assert_scalar.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
@@ -39,10 +41,13 @@ def partition(
 
 
 def _tidy(graph: fx.Graph) -> None:
-    """Drops what tracing has checked already, and moves each write up, into the region that computes its value."""
+    """Drops what tracing has checked already. Moves assertions about data to the end, where they split no region, and
+    each write up, into the region that computes its value."""
     for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
         graph.erase_node(node)
     graph.eliminate_dead_code()
+    for node in [node for node in graph.nodes if node.target in (aten._assert_async.default, aten._assert_async.msg)]:
+        graph.output_node().prepend(node)
     for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
         destination, source = write.args[:2]
         readers = [user for alias in with_views(destination) for user in alias.users if user < write]
@@ -91,7 +96,7 @@ class _Plan:
         example = example_of(node)
         if isinstance(example, SYMBOLIC):
             self._place_number(node)
-        elif node.op != "call_function" or node.target in _SIZE_CHECKS:
+        elif node.op != "call_function" or node.target in _CHECKS:
             self._leave_to_pytorch(node)
         elif node.target is operator.getitem:
             self._place_beside(node, node.args[0])

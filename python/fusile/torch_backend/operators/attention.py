@@ -24,7 +24,7 @@ def _attention(
     dtype = widened(q.dtype)
     keys = ops.transpose(_for_each_query_head(call, k, q), [*range(k.rank - 2), k.rank - 1, k.rank - 2])
     factor = 1 / ops.sqrt(call.value(q.shape[-1], dtype)) if scale is None else call.value(scale, dtype)
-    scores = cast(q.value @ keys, dtype) * factor
+    scores = cast(call.matmul(q.value, keys), dtype) * factor
 
     visible = None
     if mask is not None:
@@ -38,7 +38,7 @@ def _attention(
         scores = ops.where(not_ahead, scores, -math.inf)
         visible = None if visible is None else visible & not_ahead
 
-    mixed = cast(ops.softmax(scores), v.dtype) @ _for_each_query_head(call, v, q)
+    mixed = call.matmul(cast(ops.softmax(scores), v.dtype), _for_each_query_head(call, v, q))
     # A query that sees no key gives zeros. Causality alone always leaves it the first key.
     return mixed if visible is None else ops.where(ops.max(visible, -1, keepdims=True), mixed, 0)
 

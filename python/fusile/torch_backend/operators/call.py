@@ -135,6 +135,12 @@ class Call:
             x = ops.narrow(ops.reshape(x, [count]), 0, 0, wanted)
         return ops.reshape(x, sizes)
 
+    def matmul(self, a: Value, b: Value) -> Value:
+        if len(b.shape) == 1:
+            return a @ self.fit(b, a.shape[-1:])
+        batch = [n if m == 1 else m for m, n in zip(a.shape[-3::-1], b.shape[-3::-1], strict=False)]
+        return a @ self.fit(b, [*reversed(batch), a.shape[-1], b.shape[-1]])
+
     def conform(self, x: Value, example: Tensor) -> Operand:
         """A rule's result, with the type and the shape that PyTorch expects."""
         if example.dtype not in DTYPE_NAMES:

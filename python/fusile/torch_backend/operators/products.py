@@ -12,18 +12,18 @@ from fusile.torch_backend.operators.windows import per_axis
 
 @rule(MATMUL, aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
 def _matmul(call: Call, a: Operand, b: Operand) -> Value:
-    return a.value @ b.value
+    return call.matmul(a.value, b.value)
 
 
 @rule(LINEAR)
 def _linear(call: Call, x: Operand, weight: Operand, bias: Operand | None) -> Value:
-    product = ops.dot_general(x.value, weight.value, ([-1], [-1]))
-    return product if bias is None else product + bias.to(call.dtype)
+    product = ops.dot_general(call.fit(x.value, weight.shape[-1:]), weight.value, ([-1], [-1]))
+    return product if bias is None else product + call.fit(bias.to(call.dtype), call.shape)
 
 
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def _add_product(call: Call, addend: Operand, a: Operand, b: Operand, *, beta: Any = 1, alpha: Any = 1) -> Value:
-    product = a.value @ b.value
+    product = call.matmul(a.value, b.value)
     if alpha == 1 and beta == 1:
         return product + call.fit(addend.value, call.shape)
     dtype = widened(call.dtype)
@@ -57,11 +57,15 @@ def _convolution(
     low = call.sizes(per_axis(padding, count))
     extra = call.sizes(per_axis(output_padding, count)) if transposed else [0] * count
     result = (ops.conv_transpose if transposed else ops.conv)(
-        x.value,
+        call.fit(x.value, [weight.shape[0] if transposed else weight.shape[1] * groups, *x.shape[2:]]),
         weight.value,
         strides=[int(step) for step in per_axis(stride, count)],
         padding=[(amount, amount - more) for amount, more in zip(low, extra, strict=True)],
         dilations=[int(step) for step in per_axis(dilation, count)],
         groups=int(groups),
     )
-    return result if bias is None else result + align(bias.to(call.dtype), 1, x.rank)
+    return (
+        result
+        if bias is None
+        else call.fit(result, call.shape) + call.fit(align(bias.to(call.dtype), 1, x.rank), call.shape)
+    )
