@@ -2,7 +2,8 @@
 #
 #   make build        the Python package and the fusile command, in .venv
 #   make demo         embeds a few sentences with all-MiniLM-L6-v2
-#   make test         the C++ and Python tests
+#   make test         the C++ and Python tests, and then test-torch
+#   make test-torch   the torch.compile back end (installs PyTorch, which is 5 GB with its CUDA libraries)
 #   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
 #   make lint         clang-format, clang-tidy, ruff and mypy
 #   make bench        Fusile against its peers (installs PyTorch); takes ARGS="bert_b1 --peers onnxruntime"
@@ -21,7 +22,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: build demo test test-models lint bench build-packages
+.PHONY: build demo test test-torch test-models lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
 .PRECIOUS: $(DONE)/group-%
@@ -35,6 +36,11 @@ test: build $(DONE)/group-test
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest
+	@$(MAKE) --no-print-directory test-torch
+
+# In a process of their own, so that the other tests show Fusile working without PyTorch's libraries.
+test-torch: build $(DONE)/group-torch
+	$(BIN)/python -m pytest tests/torch_backend
 
 test-models: build $(DONE)/group-models
 	$(BIN)/python -m pytest tests/models
@@ -61,7 +67,7 @@ $(DONE)/venv: | build-packages
 
 $(DONE)/group-%: pyproject.toml $(DONE)/venv
 	@echo "Installing the Python packages of pyproject.toml's group \"$*\" into .venv"
-	@$(PIP) install --group $*
+	@$(PIP) install --no-compile --group $*
 	@touch $@
 
 # The wheel is built in a folder that stays, so that the C++ tests and the next build reuse its objects.

@@ -43,11 +43,8 @@ def float32_outputs(module: Any, inputs: Sequence[Any]) -> list[Any]:
     def widen(x: Any) -> Any:
         return x.float() if x.is_floating_point() else x
 
-    allow_tf32(False)
     state = {name: widen(x) for name, x in [*module.named_parameters(), *module.named_buffers()]}
-    outputs = as_list(torch.func.functional_call(module, state, tuple(map(widen, inputs))))
-    allow_tf32(True)
-    return outputs
+    return as_list(torch.func.functional_call(module, state, tuple(map(widen, inputs))))
 
 
 def relative_errors(outputs: Sequence[Any], expected: Sequence[Any]) -> list[float]:
@@ -70,7 +67,9 @@ class Contest:
         self._result = Result(workload)
         self._ready: dict[str, Replayable] = {}
         self._module, self._inputs = build_case(workload)
+        allow_tf32(False)
         self._expected = float32_outputs(self._module, self._inputs)
+        allow_tf32(True)
         self._own_errors = relative_errors(as_list(self._module(*self._inputs)), self._expected)
         self._result.relative_errors["eager"] = max(self._own_errors)
         torch.cuda.empty_cache()
@@ -108,7 +107,7 @@ class Contest:
 
     def _load(self, name: str) -> Replayable:
         if name == "fusile":
-            return load_fusile(self._module, self._inputs, {"tune": self._plan.tune})
+            return load_fusile(self._module, self._inputs, {"tune": self._plan.tune, "libraries": False})
         return PEERS[name](self._module, self._inputs)
 
     def _check(self, name: str) -> None:

@@ -47,15 +47,16 @@ def start_profiler() -> None:
 
 def tally(events: Sequence[dict[str, Any]]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
-    replay, reached = None, 0.0
+    reached: dict[int, float] = {}  # For each replay: the pause between two is no kernel's.
+    for event in sorted(events, key=lambda event: event["ts"]):
+        reached.setdefault(event["args"]["correlation"], event["ts"])
     for event in sorted(events, key=lambda event: event["ts"] + event["dur"]):
-        if event["args"]["correlation"] != replay:  # The pause between two replays is no kernel's.
-            replay, reached = event["args"]["correlation"], event["ts"]
+        replay, end = event["args"]["correlation"], event["ts"] + event["dur"]
         entry = tallies.setdefault(event["name"], Tally(event["args"]))
         entry.launches += 1
         entry.spans_us += event["dur"]
-        entry.adds_us += event["ts"] + event["dur"] - reached
-        reached = event["ts"] + event["dur"]
+        entry.adds_us += end - reached[replay]
+        reached[replay] = end
     return tallies
 
 

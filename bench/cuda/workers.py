@@ -11,6 +11,8 @@ from bench.race import reason_for
 
 
 def serve(make: Callable[[], Any], connection: Connection) -> None:
+    # The locks that libraries make then have no names, which a killed process would leave behind.
+    multiprocessing.set_start_method("fork", force=True)
     try:
         served = make()
         while True:

@@ -1,12 +1,16 @@
 """The benchmark's method, on a workload that needs no PyTorch."""
 
+import functools
 import json
+import os
 import sys
+import time
 
 import numpy as np
 import pytest
 
 from bench import __main__ as command
+from bench.cuda.workers import Worker, call_all
 from bench.exports import Export, workload_names
 from bench.race import Result, race
 from small_models import DENSE, dense, floats
@@ -53,3 +57,30 @@ def test_reports_ratios(export, mode, monkeypatch, capsys):
     assert {name: len(rounds) for name, rounds in workload["seconds"].items()} == {"fusile": 2, "onnxruntime": 2}
     assert workload["ratio"] > 0
     assert workload["peak_resident_bytes"]["fusile"] > 1e6 if mode else 0 < workload["share_of_floor"] < 1
+
+
+def test_a_wrong_answer_has_no_ratio():
+    assert Result("w", {"fusile": [1], "eager": [2]}, refusals={"fusile": "too large an error"}).ratios() == []
+
+
+class Chore:
+    def __init__(self, how):
+        self.how = how
+
+    def work(self):
+        return {"answers": lambda: 42, "raises": lambda: 1 / 0, "crashes": lambda: os._exit(3)}[self.how]()
+
+    def rest(self):
+        time.sleep(600)
+
+
+def test_a_worker_that_fails_costs_only_its_own_answer():
+    workers = [Worker(how, functools.partial(Chore, how)) for how in ("crashes", "raises", "answers")]
+    answers = {worker.name: answer for worker, answer in call_all(workers, "work", seconds=120)}
+    assert answers == {"crashes": None, "raises": None, "answers": 42}
+    assert list(call_all(workers, "rest", seconds=0.1)) == [(workers[2], None)]
+    assert [worker.failure for worker in workers] == [
+        "its process ended with the status 3",
+        "ZeroDivisionError: division by zero",
+        "it did not rest within 0.1 s",
+    ]

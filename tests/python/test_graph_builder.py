@@ -110,6 +110,16 @@ def test_gather_nd(device):
     np.testing.assert_array_equal(found, x[at[:, 0], at[:, 1]])
 
 
+def test_nodes_can_be_named():
+    g = fusile.GraphBuilder()
+    x = g.input("x", "float32", [4])
+    g.name_nodes("head")
+    y = ops.exp(x) * x
+    g.name_nodes("")
+    g.output("y", ops.sin(y))
+    assert g.compile().explain().kernels[0].nodes == ["head", "sin_0"]
+
+
 def test_a_model_is_a_snapshot(device):
     g = fusile.GraphBuilder()
     weights = np.ones(10_000, np.int64)

@@ -96,6 +96,7 @@ def _floor_divide(call: Call, a: Any, b: Any) -> Value:
     return ops.where(y == 0, x / y, ops.where(_rounds_up(rest, y), quotient - 1, quotient))
 
 
+@rule(aten.true_divide.Tensor, aten.true_divide.Scalar)
 @rule(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def _divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":

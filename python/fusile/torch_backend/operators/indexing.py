@@ -54,7 +54,7 @@ def _scatter(call: Call, x: Operand, dim: int, index: Operand, source: Any) -> V
 
 @dataclass(frozen=True)
 class _Subscript:
-    """The tensors in `x[…]`. Their common shape takes the place of their axes if those are neighbours, else the first."""
+    """The tensors in `x[…]`. Their common shape replaces their axes if those are neighbours, else comes first."""
 
     indices: dict[int, Operand]
     place: int

@@ -56,9 +56,11 @@ def _convolution(
     count = weight.rank - 2
     low = call.sizes(per_axis(padding, count))
     extra = call.sizes(per_axis(output_padding, count)) if transposed else [0] * count
+    # Only fixed numbers of channels are known to divide into groups.
+    channels = [int(size) for size in weight.shape[:2]] if groups != 1 else weight.shape[:2]
     result = (ops.conv_transpose if transposed else ops.conv)(
-        call.fit(x.value, [weight.shape[0] if transposed else weight.shape[1] * groups, *x.shape[2:]]),
-        weight.value,
+        call.fit(x.value, [channels[0] if transposed else channels[1] * int(groups), *x.shape[2:]]),
+        call.fit(weight.value, [*channels, *weight.shape[2:]]),
         strides=[int(step) for step in per_axis(stride, count)],
         padding=[(amount, amount - more) for amount, more in zip(low, extra, strict=True)],
         dilations=[int(step) for step in per_axis(dilation, count)],

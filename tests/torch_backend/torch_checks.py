@@ -1,31 +1,11 @@
 """Compares a function compiled by the torch.compile back end with the same function in eager PyTorch."""
 
-import warnings
-
-import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fusile.torch_backend import FallbackWarning, explain
+from fusile.torch_backend import explain
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
-
-
-@pytest.fixture(autouse=True)
-def inference():
-    """A fresh Dynamo, no gradients, true float32, and an error for any fallback that a test does not expect."""
-    torch.compiler.reset()
-    torch.manual_seed(0)
-    with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), warnings.catch_warnings():
-        warnings.simplefilter("error", FallbackWarning)
-        yield
-
-
-@pytest.fixture
-def device(device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("cuda: this PyTorch cannot use the GPU")
-    return device
 
 
 def compiled(function, *, dynamic=None, fullgraph=True, **options):

@@ -5,7 +5,7 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from fusile.torch_backend import explain
-from torch_checks import assert_same, compiled, device, inference  # noqa: F401
+from torch_checks import assert_same, compiled
 
 CONFIG = LlamaConfig(
     vocab_size=500,

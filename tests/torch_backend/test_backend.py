@@ -3,6 +3,7 @@
 import gc
 import warnings
 import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from torch import nn
 
 import fusile
 from fusile.torch_backend import FallbackWarning, explain
-from torch_checks import assert_same, check, compiled, device, inference, kernels_of  # noqa: F401
+from torch_checks import assert_same, check, compiled, kernels_of
 
 
 def perceptron(device, width=16):
@@ -36,6 +37,11 @@ class TestOptions:
         x = torch.randn(5, device=device)
         assert len(kernels_of(check(lambda x: x.sin().cos(), x))) == 1
         assert len(kernels_of(check(lambda x: x.sin().cos(), x, fuse=False))) == 2
+
+    @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+    def test_inductors_modes(self, mode, device):
+        module = perceptron(device)
+        check(module, torch.randn(4, 16, device=device), fast=torch.compile(module, backend="fusile", mode=mode))
 
     def test_reports_name_modules_and_nodes(self, device):
         explanation = check(perceptron(device), torch.randn(4, 16, device=device))
@@ -205,11 +211,10 @@ class TestWeights:
         for module in [perceptron(device) for _ in range(3)]:
             check(module, x, freeze=True)
 
-    def test_a_frozen_model_goes_with_its_module(self, device):
+    def test_freezing_does_not_keep_a_module_alive(self, device):
         x = torch.randn(4, 16, device=device)
-        first = perceptron(device)
+        first, second = perceptron(device), perceptron(device)
         check(first, x, freeze=True)
-        second = perceptron(device)
         check(second, x, freeze=True)
         weight = weakref.ref(second[0].weight)
         del second
@@ -220,10 +225,10 @@ class TestWeights:
         module = nn.Linear(4096, 4096, device=device)
         fast = compiled(module, dynamic=False, freeze=True)
         models = [check(module, torch.randn(40, 4096, device=device), fast=fast).models[0]]
-        before = memory_in_use(device)
+        before = resident_bytes()
         models += [check(module, torch.randn(n, 4096, device=device), fast=fast).models[0] for n in (41, 42, 43, 44)]
         assert len(set(models)) == 5
-        assert memory_in_use(device) - before < module.weight.nbytes
+        assert resident_bytes() - before < module.weight.nbytes
 
     @pytest.mark.parametrize("breaks", [False, True], ids=["one graph", "two graphs"])
     def test_a_buffer_that_changes_is_not_frozen(self, breaks, device):
@@ -231,10 +236,9 @@ class TestWeights:
         assert [fast(torch.ones(3, device=device))[0].item() for _ in range(4)] == [1, 2, 3, 4]
 
 
-def memory_in_use(device):
-    """By this process. Frozen weights pass through the host on any device, and sharing starts there."""
-    with open("/proc/self/statm") as pages:  # noqa: PTH123
-        return int(pages.read().split()[1]) * 4096
+def resident_bytes():
+    """Frozen weights pass through the host on any device, and sharing starts there."""
+    return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) * 1024
 
 
 @torch.library.custom_op("fusile_tests::double_", mutates_args=["x"])
@@ -289,6 +293,16 @@ class TestFallbacks:
             results.append(variant(x))
         assert_same(*results)
 
+    def test_an_assertion_holds_and_splits_nothing(self):
+        def function(x):
+            torch._assert_async(x.min() >= 0, "no roots of negative numbers")
+            return x.sqrt()
+
+        fast = compiled(function)
+        assert len(check(function, torch.ones(3), fast=fast).models) == 1
+        with pytest.raises(RuntimeError, match="no roots of negative numbers"):
+            fast(-torch.ones(3))
+
     def test_training_runs_in_pytorch(self):
         module = perceptron("cpu")
         with torch.enable_grad(), pytest.warns(FallbackWarning, match="torch.no_grad"):
@@ -300,7 +314,7 @@ class TestFallbacks:
 def test_an_index_out_of_range_is_an_error(index, device):
     table = torch.randn(10, 4, device=device)
     fast = compiled(lambda ids: F.embedding(ids, table))
-    with pytest.raises(fusile.Error, match="embedding.*out of range"), explain() as explanation:  # noqa: PT012
+    with pytest.raises(fusile.Error, match=r"embedding.*out of range"), explain() as explanation:
         fast(torch.tensor([3, index], device=device))
         explanation.models[0].synchronize()
     assert_same(fast(torch.tensor([3, 9], device=device)), table[[3, 9]])

@@ -9,7 +9,7 @@ from torch import nn
 
 from fusile.torch_backend.decompositions import decompositions
 from fusile.torch_backend.operators import RULES
-from torch_checks import check, device, inference  # noqa: F401
+from torch_checks import check
 
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-3, 20.0]
 
