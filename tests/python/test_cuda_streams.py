@@ -315,3 +315,22 @@ def test_products_that_fetch_their_weights_early_wait_for_their_inputs(dtype, ro
     for order in orders:
         expected = expected[:, :, order] + 1
     assert torch.equal(torch.stack(outputs), expected)
+
+
+@pytest.mark.parametrize("layout", [lambda x: x, lambda x: x.T.contiguous().T], ids=["dense", "strided"])
+def test_queued_runs_update_their_donors_in_order(layout):
+    def step(ops, table, at):
+        row = ops.fmod(ops.take(table, at, 0) + ops.sum(table, 0), 7)
+        table = ops.put(table, at + 1, row, 0)
+        return table, at + 1, ops.sum(table, 1)
+
+    expected = whole_numbers((2000, 512))
+    model = build(step, {"table": expected, "at": np.array([0])}, donors=["table", "at"]).compile(device="cuda")
+    table, at = layout(on_gpu(expected.shape)), torch.zeros(1, dtype=torch.int64, device="cuda")
+    keep_busy()
+    for n in range(20):
+        sums = model.run({"table": table, "at": at}, out={"0": table, "1": at}, stream=current_stream())["2"]
+        expected[n + 1] = np.fmod(expected[n] + expected.sum(0), 7)
+    assert at.item() == 20
+    assert_same(table.cpu().numpy(), expected)
+    assert_same(sums.numpy(), expected.sum(1))

@@ -22,7 +22,7 @@ def check_in_place(function, tensors, donors, device, constants=(), dims=None):
             out = {str(donors.index(name)): given[name] for name in shared}
             found = model.run(given, out=out) | out
             for position, expected in enumerate(wanted):
-                assert_close(found[str(position)], expected, 2e-5)
+                assert_close(found[str(position)], expected, 4e-3 if found[str(position)].dtype == np.float16 else 2e-5)
             for name in inputs.keys() - shared:
                 np.testing.assert_array_equal(given[name], inputs[name])
     return fused.explain(inputs)
@@ -38,25 +38,27 @@ def write_caches(ops, x, wk, wv, cos, sin, at, keys, values):
     return ops.put(keys, at, k, 2), ops.put(values, at, layers.split_heads(ops, x @ wv, heads), 2)
 
 
-def cache_tensors(tokens, capacity):
+def cache_tensors(tokens, capacity, dtype=np.float32):
     cache = (2, 2, capacity, 16)
     shapes = {"x": (2, tokens, 48), "wk": (48, 32), "wv": (48, 32), "cos": (tokens, 16), "sin": (tokens, 16)}
-    return normal(**shapes, keys=cache, values=cache) | {"at": np.arange(tokens) * 2 + 5}
+    return normal(dtype, **shapes, keys=cache, values=cache) | {"at": np.arange(tokens) * 2 + 5}
 
 
 @pytest.mark.parametrize("tokens", [1, 7, 40])
 @pytest.mark.parametrize("symbolic", [False, True])
-def test_a_cache_write_is_the_store_of_its_projection(device, tokens, symbolic):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_cache_write_is_the_store_of_its_projection(device, tokens, symbolic, dtype):
     cache = (2, 2, "capacity", 16)
     dims = {"x": (2, "n", 48), "cos": ("n", 16), "sin": ("n", 16), "at": ("n",), "keys": cache, "values": cache}
-    tensors = cache_tensors(tokens, 4096)
+    tensors = cache_tensors(tokens, 4096, dtype)
     report = check_in_place(write_caches, tensors, ["keys", "values"], device, ["wk", "wv"], dims if symbolic else None)
     assert len(report.kernels) <= 2, str(report)
     assert moved_bytes(report) < tensors["keys"].nbytes / 8, str(report)
 
 
 @pytest.mark.parametrize("tokens", [1, 7])
-def test_attention_reads_the_updated_cache(device, tokens):
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_attention_reads_the_updated_cache(device, tokens, dtype):
     def decode(ops, q, length, **tensors):
         at = ops.iota((tokens,)) + length
         keys, values = write_caches(ops, at=at, **tensors)
@@ -64,7 +66,7 @@ def test_attention_reads_the_updated_cache(device, tokens):
         logits = ops.where(ops.iota((tokens, 300), 1) <= at[:, None], logits, -np.inf)
         return keys, values, length + tokens, layers.softmax(ops, logits) @ layers.repeat_heads(ops, values, 2)
 
-    tensors = cache_tensors(tokens, 300) | normal(q=(2, 4, tokens, 16)) | {"length": np.array(100)}
+    tensors = cache_tensors(tokens, 300, dtype) | normal(dtype, q=(2, 4, tokens, 16)) | {"length": np.array(100)}
     del tensors["at"]
     report = check_in_place(decode, tensors, ["keys", "values", "length"], device, ["wk", "wv"])
     assert device != "cpu" or len(report.kernels) <= 5, str(report)
@@ -138,6 +140,16 @@ def test_only_what_changes_is_touched(device, function, launches, rows_moved):
     report = check_in_place(function, normal(x=(1000, 64), y=(3, 64), w=(64, 64)), ["x"], device)
     assert len(report.kernels) == launches, str(report)
     assert moved_bytes(report) <= rows_moved * 64 * 4, str(report)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("rows", [1, 70])
+def test_sums_that_many_threads_share_are_added_in_place_once(device, dtype, rows):
+    def accumulate(ops, x, means, y, w):
+        return x + y @ w, means + ops.mean(y * y, 1)
+
+    tensors = normal(dtype, x=(rows, 200), means=(rows,), y=(rows, 8192), w=(8192, 200))
+    check_in_place(accumulate, tensors, ["x", "means"], device, ["w"])
 
 
 def test_an_update_of_a_constant_leaves_it_whole(device):
