@@ -10,12 +10,17 @@
 #include "kernel/lowering.h"
 #include "ops/ops.h"
 #include "passes/assign_layouts.h"
+#include "passes/claim_memory.h"
 #include "passes/eliminate_dead_code.h"
+#include "passes/lower_precision.h"
 
 namespace fusile::cuda {
 namespace {
 
 using ops::Value;
+
+constexpr int kAmpere = 80;
+constexpr int kHopper = 90;
 
 Gpu large_gpu(int capability) {
   return {.name = "a GPU",
@@ -34,11 +39,15 @@ class Builder {
   }
   Expr size() { return graph_.sizes().add_size("size", 100); }
   void output(Value value) { graph_.add_output(std::to_string(value.id), value.id); }
+  void output_over_first_input(Value value) { graph_.add_output(std::to_string(value.id), value.id, 0); }
+  void allow_tf32() { allows_tf32_ = true; }
 
   /// The kernels of a run.
-  [[nodiscard]] std::vector<Kernel> kernels() const {
-    const Target target = target_of(large_gpu(90), "");
-    const Graph graph = passes::assign_layouts(passes::eliminate_dead_code(graph_));
+  [[nodiscard]] std::vector<Kernel> kernels(int capability) const {
+    const Target target = target_of(large_gpu(capability), "");
+    Graph graph = passes::eliminate_dead_code(graph_);
+    if (allows_tf32_) graph = passes::allow_tf32(graph);
+    graph = passes::assign_layouts(passes::claim_memory(graph));
     std::vector<Kernel> kernels;
     for (const Launch& launch : lower(plan_fusion(graph, target, true), graph, target).at_run) {
       kernels.push_back(launch.kernel);
@@ -48,9 +57,12 @@ class Builder {
 
  private:
   Graph graph_{std::make_shared<SizeEnv>()};
+  bool allows_tf32_ = false;
 };
 
-std::string source_of(const Kernel& kernel) { return generate(kernel, target_of(large_gpu(90), "")).source; }
+std::string source_of(const Kernel& kernel, int capability) {
+  return generate(kernel, target_of(large_gpu(capability), "")).source;
+}
 
 struct Sample {
   std::string name;
@@ -58,6 +70,8 @@ struct Sample {
   /// What the source must hold, and what it must not.
   std::vector<std::string> expected;
   std::vector<std::string> unexpected;
+  std::vector<std::string> expected_on_ampere;
+  std::vector<std::string> expected_on_hopper;
 };
 
 void PrintTo(const Sample& sample, std::ostream* out) { *out << sample.name; }
@@ -82,7 +96,7 @@ std::vector<Sample> samples() {
        {"const i64 s0", "load<8>"}},
       {"SoftmaxInRegisters",
        [](Builder& b) { b.output(ops::softmax(b.input(Float32, {4096, 1024}), {1})); },
-       {"fusile_reduce", "kept", "load<4>"}},
+       {"fusile_reduce", "kept", "Vector<f32, 4>"}},
       {"LongRowOfAnyLength",
        [](Builder& b) {
          const Expr length = b.size();
@@ -94,14 +108,51 @@ std::vector<Sample> samples() {
        [](Builder& b) {
          b.output(ops::relu(ops::matmul(b.input(Float16, {4096, 512}), b.input(Float16, {512, 4096}))));
        },
-       {"fusile_contract", "MmaSums", "Operand<f16, 128, 32, Along::Columns, 8>",
-        "Operand<f16, 128, 32, Along::Rows, 8>"}},
+       {"fusile_contract"},
+       {},
+       {"MmaSums", "true, 8, true>", "false, 8, true>"},
+       {"wgmma", "slot.load"}},
       {"RaggedProduct",
        [](Builder& b) {
          const Expr depth = b.size();
          b.output(ops::matmul(b.input(BFloat16, {3, 37, depth}), b.input(BFloat16, {3, depth, 51})));
        },
-       {"MmaSums"}},
+       {"fusile_contract"},
+       {},
+       {"MmaSums", "true, 1, false>"},
+       {"wgmma", ".compute<"}},
+      {"Tf32Product",
+       [](Builder& b) {
+         b.allow_tf32();
+         b.output(ops::matmul(b.input(Float32, {512, 512}), b.input(Float32, {512, 512})));
+       },
+       {"MmaSums", "Operand<f32"}},
+      {"DeepProduct",
+       [](Builder& b) { b.output(ops::matmul(b.input(Float32, {64, 8192}), b.input(Float32, {8192, 64}))); },
+       {"FmaSums"},
+       {},
+       {"meet<1>"},
+       {"meet<8>"}},
+      {"Matvec",
+       [](Builder& b) {
+         b.output(ops::matmul(b.input(BFloat16, {1, 2048}), ops::transpose(b.input(BFloat16, {512, 2048}), {1, 0})));
+       },
+       {"matvec.cuh"}},
+      {"Attention",
+       [](Builder& b) {
+         const Value scores = ops::matmul(b.input(Float16, {8, 512, 64}), b.input(Float16, {8, 64, 512}));
+         b.output(ops::matmul(ops::softmax(scores, {2}), b.input(Float16, {8, 512, 64})));
+       },
+       {"fusile_chain"}},
+      {"Scan",
+       [](Builder& b) { b.output(ops::cumulative(b.input(Float32, {3, 5000}), Reducer::Sum, 1)); },
+       {"scan<256>", "f64"}},
+      {"CacheWrite",
+       [](Builder& b) {
+         const Value cache = b.input(Float16, {4096, 64});
+         b.output_over_first_input(ops::put(cache, b.input(Int64, {2}), b.input(Float16, {2, 64}), 0));
+       },
+       {"fusile_map", "store(&"}},
       {"DoubleProduct",
        [](Builder& b) { b.output(ops::matmul(b.input(Float64, {64, 96}), b.input(Float64, {96, 64}))); },
        {"FmaSums"}},
@@ -124,10 +175,8 @@ class CudaSource : public testing::Test {
     }
   }
 
-  void expect_compiles(const std::string& source) const {
-    for (const int capability : {80, 90}) {
-      EXPECT_TRUE(compiler->compile(source, large_gpu(capability).architecture()).starts_with("\177ELF"));
-    }
+  void expect_compiles(const std::string& source, int capability) const {
+    EXPECT_TRUE(compiler->compile(source, large_gpu(capability).architecture()).starts_with("\177ELF"));
   }
 
   std::optional<Nvrtc> compiler;
@@ -136,15 +185,22 @@ class CudaSource : public testing::Test {
 class CudaSample : public CudaSource, public testing::WithParamInterface<Sample> {};
 
 TEST_P(CudaSample, HasTheIntendedScheduleAndCompiles) {
+  const Sample& sample = GetParam();
   Builder builder;
-  GetParam().build(builder);
-  const std::vector<Kernel> kernels = builder.kernels();
-  ASSERT_EQ(kernels.size(), 1);
-  const std::string source = source_of(kernels.front());
-  SCOPED_TRACE(source);
-  for (const std::string& text : GetParam().expected) EXPECT_NE(source.find(text), std::string::npos) << text;
-  for (const std::string& text : GetParam().unexpected) EXPECT_EQ(source.find(text), std::string::npos) << text;
-  expect_compiles(source);
+  sample.build(builder);
+  for (const int capability : {kAmpere, kHopper}) {
+    const std::vector<Kernel> kernels = builder.kernels(capability);
+    ASSERT_EQ(kernels.size(), 1) << capability;
+    const std::string source = source_of(kernels.front(), capability);
+    SCOPED_TRACE(source);
+    const auto holds = [&](const std::string& text) { return source.find(text) != std::string::npos; };
+    for (const std::string& text : sample.expected) EXPECT_TRUE(holds(text)) << text;
+    for (const std::string& text : sample.unexpected) EXPECT_FALSE(holds(text)) << text;
+    for (const std::string& text : capability == kAmpere ? sample.expected_on_ampere : sample.expected_on_hopper) {
+      EXPECT_TRUE(holds(text)) << text;
+    }
+    expect_compiles(source, capability);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, CudaSample, testing::ValuesIn(samples()), testing::PrintToStringParamName());
@@ -176,18 +232,20 @@ TEST_F(CudaSource, EveryElementwisePrimitiveCompiles) {
       if (other != dtype) builder.output(ops::cast(a, other));
     }
   }
-  for (const Kernel& kernel : builder.kernels()) expect_compiles(source_of(kernel));
+  for (const int capability : {kAmpere, kHopper}) {
+    for (const Kernel& kernel : builder.kernels(capability)) expect_compiles(source_of(kernel, capability), capability);
+  }
 }
 
 TEST_F(CudaSource, NodeNamesStayComments) {
   Builder builder;
   builder.output(-builder.input(DType::Float32, {3}));
-  Kernel kernel = builder.kernels().front();
+  Kernel kernel = builder.kernels(kHopper).front();
   kernel.node_names = {"encoder/layer.0/Neg", "a\n#error", "b\r#error", std::string("c\0d", 3),
                        "joins the next line\\"};
-  const std::string source = source_of(kernel);
+  const std::string source = source_of(kernel, kHopper);
   EXPECT_NE(source.find("// encoder/layer.0/Neg\n"), std::string::npos);
-  expect_compiles(source);
+  expect_compiles(source, kHopper);
 }
 
 TEST(CudaTarget, RefusesCardsBeforeAmpere) {
