@@ -11,6 +11,7 @@
 #include "passes/isolate_outputs.h"
 #include "passes/lower_precision.h"
 #include "passes/order_updates.h"
+#include "passes/pad_channels.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
 #include "passes/split_long_scans.h"
@@ -36,6 +37,7 @@ Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   // After batch norm has gone into the weights, so that they are rounded once.
   graph = apply_precision(std::move(graph), precision, target);
+  if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(graph);
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));

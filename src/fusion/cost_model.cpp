@@ -130,6 +130,15 @@ class NestCost {
     row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
   }
 
+  /// A check for padding between neighbouring elements rules out wide accesses.
+  [[nodiscard]] bool is_copied_whole(const Term& product, int side) const {
+    if (!is_copied(nest_, product, side)) return false;
+    const Term& load = nest_.terms[operand_of(nest_, product, side)];
+    return load.operands.empty() || std::ranges::none_of(ids_in(nest_.terms[load.operands[0]].free), [&](int axis) {
+             return nest_.stride(load.index, axis) == Expr(1);
+           });
+  }
+
   /// On a device with matrix units. In a chain, the left operand stays on chip.
   void add_tiled_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, bool is_chained) {
     const bool uses_units = is_half(product.operand_dtype);
@@ -139,7 +148,7 @@ class NestCost {
     total_.flops += flops;
     total_.us += us;
     for (const int side : {0, 1}) {
-      if (is_copied(nest_, product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
+      if (is_copied_whole(product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
       const IndexSet lanes = product.bound | (side == 0 ? nest_.rows : columns);
       const bool stays = side == 0 && is_chained;
       const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);

@@ -38,16 +38,19 @@ bool is_free_to_recompute(const Graph& graph, const Node& node) {
   return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
 }
 
-/// A convolution over few channels reads only those few in a row between checks for padding. A padded copy has whole
-/// rows of the window side by side, so the planner gets to choose.
+/// A convolution over few or padded channels reads only those few in a row between checks for padding. A padded copy
+/// has whole rows of the window side by side, so the planner gets to choose.
 std::vector<bool> views_worth_pricing(const Graph& graph) {
   constexpr i64 kFewChannels = 8;
   std::vector<bool> priced(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (graph[id].op != Op::Convolution) continue;
-    const Node& input = graph[graph[id].operands.front()];
-    if (input.op == Op::Pad && input.type.shape[1].bounds().max < kFewChannels)
-      priced[graph[id].operands.front()] = true;
+    for (const NodeId operand : graph[id].operands) {
+      const Node& node = graph[operand];
+      if (node.op != Op::Pad) continue;
+      const Expr& channels = graph[node.operands.front()].type.shape[1];
+      if (channels.bounds().max < kFewChannels || channels != node.type.shape[1]) priced[operand] = true;
+    }
   }
   return priced;
 }

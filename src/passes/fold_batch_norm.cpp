@@ -11,9 +11,6 @@
 namespace fusile::passes {
 namespace {
 
-// Half of float16's range of exponents is left to the weights.
-constexpr double kLargestScaleOfFloat16 = 256;
-
 /// Where the output channels of a contraction are.
 struct Channels {
   int weights_operand;
@@ -117,10 +114,7 @@ std::map<NodeId, Chain> find_chains(const Graph& graph) {
     }
     // One scale for all channels costs an epilogue next to nothing, and is not worth a copy of the weights.
     const bool varies = std::ranges::adjacent_find(chain.scale, std::not_equal_to()) != chain.scale.end();
-    const bool may_overflow = graph[id].type.dtype == DType::Float16 && std::ranges::any_of(chain.scale, [](double scale) {
-                                return std::abs(scale) > kLargestScaleOfFloat16;
-                              });
-    if (varies && !may_overflow) chains.emplace(end, std::move(chain));
+    if (varies) chains.emplace(end, std::move(chain));
   }
   return chains;
 }
@@ -135,11 +129,15 @@ ops::Value along_axis(const std::vector<double>& values, ops::Value like, int ax
 
 /// `contraction` is the chain's, with its operands in `graph`.
 NodeId fold(Graph& graph, const Chain& chain, Node contraction) {
-  NodeId& operand = contraction.operands[chain.channels.weights_operand];
-  const DType stored = graph[operand].type.dtype;
-  const ops::Value weights = ops::widen({&graph, operand});
-  operand = ops::cast(weights * along_axis(chain.scale, weights, chain.channels.weights_axis), stored).id;
-  const ops::Value scaled = ops::widen({&graph, graph.add(std::move(contraction))});
+  // 16-bit weights would be rounded a second time, so there the scale stays behind the product.
+  const bool scales_weights = !is_half(contraction.type.dtype);
+  if (scales_weights) {
+    NodeId& operand = contraction.operands[chain.channels.weights_operand];
+    const ops::Value weights{&graph, operand};
+    operand = (weights * along_axis(chain.scale, weights, chain.channels.weights_axis)).id;
+  }
+  ops::Value scaled = ops::widen({&graph, graph.add(std::move(contraction))});
+  if (!scales_weights) scaled = scaled * along_axis(chain.scale, scaled, chain.channels.result_axis);
   if (std::ranges::count(chain.shift, 0.0) == std::ssize(chain.shift)) return scaled.id;
   return (scaled + along_axis(chain.shift, scaled, chain.channels.result_axis)).id;
 }

@@ -11,6 +11,8 @@ namespace {
 
 // The four lanes that share a row of a fragment.
 constexpr int kLanesInRow = 4;
+// For one piece, even if the sums leave none to spare.
+constexpr int kRegistersToFetch = 8;
 
 }  // namespace
 
@@ -37,17 +39,36 @@ int Epilogue::choose_width(int tile_columns, int most) {
   return walk_.width;
 }
 
-int Epilogue::write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers) {
+Epilogue::LookAhead Epilogue::write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces,
+                                          int registers) {
   const auto registers_for = [&](std::span<const TermId> loads) { return registers_of(nest_, loads, walk_.width); };
   std::vector<TermId> fetched = loads_;
   // What is the same in all rows, such as a bias, is mostly in the L1 cache.
   if (registers_for(fetched) * pieces > registers) {
     std::erase_if(fetched, [&](TermId id) { return (nest_.terms[id].free & nest_.rows) == 0; });
   }
-  while (!fetched.empty() && registers_for(fetched) > registers) fetched.pop_back();
+  const int freed = static_cast<int>(work_.inputs.size()) * walk_.width;
+  while (!fetched.empty() && registers_for(fetched) > std::max(registers, kRegistersToFetch)) fetched.pop_back();
 
-  work_.inputs.merge(write_look_ahead(std::move(scope), walk_, fetched, rows, columns, false));
-  return fetched.empty() ? 1 : registers / registers_for(fetched);
+  work_.inputs.merge(write_look_ahead(scope, walk_, fetched, rows, columns, false));
+  write_warm(scope, fetched, rows, columns);
+  if (fetched.empty()) return {.window = pieces};
+  const int each = registers_for(fetched);
+  return {.window = std::min(registers / each, pieces), .growth = freed >= each ? 2 : 1};
+}
+
+void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const {
+  Code& code = scope.code();
+  code.open("const auto warm = [&](i32 line, i32 vector)");
+  if (!loads.empty()) {
+    const Expr step = enter_clamped(scope, rows, columns, walk_.width);
+    scope.bind(walk_.axes, step * walk_.width);
+  }
+  for (const TermId id : loads) {
+    const Term& load = nest_.terms[id];
+    code.line("bring_into_cache(&{}[{}]);", buffer_name(load.tensor), scope.index(load.index));
+  }
+  code.close(";");
 }
 
 void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,

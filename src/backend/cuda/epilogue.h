@@ -23,15 +23,22 @@ class Epilogue {
   /// Settles how many neighbouring columns a thread takes at a time, for tiles of this many, and returns that.
   int choose_width(int tile_columns, int most = kUnitElements);
 
-  /// Declares the type `Fetched` and the function `fetch`, for a thread with so many pieces to finish and registers
-  /// to spare. Returns how many pieces ahead it can afford to run.
-  int write_fetch(Scope scope, const Side& rows, const Side& columns, int pieces, int registers);
+  /// As device/epilogue.cuh takes them.
+  struct LookAhead {
+    int window = 0;
+    int growth = 1;
+  };
+  /// Declares the type `Fetched` and the functions `fetch` and `warm`, for a thread with so many pieces to finish and
+  /// registers to spare.
+  LookAhead write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces, int registers);
 
   /// Declares the function `finish`. Once the row is known, `prepare` may change `products` and give reductions.
   void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
                     const std::function<void(Scope&)>& prepare = nullptr) const;
 
  private:
+  void write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const;
+
   const Nest& nest_;
   Work work_;
   std::vector<int> rows_;

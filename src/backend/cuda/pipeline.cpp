@@ -180,10 +180,11 @@ class PipelineWriter {
                plan_.crew == Crew::Together ? fmt::format("ring.consumer() * {}", plan_.consumer_rows()) : "0");
     open_tiles(scope, alternates ? "ring.consumer()" : "0", alternates ? 2 : 1);
     const int pieces = plan_.consumer_rows() * plan_.columns / kWarpgroupThreads / width_;
-    const int window =
+    const Epilogue::LookAhead ahead =
         epilogue_.write_fetch(scope, rows_, columns_, (pieces + plan_.split - 1) / plan_.split, plan_.spare_registers);
     epilogue_.write_finish(scope, rows_, columns_, "const Fetched& fetched");
-    code_.line("Epilogue<Sums, Fetched, {}, {}> epilogue(consumer_row, rank, fetch);", window, plan_.split);
+    code_.line("Epilogue<Sums, Fetched, {}, {}, {}> epilogue(consumer_row, rank, fetch, warm);", ahead.window,
+               ahead.growth, plan_.split);
     code_.line("Sums sums{{}};");
     if (alternates) {
       Expr steps = 0;

@@ -26,21 +26,19 @@ def _attention(
     factor = 1 / ops.sqrt(call.value(q.shape[-1], dtype)) if scale is None else call.value(scale, dtype)
     scores = cast(call.matmul(q.value, keys), dtype) * factor
 
-    visible = None
     if mask is not None:
         given = call.fit(mask.value, [*call.shape[:-1], k.shape[-2]])
         if mask.dtype == torch.bool:
-            scores, visible = ops.where(given, scores, -math.inf), given
+            scores = ops.where(given, scores, -math.inf)
         else:
-            scores, visible = scores + cast(given, dtype), given != -math.inf
+            scores = scores + cast(given, dtype)
     if causal:
         not_ahead = call.iota(k.shape[-2]) <= call.iota(q.shape[-2])[:, None]
         scores = ops.where(not_ahead, scores, -math.inf)
-        visible = None if visible is None else visible & not_ahead
 
     mixed = call.matmul(cast(ops.softmax(scores), v.dtype), _for_each_query_head(call, v, q))
     # A query that sees no key gives zeros. Causality alone always leaves it the first key.
-    return mixed if visible is None else ops.where(ops.max(visible, -1, keepdims=True), mixed, 0)
+    return mixed if mask is None else ops.where(ops.max(scores != -math.inf, -1, keepdims=True), mixed, 0)
 
 
 # The library kernels that PyTorch picks where attention is called from within another of its functions.

@@ -193,7 +193,7 @@ class Attention {
   __device__ void for_each_piece(const Use& use) const {
 #pragma unroll
     for (int piece = 0; piece < Sums::kPieces; ++piece) {
-      const int half = piece / Sums::kRowPieces;
+      const int half = piece % 2;
       use(first_row() + Sums::row(piece), Sums::vector(piece),
           Result{softmax_.peaks[half], softmax_.totals[half], softmax_.mixed.take(0, piece)});
     }

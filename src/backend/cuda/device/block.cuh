@@ -84,6 +84,10 @@ __device__ Vector<T, Width> fetch(const T* address) {
   }
 }
 
+__device__ inline void bring_into_cache(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Rounds each lane to a 16-bit float.
 template <typename Half, int Width>
 __device__ Vector<Half, Width> narrow(const Vector<f32, Width>& wide) {

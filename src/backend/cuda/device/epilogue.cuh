@@ -16,21 +16,27 @@ __device__ int inbox_bytes(int rank) {
 }
 
 /// Runs the epilogue on a warp's pieces. `fetch(row, vector)` loads what `finish(row, vector, products, fetched)` needs
-/// from memory. It runs `Window` pieces ahead, and so at first before the main loop.
+/// from memory. It does so for `Window` pieces before the main loop, and has `warm(row, vector)` bring the data of the
+/// others into the cache. Each finished piece frees the registers to fetch for `Growth` more.
 ///
 /// With `Split` > 1, that many blocks have each summed a part of the depth, and each finishes a share of the pieces.
-template <typename Sums, typename Fetched, int Window, int Split>
+template <typename Sums, typename Fetched, int Window, int Growth, int Split>
 class Epilogue {
  public:
-  template <typename Fetch>
-  __device__ Epilogue(i32 consumer_row, int rank, const Fetch& fetch)
+  template <typename Fetch, typename Warm>
+  __device__ Epilogue(i32 consumer_row, int rank, const Fetch& fetch, const Warm& warm)
       : first_row_(consumer_row + threadIdx.x % kWarpgroupThreads / kWarpThreads * 16), rank_(rank) {
 #pragma unroll
-    for (int n = 0; n < kWindow; ++n) look_ahead(n, fetch);
+    for (int n = 0; n < kShare; ++n) {
+      if (n < Window) look_ahead(n, fetch);
+      if (n >= Window && is_own(n)) warm(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)));
+    }
   }
 
   template <typename Fetch, typename Finish>
   __device__ void run(const Sums& sums, Inbox inbox, const Fetch& fetch, const Finish& finish) {
+#pragma unroll
+    for (int n = Window; n < kFirstWindow; ++n) look_ahead(n, fetch);
     if constexpr (Split > 1) exchange(sums, inbox);
 #pragma unroll
     for (int n = 0; n < kShare; ++n) {
@@ -40,8 +46,9 @@ class Epilogue {
       for (int product = 0; product < Sums::kProducts; ++product) {
         products[product] = Split > 1 ? total(inbox, n, product) : sums.take(product, n);
       }
-      finish(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)), products, fetched_[n % kWindow]);
-      if (n + kWindow < kShare) look_ahead(n + kWindow, fetch);
+      finish(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)), products, fetched_[n]);
+#pragma unroll
+      for (int more = 0; more < Growth; ++more) look_ahead(kFirstWindow + n * Growth + more, fetch);
     }
   }
 
@@ -49,18 +56,22 @@ class Epilogue {
   using Piece = typename Sums::Piece;
   static constexpr int kWidth = sizeof(Piece) / sizeof(f32);
   static constexpr int kShare = (Sums::kPieces + Split - 1) / Split;
-  static constexpr int kWindow = Window < kShare ? Window : kShare;
+  // The registers of the main loop are free by then.
+  static constexpr int kFirstWindow = Window + 2;
+  // A warp's accesses to the inbox are contiguous only in runs of up to 16 bytes for each thread.
+  static constexpr int kRun = kWidth < 4 ? kWidth : 4;
 
   __device__ int piece(int n) const { return Split > 1 ? n * Split + rank_ : n; }
   __device__ bool is_own(int n) const { return Sums::kPieces % Split == 0 || piece(n) < Sums::kPieces; }
 
   template <typename Fetch>
   __device__ void look_ahead(int n, const Fetch& fetch) {
-    if (is_own(n)) fetched_[n % kWindow] = fetch(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)));
+    if (n < kShare && is_own(n)) fetched_[n] = fetch(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)));
   }
 
-  static __device__ u32 place_in_inbox(int n, int sender, int product) {
-    return (n * Split + sender) * kLetterBytes<Sums> + (product * kWarpgroupThreads + threadIdx.x) * sizeof(Piece);
+  static __device__ u32 place_in_inbox(int n, int sender, int product, int lane) {
+    return (n * Split + sender) * kLetterBytes<Sums> +
+           ((product * kWidth + lane) * kWarpgroupThreads + threadIdx.x * kRun) * sizeof(f32);
   }
 
   __device__ void exchange(const Sums& sums, Inbox inbox) const {
@@ -69,7 +80,11 @@ class Epilogue {
     for (int piece = 0; piece < Sums::kPieces; ++piece) {
 #pragma unroll
       for (int product = 0; product < Sums::kProducts; ++product) {
-        inbox.send(piece % Split, place_in_inbox(piece / Split, rank_, product), sums.take(product, piece));
+        const Piece values = sums.take(product, piece);
+#pragma unroll
+        for (int lane = 0; lane < kWidth; lane += kRun) {
+          inbox.send<kRun>(piece % Split, place_in_inbox(piece / Split, rank_, product, lane), values.lanes + lane);
+        }
       }
     }
     if (is_own(0)) inbox.await_delivery();
@@ -80,16 +95,19 @@ class Epilogue {
     Piece sum{};
 #pragma unroll
     for (int sender = 0; sender < Split; ++sender) {
-      const Piece part = load<kWidth>(tile_pointer<f32>(inbox.address + place_in_inbox(n, sender, product)));
 #pragma unroll
-      for (int lane = 0; lane < kWidth; ++lane) sum[lane] += part[lane];
+      for (int first = 0; first < kWidth; first += kRun) {
+        const auto part = load<kRun>(tile_pointer<f32>(inbox.address + place_in_inbox(n, sender, product, first)));
+#pragma unroll
+        for (int lane = 0; lane < kRun; ++lane) sum[first + lane] += part[lane];
+      }
     }
     return sum;
   }
 
   i32 first_row_;
   int rank_;
-  Fetched fetched_[kWindow];
+  Fetched fetched_[kShare];
 };
 
 }  // namespace fusile

@@ -2,6 +2,7 @@
 //
 // Of each 16 × 8 fragment, a lane holds two neighbouring columns in each of two rows that are 8 apart. The four lanes
 // that share a row trade their pairs, so that each has `Width` neighbours for one wide access. Such a run is a piece.
+// Pieces count down the rows first, so that what a column needs, such as its bias, is not kept for long.
 #pragma once
 
 #include "block.cuh"
@@ -21,12 +22,12 @@ struct Fragments {
 
   /// From the warp's first row.
   static __device__ i32 row(int piece) {
-    return piece / (2 * kRowPieces) * 64 + piece / kRowPieces % 2 * 8 + threadIdx.x % kWarpThreads / 4;
+    return piece / 2 % Blocks * 64 + piece % 2 * 8 + threadIdx.x % kWarpThreads / 4;
   }
 
   /// The piece's place in its row, in units of `Width` columns.
   static __device__ i32 vector(int piece) {
-    const int n = piece % kRowPieces;
+    const int n = piece / (2 * Blocks);
     const int lane = threadIdx.x % 4;
     if constexpr (Width == 1) return n / 2 * 8 + lane * 2 + n % 2;
     return n * 4 + (Width == 4 ? lane % 2 * 2 + lane / 2 : lane);
@@ -34,11 +35,11 @@ struct Fragments {
 
   /// The whole warp calls it, with constants.
   __device__ Piece take(int product, int piece) const {
-    const f32* const own = sums[piece / (2 * kRowPieces)] + product * Columns / 2 + piece / kRowPieces % 2 * 2;
+    const f32* const own = sums[piece / 2 % Blocks] + product * Columns / 2 + piece % 2 * 2;
     Piece values;
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) {
-      const int n = piece % kRowPieces * Width + lane;
+      const int n = piece / (2 * Blocks) * Width + lane;
       values[lane] = own[n / 2 * 4 + n % 2];
     }
 #pragma unroll

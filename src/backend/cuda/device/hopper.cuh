@@ -107,26 +107,23 @@ struct Inbox {
   /// Once, for each thread that sends.
   static __device__ void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-  template <int Width>
-  __device__ void send(u32 rank, u32 offset, const Vector<f32, Width>& values) const {
+  /// Sends one, two or four values.
+  template <int Count>
+  __device__ void send(u32 rank, u32 offset, const f32* values) const {
     const u32 to = in_block(address + offset, rank);
     const u32 counter = in_block(barrier.address, rank);
-    constexpr int kRun = Width % 4 == 0 ? 4 : 1;
-#pragma unroll
-    for (int n = 0; n < Width; n += kRun) {
-      if constexpr (kRun == 4) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
-                     :
-                     : "r"(to + 4 * n), "r"(counter), "f"(values[n]), "f"(values[n + 1]), "f"(values[n + 2]),
-                       "f"(values[n + 3])
-                     : "memory");
-      } else {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];"
-                     :
-                     : "r"(to + 4 * n), "r"(counter), "f"(values[n])
-                     : "memory");
-      }
+#define FUSILE_SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+    if constexpr (Count == 4) {
+      asm volatile(FUSILE_SEND ".v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to), "r"(counter), "f"(values[0]),
+                   "f"(values[1]), "f"(values[2]), "f"(values[3])
+                   : "memory");
+    } else if constexpr (Count == 2) {
+      asm volatile(FUSILE_SEND ".v2.f32 [%0], {%2, %3}, [%1];" ::"r"(to), "r"(counter), "f"(values[0]), "f"(values[1])
+                   : "memory");
+    } else {
+      asm volatile(FUSILE_SEND ".f32 [%0], %2, [%1];" ::"r"(to), "r"(counter), "f"(values[0]) : "memory");
     }
+#undef FUSILE_SEND
   }
 
   __device__ void await_delivery() const { barrier.wait(0); }
