@@ -14,6 +14,7 @@ namespace {
 constexpr std::size_t kMostCopies = 4;
 constexpr std::size_t kMostNeighbours = 16;
 constexpr std::size_t kMostSiblings = 4;
+constexpr std::size_t kMostInSpan = 5;
 
 // As factors on an estimate.
 constexpr double kDoubtInAnyEstimate = 1.01;
@@ -101,6 +102,8 @@ class Planner {
     return context_.placements[groups_[id].outputs.front()].constant;
   }
 
+  [[nodiscard]] bool holds_product(GroupId id) const { return kind_of(groups_[id]) >= KernelKind::Contract; }
+
   [[nodiscard]] Miss miss(GroupId producer, GroupId consumer, Refusal refusal) const {
     for (const NodeId node : groups_[consumer].nodes) {
       for (const NodeId source : context_.placements[node].sources) {
@@ -176,7 +179,7 @@ class Planner {
 
   void propose_pair(GroupId producer, GroupId consumer) {
     if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
-    if (round_ == Round::IntoRowWork && kind_of(groups_[consumer]) >= KernelKind::Contract) return;
+    if (round_ == Round::IntoRowWork && holds_product(consumer)) return;
     if (refusals_.contains({producer, consumer})) return;
     if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
   }
@@ -205,12 +208,29 @@ class Planner {
   /// between two passes over the row.
   void propose_bridge(GroupId middle) {
     const std::vector<GroupId> consumers = groups_.consumers(middle);
-    if (consumers.size() != 1 || kind_of(groups_[middle]) >= KernelKind::Contract) return;
+    if (consumers.size() != 1 || holds_product(middle)) return;
     const GroupId consumer = consumers.front();
     if (!refusals_.contains({middle, consumer})) return;
     for (const GroupId producer : groups_.producers(middle)) {
-      if (!is_out_of_budget() && refusals_.contains({producer, middle})) propose_union({producer, middle, consumer});
+      if (is_out_of_budget() || !refusals_.contains({producer, middle})) continue;
+      propose_union({producer, middle, consumer});
+      if (holds_product(producer) && holds_product(consumer)) propose_span(producer, consumer);
     }
+  }
+
+  /// A bridge between two products, together with the other readers of the first, such as a softmax's guard.
+  void propose_span(GroupId first, GroupId last) {
+    std::vector<GroupId> parts{first};
+    for (std::size_t next = 0; next < parts.size(); ++next) {
+      if (std::ranges::count(groups_.producers(parts[next]), last) > 0) continue;
+      for (const GroupId reader : groups_.consumers(parts[next])) {
+        if (reader == last || std::ranges::count(parts, reader) > 0) continue;
+        if (holds_product(reader) || parts.size() == kMostInSpan) return;
+        parts.push_back(reader);
+      }
+    }
+    parts.push_back(last);
+    if (parts.size() > 3) propose_union(parts);
   }
 
   [[nodiscard]] std::vector<GroupId> nearest_consumers(GroupId id) const {
