@@ -165,6 +165,25 @@ class TestWrites:
         compiled(lambda x: x.mul_(3).add_(1))(LAYOUTS[layout](whole))
         assert_same(whole, expected)
 
+    @pytest.mark.parametrize("layout", ["gaps", "offset"])
+    def test_returned_views_of_a_strided_input(self, layout, device):
+        def function(x):
+            x.mT[:, ::2].zero_()
+            return x[1], x.sort().values
+
+        x = LAYOUTS[layout](torch.randn(4, 6, 8, device=device))
+        with pytest.warns(FallbackWarning):
+            check(function, x, dynamic=True)
+
+    def test_returning_a_cache_does_not_copy_it(self, device):
+        def function(cache, at, new):
+            cache[:, at] = new
+            return cache, cache[:, :9]
+
+        cache = torch.randn(4, 2048, 16, device=device)
+        explanation = check(function, cache, torch.tensor([5], device=device), torch.rand(4, 1, 16, device=device))
+        assert sum(kernel.bytes for kernel in kernels_of(explanation)) < cache.nbytes / 100
+
     def test_into_inputs_that_overlap(self, device):
         def function(a, b):
             a += 1

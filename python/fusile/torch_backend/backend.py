@@ -13,6 +13,7 @@ from fusile.torch_backend.decompositions import decompositions
 from fusile.torch_backend.explanation import Fallback, announce_fallbacks
 from fusile.torch_backend.options import parse_options
 from fusile.torch_backend.partition import partition
+from fusile.torch_backend.tidying import tidy
 
 _NEEDS_GRADIENTS = Fallback(
     "a graph that needs gradients",
@@ -36,6 +37,7 @@ def compile_graph(
     def compile_aten(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         placeholders = aten.graph.find_nodes(op="placeholder")
         frozen = {node for node in placeholders if settings.freeze and _stands_for_weight(node, is_weight)}
+        tidy(aten.graph)
         program, fallbacks = partition(aten, frozen, settings)
         return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 
 def _typical(number: Any) -> int:
@@ -45,22 +45,20 @@ class Layout:
 
 
 def is_dense(example: Tensor) -> bool:
-    """Whether the elements fill a block of memory, once each."""
+    """Whether the elements fill a block of memory, once each. The answer becomes a guard."""
     step = 1
     for axis in reversed(Layout.of(example).order):
         size = example.shape[axis]
-        if not statically_known_true(size == 1) and not _is_step(example.stride(axis), step):
+        if not statically_known_true(size == 1) and not guard_or_false(example.stride(axis) == step):
             return False
         step = step * size
     return True
 
 
-def is_same_layout(a: Tensor, b: Tensor) -> bool:
-    if a.dim() != b.dim() or not all(statically_known_true(m == n) for m, n in zip(a.shape, b.shape, strict=True)):
-        return False
-    return is_dense(a) and is_dense(b) and Layout.of(a) == Layout.of(b)
+def geometry_of(example: Tensor) -> tuple[Any, ...]:
+    return example.shape, example.stride(), example.storage_offset()
 
 
-def _is_step(stride: Any, step: Any) -> bool:
-    # PyTorch writes the strides of a new tensor with max(size, 1), which only the traced values see through.
-    return bool(statically_known_true(stride == step) or _typical(stride) == _typical(step) != 1 << 40)
+def have_same_strides(a: Tensor, b: Tensor) -> bool:
+    pairs = zip((*a.shape, *a.stride()), (*b.shape, *b.stride()), strict=True)
+    return a.dim() == b.dim() and all(statically_known_true(m == n) for m, n in pairs)

@@ -44,6 +44,11 @@ def is_write(node: fx.Node) -> bool:
     return node.target is aten.copy_.default
 
 
+def reads_storage(node: fx.Node) -> bool:
+    """Whether the result depends on where in its storage the operand lies."""
+    return node.target in (aten.as_strided.default, aten.as_strided_scatter.default)
+
+
 def with_views(node: fx.Node) -> list[fx.Node]:
     """The node and all that share its memory by being views of it."""
     found = [node]

@@ -1,7 +1,7 @@
 """Cuts an ATen graph into regions, and writes the program that calls them and the operators between them.
 
 Views and symbolic numbers belong to no one place. A region translates those that it reads, and the program repeats
-those that it needs, on the real tensors. So only whole, dense tensors leave a region, and every result has the strides
+those that it needs, on the real tensors. So only whole tensors leave a region, and every result has the strides
 and the aliasing that PyTorch gives it.
 """
 
@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, fx
 
 from fusile.torch_backend.explanation import Fallback
-from fusile.torch_backend.layout import is_dense, is_same_layout
-from fusile.torch_backend.nodes import example_of, examples_in, is_view, is_write, with_views
+from fusile.torch_backend.layout import geometry_of, is_dense
+from fusile.torch_backend.nodes import example_of, examples_in, is_view, is_write, reads_storage
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
@@ -35,36 +35,8 @@ _CHECKS = (
 def partition(
     module: fx.GraphModule, frozen: Collection[fx.Node], options: Options
 ) -> tuple[fx.GraphModule, list[Fallback]]:
-    _tidy(module.graph)
     plan = _Plan(module, frozen)
     return _Program(module, plan, options).finish(), plan.fallbacks
-
-
-def _tidy(graph: fx.Graph) -> None:
-    """Drops what tracing has checked already. Moves assertions about data to the end, where they split no region, and
-    each write up, into the region that computes its value."""
-    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
-        graph.erase_node(node)
-    graph.eliminate_dead_code()
-    for node in [node for node in graph.nodes if node.target in (aten._assert_async.default, aten._assert_async.msg)]:
-        graph.output_node().prepend(node)
-    for write in graph.find_nodes(op="call_function", target=aten.copy_.default):
-        destination, source = write.args[:2]
-        readers = [user for alias in with_views(destination) for user in alias.users if user < write]
-        max([source, *readers, graph.find_nodes(op="placeholder")[-1]]).append(write)
-        _read_back(write)
-
-
-def _read_back(write: fx.Node) -> None:
-    """Lets what follows a write read the written input, so that a cache is not copied to leave its region."""
-    destination, source = write.args[:2]
-    there, here = example_of(destination), example_of(source)
-    # A result must not share the input's memory, and as_strided would see the input's offset in it.
-    users = [user for alias in with_views(source) for user in alias.users]
-    needs_own_memory = any(user.op == "output" or user.target is aten.as_strided.default for user in users)
-    is_alike = there.dtype == here.dtype and there.device == here.device and is_same_layout(there, here)
-    if is_alike and not needs_own_memory and source.op == "call_function" and not is_view(source):
-        source.replace_all_uses_with(write, lambda user: user > write and not is_write(user))
 
 
 class _Plan:
@@ -77,6 +49,7 @@ class _Plan:
         self.floating: set[fx.Node] = set()  # Views and numbers.
         self._module = module
         self._frozen = {node for node in frozen if not any(map(is_write, node.users))}
+        self._reads_storage = any(map(reads_storage, module.graph.nodes))
         self._homes: dict[fx.Node, Outline] = {}
         self._open: Outline | None = None
         for node in module.graph.nodes:
@@ -87,7 +60,8 @@ class _Plan:
 
     def symbols_for(self, nodes: Collection[fx.Node]) -> list[Any]:
         examples = [example_of(operand) for node in nodes for operand in [node, *node.all_input_nodes]]
-        return sorted(symbols_of(examples) & self.definitions.keys(), key=str)
+        places = [geometry_of(example) for example in map(example_of, nodes) if isinstance(example, Tensor)]
+        return sorted(symbols_of([examples, places]) & self.definitions.keys(), key=str)
 
     def _is_defined(self, example: Any) -> bool:
         return symbols_of(example) <= self.definitions.keys()
@@ -102,12 +76,23 @@ class _Plan:
             self._place_beside(node, node.args[0])
         elif is_write(node):
             self._place_write(node)
-        elif reason := why_untranslatable(node, self._is_defined):
+        elif reason := why_untranslatable(node, self._is_defined) or self._why_not_stored(node):
             self._leave_to_pytorch(node, reason)
         elif is_view(node):
             self.floating.add(node)
         else:
             self._add_to_region(node, examples_in(node)[0].device)
+
+    def _why_not_stored(self, node: fx.Node) -> str | None:
+        """PyTorch copies a whole storage to update a view of it. Fusile computes only the view's own elements."""
+        example = example_of(node)
+        if is_view(node) or not isinstance(example, Tensor):
+            return None
+        if not self._is_defined(geometry_of(example)):
+            return "its strides are not known"
+        if self._reads_storage and not (example.storage_offset() == 0 and is_dense(example)):
+            return "a strided view may reach the memory around its result"
+        return None
 
     def _place_number(self, node: fx.Node) -> None:
         if node.op != "placeholder" and self._is_defined(example_of(node)):
@@ -131,12 +116,7 @@ class _Plan:
         while source in self.floating:
             source = source.args[0]
         region = self._open
-        in_region = region is not None and self._homes.get(source) is region
-        if (
-            in_region
-            and example_of(destination).device == example_of(source).device
-            and is_dense(example_of(destination))
-        ):
+        if region is not None and self._homes.get(source) is region and example_of(destination).device == region.device:
             self._add_to_region(node, example_of(destination).device)
         else:
             self._open = None

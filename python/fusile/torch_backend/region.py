@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from fusile.torch_backend.explanation import note_run
-from fusile.torch_backend.layout import Layout
+from fusile.torch_backend.layout import Layout, geometry_of
 from fusile.torch_backend.nodes import example_of, is_write
 from fusile.torch_backend.sizes import evaluator
 from fusile.torch_backend.translation import CARRIER, Translation
@@ -40,6 +40,14 @@ def _adapter(node: fx.Node, device: Any) -> Callable[[Tensor], Tensor] | None:
     return None if layout.is_row_major else layout.view
 
 
+def _allocate(shape: Sequence[int], strides: Sequence[int], offset: int, dtype: Any, device: Any) -> Tensor:
+    """An updated copy of a view has that view's gaps and offset, and PyTorch rebuilds aliases of an input from them."""
+    if offset == 0:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+    span = 1 + sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
+    return torch.empty(offset + span, dtype=dtype, device=device).as_strided(shape, strides, offset)
+
+
 class _Runner:
     """A region's model for one set of constants. All that does not change between calls is settled here."""
 
@@ -59,7 +67,7 @@ class _Runner:
         self._outputs = [(node.name, example_of(node).dtype, _adapter(node, device)) for node in outline.outputs]
         self._written = [node.args[0].name for node in outline.nodes if is_write(node)]
         self._scalar_names = list(translation.scalars)
-        geometry = [(example.shape, example.stride()) for example in map(example_of, outline.outputs)]
+        geometry = [geometry_of(example_of(node)) for node in outline.outputs]
         numbers = [geometry, translation.sizes.carried, list(translation.scalars.values())]
         self._numbers = evaluator(outline.symbols, numbers)
 
@@ -75,13 +83,19 @@ class _Runner:
             inputs[CARRIER] = torch.empty((0, *carried), dtype=torch.uint8, device=device)
 
         results, out = [], {name: inputs[name] for name in self._written}
-        for (name, dtype, view), (shape, strides) in zip(self._outputs, geometry, strict=True):
-            result = torch.empty_strided(shape, strides, dtype=dtype, device=device)
-            results.append(result)
-            out[name] = view(result) if view else result
+        for (name, dtype, view), place in zip(self._outputs, geometry, strict=True):
+            results.append(_allocate(*place, dtype, device))
+            out[name] = view(results[-1]) if view else results[-1]
+        with_gaps = {name: tensor for name, tensor in out.items() if not tensor.is_contiguous()}
+        for name, tensor in with_gaps.items():
+            out[name] = tensor.contiguous()
+            if name in inputs:
+                inputs[name] = out[name]
 
         stream = torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else None
         self._model.run(inputs, out=out, stream=stream)
+        for name, tensor in with_gaps.items():
+            tensor.copy_(out[name])
         note_run(self._model, inputs)
         return results
 

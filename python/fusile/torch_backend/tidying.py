@@ -1,0 +1,56 @@
+"""Rearranges a functional ATen graph, so that it falls into few regions and its writes stay in place."""
+
+import torch
+from torch import fx
+from torch._functorch._aot_autograd.schemas import OutputType
+
+from fusile.torch_backend.layout import have_same_strides
+from fusile.torch_backend.nodes import example_of, is_view, is_write, reads_storage, with_views
+
+aten = torch.ops.aten
+
+
+def tidy(graph: fx.Graph) -> None:
+    # Tracing has checked these already.
+    for node in graph.find_nodes(op="call_function", target=aten._assert_tensor_metadata.default):
+        graph.erase_node(node)
+    graph.eliminate_dead_code()
+
+    # At the end, an assertion about data splits no region.
+    for node in [node for node in graph.nodes if node.target in (aten._assert_async.default, aten._assert_async.msg)]:
+        graph.output_node().prepend(node)
+
+    new_results = _new_results(graph)
+    for write in [node for node in graph.nodes if is_write(node)]:
+        _move_up(write)
+        _read_back(write, new_results)
+
+
+def _new_results(graph: fx.Graph) -> set[fx.Node]:
+    """The graph's results, but for those that PyTorch will replace by an input or a view of one."""
+    facts = torch._guards.TracingContext.get().fw_metadata.output_info
+    output = graph.output_node()
+    return {
+        node
+        for node, origin in zip(output.args[0], output.meta["desc"], strict=True)
+        if type(origin).__name__ != "PlainAOTOutput"
+        or facts[origin.idx].output_type not in (OutputType.is_input, OutputType.alias_of_input)
+    }
+
+
+def _move_up(write: fx.Node) -> None:
+    """Into the region that computes its value, unless the old one is read later."""
+    destination, source = write.args[:2]
+    readers = [user for alias in with_views(destination) for user in alias.users if user < write]
+    max([source, *readers, write.graph.find_nodes(op="placeholder")[-1]]).append(write)
+
+
+def _read_back(write: fx.Node, new_results: set[fx.Node]) -> None:
+    """Lets what follows a write read the written input, so that a cache is not copied to leave its region."""
+    destination, source = write.args[:2]
+    there, here = example_of(destination), example_of(source)
+    aliases = with_views(source)
+    needs_own_memory = any(alias in new_results or any(map(reads_storage, alias.users)) for alias in aliases)
+    is_alike = there.dtype == here.dtype and there.device == here.device and have_same_strides(there, here)
+    if is_alike and not needs_own_memory and source.op == "call_function" and not is_view(source):
+        source.replace_all_uses_with(write, lambda user: user > write and not is_write(user))
