@@ -14,7 +14,7 @@ struct Variant {
   /// A team takes at least so many columns, since it reads and prepares the left operand once for all of them.
   int fewest_columns;
 };
-constexpr std::array<Variant, 4> kVariants{{{8, 2}, {8, 4}, {4, 1}, {16, 4}}};
+constexpr std::array<Variant, 4> kVariants{{{16, 4}, {8, 2}, {8, 4}, {16, 8}}};
 
 // More rows take further blocks, which find the weights in the cache.
 constexpr int kMostRows = 4;
@@ -120,8 +120,6 @@ class MatvecPlanner {
     };
     narrow_while(kCoalescedTeam, 4.0 * task_.target.workers);
     narrow_while(kSectorThreads, kLeastFullness * task_.target.workers);
-    // With a block or two for each multiprocessor, each must keep more in flight.
-    if (blocks() < 2.0 * task_.target.workers) variant_.vectors *= 2;
   }
 
   const Task& task_;

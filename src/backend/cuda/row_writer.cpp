@@ -4,6 +4,7 @@
 #include <array>
 
 #include "backend/cuda/dialect.h"
+#include "fusion/term_tests.h"
 
 namespace fusile::cuda {
 namespace {
@@ -23,8 +24,6 @@ constexpr int kRegisterBytes = 4;
 constexpr int kAmpleSharedBytes = 16 * 1024;
 // Of device/team.cuh's Extreme.
 constexpr int kExtremeBytes = 16;
-
-bool is_applied(const Term& term, Op op) { return term.kind == TermKind::Apply && term.op == op; }
 
 std::string running_name(const SumOfExponentials& sum) { return fmt::format("running{}", sum.sum); }
 
@@ -62,9 +61,9 @@ std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<
     for (const TermId id : pass.stage.results) {
       const Term& sum = nest.terms[id];
       const Term& addend = nest.terms[sum.operands[0]];
-      if (sum.reducer != Reducer::Sum || sum.dtype != DType::Float32 || !is_applied(addend, Op::Exp)) continue;
+      if (sum.reducer != Reducer::Sum || sum.dtype != DType::Float32 || !applies(addend, Op::Exp)) continue;
       const Term& exponent = nest.terms[addend.operands[0]];
-      if (!is_applied(exponent, Op::Sub) || (nest.terms[exponent.operands[1]].free & sum.bound) != 0) continue;
+      if (!applies(exponent, Op::Sub) || (nest.terms[exponent.operands[1]].free & sum.bound) != 0) continue;
       const auto peak = std::ranges::find_if(peaks, [&](TermId other) {
         return nest.terms[other].operands[0] == exponent.operands[0] && nest.terms[other].bound == sum.bound;
       });

@@ -22,10 +22,10 @@ struct LaneAnalysis {
   std::vector<TermId> uniform;
   std::vector<TermId> vector_loads;
   std::vector<int> vector_stores;
-  /// Of the vector accesses.
-  int largest_element = 0;
   /// Whether each lane has a serial loop of its own.
   bool has_loops = false;
+  /// And whether each gathers from a position of its own.
+  bool has_positions = false;
 };
 
 LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work) {
@@ -36,11 +36,9 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
 
   std::vector<bool> varies(nest.terms.size());
   const auto has_lane = [](const Expr& expr) { return contains(expr.indices(), index_bit(Lane)); };
-  const auto is_vector = [&](const Expr& offset, DType dtype) {
+  const auto is_vector = [&](const Expr& offset) {
     const Expr first = offset - lane;
-    if (has_lane(first) || !exact_div(first, walk.width)) return false;
-    largest_element = std::max(largest_element, static_cast<int>(bytes_of(dtype)));
-    return true;
+    return !has_lane(first) && exact_div(first, walk.width);
   };
   const auto depends_on_lane = [&](const Term& term) {
     return std::ranges::any_of(nest.dependencies(term), [&](TermId id) { return varies[id]; });
@@ -59,17 +57,35 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
       const Expr index = substitute(term.index, point);
       // A condition is the same in all lanes if it changes only between steps.
       varies[id] = has_lane(term.kind == TermKind::Condition ? floor_div(index, walk.width) : index);
-      if (term.kind == TermKind::Load && varies[id] && is_vector(index, term.dtype)) vector_loads.push_back(id);
+      if (term.kind == TermKind::Load && varies[id] && is_vector(index)) vector_loads.push_back(id);
     }
+    has_positions |= term.kind == TermKind::Position && varies[id];
     if (!varies[id]) uniform.push_back(id);
   }
   for (const int position : work.stores) {
     const Store& store = nest.stores[position];
-    if (!depends_on_lane({.index = store.offset}) &&
-        is_vector(substitute(store.offset, point), nest.terms[store.value].dtype)) {
+    if (!depends_on_lane({.index = store.offset}) && is_vector(substitute(store.offset, point))) {
       vector_stores.push_back(position);
     }
   }
+}
+
+/// In bytes, of the vector accesses. A load that reads a few elements over and over, as that of a gain does beside the
+/// data, is served by the cache and does not count.
+i64 largest_element(const Nest& nest, const LaneAnalysis& lanes) {
+  // A thread checks its lanes' positions one after the other, each with a load to wait for.
+  std::size_t largest = lanes.has_positions ? sizeof(i64) : 0;
+  for (const TermId id : lanes.vector_loads) {
+    const IndexSet own = nest.terms[id].free;
+    const auto is_larger = [&](TermId other) {
+      return nest.terms[other].free != own && contains(nest.terms[other].free, own);
+    };
+    if (std::ranges::none_of(lanes.vector_loads, is_larger))
+      largest = std::max(largest, bytes_of(nest.terms[id].dtype));
+  }
+  for (const int store : lanes.vector_stores)
+    largest = std::max(largest, bytes_of(nest.terms[nest.stores[store].value].dtype));
+  return static_cast<i64>(largest);
 }
 
 /// The scalar part of the work, for one lane.
@@ -221,7 +237,7 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
     const LaneAnalysis lanes(nest, walk, work);
     const std::size_t vectors = lanes.vector_loads.size() + lanes.vector_stores.size();
     // Beyond the widest access, the warp's accesses would have gaps.
-    if (lanes.has_loops || vectors < most_vectors || lanes.largest_element * width > max_bytes) break;
+    if (lanes.has_loops || vectors < most_vectors || largest_element(nest, lanes) * width > max_bytes) break;
     best = walk;
     most_vectors = vectors;
   }

@@ -53,6 +53,15 @@ __device__ Vector<T, Width> repeated(T value) {
   return vector;
 }
 
+/// A column of a tile whose rows are vectors.
+template <typename T, int Width, int Count>
+__device__ Vector<T, Count> lane_of_each(const Vector<T, Width> (&vectors)[Count], int lane) {
+  Vector<T, Count> column;
+#pragma unroll
+  for (int n = 0; n < Count; ++n) column[n] = vectors[n][lane];
+  return column;
+}
+
 // The address is aligned as the vector is.
 template <int Width, typename T>
 __device__ Vector<T, Width> load(const T* address) {
