@@ -4,6 +4,7 @@
 #include "kernel/lowering.h"
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
+#include "passes/copy_depthwise_filters.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_dead_code.h"
 #include "passes/fold_batch_norm.h"
@@ -14,6 +15,7 @@
 #include "passes/pad_channels.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
+#include "passes/split_long_reductions.h"
 #include "passes/split_long_scans.h"
 
 namespace fusile {
@@ -38,10 +40,13 @@ Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   // After batch norm has gone into the weights, so that they are rounded once.
   graph = apply_precision(std::move(graph), precision, target);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
+  if (target.longest_row > 0) {
+    graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
+  }
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(graph);
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
-  graph = passes::assign_layouts(graph);
+  graph = passes::copy_depthwise_filters(passes::assign_layouts(graph));
   verify(graph);
   return graph;
 }

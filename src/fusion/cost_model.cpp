@@ -6,6 +6,7 @@
 
 #include "fusion/matvec.h"
 #include "fusion/operands.h"
+#include "fusion/row_occupancy.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -215,7 +216,7 @@ Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<con
     const bool is_thin = is_matvec_after_statistics(nest, setting.target);
     const Estimate work = is_thin ? estimate_matvec(nest, setting) : NestCost(nest, graph, placements, setting).run();
     if (is_thin) count_weights(nest, setting, streamed);
-    total.us += work.us;
+    total.us += work.us + idle_workers_us(nest, setting);
     total.flops += work.flops;
     for (const Term& term : nest.terms) {
       if (term.kind != TermKind::Load) continue;

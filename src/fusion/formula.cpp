@@ -262,7 +262,9 @@ TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index r
   const DType dtype = arithmetic_type(node.type.dtype);
   if (placements_[node.operands[0]].is_empty) return terms_.literal(dtype, scalar_of(dtype, 0));
   const IndexSet outside = std::exchange(enclosing_axes_, enclosing_axes_ | loop.axes);
-  const TermId a = element(node.operands[0], intern(std::move(left), guard));
+  // A guard on the columns would otherwise make the left operand, and its gathers, depend on them.
+  const bool is_left_safe = std::ranges::equal(left, graph_[node.operands[0]].type.shape, provably_within);
+  const TermId a = element(node.operands[0], intern(std::move(left), is_left_safe ? kNoTerm : guard));
   const TermId b = element(node.operands[1], intern(std::move(right), guard));
   enclosing_axes_ = outside;
   return terms_.add({.kind = TermKind::Contract,

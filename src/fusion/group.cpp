@@ -7,6 +7,8 @@
 #include "fusion/axis_roles.h"
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
+#include "fusion/matvec.h"
+#include "fusion/paired_halves.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -43,6 +45,8 @@ struct Piece {
   NodeId value;
   int axis = 0;
   Expr start;
+
+  bool operator==(const Piece&) const = default;
 };
 
 /// Which further outputs a nest takes on.
@@ -87,21 +91,20 @@ class Nester {
   Nester(const PlanningContext& context, const std::vector<NodeId>& nodes)
       : context_(context), graph_(context.graph), nodes_(nodes) {}
 
-  /// Gives each output in turn a nest, unless an earlier nest could take it on.
-  std::variant<std::vector<Nest>, Refusal> nests_for(std::vector<NodeId> outputs) const {
+  /// Gives each piece in turn a nest, unless an earlier nest could take it on.
+  std::variant<std::vector<Nest>, Refusal> nests_for(const std::vector<NodeId>& outputs) const {
+    std::vector<Piece> pending;
+    for (const NodeId output : outputs) std::ranges::copy(pieces_of(output), std::back_inserter(pending));
     std::vector<Nest> nests;
-    while (!outputs.empty()) {
-      const NodeId first = outputs.front();
-      outputs.erase(outputs.begin());
-      for (const Piece& piece : pieces_of(first)) {
-        auto nest = nest_for(piece, outputs, Company::Related);
-        if (std::holds_alternative<Refusal>(nest) && !outputs.empty()) {
-          nest = nest_for(piece, outputs, Company::AlreadyComputed);
-        }
-        if (const auto* refusal = std::get_if<Refusal>(&nest)) return *refusal;
-        for (const Store& store : std::get<Nest>(nest).stores) std::erase(outputs, store.tensor);
-        nests.push_back(std::get<Nest>(std::move(nest)));
+    while (!pending.empty()) {
+      const Piece piece = pending.front();
+      pending.erase(pending.begin());
+      auto nest = nest_for(piece, pending, Company::Related);
+      if (std::holds_alternative<Refusal>(nest) && !pending.empty()) {
+        nest = nest_for(piece, pending, Company::AlreadyComputed);
       }
+      if (const auto* refusal = std::get_if<Refusal>(&nest)) return *refusal;
+      nests.push_back(std::get<Nest>(std::move(nest)));
     }
     return nests;
   }
@@ -120,7 +123,28 @@ class Nester {
     return pieces;
   }
 
-  [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, const std::vector<NodeId>& others,
+  /// Where the nest for `piece` can also write `other`.
+  std::optional<Index> index_for(const Piece& other, Formula& formula, const Piece& piece, const Index& index,
+                                 Company company) const {
+    const Node& node = graph_[other.output];
+    const Shape& written = graph_[other.value].type.shape;
+    const bool is_part = node.op == Op::Concat;
+    if (node.op == Op::Scan || (is_part && company != Company::Related)) return std::nullopt;
+    std::optional<Index> shared = shared_index(graph_, formula, other.value, company);
+    // The offset of a part or of an update will not show later whether the nest visits each new element once.
+    if (shared && (is_part || is_update(node)) &&
+        !covers_once(formula.nest(), flatten(*shared, written), product(written))) {
+      shared.reset();
+    }
+    // A part that is cheap to compute again is better off with loops of its own.
+    if (is_part)
+      return shared && holds_loop(formula.nest(), formula.stored_element(other.value, *shared)) ? shared : std::nullopt;
+    const bool is_alike = written == graph_[piece.value].type.shape && node.layout == graph_[piece.output].layout;
+    return !shared && company == Company::Related && is_alike ? index : shared;
+  }
+
+  /// Removes from `others` those that the nest takes on.
+  [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, std::vector<Piece>& others,
                                                      Company company) const {
     Formula formula(graph_, context_.placements, nodes_);
     const Shape& shape = graph_[piece.value].type.shape;
@@ -129,19 +153,17 @@ class Nester {
     add_store(formula, graph_, piece, index);
     formula.nest().stores.front().axes = formula.output_axes();
     if (graph_[piece.output].op == Op::Scan) return as_scan(std::move(formula.nest()), graph_[piece.output], index);
-    for (const NodeId other : others) {
-      const Node& node = graph_[other];
-      if (node.op == Op::Scan) continue;
-      const NodeId value = written_value(graph_, other);
-      const Shape& written = graph_[value].type.shape;
-      std::optional<Index> shared = shared_index(graph_, formula, value, company);
-      // The offset of an update will not show later whether the nest visits each new element once.
-      if (shared && is_update(node) && !covers_once(formula.nest(), flatten(*shared, written), product(written))) {
-        shared.reset();
+    // One piece of each output at most, so that a store tells which piece it is.
+    std::vector<Piece> taken{piece};
+    // Parts join only what the nest already computes, so they are asked last.
+    std::vector<Piece> asked = others;
+    std::ranges::stable_partition(asked, [&](const Piece& other) { return graph_[other.output].op != Op::Concat; });
+    for (const Piece& other : asked) {
+      if (std::ranges::count(taken, other.output, &Piece::output) > 0) continue;
+      if (const std::optional<Index> shared = index_for(other, formula, piece, index, company)) {
+        add_store(formula, graph_, other, *shared);
+        taken.push_back(other);
       }
-      const bool is_alike = written == shape && node.layout == graph_[piece.output].layout;
-      if (!shared && company == Company::Related && is_alike && node.op != Op::Concat) shared = index;
-      if (shared) add_store(formula, graph_, {.output = other, .value = value}, *shared);
     }
 
     Nest nest = expose_structure(std::move(formula.nest()));
@@ -151,6 +173,8 @@ class Nester {
       refusal = assign_roles(nest, context_.setting.target);
     }
     if (refusal) return *refusal;
+    for (const Store& store : nest.stores) std::erase(others, *std::ranges::find(taken, store.tensor, &Piece::output));
+    if (is_matvec(nest, context_.setting.target)) nest = pair_halves(std::move(nest));
     form_stages(nest, context_.setting);
     return nest;
   }
@@ -171,7 +195,7 @@ class Nester {
     const auto misfits = std::ranges::remove_if(nest.stores.begin() + 1, nest.stores.end(), [&](const Store& store) {
       const Node& node = graph_[store.tensor];
       if (!contains(store.axes, nest.outer())) return true;
-      if (is_update(node)) return false;
+      if (is_update(node) || node.op == Op::Concat) return false;
       return store.axes != store.offset.indices() || !covers_once(nest, store.offset, product(node.type.shape));
     });
     const bool dropped = !misfits.empty();

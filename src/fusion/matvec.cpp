@@ -5,9 +5,8 @@
 namespace fusile {
 namespace {
 
-constexpr i64 kMostRows = 8;
-// A batch and a length of the smallest class of sizes. They seldom both reach its bound.
-constexpr i64 kMostSymbolicRows = 16;
+// Symbolic rows are often a batch times a length, which seldom both reach their bounds.
+constexpr i64 kSlackOfSymbolicRows = 2;
 
 // A worker prepares the left operand anew for about so many columns.
 constexpr double kColumnsPerPreparation = 4;
@@ -25,8 +24,7 @@ double operand_instructions(const Nest& nest, TermId operand, IndexSet outer, In
 
 bool is_matvec(const Nest& nest, const Target& target) {
   const Expr rows = nest.extent(nest.rows);
-  return target.packing == Packing::Columns &&
-         rows.bounds().max <= (rows.is_constant() ? kMostRows : kMostSymbolicRows);
+  return rows.bounds().max <= target.matvec_rows * (rows.is_constant() ? 1 : kSlackOfSymbolicRows);
 }
 
 bool is_matvec_after_statistics(const Nest& nest, const Target& target) {

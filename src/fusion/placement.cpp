@@ -39,7 +39,8 @@ bool is_free_to_recompute(const Graph& graph, const Node& node) {
 }
 
 /// A convolution over few or padded channels reads only those few in a row between checks for padding. A padded copy
-/// has whole rows of the window side by side, so the planner gets to choose.
+/// has whole rows of the window side by side, so the planner gets to choose. So it does for a filter that is viewed in
+/// a layout of its own.
 std::vector<bool> views_worth_pricing(const Graph& graph) {
   constexpr i64 kFewChannels = 8;
   std::vector<bool> priced(graph.size());
@@ -47,6 +48,7 @@ std::vector<bool> views_worth_pricing(const Graph& graph) {
     if (graph[id].op != Op::Convolution) continue;
     for (const NodeId operand : graph[id].operands) {
       const Node& node = graph[operand];
+      if (node.op == Op::Reshape && !node.layout.empty() && operand == graph[id].operands[1]) priced[operand] = true;
       if (node.op != Op::Pad) continue;
       const Expr& channels = graph[node.operands.front()].type.shape[1];
       if (channels.bounds().max < kFewChannels || channels != node.type.shape[1]) priced[operand] = true;

@@ -44,6 +44,10 @@ struct Target {
   int tile_rows = 1;
   int tile_columns = 1;
   Packing packing = Packing::Panels;
+  /// Up to so many rows, a product is not tiled: it streams its right operand, a few columns to a worker.
+  int matvec_rows = 0;
+  /// The elements that one worker reduces in the time of a further launch. With 0, no row is ever cut into chunks.
+  i64 longest_row = 0;
 
   /// Whether a launch may start, and fetch what no launch writes, before the one that it depends on has ended.
   bool overlaps_launches = false;

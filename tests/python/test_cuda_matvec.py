@@ -118,3 +118,16 @@ def test_a_gathered_row():
         return x + ops.rms_norm(x, -1) @ w
 
     check_on_gpu(function, tensors, launches=1, constants=["table", "w"])
+
+
+@pytest.mark.parametrize("dtype, rows, frozen", [(BFLOAT16, 1, True), ("float32", 2, False)])
+@pytest.mark.parametrize("key_heads", [2, 8])
+def test_rotary_embedding_reads_each_weight_once(dtype, rows, frozen, key_heads):
+    def function(ops, x, cos, sin, wq, wk, wv):
+        h = ops.rms_norm(x, -1)
+        q, k, v = (ops.reshape(h @ w, (rows, -1, 64)) for w in (wq, wk, wv))
+        return layers.rotary(ops, q, cos, sin), layers.rotary(ops, k, cos, sin), v
+
+    angles, keys = (rows, 1, 64), (512, key_heads * 64)
+    tensors = normal(dtype, x=(rows, 512), cos=angles, sin=angles, wq=(512, 512), wk=keys, wv=keys)
+    check_on_gpu(function, tensors, launches=1, constants=["wq", "wk", "wv"] if frozen else [])

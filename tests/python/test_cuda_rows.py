@@ -36,7 +36,9 @@ def log_sum_exp(ops, x):
     return ops.log(ops.sum(ops.exp(x - shift), -1, keepdims=True)) + shift
 
 
-@pytest.mark.parametrize("length, dims", [(20_001, None), (30_000, {"x": ("rows", "length")}), (131_072, None)])
+@pytest.mark.parametrize(
+    "length, dims", [(20_001, None), (30_000, {"x": ("rows", "length")}), (32_768, None), (131_072, None)]
+)
 def test_one_pass_over_long_rows_keeps_infinities_and_nans(length, dims):
     x = normal(x=(8, length))["x"] * 5
     x[1] = -np.inf
@@ -95,3 +97,64 @@ def test_more_reductions_than_have_shared_memory_of_their_own():
         return tuple(ops.sum(ops.maximum(x, n / 20), 0) for n in range(24))
 
     check_on_gpu(function, normal(x=(300, 64)))
+
+
+class TestFewLongRows:
+    @pytest.mark.parametrize("dtype", [BFLOAT16, "float32"])
+    @pytest.mark.parametrize(
+        "shape, axes", [((3, 128_256), 1), ((1_000_003,), 0), ((50_001, 24), 0), ((40, 6, 33, 64), (0, 2, 3))]
+    )
+    def test_sum_and_peak(self, dtype, shape, axes):
+        def function(ops, x):
+            return ops.sum(abs(x), axes), ops.max(x - 9, axes)
+
+        check_on_gpu(function, normal(dtype, x=shape), launches=4)
+
+    def test_chunks_of_chunks(self):
+        def function(ops, x):
+            return ops.sum(x[:, None] * x)
+
+        check_on_gpu(function, {"x": np.arange(8300, dtype="int32")}, launches=3)
+
+    @pytest.mark.parametrize("dims", [None, {"x": (6, "length")}])
+    def test_the_first_extreme_wins(self, dims):
+        x = normal(x=(6, 100_003))["x"]
+        x[1, [70_000, 5000, 5001]] = 9
+        x[2, [90_000, 40_000]] = np.nan
+        x[3] = -np.inf
+        x[4, -1] = 9
+        check_on_gpu(lambda ops, x: (ops.argmax(x, 1), ops.argmin(x, 1)), {"x": x}, dims=dims)
+
+    @pytest.mark.parametrize("shape", [(2, 64, 64, 256), (1, 100, 75, 64)])
+    def test_group_norm_far_from_zero(self, shape):
+        def function(ops, x):
+            grouped = ops.reshape(channels_first(ops, x), (shape[0], 8, -1, *shape[1:3]))
+            return channels_last(ops, ops.reshape(ops.layer_norm(grouped, (2, 3, 4)), (shape[0], -1, *shape[1:3])))
+
+        # The rows of the image differ in their means, and E[x²] - mean² would be off by 1e-4.
+        x = normal(x=shape)["x"] + 50 + np.linspace(0, 3, shape[1], dtype="float32")[:, None, None]
+        check_on_gpu(function, {"x": x}, launches=3)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, "float32", "int8"])
+@pytest.mark.parametrize("shape", [(2, 64, 40, 24), (3, 24, 7, 7), (1, 17, 16, 9), (2, 33, 5, 7)])
+def test_transposing_maps(dtype, shape):
+    def function(ops, x, y, bias):
+        return channels_last(ops, x) + y + bias, channels_first(ops, y)
+
+    tensors = normal(x=shape, y=(shape[0], *shape[2:], shape[1]), bias=shape[1:2])
+    check_on_gpu(function, {name: (array * 9).astype(dtype) for name, array in tensors.items()})
+
+
+@pytest.mark.parametrize(
+    "shape, dims", [((1001, 1027), None), ((37, 301), {"x": ("rows", "length"), "bias": ("length",)})]
+)
+def test_maps_that_have_no_vectors(shape, dims):
+    check_on_gpu(lambda ops, x, bias: ops.relu(x + bias), normal(BFLOAT16, x=shape, bias=shape[1:]), dims=dims)
+
+
+def test_transposing_while_upsampling():
+    def function(ops, x):
+        return channels_last(ops, ops.reshape(ops.broadcast_to(x[..., None], (2, 40, 5, 32, 2)), (2, 40, 5, 64)))
+
+    check_on_gpu(function, normal(BFLOAT16, x=(2, 40, 5, 32)), launches=1)

@@ -25,6 +25,11 @@ constexpr double kHalfFlopsPerCycle = 1200;
 constexpr double kTf32FlopsPerCycle = 600;
 constexpr double kHopperHalfFlopsPerCycle = 2500;
 
+// With more rows, the multiply-adds take longer than reading the weights.
+constexpr int kMatvecRows = 8;
+// About what the registers of a multiprocessor hold.
+constexpr i64 kLongestRow = 32768;
+
 // The largest cluster that every GPU with clusters runs.
 constexpr int kClusterBlocks = 8;
 
@@ -107,6 +112,8 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
       .packing = Packing::Columns,
+      .matvec_rows = kMatvecRows,
+      .longest_row = kLongestRow,
       .overlaps_launches = capability >= kHopper,
       .cluster_workers = capability >= kHopper ? kClusterBlocks : 1,
       .has_tile_engines = is_hopper,

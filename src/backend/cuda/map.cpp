@@ -10,6 +10,8 @@ namespace {
 
 // What a thread has in flight at most.
 constexpr int kMostLoads = 8;
+// So many fit on a multiprocessor.
+constexpr int kBlocksPerWorker = 8;
 
 // Along a shorter axis, the cache makes up for strided accesses.
 constexpr double kShortestTransposedAxis = 16;
@@ -120,19 +122,28 @@ Part schedule_transposition(const Task& task, IndexSet axes, Work work, const Tr
   return part;
 }
 
-/// Beside a product, few blocks fit on a multiprocessor, and each must do more.
-int turns_of_thread(const Task& task, const Walk& walk, int loads) {
-  const auto has_product = [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; };
-  if (std::ranges::none_of(task.kernel.nests, has_product) || std::ranges::any_of(task.nest.terms, &Term::is_loop))
-    return 1;
-  const double needed = std::ceil(task.typical(walk.steps) / kBlockThreads);
-  return std::max(static_cast<int>(std::min<double>(kMostLoads / std::max(loads, 1), needed)), 1);
+/// A thread needs a whole vector's bytes in flight, and more beside a product, which leaves room for few threads.
+int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> loads) {
+  const Nest& nest = task.nest;
+  if (std::ranges::any_of(nest.terms, &Term::is_loop)) return 1;
+  const double blocks = std::ceil(task.typical(walk.steps) / kBlockThreads);
+  const double most = kMostLoads / std::max(static_cast<double>(loads.size()), 1.0);
+  const auto has_product = [](const Nest& other) { return other.count(TermKind::Contract) > 0; };
+  if (std::ranges::any_of(task.kernel.nests, has_product))
+    return static_cast<int>(std::max(std::min(most, blocks), 1.0));
+
+  std::size_t bytes = 1;
+  for (const TermId id : loads) bytes = std::max(bytes, bytes_of(nest.terms[id].dtype, walk.width));
+  // A symbolic size may be far above its typical value.
+  const double spare_blocks = walk.steps.is_constant() ? blocks / (kBlocksPerWorker * task.target.workers) : most;
+  const double wanted = loads.empty() ? 1 : kVectorBytes / static_cast<double>(bytes);
+  return static_cast<int>(std::max(std::min({most, wanted, spare_blocks}), 1.0));
 }
 
 Part schedule_stream(const Task& task, const Walk& walk, Work work) {
   const Nest& nest = task.nest;
   const std::vector<TermId> loads = vector_loads(nest, walk, work);
-  const int turns = turns_of_thread(task, walk, static_cast<int>(loads.size()));
+  const int turns = turns_of_thread(task, walk, loads);
   const int block_steps = turns * kBlockThreads;
   Part part{.kind = PartKind::Map, .blocks = ceil_div(walk.steps, block_steps), .awaits_inputs = true};
   const PartScope top(nest, part);
@@ -151,20 +162,25 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
     body(scope, scope.declare_index(Row, walk.steps, "step", wanted));
     code.close();
   };
-  for (const TermId id : loads) {
-    if (!is_settled(task, id) || work.inputs.size() == kMostLoads) continue;
-    work.inputs[id] = {fmt::format("early{}[turn]", id), lane_type(nest.terms[id])};
-    code.line("{} early{}[{}];", vector_type(stored_type(nest.terms[id].dtype), walk.width), id, turns);
-  }
-  if (!work.inputs.empty()) {
+  const auto load_ahead = [&](bool settled) {
+    std::map<TermId, Work::Lanes> held;
+    for (const TermId id : loads) {
+      if (is_settled(task, id) != settled || work.inputs.size() == kMostLoads) continue;
+      work.inputs[id] = held[id] = {fmt::format("held{}[turn]", id), lane_type(nest.terms[id])};
+      code.line("{} held{}[{}];", vector_type(stored_type(nest.terms[id].dtype), walk.width), id, turns);
+    }
+    if (held.empty()) return;
     write_turns([&](Scope& scope, const Expr& step) {
       scope.bind(walk.axes, step * walk.width);
-      for (const auto& [id, lanes] : work.inputs) {
-        code.line("{} = {};", lanes.name, read_lanes(scope, id, walk.width, Reading::Early));
+      for (const auto& [id, lanes] : held) {
+        code.line("{} = {};", lanes.name,
+                  read_lanes(scope, id, walk.width, settled ? Reading::Early : Reading::InOrder));
       }
     });
-  }
+  };
+  load_ahead(true);
   code.line("await_inputs();");
+  if (turns > 1) load_ahead(false);
   write_turns([&](const Scope& scope, const Expr& step) { write_step(scope, walk, step, work); });
   return part;
 }

@@ -74,7 +74,9 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
       if (finds_position(nest.terms[id].reducer)) max_width = 1;
     }
   }
-  return {plan_walk(nest, order_axes(nest.outer(), nest.lane_axis), all, max_width), std::move(passes), true};
+  const int innermost = contiguous_axis(task, nest.outer(), all);
+  return {plan_walk(nest, order_axes(nest.outer(), innermost >= 0 ? innermost : nest.lane_axis), all, max_width),
+          std::move(passes), true};
 }
 
 class TeamChooser {

@@ -12,8 +12,9 @@ namespace {
 // Limits on unrolling a pass, which is what lets its values stay in registers.
 constexpr int kMaxUnrolledTurns = 16;
 constexpr int kMaxUnrolledPoints = 80;
-// Enough independent loads for a thread to hide the memory's latency.
+// Enough independent loads for a thread to hide the memory's latency: a few vectors, or more of narrower ones.
 constexpr int kTurnsInFlight = 4;
+constexpr int kPointsInFlight = 16;
 
 // Of a thread, and of a multiprocessor's 65,536: the rest is for addresses and for the step at hand.
 constexpr int kHoldingRegisters = 72;
@@ -224,7 +225,7 @@ Expr RowWriter::open_turns(Scope& scope, const Walk& walk) const {
     code_.line("{} = turn * {} + {};", dialect().constant(type, step), team_.size, member);
     if (walk.steps != i64{*turns} * team_.size) code_.line("if ({} >= {}) continue;", step, steps);
   } else {
-    code_.line("#pragma unroll {}", kTurnsInFlight);
+    code_.line("#pragma unroll {}", std::max(kTurnsInFlight, kPointsInFlight / width(walk)));
     code_.open("for ({0} = {1}; {2} < {3}; {2} += {4})", dialect().variable(type, step), member, step, steps,
                team_.size);
   }
