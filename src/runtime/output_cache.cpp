@@ -41,7 +41,13 @@ Memory OutputCache::take(std::size_t position, std::size_t bytes, const Queue& q
     const auto unused = std::ranges::find_if(entries, is_free);
     entries.erase(unused != entries.end() ? unused : entries.begin());
   }
-  return entries.emplace_back(backend.allocate(bytes), bytes, queue).memory;
+  try {
+    return entries.emplace_back(backend.allocate(bytes), bytes, queue).memory;
+  } catch (const Error&) {
+    // What is only kept for later may be what the device lacks.
+    for (auto& [other, kept] : entries_) kept.clear();
+    return backend.allocate(bytes);
+  }
 }
 
 }  // namespace fusile
