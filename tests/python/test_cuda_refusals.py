@@ -52,7 +52,8 @@ def try_cuda(folder, **machine):
     """With `folder` first on the loader's path. Returns the description and the refusal."""
     settings = {"init": 0, "version": 12040, "capability": 80} | machine
     environment = os.environ | {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
-    environment |= {"LD_LIBRARY_PATH": str(folder), "FUSILE_CACHE_DIR": str(folder / "cache")}
+    loader_path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
+    environment |= {"LD_LIBRARY_PATH": loader_path, "FUSILE_CACHE_DIR": str(folder / "cache")}
     process = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     description, refusal, again = process.stdout.splitlines()

@@ -116,6 +116,14 @@ class TestArrays:
         with pytest.raises(fusile.Error, match='input "x" is on cuda:0, but the model is on cpu'):
             build(lambda _, x: -x, {"x": whole_numbers(5)}).compile().run({"x": on_gpu(5)})
 
+    def test_an_output_beyond_the_memory_is_an_error_and_the_model_goes_on(self):
+        model = compile_one(lambda x: x[:, None] + x, ["n"])
+        for _ in range(2):
+            with pytest.raises(fusile.Error, match="cuda:0 is out of memory"):
+                model.run({"x": on_gpu(2**20)}, stream=0)
+            x = on_gpu(300)
+            assert torch.equal(torch.from_dlpack(model.run({"x": x}, stream=0)["y"])[-1], x[-1] + x)
+
     def test_empty_arrays(self):
         y = compile_one(lambda x: -x, ["n", 3]).run({"x": on_gpu((0, 3))}, stream=0)["y"]
         assert torch.from_dlpack(y).shape == y.numpy().shape == (0, 3)

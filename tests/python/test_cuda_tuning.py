@@ -31,10 +31,10 @@ def tuned(function, tensors, constants=(), dims=None, **options):
     inputs = {name: array for name, array in tensors.items() if name not in constants}
     model = graph.compile(device="cuda", tune=True, **options)
     expected = graph.compile(device="cuda", **options).run(inputs)
-    is_half = any(array.itemsize == 2 for array in tensors.values())
+    is_rounded = "precision" in options or any(array.itemsize == 2 for array in tensors.values())
     for _ in range(3):
         for name, found in model.run(inputs).items():
-            assert_close(found, expected[name].astype("float64"), 2e-2 if is_half else 2e-5)
+            assert_close(found, expected[name].astype("float64"), 2e-2 if is_rounded else 2e-5)
     report = model.explain(inputs)
     for kernel in report.kernels:
         assert all(trial.agrees and trial.us > 0 for trial in kernel.trials), str(report)
@@ -125,6 +125,15 @@ def test_cudnn_races_for_convolutions(images, window, steps, dtype):
     require_library("libcudnn.so.9")
     _, report = tuned(layer, normal(dtype, x=(images, 18, 21, 32), w=(48, 32, *window)), ["w"])
     assert has_raced(report, "cuDNN")
+
+
+@needs_gpu
+@pytest.mark.parametrize("precision", ["bf16", "tf32"])
+def test_cublaslt_races_at_a_lower_precision(precision):
+    require_library("libcublasLt.so.13", "libcublasLt.so.12")
+    tensors = normal(x=(130, 264), w=(264, 512), w2=(512, 72))
+    _, report = tuned(lambda ops, x, w, w2: ops.softmax(x @ w) @ w2, tensors, ["w", "w2"], precision=precision)
+    assert has_raced(report, "cuBLASLt")
 
 
 @needs_gpu
