@@ -81,12 +81,12 @@ std::vector<Sample> samples() {
   return {
       {"VectorMap",
        [](Builder& b) { b.output(ops::gelu(b.input(Float16, {512, 768}) + b.input(Float16, {768}))); },
-       {"fusile_map", "load<8>", "store(&"},
+       {"fusile_map", "<8>(&", "store(&"},
        {"i64"}},
       {"MisalignedMap",
        [](Builder& b) { b.output(-ops::narrow(b.input(Float32, {1025}), 0, 1, 1024)); },
        {"store(&"},
-       {"load<"}},
+       {"load<", "fetch<"}},
       {"MapBeyond32Bits", [](Builder& b) { b.output(-b.input(Int8, {i64{1} << 33})); }, {"[i64(step) * 16]"}},
       {"Gather",
        [](Builder& b) {
@@ -103,7 +103,18 @@ std::vector<Sample> samples() {
          b.output(ops::reduce(b.input(Float64, {3, length}), Reducer::ArgMax, {1}));
        },
        {"RowTeam::find"}},
-      {"Columns", [](Builder& b) { b.output(ops::sum(b.input(Int16, {5000, 64}), {0})); }, {"Team<32, 8>"}},
+      {"Columns",
+       [](Builder& b) { b.output(ops::sum(b.input(Int16, {5000, 64}), {0})); },
+       {"Team<32, 8>", "reduce_lanes", "load<8>"}},
+      {"SoftmaxInOnePass",
+       [](Builder& b) { b.output(ops::log_sum_exp(b.input(BFloat16, {512, 65536}), {1})); },
+       {"RunningSoftmax"}},
+      {"GroupsOfChannels",
+       [](Builder& b) { b.output(ops::moments(b.input(BFloat16, {512, 256, 32, 8}), {1, 3}).variance); },
+       {"Team<32, 8>", "held"}},
+      {"TransposingMap",
+       [](Builder& b) { b.output(-ops::transpose(b.input(Float16, {3, 200, 72}), {0, 2, 1})); },
+       {"8 x 8 to a thread", "lane_of_each"}},
       {"HalfProduct",
        [](Builder& b) {
          b.output(ops::relu(ops::matmul(b.input(Float16, {4096, 512}), b.input(Float16, {512, 4096}))));
@@ -137,7 +148,18 @@ std::vector<Sample> samples() {
        [](Builder& b) {
          b.output(ops::matmul(b.input(BFloat16, {1, 2048}), ops::transpose(b.input(BFloat16, {512, 2048}), {1, 0})));
        },
-       {"matvec.cuh"}},
+       {"add_products", "fetch<8, true>"}},
+      {"MatvecAlongColumns",
+       [](Builder& b) { b.output(ops::matmul(b.input(Float64, {3, 1001}), b.input(Float64, {1001, 520}))); },
+       {"add_multiples"}},
+      {"NormProductAndRotation",
+       [](Builder& b) {
+         const Value h = ops::rms_norm(b.input(Float32, {2, 512}), {1}, {}, 1e-5);
+         const Value q = ops::reshape(ops::matmul(h, b.input(Float32, {512, 512})), {2, 8, 64});
+         const Value turned = ops::concat({-ops::narrow(q, 2, 32, 32), ops::narrow(q, 2, 0, 32)}, 2);
+         b.output(q + (turned * b.input(Float32, {64})));
+       },
+       {"RowTeam::reduce", "2 rows and 256 columns"}},
       {"Attention",
        [](Builder& b) {
          const Value scores = ops::matmul(b.input(Float16, {8, 512, 64}), b.input(Float16, {8, 64, 512}));
