@@ -18,9 +18,8 @@ constexpr double kFewestTilesPerBlock = 4;
 // Starting on a new run of the left operand takes as long as this many steps of the depth.
 constexpr double kStepsPerRun = 2;
 
-// On a GPU, each tile of a product reads its operands anew. Only with a few rows is there a single tile of them.
+// On a GPU, each tile of a product reads its operands anew.
 constexpr double kTileSide = 128;
-constexpr double kFewRows = 8;
 // An operand that takes arithmetic cannot be copied to the matrix units ahead of time. A few threads work on it, the
 // product runs slower beside them, and with few tiles nothing hides the wait for each element of the depth.
 constexpr double kCostOfComputedOperand = 3;
@@ -58,7 +57,7 @@ class NestCost {
       const std::vector<bool> on_chip = on_chip_before(nest_, position);
       if (stage.kind == StageKind::Contract) {
         for (const TermId id : stage.results) {
-          if (target_.half_flops_per_us > 0 && points(nest_.rows) > kFewRows) {
+          if (target_.half_flops_per_us > 0 && !is_matvec(nest_, target_)) {
             add_tiled_product(nest_.terms[id], stage.axes, on_chip, needs_whole_rows);
           } else {
             add_product(nest_.terms[id], stage.axes, on_chip, repeats);

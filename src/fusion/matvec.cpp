@@ -6,7 +6,7 @@ namespace fusile {
 namespace {
 
 // Symbolic rows are often a batch times a length, which seldom both reach their bounds.
-constexpr i64 kSlackOfSymbolicRows = 2;
+constexpr i64 kSlackOfSymbolicRows = 4;
 
 // A worker prepares the left operand anew for about so many columns.
 constexpr double kColumnsPerPreparation = 4;
@@ -24,7 +24,12 @@ double operand_instructions(const Nest& nest, TermId operand, IndexSet outer, In
 
 bool is_matvec(const Nest& nest, const Target& target) {
   const Expr rows = nest.extent(nest.rows);
-  return rows.bounds().max <= target.matvec_rows * (rows.is_constant() ? 1 : kSlackOfSymbolicRows);
+  if (!rows.is_constant()) return rows.bounds().max <= target.matvec_rows * kSlackOfSymbolicRows;
+  // Wider weights take longer to arrive.
+  const auto multiplies_halves = [](const Term& term) {
+    return term.kind == TermKind::Contract && is_half(term.operand_dtype);
+  };
+  return rows.constant_part() <= i64{target.matvec_rows} * (std::ranges::any_of(nest.terms, multiplies_halves) ? 1 : 2);
 }
 
 bool is_matvec_after_statistics(const Nest& nest, const Target& target) {

@@ -16,7 +16,17 @@ BFLOAT16 = ml_dtypes.bfloat16
 @pytest.mark.parametrize("dtype", [BFLOAT16, "float32"])
 @pytest.mark.parametrize("weights", ["frozen", "by_depth", "by_column"])
 @pytest.mark.parametrize(
-    "sizes", [(1, 2048, 1000), (1, 8200, 130), (1, 576, 1536), (2, 72, 7), (3, 301, 520), (4, 4096, 96), (7, 1024, 264)]
+    "sizes",
+    [
+        (1, 2048, 1000),
+        (1, 8200, 130),
+        (2, 20_000, 64),
+        (1, 576, 1536),
+        (2, 72, 7),
+        (3, 301, 520),
+        (4, 4096, 96),
+        (7, 1024, 264),
+    ],
 )
 def test_sizes_and_layouts(dtype, weights, sizes):
     rows, depth, columns = sizes

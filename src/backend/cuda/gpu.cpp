@@ -25,8 +25,8 @@ constexpr double kHalfFlopsPerCycle = 1200;
 constexpr double kTf32FlopsPerCycle = 600;
 constexpr double kHopperHalfFlopsPerCycle = 2500;
 
-// With more rows, the multiply-adds take longer than reading the weights.
-constexpr int kMatvecRows = 8;
+// With more rows, the multiply-adds take longer than reading 16-bit weights.
+constexpr int kMatvecRows = 4;
 // About what the registers of a multiprocessor hold.
 constexpr i64 kLongestRow = 32768;
 

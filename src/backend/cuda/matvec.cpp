@@ -9,8 +9,8 @@
 namespace fusile::cuda {
 namespace {
 
-// The left operand is loaded ahead too, if that takes no more vectors than this.
-constexpr int kMostLeftVectors = 4;
+// The left operand is loaded ahead too, if a thread has no more elements of it than this.
+constexpr int kMostLeftElements = 32;
 
 using Run = MatvecPlan::Run;
 
@@ -151,7 +151,7 @@ class MatvecWriter {
     for (const TermId id : vector_loads(nest_, right_walk(run), read_operands(nest_, run.products, 1))) {
       loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n");
     }
-    if (run.turns * plan_.rows > kMostLeftVectors) return loads;
+    if (run.turns * plan_.rows * run.depth.width > kMostLeftElements) return loads;
     for (const TermId id : vector_loads(nest_, run.depth, read_operands(nest_, run.products, 0))) {
       loads.left[id] = declare(id, run.depth, plan_.rows, "r");
     }
@@ -269,15 +269,18 @@ class MatvecWriter {
                  steps, round_steps(run));
     }
     open_unrolled("turn", run.turns);
-    Scope next = scope;
     const Expr step = enter_step(scope, run, has_rounds(run) ? "first" : "", !has_full_rounds(run));
     write_left(scope, run, step, loads);
     write_right(scope, run, step, loads);
-    if (has_rounds(run)) {
-      enter_step(next, run, fmt::format("first + {}", round_steps(run)), true);
-      write_loads(next, run, loads);
-      code_.close();
-    }
+    code_.close();
+    if (!has_rounds(run)) return;
+
+    // All at once: a thread that waits for one load also waits for those that it has started since.
+    Scope next = scope_;
+    open_unrolled("turn", run.turns);
+    enter_step(next, run, fmt::format("first + {}", round_steps(run)), true);
+    write_loads(next, run, loads);
+    code_.close();
     code_.close();
   }
 

@@ -29,7 +29,8 @@ constexpr int kSectorThreads = 2;
 constexpr int kRegistersOfWorker = 65536;
 constexpr int kRegistersPerVector = 4;
 // For addresses, and for what is not counted.
-constexpr int kOtherRegisters = 16;
+constexpr int kOtherRegisters = 24;
+constexpr int kMostResidentBlocks = 4;
 
 int power_of_two_from(double value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::ceil(value)))); }
 int power_of_two_up_to(int value) {
@@ -49,6 +50,8 @@ class MatvecPlanner {
     const double rows = task_.points(nest_.rows);
     const double row_tiles = std::ceil(rows / kMostRows);
     plan_.rows = static_cast<int>(std::ceil(rows / row_tiles));
+    // The sums and the left operands of more rows need the registers.
+    if (plan_.rows > kMostRows / 2) variant_.vectors /= 2;
     plan_.schedules = kVariants.size();
     tiles_ = task_.points(nest_.batch) * row_tiles;
 
@@ -62,8 +65,9 @@ class MatvecPlanner {
       registers += (static_cast<int>(run.products.size()) * run.turns * plan_.team_steps * kRegistersPerVector) +
                    ((plan_.rows - 1) * 2 * run.depth.width);
     }
-    if (nest_.terms[stage_.results.front()].dtype == DType::Float64) registers *= 2;
-    plan_.resident_blocks = std::clamp(kRegistersOfWorker / kBlockThreads / (registers + kOtherRegisters / 2), 1, 4);
+    const bool is_double = nest_.terms[stage_.results.front()].dtype == DType::Float64;
+    plan_.resident_blocks =
+        is_double ? 1 : std::clamp(kRegistersOfWorker / kBlockThreads / registers, 2, kMostResidentBlocks);
     return std::move(plan_);
   }
 
