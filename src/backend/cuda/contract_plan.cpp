@@ -27,20 +27,27 @@ constexpr int kRegistersOfTwoBlocks = 128;
 // Fragments, addresses and counters.
 constexpr int kWorkingRegisters = 56;
 
-// The estimate is in cycles of one multiprocessor.
-constexpr double kInstructionsPerCycle = 4;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kFetchedBytesPerCycle = 40;
-constexpr double kExchangedBytesPerCycle = 24;
+// The estimate is in cycles of one multiprocessor. The rates are fitted to the times of many plans on an H100.
+constexpr double kSharedBytesPerCycle = 150;
+constexpr double kFetchedBytesPerCycle = 36;
+constexpr double kResultBytesPerCycle = 26;
+constexpr double kExchangedBytesPerCycle = 17;
 // In bytes of the left operand times columns.
-constexpr double kTensorProductsPerCycle = 3200;
-constexpr double kFmaProductsPerCycle = 480;
-constexpr double kInstructionsPerCopy = 6;
-constexpr double kInstructionsPerComputedElement = 4;
-constexpr double kBarrierCycles = 150;
+constexpr double kTensorProductsPerCycle = 2300;
+constexpr double kFmaProductsPerCycle = 470;
+// Multiplying, reading shared memory and fetching overlap, but for this share of the shorter two.
+constexpr double kShareNotOverlapped = 0.44;
+// Beyond what a copy of 16 bytes takes.
+constexpr double kCyclesPerNarrowAccess = 0.05;
+constexpr double kCyclesPerComputedElement = 0.03;
+constexpr double kBarrierCycles = 100;
 constexpr double kFetchLatency = 900;
-constexpr double kEpilogueLatency = 700;
-constexpr double kExchangeLatency = 900;
+constexpr double kStartCycles = 160;
+constexpr double kExchangeLatency = 3100;
+// The share of its waits that a second block on the multiprocessor does not fill.
+constexpr double kShareNotHidden = 0.45;
+// Clusters of more than two blocks do not pack evenly onto the GPU.
+constexpr double kShareReachedByClusters = 0.91;
 // A size that is not pinned is often this much larger than its typical value.
 constexpr double kSpreadOfSizes = 16;
 
@@ -129,35 +136,31 @@ class Ranker {
     const double fetched = static_cast<double>(plan.rows() + plan.columns()) * plan.step_bytes;
     const double sharing =
         (fetched + (plan.down * plan.across * lines_per_warp * plan.step_bytes)) / kSharedBytesPerCycle;
-    double instructions = 0;
+    const double fetching = fetched / kFetchedBytesPerCycle;
+    const double longest = std::max({multiplying, sharing, fetching});
+    double cycles = longest + (kShareNotOverlapped * (multiplying + sharing + fetching - longest));
     for (int side = 0; side < 2; ++side) {
       const Operand& operand = product.operands[side];
-      const double computing = operand.transfer == Transfer::Compute ? kInstructionsPerComputedElement : 0;
-      instructions += vectors_of(product, plan, side) * (kInstructionsPerCopy + (computing * operand.walk.width));
+      const int vectors = vectors_of(product, plan, side);
+      if (operand.walk.width * product.element_bytes() < kVectorBytes) cycles += vectors * kCyclesPerNarrowAccess;
+      if (operand.transfer == Transfer::Compute) cycles += vectors * operand.walk.width * kCyclesPerComputedElement;
     }
-    const double fetching = fetched / kFetchedBytesPerCycle;
-    // The three overlap, but not perfectly.
-    return std::max({multiplying, sharing, fetching}) + (0.15 * (sharing + fetching)) +
-           (instructions / kWarpThreads / kInstructionsPerCycle);
+    return cycles;
   }
 
   [[nodiscard]] double cycles_of(const ContractPlan& plan, double rows) const {
     const double blocks = task_.points(nest_.batch) * std::ceil(rows / plan.rows()) *
                           std::ceil(task_.points(columns_) / plan.columns()) * plan.split;
-    const double each = std::ceil(blocks / task_.target.workers);
-    const double results = static_cast<double>(plan.result_bytes) * static_cast<double>(products_.size());
-    double busy = results * ((1 / kSharedBytesPerCycle) +
-                             (1 / (plan.split > 1 ? kExchangedBytesPerCycle : kSharedBytesPerCycle)));
-    double waiting = kEpilogueLatency + (plan.split > 1 ? kExchangeLatency : 0);
+    const double each = std::ceil(blocks / task_.target.workers / (plan.split > 2 ? kShareReachedByClusters : 1));
+    double busy = 0;
+    double waiting = plan.split > 1 ? kExchangeLatency : 0;
     for (const TiledProduct& product : products_) {
+      const double steps = steps_of(product, plan);
       const double step = step_cycles(product, plan);
-      busy += steps_of(product, plan) * step;
-      waiting += kFetchLatency +
-                 (steps_of(product, plan) * std::max(kBarrierCycles, (kFetchLatency / (plan.slots - 1)) - step));
+      busy += (steps * step) + (plan.result_bytes / (plan.split > 1 ? kExchangedBytesPerCycle : kResultBytesPerCycle));
+      waiting += kStartCycles + (steps * std::max(kBarrierCycles, (kFetchLatency / (plan.slots - 1)) - step));
     }
-    // One block works while the other waits, for a part of the time.
-    const double exposed = plan.resident_blocks == 2 && each > 1 ? 0.35 * each : each;
-    return (each * busy) + (exposed * waiting);
+    return each * (busy + (waiting * (plan.resident_blocks == 2 && each > 1 ? kShareNotHidden : 1)));
   }
 
   const Task& task_;

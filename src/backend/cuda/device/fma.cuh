@@ -41,7 +41,10 @@ struct Share {
 template <typename Warps, typename LeftTile, typename RightTile>
 class FmaSums {
  public:
-  __device__ void add(LeftTile left, RightTile right) {
+  __device__ void begin(LeftTile, RightTile) {}
+  __device__ void finish() {}
+
+  __device__ void end(LeftTile left, RightTile right) {
     // With many sums, the operands of one turn are all that the registers hold.
     constexpr int kTurnsAtOnce = sizeof(sums_) <= 128 ? 2 : 1;
 #pragma unroll kTurnsAtOnce

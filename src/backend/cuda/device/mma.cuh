@@ -10,14 +10,17 @@ namespace fusile {
 constexpr int kSliceBytes = 32;
 
 /// The tensor cores would cut off the low bits, which shrinks every sum.
-__device__ inline u32 round_to_tf32(u32 bits) {
-  u32 rounded;
+template <int Count>
+__device__ void round_to_tf32(u32 (&blocks)[Count][4]) {
+#pragma unroll
+  for (int n = 0; n < Count * 4; ++n) {
+    u32& word = blocks[n / 4][n % 4];
 #if __CUDA_ARCH__ >= 900
-  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(bitcast<f32>(bits)));
+    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
 #else
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(bitcast<f32>(bits)));
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
 #endif
-  return rounded;
+  }
 }
 
 /// Loads one slice of 16 rows or columns, as four blocks of 8 by 16 bytes. Of each block, a lane gets word lane % 4 at
@@ -37,36 +40,20 @@ __device__ void load_blocks(u32 (&blocks)[4], Source tile, int outer, int depth)
     load_matrices<kTransposed>(blocks, tile.address(outer_of(lane / 8) + (kTransposed ? 0 : lane % 8),
                                                     depth_of(lane / 8) + (kTransposed ? lane % 8 : 0)));
   }
-  if constexpr (kSame<T, f32>) {
-#pragma unroll
-    for (int n = 0; n < 4; ++n) blocks[n] = round_to_tf32(blocks[n]);
-  }
 }
 
 /// A warp covers its part of the tile with fragments of 16 rows and 8 columns.
 template <typename Warps, typename LeftTile, typename RightTile>
 class MmaSums {
  public:
-  __device__ void add(LeftTile left, RightTile right) {
-    constexpr int kSlice = kSliceBytes / sizeof(T);
+  __device__ void begin(LeftTile left, RightTile right) { take_turn(left, right, 0); }
+
+  __device__ void end(LeftTile left, RightTile right) {
 #pragma unroll
-    for (int turn = 0; turn < LeftTile::kColumns; turn += Warps::kLayers * kSlice) {
-      const int depth = turn + Warps::layer() * kSlice;
-      u32 a[kDown][4];
-      u32 b[kAcross / 2][4];
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) load_blocks<true>(a[i], left, Warps::first_row() + i * 16, depth);
-#pragma unroll
-      for (int j = 0; j < kAcross / 2; ++j) load_blocks<false>(b[j], right, Warps::first_column() + j * 16, depth);
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) {
-#pragma unroll
-        for (int j = 0; j < kAcross; ++j) {
-          multiply_fragments<T>(sums_[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
-        }
-      }
-    }
+    for (int turn = 1; turn < LeftTile::kColumns / kSlice / Warps::kLayers; ++turn) take_turn(left, right, turn);
   }
+
+  __device__ void finish() { multiply(held_); }
 
   /// Of a fragment, a lane holds two neighbouring columns in each of two rows that are 8 apart.
   template <typename Result>
@@ -90,8 +77,43 @@ class MmaSums {
   using T = typename LeftTile::Element;
   static constexpr int kDown = Warps::kRows / 16;
   static constexpr int kAcross = Warps::kColumns / 8;
+  static constexpr int kSlice = kSliceBytes / sizeof(T);
+
+  struct Slice {
+    u32 left[kDown][4];
+    u32 right[kAcross / 2][4];
+  };
+
+  /// A slice is multiplied while the next one is loaded, and so the last of a step while the warps meet.
+  __device__ void take_turn(LeftTile left, RightTile right, int turn) {
+    const int depth = (turn * Warps::kLayers + Warps::layer()) * kSlice;
+    Slice next;
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) load_blocks<true>(next.left[i], left, Warps::first_row() + i * 16, depth);
+#pragma unroll
+    for (int j = 0; j < kAcross / 2; ++j)
+      load_blocks<false>(next.right[j], right, Warps::first_column() + j * 16, depth);
+    multiply(held_);
+    held_ = next;
+  }
+
+  __device__ void multiply(Slice slice) {
+    if constexpr (kSame<T, f32>) {
+      round_to_tf32(slice.left);
+      round_to_tf32(slice.right);
+    }
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) {
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) {
+        const u32* const right = slice.right[j / 2] + j % 2 * 2;
+        multiply_fragments<T>(sums_[i][j], slice.left[i], right[0], right[1]);
+      }
+    }
+  }
 
   f32 sums_[kDown][kAcross][4] = {};
+  Slice held_ = {};
 };
 
 }  // namespace fusile

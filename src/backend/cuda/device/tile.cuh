@@ -108,10 +108,12 @@ class Operand {
     for (int n = 0; n < kShare; ++n) visit(n, line + n * (kBlockThreads / kLineVectors), threadIdx.x % kLineVectors);
   }
 
-  Vector<T, Width> held_[kShare];
+  Vector<T, Width> held_[kShare] = {};
 };
 
 /// Adds the steps in [first, last) to `sums`, which come from fma.cuh or mma.cuh. Shared memory is free afterwards.
+///
+/// The sums `begin` a step before the next copies start, `end` it after that, and `finish` what they have put off.
 template <typename Left, typename Right, int Slots, typename Sums, typename Index, typename ReadLeft,
           typename ReadRight>
 __device__ void multiply(Sums& sums, Index first, Index last, const ReadLeft& read_left, const ReadRight& read_right) {
@@ -119,31 +121,40 @@ __device__ void multiply(Sums& sums, Index first, Index last, const ReadLeft& re
   using RightTile = typename Right::Staged;
   constexpr int kSlotBytes = LeftTile::kBytes + RightTile::kBytes;
 
-  // The first turns only fill, so that the operands' code appears once. Each turn fills the slot that the one before
-  // has multiplied, which is the one before its own.
-  int filling = 0;
-#pragma unroll 1
-  for (Index ahead = first; ahead < last + (Slots - 1); ++ahead) {
-    const int ready = filling == (Slots - 1) * kSlotBytes ? 0 : filling + kSlotBytes;
-    const bool multiplies = ahead >= first + (Slots - 1);
-    if (multiplies) {
-      await_copies<Slots - 2>();
-      __syncthreads();
-    }
-    Left left;
-    Right right;
-    if (ahead < last) {
-      left.begin({filling}, ahead, read_left);
-      right.begin({filling + LeftTile::kBytes}, ahead, read_right);
+  Left left;
+  Right right;
+  const auto begin_filling = [&](int slot, Index step) {
+    if (step < last) {
+      left.begin({slot}, step, read_left);
+      right.begin({slot + LeftTile::kBytes}, step, read_right);
     }
     commit_copies();
-    if (multiplies) sums.add(LeftTile{ready}, RightTile{ready + LeftTile::kBytes});
-    if (ahead < last) {
-      left.end({filling});
-      right.end({filling + LeftTile::kBytes});
-    }
+  };
+  const auto end_filling = [&](int slot, Index step) {
+    if (step >= last) return;
+    left.end({slot});
+    right.end({slot + LeftTile::kBytes});
+  };
+#pragma unroll 1
+  for (int n = 0; n < Slots - 1; ++n) {
+    begin_filling(n * kSlotBytes, first + n);
+    end_filling(n * kSlotBytes, first + n);
+  }
+
+  // Each turn fills the slot that the one before has multiplied.
+  int filling = (Slots - 1) * kSlotBytes;
+#pragma unroll 1
+  for (Index step = first; step < last; ++step) {
+    const int ready = filling == (Slots - 1) * kSlotBytes ? 0 : filling + kSlotBytes;
+    await_copies<Slots - 2>();
+    __syncthreads();
+    sums.begin(LeftTile{ready}, RightTile{ready + LeftTile::kBytes});
+    begin_filling(filling, step + (Slots - 1));
+    sums.end(LeftTile{ready}, RightTile{ready + LeftTile::kBytes});
+    end_filling(filling, step + (Slots - 1));
     filling = ready;
   }
+  sums.finish();
   __syncthreads();
 }
 
