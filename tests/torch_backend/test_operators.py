@@ -9,7 +9,7 @@ from torch import nn
 
 from fusile.torch_backend.decompositions import decompositions
 from fusile.torch_backend.operators import RULES
-from torch_checks import check
+from torch_checks import check, compiled
 
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-3, 20.0]
 
@@ -81,7 +81,7 @@ def updates(x, y):
     z[:, :, rows - 1] = y[:, :, :2]
     z[rows, :, rows + 3] = y[0, :, 0]
     z[y > 1] = 0
-    scattered = x.scatter(2, picks, y), x.scatter(2, picks, 7), x.masked_scatter(y > 0, y)
+    scattered = x.scatter(2, picks, y), x.scatter(2, picks, 7), x.masked_scatter(y > 0, y), x.mT.index_fill(1, rows, 2)
     return z, scattered, x.index_copy(1, rows + 1, y[:, :2]), x.diagonal_scatter(y.diagonal(1, 1, 2), 1, 1, 2)
 
 
@@ -111,6 +111,16 @@ def test_with_symbolic_sizes(function, device):
 @pytest.mark.parametrize("function", [activations, norms, updates, products])
 def test_in_bfloat16(function, device):
     check(function, *(torch.randn(3, 6, 8, device=device, dtype=torch.bfloat16) for _ in range(2)))
+
+
+def test_a_16_bit_quotient_is_rounded_before_it_is_truncated(device):
+    a, b = (torch.tensor([x], dtype=torch.bfloat16, device=device) for x in (1, 0.2))
+    assert compiled(lambda a, b: a.div(b, rounding_mode="trunc"))(a, b).item() == 5
+
+
+def test_grouped_convolutions_of_symbolic_sizes(device):
+    x, weights = torch.randn(2, 6, 9, device=device), torch.randn(6, 3, 4, device=device)
+    check(lambda x, w: (F.conv1d(x, w, groups=2), F.conv_transpose1d(x, w, groups=3)), x, weights, dynamic=True)
 
 
 def test_convolutions_pools_and_resizing(device):

@@ -13,7 +13,17 @@ from typing import Any
 import torch
 
 from fusile import Value, ops
-from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported, aten, prims, rule, widened
+from fusile.torch_backend.operators.call import (
+    DTYPE_NAMES,
+    Call,
+    Operand,
+    Unsupported,
+    aten,
+    cast,
+    prims,
+    rule,
+    widened,
+)
 
 
 def _is_exact(number: Any, dtype: torch.dtype) -> bool:
@@ -102,7 +112,11 @@ def _divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> 
     if rounding_mode == "floor":
         return _floor_divide(call, a, b)
     x, y = _arithmetic(call, a, b)
-    return _trunc(x / y) if rounding_mode == "trunc" and call.dtype.is_floating_point else x / y
+    if rounding_mode is None or not call.dtype.is_floating_point:
+        return x / y
+    # PyTorch rounds a 16-bit quotient first, which may make it a whole number.
+    wide = widened(call.dtype)
+    return _trunc(cast(cast(x, wide) / cast(y, wide), call.dtype))
 
 
 @rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)

@@ -120,6 +120,12 @@ def _index_copy(call: Call, x: Operand, dim: int, index: Operand, source: Operan
     return call.reshape(ops.put(_at_least_vector(x.value), positions, call.reshape(source.value, shape), dim), x.shape)
 
 
+@rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _index_fill(call: Call, x: Operand, dim: int, index: Operand, fill: Any) -> Value:
+    filled = ops.put(_at_least_vector(x.value), _at_least_vector(index.value), call.value(fill, x.dtype), dim)
+    return call.reshape(filled, x.shape)
+
+
 def _put_slice(call: Call, x: Operand, source: Value, dim: int, start: Any, length: Any, step: Any) -> Value:
     shape = list(x.shape)
     shape[dim] = length
