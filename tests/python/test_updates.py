@@ -152,6 +152,19 @@ def test_sums_that_many_threads_share_are_added_in_place_once(device, dtype, row
     check_in_place(accumulate, tensors, ["x", "means"], device, ["w"])
 
 
+def test_tuning_leaves_donors_alone_until_the_run(gpu):
+    def function(ops, x, cache, y, w, at):
+        return x + y @ w, ops.put(cache, at, y[:, :128] @ w[:128], 0)
+
+    tensors = normal(x=(64, 256), cache=(500, 256), y=(64, 512), w=(512, 256)) | {"at": np.arange(64) * 7}
+    wanted = function(numpy_ops, **tensors)
+    model = build(function, tensors, donors=["x", "cache"]).compile(device=gpu, tune=True)
+    found = model.run(tensors, out={"0": tensors["x"], "1": tensors["cache"]})
+    for result, expected in zip(found.values(), wanted, strict=True):
+        assert_close(result, expected, 2e-5)
+    assert any(kernel.trials for kernel in model.explain(tensors).kernels)
+
+
 def test_an_update_of_a_constant_leaves_it_whole(device):
     tensors = normal(table=(300, 40), new=(1, 40))
     graph = build(

@@ -26,6 +26,8 @@ constexpr int kRegistersOfOneBlock = 255;
 constexpr int kRegistersOfTwoBlocks = 128;
 // Fragments, addresses and counters.
 constexpr int kWorkingRegisters = 56;
+// For each vector that a thread reads under a guard: what the compiler keeps of its place from step to step.
+constexpr int kRegistersPerGuard = 2;
 
 // The estimate is in cycles of one multiprocessor. The rates are fitted to the times of many plans on an H100.
 constexpr double kSharedBytesPerCycle = 150;
@@ -67,23 +69,25 @@ class Ranker {
     const int lines = along_rows_ ? plan.columns() : plan.rows();
     plan.result_bytes = plan.layers() * ((plan.rows() * plan.columns() * sum_bytes_) + (lines * kVectorBytes));
     int slot_bytes = 0;
-    int held_registers = 0;
+    int operand_registers = 0;
     double most_steps = 0;
+    bool computes = false;
     for (const TiledProduct& product : products_) {
       slot_bytes = std::max(slot_bytes, slot_bytes_of(product, plan));
-      held_registers = std::max(held_registers, held_registers_of(product, plan));
+      operand_registers = std::max(operand_registers, operand_registers_of(product, plan));
       most_steps = std::max(most_steps, steps_of(product, plan));
+      computes = computes || std::ranges::count(product.operands, Transfer::Compute, &Operand::transfer) > 0;
     }
     const int sums = count * plan.warp_rows * plan.warp_columns / kWarpThreads * sum_bytes_ / kRegisterBytes;
-    const int registers = sums + held_registers + kWorkingRegisters;
+    const int registers = sums + operand_registers + kWorkingRegisters;
     const int least_bytes = std::max(2 * slot_bytes, count * plan.result_bytes);
     const auto whole = static_cast<int>(task_.target.local_bytes);
     const int half = (whole - kReservedSharedBytes) / 2;
     if (registers > kRegistersOfOneBlock || least_bytes > whole) return false;
 
     plan.resident_blocks = registers <= kRegistersOfTwoBlocks && least_bytes <= half ? 2 : 1;
-    plan.slots = std::min((plan.resident_blocks == 2 ? half : whole) / slot_bytes,
-                          held_registers > 0 ? kMostSlotsIfComputed : kMostSlots);
+    plan.slots =
+        std::min((plan.resident_blocks == 2 ? half : whole) / slot_bytes, computes ? kMostSlotsIfComputed : kMostSlots);
     if (most_steps < plan.slots) plan.slots = static_cast<int>(most_steps) + 1;
     plan.shared_bytes = std::max(least_bytes, plan.slots * slot_bytes);
 
@@ -111,13 +115,16 @@ class Ranker {
     return outer_of(plan, side) * plan.step_bytes / product.element_bytes() / product.operands[side].walk.width;
   }
 
-  static int held_registers_of(const TiledProduct& product, const ContractPlan& plan) {
+  [[nodiscard]] int operand_registers_of(const TiledProduct& product, const ContractPlan& plan) const {
     i64 registers = 0;
     for (int side = 0; side < 2; ++side) {
       const Operand& operand = product.operands[side];
-      if (operand.transfer != Transfer::Compute) continue;
-      registers += ceil_divide(vectors_of(product, plan, side), kBlockThreads) *
-                   ceil_divide(i64{operand.walk.width} * product.element_bytes(), kRegisterBytes);
+      const i64 vectors = ceil_divide(vectors_of(product, plan, side), kBlockThreads);
+      if (operand.transfer == Transfer::Compute) {
+        registers += vectors * ceil_divide(i64{operand.walk.width} * product.element_bytes(), kRegisterBytes);
+      } else if (!nest_.terms[operand.term].operands.empty()) {
+        registers += vectors * kRegistersPerGuard;
+      }
     }
     return static_cast<int>(registers);
   }
