@@ -31,13 +31,15 @@ constexpr double kInstructionsOfUnit = 5;
 constexpr double kCyclesOfMma = 13;
 constexpr double kCyclesOfWgmmaFragment = 8;
 constexpr double kFetchedBytesPerCycle = 50;
+constexpr double kUnhiddenShareOfFetch = 0.05;
 constexpr double kFetchLatency = 900;
 // A warp alone waits for its own results.
-constexpr double kLoneWarpSlowdown = 1.5;
-constexpr double kTileLatency = 200;
+constexpr double kLoneWarpSlowdown = 2.5;
+constexpr double kTileLatency = 700;
 constexpr double kJoinLatency = 250;
 constexpr double kJoinedFloatsPerCycle = 12;
-constexpr double kClusterLatency = 900;
+constexpr double kClusterLatency = 2500;
+constexpr double kRemoteFloatsPerCycle = 0.5;
 
 class Ranker {
  public:
@@ -101,15 +103,18 @@ class Ranker {
     const double fragments = (shape_.depth + shape_.columns) / 16.0 * plan.warp_keys / 8;
     const double multiplying = fragments * (plan.uses_wgmma ? kCyclesOfWgmmaFragment : kCyclesOfMma);
     const double warps_in_turn = static_cast<double>(plan.row_warps * plan.key_warps) / kWarpsInGroup;
-    const double busy = warps_in_turn * (std::max(issuing, multiplying) + (std::min(issuing, multiplying) / 2));
+    // A block's warps keep in step, so only other blocks overlap the products with the softmax.
+    const double busy =
+        warps_in_turn * (std::max(issuing, multiplying) + (std::min(issuing, multiplying) / plan.resident_blocks));
     const double fetching = bytes / kFetchedBytesPerCycle;
-    const double shared_tile = std::max(busy, fetching) + (0.1 * fetching);
+    const double shared_tile = std::max(busy, fetching) + (kUnhiddenShareOfFetch * fetching);
     const double lone_tile = std::max(
         {shared_tile, kTileLatency + (kLoneWarpSlowdown * issuing) + multiplying, kFetchLatency / (plan.stages - 1)});
 
     const double joining = shelved_floats(plan) / kJoinedFloatsPerCycle;
     const double ends =
-        kFetchLatency + fetching + joining + (joining > 0 ? kJoinLatency : 0) + (plan.split > 1 ? kClusterLatency : 0);
+        kFetchLatency + fetching + joining + (joining > 0 ? kJoinLatency : 0) +
+        (plan.split > 1 ? kClusterLatency + (plan.live_rows * shape_.columns / kRemoteFloatsPerCycle) : 0);
     const double blocks = std::ceil(blocks_of(plan) / task_.target.workers);
     return std::max((blocks * ((tiles_of(plan) * shared_tile) + joining)) + ends - joining,
                     std::ceil(blocks / plan.resident_blocks) * ((tiles_of(plan) * lone_tile) + ends));

@@ -27,7 +27,11 @@ Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span
   walk_.axes = order_axes(axes & ~nest_.outer(), contiguous);
 
   loads_ = plain_loads(nest_, work_, axes);
-  instructions_ = instructions_of(nest_, work_);
+}
+
+EpilogueCost Epilogue::cost() const {
+  const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
+  return {instructions_of(nest_, work_), static_cast<int>(std::ranges::count_if(loads_, is_stream))};
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {

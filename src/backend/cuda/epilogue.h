@@ -10,6 +10,13 @@
 
 namespace fusile::cuda {
 
+/// For each element.
+struct EpilogueCost {
+  int instructions = 0;
+  /// The loads that differ from row to row, as that of a residual does.
+  int streams = 0;
+};
+
 class Epilogue {
  public:
   Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores);
@@ -17,8 +24,7 @@ class Epilogue {
   /// The orders of the rows and of the columns that suit the stores.
   [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
   [[nodiscard]] const std::vector<int>& columns() const { return walk_.axes; }
-  /// For each element.
-  [[nodiscard]] int instructions() const { return instructions_; }
+  [[nodiscard]] EpilogueCost cost() const;
 
   /// Settles how many neighbouring columns a thread takes at a time, for tiles of this many, and returns that.
   int choose_width(int tile_columns, int most = kUnitElements);
@@ -45,7 +51,6 @@ class Epilogue {
   Walk walk_;
   /// The loads that need no product and stand in no further loop.
   std::vector<TermId> loads_;
-  int instructions_ = 0;
 };
 
 }  // namespace fusile::cuda

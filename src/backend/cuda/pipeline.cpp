@@ -238,7 +238,7 @@ std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std:
   if (!task.target.has_tile_engines || !std::ranges::all_of(stage.results, is_half_product)) return std::nullopt;
   const std::vector<Run> runs = find_runs(task, stage, Epilogue(task, stage.results, stores));
   Epilogue epilogue(task, products_of(runs), stores);
-  const std::vector<PipelinePlan> plans = rank_plans(task, stage.axes, runs, epilogue.instructions());
+  const std::vector<PipelinePlan> plans = rank_plans(task, stage.axes, runs, epilogue.cost());
   if (plans.empty()) return std::nullopt;
 
   const int schedules = std::min(kMostSchedules, static_cast<int>(plans.size()));

@@ -23,27 +23,41 @@ constexpr int kLargerShareOfRegisters = 232;
 // What a consumer needs besides its sums and the loads that it runs ahead with.
 constexpr int kWorkingRegisters = 40;
 
-// The estimate is in cycles of one multiprocessor of an H100.
-constexpr double kProductsPerCycle = 2048;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kFetchedBytesPerCycle = 56;
-constexpr double kCopyPenalty = 1.15;
+// With fewer to spare, an epilogue cannot fetch ahead.
+constexpr int kRegistersToRunAhead = 16;
+
+// The estimate is in cycles of one multiprocessor. Its constants are fitted to the times of the twelve best plans for
+// each of some fifty products of transformers and convolutional networks, within their models, on an H100.
+constexpr double kProductsPerCycle = 2130;
+constexpr double kSharedBytesPerCycle = 83;
+// For a multiprocessor alone, and for each when all fetch.
+constexpr double kFetchedBytesPerCycle = 83;
+constexpr double kSharedFetchedBytesPerCycle = 62;
+constexpr double kCyclesToCopyLine = 1.6;
 constexpr double kComputedElementsPerCycle = 8;
-constexpr double kFetchLatency = 1100;
-constexpr double kEpilogueLatency = 300;
-// For an element: trading it between lanes, converting and storing it.
-constexpr double kLeastEpilogueInstructions = 6;
+constexpr double kStepLatency = 100;
+constexpr double kUnhiddenShareOfStep = 0.065;
+constexpr double kFetchLatency = 650;
+constexpr double kEpilogueLatency = 100;
+// For an element: trading it between lanes, converting and storing it; and reading it from a tensor of its own size.
+constexpr double kLeastEpilogueInstructions = 12.5;
+constexpr double kInstructionsOfStream = 14;
+constexpr double kSlowdownWithoutRunningAhead = 1.45;
 // One warp for each scheduler cannot issue in every cycle.
-constexpr double kEpilogueLanesPerWarpgroup = 70;
-constexpr double kExchangeLatency = 600;
-constexpr double kExchangedBytesPerCycle = 32;
+constexpr double kEpilogueLanesPerWarpgroup = 80;
+constexpr double kEpilogueTimeOfTwo = 0.47;
+constexpr double kUnhiddenShareOfEpilogue = 0.1;
+constexpr double kSlowdownOfTwoBlocks = 1.3;
+constexpr double kExchangeLatency = 1000;
+constexpr double kExchangeLatencyOfBlock = 80;
+constexpr double kExchangedBytesPerCycle = 16;
 // A block that needs a whole multiprocessor sets up, and first reads its weights, only after the launch before it.
-constexpr double kLateStart = 2000;
+constexpr double kLateStart = 260;
 
 class Ranker {
  public:
-  Ranker(const Task& task, IndexSet columns, std::span<const Run> runs, int epilogue_instructions)
-      : task_(task), columns_(columns), runs_(runs), epilogue_instructions_(epilogue_instructions) {
+  Ranker(const Task& task, IndexSet columns, std::span<const Run> runs, EpilogueCost epilogue)
+      : task_(task), columns_(columns), runs_(runs), epilogue_(epilogue) {
     for (const Run& run : runs) products_ += static_cast<int>(run.products.size());
   }
 
@@ -70,8 +84,11 @@ class Ranker {
     }
     const auto room = static_cast<int>(plan.crew == Crew::Single ? kSharedBytesOfSingle : task_.target.local_bytes);
     plan.slots = std::min((room - kBarrierBytes - plan.inbox_bytes) / plan.slot_bytes, kMostSlots);
-    if (plan.spare_registers < 0 || plan.slots < kFewestSlots) return false;
-    if (plan.crew == Crew::Single) plan.slots = std::clamp(static_cast<int>(steps), 2, plan.slots);
+    // What a block sends is laid out in the ring, once that is done with.
+    const int outbox_slots = (plan.inbox_bytes + plan.slot_bytes - 1) / plan.slot_bytes;
+    if (plan.spare_registers < 0 || plan.slots < std::max(kFewestSlots, outbox_slots)) return false;
+    if (plan.crew == Crew::Single)
+      plan.slots = std::clamp(std::max(static_cast<int>(steps), outbox_slots), 2, plan.slots);
     plan.cycles = cycles_of(plan);
     return true;
   }
@@ -81,54 +98,65 @@ class Ranker {
     return std::ceil(task_.typical(run.steps) / plan.split);
   }
 
-  [[nodiscard]] static double fetch_cycles(const Operand& operand, int outer) {
+  [[nodiscard]] static double fetch_cycles(const Operand& operand, int outer, double bytes_per_cycle) {
     if (operand.transfer == Transfer::Compute) return outer * kStepDepth / kComputedElementsPerCycle;
-    return operand.tile_bytes(outer, kStepDepth) / kFetchedBytesPerCycle *
-           (operand.transfer == Transfer::Copy ? kCopyPenalty : 1);
+    return (operand.tile_bytes(outer, kStepDepth) / bytes_per_cycle) +
+           (operand.transfer == Transfer::Copy ? kCyclesToCopyLine * outer : 0);
   }
 
-  [[nodiscard]] static double step_cycles(const Run& run, const PipelinePlan& plan) {
+  [[nodiscard]] static double step_cycles(const Run& run, const PipelinePlan& plan, double bytes_per_cycle) {
     const auto columns = static_cast<double>(plan.columns * std::ssize(run.rights));
     const double multiplying = plan.rows * columns * kStepDepth / kProductsPerCycle;
     // Each instruction reads both of its operands from shared memory again.
     const double reading = 2 * kStepDepth * (kWgmmaRows + columns) * plan.rows / kWgmmaRows / kSharedBytesPerCycle;
-    double fetching = fetch_cycles(run.left, plan.rows);
-    for (const Operand& right : run.rights) fetching += fetch_cycles(right, plan.columns);
-    // The three overlap, but not perfectly.
-    return std::max({multiplying, reading, fetching}) + (0.05 * fetching);
+    double fetching = fetch_cycles(run.left, plan.rows, bytes_per_cycle);
+    for (const Operand& right : run.rights) fetching += fetch_cycles(right, plan.columns, bytes_per_cycle);
+    return kStepLatency + std::max({multiplying, reading, fetching}) + (kUnhiddenShareOfStep * (reading + fetching));
+  }
+
+  /// On one warpgroup.
+  [[nodiscard]] double epilogue_cycles(const PipelinePlan& plan) const {
+    const double instructions =
+        (kLeastEpilogueInstructions * products_) + epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
+    const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
+    return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split / kEpilogueLanesPerWarpgroup *
+                               (stalls ? kSlowdownWithoutRunningAhead : 1));
   }
 
   [[nodiscard]] double cycles_of(const PipelinePlan& plan) const {
     const Nest& nest = task_.nest;
-    const double tiles = task_.points(nest.batch) * std::ceil(task_.points(nest.rows) / plan.rows) *
-                         std::ceil(task_.points(columns_) / plan.columns);
-    const double waves = std::ceil(tiles * plan.split / task_.target.workers);
+    const double blocks = task_.points(nest.batch) * std::ceil(task_.points(nest.rows) / plan.rows) *
+                          std::ceil(task_.points(columns_) / plan.columns) * plan.split;
+    const double waves = std::ceil(blocks / task_.target.workers);
+    const double bytes_per_cycle =
+        std::min(kFetchedBytesPerCycle, kSharedFetchedBytesPerCycle * waves * task_.target.workers / blocks);
     double busy = 0;
     double steps = 0;
     for (const Run& run : runs_) {
-      busy += steps_of(run, plan) * step_cycles(run, plan);
+      busy += steps_of(run, plan) * step_cycles(run, plan, bytes_per_cycle);
       steps += steps_of(run, plan);
     }
-    const double waiting = std::max(0.0, steps - plan.slots) * kFetchLatency / plan.slots;
-    const double elements = static_cast<double>(plan.rows) * plan.columns;
-    const double finishing = kEpilogueLatency + (elements / plan.split / kEpilogueLanesPerWarpgroup *
-                                                 ((kLeastEpilogueInstructions * products_) + epilogue_instructions_));
-    if (plan.crew == Crew::Together) return kLateStart + kFetchLatency + (waves * (busy + (finishing * 0.6)));
+    const double finishing = epilogue_cycles(plan);
+    if (plan.crew == Crew::Together) return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing)));
     if (plan.crew == Crew::Alternate) {
-      return kLateStart + kFetchLatency + (waves * std::max(busy, (busy + finishing) / 2)) + finishing;
+      const double each = std::max(busy, (busy + finishing) / 2) + (kUnhiddenShareOfEpilogue * finishing);
+      return kLateStart + busy + finishing + ((waves - 1) * each);
     }
-    const double exchanging =
-        plan.split > 1 ? kExchangeLatency + (4 * elements * products_ / kExchangedBytesPerCycle) : 0;
-    const double one = kFetchLatency + std::max(busy, waiting) + exchanging + finishing;
+    const double waiting = std::max(0.0, steps - plan.slots) * kFetchLatency / plan.slots;
+    const double exchanging = plan.split == 1 ? 0
+                                              : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split) +
+                                                    (plan.inbox_bytes / kExchangedBytesPerCycle);
+    const double one = std::max(busy, waiting) + exchanging + finishing;
     if (waves == 1) return one;
     // Two blocks at a time share the multiprocessor.
-    return kLateStart + std::max((waves * busy) + one - busy, std::ceil(waves / 2) * (one + kFetchLatency));
+    return kLateStart +
+           std::max((kSlowdownOfTwoBlocks * waves * busy) + one - busy, std::ceil(waves / 2) * (one + kFetchLatency));
   }
 
   const Task& task_;
   IndexSet columns_;
   std::span<const Run> runs_;
-  int epilogue_instructions_;
+  EpilogueCost epilogue_;
   int products_ = 0;
 };
 
@@ -147,8 +175,8 @@ bool needs_threads(std::span<const Run> runs) {
 }
 
 std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
-                                     int epilogue_instructions) {
-  const Ranker ranker(task, columns, runs, epilogue_instructions);
+                                     EpilogueCost epilogue) {
+  const Ranker ranker(task, columns, runs, epilogue);
   std::vector<PipelinePlan> plans;
   for (const Crew crew : {Crew::Single, Crew::Together, Crew::Alternate}) {
     for (int split = 1; split <= (crew == Crew::Single ? task.target.cluster_workers : 1); split *= 2) {

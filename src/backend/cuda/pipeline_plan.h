@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backend/cuda/operand.h"
+#include "backend/cuda/epilogue.h"
 
 namespace fusile::cuda {
 
@@ -52,6 +52,6 @@ bool needs_threads(std::span<const Run> runs);
 
 /// The plans that fit, the fastest by estimate first. There may be none.
 std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
-                                     int epilogue_instructions);
+                                     EpilogueCost epilogue);
 
 }  // namespace fusile::cuda

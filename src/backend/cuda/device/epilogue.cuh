@@ -50,6 +50,7 @@ class Epilogue {
 #pragma unroll
       for (int more = 0; more < Growth; ++more) look_ahead(kFirstWindow + n * Growth + more, fetch);
     }
+    if constexpr (Split > 1) Inbox::close();
   }
 
  private:
@@ -69,13 +70,19 @@ class Epilogue {
     if (n < kShare && is_own(n)) fetched_[n] = fetch(first_row_ + Sums::row(piece(n)), Sums::vector(piece(n)));
   }
 
-  static __device__ u32 place_in_inbox(int n, int sender, int product, int lane) {
-    return (n * Split + sender) * kLetterBytes<Sums> +
+  /// A box has a parcel for each block of the cluster, with a letter for each piece of a share.
+  static constexpr int kParcelBytes = kShare * kLetterBytes<Sums>;
+  static __device__ u32 place_in_box(int block, int n, int product, int lane) {
+    return block * kParcelBytes + n * kLetterBytes<Sums> +
            ((product * kWidth + lane) * kWarpgroupThreads + threadIdx.x * kRun) * sizeof(f32);
   }
 
+  static __device__ void sync_warpgroup() { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupThreads) : "memory"); }
+
+  /// Stores from one block to another are slow, so whole parcels go by the copy engine, out of the ring's memory.
   __device__ void exchange(const Sums& sums, Inbox inbox) const {
-    Inbox::await_others();
+    const u32 outbox = tile_memory_address();
+    sync_warpgroup();
 #pragma unroll
     for (int piece = 0; piece < Sums::kPieces; ++piece) {
 #pragma unroll
@@ -83,11 +90,18 @@ class Epilogue {
         const Piece values = sums.take(product, piece);
 #pragma unroll
         for (int lane = 0; lane < kWidth; lane += kRun) {
-          inbox.send<kRun>(piece % Split, place_in_inbox(piece / Split, rank_, product, lane), values.lanes + lane);
+          const u32 place = outbox + place_in_box(piece % Split, piece / Split, product, lane);
+          store(tile_pointer<f32>(place), load<kRun>(values.lanes + lane));
         }
       }
     }
-    if (is_own(0)) inbox.await_delivery();
+    fence_engines();
+    Inbox::await_others();
+    sync_warpgroup();
+    if (const int to = threadIdx.x; to < Split && to < Sums::kPieces) {
+      inbox.send(to, rank_ * kParcelBytes, outbox + to * kParcelBytes, inbox_bytes<Sums, Split>(to) / Split);
+    }
+    inbox.await_delivery();
   }
 
   /// Always in the same order, so that each run gives the same bits.
@@ -97,7 +111,7 @@ class Epilogue {
     for (int sender = 0; sender < Split; ++sender) {
 #pragma unroll
       for (int first = 0; first < kWidth; first += kRun) {
-        const auto part = load<kRun>(tile_pointer<f32>(inbox.address + place_in_inbox(n, sender, product, first)));
+        const auto part = load<kRun>(tile_pointer<f32>(inbox.address + place_in_box(sender, n, product, first)));
 #pragma unroll
         for (int lane = 0; lane < kRun; ++lane) sum[first + lane] += part[lane];
       }

@@ -104,29 +104,23 @@ struct Inbox {
   }
   /// For all threads of the block, after a barrier.
   static __device__ void open() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-  /// Once, for each thread that sends.
+  /// Once, for each thread of a block that sends.
   static __device__ void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-  /// Sends one, two or four values.
-  template <int Count>
-  __device__ void send(u32 rank, u32 offset, const f32* values) const {
-    const u32 to = in_block(address + offset, rank);
-    const u32 counter = in_block(barrier.address, rank);
-#define FUSILE_SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
-    if constexpr (Count == 4) {
-      asm volatile(FUSILE_SEND ".v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(to), "r"(counter), "f"(values[0]),
-                   "f"(values[1]), "f"(values[2]), "f"(values[3])
-                   : "memory");
-    } else if constexpr (Count == 2) {
-      asm volatile(FUSILE_SEND ".v2.f32 [%0], {%2, %3}, [%1];" ::"r"(to), "r"(counter), "f"(values[0]), "f"(values[1])
-                   : "memory");
-    } else {
-      asm volatile(FUSILE_SEND ".f32 [%0], %2, [%1];" ::"r"(to), "r"(counter), "f"(values[0]) : "memory");
-    }
-#undef FUSILE_SEND
+  /// Has the copy engine move a stretch of this block's shared memory.
+  __device__ void send(u32 rank, u32 offset, u32 from, u32 bytes) const {
+    asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :
+                 : "r"(in_block(address + offset, rank)), "r"(from), "r"(bytes), "r"(in_block(barrier.address, rank))
+                 : "memory");
   }
 
-  __device__ void await_delivery() const { barrier.wait(0); }
+  __device__ void await_delivery() const {
+    barrier.wait(0);
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+  }
+  /// A block must not end before what it has sent has been read.
+  static __device__ void close() { await_others(); }
 
  private:
   static __device__ u32 in_block(u32 own_address, u32 rank) {
