@@ -9,7 +9,7 @@ from torch import nn
 
 from fusile.torch_backend.decompositions import decompositions
 from fusile.torch_backend.operators import RULES
-from torch_checks import check, compiled
+from torch_checks import check, compiled, kernels_of
 
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.5, 1e-3, 20.0]
 
@@ -153,6 +153,13 @@ def test_attention(dtype, device):
 
     q, k, v = (torch.randn(2, 4, length, 16, device=device, dtype=dtype) for length in (24, 40, 40))
     check(function, q, k, v, torch.rand(24, 40, device=device) > 0.3, torch.randn(2, 1, 1, 40).to(q))
+
+
+def test_masked_attention_is_one_kernel(device):
+    q = torch.randn(2, 4, 256, 64, device=device, dtype=torch.bfloat16)
+    visible = torch.rand(2, 1, 1, 256, device=device) > 0.3
+    explanation = check(F.scaled_dot_product_attention, q, q.flip(0), q.flip(1), visible)
+    assert [kernel.kind for kernel in kernels_of(explanation)] == ["chain"]
 
 
 def test_a_query_that_sees_no_key_gives_zeros(device):

@@ -83,8 +83,8 @@ class _Runner:
             inputs[CARRIER] = torch.empty((0, *carried), dtype=torch.uint8, device=device)
 
         results, out = [], {name: inputs[name] for name in self._written}
-        for (name, dtype, view), place in zip(self._outputs, geometry, strict=True):
-            results.append(_allocate(*place, dtype, device))
+        for (name, dtype, view), (shape, strides, offset) in zip(self._outputs, geometry, strict=True):
+            results.append(_allocate(shape, strides, offset, dtype, device))
             out[name] = view(results[-1]) if view else results[-1]
         with_gaps = {name: tensor for name, tensor in out.items() if not tensor.is_contiguous()}
         for name, tensor in with_gaps.items():

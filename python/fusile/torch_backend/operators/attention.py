@@ -24,16 +24,14 @@ def _attention(
     dtype = widened(q.dtype)
     keys = ops.transpose(_for_each_query_head(call, k, q), [*range(k.rank - 2), k.rank - 1, k.rank - 2])
     factor = 1 / ops.sqrt(call.value(q.shape[-1], dtype)) if scale is None else call.value(scale, dtype)
-    scores = cast(call.matmul(q.value, keys), dtype) * factor
+    shape = [*call.shape[:-1], k.shape[-2]]
+    scores = cast(call.fit(call.matmul(q.value, keys), shape), dtype) * factor
 
     if mask is not None:
-        given = call.fit(mask.value, [*call.shape[:-1], k.shape[-2]])
-        if mask.dtype == torch.bool:
-            scores = ops.where(given, scores, -math.inf)
-        else:
-            scores = scores + cast(given, dtype)
+        given = call.fit(mask.value, shape)
+        scores = ops.where(given, scores, -math.inf) if mask.dtype == torch.bool else scores + cast(given, dtype)
     if causal:
-        not_ahead = call.iota(k.shape[-2]) <= call.iota(q.shape[-2])[:, None]
+        not_ahead = call.iota(shape[-1]) <= call.iota(shape[-2])[:, None]
         scores = ops.where(not_ahead, scores, -math.inf)
 
     mixed = call.matmul(cast(ops.softmax(scores), v.dtype), _for_each_query_head(call, v, q))

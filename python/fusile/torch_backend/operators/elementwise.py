@@ -283,7 +283,7 @@ def _isinf(call: Call, x: Operand) -> Value:
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(call: Call, x: Operand, min: Any = None, max: Any = None) -> Value:
-    result = x.to(call.dtype)
+    (result,) = _values(call, call.dtype, x)
     if min is not None:
         result = ops.maximum(result, *_values(call, call.dtype, min))
     if max is not None:

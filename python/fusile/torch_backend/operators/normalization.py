@@ -30,7 +30,7 @@ def _softmax_or_zeros(call: Call, x: Operand, dim: int, dtype: Any = None) -> Va
 
 
 def _affine(call: Call, x: Value, weight: Operand | None, bias: Operand | None, first_axis: int) -> Value:
-    dtype, rank = widened(call.dtype), len(x.shape)
+    x, dtype, rank = call.fit(x, call.shape), widened(call.dtype), len(x.shape)
     if weight is not None:
         x = x * call.fit(align(weight.to(dtype), first_axis, rank), call.shape)
     if bias is not None:
@@ -65,7 +65,7 @@ def _group_norm(call: Call, x: Operand, weight: Operand | None, bias: Operand | 
     *_, groups, epsilon = others
     whole_groups = ops.narrow(x.wide(), 1, 0, call.size(x.shape[1]) // int(groups) * int(groups))
     normal = ops.group_norm(whole_groups, int(groups), epsilon=epsilon)
-    return [_affine(call, call.fit(normal, x.shape), weight, bias, 1)]
+    return [_affine(call, normal, weight, bias, 1)]
 
 
 @rule(aten._native_batch_norm_legit_no_training.default, aten._batch_norm_no_update.default)
@@ -82,6 +82,10 @@ def _batch_norm(
     if mean is None or variance is None:
         raise Unsupported("it has no running statistics")
     dtype = widened(x.dtype)
-    scale = (1 if weight is None else weight.to(dtype)) / ops.sqrt(variance.to(dtype) + eps)
-    shift = (0 if bias is None else bias.to(dtype)) - mean.to(dtype) * scale
-    return [x.wide() * align(scale, 1, x.rank) + align(shift, 1, x.rank)]
+
+    def per_channel(vector: Operand) -> Value:
+        return call.fit(align(vector.to(dtype), 1, x.rank), call.shape)
+
+    scale = (1 if weight is None else per_channel(weight)) / ops.sqrt(per_channel(variance) + eps)
+    shift = (0 if bias is None else per_channel(bias)) - per_channel(mean) * scale
+    return [call.fit(x.wide(), call.shape) * scale + shift]

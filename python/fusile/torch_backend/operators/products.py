@@ -18,12 +18,12 @@ def _matmul(call: Call, a: Operand, b: Operand) -> Value:
 @rule(LINEAR)
 def _linear(call: Call, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     product = ops.dot_general(call.fit(x.value, weight.shape[-1:]), weight.value, ([-1], [-1]))
-    return product if bias is None else product + call.fit(bias.to(call.dtype), call.shape)
+    return product if bias is None else call.fit(product, call.shape) + call.fit(bias.to(call.dtype), call.shape)
 
 
 @rule(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
 def _add_product(call: Call, addend: Operand, a: Operand, b: Operand, *, beta: Any = 1, alpha: Any = 1) -> Value:
-    product = call.matmul(a.value, b.value)
+    product = call.fit(call.matmul(a.value, b.value), call.shape)
     if alpha == 1 and beta == 1:
         return product + call.fit(addend.value, call.shape)
     dtype = widened(call.dtype)
