@@ -230,6 +230,19 @@ FUSILE_API Value matmul(const Value& a, const Value& b);
 /// The result has the batch axes, then the other axes of `a`, then those of `b`.
 FUSILE_API Value dot_general(const Value& a, const Value& b, const AxisPairs& contracted, const AxisPairs& batch = {});
 
+// A scale and its zero point are scalars; or vectors along `axis`; or, with a `block_size`, of the rank of `x`, with
+// one entry for each block of that many elements along `axis`.
+
+/// `x / scale + zero_point`, rounded and saturated to the zero point's integer type.
+FUSILE_API Value quantize(const Value& x, const Value& scale, const Value& zero_point, std::int64_t axis = -1,
+                          std::int64_t block_size = 0);
+/// `(x - zero_point) * scale`, in the scale's type.
+FUSILE_API Value dequantize(const Value& x, const Value& scale, const std::optional<Value>& zero_point = {},
+                            std::int64_t axis = -1, std::int64_t block_size = 0);
+/// The elements of type `stored` that uint8 `bytes` hold, along the last axis and from the low bits up: 2- and 4-bit
+/// integers as int8 or uint8, and 8-bit floats as float32.
+FUSILE_API Value unpack(const Value& bytes, DType stored);
+
 /// How a window moves. Each list is empty, or has an entry for each spatial axis.
 struct Sliding {
   std::vector<std::int64_t> strides;

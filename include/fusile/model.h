@@ -43,6 +43,13 @@ enum class Precision : std::uint8_t {
   Float16,
 };
 
+/// What the constant weights of matrix products are rounded to, at load.
+enum class Quantize : std::uint8_t {
+  None,
+  Int8,  ///< With a scale for each column.
+  Int4,  ///< With a scale for each block of 32 weights in a column.
+};
+
 struct Options {
   /// "cpu", "cuda", "cuda:N" or "auto"; or "reference", the slow interpreter that `check` compares with.
   std::string device = "cpu";
@@ -57,6 +64,7 @@ struct Options {
   /// Whether tuning may give a product to cuBLASLt or cuDNN, where they are installed.
   bool libraries = true;
   Precision precision = Precision::Full;
+  Quantize quantize = Quantize::None;
 };
 
 /// Counts since the model was loaded.

@@ -57,12 +57,15 @@ struct Term {
   int variable = -1;
   /// A bound axis may also be in use further out; inside this term it is a new loop.
   IndexSet bound = 0;
-  /// Of Contract: the operands' type in the graph. If it is a 16-bit float, they may be rounded to it.
+  /// Of Contract: the operands' type in the graph. If it is a 16-bit float, they may be rounded to it. If it
+  /// is an 8-bit integer and the sum an int32, each is a cast from an 8-bit integer, of either sign.
   DType operand_dtype = DType::Float32;
   /// Of Contract: float32 operands may be rounded to TF32.
   bool tf32 = false;
   /// Of Contract: the right operand is a load from weights packed as [batch][panel][depth][column in panel].
   bool packed = false;
+  /// Of Contract: the right operand is decoded from words that lie as `kernel/packed_codes.h` says.
+  bool coded = false;
   IndexSet free = 0;
 
   [[nodiscard]] bool is_loop() const { return kind == TermKind::Reduce || kind == TermKind::Contract; }

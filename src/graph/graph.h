@@ -97,7 +97,7 @@ struct Window {
 /// How a product treats its operands.
 enum class Multiplication : std::uint8_t {
   Plain,
-  Widening,  ///< Operands of a 16-bit float give a float32 result.
+  Widening,  ///< Operands of a 16-bit float give a float32 result, and 8-bit integers of either sign an int32.
   TFloat32,  ///< float32 operands may be rounded to 11 significant bits.
 };
 

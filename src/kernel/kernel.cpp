@@ -32,7 +32,10 @@ std::string term_text(const Term& term) {
     case TermKind::Reduce: return fmt::format("{} {} {}", name_of(term.reducer), axes_text(term.bound), operands);
     case TermKind::Contract:
       return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands,
-                         term.tf32 ? "tf32" : name_of(term.operand_dtype), term.packed ? ", packed" : "");
+                         term.tf32 ? "tf32" : name_of(term.operand_dtype),
+                         term.packed  ? ", packed"
+                         : term.coded ? ", coded"
+                                      : "");
   }
   FUSILE_UNREACHABLE();
 }

@@ -16,8 +16,9 @@ inline bool is_float(DType dtype) { return kind_of(dtype) == NumberKind::Float; 
 inline bool is_signed(DType dtype) { return kind_of(dtype) == NumberKind::Signed; }
 inline bool is_integer(DType dtype) { return is_signed(dtype) || kind_of(dtype) == NumberKind::Unsigned; }
 inline bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+inline bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
 
-/// Whether kernels compute on this type. Sub-byte integers, FP8 and complex numbers are declared only.
+/// Whether kernels compute on this type. Sub-byte integers and FP8 are unpacked from bytes by `ops::unpack`.
 bool is_computable(DType dtype);
 
 /// The type in which arithmetic on `dtype` is done: float32 for the 16-bit floats.

@@ -39,6 +39,10 @@ struct Target {
   double half_flops_per_us = 0;
   /// And where float32 operands may be rounded to TF32, if it has them for that.
   double tf32_flops_per_us = 0;
+  /// And for 8-bit integers.
+  double byte_flops_per_us = 0;
+  /// Whether those must be unsigned on the left, and signed on the right.
+  bool mixes_byte_signs = false;
 
   /// The rows and columns of a product that one worker computes at a time, for float32.
   int tile_rows = 1;
