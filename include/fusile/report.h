@@ -28,6 +28,8 @@ struct KernelReport {
   std::string source;            ///< The generated code, if it was asked for.
   std::string library;           ///< Such as "cuBLASLt", if tuning gave the product to a library.
   std::vector<Trial> trials;     ///< If tuning had a choice. The first is the untuned kernel.
+  /// The branches and loops around it, from the outermost, such as `Loop "decode"`.
+  std::vector<std::string> scope;
 };
 
 /// Two neighbouring kernels that stayed apart.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -176,6 +177,10 @@ class Graph {
   /// Shared by a graph and all graphs rewritten from it.
   [[nodiscard]] SizeEnv& sizes() const { return *sizes_; }
   [[nodiscard]] const std::shared_ptr<SizeEnv>& shared_sizes() const { return sizes_; }
+
+  /// Set while a graph is traced whose sizes may depend on data. It gives the elements of an integer node that only a
+  /// run can compute, and nothing for any other.
+  std::function<std::optional<std::vector<Expr>>(NodeId)> size_reader;
 
  private:
   std::shared_ptr<SizeEnv> sizes_;

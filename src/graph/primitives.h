@@ -14,6 +14,8 @@ enum class Op : std::uint8_t {
   Constant,
   Sizes,  ///< A small int64 tensor whose elements are expressions.
   Iota,   ///< int64: each element's position along one axis.
+  /// In a graph that is being built: a value that control flow binds. Tracing replaces it.
+  Parameter,
 
   // Views: each element is an element of an operand, found by arithmetic on indices.
   Reshape,

@@ -42,6 +42,24 @@ Expr SizeEnv::add_size(std::string name, std::optional<i64> hint) {
   return expr;
 }
 
+Expr SizeEnv::add_number(i64 hint, Interval bounds) {
+  FUSILE_ASSERT(has_hints() && hint >= bounds.min && hint <= bounds.max);
+  const Expr expr = Expr::size(static_cast<int>(symbols_.size()), bounds);
+  symbols_.push_back({.name = to_string(expr), .expr = expr, .has_class = false});
+  hints_.push_back(hint);
+  return expr;
+}
+
+void SizeEnv::note_extent(const Expr& extent) {
+  for_each_atom(simplify(extent), [&](const Atom& atom) {
+    if (atom.kind != AtomKind::Size || symbols_[atom.id].has_class) return;
+    Symbol& symbol = symbols_[atom.id];
+    symbol.has_class = true;
+    if (hints_[atom.id] == 0) pin(symbol.expr);
+    if (hints_[atom.id] > 0) symbol.expr = Expr::size(atom.id, {std::max<i64>(atom.bounds.min, 1), atom.bounds.max});
+  });
+}
+
 Expr SizeEnv::derive(Derivation derivation) {
   if (!has_hints()) fail("this size cannot be written as an expression of the named sizes");
   const i64 value = derivation(hints_);
@@ -128,6 +146,7 @@ Expr SizeEnv::simplify(const Expr& expr) const {
 void SizeEnv::classify() {
   for (std::size_t id = 0; id < symbols_.size(); ++id) {
     Symbol& symbol = symbols_[id];
+    if (!symbol.has_class) continue;
     const Interval own = symbol.expr.bounds();
     const Interval of_class = class_of(hint(symbol.expr)).bounds;
     symbol.expr = Expr::size(static_cast<int>(id), {std::max(own.min, of_class.min), std::min(own.max, of_class.max)});
@@ -138,7 +157,8 @@ std::vector<i64> SizeEnv::typical_values() const {
   std::vector<i64> values;
   values.reserve(symbols_.size());
   for (const Symbol& symbol : symbols_) {
-    values.push_back(symbol.replacement ? evaluate(*symbol.replacement, values) : class_of(hint(symbol.expr)).typical);
+    const i64 typical = class_of(symbol.has_class ? hint(symbol.expr) : 0).typical;
+    values.push_back(symbol.replacement ? evaluate(*symbol.replacement, values) : typical);
   }
   return values;
 }
@@ -156,7 +176,8 @@ std::optional<std::vector<i64>> SizeEnv::bind(std::vector<i64> supplied) const {
     const Symbol& symbol = symbols_[id];
     if (symbol.derivation) {
       if (!guards_hold(symbol.guards_before)) return std::nullopt;
-      values.push_back(symbol.derivation(values));
+      const i64 derived = symbol.derivation(std::span(values).first(id));
+      values.insert(values.begin() + static_cast<std::ptrdiff_t>(id), derived);
     }
     const Interval bounds = symbol.expr.bounds();
     if (values.at(id) < bounds.min || values.at(id) > bounds.max) return std::nullopt;

@@ -24,9 +24,15 @@ class SizeEnv {
   /// Computes a size from the values of all earlier symbols, by id.
   using Derivation = std::function<i64(std::span<const i64>)>;
 
-  /// A size that the caller supplies. All of these come before the first derived size. With a hint it is at least one
-  /// (a zero is traced as a constant); without, it may be zero, and only what can be proved of it can be asked.
+  /// A size that the caller supplies. With a hint it is at least one (a zero is traced as a constant);
+  /// without, it may be zero, and only what can be proved of it can be asked.
   Expr add_size(std::string name, std::optional<i64> hint);
+
+  /// A whole number that the caller supplies, such as a loop's counter. `bounds` hold the hint. It belongs to no class,
+  /// so that one variant serves all its values.
+  Expr add_number(i64 hint, Interval bounds);
+  /// Makes a size of each number in `extent`, since it decides how much work there is.
+  void note_extent(const Expr& extent);
 
   /// A whole number, of any sign, that the host computes before each run. It serves where no expression does, as
   /// for float arithmetic on sizes.
@@ -79,6 +85,7 @@ class SizeEnv {
     Derivation derivation;
     std::size_t guards_before = 0;  ///< A derivation runs only once the guards that it was traced under have held.
     std::optional<Expr> replacement;
+    bool has_class = true;
   };
 
   [[nodiscard]] i64 hint(const Expr& expr) const;
