@@ -99,10 +99,12 @@ class Operand {
   Operand(Size size) : held_(std::move(size)) {}
   Operand(std::integral auto number) : held_(Size(static_cast<std::int64_t>(number))) {}
   Operand(double number) : held_(number) {}
+  /// A complex number.
+  Operand(double real, double imaginary) : held_(std::pair(real, imaginary)) {}
 
  private:
   friend class BuilderCall;
-  std::variant<Value, Size, double> held_;
+  std::variant<Value, Size, double, std::pair<double, double>> held_;
 };
 
 // Elementwise operations broadcast as in NumPy, and never promote element types.
@@ -160,6 +162,29 @@ FUSILE_API Value relu(const Value& x);
 FUSILE_API Value sigmoid(const Value& x);
 FUSILE_API Value silu(const Value& x);
 FUSILE_API Value gelu(const Value& x);
+
+// Complex values take views, gathers, updates, `+ - * / == !=`, `abs`, `sqrt`, `exp`, `log`, `pow`, `sin`, `cos`,
+// `sinh`, `cosh`, `where`, `cast`, sums and products of matrices. A real value is its own real part.
+
+FUSILE_API Value complex(const Operand& real, const Operand& imaginary);
+FUSILE_API Value polar(const Operand& magnitude, const Operand& angle);
+FUSILE_API Value real(const Value& z);
+FUSILE_API Value imag(const Value& z);
+FUSILE_API Value conj(const Value& z);
+FUSILE_API Value angle(const Value& z);
+/// The two parts along a new last axis.
+FUSILE_API Value as_real(const Value& z);
+FUSILE_API Value as_complex(const Value& pairs);
+
+// Discrete Fourier transforms, as in NumPy: the input is cropped or padded with zeros to fit the length `n` of the
+// signal, and an inverse divides by `n`.
+
+FUSILE_API Value fft(const Value& z, const std::optional<Size>& n = {}, std::int64_t axis = -1);
+FUSILE_API Value ifft(const Value& z, const std::optional<Size>& n = {}, std::int64_t axis = -1);
+/// The first `n / 2 + 1` bins of a real signal.
+FUSILE_API Value rfft(const Value& x, const std::optional<Size>& n = {}, std::int64_t axis = -1);
+/// The inverse of `rfft`. Without `n`, the signal's length is even.
+FUSILE_API Value irfft(const Value& z, const std::optional<Size>& n = {}, std::int64_t axis = -1);
 
 /// A negative axis counts from the end.
 using Axes = std::vector<std::int64_t>;

@@ -41,6 +41,12 @@ enum class TermKind : std::uint8_t {
   Reduce,
   /// The sum over the axes in `bound` of the product of the operands, with the shape of a matrix product.
   Contract,
+  /// The discrete Fourier transform of a row, which stays on chip and has no value of its own. The operands are the
+  /// real and the imaginary part of element `index` of the row. That counts the points of `bound`, a power of two.
+  Transform,
+  /// Number `index` of the first operand, a transform: the two parts of each bin in turn, and then those of the first
+  /// bin again. A second operand is a guard, as for Load.
+  Bin,
 };
 
 /// A scalar function of the axes in `free`. Operands come before their users, and equal terms are one term.
@@ -66,9 +72,13 @@ struct Term {
   bool packed = false;
   /// Of Contract: the right operand is decoded from words that lie as `kernel/packed_codes.h` says.
   bool coded = false;
+  /// Of Transform: the exponent is positive.
+  bool inverse = false;
   IndexSet free = 0;
 
-  [[nodiscard]] bool is_loop() const { return kind == TermKind::Reduce || kind == TermKind::Contract; }
+  [[nodiscard]] bool is_loop() const {
+    return kind == TermKind::Reduce || kind == TermKind::Contract || kind == TermKind::Transform;
+  }
 };
 
 /// An index variable: an axis or, if it has a `position`, the value of that term.
@@ -86,15 +96,16 @@ struct Store {
   IndexSet axes = 0;
 };
 
-enum class StageKind : std::uint8_t { Reduce, Contract, Store };
+enum class StageKind : std::uint8_t { Reduce, Contract, Transform, Store };
 
 /// One pass over a row, or over a tile of rows. What a stage leaves on chip, later stages read and do not recompute.
 /// A Reduce term that is no stage's result varies within a row: it is a serial loop wherever it is used.
 struct Stage {
   StageKind kind = StageKind::Store;
-  /// Besides the batch and the rows: the reduced axes, the columns of the products, or the stores' other axes.
+  /// Besides the batch and the rows: the reduced or transformed axes, the columns of the products, or the stores' other
+  /// axes.
   IndexSet axes = 0;
-  /// The Reduce or Contract terms that this stage computes. None depends on another.
+  /// The loop terms that this stage computes. None depends on another.
   std::vector<TermId> results;
   /// Terms that a Reduce stage computes on its way, for each point of `axes`, and that later stages need again. A
   /// back end that has no room for them may recompute them.

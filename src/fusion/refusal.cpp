@@ -41,6 +41,15 @@ Explanation explanation_of(Refusal refusal) {
               "only an element's own new value can be computed from it in place"};
     case Refusal::IndicesNeedLoops:
       return {"the indices of an update come from a reduction or a product", "they are few, and cheap to store"};
+    case Refusal::TransformsAcrossRows:
+      return {"the kernel would combine several rows of a Fourier transform",
+              "transforms fuse with the work on their own row; each further axis takes a kernel"};
+    case Refusal::TransformWithProduct:
+      return {"a Fourier transform and a matrix product do not share a kernel",
+              "a transform works on one row at a time, and a product on a tile of many"};
+    case Refusal::TransformsOutgrowChip:
+      return {"the rows of so many Fourier transforms do not fit on chip together",
+              "use shorter transforms, or make a filter a constant, whose spectrum is then found at load"};
     case Refusal::Scans:
       return {"a scan is stored as it is made, and takes in only elementwise work",
               "compute what you can before the scan, and not after it"};

@@ -21,6 +21,9 @@ enum class Refusal : std::uint8_t {
   ReadsWhatItOverwrites,
   IndicesNeedLoops,
   Scans,
+  TransformsAcrossRows,
+  TransformWithProduct,
+  TransformsOutgrowChip,
 };
 
 struct Explanation {

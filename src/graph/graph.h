@@ -122,8 +122,17 @@ struct ConvolutionSteps {
   bool operator==(const ConvolutionSteps&) const = default;
 };
 
+/// Of Fft: a discrete Fourier transform along the last axis, without any scale. The operands are the real and the
+/// imaginary parts, float32 or float64. A complex result has its two parts along a further axis.
+enum class FftKind : std::uint8_t {
+  Forward,   ///< [n] to [n, 2], or to [n + 1, 2]: a spectrum is periodic, so the last bin then repeats the first.
+  Inverse,   ///< The same, with the positive exponent.
+  FromReal,  ///< Forward, of one operand: [n] to [n / 2 + 1, 2].
+  ToReal,    ///< Its inverse: [n / 2 + 1] to [n].
+};
+
 using Attributes = std::variant<std::monostate, InputPosition, Literal, SizeList, Axis, Permutation, Strided,
-                                GatherAxes, Reduction, Window, DotAxes, ConvolutionSteps>;
+                                GatherAxes, Reduction, Window, DotAxes, ConvolutionSteps, FftKind>;
 
 /// The operator of the user's model that a node came from.
 struct Origin {
@@ -136,7 +145,7 @@ struct Node {
   std::vector<NodeId> operands;
   Attributes attributes;
   /// `Graph::add` infers what it can. The caller gives the dtype of an Input, a Cast and a Bitcast, and the shape of
-  /// an Input, Sizes, Iota, Reshape, Broadcast, Slice and Pad.
+  /// an Input, Sizes, Iota, Reshape, Broadcast, Slice, Pad and Fft.
   Type type;
   std::shared_ptr<const Origin> origin;
   /// If the result is stored: its axes from the outermost in memory to the innermost. Empty for row-major.

@@ -77,7 +77,13 @@ enum class Op : std::uint8_t {
   SetSlice,  ///< The inverse of Slice.
   Scatter,   ///< The inverse of Gather. Of several updates of one element, any may win.
 
+  // Elementwise too. No complex value outlives `passes::split_complex`.
+  Complex,  ///< Of a real and an imaginary part.
+  Real,
+  Imag,
+
   Gather,
+  Fft,
   Reduce,
   WindowReduce,
   Scan,  ///< Each element combined with all before it on one axis.

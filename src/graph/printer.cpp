@@ -1,5 +1,8 @@
 #include "graph/printer.h"
 
+#include <array>
+
+#include "support/dtype.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -43,6 +46,7 @@ class Printer {
   static std::string spell(const Axis& along) { return fmt::format(" axis={}", along.axis); }
 
   static std::string spell(const Literal& literal) {
+    if (is_complex(literal.array.dtype())) return " {…}";
     std::vector<std::string> elements;
     for (i64 i = 0; i < literal.array.size() && i <= kMaxPrintedElements; ++i) {
       elements.push_back(i < kMaxPrintedElements ? to_string(read_element(literal.array, i)) : "…");
@@ -65,6 +69,10 @@ class Printer {
   [[nodiscard]] std::string spell(const Window& window) const {
     return fmt::format(" {}", name_of(window.reducer)) + field("sizes", window.sizes) +
            field("strides", window.strides) + field("dilations", window.dilations);
+  }
+  static std::string spell(FftKind kind) {
+    constexpr std::array kNames{"", " inverse", " from real", " to real"};
+    return kNames.at(static_cast<std::size_t>(kind));
   }
   static std::string spell(Multiplication multiplication) {
     return multiplication == Multiplication::TFloat32 ? " tf32" : "";  // Widening shows in the types.

@@ -30,6 +30,9 @@ std::string term_text(const Term& term) {
     case TermKind::Position:
       return fmt::format("i{} = position {} below {}, else b{}", term.variable, operands, index, term.tensor);
     case TermKind::Reduce: return fmt::format("{} {} {}", name_of(term.reducer), axes_text(term.bound), operands);
+    case TermKind::Transform:
+      return fmt::format("{} {} {} at {}", term.inverse ? "ifft" : "fft", axes_text(term.bound), operands, index);
+    case TermKind::Bin: return fmt::format("number {} of {}", index, operands);
     case TermKind::Contract:
       return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands,
                          term.tf32 ? "tf32" : name_of(term.operand_dtype),
@@ -45,7 +48,8 @@ std::string lanes_text(int axis) { return axis < 0 ? "" : fmt::format(", lanes a
 std::string stage_text(const Nest& nest, const Stage& stage) {
   const std::string loops = axes_text(stage.axes) + lanes_text(stage.lane_axis);
   if (stage.kind != StageKind::Store) {
-    return fmt::format("  {} {}: {}{}{}\n", stage.kind == StageKind::Reduce ? "reduce" : "contract", loops,
+    const char* loop = stage.kind == StageKind::Reduce ? "reduce" : "contract";
+    return fmt::format("  {} {}: {}{}{}\n", stage.kind == StageKind::Transform ? "transform" : loop, loops,
                        terms_text(stage.results), stage.kept.empty() ? "" : ", keeping ", terms_text(stage.kept));
   }
   const std::string running = nest.scan ? fmt::format(" the running {} along", name_of(*nest.scan)) : "";
