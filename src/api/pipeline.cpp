@@ -13,6 +13,7 @@
 #include "passes/lower_precision.h"
 #include "passes/order_updates.h"
 #include "passes/pad_channels.h"
+#include "passes/reassociate_products.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
 #include "passes/split_long_reductions.h"
@@ -34,8 +35,9 @@ Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   Graph graph = passes::split_long_scans(passes::specialize_sizes(passes::eliminate_dead_code(traced)));
   graph = passes::fold_constants(graph);
   graph = passes::simplify_algebra(graph);
-  // Batch-norm folding counts consumers, so it comes after copies are merged and dead users are gone.
+  // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
+  graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   // After batch norm has gone into the weights, so that they are rounded once.
   graph = apply_precision(std::move(graph), precision, target);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fusion/matvec.h"
+#include "fusion/narrow_chain.h"
 #include "fusion/nest_builder.h"
 #include "fusion/softmax_chain.h"
 
@@ -69,7 +70,7 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   nest.batch = first.batch;
   nest.rows = first.rows;
   const bool may_chain = target.chains_contractions || is_matvec_after_statistics(nest, target) ||
-                         (target.streams_attention && find_softmax_chain(nest));
+                         is_narrow_chain(nest, target) || (target.streams_attention && find_softmax_chain(nest));
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;

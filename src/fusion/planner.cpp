@@ -131,10 +131,15 @@ class Planner {
     const auto had_attention = [&](GroupId part) { return holds_attention(groups_[part]); };
     if (holds_attention(merged) && std::ranges::none_of(merge.parts, had_attention)) return kDoubtInShortRows;
 
+    const Group& producer = groups_[merge.parts.front()];
+    // The passes over a few rows take hardly longer than their launches, which are all that is certain.
+    if (kind_of(producer) == KernelKind::Reduce && kind_of(merged) == KernelKind::Reduce) {
+      return 1 + (context_.setting.target.launch_us / merged.estimate.us);
+    }
+
     // A map with one consumer gets the benefit of the doubt, since the arena shrinks. That is large if it streams into
     // another map, each element at most once: then only the price of its indexing speaks against it, which is the
     // roughest part of the estimate.
-    const Group& producer = groups_[merge.parts.front()];
     if (kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs) return 1;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
     const bool streams =

@@ -31,8 +31,8 @@ Explanation explanation_of(Refusal refusal) {
       return {"the consumer combines several rows of a product",
               "only a reduction along a product's columns stays within one tile"};
     case Refusal::NoChains:
-      return {"this device does not fuse a product with a reduction or a further product",
-              "the CPU back end runs these as one kernel"};
+      return {"this device cannot keep a row on chip between a product and this reduction or further product",
+              "a GPU fuses attention with heads of up to 256, products up to 128 wide, and a norm before a few rows"};
     case Refusal::UpdatesInPlace:
       return {"an update writes only some elements, so the whole tensor is in memory before and after it",
               "donate the tensor, and the update needs no copy of it"};

@@ -36,13 +36,16 @@ class ChainFinder {
     const Term& mixture = term(chain_.mixture);
     keys_ = mixture.bound;
     const auto is_narrow = [&](IndexSet axes) { return nest_.extent(axes).bounds().max <= kWidestHead; };
-    return is_half(scores.operand_dtype) && is_half(mixture.operand_dtype) && scores.free == (nest_.outer() | keys_) &&
-           is_narrow(scores.bound) && is_narrow(mixture.free & ~nest_.outer()) &&
-           !holds_loop(nest_, scores.operands[0]);
+    return scores.dtype == DType::Float32 && scores.free == (nest_.outer() | keys_) && is_narrow(scores.bound) &&
+           is_narrow(mixture.free & ~nest_.outer()) && !holds_loop(nest_, scores.operands[0]);
   }
 
   [[nodiscard]] TermId without_casts(TermId id) const {
-    while (applies(term(id), Op::Cast) && is_float(term(term(id).operands[0]).dtype)) id = term(id).operands[0];
+    // The product rounds its operand in this way by itself.
+    const auto is_kept = [&](TermId value) {
+      return term(value).dtype == DType::Float32 || term(value).dtype == term(chain_.mixture).operand_dtype;
+    };
+    while (applies(term(id), Op::Cast) && is_kept(term(id).operands[0])) id = term(id).operands[0];
     return id;
   }
 
@@ -80,6 +83,7 @@ class ChainFinder {
 
   /// The weights are rounded to 16 bits before they are normalised.
   [[nodiscard]] bool may_overflow(const Scaling& scaling) const {
+    if (!is_half(term(chain_.mixture).operand_dtype)) return false;
     if (scaling.kind != Kind::Times) return scaling.kind == Kind::Over;
     const Term& factor = term(scaling.term);
     const DType source = applies(factor, Op::Cast) ? term(factor.operands[0]).dtype : factor.dtype;

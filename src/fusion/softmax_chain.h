@@ -44,7 +44,7 @@ struct SoftmaxChain {
   [[nodiscard]] std::vector<TermId> reductions() const;
 };
 
-/// The nest's batch and rows must be set. Both products are of 16-bit floats, with a head of up to 256 elements, and
+/// The nest's batch and rows must be set. Both products sum in float32, with a head of up to 256 elements, and
 /// every store lies behind the second.
 std::optional<SoftmaxChain> find_softmax_chain(const Nest& nest);
 

@@ -54,13 +54,13 @@ def assert_close(found, expected, tolerance):
 
 
 def check(function, tensors, device, launches=None, constants=(), dims=None, tolerance=2e-5):
-    """Checks the values and, on the CPU, that they take at most `launches`."""
+    """Checks the values, and that they take at most `launches`."""
     model = build(function, tensors, constants, dims).compile(device=device)
     inputs = {name: array for name, array in tensors.items() if name not in constants}
     with np.errstate(all="ignore"):
         wanted = as_tuple(function(numpy_ops, **{name: numpy_ops.widen(array) for name, array in tensors.items()}))
     for found, expected in zip(model.run(inputs).values(), wanted, strict=True):
         assert_close(found, expected, tolerance)
-    if launches is not None and device == "cpu":
+    if launches is not None and device != "reference":
         report = model.explain(inputs)
         assert len(report.kernels) <= launches, str(report)

@@ -1,4 +1,4 @@
-// Two half-precision products with a softmax between them. The main loop is in device/attention.cuh. What varies is
+// Two products with a softmax between them. The main loop is in device/attention.cuh. What varies is
 // written here: the functions that read the operands, the masks, the score function, and the epilogue.
 #include "backend/cuda/attention.h"
 
@@ -9,7 +9,6 @@
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/epilogue.h"
 #include "backend/cuda/look_ahead.h"
-#include "backend/cuda/wgmma.h"
 #include "kernel/key_masks.h"
 
 namespace fusile::cuda {
@@ -19,10 +18,6 @@ namespace {
 constexpr int kMostSchedules = 10;
 // With fewer tiles, looking for masked ones takes longer than they do.
 constexpr double kFewestTilesToSkip = 3;
-
-int padded(const Expr& extent) {
-  return static_cast<int>((extent.bounds().max + kWgmmaDepth - 1) / kWgmmaDepth * kWgmmaDepth);
-}
 
 Work scoring(const SoftmaxChain& chain) {
   return {.inputs = {{chain.scores, {"scores", DType::Float32}}},
@@ -85,9 +80,12 @@ class AttentionWriter {
     write_fill_stage(scope);
     write_score(scope);
     write_scale(scope);
-    write_products();
+    const auto [first, second] = products_of(shape_, plan_);
+    first.declare(code_, "first", task_.target);
+    second.declare(code_, "second", task_.target);
     code_.line("Loop loop;");
-    code_.line("loop.run(range.share(rank, {}), {}, products, fill, fetch, score, scale);", plan_.split,
+    code_.line("loop.run<{}>(range.share(rank, {}), {}, first, second, fill, fetch, score, scale);",
+               first.uses_wgmma(task_.target) || second.uses_wgmma(task_.target), plan_.split,
                scope.index(keys_.points(nest_), DType::Int32));
     epilogue_.write_finish(scope, rows_, columns_, "f32 peak, f32 total", [&](Scope& row) { write_row_scalings(row); });
     code_.line("loop.finish<{}, {}>(rank, finish);", plan_.live_rows, plan_.split);
@@ -104,7 +102,7 @@ class AttentionWriter {
 
   void write_range(Scope& scope) const {
     const Expr tiles = ceil_div(keys_.points(nest_), keys_.size);
-    code_.line("KeyRange range{{0, {}}};", scope.index(tiles, DType::Int32));
+    code_.line("TileRange range{{0, {}}};", scope.index(tiles, DType::Int32));
     if (task_.typical(tiles) < kFewestTilesToSkip * plan_.split) return;
     std::vector<KeyMask> masks = find_key_masks(nest_, chain_);
     // Those that are quick to search leave less for the others.
@@ -178,18 +176,6 @@ class AttentionWriter {
     write_step(scope, key_walk_, step, work);
   }
 
-  void write_products() const {
-    if (!plan_.uses_wgmma) {
-      code_.line("const WarpProducts products{{}};");
-      return;
-    }
-    declare_wgmma(code_, "multiply_keys",
-                  {shape_.keys.dtype, keys_.size, Wgmma::Left::AlongDepth, shape_.keys.along_depth});
-    declare_wgmma(code_, "multiply_values",
-                  {shape_.values.dtype, columns_.size, Wgmma::Left::Registers, shape_.values.along_depth});
-    code_.line("const auto products = warpgroup_products(multiply_keys, multiply_values);");
-  }
-
   void write_row_scalings(Scope& scope) const {
     scope.give(chain_.peak, "peak");
     if (chain_.total != kNoTerm) scope.give(chain_.total, "total");
@@ -231,8 +217,8 @@ Part schedule_attention(const Task& task, const SoftmaxChain& chain) {
   const AttentionShape shape{.queries = plan_operand(task, scores, 0, epilogue.rows(), depth, Transfer::Copy),
                              .keys = plan_operand(task, scores, 1, keys, depth, Transfer::Copy),
                              .values = plan_operand(task, mixture, 1, epilogue.columns(), keys, Transfer::Copy),
-                             .depth = padded(nest.extent(scores.bound)),
-                             .columns = padded(nest.extent(mixture.free & ~nest.outer())),
+                             .depth = padded_side(nest.extent(scores.bound)),
+                             .columns = padded_side(nest.extent(mixture.free & ~nest.outer())),
                              .key_count = task.points(mixture.bound),
                              .instructions = instructions_of(nest, scoring(chain))};
   const std::vector<AttentionPlan> plans = rank_plans(task, shape);

@@ -12,15 +12,11 @@ struct WarpGrid {
   int key_warps;
 };
 
-constexpr std::array<WarpGrid, 7> kWarpGrids{{{8, 1}, {4, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}};
+constexpr std::array<WarpGrid, 8> kWarpGrids{{{8, 1}, {4, 1}, {4, 2}, {2, 1}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}};
 constexpr std::array kWarpKeys{16, 32, 64, 128};
-constexpr int kWarpsInGroup = 4;
 
-constexpr int kRegistersOfMultiprocessor = 1 << 16;
-constexpr int kMostRegisters = 255;
 // What a thread needs besides its sums, scores and weights.
 constexpr int kWorkingRegisters = 44;
-constexpr int kReservedBytesOfBlock = 1024;
 // After the sums of a row that is put aside: its peak and total, padded.
 constexpr int kFloatsAfterRow = 4;
 
@@ -30,6 +26,7 @@ constexpr double kInstructionsOfTile = 60;
 constexpr double kInstructionsOfUnit = 5;
 constexpr double kCyclesOfMma = 13;
 constexpr double kCyclesOfWgmmaFragment = 8;
+constexpr double kCyclesOfFloatFragment = 110;
 constexpr double kFetchedBytesPerCycle = 50;
 constexpr double kUnhiddenShareOfFetch = 0.05;
 constexpr double kFetchLatency = 900;
@@ -49,25 +46,21 @@ class Ranker {
   bool complete(AttentionPlan& plan) const {
     const Nest& nest = task_.nest;
     plan.live_rows = static_cast<int>(std::min<i64>(plan.rows(), nest.extent(nest.rows).bounds().max));
-    // wgmma steps through a tile that lies along its columns by whole panels.
-    plan.uses_wgmma = task_.target.has_tile_engines && plan.key_warps == 1 && shape_.queries.along_depth &&
-                      (shape_.keys.along_depth || plan.warp_keys % kPanelElements == 0) &&
-                      (shape_.values.along_depth || shape_.columns % kPanelElements == 0);
     const int registers = (shape_.columns / 2) + (plan.warp_keys * 3 / 4) + kWorkingRegisters;
     plan.stages = 2;
     plan.shared_bytes = shared_bytes_of(plan);
-    if (registers > kMostRegisters || plan.shared_bytes > task_.target.local_bytes) return false;
-
-    const int by_registers = kRegistersOfMultiprocessor / plan.threads() / registers;
-    plan.resident_blocks = std::min(by_registers, blocks_in_shared_memory(plan));
+    const auto blocks_that_fit = [&](const AttentionPlan& one) {
+      return resident_blocks(task_.target, one.threads(), registers, one.shared_bytes);
+    };
+    plan.resident_blocks = blocks_that_fit(plan);
+    if (plan.resident_blocks == 0) return false;
     const double wanted = std::max(2.0, std::ceil(blocks_of(plan) / task_.target.workers));
     plan.resident_blocks = static_cast<int>(std::min<double>(plan.resident_blocks, wanted));
-    plan.spare_registers =
-        std::min(kMostRegisters, kRegistersOfMultiprocessor / plan.threads() / plan.resident_blocks) - registers;
+    plan.spare_registers = registers_of_thread(plan.threads(), plan.resident_blocks) - registers;
     AttentionPlan deeper = plan;
     deeper.stages = 3;
     deeper.shared_bytes = shared_bytes_of(deeper);
-    if (tiles_of(plan) > 1 && blocks_in_shared_memory(deeper) >= plan.resident_blocks) plan = deeper;
+    if (tiles_of(plan) > 1 && blocks_that_fit(deeper) >= plan.resident_blocks) plan = deeper;
     plan.cycles = cycles_of(plan);
     return true;
   }
@@ -84,9 +77,10 @@ class Ranker {
     return std::max(shape_.queries.tile_bytes(plan.rows(), shape_.depth) + (plan.stages * stage_bytes(plan)),
                     4 * shelved_floats(plan));
   }
-  [[nodiscard]] int blocks_in_shared_memory(const AttentionPlan& plan) const {
-    return static_cast<int>(task_.target.local_bytes + kReservedBytesOfBlock) /
-           (plan.shared_bytes + kReservedBytesOfBlock);
+  /// For each 16 steps of the depth of 8 columns.
+  [[nodiscard]] double cycles_of_fragment(const RowProduct& product) const {
+    if (!is_half(product.right->dtype)) return kCyclesOfFloatFragment;
+    return product.uses_wgmma(task_.target) ? kCyclesOfWgmmaFragment : kCyclesOfMma;
   }
   [[nodiscard]] double blocks_of(const AttentionPlan& plan) const {
     return task_.points(task_.nest.batch) * std::ceil(task_.points(task_.nest.rows) / plan.rows()) * plan.split;
@@ -100,8 +94,10 @@ class Ranker {
     const double issuing = (plan.warp_keys / 2.0 * (kSoftmaxInstructions + shape_.instructions)) +
                            (shape_.columns / 2.0) + kInstructionsOfTile +
                            (kInstructionsOfUnit * bytes / kVectorBytes / plan.threads());
-    const double fragments = (shape_.depth + shape_.columns) / 16.0 * plan.warp_keys / 8;
-    const double multiplying = fragments * (plan.uses_wgmma ? kCyclesOfWgmmaFragment : kCyclesOfMma);
+    const auto [first, second] = products_of(shape_, plan);
+    const double multiplying =
+        ((shape_.depth * cycles_of_fragment(first)) + (shape_.columns * cycles_of_fragment(second))) * plan.warp_keys /
+        16 / 8;
     const double warps_in_turn = static_cast<double>(plan.row_warps * plan.key_warps) / kWarpsInGroup;
     // A block's warps keep in step, so only other blocks overlap the products with the softmax.
     const double busy =
@@ -125,6 +121,12 @@ class Ranker {
 };
 
 }  // namespace
+
+std::array<RowProduct, 2> products_of(const AttentionShape& shape, const AttentionPlan& plan) {
+  const bool in_warpgroups = plan.key_warps == 1 && plan.row_warps % kWarpsInGroup == 0;
+  return {{{&shape.queries, &shape.keys, plan.warp_keys, in_warpgroups},
+           {nullptr, &shape.values, shape.columns, in_warpgroups}}};
+}
 
 std::vector<AttentionPlan> rank_plans(const Task& task, const AttentionShape& shape) {
   const Ranker ranker(task, shape);

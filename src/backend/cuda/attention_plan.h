@@ -1,13 +1,12 @@
 // Chooses how the rows and keys of attention are dealt out to warps and blocks, for device/attention.cuh.
 #pragma once
 
+#include <array>
 #include <vector>
 
-#include "backend/cuda/operand.h"
+#include "backend/cuda/row_product.h"
 
 namespace fusile::cuda {
-
-inline constexpr int kWarpRows = 16;
 
 struct AttentionShape {
   Operand queries;
@@ -28,7 +27,6 @@ struct AttentionPlan {
   int warp_keys = 0;
   /// The blocks of a cluster that share the keys.
   int split = 1;
-  bool uses_wgmma = false;
   /// Of a tile's rows, those that can exist.
   int live_rows = 0;
   int stages = 0;
@@ -41,6 +39,8 @@ struct AttentionPlan {
   [[nodiscard]] int keys() const { return key_warps * warp_keys; }
   [[nodiscard]] int threads() const { return row_warps * key_warps * kWarpThreads; }
 };
+
+std::array<RowProduct, 2> products_of(const AttentionShape& shape, const AttentionPlan& plan);
 
 /// The plans that fit, the fastest by estimate first.
 std::vector<AttentionPlan> rank_plans(const Task& task, const AttentionShape& shape);

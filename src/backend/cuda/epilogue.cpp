@@ -78,8 +78,8 @@ void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side
 void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
                             const std::function<void(Scope&)>& prepare) const {
   Code& code = scope.code();
-  code.open("const auto finish = [&](i32 line, i32 vector, {}* products, {})", vector_type("f32", walk_.width),
-            more_parameters);
+  code.open("const auto finish = [&](i32 line, i32 vector, {}* products{}{})", vector_type("f32", walk_.width),
+            more_parameters.empty() ? "" : ", ", more_parameters);
   const Side::Entry row = rows.enter(scope, Row, "line", 1, Side::Beyond::Flag);
   const Side::Entry column = columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Flag);
   for (const Side::Entry* entry : {&row, &column}) {

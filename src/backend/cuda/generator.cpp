@@ -5,9 +5,11 @@
 #include <set>
 
 #include "backend/cuda/attention.h"
+#include "backend/cuda/chain.h"
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/walk.h"
 #include "fusion/matvec.h"
+#include "fusion/narrow_chain.h"
 #include "support/hash.h"
 #include "support/text.h"
 
@@ -57,6 +59,10 @@ void schedule(const Task& task, std::vector<Part>& parts) {
   }
   if (const std::optional<SoftmaxChain> chain = find_softmax_chain(nest)) {
     parts.push_back(schedule_attention(task, *chain));
+    return;
+  }
+  if (is_narrow_chain(nest, task.target)) {
+    parts.push_back(schedule_chain(task));
     return;
   }
   // Stores of different shapes get blocks of their own: computing a shared term twice costs less than idle threads.

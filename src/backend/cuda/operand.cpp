@@ -104,7 +104,8 @@ std::string Operand::tile_type(int outer, int depth) const {
 }
 
 int Operand::tile_bytes(int outer, int depth) const {
-  const int panels = ((along_depth ? depth : outer) + kPanelElements - 1) / kPanelElements;
+  const auto line_bytes = static_cast<int>(bytes_of(dtype, along_depth ? depth : outer));
+  const int panels = (line_bytes + kPanelLineBytes - 1) / kPanelLineBytes;
   return panels * (along_depth ? outer : depth) * kPanelLineBytes;
 }
 
@@ -124,8 +125,9 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const Nest& nest = task.nest;
   Operand operand{.term = operand_of(nest, product, side), .dtype = multiplied_type(product)};
   const Work read = reading(operand.term, operand.dtype);
-  const Walk along_outer = plan_walk(nest, outer, read, kUnitElements);
-  const Walk along_depth = plan_walk(nest, depth, read, kUnitElements);
+  const int unit = kVectorBytes / static_cast<int>(bytes_of(operand.dtype));
+  const Walk along_outer = plan_walk(nest, outer, read, unit);
+  const Walk along_depth = plan_walk(nest, depth, read, unit);
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
   operand.along_depth = contiguous < 0 || contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
@@ -140,7 +142,7 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   if (!is_copied(nest, product, side)) return operand;
   if (cheapest == Transfer::Engine && plan_map(nest, operand, operand.walk.axes, operand.along_depth ? outer : depth)) {
     operand.transfer = Transfer::Engine;
-  } else if (operand.walk.width == kUnitElements && is_only_access) {
+  } else if (operand.walk.width == unit && is_only_access) {
     operand.transfer = Transfer::Copy;
   }
   return operand;

@@ -9,7 +9,7 @@
 
 namespace fusile::cuda {
 
-// As in device/swizzled_tile.cuh.
+// As in device/swizzled_tile.cuh, for 16-bit elements.
 inline constexpr int kUnitElements = 8;
 inline constexpr int kPanelElements = 64;
 

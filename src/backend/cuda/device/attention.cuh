@@ -4,9 +4,9 @@
 // The warps form a grid. Each has 16 rows and a share of each tile's keys. The blocks of a cluster share the tiles.
 #pragma once
 
-#include "attention_products.cuh"
 #include "key_range.cuh"
 #include "online_softmax.cuh"
+#include "row_products.cuh"
 
 namespace fusile {
 
@@ -41,46 +41,33 @@ class Attention {
   static __device__ Keys keys(u32 stage) { return {queries().address + Queries::kBytes + stage * kStageBytes}; }
   static __device__ Values values(u32 stage) { return {keys(stage).address + Keys::kBytes}; }
   /// The last stage is the last to be filled.
-  static __device__ KeyRange* scratch() { return tile_pointer<KeyRange>(keys(Stages - 1).address); }
+  static __device__ TileRange* scratch() { return tile_pointer<TileRange>(keys(Stages - 1).address); }
 
   /// `fill(stage, tile)` starts to fill a stage; the queries' copies have been started. The other functions take a
   /// tile, a row and the number of a run of keys in the tile. `fetch` loads what `score` needs to turn a run of scores
   /// into logits, and `scale` may change their weights.
-  template <typename Products, typename Fill, typename Fetch, typename Score, typename Scale>
-  __device__ void run(KeyRange range, i32 key_count, const Products& products, const Fill& fill, const Fetch& fetch,
-                      const Score& score, const Scale& scale) {
-    u32 stage = 1 % Stages;
-    // It starts early, so that the code that fills a stage appears only once.
-#pragma unroll 1
-    for (i32 tile = range.first - (Stages - 1); tile < range.last; ++tile) {
-      decltype(fetch(0, 0, 0)) fetched[kRuns];
-      if (tile >= range.first) {
+  template <bool ForWgmma, typename First, typename Second, typename Fill, typename Fetch, typename Score,
+            typename Scale>
+  __device__ void run(TileRange range, i32 key_count, const First& first, const Second& second, const Fill& fill,
+                      const Fetch& fetch, const Score& score, const Scale& scale) {
+    struct Fetched {
+      decltype(fetch(0, 0, 0)) of_run[kRuns];
+    };
+    const auto look_ahead = [&](i32 tile) {
+      Fetched fetched;
 #pragma unroll
-        for (int n = 0; n < kRuns; ++n) fetched[n] = fetch(tile, row_of(n), run_of(n));
-        asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 2) : "memory");
-        Products::publish_tiles();
-        __syncthreads();
-      }
-      if (tile + Stages - 1 < range.last) fill((stage + Stages - 1) % Stages, tile + Stages - 1);
-      asm volatile("cp.async.commit_group;" ::: "memory");
-
-      if (tile >= range.first) {
-        f32 scores[kScores]{};
-        products.score(scores, queries(), first_row(), keys(stage), first_key());
-        update(scores, [&](int n, Run run) { return score(tile, row_of(n), run_of(n), run, fetched[n]); });
-        if (const i32 left = key_count - tile * kTileKeys; left < kTileKeys) hide_beyond(scores, left);
-        softmax_.weigh(scores);
-        update(scores, [&](int n, Run run) { return scale(tile, row_of(n), run_of(n), run); });
-        u32 weights[kScores / 8][4];
-#pragma unroll
-        for (int n = 0; n < kScores; n += 2) {
-          weights[n / 8][n % 8 / 2] = pack<typename Values::Element>(scores[n], scores[n + 1]);
-        }
-        products.mix(softmax_.mixed.sums[0], weights, values(stage), first_key());
-      }
-      stage = (stage + 1) % Stages;
-    }
-    asm volatile("cp.async.wait_all;" ::: "memory");
+      for (int n = 0; n < kRuns; ++n) fetched.of_run[n] = fetch(tile, row_of(n), run_of(n));
+      return fetched;
+    };
+    stream_tiles<Stages, ForWgmma>(range, fill, look_ahead, [&](u32 stage, i32 tile, const Fetched& fetched) {
+      f32 scores[kScores]{};
+      first.add_tile(scores, queries(), first_row(), keys(stage), first_key());
+      update(scores, [&](int n, Run run) { return score(tile, row_of(n), run_of(n), run, fetched.of_run[n]); });
+      if (const i32 left = key_count - tile * kTileKeys; left < kTileKeys) hide_beyond(scores, left);
+      softmax_.weigh(scores);
+      update(scores, [&](int n, Run run) { return scale(tile, row_of(n), run_of(n), run); });
+      second.add_fragments(softmax_.mixed.sums[0], scores, values(stage), first_key());
+    });
     softmax_.join_totals();
   }
 
@@ -118,7 +105,6 @@ class Attention {
   }
 
  private:
-  static_assert(Stages > 1);
   static constexpr int kThreads = RowWarps * KeyWarps * kWarpThreads;
   static constexpr int kStageBytes = Keys::kBytes + Values::kBytes;
   static constexpr int kWarpKeys = kTileKeys / KeyWarps;
@@ -154,29 +140,14 @@ class Attention {
   static __device__ i32 first_row() { return RowWarps == 1 ? 0 : warp() % RowWarps * 16; }
   static __device__ i32 first_key() { return KeyWarps == 1 ? 0 : warp() / RowWarps * kWarpKeys; }
 
-  static __device__ i32 row_of(int run) { return first_row() + run % 2 * 8 + threadIdx.x % kWarpThreads / 4; }
-  static __device__ i32 run_of(int run) {
-    const int n = run / 2;
-    const int lane = threadIdx.x % 4;
-    return first_key() / Width + (Width == 1 ? n / 2 * 8 + lane * 2 + n % 2 : n * 4 + lane);
-  }
+  static __device__ i32 row_of(int run) { return first_row() + Runs<Width>::row(run); }
+  static __device__ i32 run_of(int run) { return first_key() / Width + Runs<Width>::vector(run); }
 
   /// Replaces each run of the scores by `change(its number, it)`.
   template <typename Change>
   static __device__ void update(f32 (&scores)[kScores], const Change& change) {
 #pragma unroll
-    for (int n = 0; n < kRuns; ++n) {
-      const auto score = [&](int lane) -> f32& {
-        const int column = n / 2 * Width + lane;
-        return scores[column / 2 * 4 + n % 2 * 2 + column % 2];
-      };
-      Run run;
-#pragma unroll
-      for (int lane = 0; lane < Width; ++lane) run[lane] = score(lane);
-      run = change(n, run);
-#pragma unroll
-      for (int lane = 0; lane < Width; ++lane) score(lane) = run[lane];
-    }
+    for (int n = 0; n < kRuns; ++n) Runs<Width>::put(scores, n, change(n, Runs<Width>::get(scores, n)));
   }
 
   static __device__ void hide_beyond(f32 (&scores)[kScores], i32 keys_in_tile) {

@@ -9,6 +9,37 @@
 
 namespace fusile {
 
+/// A thread's sums of 16 rows, as they lie, in runs of `Width`. A run of more than two is not of neighbouring columns,
+/// unless the right operand's columns were reordered for that.
+template <int Width>
+struct Runs {
+  using Run = Vector<f32, Width>;
+
+  static __device__ i32 row(int n) { return n % 2 * 8 + threadIdx.x % kWarpThreads / 4; }
+  /// In units of `Width` columns.
+  static __device__ i32 vector(int n) {
+    const int lane = threadIdx.x % 4;
+    return Width == 1 ? n / 4 * 8 + lane * 2 + n / 2 % 2 : n / 2 * 4 + lane;
+  }
+
+  static __device__ Run get(const f32* sums, int n) {
+    Run run;
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) run[lane] = sums[place(n, lane)];
+    return run;
+  }
+  static __device__ void put(f32* sums, int n, const Run& run) {
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) sums[place(n, lane)] = run[lane];
+  }
+
+ private:
+  static __device__ int place(int n, int lane) {
+    const int column = n / 2 * Width + lane;
+    return column / 2 * 4 + n % 2 * 2 + column % 2;
+  }
+};
+
 /// A warp has `Blocks` times 16 rows, 64 apart, of `Products` products that lie side by side.
 template <int Blocks, int Products, int Columns, int Width>
 struct Fragments {
@@ -21,27 +52,18 @@ struct Fragments {
   f32 sums[Blocks][Products * Columns / 2];
 
   /// From the warp's first row.
-  static __device__ i32 row(int piece) {
-    return piece / 2 % Blocks * 64 + piece % 2 * 8 + threadIdx.x % kWarpThreads / 4;
-  }
+  static __device__ i32 row(int piece) { return piece / 2 % Blocks * 64 + Runs<Width>::row(piece); }
 
   /// The piece's place in its row, in units of `Width` columns.
   static __device__ i32 vector(int piece) {
-    const int n = piece / (2 * Blocks);
+    // After one round of trading, the second and the third lane have each other's places.
     const int lane = threadIdx.x % 4;
-    if constexpr (Width == 1) return n / 2 * 8 + lane * 2 + n % 2;
-    return n * 4 + (Width == 4 ? lane % 2 * 2 + lane / 2 : lane);
+    return Runs<Width>::vector(run_of(piece)) + (Width == 4 ? lane % 2 - lane / 2 : 0);
   }
 
   /// The whole warp calls it, with constants.
   __device__ Piece take(int product, int piece) const {
-    const f32* const own = sums[piece / 2 % Blocks] + product * Columns / 2 + piece % 2 * 2;
-    Piece values;
-#pragma unroll
-    for (int lane = 0; lane < Width; ++lane) {
-      const int n = piece / (2 * Blocks) * Width + lane;
-      values[lane] = own[n / 2 * 4 + n % 2];
-    }
+    Piece values = Runs<Width>::get(sums[piece / 2 % Blocks] + product * Columns / 2, run_of(piece));
 #pragma unroll
     for (int distance = 1; distance < Width / 2; distance *= 2) {
 #pragma unroll
@@ -53,6 +75,8 @@ struct Fragments {
   }
 
  private:
+  static __device__ int run_of(int piece) { return piece / (2 * Blocks) * 2 + piece % 2; }
+
   /// Transposes a 2 × 2 matrix whose rows are in two lanes.
   static __device__ void trade(f32& first, f32& second, int distance) {
     const bool is_upper = (threadIdx.x & distance) != 0;

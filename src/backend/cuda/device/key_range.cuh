@@ -1,22 +1,9 @@
 // Finds the tiles of keys that a mask leaves to a block of attention's rows.
 #pragma once
 
-#include "block.cuh"
+#include "tile_stream.cuh"
 
 namespace fusile {
-
-/// The tiles from `first` up to `last`, which is not among them.
-struct KeyRange {
-  i32 first;
-  i32 last;
-
-  __device__ bool is_empty() const { return first >= last; }
-  __device__ KeyRange join(KeyRange other) const { return {min(first, other.first), max(last, other.last)}; }
-  __device__ KeyRange share(i32 rank, i32 ranks) const {
-    if (is_empty()) return {0, 0};
-    return {first + (last - first) * rank / ranks, first + (last - first) * (rank + 1) / ranks};
-  }
-};
 
 /// Looks at `Rows` rows, which is one if the mask is the same for all. It takes `Width` keys at a time or, with a
 /// `Width` of zero, only those at the two ends of each tile. A row that a `Finite` mask hides wholly needs all keys.
@@ -25,16 +12,16 @@ struct MaskScan {
   /// For all threads of the block. `matters(row, vector)` says whether any of those keys does. `scratch` has room for
   /// a range for each warp.
   template <typename Matters>
-  static __device__ KeyRange narrow(KeyRange range, KeyRange* scratch, const Matters& matters) {
+  static __device__ TileRange narrow(TileRange range, TileRange* scratch, const Matters& matters) {
     if (range.is_empty()) return range;
     if constexpr (Rows > 1 && Width > 0) {
       // Mostly nothing can be left out, and that shows at the ends.
-      const KeyRange ends =
+      const TileRange ends =
           scan({range.first, range.first + 1}, matters).join(scan({range.last - 1, range.last}, matters));
-      const KeyRange found = in_block(ends, scratch);
+      const TileRange found = in_block(ends, scratch);
       if (found.first == range.first && found.last == range.last) return range;
     }
-    KeyRange found = scan(range, matters);
+    TileRange found = scan(range, matters);
     if constexpr (Finite && Rows > 1) {
       found = among<kTeam>(found);
       if (found.is_empty()) found = range;
@@ -48,8 +35,8 @@ struct MaskScan {
   static constexpr int kLooksInTile = Width == 0 ? 2 : TileKeys / (Width == 0 ? 1 : Width);
 
   template <typename Matters>
-  static __device__ KeyRange scan(KeyRange range, const Matters& matters) {
-    KeyRange found{0x7fffffff, 0};
+  static __device__ TileRange scan(TileRange range, const Matters& matters) {
+    TileRange found{0x7fffffff, 0};
 #pragma unroll 4
     for (u32 look = range.first * kLooksInTile + threadIdx.x % kTeam; look < range.last * kLooksInTile; look += kTeam) {
       const i32 tile = look / kLooksInTile;
@@ -60,7 +47,7 @@ struct MaskScan {
   }
 
   template <int Lanes>
-  static __device__ KeyRange among(KeyRange range) {
+  static __device__ TileRange among(TileRange range) {
 #pragma unroll
     for (int distance = 1; distance < Lanes; distance *= 2) {
       range = range.join({__shfl_xor_sync(~0u, range.first, distance), __shfl_xor_sync(~0u, range.last, distance)});
@@ -68,7 +55,7 @@ struct MaskScan {
     return range;
   }
 
-  static __device__ KeyRange in_block(KeyRange range, KeyRange* scratch) {
+  static __device__ TileRange in_block(TileRange range, TileRange* scratch) {
     range = {__reduce_min_sync(~0u, range.first), __reduce_max_sync(~0u, range.last)};
     __syncthreads();
     if (threadIdx.x % kWarpThreads == 0) scratch[threadIdx.x / kWarpThreads] = range;

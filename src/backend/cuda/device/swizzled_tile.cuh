@@ -1,4 +1,4 @@
-// An operand of 16-bit floats in shared memory, in the one layout that the copy engine writes, that wgmma reads, and
+// An operand in shared memory, in the one layout that the copy engine writes, that wgmma reads, and
 // that ldmatrix reads without bank conflicts.
 //
 // An operand is seen as [outer][depth]: the outer side is the rows of a left one and the columns of a right one. Its
@@ -11,7 +11,7 @@
 
 namespace fusile {
 
-constexpr int kUnitElements = 8;
+// Of the 16-bit elements that the engines take.
 constexpr int kPanelElements = 64;
 constexpr int kPanelLineBytes = 128;
 
@@ -30,6 +30,8 @@ struct SwizzledTile {
   using Element = T;
   static constexpr int kOuter = Outer;
   static constexpr int kDepth = Depth;
+  static constexpr bool kAlongDepth = AlongDepth;
+  static constexpr int kUnitElements = kVectorBytes / sizeof(T);
   static constexpr int kLines = AlongDepth ? Outer : Depth;
   static constexpr int kLineUnits = (AlongDepth ? Depth : Outer) / kUnitElements;
   static constexpr int kPanels = (kLineUnits + 7) / 8;
@@ -40,6 +42,11 @@ struct SwizzledTile {
 
   __device__ u32 unit_address(u32 line, u32 unit) const {
     return address + unit / 8 * kPanelBytes + line * kPanelLineBytes + (unit ^ line) % 8 * kVectorBytes;
+  }
+
+  __device__ const T* at(u32 outer, u32 depth) const {
+    const u32 element = AlongDepth ? depth : outer;
+    return tile_pointer<T>(unit_address(AlongDepth ? outer : depth, element / kUnitElements)) + element % kUnitElements;
   }
 
   /// Starts asynchronous copies. `locate(line, unit)` gives a `UnitSource`.

@@ -1,0 +1,17 @@
+// Recognises products that feed each other and are so narrow that a GPU keeps all their right operands on chip, and a
+// row's sums in registers.
+#pragma once
+
+#include "fusion/nest.h"
+#include "target/target.h"
+
+namespace fusile {
+
+/// The rows of which a worker holds two tiles of each left operand that comes from memory.
+inline constexpr int kChainRows = 64;
+
+/// The nest's batch and rows must be set. It has no reduction; the work between two products is elementwise, as is
+/// that before each store.
+bool is_narrow_chain(const Nest& nest, const Target& target);
+
+}  // namespace fusile
