@@ -218,14 +218,21 @@ FUSILE_API Value take_along_axis(const Value& x, const Value& indices, std::int6
 FUSILE_API Value gather_nd(const Value& x, const Value& indices);
 
 // Updates give `x` with some elements replaced. `updates` is broadcast to the shape that reading those elements would
-// give. Of several updates of one element, any may win.
+// give.
+
+/// What becomes of an element and its updates. With `Replace` any one of them may win; the others give the same bits in
+/// every run.
+enum class Combining : std::uint8_t { Replace, Sum, Prod, Max, Min };
 
 /// The inverse of `take`.
-FUSILE_API Value put(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis);
+FUSILE_API Value put(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis,
+                     Combining combining = Combining::Replace);
 /// The inverse of `take_along_axis`.
-FUSILE_API Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis);
+FUSILE_API Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, std::int64_t axis,
+                                Combining combining = Combining::Replace);
 /// The inverse of `gather_nd`. With `axes`, the coordinates are into those axes of `x` and not its first ones.
-FUSILE_API Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes = {});
+FUSILE_API Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes = {},
+                            Combining combining = Combining::Replace);
 /// Replaces as many elements along `axis` as `updates`, of the rank of `x`, has there. `start` is as in `narrow`.
 FUSILE_API Value put_slice(const Value& x, const Value& updates, std::int64_t axis, const Size& start,
                            std::int64_t step = 1);
@@ -238,6 +245,14 @@ FUSILE_API Value mean(const Value& x, const Axes& axes, bool keepdims = false);
 FUSILE_API Value argmax(const Value& x, std::int64_t axis, bool keepdims = false);
 FUSILE_API Value argmin(const Value& x, std::int64_t axis, bool keepdims = false);
 FUSILE_API Value cumsum(const Value& x, std::int64_t axis);
+
+// Sorting is stable, and a NaN is the largest value.
+
+FUSILE_API Value sort(const Value& x, std::int64_t axis = -1, bool descending = false);
+FUSILE_API Value argsort(const Value& x, std::int64_t axis = -1, bool descending = false);
+/// For each of `values`, how many in the same row of `sorted`, whose last axis ascends, are less or, with `right`, not
+/// greater. A vector serves all rows.
+FUSILE_API Value searchsorted(const Value& sorted, const Value& values, bool right = false);
 
 // The norms have no scale and no bias of their own: multiply and add, and they fuse.
 

@@ -80,19 +80,30 @@ void bind_gathers(nb::module_& ops) {
   ops.def("gather_nd", gather, any("x"), any("indices"));
 }
 
+Combining to_combining(handle value) {
+  if (value.is_none()) return Combining::Replace;
+  const std::map<std::string, Combining> kinds = {
+      {"sum", Combining::Sum}, {"prod", Combining::Prod}, {"max", Combining::Max}, {"min", Combining::Min}};
+  const std::string name = to_text(value, "reduce");
+  if (kinds.contains(name)) return kinds.at(name);
+  throw Error(quoted("there is no reduction", name) + "; the kinds are sum, prod, max and min");
+}
+
 void bind_updates(nb::module_& ops) {
   for (const auto& [name, apply] : Table<decltype(put)>{{"put", put}, {"put_along_axis", put_along_axis}}) {
-    const auto call = [apply](handle x, handle indices, handle updates, handle axis) {
+    const auto call = [apply](handle x, handle indices, handle updates, handle axis, handle reduce) {
       return apply(to_value(x, "x"), to_value(indices, "indices"), to_operand(updates, "updates"),
-                   to_integer(axis, "axis"));
+                   to_integer(axis, "axis"), to_combining(reduce));
     };
-    ops.def(name, call, any("x"), any("indices"), any("updates"), any("axis"));
+    ops.def(name, call, any("x"), any("indices"), any("updates"), any("axis"), nb::kw_only(),
+            any("reduce") = nb::none());
   }
-  const auto scatter = [](handle x, handle indices, handle updates, handle axes) {
+  const auto scatter = [](handle x, handle indices, handle updates, handle axes, handle reduce) {
     return scatter_nd(to_value(x, "x"), to_value(indices, "indices"), to_operand(updates, "updates"),
-                      axes.is_none() ? Axes() : to_list(axes, "axes", to_integer));
+                      axes.is_none() ? Axes() : to_list(axes, "axes", to_integer), to_combining(reduce));
   };
-  ops.def("scatter_nd", scatter, any("x"), any("indices"), any("updates"), any("axes") = nb::none());
+  ops.def("scatter_nd", scatter, any("x"), any("indices"), any("updates"), any("axes") = nb::none(), nb::kw_only(),
+          any("reduce") = nb::none());
   const auto assign = [](handle x, handle updates, handle axis, handle start, handle step) {
     return put_slice(to_value(x, "x"), to_value(updates, "updates"), to_integer(axis, "axis"), to_size(start, "start"),
                      to_integer(step, "step"));

@@ -37,6 +37,12 @@ Expr start_on(In in, const Value& x, i64 axis, const Size& start) {
   return in(start) + (start.as_constant().value_or(0) < 0 ? in(x).size(axis) : 0);
 }
 
+std::optional<Reducer> reducer_of(Combining combining) {
+  constexpr std::array<std::optional<Reducer>, 5> kReducers{std::nullopt, Reducer::Sum, Reducer::Product, Reducer::Max,
+                                                            Reducer::Min};
+  return kReducers.at(static_cast<std::size_t>(combining));
+}
+
 Value reduction(Reducer reducer, const Value& x, const Axes& axes, bool keepdims) {
   return BuilderCall::run(name_of(reducer), x, [&](In in) {
     const ops::Value reduced = ops::reduce(in(x), reducer, axes);
@@ -102,18 +108,22 @@ Value gather_nd(const Value& x, const Value& indices) {
   return BuilderCall::run("gather_nd", x, [&](In in) { return ops::gather_nd(in(x), in(indices)); });
 }
 
-Value put(const Value& x, const Value& indices, const Operand& updates, i64 axis) {
-  return BuilderCall::run("put", x, [&](In in) { return ops::put(in(x), in(indices), in(updates, x.dtype()), axis); });
+Value put(const Value& x, const Value& indices, const Operand& updates, i64 axis, Combining combining) {
+  return BuilderCall::run("put", x, [&](In in) {
+    return ops::put(in(x), in(indices), in(updates, x.dtype()), axis, reducer_of(combining));
+  });
 }
 
-Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, i64 axis) {
-  return BuilderCall::run("put_along_axis", x,
-                          [&](In in) { return ops::put_along_axis(in(x), in(indices), in(updates, x.dtype()), axis); });
+Value put_along_axis(const Value& x, const Value& indices, const Operand& updates, i64 axis, Combining combining) {
+  return BuilderCall::run("put_along_axis", x, [&](In in) {
+    return ops::put_along_axis(in(x), in(indices), in(updates, x.dtype()), axis, reducer_of(combining));
+  });
 }
 
-Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes) {
-  return BuilderCall::run("scatter_nd", x,
-                          [&](In in) { return ops::scatter_nd(in(x), in(indices), in(updates, x.dtype()), axes); });
+Value scatter_nd(const Value& x, const Value& indices, const Operand& updates, const Axes& axes, Combining combining) {
+  return BuilderCall::run("scatter_nd", x, [&](In in) {
+    return ops::scatter_nd(in(x), in(indices), in(updates, x.dtype()), axes, reducer_of(combining));
+  });
 }
 
 Value put_slice(const Value& x, const Value& updates, i64 axis, const Size& start, i64 step) {

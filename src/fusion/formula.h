@@ -54,6 +54,8 @@ class Formula {
   TermId concat(const Node& node, const Access& access);
   TermId gather(NodeId id, AccessId access);
   TermId reduce(const Node& node, const Access& access);
+  TermId segment(NodeId id, const Access& access);
+  TermId search(const Node& node, const Access& access);
   TermId dot(const Node& node, const Access& access);
   TermId convolution(const Node& node, const Access& access);
 

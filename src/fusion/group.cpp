@@ -291,6 +291,8 @@ KernelKind kind_of(const Group& group) {
   for (const Nest& nest : group.nests) {
     if (nest.count(TermKind::Reduce) > 0) kind = std::max(kind, KernelKind::Reduce);
     if (nest.scan) kind = std::max(kind, KernelKind::Scan);
+    if (nest.sorts) kind = std::max(kind, KernelKind::Sort);
+    if (nest.count(TermKind::Segment) > 0) kind = KernelKind::Segment;
     if (nest.count(TermKind::Transform) > 0) kind = std::max(kind, KernelKind::Fft);
     const auto product_stages = std::ranges::count(nest.stages, StageKind::Contract, &Stage::kind);
     if (product_stages > 0) kind = std::max(kind, product_stages > 1 ? KernelKind::Chain : KernelKind::Contract);
@@ -299,7 +301,8 @@ KernelKind kind_of(const Group& group) {
 }
 
 std::string_view name_of(KernelKind kind) {
-  constexpr auto kNames = std::to_array<std::string_view>({"map", "reduce", "scan", "fft", "contract", "chain"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"map", "reduce", "scan", "sort", "fft", "contract", "chain", "segment"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

@@ -35,7 +35,7 @@ struct PlanningContext {
 std::variant<Group, Refusal> make_group(const PlanningContext& context, const std::vector<NodeId>& nodes,
                                         std::vector<NodeId> outputs);
 
-enum class KernelKind : std::uint8_t { Map, Reduce, Scan, Fft, Contract, Chain };
+enum class KernelKind : std::uint8_t { Map, Reduce, Scan, Sort, Fft, Contract, Chain, Segment };
 
 /// Only a label for people: back ends schedule by stages.
 KernelKind kind_of(const Group& group);

@@ -41,6 +41,11 @@ enum class TermKind : std::uint8_t {
   Reduce,
   /// The sum over the axes in `bound` of the product of the operands, with the shape of a matrix product.
   Contract,
+  /// `reducer` of the first operand over the one axis in `bound`, from the second operand up to the third. `index`
+  /// numbers the segments; it flattens some of the nest's rows, and each segment begins where the one before ends.
+  Segment,
+  /// For how many points of the one axis in `bound` the operand holds, given that those come first: a bisection.
+  Search,
   /// The discrete Fourier transform of a row, which stays on chip and has no value of its own. The operands are the
   /// real and the imaginary part of element `index` of the row. That counts the points of `bound`, a power of two.
   Transform,
@@ -77,7 +82,8 @@ struct Term {
   IndexSet free = 0;
 
   [[nodiscard]] bool is_loop() const {
-    return kind == TermKind::Reduce || kind == TermKind::Contract || kind == TermKind::Transform;
+    return kind == TermKind::Reduce || kind == TermKind::Contract || kind == TermKind::Segment ||
+           kind == TermKind::Search || kind == TermKind::Transform;
   }
 };
 
@@ -135,6 +141,9 @@ struct Nest {
   /// If set, the nest has one store and no loop term. The store has one axis besides the rows, and writes its value
   /// combined with all those before it on that axis.
   std::optional<Reducer> scan;
+  /// If set, the nest has one store and no loop term. The store fills its tensor in row-major order, and has one axis
+  /// besides the rows. Its value is an int64 key, and it writes the positions that sort the keys of the row.
+  bool sorts = false;
 
   [[nodiscard]] IndexSet outer() const { return batch | rows; }
   [[nodiscard]] Expr variable(int id) const { return Expr::index(id, variables[id].extent); }

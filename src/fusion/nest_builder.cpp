@@ -231,6 +231,7 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   result.batch = map(nest.batch);
   result.rows = map(nest.rows);
   result.scan = nest.scan;
+  result.sorts = nest.sorts;
   return result;
 }
 

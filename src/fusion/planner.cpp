@@ -102,7 +102,9 @@ class Planner {
     return context_.placements[groups_[id].outputs.front()].constant;
   }
 
-  [[nodiscard]] bool holds_product(GroupId id) const { return kind_of(groups_[id]) >= KernelKind::Contract; }
+  [[nodiscard]] bool holds_product(GroupId id) const {
+    return std::ranges::any_of(groups_[id].nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
+  }
 
   [[nodiscard]] Miss miss(GroupId producer, GroupId consumer, Refusal refusal) const {
     for (const NodeId node : groups_[consumer].nodes) {

@@ -50,6 +50,18 @@ Explanation explanation_of(Refusal refusal) {
     case Refusal::TransformsOutgrowChip:
       return {"the rows of so many Fourier transforms do not fit on chip together",
               "use shorter transforms, or make a filter a constant, whose spectrum is then found at load"};
+    case Refusal::Sorts:
+      return {"a sort is stored as it is made, and a search runs on stored keys",
+              "make the indices constants, and they are sorted once, at load"};
+    case Refusal::LoopInSegment:
+      return {"each entry of a sparse row would run a reduction or a product of its own",
+              "the value is stored once, and each entry reads it"};
+    case Refusal::SegmentsOutOfOrder:
+      return {"the consumer gathers, reorders or combines sparse rows",
+              "sparse rows fuse with the work on their own row, which is done once however long it is"};
+    case Refusal::SegmentTile:
+      return {"on this device a tile of sparse rows feeds either elementwise work or the left of a product",
+              "the CPU back end runs these as one kernel"};
     case Refusal::Scans:
       return {"a scan is stored as it is made, and takes in only elementwise work",
               "compute what you can before the scan, and not after it"};

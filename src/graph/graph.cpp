@@ -47,7 +47,7 @@ Multiplication multiplication_of(const Node& node) {
 }
 
 std::span<const NodeId> index_operands(const Node& node) {
-  return std::span(node.operands).subspan(node.op == Op::Scatter ? 2 : 1);
+  return std::span(node.operands).subspan(node.op == Op::Gather ? 1 : 2);
 }
 
 }  // namespace fusile

@@ -71,15 +71,19 @@ struct Strided {
 /// follows axis `result_axes[i]` of the result or, for `kIndexed`, is addressed by the next index operand. A negative
 /// index counts from the end. One out of range is clamped, and makes the run fail.
 ///
-/// Of Scatter, whose operands are the data, the updates and then the index tensors: the updates stand for the result.
+/// Of Scatter and ScatterReduce, whose operands are the data, the updates and then the index tensors: the updates stand
+/// for the result.
 struct GatherAxes {
   static constexpr int kIndexed = -1;
   std::vector<int> result_axes;
+  /// Of ScatterReduce. It finds no position.
+  std::optional<Reducer> reducer;
   bool operator==(const GatherAxes&) const = default;
 };
 
 /// Of Reduce. The axes are ascending, and stay in the result with size 1.
 /// Of Scan, which has one axis, finds no position, and takes no 16-bit float.
+/// Of Segment, which has one axis and finds no position.
 struct Reduction {
   Reducer reducer = Reducer::Sum;
   std::vector<int> axes;
@@ -206,7 +210,7 @@ std::string display_name(const Node& node);
 /// Of a Dot or a Convolution.
 Multiplication multiplication_of(const Node& node);
 
-/// Of a Gather or a Scatter.
+/// Of a Gather, a Scatter or a ScatterReduce.
 std::span<const NodeId> index_operands(const Node& node);
 
 }  // namespace fusile

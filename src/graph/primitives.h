@@ -84,6 +84,15 @@ enum class Op : std::uint8_t {
 
   Gather,
   Fft,
+  /// As Scatter, but each update is combined with what the element holds. `sort_scatters` turns it into a Segment.
+  ScatterReduce,
+  /// int64: the positions that put each row of the last axis in ascending order, equal keys as they came.
+  Sort,
+  /// int64: for each key in a row of the second operand, how many in that row of the first, which ascends, are less.
+  Search,
+  /// Combines runs of the first operand along one axis: run `i` goes from element `i` of the second, a vector of
+  /// integers, up to element `i + 1`. If those descend or leave the axis, the run fails.
+  Segment,
   Reduce,
   WindowReduce,
   Scan,  ///< Each element combined with all before it on one axis.

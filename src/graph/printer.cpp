@@ -59,7 +59,9 @@ class Printer {
   }
   [[nodiscard]] std::string spell(const SizeList& sizes) const { return " {" + list(sizes.values) + "}"; }
   [[nodiscard]] std::string spell(const Permutation& permutation) const { return field("axes", permutation.axes); }
-  [[nodiscard]] std::string spell(const GatherAxes& axes) const { return field("result_axes", axes.result_axes); }
+  [[nodiscard]] std::string spell(const GatherAxes& axes) const {
+    return (axes.reducer ? fmt::format(" {}", name_of(*axes.reducer)) : "") + field("result_axes", axes.result_axes);
+  }
   [[nodiscard]] std::string spell(const Strided& strided) const {
     return field("starts", strided.starts) + field("steps", strided.steps);
   }

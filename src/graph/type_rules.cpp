@@ -108,7 +108,11 @@ class TypeChecker {
       case Op::Pad: return pad();
       case Op::Concat: return concat();
       case Op::SetSlice: return set_slice();
-      case Op::Scatter: return scatter();
+      case Op::Scatter:
+      case Op::ScatterReduce: return scatter();
+      case Op::Sort: return {DType::Int64, sort_keys(0).shape};
+      case Op::Search: return search();
+      case Op::Segment: return segment();
       case Op::Gather: return gather();
       case Op::Reduce: return reduce();
       case Op::WindowReduce: return window_reduce();
@@ -285,7 +289,50 @@ class TypeChecker {
     const Type selected = gather();
     check_same_dtype(selected, operand(1));
     check_same_shape(selected, operand(1));
+    const std::optional<Reducer> reducer = attributes<GatherAxes>().reducer;
+    if (reducer.has_value() != (node_.op == Op::ScatterReduce)) reject("only scatter_reduce has a reducer");
+    if (reducer) check_combines_values(*reducer);
     return operand(0);
+  }
+
+  void check_combines_values(Reducer reducer) const {
+    if (finds_position(reducer)) reject("{} does not apply", name_of(reducer));
+    check_dtype(primitive(combiner_of(reducer)).accepts, operand(0).dtype);
+  }
+
+  [[nodiscard]] const Type& sort_keys(std::size_t position) const {
+    check_no_attributes();
+    const Type& keys = operand(position);
+    if (keys.dtype != DType::Int32 && keys.dtype != DType::Int64) {
+      reject("keys must be int32 or int64, got {}", name_of(keys.dtype));
+    }
+    if (keys.rank() == 0) reject("a scalar has no row of keys");
+    return keys;
+  }
+
+  [[nodiscard]] Type search() const {
+    const Shape& sorted = sort_keys(0).shape;
+    const Shape& wanted = sort_keys(1).shape;
+    check_same_dtype(operand(0), operand(1));
+    if (!sizes_.is_equal(Shape(sorted.begin(), sorted.end() - 1), Shape(wanted.begin(), wanted.end() - 1))) {
+      reject("shapes may differ on the last axis only: {} and {}", text(sorted), text(wanted));
+    }
+    return {DType::Int64, wanted};
+  }
+
+  [[nodiscard]] Type segment() const {
+    const auto& [reducer, axes] = attributes<Reduction>();
+    Type result = operand(0);
+    check_combines_values(reducer);
+    check_count("axes", axes.size(), 1);
+    check_axes(axes, result.rank());
+    const Type& offsets = operand(1);
+    if (!is_integer(offsets.dtype) || offsets.rank() != 1 || !at_most(1, offsets.shape[0])) {
+      reject("offsets must be a vector of one or more integers, got {} {}", name_of(offsets.dtype),
+             text(offsets.shape));
+    }
+    result.shape[axes.front()] = offsets.shape[0] - 1;
+    return result;
   }
 
   [[nodiscard]] Type set_slice() const {

@@ -33,6 +33,9 @@ std::string term_text(const Term& term) {
     case TermKind::Transform:
       return fmt::format("{} {} {} at {}", term.inverse ? "ifft" : "fft", axes_text(term.bound), operands, index);
     case TermKind::Bin: return fmt::format("number {} of {}", index, operands);
+    case TermKind::Segment:
+      return fmt::format("{} of segment {} {} {}", name_of(term.reducer), index, axes_text(term.bound), operands);
+    case TermKind::Search: return fmt::format("search {} {}", axes_text(term.bound), operands);
     case TermKind::Contract:
       return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands,
                          term.tf32 ? "tf32" : name_of(term.operand_dtype),
@@ -52,7 +55,8 @@ std::string stage_text(const Nest& nest, const Stage& stage) {
     return fmt::format("  {} {}: {}{}{}\n", stage.kind == StageKind::Transform ? "transform" : loop, loops,
                        terms_text(stage.results), stage.kept.empty() ? "" : ", keeping ", terms_text(stage.kept));
   }
-  const std::string running = nest.scan ? fmt::format(" the running {} along", name_of(*nest.scan)) : "";
+  std::string running = nest.sorts ? " the order along" : "";
+  if (nest.scan) running = fmt::format(" the running {} along", name_of(*nest.scan));
   return fmt::format("  store{} {}: {}\n", running, loops, join(stage.stores, "; ", [&](int position) {
                        const Store& store = nest.stores[position];
                        return fmt::format("b{}[{}] = t{}", store.tensor, to_string(store.offset), store.value);

@@ -33,6 +33,8 @@ struct Tensor {
   std::optional<Array> literal;
   /// Of a fault: the gather, as an error message names it.
   std::string culprit;
+  /// Of a fault that is no bad index: what is wrong.
+  std::string_view complaint;
 };
 
 struct Launch {

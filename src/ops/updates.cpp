@@ -6,22 +6,24 @@
 namespace fusile::ops {
 namespace {
 
-Value scatter(Value x, const Selection& selection, Value updates) {
-  return emit_indexed(Op::Scatter, {x, broadcast_to(updates, selection.shape)}, selection);
+Value scatter(Value x, Selection selection, Value updates, std::optional<Reducer> reducer) {
+  selection.axes.reducer = reducer;
+  return emit_indexed(reducer ? Op::ScatterReduce : Op::Scatter, {x, broadcast_to(updates, selection.shape)},
+                      selection);
 }
 
 }  // namespace
 
-Value put(Value x, Value indices, Value updates, i64 axis) {
-  return scatter(x, select_slices(x, indices, axis), updates);
+Value put(Value x, Value indices, Value updates, i64 axis, std::optional<Reducer> reducer) {
+  return scatter(x, select_slices(x, indices, axis), updates, reducer);
 }
 
-Value put_along_axis(Value x, Value indices, Value updates, i64 axis) {
-  return scatter(x, select_along_axis(x, indices, axis), updates);
+Value put_along_axis(Value x, Value indices, Value updates, i64 axis, std::optional<Reducer> reducer) {
+  return scatter(x, select_along_axis(x, indices, axis), updates, reducer);
 }
 
-Value scatter_nd(Value x, Value indices, Value updates, const Axes& axes) {
-  return scatter(x, select_points(x, indices, 0, axes), updates);
+Value scatter_nd(Value x, Value indices, Value updates, const Axes& axes, std::optional<Reducer> reducer) {
+  return scatter(x, select_points(x, indices, 0, axes), updates, reducer);
 }
 
 Value put_slice(Value x, Value updates, i64 axis, const Expr& start, i64 step) {

@@ -52,6 +52,10 @@ struct Target {
   int matvec_rows = 0;
   /// The elements that one worker reduces in the time of a further launch. With 0, no row is ever cut into chunks.
   i64 longest_row = 0;
+  /// The keys that one worker sorts on chip; a longer row is merged from such runs. With 0, it sorts any number.
+  i64 longest_sort = 0;
+  /// The columns of a tile of sparse rows. With 0 there are no such tiles: a row is a loop wherever it is used.
+  int segment_columns = 0;
 
   /// Whether a launch may start, and fetch what no launch writes, before the one that it depends on has ended.
   bool overlaps_launches = false;
