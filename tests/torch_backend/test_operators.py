@@ -182,7 +182,15 @@ def test_pytorchs_own_transformer_layer(device):
         layers = layer(x), layer(x, src_key_padding_mask=padding), first(x, ahead, padding)
         return layers, layer.self_attn(x, x, x, attn_mask=ahead), layer.self_attn(x, x, x, need_weights=False)[0]
 
-    check(function, torch.randn(2, 10, 32, device=device))
+    def unfused(x):
+        """On CUDA, PyTorch's fused layer approximates GELU."""
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            return function(x)
+        finally:
+            torch.backends.mha.set_fastpath_enabled(True)
+
+    check(unfused, torch.randn(2, 10, 32, device=device), fast=compiled(function))
 
 
 def test_the_manual_lists_the_rest_of_core_aten(pytestconfig):
