@@ -39,6 +39,8 @@ constexpr double kTensorProductsPerCycle = 2300;
 constexpr double kFmaProductsPerCycle = 470;
 // Multiplying, reading shared memory and fetching overlap, but for this share of the shorter two.
 constexpr double kShareNotOverlapped = 0.44;
+// The tensor cores end a step before the copies that it started have arrived.
+constexpr double kShareExposedByTwoSlots = 0.3;
 // Beyond what a copy of 16 bytes takes.
 constexpr double kCyclesPerNarrowAccess = 0.05;
 constexpr double kCyclesPerComputedElement = 0.03;
@@ -146,6 +148,7 @@ class Ranker {
     const double fetching = fetched / kFetchedBytesPerCycle;
     const double longest = std::max({multiplying, sharing, fetching});
     double cycles = longest + (kShareNotOverlapped * (multiplying + sharing + fetching - longest));
+    if (plan.slots == 2 && product.uses_tensor_cores) cycles += kShareExposedByTwoSlots * fetching;
     for (int side = 0; side < 2; ++side) {
       const Operand& operand = product.operands[side];
       const int vectors = vectors_of(product, plan, side);
