@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.exports import Arrays, Export, as_list
+from bench.library_calls import CPU_CALLS
 
 # One inference. It returns the outputs in the model's order.
 Call = Callable[[], list[Any]]
@@ -22,12 +23,16 @@ def load_fusile(
 
 
 def load_onnxruntime(export: Export, inputs: Arrays, threads: int) -> Call:
+    return onnxruntime_call(export.model, inputs, threads)
+
+
+def onnxruntime_call(model: str | bytes, inputs: Arrays, threads: int) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(export.model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, inputs)
 
 
@@ -91,5 +96,6 @@ PEERS = {
     "eager": Contestant("torch", load_pytorch),
     "inductor": Contestant("torch", load_inductor),
     "openvino": Contestant("openvino", load_openvino),
+    "library": Contestant("onnxruntime", lambda export, *rest: CPU_CALLS[export.workload](export, *rest)),
 }
 CONTESTANTS = {"fusile": Contestant("fusile", load_fusile), **PEERS}

@@ -69,6 +69,24 @@ def find_or_export(workload: str, cache: Path) -> Export:
     return Export(folder)
 
 
+def mend_shifts(path: str) -> None:
+    """The exporter gives the right shift of a uint8 the type int8, which makes the file invalid."""
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    types = {tensor.name: tensor.data_type for tensor in model.graph.initializer}
+    shifted: set[str] = set()
+    for node in model.graph.node:
+        shifts_bytes = node.op_type == "BitShift" and types.get(node.input[0]) == onnx.TensorProto.UINT8
+        if shifts_bytes or (node.op_type == "BitwiseOr" and node.input[0] in shifted):
+            shifted.update(node.output)
+        elif node.op_type == "Cast" and node.input[0] in shifted and node.attribute[0].i == onnx.TensorProto.INT8:
+            node.attribute[0].i = onnx.TensorProto.UINT8
+    if shifted:
+        del model.graph.value_info[:]
+        onnx.save(model, path)
+
+
 def write_export(workload: str, folder: Path) -> None:
     import torch
 
@@ -82,6 +100,7 @@ def write_export(workload: str, folder: Path) -> None:
         outputs = as_list(module(*inputs))
         cost = count_cost(workload, module, inputs, outputs)
         torch.onnx.export(module, inputs, Export(folder).model, input_names=list(arrays), verbose=False)
+    mend_shifts(Export(folder).model)
     np.savez(folder / "inputs.npz", **arrays)
     np.savez(folder / "expected.npz", *(output.numpy() for output in outputs))
     (folder / "cost.json").write_text(json.dumps(asdict(cost)))

@@ -3,7 +3,7 @@
 import statistics
 import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from bench.contestants import CONTESTANTS, Call
 from bench.exports import Export
+from bench.library_calls import CPU_CALLS
 
 TOLERANCE = 1e-4
 WARM_UP_SECONDS = 0.05
@@ -93,21 +94,28 @@ def in_turn(names: Sequence[str], rounds: int) -> list[str]:
     return [name for round_ in range(rounds) for name in (reversed(names) if round_ % 2 else names)]
 
 
+def take_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+    seconds: dict[str, list[float]] = {}
+    for name in in_turn(list(calls), rounds):
+        wait_until_idle()
+        time_calls(calls[name], WARM_UP_SECONDS, fewest=1)
+        turn = time_calls(calls[name], TURN_SECONDS, FEWEST_CALLS_IN_A_TURN)
+        seconds.setdefault(name, []).append(statistics.median(turn))
+    return seconds
+
+
 def race(export: Export, names: Sequence[str], threads: int, rounds: int) -> Result:
     result = Result(export.workload)
     inputs, expected = export.inputs(), export.expected()
     calls: dict[str, Call] = {}
     for name in names:
+        if name == "library" and export.workload not in CPU_CALLS:
+            continue
         try:
             call = CONTESTANTS[name].load(export, inputs, threads)
             result.relative_errors[name] = check_outputs(call(), expected)
             calls[name] = call
         except Exception as error:  # Each library has exceptions of its own.
             result.refusals[name] = reason_for(error)
-
-    for name in in_turn(list(calls), rounds):
-        wait_until_idle()
-        time_calls(calls[name], WARM_UP_SECONDS, fewest=1)
-        turn = time_calls(calls[name], TURN_SECONDS, FEWEST_CALLS_IN_A_TURN)
-        result.seconds.setdefault(name, []).append(statistics.median(turn))
+    result.seconds = take_turns(calls, rounds)
     return result

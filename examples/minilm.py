@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import huggingface_hub
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+INT8_FILE = "onnx/model_quantized.onnx"
 PATIENCE_SECONDS = 15
 
 

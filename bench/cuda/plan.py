@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
-PEER_NAMES = ("eager", "inductor")
+from bench.library_calls import CUDA_CALLS
+
+PEER_NAMES = ("eager", "inductor", "library")
 
 # A bare product, for which eager PyTorch calls cuBLAS. It is no part of the geometric mean.
 MATMUL_SIDE = 4096
 MATMUL = f"matmul_{MATMUL_SIDE}"
 
 # They run only when they are named: Fusile has no kernels of their kinds yet.
-NOT_BY_DEFAULT = ("int4_matvec", "gcn_layer", "fft_conv")
+NOT_BY_DEFAULT = ("gcn_layer", "fft_conv")
 
 
 @dataclass(frozen=True)
@@ -22,4 +24,5 @@ class Plan:
     timeout_seconds: float
 
     def contestants_of(self, workload: str) -> list[str]:
-        return ["fusile", *(["eager"] if workload == MATMUL else self.peers)]
+        peers = [peer for peer in self.peers if peer != "library" or workload in CUDA_CALLS]
+        return ["fusile", *(["eager"] if workload == MATMUL else peers)]
