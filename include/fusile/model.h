@@ -67,6 +67,13 @@ struct Options {
   Quantize quantize = Quantize::None;
 };
 
+struct ExplainOptions {
+  /// Adds each kernel's generated code.
+  bool source = false;
+  /// Runs the model on the inputs, repeatedly, and adds each kernel's measured time.
+  bool profile = false;
+};
+
 /// Counts since the model was loaded.
 struct Stats {
   std::int64_t variants = 0;          ///< Programs made for different classes of input sizes.
@@ -101,6 +108,7 @@ class FUSILE_API Model {
 
   /// Reports the plan for inputs of these sizes.
   [[nodiscard]] Report explain(const NamedArrays& inputs, bool with_source = false) const;
+  [[nodiscard]] Report explain(const NamedArrays& inputs, const ExplainOptions& options) const;
 
   /// Runs the model and the reference interpreter, and compares them.
   [[nodiscard]] CheckResult check(const NamedArrays& inputs) const;

@@ -3,8 +3,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "fusile/dtype.h"
 #include "fusile/error.h"
 
 namespace fusile {
@@ -17,9 +20,18 @@ struct Trial {
   bool chosen = false;
 };
 
+/// A tensor in memory that a kernel reads or writes.
+struct TensorReport {
+  std::string name;  ///< Of the input, the output, or else the node that computes it.
+  std::string role;  ///< "input", "constant", "temporary" or "output".
+  DType dtype = DType::Float32;
+  std::vector<std::int64_t> shape;
+  std::optional<int> writer;  ///< The position in `Report::kernels` of the kernel that writes it, if one does.
+};
+
 /// One launch of the compiled program.
 struct KernelReport {
-  std::string kind;                ///< "map", "reduce", "scan", "contract" or "chain".
+  std::string kind;                ///< "map", "reduce", "scan", "sort", "fft", "contract", "chain" or "segment".
   std::vector<std::string> nodes;  ///< The model's own names for what the kernel computes.
   std::int64_t bytes = 0;          ///< Read from and written to memory.
   std::int64_t flops = 0;
@@ -30,6 +42,16 @@ struct KernelReport {
   std::vector<Trial> trials;     ///< If tuning had a choice. The first is the untuned kernel.
   /// The branches and loops around it, from the outermost, such as `Loop "decode"`.
   std::vector<std::string> scope;
+
+  std::vector<std::string> operators;      ///< Of each of `nodes`, such as "MatMul".
+  std::vector<std::pair<int, int>> edges;  ///< Positions in `nodes`: the second uses the value of the first.
+  std::vector<TensorReport> reads;
+  std::vector<TensorReport> writes;
+  int code = 0;         ///< Launches with the same number share their compiled code.
+  double floor_us = 0;  ///< Its products at the device's peak rate or, if that takes longer, its bytes.
+
+  std::optional<double> measured_us;  ///< Of one launch, if a profile was asked for and the run came this way.
+  std::int64_t launches = 1;          ///< In the run that was profiled; a loop repeats them.
 };
 
 /// Two neighbouring kernels that stayed apart.
@@ -37,6 +59,15 @@ struct MissedFusion {
   std::vector<std::string> nodes;  ///< The producer and its consumer.
   std::string reason;
   std::string hint;
+  std::vector<int> kernels;  ///< The positions of the two in `Report::kernels`; empty at a branch or a loop.
+};
+
+/// What a profile found for the run as a whole.
+struct Profile {
+  double run_us = 0;      ///< One call of `Model::run`, with any copies to and from the device.
+  double kernels_us = 0;  ///< The sum over its launches.
+  /// The part of `kernels_us`, from 0 to 1, in kernels whose estimate is within a factor of 2 of their measured time.
+  double well_estimated = 0;
 };
 
 /// What Fusile fused for one set of input sizes, and what it did not.
@@ -46,11 +77,15 @@ struct Report {
   std::int64_t unfused_launches = 0;
   std::int64_t unfused_bytes = 0;
   std::vector<std::string> notes;  ///< Such as an optimisation that ran out of its work budget.
+  std::string device;              ///< As `Options::device` takes it.
+  std::optional<Profile> profile;
 };
 
 /// The report as a table for people.
 FUSILE_API std::string to_string(const Report& report);
 FUSILE_API std::string to_json(const Report& report);
+/// One self-contained page that draws the graph, grouped by kernel.
+FUSILE_API std::string to_html(const Report& report, std::string_view title = "Fusile");
 
 /// How far a compiled value lies from the reference interpreter's.
 struct Difference {

@@ -12,6 +12,7 @@
 
 namespace fusile {
 
+class Profiler;
 class Program;
 
 /// Device memory that only grows.
@@ -41,6 +42,9 @@ struct Context {
   std::vector<i64> sizes;
   std::vector<void*> addresses;  ///< By tensor.
   std::vector<void*> buffers;    ///< Of the launch block.
+
+  /// If set, it makes the call's launches, and times them.
+  Profiler* profiler = nullptr;
 
   /// Set if the call does not wait for its work: where that goes and, after the call, may still be running.
   std::optional<Queue> pending;
