@@ -9,8 +9,6 @@ namespace {
 constexpr double kElementsPerLine = 64;
 // A worker on its own gets so many times its share of the memory's rate.
 constexpr double kLoneWorkerSpeedup = 2;
-// So much is lost in the latency of any small kernel, and must not decide where cheap work goes.
-constexpr double kIdleShareOfLaunch = 0.5;
 
 double rows_taken_together(const Nest& nest, const Setting& setting) {
   if (nest.lane_axis >= 0) return kElementsPerLine;
@@ -47,7 +45,10 @@ double idle_workers_us(const Nest& nest, const Setting& setting) {
   const auto points = [&](IndexSet axes) { return setting.count(nest.extent(axes)); };
   const double busy = std::max(points(nest.outer()) / rows_taken_together(nest, setting), 1.0);
   const double serial_us = serial_bytes(nest, setting) / target.memory_bytes_per_us;
-  if (busy >= target.workers) return serial_us;
+  const auto is_long = [&](const Stage& stage) {
+    return points(nest.outer() | stage.axes) / busy > static_cast<double>(target.longest_row);
+  };
+  if (busy >= target.workers || std::ranges::none_of(nest.stages, is_long)) return serial_us;
 
   double instructions = 0;
   for (std::size_t position = 0; position < nest.stages.size(); ++position) {
@@ -62,9 +63,8 @@ double idle_workers_us(const Nest& nest, const Setting& setting) {
     bytes += points(store.axes) * static_cast<double>(bytes_of(nest.terms[store.value].dtype));
   }
   const double slowdown = target.workers / busy;
-  const double us = ((slowdown - 1) * instructions / target.workers / target.instructions_per_us) +
-                    (std::max((slowdown / kLoneWorkerSpeedup) - 1, 0.0) * bytes / target.memory_bytes_per_us);
-  return serial_us + std::max(us - (kIdleShareOfLaunch * target.launch_us), 0.0);
+  return serial_us + ((slowdown - 1) * instructions / target.workers / target.instructions_per_us) +
+         (std::max((slowdown / kLoneWorkerSpeedup) - 1, 0.0) * bytes / target.memory_bytes_per_us);
 }
 
 }  // namespace fusile

@@ -7,7 +7,7 @@
 #include "backend/cuda/attention.h"
 #include "backend/cuda/chain.h"
 #include "backend/cuda/dialect.h"
-#include "backend/cuda/walk.h"
+#include "backend/cuda/matvec_plan.h"
 #include "fusion/matvec.h"
 #include "fusion/narrow_chain.h"
 #include "support/hash.h"
@@ -45,7 +45,8 @@ bool goes_with_rows(const Nest& nest, int store) {
 }
 
 Part schedule_products(const Task& task, const Stage& stage, std::span<const int> stores) {
-  if (is_matvec(task.nest, task.target)) return schedule_matvec(task, stage, stores);
+  if (is_matvec(task.nest, task.target) && !is_faster_in_tiles(task, stage))
+    return schedule_matvec(task, stage, stores);
   FUSILE_ASSERT(!has_stage(task.nest, StageKind::Reduce));
   std::optional<Part> part = schedule_pipeline(task, stage, stores);
   return part ? *std::move(part) : schedule_contract(task, stage, stores);

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "fusion/operands.h"
+
 namespace fusile::cuda {
 namespace {
 
@@ -25,6 +27,8 @@ constexpr int kCoalescedTeam = 8;
 constexpr double kLeastFullness = 0.75;
 // The threads that use a whole sector of memory, with a vector each.
 constexpr int kSectorThreads = 2;
+// From this depth on, reading only a sector of each line costs more than a product in tiles takes to start.
+constexpr double kLongStrip = 2048;
 
 constexpr int kRegistersOfWorker = 65536;
 constexpr int kRegistersPerVector = 4;
@@ -141,6 +145,18 @@ class MatvecPlanner {
 }  // namespace
 
 MatvecPlan plan_matvec(const Task& task, const Stage& stage) { return MatvecPlanner(task, stage).run(); }
+
+bool is_faster_in_tiles(const Task& task, const Stage& stage) {
+  const Nest& nest = task.nest;
+  const auto suits_tiles = [&](TermId id) {
+    const Term& product = nest.terms[id];
+    return is_half(product.operand_dtype) && is_copied(nest, product, 0) && is_copied(nest, product, 1) &&
+           task.points(product.bound) >= kLongStrip;
+  };
+  if (nest.count(TermKind::Reduce) > 0 || !std::ranges::all_of(stage.results, suits_tiles)) return false;
+  const MatvecPlan plan = plan_matvec(task, stage);
+  return plan.team.stride > 1 && plan.team.stride < kCoalescedTeam;
+}
 
 Work read_operands(const Nest& nest, std::span<const TermId> products, int side, std::string_view stem,
                    std::string_view suffix) {

@@ -34,6 +34,10 @@ struct MatvecPlan {
 
 MatvecPlan plan_matvec(const Task& task, const Stage& stage);
 
+/// Whether a matvec's blocks would each read a narrow strip down many rows of the weights. Tiles can split the depth
+/// among blocks, and read whole lines.
+bool is_faster_in_tiles(const Task& task, const Stage& stage);
+
 /// Puts operand `side` of each product into a variable, named `stem` and the operand's id, and followed by `suffix`.
 Work read_operands(const Nest& nest, std::span<const TermId> products, int side, std::string_view stem = {},
                    std::string_view suffix = {});

@@ -1,7 +1,6 @@
 // Chooses the team for a nest's rows, and lays the teams onto blocks.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <set>
 
 #include "backend/cuda/row_writer.h"
@@ -85,7 +84,8 @@ class TeamChooser {
       : task_(task), walks_(walks), rows_(task.typical(walks.rows.steps)) {
     for (const Pass& pass : walks.passes) steps_ = std::max(steps_, task.typical(pass.walk.steps));
     const auto is_long = [&](const Pass& pass) { return 2 * task.typical(pass.walk.steps) > steps_; };
-    revisits_ = std::ranges::count_if(walks.passes, is_long) > 1;
+    const auto saved_passes = walks.rows.width > 1 ? 0 : std::ssize(sums_of_exponentials(task.nest, walks.passes));
+    revisits_ = std::ranges::count_if(walks.passes, is_long) - saved_passes > 1;
     const int loads = std::max(static_cast<int>(row_loads(task.nest, walks.passes).size()), 1);
     turns_ = std::max(kLoadsPerThread.at(task.kernel.schedule % kLoadsPerThread.size()) / loads, 1);
   }
@@ -106,11 +106,8 @@ class TeamChooser {
     // A larger block would also cap the registers of the launch's other parts.
     if (task_.kernel.nests.size() > 1 || task_.nest.count(TermKind::Contract) > 0) return team;
     while (team.size < kLargestBlock && team.size * turns_ < steps_ && leaves_gpu_idle(team)) team.size *= 2;
-    const bool needs_row_on_chip = revisits_ && sums_of_exponentials(task_.nest, walks_.passes).empty();
-    if (needs_row_on_chip && team.size == kBlockThreads &&
-        std::bit_ceil(static_cast<unsigned>(steps_)) == 2 * kBlockThreads * kTurnsOnChip) {
-      team.size *= 2;
-    }
+    // A row that is gone through again stays in registers or, with fewer rows under way, in the cache.
+    while (team.size < kLargestBlock && revisits_ && team.size * kTurnsOnChip < steps_) team.size *= 2;
     return team;
   }
 
