@@ -52,6 +52,7 @@ Model load_model(const Job& job) {
   if (job.precision == "bf16") options.precision = Precision::BFloat16;
   if (job.precision == "f16") options.precision = Precision::Float16;
   if (job.precision == "tf32") options.precision = Precision::TFloat32;
+  if (!job.quantize.empty()) options.quantize = job.quantize == "int8" ? Quantize::Int8 : Quantize::Int4;
   for (const std::string& shape : job.shapes) add_shape(shape, options);
   return load(job.model_path, options);
 }

@@ -19,6 +19,7 @@ struct Job {
   bool tune = false;
   bool libraries = true;
   std::string precision;  ///< "bf16", "f16", "tf32" or empty.
+  std::string quantize;   ///< "int8", "int4" or empty.
   std::uint64_t seed = 0;
 };
 

@@ -34,6 +34,8 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* descrip
   command->add_flag_callback("--no-libraries", [&job] { job.libraries = false; }, "Tune without cuBLASLt and cuDNN");
   command->add_option("--precision", job.precision, "Round the operands of products to this type")
       ->check(CLI::IsMember({"bf16", "f16", "tf32"}));
+  command->add_option("--quantize", job.quantize, "Round the constant weights of matrix products to this type")
+      ->check(CLI::IsMember({"int8", "int4"}));
   command->add_option("--seed", job.seed, "The seed of the random inputs")->capture_default_str();
   return command;
 }

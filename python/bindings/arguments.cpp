@@ -62,6 +62,14 @@ Precision to_precision(nb::handle value) {
   throw Error(quoted(R"(precision must be "bf16", "f16", "tf32" or None, not)", name));
 }
 
+Quantize to_quantize(nb::handle value) {
+  if (value.is_none()) return Quantize::None;
+  const std::string name = to_text(value, "quantize");
+  if (name == "int8") return Quantize::Int8;
+  if (name == "int4") return Quantize::Int4;
+  throw Error(quoted(R"(quantize must be "int8", "int4" or None, not)", name));
+}
+
 }  // namespace
 
 std::int64_t to_integer(nb::handle value, std::string_view what) {
@@ -111,9 +119,11 @@ Options to_options(const nb::kwargs& keywords) {
       options.libraries = to_bool(value, name);
     } else if (name == "precision") {
       options.precision = to_precision(value);
+    } else if (name == "quantize") {
+      options.quantize = to_quantize(value);
     } else {
       throw Error(quoted("there is no option", name) +
-                  "; the options are device, threads, shapes, fuse, tune, libraries and precision");
+                  "; the options are device, threads, shapes, fuse, tune, libraries, quantize and precision");
     }
   }
   return options;

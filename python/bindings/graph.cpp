@@ -185,7 +185,7 @@ void bind_graph(nb::module_& module) {
            "Add an output. A run may write it over the input `donor`: give that input's array in `out`.")
       .def("compile", compile, "options"_a,
            nb::sig("def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
-                   "libraries=True, precision=None) -> Model"),
+                   "libraries=True, precision=None, quantize=None) -> Model"),
            "Return a model of the graph as it stands now.")
       .def("__str__", [](const GraphBuilder& builder) { return to_str(to_string(builder)); });
 }

@@ -160,6 +160,26 @@ AxisPairs to_axis_pairs(handle value, std::string_view what) {
   return {sides[0], sides[1]};
 }
 
+void bind_quantization(nb::module_& ops) {
+  const auto encode = [](handle x, handle scale, handle zero_point, handle axis, handle block_size) {
+    return quantize(to_value(x, "x"), to_value(scale, "scale"), to_value(zero_point, "zero_point"),
+                    to_integer(axis, "axis"), to_integer(block_size, "block_size"));
+  };
+  ops.def("quantize", encode, any("x"), any("scale"), any("zero_point"), nb::kw_only(), any("axis") = -1,
+          any("block_size") = 0);
+  const auto decode = [](handle x, handle scale, handle zero_point, handle axis, handle block_size) {
+    return dequantize(to_value(x, "x"), to_value(scale, "scale"),
+                      zero_point.is_none() ? std::nullopt : std::optional(to_value(zero_point, "zero_point")),
+                      to_integer(axis, "axis"), to_integer(block_size, "block_size"));
+  };
+  ops.def("dequantize", decode, any("x"), any("scale"), any("zero_point") = nb::none(), nb::kw_only(), any("axis") = -1,
+          any("block_size") = 0);
+  const auto take_apart = [](handle bytes, handle stored) {
+    return unpack(to_value(bytes, "bytes"), dtype_named(to_text(stored, "stored")));
+  };
+  ops.def("unpack", take_apart, any("bytes"), any("stored"));
+}
+
 Pooling to_pooling(handle value) {
   const std::map<std::string, Pooling> kinds = {
       {"sum", Pooling::Sum}, {"prod", Pooling::Prod}, {"max", Pooling::Max},
@@ -204,6 +224,7 @@ void bind_ops(nb::module_& module) {
   bind_updates(ops);
   bind_reductions(ops);
   bind_normalizations(ops);
+  bind_quantization(ops);
   bind_windows_and_products(ops);
 }
 

@@ -22,6 +22,7 @@ class _Options(TypedDict, total=False):
     tune: bool
     libraries: bool
     precision: str | None
+    quantize: str | None
 
 class Error(RuntimeError): ...
 

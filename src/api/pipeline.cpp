@@ -11,8 +11,10 @@
 #include "passes/fold_constants.h"
 #include "passes/isolate_outputs.h"
 #include "passes/lower_precision.h"
+#include "passes/multiply_bytes.h"
 #include "passes/order_updates.h"
 #include "passes/pad_channels.h"
+#include "passes/quantize_weights.h"
 #include "passes/reassociate_products.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
@@ -29,7 +31,7 @@ Graph apply_precision(Graph graph, Precision precision, const Target& target) {
   return passes::eliminate_dead_code(passes::lower_precision(graph, dtype));
 }
 
-Graph optimize(const Graph& traced, Precision precision, const Target& target) {
+Graph optimize(const Graph& traced, const Options& options, const Target& target) {
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
   Graph graph = passes::split_long_scans(passes::specialize_sizes(passes::eliminate_dead_code(traced)));
@@ -39,8 +41,12 @@ Graph optimize(const Graph& traced, Precision precision, const Target& target) {
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
+  graph = passes::eliminate_common_subexpressions(passes::multiply_bytes(graph, target));
   // After batch norm has gone into the weights, so that they are rounded once.
-  graph = apply_precision(std::move(graph), precision, target);
+  if (options.quantize != Quantize::None) {
+    graph = passes::eliminate_common_subexpressions(passes::quantize_weights(graph, options.quantize));
+  }
+  graph = apply_precision(passes::eliminate_dead_code(graph), options.precision, target);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.longest_row > 0) {
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
@@ -67,7 +73,7 @@ LibraryUse library_use(const Graph& graph, const Options& options) {
 
 std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes,
                                         const std::shared_ptr<const Backend>& backend, const Options& options) {
-  Graph graph = optimize(traced, options.precision, backend->target());
+  Graph graph = optimize(traced, options, backend->target());
   Plan plan = plan_fusion(graph, backend->target(), options.fuse);
   LaunchList list = lower(plan, graph, backend->target());
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();

@@ -5,6 +5,7 @@
 #include "fusion/matvec.h"
 #include "fusion/narrow_chain.h"
 #include "fusion/nest_builder.h"
+#include "fusion/operands.h"
 #include "fusion/softmax_chain.h"
 
 namespace fusile {
@@ -60,7 +61,8 @@ ProductAxes axes_of_product(const Nest& nest, const Term& product) {
 }
 
 bool is_plain_reduction(const Nest& nest, const Term& term) {
-  return term.kind == TermKind::Contract && (!is_float(term.dtype) || axes_of_product(nest, term).columns == 0);
+  return term.kind == TermKind::Contract &&
+         ((!is_float(term.dtype) && !multiplies_bytes(term)) || axes_of_product(nest, term).columns == 0);
 }
 
 std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "fusion/codes.h"
 #include "fusion/matvec.h"
 #include "fusion/operands.h"
 #include "fusion/row_occupancy.h"
@@ -110,23 +111,28 @@ class NestCost {
 
   void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
+    const bool has_bytes = multiplies_bytes(product);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
-    const double us =
-        flops * (1 + (kStepsPerRun / run_length(product))) / fullness / (target_.flops_per_us * target_.workers);
+    const double us = flops * (1 + (kStepsPerRun / run_length(product))) / fullness /
+                      ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
     total_.flops += flops;
     total_.us += us;
     product_us_ += us;
 
-    const TermId left = product.operands[0];
+    const TermId left = has_bytes ? operand_of(nest_, product, 0) : product.operands[0];
     if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {
       add_operand(left, nest_.outer() | product.bound, product.bound, on_chip, repeats);
     }
     if (!is_packable(nest_, product, graph_, placements_)) {
       const IndexSet axes = product.bound | columns;
-      add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
+      if (has_constant_right(nest_, product, placements_) && find_codes(nest_, product)) {
+        add_work({.instructions = kInstructionsToDecode * points(nest_.batch | axes) / target_.lanes}, 1);
+      } else {
+        add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
+      }
     }
-    right_bytes_ += points(product.bound) * points(columns) * element_bytes(product.dtype);
+    right_bytes_ += points(product.bound) * points(columns) * (has_bytes ? 1 : element_bytes(product.dtype));
     row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
   }
 
@@ -141,10 +147,11 @@ class NestCost {
 
   /// On a device with matrix units. In a chain, the left operand stays on chip.
   void add_tiled_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, bool is_chained) {
-    const bool uses_units = is_half(product.operand_dtype);
+    const bool uses_units = is_half(product.operand_dtype) || multiplies_bytes(product);
+    const double unit_rate = multiplies_bytes(product) ? target_.byte_flops_per_us : target_.half_flops_per_us;
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
     const double full_rate = product.tf32 ? target_.tf32_flops_per_us : target_.flops_per_us;
-    const double us = flops / ((uses_units ? target_.half_flops_per_us : full_rate) * target_.workers);
+    const double us = flops / ((uses_units ? unit_rate : full_rate) * target_.workers);
     total_.flops += flops;
     total_.us += us;
     for (const int side : {0, 1}) {
@@ -186,24 +193,33 @@ class NestCost {
 
 }  // namespace
 
-bool is_packable(const Nest& nest, const Term& product, const Graph& graph, std::span<const Placement> placements) {
-  constexpr double kMaxGrowth = 2;
+bool has_constant_right(const Nest& nest, const Term& product, std::span<const Placement> placements) {
   const TermId right = product.operands[1];
-  const auto elements = nest.extent(nest.terms[right].free | product.bound).as_constant();
-  if (!elements) return false;
   const std::vector<bool> needed = needed_terms(nest, std::span(&right, 1));
-  double source_bytes = 0;
-  bool is_static = true;
-  for (TermId id = 0; id <= right; ++id) {
+  bool is_constant = nest.extent(nest.terms[right].free | product.bound).is_constant();
+  for (TermId id = 0; id <= right && is_constant; ++id) {
     const Term& term = nest.terms[id];
     if (!needed[id]) continue;
-    for_each_atom(term.index, [&](const Atom& atom) { is_static = is_static && atom.kind != AtomKind::Size; });
-    if (term.kind != TermKind::Load) continue;
-    if (!placements[term.tensor].constant) return false;
+    is_constant = term.kind != TermKind::Load || placements[term.tensor].constant;
+    for_each_atom(term.index, [&](const Atom& atom) { is_constant = is_constant && atom.kind != AtomKind::Size; });
+  }
+  return is_constant;
+}
+
+bool is_packable(const Nest& nest, const Term& product, const Graph& graph, std::span<const Placement> placements) {
+  constexpr double kMaxGrowth = 2;
+  if (!has_constant_right(nest, product, placements)) return false;
+  const TermId right = product.operands[1];
+  const std::vector<bool> needed = needed_terms(nest, std::span(&right, 1));
+  double source_bytes = 0;
+  for (TermId id = 0; id <= right; ++id) {
+    const Term& term = nest.terms[id];
+    if (!needed[id] || term.kind != TermKind::Load) continue;
     source_bytes +=
         static_cast<double>(bytes_of(term.dtype, fusile::product(graph[term.tensor].type.shape).constant_part()));
   }
-  return is_static && static_cast<double>(*elements) * element_bytes(product.dtype) <= kMaxGrowth * source_bytes;
+  const auto elements = static_cast<double>(nest.extent(nest.terms[right].free | product.bound).constant_part());
+  return elements * (multiplies_bytes(product) ? 1 : element_bytes(product.dtype)) <= kMaxGrowth * source_bytes;
 }
 
 Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<const Placement> placements,

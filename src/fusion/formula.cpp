@@ -146,6 +146,7 @@ TermId Formula::concat(const Node& node, const Access& access) {
     const Expr remaining = length - 1 - index[axis];
     if (placements_[operand].is_empty || provably_at_most(index[axis], -1) || provably_at_most(remaining, -1)) continue;
     const TermId guard = terms_.both(access.guard, terms_.both(reached, terms_.nonnegative(remaining)));
+    if (length == 1) index[axis] = 0;  // The parts of a stack may then share their loads.
     const TermId value = element(operand, intern(std::move(index), guard));
     result = result == kNoTerm ? value : terms_.select(reached, value, result);
   }
@@ -269,7 +270,7 @@ TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index r
   enclosing_axes_ = outside;
   return terms_.add({.kind = TermKind::Contract,
                      .dtype = dtype,
-                     .operands = {a, b},
+                     .operands = {terms_.cast(a, dtype), terms_.cast(b, dtype)},
                      .bound = loop.axes,
                      .operand_dtype = graph_[node.operands[0]].type.dtype,
                      .tf32 = multiplication_of(node) == Multiplication::TFloat32});

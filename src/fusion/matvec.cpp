@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fusion/codes.h"
+
 namespace fusile {
 namespace {
 
@@ -66,7 +68,10 @@ Estimate estimate_matvec(const Nest& nest, const Setting& setting) {
       const Term& product = nest.terms[id];
       total.flops += 2 * points(product.free | product.bound);
       preparing += operand_instructions(nest, product.operands[0], nest.rows, product.bound, on_chip, setting);
-      multiplying += operand_instructions(nest, product.operands[1], 0, stage.axes | product.bound, on_chip, setting);
+      multiplying +=
+          find_codes(nest, product)
+              ? kInstructionsToDecode * points(stage.axes | product.bound) / target.lanes
+              : operand_instructions(nest, product.operands[1], 0, stage.axes | product.bound, on_chip, setting);
     }
   }
   multiplying += total.flops / 2 / target.lanes;

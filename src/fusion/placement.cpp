@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/decoding.h"
 #include "support/dtype.h"
 
 namespace fusile {
@@ -32,8 +33,12 @@ double static_bytes(const Type& type) {
 }
 
 bool is_free_to_recompute(const Graph& graph, const Node& node) {
-  // Stored, it would only double the bytes.
-  if (node.op == Op::Cast) return node.type.dtype == DType::Float32 && is_half(graph[node.operands.front()].type.dtype);
+  // Stored, it would only multiply the bytes.
+  if (node.op == Op::Cast) {
+    const DType source = graph[node.operands.front()].type.dtype;
+    return (node.type.dtype == DType::Float32 && is_half(source)) ||
+           (node.type.dtype == DType::Int32 && is_byte(source));
+  }
   if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
   return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
 }
@@ -64,6 +69,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
   std::vector<int> inlined_depth(graph.size());
   std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
   const std::vector<bool> is_priced = views_worth_pricing(graph);
+  const std::vector<bool> decodes = find_decoding(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
 
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -86,7 +92,9 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     }
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
-    placement.inlined = is_free_to_recompute(graph, node) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
+    if (decodes[id]) inlined_depth[id] = 0;
+    placement.inlined =
+        (decodes[id] || is_free_to_recompute(graph, node)) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

@@ -16,8 +16,9 @@ std::vector<std::string> node_names(const Group& group, const Graph& graph, std:
       const bool is_view = placements[operand].inlined && class_of(graph[operand].op) == OpClass::View;
       // A view of a constant is shared by all that use the constant, and its name would be the first one's.
       const auto varies = [&](NodeId source) { return !placements[source].constant; };
-      if (is_view && std::ranges::any_of(placements[operand].sources, varies) && nodes.insert(operand).second)
-        pending.push_back(operand);
+      const bool decodes = placements[operand].inlined && graph[operand].op == Op::Mul;
+      const bool is_named = decodes || (is_view && std::ranges::any_of(placements[operand].sources, varies));
+      if (is_named && nodes.insert(operand).second) pending.push_back(operand);
     }
   }
   std::vector<std::string> names;

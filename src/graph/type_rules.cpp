@@ -400,9 +400,10 @@ class TypeChecker {
   [[nodiscard]] DType product_dtype(Multiplication multiplication) const {
     const bool widens = multiplication == Multiplication::Widening;
     const DType dtype = operand(0).dtype;
+    if (widens && is_byte(dtype) && is_byte(operand(1).dtype)) return DType::Int32;
     check_same_dtype(operand(0), operand(1));
     check_dtype(primitive(node_.op).accepts, dtype);
-    if (widens && !is_half(dtype)) reject("only 16-bit floats widen, got {}", name_of(dtype));
+    if (widens && !is_half(dtype)) reject("only 16-bit floats and 8-bit integers widen, got {}", name_of(dtype));
     return widens ? DType::Float32 : dtype;
   }
 

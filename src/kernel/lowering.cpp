@@ -4,9 +4,11 @@
 #include <map>
 
 #include "fusion/nest_builder.h"
+#include "fusion/operands.h"
 #include "fusion/report.h"
 #include "fusion/stages.h"
 #include "kernel/axis_order.h"
+#include "kernel/packed_codes.h"
 #include "kernel/packing.h"
 #include "support/memory.h"
 
@@ -107,12 +109,30 @@ class Lowering {
     launches.push_back(launch_of(std::move(nests), std::move(names)));
   }
 
-  Nest pack_weights(const Nest& nest, const std::vector<std::string>& names) {
+  Nest pack_weights(const Nest& planned, const std::vector<std::string>& names) {
+    const AddPacker add_packer = [&](Nest packer, const Expr& elements) {
+      Store& store = packer.stores.front();
+      store.tensor =
+          add_tensor({.role = TensorRole::Folded, .dtype = packer.terms[store.value].dtype, .elements = elements});
+      list_.at_load.push_back(launch_of({order_and_join_axes(packer, setting_)}, names));
+      return store.tensor;
+    };
+    const auto stays_coded = [&](const Term& product) {
+      return has_constant_right(planned, product, plan_.placements) &&
+             !is_packable(planned, product, graph_, plan_.placements);
+    };
+    const Nest nest = pack_codes(planned, setting_, stays_coded, add_packer);
+
     std::map<TermId, Term> packed_loads;
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
       const Term& term = nest.terms[id];
-      if (term.kind != TermKind::Contract) continue;
-      if (nest.variables.size() + 2 > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements)) continue;
+      if (term.kind != TermKind::Contract || term.coded) continue;
+      if (nest.variables.size() + kAxesOfPacker > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements))
+        continue;
+      if (multiplies_bytes(term) && setting_.target.packing == Packing::Panels) {
+        packed_loads[id] = pack_byte_panels(nest, term, setting_.target, add_packer);
+        continue;
+      }
       const auto packed = pack_right_operand(nest, term, setting_.target, static_cast<int>(list_.tensors.size()));
       if (!packed) continue;
       add_tensor({.role = TensorRole::Folded, .dtype = packed->load.dtype, .elements = packed->elements});

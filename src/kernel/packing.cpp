@@ -50,7 +50,7 @@ PackedOperand pack_panels(const Nest& nest, const Term& product, int panel_width
 }
 
 std::optional<PackedOperand> pack_columns(const Nest& nest, const Term& product, int tensor) {
-  const DType dtype = multiplied_type(product);
+  const DType dtype = multiplied_type(nest, product, 1);
   const IndexSet columns = product.free & ~nest.outer();
   const i64 unit = kColumnAlignment / static_cast<i64>(bytes_of(dtype));
   const Expr pitch = ceil_div(nest.extent(product.bound), unit) * unit;
@@ -66,8 +66,7 @@ std::optional<PackedOperand> pack_columns(const Nest& nest, const Term& product,
   packer.batch = 0;
   packer.rows = axes;
   packer.terms.push_back({.kind = TermKind::Apply, .dtype = dtype, .operands = {product.operands[1]}, .op = Op::Cast});
-  packer.stores = {
-      {.tensor = tensor, .offset = offset, .value = static_cast<TermId>(nest.terms.size()), .axes = axes}};
+  packer.stores = {{.tensor = tensor, .offset = offset, .value = static_cast<TermId>(nest.terms.size()), .axes = axes}};
   return PackedOperand{.packer = remap(packer, VariableMap::identity(packer)),
                        .elements = nest.extent(nest.batch | columns) * pitch,
                        .load = {.kind = TermKind::Load, .dtype = dtype, .index = offset, .tensor = tensor}};

@@ -71,7 +71,7 @@ std::vector<float> Call::reals(std::string_view name) {
 
 Array Call::tensor(std::string_view name) {
   const auto tensor = attribute<TensorProto>(name, "a tensor");
-  computable_type(tensor.data_type, fmt::format("the attribute \"{}\"", name));
+  if (!tensor.array) computable_type(tensor.data_type, fmt::format("the attribute \"{}\"", name));
   return *tensor.array;
 }
 

@@ -9,6 +9,8 @@
 #include "onnx/dataflow.h"
 #include "onnx/functions.h"
 #include "onnx/operators.h"
+#include "onnx/packed_types.h"
+#include "ops/quantization.h"
 
 namespace fusile::onnx {
 namespace {
@@ -47,7 +49,7 @@ class Scope {
     }
     const TensorProto& tensor = initializer->second;
     if (!tensor.array) computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
-    return values_[name] = ops::constant(*graph_, *tensor.array);
+    return values_[name] = ops::unpacked_constant(*graph_, *tensor.array);
   }
 
   void import_node(const NodeProto& node) {
@@ -103,8 +105,9 @@ class OnnxSource final : public Source {
     for (const ValueInfoProto& input : graph.inputs) inputs_.push_back(tensor_info(input, "input"));
     for (const ValueInfoProto& output : graph.outputs) outputs_.push_back(tensor_info(output, "output"));
     for (const auto& [name, tensor] : graph.initializers) {
-      computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
+      if (!tensor.array) computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
     }
+    resolve_packed_types(graph);
     if (std::ranges::count(graph.outputs, 0, &ValueInfoProto::data_type) != 0) infer_output_types();
   }
 

@@ -13,9 +13,10 @@ using Table = std::unordered_multimap<std::string_view, const Operator*>;
 const Table& table() {
   static const Table kTable = [] {
     Table rows;
-    for (const auto family : {elementwise_operators(), activation_operators(), generator_operators(), shape_operators(),
-                              indexing_operators(), reduction_operators(), normalization_operators(),
-                              matrix_operators(), attention_operators(), window_operators(), resize_operators()}) {
+    for (const auto family :
+         {elementwise_operators(), activation_operators(), generator_operators(), shape_operators(),
+          indexing_operators(), reduction_operators(), normalization_operators(), matrix_operators(),
+          quantized_operators(), attention_operators(), window_operators(), resize_operators()}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;

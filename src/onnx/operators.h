@@ -30,6 +30,9 @@ const Operator* find_operator(const NodeProto& node, const Opsets& opsets);
 /// Throws one Error that lists every unsupported operator, or else names a node with the wrong number of inputs.
 void check_operators(const ModelProto& model);
 
+/// With the window and the groups that the attributes of a Conv give.
+Value convolve(Call& call, Value x, Value weights);
+
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> activation_operators();
 std::span<const Operator> generator_operators();
@@ -38,6 +41,7 @@ std::span<const Operator> indexing_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> normalization_operators();
 std::span<const Operator> matrix_operators();
+std::span<const Operator> quantized_operators();
 std::span<const Operator> attention_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();

@@ -17,11 +17,13 @@ namespace fusile::onnx {
 
 /// The type with this TensorProto.DataType code; throws, naming `what` and the type, if kernels cannot compute on it.
 DType computable_type(i64 code, std::string_view what);
+/// The same for the types that are unpacked from bytes: 2- and 4-bit integers, and 8-bit floats.
+std::optional<DType> packed_type(i64 code);
 
 struct TensorProto {
   std::string name;
   i64 data_type = 0;
-  std::optional<Array> array;  ///< Absent for an element type that is not computable.
+  std::optional<Array> array;  ///< Absent for an element type that is neither computable nor packed.
 };
 
 struct GraphProto;

@@ -18,6 +18,7 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores tensors i
 struct ElementType {
   std::string_view name;
   std::optional<DType> computable;
+  std::optional<DType> packed;
 };
 
 // By TensorProto.DataType.
@@ -39,16 +40,16 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::BFloat16},
-    {"float8_e4m3fn"},
-    {"float8_e4m3fnuz"},
-    {"float8_e5m2"},
-    {"float8_e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"float8_e4m3fn", std::nullopt, DType::Float8E4M3FN},
+    {"float8_e4m3fnuz", std::nullopt, DType::Float8E4M3FNUZ},
+    {"float8_e5m2", std::nullopt, DType::Float8E5M2},
+    {"float8_e5m2fnuz", std::nullopt, DType::Float8E5M2FNUZ},
+    {"uint4", std::nullopt, DType::UInt4},
+    {"int4", std::nullopt, DType::Int4},
     {"float4_e2m1"},
     {"float8_e8m0"},
-    {"uint2"},
-    {"int2"},
+    {"uint2", std::nullopt, DType::UInt2},
+    {"int2", std::nullopt, DType::Int2},
     {"float6_e2m3"},
     {"float6_e3m2"},
 });
@@ -107,6 +108,8 @@ DType computable_type(i64 code, std::string_view what) {
   return *type.computable;
 }
 
+std::optional<DType> packed_type(i64 code) { return element_type(code).packed; }
+
 struct TensorReader::Fields {
   std::vector<i64> shape;
   std::optional<std::span<const std::byte>> raw;
@@ -138,6 +141,7 @@ TensorProto TensorReader::read(Message message) {
   }
   try {
     if (const auto dtype = element_type(tensor.data_type).computable) tensor.array = array_of(fields, *dtype);
+    if (const auto dtype = packed_type(tensor.data_type)) tensor.array = array_of(fields, *dtype);
   } catch (const Error& error) {
     fail("tensor \"{}\": {}", tensor.name, error.what());
   }
@@ -171,6 +175,11 @@ Array TensorReader::array_of(const Fields& fields, DType dtype) {
   }
   if (dtype == DType::Float32) return pack(fields.floats, dtype, shape, count);
   if (dtype == DType::Float64) return pack(fields.doubles, dtype, shape, count);
+  if (bits_of(dtype) < 8) {  // Each number is a whole byte of elements.
+    const auto size = static_cast<i64>(bytes_of(dtype, count));
+    const auto bytes = std::make_shared<Array>(pack(fields.integers, DType::UInt8, {size}, size));
+    return Array::borrow(bytes->data(), dtype, shape, bytes);
+  }
   return pack(fields.integers, dtype, shape, count);
 }
 

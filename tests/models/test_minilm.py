@@ -83,3 +83,14 @@ def test_the_demo_runs_without_a_network(monkeypatch, tmp_path):
 
 def run_demo():
     return subprocess.check_output([sys.executable, "-m", "examples.demo"], cwd=Path(__file__).parents[2], text=True)
+
+
+@pytest.mark.parametrize(("batch", "length"), [(1, 7), (4, 96)])
+def test_the_int8_file_is_as_accurate_as_under_onnx_runtime(comparison, batch, length):
+    """A rounding that falls the other way changes all later ones, so the two are compared with the float model."""
+    inputs = tokens(batch, length)
+    (exact,) = comparison.session.run(None, inputs)
+    int8 = Comparison(minilm.fetch(minilm.INT8_FILE))
+    (ours,), (theirs,) = int8.model.run(inputs).values(), int8.session.run(None, inputs)
+    assert np.linalg.norm(ours - exact) <= 1.1 * np.linalg.norm(theirs - exact)
+    assert int8.model.stats.weight_bytes < Path(minilm.fetch(minilm.INT8_FILE)).stat().st_size * 1.05

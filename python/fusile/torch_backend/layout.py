@@ -3,8 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
+
+# They cross as bytes, and can only be converted to another type.
+FLOAT8_NAMES = {
+    getattr(torch, name): name for name in ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+}
 
 
 def _typical(number: Any) -> int:
@@ -41,7 +47,7 @@ class Layout:
     def view(self, tensor: Tensor) -> Tensor:
         for axis in self.repeated:
             tensor = tensor.narrow(axis, 0, 1)
-        return tensor.permute(self.order)
+        return (tensor.view(torch.uint8) if tensor.dtype in FLOAT8_NAMES else tensor).permute(self.order)
 
 
 def is_dense(example: Tensor) -> bool:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from fusile.torch_backend.explanation import note_run
-from fusile.torch_backend.layout import Layout, geometry_of
+from fusile.torch_backend.layout import FLOAT8_NAMES, Layout, geometry_of
 from fusile.torch_backend.nodes import example_of, is_write
 from fusile.torch_backend.sizes import evaluator
 from fusile.torch_backend.translation import CARRIER, Translation
@@ -37,7 +37,7 @@ def _adapter(node: fx.Node, device: Any) -> Callable[[Tensor], Tensor] | None:
         # Filling needs no synchronisation, and unlike a copy from the host it can be captured.
         return lambda scalar: torch.full((), scalar.item(), dtype=scalar.dtype, device=device)
     layout = Layout.of(example)
-    return None if layout.is_row_major else layout.view
+    return None if layout.is_row_major and example.dtype not in FLOAT8_NAMES else layout.view
 
 
 def _allocate(shape: Sequence[int], strides: Sequence[int], offset: int, dtype: Any, device: Any) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from fusile import Error, GraphBuilder, Model, Value, ops
-from fusile.torch_backend.layout import Layout
+from fusile.torch_backend.layout import FLOAT8_NAMES, Layout
 from fusile.torch_backend.nodes import example_of, examples_in, is_write, name_of
 from fusile.torch_backend.operators import RULES
 from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported
@@ -16,6 +16,7 @@ from fusile.torch_backend.operators.elementwise import converted
 from fusile.torch_backend.sizes import SYMBOLIC, Sizes
 
 CARRIER = "sizes"
+_CONVERSIONS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 
 class Translation:
@@ -78,12 +79,16 @@ class Translation:
         example = example_of(node)
         layout = Layout.of(example)
         shape = [1 if axis in layout.repeated else self.sizes.for_input(example.shape[axis]) for axis in layout.order]
-        return self.builder.input(node.name, DTYPE_NAMES[example.dtype], shape)
+        return self.builder.input(
+            node.name, "uint8" if example.dtype in FLOAT8_NAMES else DTYPE_NAMES[example.dtype], shape
+        )
 
     def _enter(self, node: fx.Node, stored: Value, layout: Layout) -> None:
         self.builder.name_nodes(node.name)
         example = example_of(node)
         call = self._call(example)
+        if example.dtype in FLOAT8_NAMES:
+            stored = ops.unpack(stored, FLOAT8_NAMES[example.dtype])
         self._results[node] = Operand(call.broadcast(ops.transpose(stored, layout.inverse), example.shape), example)
 
     def _argument(self, node: fx.Node) -> Any:
@@ -110,7 +115,8 @@ def why_untranslatable(node: fx.Node, is_defined: Callable[[Any], bool]) -> str 
     if device.type not in ("cpu", "cuda"):
         return f"Fusile does not run on {device.type}"
     for example in [results[0], *map(example_of, operands)]:
-        if example.dtype not in DTYPE_NAMES:
+        is_unpacked = node.target in _CONVERSIONS and example is not results[0] and example.device == device
+        if example.dtype not in DTYPE_NAMES and not (is_unpacked and example.dtype in FLOAT8_NAMES):
             return f"Fusile does not compute in {example.dtype}"
         if example.is_neg():
             return "an operand is negated lazily"

@@ -67,9 +67,10 @@ class Blocker {
     const auto element = static_cast<i64>(bytes_of(product.dtype));
     ProductBlocking blocked{.columns = points(product.columns),
                             .taps = points(product.taps),
-                            .run_length = points(product.depth & ~product.taps),
+                            .run_length = ceil_divide(points(product.depth & ~product.taps), product.steps_per_element),
                             .run_step = evaluate(product.run_stride, sizes_) * element};
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
+    if (product.multiply_codes != kNone) return blocked;
     if (blocked.run_length > kDeepestPiece) {
       blocked.tap_pieces = blocked.taps;
       blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);

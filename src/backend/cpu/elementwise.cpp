@@ -72,6 +72,26 @@ Value float_extreme(const Ir& ir, LLVMRealPredicate wins, Value a, Value b) {
   return LLVMBuildSelect(ir, is_nan(ir, a), a, LLVMBuildSelect(ir, LLVMBuildFCmp(ir, wins, a, b, ""), a, b, ""), "");
 }
 
+/// LLVM takes a saturating conversion apart into its lanes.
+Value saturate_to_integer(const Ir& ir, Value x, DType to) {
+  const auto least = static_cast<double>(std::get<i64>(lowest_of(to)));
+  const auto greatest = static_cast<double>(std::get<i64>(highest_of(to)));
+  const auto bounded = [&](LLVMRealPredicate within, Value value, Value bound) {
+    return LLVMBuildSelect(ir, LLVMBuildFCmp(ir, within, value, bound, ""), value, bound, "");
+  };
+  if (least != 0) x = LLVMBuildSelect(ir, is_nan(ir, x), real_like(x, 0), x, "");
+  x = bounded(LLVMRealOGT, x, real_like(x, least));
+  IrType word = typed_like(ir, x, DType::Int32);
+  if (to != DType::Int32) {
+    Value whole = LLVMBuildFPToSI(ir, bounded(LLVMRealOLT, x, real_like(x, greatest)), word, "");
+    return LLVMBuildTrunc(ir, whole, typed_like(ir, x, to), "");
+  }
+  // No float32 is the greatest int32.
+  Value whole = LLVMBuildFPToSI(ir, x, word, "");
+  Value fits = LLVMBuildFCmp(ir, LLVMRealOLT, x, real_like(x, -least), "");
+  return LLVMBuildSelect(ir, fits, whole, integer_like(whole, INT32_MAX), "");
+}
+
 Value float_primitive(const Ir& ir, Op op, DType dtype, const std::vector<Value>& operands) {
   Value a = operands.front();
   Value b = operands.back();
@@ -170,6 +190,7 @@ Value emit_cast(const Ir& ir, Value value, DType from, DType to) {
   if (to == DType::Bool) return emit_binary(ir, Op::NotEqual, from, value, LLVMConstNull(LLVMTypeOf(value)));
   IrType type = typed_like(ir, value, to);
   if (is_float(from) && is_float(to)) return LLVMBuildFPCast(ir, value, type, "");
+  if (is_float(from) && (bits_of(to) < 32 || to == DType::Int32)) return saturate_to_integer(ir, value, to);
   if (is_float(from))
     return ir.intrinsic(is_signed(to) ? "llvm.fptosi.sat" : "llvm.fptoui.sat", {type, LLVMTypeOf(value)}, {value});
   if (is_float(to)) return LLVMBuildCast(ir, is_signed(from) ? LLVMSIToFP : LLVMUIToFP, value, type, "");

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
+#include <sstream>
 
 #include "backend/cpu/llvm_handle.h"
 
@@ -12,10 +14,23 @@ namespace {
 
 constexpr i64 kAssumedL2Bytes = 512 << 10;
 
+/// Turns off the features whose names hold a word of FUSILE_CPU_WITHOUT, so that tests reach the code for other
+/// processors.
+std::string without_unwanted(std::string features) {
+  const char* const unwanted = std::getenv("FUSILE_CPU_WITHOUT");  // NOLINT(concurrency-mt-unsafe)
+  std::istringstream words(unwanted != nullptr ? unwanted : "");
+  for (std::string word; words >> word;) {
+    for (auto at = features.find(word); at != std::string::npos; at = features.find(word, at + 1)) {
+      features[features.rfind(',', at) + 1] = '-';
+    }
+  }
+  return features;
+}
+
 Host detect_host() {
   Host host{.triple = take_message(LLVMGetDefaultTargetTriple()),
             .processor = take_message(LLVMGetHostCPUName()),
-            .features = take_message(LLVMGetHostCPUFeatures())};
+            .features = without_unwanted(take_message(LLVMGetHostCPUFeatures()))};
   const auto has = [&](std::string_view feature) {
     return (host.features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
   };
@@ -26,10 +41,14 @@ Host detect_host() {
     host.vector_bytes = 64;
     host.has_mask_registers = true;
     host.tile_rows = 8;
+    host.short_dot_product = "llvm.x86.avx512.pmaddw.d.512";
+    if (has("avx512vnni")) host.byte_dot_product = "llvm.x86.avx512.vpdpbusd.512";
   } else if (has("avx2") && has("fma")) {
     vectors = "AVX2";
     host.vector_bytes = 32;
     host.tile_rows = 6;
+    host.short_dot_product = "llvm.x86.avx2.pmadd.wd";
+    if (has("avxvnni")) host.byte_dot_product = "llvm.x86.avx512.vpdpbusd.256";
   } else if (host.triple.starts_with("aarch64")) {
     vectors = "NEON";
     host.tile_rows = 10;
@@ -65,6 +84,8 @@ Target host_target(int threads) {
           .cache_bytes_per_us = kCacheBytesPerUsPerCore * threads,
           .instructions_per_us = 2.5 * kCyclesPerUs,
           .flops_per_us = 4 * lanes * kCyclesPerUs,
+          .byte_flops_per_us = (cpu.byte_dot_product.empty() ? 5 : 16) * lanes * kCyclesPerUs,
+          .mixes_byte_signs = true,
           .tile_rows = cpu.tile_rows,
           .tile_columns = cpu.panel_width(DType::Float32),
           .max_contractions_per_nest = kMaxProducts,

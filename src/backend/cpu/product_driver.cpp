@@ -115,7 +115,7 @@ class ProductTask {
     return reinterpret_cast<std::byte*>(view.origin + (row * view.stride * element_bytes));
   }
 
-  static i64 element_bytes(const Product& product) { return product.dtype == DType::Float32 ? 4 : 8; }
+  static i64 element_bytes(const Product& product) { return product.dtype == DType::Float64 ? 8 : 4; }
 
   void pack(std::size_t number) {
     const Product& product = schedule_.products[number];
@@ -166,7 +166,7 @@ class ProductTask {
         call(product.find_live, rows_, columns_of(number, panels_of(number)));
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
         for (i64 row = rows_.begin; row < rows_.end && product.left != kNone; ++row) {
-          *runs++ = row_of(product.left, element_bytes(product), row);
+          *runs++ = row_of(product.left, element_bytes(product) / product.steps_per_element, row);
         }
       }
       if (!step.products.empty() && !is_streamed(step.products.front())) multiply(step.products);
@@ -240,6 +240,7 @@ class ProductTask {
   [[nodiscard]] RoundJob job_for(std::size_t number, const Round& round, const Round& next) const {
     const Product& product = schedule_.products[number];
     const ProductBlocking& blocked = blocking_.products[number];
+    if (product.multiply_codes != kNone) return {.product = &product};
     const Piece piece(blocked, round.piece);
     const bool prefetches = product.packed_buffer != kNone && next.piece < blocked.pieces();
     return {.product = &product,
@@ -288,6 +289,10 @@ class ProductTask {
 
   void multiply_tile(const RoundJob& round, i64 tile, Range rows, Range panels) const {
     const Product& product = *round.product;
+    if (product.multiply_codes != kNone) {
+      call(product.multiply_codes, rows, columns_of(&product - schedule_.products.data(), panels));
+      return;
+    }
     TileJob job = round.job;
     job.runs += (rows.begin - rows_.begin) * job.runs_per_row;
     job.result = row_of(product.result, element_bytes(product), rows.begin) + (panels.begin * panel_bytes_);

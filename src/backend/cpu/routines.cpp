@@ -5,6 +5,8 @@
 #include <cstddef>
 
 #include "backend/cpu/accumulator.h"
+#include "backend/cpu/byte_products.h"
+#include "backend/cpu/code_products.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/frame.h"
 #include "backend/cpu/host.h"
@@ -52,6 +54,7 @@ class RoutineEmitter {
         case RoutineKind::PackAlongColumns: pack_along_columns(schedule_.products[routine.product]); break;
         case RoutineKind::PackAlongDepth: pack_along_depth(schedule_.products[routine.product]); break;
         case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product]); break;
+        case RoutineKind::MultiplyCodes: multiply_codes(schedule_.products[routine.product]); break;
       }
     });
   }
@@ -204,7 +207,7 @@ class RoutineEmitter {
   }
 
   void locate_runs(const Product& product) {
-    const Term& left = nest_.terms[nest_.terms[product.term].operands[0]];
+    const Term& left = nest_.terms[product.left_term];
     Value zeros = ir_.field(ir_.pointer_type(), frame_, offsetof(Frame, zeros));
     const int run_axis = innermost(product.depth);
     terms_.at_point(index_bit(run_axis), run_axis, ir_.int64(0), [&] {
@@ -224,7 +227,18 @@ class RoutineEmitter {
     const TermId right = schedule_.tiles[product.panels].term;
     const int width = host().panel_width(product.dtype);
     const Expr column = nest_.flat_index(product.columns);
-    const Expr offset = (floor_div(column, width) * nest_.extent(product.depth) * width) + mod(column, width);
+    const Expr depth = ceil_div(nest_.extent(product.depth), product.steps_per_element);
+    const Expr offset = (floor_div(column, width) * depth * width) + mod(column, width);
+    if (product.steps_per_element > 1) {
+      ir_.loop(rows_.begin, rows_.end, 1, [&](Value word) {
+        row_ = word;
+        over_columns(product.columns, width, {}, [&] {
+          Value bytes = emit_word_of_bytes(ir_, terms_, nest_, nest_.terms[product.term], word);
+          terms_.store_whole_vector(product.dtype, bytes, tile_row(product.panels, product.dtype), offset);
+        });
+      });
+      return;
+    }
     over_rows(product.depth, std::span(&right, 1), [&] {
       over_columns(product.columns, width, std::span(&right, 1), [&] {
         terms_.store_whole_vector(product.dtype, terms_.value(right), tile_row(product.panels, product.dtype), offset);
@@ -234,6 +248,19 @@ class RoutineEmitter {
 
   void pack_along_depth(const Product& product) {
     over_rows(product.columns, {}, [&] { act({.fills = product.transposed, .lane_axis = product.pack_lane_axis}); });
+  }
+
+  void multiply_codes(const Product& product) {
+    const auto row_in = [&](TileId tile) {
+      return [this, tile](Value row) {
+        row_ = row;
+        return tile_row(tile, DType::Float32);
+      };
+    };
+    over_columns(product.columns, host().panel_width(product.dtype), {}, [&] {
+      emit_code_product(ir_, terms_, nest_, nest_.terms[product.term],
+                        {rows_.begin, rows_.end, row_in(product.left), row_in(product.result)});
+    });
   }
 
   void find_live_panels(const Product& product) {
@@ -277,7 +304,7 @@ void emit_routine(Ir& ir, const std::string& name, const Nest& nest, const NestS
 std::string_view name_of(RoutineKind kind) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "fill_columns", "locate_runs",
-                                       "pack_along_columns", "pack_along_depth", "find_live_panels"});
+                                       "pack_along_columns", "pack_along_depth", "find_live_panels", "multiply_codes"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

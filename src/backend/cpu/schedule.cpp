@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <utility>
 
+#include "fusion/operands.h"
 #include "fusion/stages.h"
 
 namespace fusile::cpu {
 namespace {
+
+// With more rows, weights are decoded once, into panels, and not again for each few rows.
+constexpr i64 kMostRowsOfCodes = 16;
 
 class Scheduler {
  public:
@@ -115,6 +119,8 @@ class Scheduler {
     product.is_padded = !left.operands.empty();
     if (!stride || stride->bounds().min < 0) return false;
     if (product.is_padded && contains(nest_.terms[left.operands.front()].free, index_bit(run_axis))) return false;
+    const bool has_whole_words = *stride == 1 && exact_div(nest_.variables[run_axis].extent, product.steps_per_element);
+    if (product.steps_per_element > 1 && !has_whole_words) return false;
     product.taps = product.depth & ~index_bit(run_axis);
     product.run_stride = *stride;
     return true;
@@ -140,7 +146,9 @@ class Scheduler {
       return;
     }
     product.panels = add_tile(TileUse::Panels, right, product.columns);
-    product.pack_lane_axis = best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
+    product.pack_lane_axis = term.coded || multiplies_bytes(term)
+                                 ? innermost(product.columns)
+                                 : best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
     const bool along_depth = contains(product.depth, index_bit(product.pack_lane_axis));
     if (along_depth) product.transposed = add_tile(TileUse::Transposed, right, product.depth);
     product.pack = add_routine(
@@ -157,16 +165,23 @@ class Scheduler {
       const auto number = static_cast<int>(schedule_.products.size());
       Product product{.term = id, .dtype = term.dtype, .columns = stage.axes, .depth = term.bound};
       product.result = add_tile(is_streamed ? TileUse::Streamed : TileUse::Rows, id, stage.axes);
-      if (locate_left(product, nest_.terms[term.operands[0]])) {
+      product.steps_per_element = multiplies_bytes(term) ? 4 : 1;
+      product.left_term = multiplies_bytes(term) ? operand_of(nest_, term, 0) : term.operands[0];
+      const bool multiplies_codes = term.coded && nest_.extent(nest_.rows).bounds().max <= kMostRowsOfCodes;
+      if (!multiplies_codes && locate_left(product, nest_.terms[product.left_term])) {
         product.locate = add_routine({.kind = RoutineKind::LocateRuns, .product = number});
       } else {
         product.is_padded = false;
-        product.left = left_tile(term.operands[0], term.bound, position);
-        product.trims_zeros = follows_mask;
+        product.left = left_tile(product.left_term, term.bound, position);
+        product.trims_zeros = follows_mask && is_float(term.dtype);
       }
       product.runs = add_tile(TileUse::Runs, term.operands[0], product.taps);
-      plan_right(product, number, position);
-      if (!is_streamed) product.mask = find_mask(nest_, id);
+      if (multiplies_codes) {
+        product.multiply_codes = add_routine({.kind = RoutineKind::MultiplyCodes, .product = number});
+      } else {
+        plan_right(product, number, position);
+      }
+      if (!is_streamed && !multiplies_codes) product.mask = find_mask(nest_, id);
       if (product.mask) {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
         product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});

@@ -50,6 +50,7 @@ enum class RoutineKind : std::uint8_t {
   PackAlongColumns,  ///< Fills a Panels tile.
   PackAlongDepth,    ///< Fills a Transposed tile.
   FindLivePanels,    ///< Fills a LivePanels tile.
+  MultiplyCodes,     ///< Fills the result of a product with few rows, decoding its weights in registers.
 };
 
 struct RoutinePlan {
@@ -68,6 +69,10 @@ struct Product {
   /// The depth axes that are not along a run. None if the left operand is in a tile.
   IndexSet taps = 0;
   Expr run_stride = 1;
+  /// The steps of the depth in one element of `dtype`: four, where bytes are multiplied.
+  int steps_per_element = 1;
+  /// The left operand, as the register tile reads it.
+  TermId left_term = kNoTerm;
 
   TileId result = kNone;
   TileId runs = kNone;
@@ -82,6 +87,8 @@ struct Product {
   TileId panels = kNone;
   TileId transposed = kNone;
   int pack_lane_axis = -1;
+  /// If set, there are no panels: this takes the place of the register tile.
+  RoutineId multiply_codes = kNone;
 
   std::optional<Mask> mask;
   RoutineId find_live = kNone;

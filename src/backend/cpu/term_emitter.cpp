@@ -50,6 +50,14 @@ void TermEmitter::at_point(IndexSet axes, int counter, Value position, const Bod
   scopes_.pop_back();
 }
 
+void TermEmitter::at_position(IndexSet axes, const Expr& position, const std::map<int, Value>& counters,
+                              const Body& body) {
+  Scope& scope = open(axes, position);
+  for (const auto& [counter, value] : counters) scope.variables.indices[counter] = value;
+  body();
+  scopes_.pop_back();
+}
+
 void TermEmitter::over_points(IndexSet axes, int counter, Value begin, Value end, Roots roots, const Body& body) {
   hoist(roots, axes);
   ir_.loop(begin, end, 1, [&](Value position) { at_point(axes, counter, position, body); });

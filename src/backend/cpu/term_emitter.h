@@ -16,6 +16,8 @@ namespace fusile::cpu {
 inline constexpr int kBatchCounter = kMaxVariables;
 inline constexpr int kRowCounter = kMaxVariables + 1;
 inline constexpr int kColumnCounter = kMaxVariables + 2;
+inline constexpr int kBlockCounter = kMaxVariables + 3;
+inline constexpr int kStepCounter = kMaxVariables + 4;
 
 class TermEmitter {
  public:
@@ -28,6 +30,8 @@ class TermEmitter {
 
   /// Runs `body` with `axes` at their point number `position`.
   void at_point(IndexSet axes, int counter, Value position, const Body& body);
+  /// The same where `position` is in terms of counters, which have these values.
+  void at_position(IndexSet axes, const Expr& position, const std::map<int, Value>& counters, const Body& body);
   /// Loops over the points of `axes` from number `begin` to number `end`, one or `lanes` at a time.
   void over_points(IndexSet axes, int counter, Value begin, Value end, Roots roots, const Body& body);
   void over_vectors(IndexSet axes, int counter, Value begin, Value end, int lanes, Roots roots, const Body& body);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "backend/cpu/byte_products.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/jit.h"
 #include "backend/cpu/vector_math.h"
@@ -23,6 +24,7 @@ class TileEmitter {
  public:
   TileEmitter(Ir& ir, DType dtype, int rows)
       : ir_(ir),
+        multiplies_bytes_(dtype == DType::Int32),
         element_(ir.type_of(dtype)),
         element_bytes_(static_cast<i64>(bytes_of(dtype))),
         lanes_(host().vector_lanes(dtype)),
@@ -100,12 +102,17 @@ class TileEmitter {
         columns[part] =
             ir_.load(vector_, ir_.address(vector_, ir_.get(panel_), ir_.int64((step * kVectorsPerRow) + part)));
       }
-      for (std::size_t row = 0; row < runs_.size(); ++row) {
-        Value address = ir_.address(element_, past(runs_[row], along_run), ir_.int64(step));
-        Value left = ir_.splat(ir_.load(element_, address), lanes_);
-        for (int part = 0; part < kVectorsPerRow; ++part) {
-          const Ir::Local& sum = sums_[(row * kVectorsPerRow) + part];
-          ir_.set(sum, multiply_add(ir_, left, columns[part], ir_.get(sum)));
+      for (int pass = 0; pass < (multiplies_bytes_ ? passes_over_bytes() : 1); ++pass) {
+        // Loaded anew in each pass, the left operands need no registers meanwhile.
+        Value offset = pass == 0 ? along_run : ir_.opaque(LLVMBuildAdd(ir_, along_run, ir_.int64(pass), ""));
+        for (std::size_t row = 0; row < runs_.size(); ++row) {
+          Value address = past(past(runs_[row], offset), ir_.int64((step * element_bytes_) - pass));
+          Value left = ir_.splat(ir_.load(element_, address), lanes_);
+          for (int part = 0; part < kVectorsPerRow; ++part) {
+            const Ir::Local& sum = sums_[(row * kVectorsPerRow) + part];
+            ir_.set(sum, multiplies_bytes_ ? add_byte_products(ir_, left, columns[part], ir_.get(sum), pass)
+                                           : multiply_add(ir_, left, columns[part], ir_.get(sum)));
+          }
         }
       }
     }
@@ -124,13 +131,16 @@ class TileEmitter {
     // Adding the earlier pieces last, not starting from them, keeps the rounding error of a deep product small.
     ir_.when(LLVMBuildICmp(ir_, LLVMIntNE, number(offsetof(TileJob, accumulates)), ir_.int64(0), ""), [&] {
       for (std::size_t sum = 0; sum < sums_.size(); ++sum) {
-        ir_.set(sums_[sum], LLVMBuildFAdd(ir_, ir_.get(sums_[sum]), ir_.load(vector_, addresses[sum]), ""));
+        ir_.set(sums_[sum], LLVMBuildBinOp(ir_, multiplies_bytes_ ? LLVMAdd : LLVMFAdd, ir_.get(sums_[sum]),
+                                           ir_.load(vector_, addresses[sum]), ""));
       }
     });
     for (std::size_t sum = 0; sum < sums_.size(); ++sum) ir_.store(ir_.get(sums_[sum]), addresses[sum]);
   }
 
   Ir& ir_;
+  /// An element is then a word of four steps of the depth: unsigned bytes on the left, and signed ones on the right.
+  bool multiplies_bytes_;
   IrType element_;
   i64 element_bytes_;
   int lanes_;
@@ -167,6 +177,10 @@ std::span<const TileRoutine> tile_routines(DType dtype) {
   if (dtype == DType::Float64) {
     static const auto* const kWide = new TileLibrary(DType::Float64);
     return kWide->routines;
+  }
+  if (dtype == DType::Int32) {
+    static const auto* const kBytes = new TileLibrary(DType::Int32);
+    return kBytes->routines;
   }
   static const auto* const kNarrow = new TileLibrary(DType::Float32);
   return kNarrow->routines;

@@ -33,8 +33,9 @@ Operand plan_staged_operand(const Task& task, const Term& product, int side, con
 
 TiledProduct plan_product(const Task& task, TermId id, const std::array<Side, 2>& sides) {
   const Term& term = task.nest.terms[id];
-  TiledProduct product{
-      .term = id, .depth = depth_order(task, term), .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype)};
+  TiledProduct product{.term = id,
+                       .depth = depth_order(task, term),
+                       .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype) || multiplies_bytes(term)};
   for (int side = 0; side < 2; ++side) {
     product.operands[side] = plan_staged_operand(task, term, side, sides[side].axes, product.depth);
   }

@@ -75,6 +75,10 @@ class Ranker {
     double most_steps = 0;
     bool computes = false;
     for (const TiledProduct& product : products_) {
+      const auto is_too_long = [&](const Operand& operand) {
+        return operand.along_depth && plan.step_bytes / product.element_bytes() / operand.walk.width > kBlockThreads;
+      };
+      if (std::ranges::any_of(product.operands, is_too_long)) return false;
       slot_bytes = std::max(slot_bytes, slot_bytes_of(product, plan));
       operand_registers = std::max(operand_registers, operand_registers_of(product, plan));
       most_steps = std::max(most_steps, steps_of(product, plan));

@@ -109,6 +109,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .flops_per_us = kProductFlopsPerCycle * gpu.cycles_per_us,
       .half_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) * gpu.cycles_per_us,
       .tf32_flops_per_us = kTf32FlopsPerCycle * gpu.cycles_per_us,
+      .byte_flops_per_us = 2 * kHalfFlopsPerCycle * gpu.cycles_per_us,
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,
       .packing = Packing::Columns,

@@ -5,6 +5,7 @@
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/matvec_plan.h"
 #include "fusion/axis_roles.h"
+#include "fusion/codes.h"
 
 namespace fusile::cuda {
 namespace {
@@ -141,19 +142,26 @@ class MatvecWriter {
   }
 
   Loads declare_loads(const Run& run) {
-    const auto declare = [&](TermId id, const Walk& walk, int count, std::string_view counter) {
+    const auto declare = [&](TermId id, const Walk& walk, int count, std::string_view counter, int sharing) {
       const DType dtype = lane_type(nest_.terms[id]);
       const std::string name = code_.fresh(fmt::format("ahead{}", id));
-      code_.line("{} {}[{}][{}];", vector_type(stored_type(dtype), walk.width), name, run.turns, count);
-      return Work::Lanes{fmt::format("{}[turn][{}]", name, counter), dtype};
+      code_.line("{} {}[{}][{}];", vector_type(stored_type(dtype), walk.width / sharing), name, run.turns, count);
+      return Work::Lanes{fmt::format("{}[turn][{}]", name, counter), dtype, sharing};
     };
     Loads loads;
     for (const TermId id : vector_loads(nest_, right_walk(run), read_operands(nest_, run.products, 1))) {
-      loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n");
+      loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n", lanes_sharing(nest_, right_walk(run), id));
+    }
+    Work coded;  // Their scales and zero points.
+    for (const TermId id : run.products) {
+      if (nest_.terms[id].coded) coded.outputs[nest_.terms[id].operands[1]] = {"", DType::Float32};
+    }
+    for (const TermId id : uniform_loads(nest_, run.depth, coded)) {
+      loads.right[id] = declare(id, run.depth, plan_.team_steps, "n", run.depth.width);
     }
     if (run.turns * plan_.rows * run.depth.width > kMostLeftElements) return loads;
     for (const TermId id : vector_loads(nest_, run.depth, read_operands(nest_, run.products, 0))) {
-      loads.left[id] = declare(id, run.depth, plan_.rows, "r");
+      loads.left[id] = declare(id, run.depth, plan_.rows, "r", lanes_sharing(nest_, run.depth, id));
     }
     return loads;
   }
@@ -176,7 +184,7 @@ class MatvecWriter {
                                   contains(nest_.terms[id].free, nest_.batch | stage_.axes) &&
                                   (plan_.columns.width == 1 || plan_.team.stride > 2);
         const Reading reading = is_read_once ? Reading::Streamed : Reading::Early;
-        code_.line("{} = {};", lanes.name, read_lanes(inside, id, right_walk(run).width, reading));
+        code_.line("{} = {};", lanes.name, read_lanes(inside, id, right_walk(run).width / lanes.sharing, reading));
       }
       code_.close();
     }
@@ -185,7 +193,7 @@ class MatvecWriter {
       open_unrolled("r", plan_.rows);
       enter_row(inside, "r");
       for (const auto& [id, lanes] : loads.left) {
-        code_.line("{} = {};", lanes.name, read_lanes(inside, id, run.depth.width, Reading::Early));
+        code_.line("{} = {};", lanes.name, read_lanes(inside, id, run.depth.width / lanes.sharing, Reading::Early));
       }
       code_.close();
     }
@@ -307,12 +315,21 @@ class MatvecWriter {
       code_.line("{} {};", vector_type(dialect().type(lanes.dtype), right_walk(run).width), lanes.name);
     }
     write_step(scope, right_walk(run), along_columns ? column_step : depth_step, work);
+    for (const auto& [id, lanes] : loads.right) {
+      if (lanes.sharing == right_walk(run).width && lanes.dtype == nest_.terms[id].dtype)
+        scope.give(id, lanes.name + "[0]");
+    }
+    std::map<TermId, std::string> scales;
+    for (const TermId id : run.products) {
+      const TermId scale = factors_of(nest_, nest_.terms[id]).scale;
+      if (scale != kNoTerm) scales[id] = ", " + scope.value(scale);
+    }
     open_unrolled("r", plan_.rows);
     for (const TermId id : run.products) {
-      const std::vector<TermId>& operands = nest_.terms[id].operands;
-      code_.line("{}(&sums.own[{}], left{}[r], right{});", along_columns ? "add_multiples" : "add_products",
-                 position(id, "r", along_columns ? fmt::format("n * {}", plan_.columns.width) : "n"), operands[0],
-                 operands[1]);
+      const Term& product = nest_.terms[id];
+      code_.line("{}(&sums.own[{}], left{}[r], right{}{});", along_columns ? "add_multiples" : "add_products",
+                 position(id, "r", along_columns ? fmt::format("n * {}", plan_.columns.width) : "n"),
+                 multiplicand(nest_, product, 0), multiplicand(nest_, product, 1), scales[id]);
     }
     code_.close();
     code_.close();

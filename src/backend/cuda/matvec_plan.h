@@ -38,6 +38,9 @@ MatvecPlan plan_matvec(const Task& task, const Stage& stage);
 /// among blocks, and read whole lines.
 bool is_faster_in_tiles(const Task& task, const Stage& stage);
 
+/// What the lanes multiply: bytes as they are, and coded weights without their scale.
+TermId multiplicand(const Nest& nest, const Term& product, int side);
+
 /// Puts operand `side` of each product into a variable, named `stem` and the operand's id, and followed by `suffix`.
 Work read_operands(const Nest& nest, std::span<const TermId> products, int side, std::string_view stem = {},
                    std::string_view suffix = {});

@@ -110,10 +110,11 @@ int Operand::tile_bytes(int outer, int depth) const {
 }
 
 std::vector<int> depth_order(const Task& task, const Term& product) {
+  if (product.coded) return ids_in(product.bound);
   std::array<int, 2> contiguous{};
   for (int side = 0; side < 2; ++side) {
-    contiguous[side] =
-        contiguous_axis(task, product.bound, reading(operand_of(task.nest, product, side), multiplied_type(product)));
+    contiguous[side] = contiguous_axis(
+        task, product.bound, reading(operand_of(task.nest, product, side), multiplied_type(task.nest, product, side)));
   }
   // Packed weights follow the order of the ids.
   const bool follows_right = contiguous[0] < 0 || contiguous[1] == innermost(product.bound);
@@ -123,13 +124,15 @@ std::vector<int> depth_order(const Task& task, const Term& product) {
 Operand plan_operand(const Task& task, const Term& product, int side, const std::vector<int>& outer,
                      const std::vector<int>& depth, Transfer cheapest) {
   const Nest& nest = task.nest;
-  Operand operand{.term = operand_of(nest, product, side), .dtype = multiplied_type(product)};
+  Operand operand{.term = operand_of(nest, product, side), .dtype = multiplied_type(nest, product, side)};
   const Work read = reading(operand.term, operand.dtype);
   const int unit = kVectorBytes / static_cast<int>(bytes_of(operand.dtype));
-  const Walk along_outer = plan_walk(nest, outer, read, unit);
+  // The padding of such lines keeps no more bytes aligned.
+  const Walk along_outer = plan_walk(nest, outer, read, std::min(unit, kUnitElements));
   const Walk along_depth = plan_walk(nest, depth, read, unit);
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
-  operand.along_depth = contiguous < 0 || contains(product.bound, index_bit(contiguous));
+  operand.along_depth =
+      (side == 1 && product.coded) || contiguous < 0 || contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
   const std::vector<TermId> terms = terms_behind(nest, operand.term);

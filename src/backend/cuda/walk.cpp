@@ -21,6 +21,8 @@ struct LaneAnalysis {
   /// The terms that the work needs, and that are the same in all lanes.
   std::vector<TermId> uniform;
   std::vector<TermId> vector_loads;
+  /// For each of those, its elements in one step.
+  std::map<TermId, int> elements;
   std::vector<int> vector_stores;
   /// Whether each lane has a serial loop of its own.
   bool has_loops = false;
@@ -36,9 +38,9 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
 
   std::vector<bool> varies(nest.terms.size());
   const auto has_lane = [](const Expr& expr) { return contains(expr.indices(), index_bit(Lane)); };
-  const auto is_vector = [&](const Expr& offset) {
-    const Expr first = offset - lane;
-    return !has_lane(first) && exact_div(first, walk.width);
+  const auto is_vector = [&](const Expr& offset, int sharing = 1) {
+    const Expr first = offset - floor_div(lane, sharing);
+    return !has_lane(first) && exact_div(first, walk.width / sharing);
   };
   const auto depends_on_lane = [&](const Term& term) {
     return std::ranges::any_of(nest.dependencies(term), [&](TermId id) { return varies[id]; });
@@ -57,7 +59,12 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
       const Expr index = substitute(term.index, point);
       // A condition is the same in all lanes if it changes only between steps.
       varies[id] = has_lane(term.kind == TermKind::Condition ? floor_div(index, walk.width) : index);
-      if (term.kind == TermKind::Load && varies[id] && is_vector(index)) vector_loads.push_back(id);
+      const int sharing = term.kind == TermKind::Load ? lanes_sharing(nest, walk, id) : 1;
+      if (term.kind == TermKind::Load && (varies[id] || sharing > 1) && is_vector(index, sharing)) {
+        varies[id] = true;
+        vector_loads.push_back(id);
+        elements[id] = walk.width / sharing;
+      }
     }
     has_positions |= term.kind == TermKind::Position && varies[id];
     if (!varies[id]) uniform.push_back(id);
@@ -70,21 +77,21 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
   }
 }
 
-/// In bytes, of the vector accesses. A load that reads a few elements over and over, as that of a gain does beside the
+/// In bytes. A load that reads a few elements over and over, as that of a gain does beside the
 /// data, is served by the cache and does not count.
-i64 largest_element(const Nest& nest, const LaneAnalysis& lanes) {
+i64 widest_access(const Nest& nest, const LaneAnalysis& lanes, int width) {
   // A thread checks its lanes' positions one after the other, each with a load to wait for.
-  std::size_t largest = lanes.has_positions ? sizeof(i64) : 0;
+  std::size_t largest = lanes.has_positions ? sizeof(i64) * width : 0;
   for (const TermId id : lanes.vector_loads) {
     const IndexSet own = nest.terms[id].free;
     const auto is_larger = [&](TermId other) {
       return nest.terms[other].free != own && contains(nest.terms[other].free, own);
     };
     if (std::ranges::none_of(lanes.vector_loads, is_larger))
-      largest = std::max(largest, bytes_of(nest.terms[id].dtype));
+      largest = std::max(largest, bytes_of(nest.terms[id].dtype, lanes.elements.at(id)));
   }
   for (const int store : lanes.vector_stores)
-    largest = std::max(largest, bytes_of(nest.terms[nest.stores[store].value].dtype));
+    largest = std::max(largest, bytes_of(nest.terms[nest.stores[store].value].dtype, width));
   return static_cast<i64>(largest);
 }
 
@@ -92,7 +99,8 @@ i64 largest_element(const Nest& nest, const LaneAnalysis& lanes) {
 void write_lane(Scope& scope, const std::string& lane, const Work& work) {
   const Nest& nest = scope.nest();
   for (const auto& [id, input] : work.inputs) {
-    scope.give(id, cast(fmt::format("{}[{}]", input.name, lane), input.dtype, nest.terms[id].dtype));
+    const std::string element = input.sharing == 1 ? lane : fmt::format("{} / {}", lane, input.sharing);
+    scope.give(id, cast(fmt::format("{}[{}]", input.name, element), input.dtype, nest.terms[id].dtype));
   }
   for (const auto& [id, output] : work.outputs) {
     scope.code().line("{}[{}] = {};", output.name, lane, cast(scope.value(id), nest.terms[id].dtype, output.dtype));
@@ -102,14 +110,15 @@ void write_lane(Scope& scope, const std::string& lane, const Work& work) {
 }
 
 /// Reads the lanes of a load, and makes them an input of `work`.
-void write_vector_load(Scope& scope, TermId id, int width, Work& work) {
+void write_vector_load(Scope& scope, TermId id, int width, int sharing, Work& work) {
   const DType dtype = lane_type(scope.nest().terms[id]);
   const std::string value = read_lanes(scope, id, width);
-  const Work::Lanes lanes{.name = scope.code().fresh(fmt::format("v{}", id)), .dtype = dtype};
+  const Work::Lanes lanes{.name = scope.code().fresh(fmt::format("v{}", id)), .dtype = dtype, .sharing = sharing};
   scope.code().line("const {} {} = {};", vector_type(stored_type(dtype), width), lanes.name, value);
   work.inputs[id] = lanes;
   // Copied whole, the vector is not waited for until it is used.
-  if (const auto output = work.outputs.find(id); output != work.outputs.end() && output->second.dtype == lanes.dtype) {
+  if (const auto output = work.outputs.find(id);
+      sharing == 1 && output != work.outputs.end() && output->second.dtype == lanes.dtype) {
     scope.code().line("{} = {};", output->second.name, lanes.name);
     work.outputs.erase(output);
   }
@@ -131,7 +140,7 @@ void widen_inputs(Scope& scope, Work& work) {
     if (input == work.inputs.end() || input->second.dtype != DType::BFloat16) continue;
     const std::string name = scope.code().fresh(fmt::format("v{}", id));
     scope.code().line("const auto {} = widen({});", name, input->second.name);
-    work.inputs[id] = {name, DType::Float32};
+    work.inputs[id] = {name, DType::Float32, input->second.sharing};
   }
 }
 
@@ -237,7 +246,7 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
     const LaneAnalysis lanes(nest, walk, work);
     const std::size_t vectors = lanes.vector_loads.size() + lanes.vector_stores.size();
     // Beyond the widest access, the warp's accesses would have gaps.
-    if (lanes.has_loops || vectors < most_vectors || largest_element(nest, lanes) * width > max_bytes) break;
+    if (lanes.has_loops || vectors < most_vectors || widest_access(nest, lanes, width) > max_bytes) break;
     best = walk;
     most_vectors = vectors;
   }
@@ -256,7 +265,7 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
   const LaneAnalysis lanes(nest, walk, work);
   for (const TermId id : lanes.uniform) scope.value(id);
   Work rest = work;
-  for (const TermId id : lanes.vector_loads) write_vector_load(scope, id, walk.width, rest);
+  for (const auto& [id, elements] : lanes.elements) write_vector_load(scope, id, elements, walk.width / elements, rest);
   if (rest.roots(nest).empty()) return;
   widen_inputs(scope, rest);
 
@@ -307,6 +316,29 @@ std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work&
     }
   }
   std::erase_if(loads, [&](TermId id) { return holds_loop(nest, id); });
+  return loads;
+}
+
+int lanes_sharing(const Nest& nest, const Walk& walk, TermId load) {
+  constexpr int kMostCodesPerWord = 32;
+  const Term& term = nest.terms[load];
+  // Beside a gather, the integers may be its indices, and those had better be known to be uniform.
+  if (!is_integer(term.dtype) || bits_of(term.dtype) > 32 || nest.count(TermKind::Position) > 0) return 1;
+  const Expr points = walk.steps * walk.width;
+  const auto offset_at = [&](i64 point) { return substitute(term.index, point_at(nest, walk.axes, point)); };
+  for (int sharing = 1; sharing <= kMostCodesPerWord && sharing < points.bounds().max; sharing *= 2) {
+    const Expr moved = offset_at(sharing) - offset_at(0);
+    if (moved != 0) return moved == 1 ? std::min(sharing, walk.width) : 1;
+  }
+  return 1;
+}
+
+std::vector<TermId> uniform_loads(const Nest& nest, const Walk& walk, const Work& work) {
+  if (walk.width == 1) return {};
+  std::vector<TermId> loads = LaneAnalysis(nest, walk, work).uniform;
+  std::erase_if(loads, [&](TermId id) {
+    return nest.terms[id].kind != TermKind::Load || !nest.dependencies(nest.terms[id]).empty();
+  });
   return loads;
 }
 

@@ -26,6 +26,8 @@ struct Work {
   struct Lanes {
     std::string name;
     DType dtype;
+    /// So many neighbouring lanes share an element, and the vector is that much shorter.
+    int sharing = 1;
   };
 
   /// Terms whose values are already in such variables, and terms to put there. Both are cast as needed.
@@ -53,6 +55,12 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
 
 /// The loads that each step of `work` reads as one vector, and that need no loop term to find it.
 std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work& work);
+
+/// Of such a load: the neighbouring lanes that read the same element, as the codes in one word do.
+int lanes_sharing(const Nest& nest, const Walk& walk, TermId load);
+
+/// The other loads of `work` that give all lanes of a step one value, and need nothing else to find it.
+std::vector<TermId> uniform_loads(const Nest& nest, const Walk& walk, const Work& work);
 
 /// Whether a load may be read ahead of `await_inputs`.
 bool is_settled(const Task& task, TermId load);

@@ -4,6 +4,7 @@
 
 #include "onnx/operators.h"
 #include "ops/ops.h"
+#include "ops/quantization.h"
 
 namespace fusile::onnx {
 namespace {
@@ -71,6 +72,13 @@ Value convert(Call& call, DType dtype) {
   return cast(call.input(0), dtype);
 }
 
+Value import_cast(Call& call) {
+  const std::optional<DType> packed = packed_type(call.integer("to"));
+  if (!packed || !is_float(*packed)) return convert(call, call.dtype("to"));
+  call.disregard("round_mode");
+  return round_to_float8(call.input(0), *packed, call.flag("saturate", true));
+}
+
 Value import_bit_cast(Call& call) {
   // A bool is stored as the byte 0 or 1.
   const auto stored = [](DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtype; };
@@ -95,7 +103,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"BitwiseNot", 18, 1, 1, map<Op::Not>},
     {"BitwiseOr", 18, 2, 2, combine<Op::Or>},
     {"BitwiseXor", 18, 2, 2, combine<Op::Xor>},
-    {"Cast", 6, 1, 1, [](Call& call) { return convert(call, call.dtype("to")); }},
+    {"Cast", 6, 1, 1, import_cast},
     {"CastLike", 15, 2, 2, [](Call& call) { return convert(call, call.input(1).dtype()); }},
     {"Ceil", 6, 1, 1, map<Op::Ceil>},
     {"Clip", 6, 1, 1, import_clip_with_attributes},

@@ -4,6 +4,7 @@
 
 #include "onnx/operators.h"
 #include "ops/ops.h"
+#include "ops/quantization.h"
 
 namespace fusile::onnx {
 namespace {
@@ -23,7 +24,7 @@ Value import_constant(Call& call) {
   if (call.has("value_ints")) return constant_list(call, DType::Int64, call.integers("value_ints"));
   if (call.has("value_floats")) return constant_list(call, DType::Float32, call.reals("value_floats"));
   if (!call.has("value")) call.refuse_unread_attributes();
-  return constant(call.graph(), call.tensor("value"));
+  return unpacked_constant(call.graph(), call.tensor("value"));
 }
 
 Value import_constant_of_shape(Call& call) {

@@ -70,8 +70,7 @@ std::vector<WindowAxis> sliding_window(Call& call, const Shape& sizes) {
   return window;
 }
 
-Shape kernel_of(Call& call) {
-  const Value weights = call.input(1);
+Shape kernel_of(Call& call, Value weights) {
   SizeEnv& sizes = weights.sizes();
   if (weights.rank() != call.input(0).rank()) {
     fail("the input {} and the weights {} differ in rank", sizes.describe(call.input(0).shape()),
@@ -96,14 +95,11 @@ Value add_bias(const Call& call, Value y) {
   return y + align_at(*bias, 1, y.rank());
 }
 
-Value import_conv(Call& call) {
-  const std::vector<WindowAxis> window = sliding_window(call, kernel_of(call));
-  return add_bias(call, convolution(call.input(0), call.input(1), window, call.integer("group", 1)));
-}
+Value import_conv(Call& call) { return add_bias(call, convolve(call, call.input(0), call.input(1))); }
 
 Value import_conv_transpose(Call& call) {
   const Value x = call.input(0);
-  std::vector<WindowAxis> window = declared_window(call, kernel_of(call));
+  std::vector<WindowAxis> window = declared_window(call, kernel_of(call, call.input(1)));
   const AutoPad mode = auto_pad_of(call);
   const std::vector<i64> extra = per_axis(call, "output_padding", window.size(), 0);
   std::vector<i64> wanted = call.integers("output_shape", std::vector<i64>());
@@ -172,6 +168,11 @@ constexpr auto kOperators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Value convolve(Call& call, Value x, Value weights) {
+  const std::vector<WindowAxis> window = sliding_window(call, kernel_of(call, weights));
+  return convolution(x, weights, window, call.integer("group", 1));
+}
 
 std::span<const Operator> window_operators() { return kOperators; }
 

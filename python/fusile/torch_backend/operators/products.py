@@ -15,6 +15,11 @@ def _matmul(call: Call, a: Operand, b: Operand) -> Value:
     return call.matmul(a.value, b.value)
 
 
+@rule(aten._int_mm.default)
+def _matmul_of_bytes(call: Call, a: Operand, b: Operand) -> Value:
+    return call.matmul(a.to(call.dtype), b.to(call.dtype))
+
+
 @rule(LINEAR)
 def _linear(call: Call, x: Operand, weight: Operand, bias: Operand | None) -> Value:
     product = ops.dot_general(call.fit(x.value, weight.shape[-1:]), weight.value, ([-1], [-1]))

@@ -5,18 +5,51 @@
 
 namespace fusile {
 
+/// Adds the four products of the bytes in two words.
+template <typename Left, typename Right>
+__device__ i32 add_byte_products(i32 sum, u32 left, u32 right) {
+#define FUSILE_DP4A(types) asm("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right))
+  if constexpr (kIsSigned<Left> && kIsSigned<Right>) {
+    FUSILE_DP4A("s32.s32");
+  } else if constexpr (kIsSigned<Left>) {
+    FUSILE_DP4A("s32.u32");
+  } else if constexpr (kIsSigned<Right>) {
+    FUSILE_DP4A("u32.s32");
+  } else {
+    FUSILE_DP4A("u32.u32");
+  }
+#undef FUSILE_DP4A
+  return sum;
+}
+
 /// For lanes that run along the depth.
-template <typename T, int Width>
-__device__ void add_products(T* sum, const Vector<T, Width>& left, const Vector<T, Width>& right) {
+template <typename T, typename Left, typename Right, int Width>
+__device__ void add_products(T* sum, const Vector<Left, Width>& left, const Vector<Right, Width>& right) {
+  if constexpr (sizeof(Left) == 1 && Width >= 4) {
 #pragma unroll
-  for (int lane = 0; lane < Width; ++lane) *sum = fma(left[lane], right[lane], *sum);
+    for (int word = 0; word < Width / 4; ++word) {
+      *sum = add_byte_products<Left, Right>(*sum, as_words(left)[word], as_words(right)[word]);
+    }
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < Width; ++lane) *sum = fma(T(left[lane]), T(right[lane]), *sum);
+  }
+}
+
+/// The same where the right operand's lanes still lack their common `scale`.
+template <typename T, int Width>
+__device__ void add_products(T* sum, const Vector<T, Width>& left, const Vector<T, Width>& right, T scale) {
+  T unscaled = left[0] * right[0];
+#pragma unroll
+  for (int lane = 1; lane < Width; ++lane) unscaled = fma(left[lane], right[lane], unscaled);
+  *sum = fma(unscaled, scale, *sum);
 }
 
 /// For lanes that run along the columns.
-template <typename T, int Width>
-__device__ void add_multiples(T* sums, const Vector<T, 1>& left, const Vector<T, Width>& right) {
+template <typename T, typename Left, typename Right, int Width>
+__device__ void add_multiples(T* sums, const Vector<Left, 1>& left, const Vector<Right, Width>& right) {
 #pragma unroll
-  for (int lane = 0; lane < Width; ++lane) sums[lane] = fma(left[0], right[lane], sums[lane]);
+  for (int lane = 0; lane < Width; ++lane) sums[lane] = fma(T(left[0]), T(right[lane]), sums[lane]);
 }
 
 /// `Count` sums of each thread, which are added up over a `Team<Size, Stride>`. That takes shared memory from `Offset`

@@ -1,4 +1,5 @@
-// Accumulates a tile of float16, bfloat16 or TF32 products in float32, on the tensor cores of sm_80 and later.
+// Accumulates a tile of float16, bfloat16 or TF32 products in float32, or of 8-bit ones in int32, on the tensor
+// cores of sm_80 and later.
 #pragma once
 
 #include "tile.cuh"
@@ -36,11 +37,28 @@ __device__ void load_blocks(u32 (&blocks)[4], Source tile, int outer, int depth)
     // ldmatrix transposes only 16-bit elements.
 #pragma unroll
     for (int n = 0; n < 4; ++n) blocks[n] = bitcast<u32>(*tile.at(outer_of(n) + lane / 4, depth_of(n) + lane % 4));
+  } else if constexpr (kTransposed && sizeof(T) == 1) {
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      Vector<T, 4> word;
+#pragma unroll
+      for (int k = 0; k < 4; ++k) word[k] = *tile.at(outer_of(n) + lane / 4, depth_of(n) + lane % 4 * 4 + k);
+      blocks[n] = bitcast<u32>(word);
+    }
   } else {
     load_matrices<kTransposed>(blocks, tile.address(outer_of(lane / 8) + (kTransposed ? 0 : lane % 8),
                                                     depth_of(lane / 8) + (kTransposed ? lane % 8 : 0)));
   }
 }
+
+template <typename T, bool IsByte = sizeof(T) == 1>
+struct SumOf {
+  using Type = f32;
+};
+template <typename T>
+struct SumOf<T, true> {
+  using Type = i32;
+};
 
 /// A warp covers its part of the tile with fragments of 16 rows and 8 columns.
 template <typename Warps, typename LeftTile, typename RightTile>
@@ -66,7 +84,7 @@ class MmaSums {
       for (int j = 0; j < kAcross; ++j) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const Vector<f32, 2> pair{sums_[i][j][2 * half], sums_[i][j][2 * half + 1]};
+          const Vector<Sum, 2> pair{sums_[i][j][2 * half], sums_[i][j][2 * half + 1]};
           result.layer(Warps::layer()).write(row + i * 16 + half * 8, column + j * 8, pair);
         }
       }
@@ -75,6 +93,7 @@ class MmaSums {
 
  private:
   using T = typename LeftTile::Element;
+  using Sum = typename SumOf<T>::Type;
   static constexpr int kDown = Warps::kRows / 16;
   static constexpr int kAcross = Warps::kColumns / 8;
   static constexpr int kSlice = kSliceBytes / sizeof(T);
@@ -107,12 +126,16 @@ class MmaSums {
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
         const u32* const right = slice.right[j / 2] + j % 2 * 2;
-        multiply_fragments<T>(sums_[i][j], slice.left[i], right[0], right[1]);
+        if constexpr (kSame<Sum, i32>) {
+          multiply_bytes<T, typename RightTile::Element>(sums_[i][j], slice.left[i], right[0], right[1]);
+        } else {
+          multiply_fragments<T>(sums_[i][j], slice.left[i], right[0], right[1]);
+        }
       }
     }
   }
 
-  f32 sums_[kDown][kAcross][4] = {};
+  Sum sums_[kDown][kAcross][4] = {};
   Slice held_ = {};
 };
 

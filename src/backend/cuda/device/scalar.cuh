@@ -77,6 +77,9 @@ __device__ T mul(T a, T b) {
   return T(wrapping(a) * wrapping(b));
 }
 
+using ::fma;
+__device__ inline i32 fma(i32 a, i32 b, i32 c) { return add(mul(a, b), c); }
+
 // The lowest value over -1 overflows.
 template <typename T>
 __device__ T div(T a, T b) {

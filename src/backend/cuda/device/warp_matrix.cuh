@@ -41,4 +41,25 @@ __device__ void multiply_fragments(f32* sums, const u32 (&a)[4], u32 b_low, u32 
 #undef FUSILE_MMA
 }
 
+/// The same for 8-bit integers, with a depth of 32. The sums wrap.
+template <typename Left, typename Right>
+__device__ void multiply_bytes(i32* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+#define FUSILE_MMA(types)                                                        \
+  asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." types                    \
+               ".s32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])      \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b_low), "r"(b_high))
+  if constexpr (kIsSigned<Left> && kIsSigned<Right>) {
+    FUSILE_MMA("s8.s8");
+  } else if constexpr (kIsSigned<Left>) {
+    FUSILE_MMA("s8.u8");
+  } else if constexpr (kIsSigned<Right>) {
+    FUSILE_MMA("u8.s8");
+  } else {
+    FUSILE_MMA("u8.u8");
+  }
+#undef FUSILE_MMA
+}
+
 }  // namespace fusile

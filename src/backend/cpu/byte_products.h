@@ -1,0 +1,18 @@
+// Products of unsigned bytes with signed ones. A 32-bit word holds four steps of the depth.
+#pragma once
+
+#include "backend/cpu/term_emitter.h"
+
+namespace fusile::cpu {
+
+/// One where the host has a dot product of bytes. Else the even bytes and the odd ones are widened in turn, since the
+/// instruction that multiplies bytes into 16 bits would saturate.
+int passes_over_bytes();
+
+/// `sums` plus one pass's share of the products within each word of two vectors.
+Value add_byte_products(const Ir& ir, Value left, Value right, Value sums, int pass);
+
+/// Word number `word` of the right operand of `product`, with zeros past the end of the depth.
+Value emit_word_of_bytes(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product, Value word);
+
+}  // namespace fusile::cpu

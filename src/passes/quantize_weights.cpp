@@ -1,0 +1,82 @@
+#include "passes/quantize_weights.h"
+
+#include <algorithm>
+
+#include "graph/decoding.h"
+#include "graph/rewriter.h"
+#include "ops/folding.h"
+#include "ops/ops.h"
+#include "ops/quantization.h"
+
+namespace fusile::passes {
+namespace {
+
+using ops::Value;
+
+constexpr i64 kBlockSize = 32;
+
+/// Rounded to the weights' type before it is used, and never zero.
+Value usable_scale(Value scale, DType dtype) {
+  scale = cast(scale, dtype);
+  return where(equal(scale, 0), 1, scale);
+}
+
+Value as_int8(Value weights, int axis) {
+  const Value scale = usable_scale(reduce(abs(widen(weights)), Reducer::Max, {axis}) / INT8_MAX, weights.dtype());
+  return cast(cast(unary(Op::Round, widen(weights) / widen(scale)), DType::Int8), weights.dtype()) * scale;
+}
+
+/// The weight of a block that is furthest from zero becomes -8, so that all sixteen codes are in use.
+Value as_int4(Value weights, int axis) {
+  Shape shape = weights.shape();
+  const Expr depth = shape[axis];
+  shape[axis] = ceil_div(depth, kBlockSize);
+  std::vector<ops::Padding> padding(shape.size());
+  padding[axis].high = (shape[axis] * kBlockSize) - depth;
+  shape.insert(shape.begin() + axis + 1, kBlockSize);
+  const Value blocks = widen(reshape(pad(weights, padding, scalar_like(weights, 0)), shape));
+  const Value highest = squeeze(reduce(blocks, Reducer::Max, {axis + 1}), {axis + 1});
+  const Value lowest = squeeze(reduce(blocks, Reducer::Min, {axis + 1}), {axis + 1});
+  const Value scale = usable_scale(where(greater(highest, -lowest), highest, lowest) / -8, weights.dtype());
+
+  const Value zero_point = ops::scalar(*weights.graph, DType::UInt8, i64{8});
+  const Value codes = quantize(weights, scale, zero_point, DType::UInt4, {axis, kBlockSize});
+  // The mask tells the packer that four bits will do.
+  return dequantize(binary(Op::And, codes, 15), scale, zero_point, {axis, kBlockSize});
+}
+
+std::vector<bool> find_constants(const Graph& graph) {
+  std::vector<bool> is_constant(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    is_constant[id] = node.op != Op::Input && node.op != Op::Sizes && ops::fixed_shape(node.type.shape) &&
+                      std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant[operand]; });
+  }
+  return is_constant;
+}
+
+}  // namespace
+
+Graph quantize_weights(const Graph& graph, Quantize quantize) {
+  const std::vector<bool> is_constant = find_constants(graph);
+  const std::vector<bool> is_quantized = find_decoding(graph);
+  return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
+    const auto* axes = std::get_if<DotAxes>(&node.attributes);
+    if (axes == nullptr || axes->left_contracted.size() != 1 || is_constant[original])
+      return target.add(std::move(node));
+    for (const int side : {0, 1}) {
+      const NodeId operand = graph[original].operands[side];
+      const Type& type = graph[operand].type;
+      if (!is_constant[operand] || is_quantized[operand] || arithmetic_type(type.dtype) != DType::Float32 ||
+          type.rank() == kMaxRank || ops::small_count(type.shape, ops::kMaxFoldedElements)) {
+        continue;
+      }
+      const int axis = (side == 0 ? axes->left_contracted : axes->right_contracted).front();
+      const Value weights{&target, node.operands[side]};
+      node.operands[side] = (quantize == Quantize::Int8 ? as_int8(weights, axis) : as_int4(weights, axis)).id;
+    }
+    return target.add(std::move(node));
+  });
+}
+
+}  // namespace fusile::passes
