@@ -38,6 +38,7 @@ void bind_all(nb::module_& module) {
   bind_model(module);
   bind_graph(module);
   bind_ops(module);
+  bind_control_flow(module);
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ void bind_explanation(nb::module_& module) {
       .def_ro("estimated_speedup", &KernelReport::estimated_speedup)
       .def_ro("source", &KernelReport::source)
       .def_ro("library", &KernelReport::library)
+      .def_ro("scope", &KernelReport::scope)
       .def_ro("trials", &KernelReport::trials);
 
   record<MissedFusion>(module, "MissedFusion", "Two neighbouring kernels that stayed apart.",

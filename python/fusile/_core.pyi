@@ -71,6 +71,7 @@ class KernelReport:
     estimated_speedup: Final[float]
     source: Final[str]
     library: Final[str]
+    scope: Final[list[str]]
     trials: Final[list[Trial]]
 
 @final

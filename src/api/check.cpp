@@ -1,5 +1,6 @@
 // Model::check: compares a run with the reference interpreter, and finds the first kernel that differs.
 #include <algorithm>
+#include <limits>
 
 #include "api/model_state.h"
 #include "support/difference.h"
@@ -75,12 +76,34 @@ std::optional<CheckResult::FirstDifference> first_difference(Model::Impl& model,
   return first;
 }
 
+/// The sections' values are not kept, so it names no kernel.
+CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
+  static_cast<void>(model.backend());
+  double tolerance = 0;
+  const NamedArrays values = model.sectioned().run(inputs, {}, {}, [&](const sections::Visit& visit) {
+    const auto& compiled = visit.binding.variant.compiled;
+    if (compiled) tolerance = std::max(tolerance, float_tolerance(compiled->graph));
+  });
+  const NamedArrays references = sections::SectionedModel({*model.source().script()}, model.signature()).run(inputs);
+  CheckResult result;
+  for (const TensorInfo& output : model.source().outputs()) {
+    const Array& value = values.at(output.name);
+    const Array& reference = references.at(output.name);
+    result.outputs.push_back(value.shape() == reference.shape()
+                                 ? compare(output.name, value, {}, reference, tolerance)
+                                 : Difference{output.name, std::numeric_limits<double>::infinity()});
+  }
+  result.passed = std::ranges::all_of(result.outputs, is_within);
+  return result;
+}
+
 }  // namespace
 
 CheckResult Model::check(const NamedArrays& inputs) const {
   std::vector<Array> arrays = impl_->signature().arrange(inputs);
   std::ranges::transform(arrays, arrays.begin(), to_host);
   const Binding binding = impl_->bind(shapes_of(arrays));
+  if (binding.variant.has_sections()) return check_sections(*impl_, arrays);
   const double tolerance = float_tolerance(impl_->compiled(binding).graph);
   const std::vector<Array> values = impl_->run(binding, arrays);
 

@@ -5,6 +5,7 @@
 
 #include "api/devices.h"
 #include "api/model.h"
+#include "flow/tracer.h"
 #include "graph/printer.h"
 #include "graph/rewriter.h"
 #include "graph/source.h"
@@ -17,6 +18,10 @@ void require_new_name(const std::vector<NamedNode>& taken, const std::string& na
   if (name.empty()) fail("an {} needs a name", role);
   if (std::ranges::find(taken, name, &NamedNode::name) != taken.end())
     fail("there is already an {} \"{}\"", role, name);
+}
+
+void require_outermost(const GraphBuilder::Impl& builder, std::string_view done) {
+  if (builder.flow.is_inside_block()) fail("a graph cannot be {} inside a branch or a loop", done);
 }
 
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<NamedNode>& list) {
@@ -57,13 +62,22 @@ void require_sizes_in_inputs(const GraphBuilder::Impl& builder) {
 /// A built graph. Tracing copies it, with the variant's input sizes in place of the named ones.
 class BuiltSource final : public Source {
  public:
-  explicit BuiltSource(const Graph& built)
-      : built_(built), inputs_(describe(built, built.inputs())), outputs_(describe(built, built.outputs())) {}
+  BuiltSource(const Graph& built, const BuiltFlow& flow)
+      : built_(built),
+        inputs_(describe(built, built.inputs())),
+        outputs_(describe(built, built.outputs())),
+        script_(flow.is_used() ? flow.script(built_) : nullptr) {}
 
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
 
+  [[nodiscard]] const flow::Script* script() const override { return script_.get(); }
+
   void trace(Graph& graph) const override {
+    if (script_) {
+      flow::trace_whole(*script_, graph);
+      return;
+    }
     const std::map<int, Binding> bindings = bind_sizes(graph);
     const auto replace = [&](const Expr& size) {
       return substitute(size, [&](const Atom& named) { return graph.sizes().simplify(bindings.at(named.id).size); });
@@ -105,6 +119,8 @@ class BuiltSource final : public Source {
   Graph built_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
+  /// Only if it has control flow.
+  std::unique_ptr<const flow::Script> script_;
 };
 
 }  // namespace
@@ -147,12 +163,14 @@ Value GraphBuilder::iota(const std::vector<Size>& shape, i64 axis) {
 }
 
 void GraphBuilder::output(const std::string& name, const Value& value) {
+  require_outermost(*impl_, "given an output");
   require_new_name(impl_->graph.outputs(), name, "output");
   impl_->graph.add_output(name, BuilderCall(*impl_)(value).id);
 }
 
 void GraphBuilder::output(const std::string& name, const Value& value, const Value& donor) {
   Graph& graph = impl_->graph;
+  require_outermost(*impl_, "given an output");
   require_new_name(graph.outputs(), name, "output");
   const BuilderCall in(*impl_);
   const ops::Value result = in(value);
@@ -175,8 +193,9 @@ void GraphBuilder::output(const std::string& name, const Value& value, const Val
 
 Model GraphBuilder::compile(const Options& options) const {
   if (impl_->graph.outputs().empty()) fail("the graph has no outputs");
-  require_sizes_in_inputs(*impl_);
-  return make_model(std::make_shared<const BuiltSource>(impl_->graph), options);
+  require_outermost(*impl_, "compiled");
+  if (!impl_->flow.is_used()) require_sizes_in_inputs(*impl_);
+  return make_model(std::make_shared<const BuiltSource>(impl_->graph, impl_->flow), options);
 }
 
 std::string to_string(const GraphBuilder& builder) { return to_string(builder.impl_->graph); }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 
+#include "api/built_flow.h"
 #include "fusile/graph.h"
 #include "ops/value.h"
 
@@ -17,6 +18,7 @@ class GraphBuilder::Impl {
   /// How often each operation has been called, to name its nodes.
   std::map<std::string, int, std::less<>> calls;
   std::string node_name;
+  BuiltFlow flow;
 };
 
 struct Size::Impl {
@@ -35,6 +37,11 @@ class BuilderCall {
   /// In the graph of whichever is a value.
   static Value run(std::string_view name, const Operand& first, const Operand& second, const Body& body);
   static Value run(std::string_view name, const Value& operand, const Body& body);
+
+  /// The steps of `run`, for an operation that is more than one call.
+  static const std::shared_ptr<GraphBuilder::Impl>& builder_of(const Value& value) { return value.graph_; }
+  static std::shared_ptr<const Origin> origin_for(std::string_view name, GraphBuilder::Impl& builder);
+  static Value wrap(const std::shared_ptr<GraphBuilder::Impl>& builder, NodeId node) { return {builder, node}; }
 
   explicit BuilderCall(GraphBuilder::Impl& builder) : builder_(builder) {}
 

@@ -78,15 +78,18 @@ std::vector<Size> Value::shape() const {
   return shape;
 }
 
-Value BuilderCall::run(std::string_view name, const std::shared_ptr<GraphBuilder::Impl>& builder, const Body& body) {
+std::shared_ptr<const Origin> BuilderCall::origin_for(std::string_view name, GraphBuilder::Impl& builder) {
   const std::string op_type(name);
-  const std::string numbered = fmt::format("{}_{}", name, builder->calls[op_type]++);
-  const Origin origin{.name = builder->node_name.empty() ? numbered : builder->node_name, .op_type = op_type};
-  builder->graph.set_origin(std::make_shared<const Origin>(origin));
+  const std::string numbered = fmt::format("{}_{}", name, builder.calls[op_type]++);
+  return std::make_shared<const Origin>(builder.node_name.empty() ? numbered : builder.node_name, op_type);
+}
+
+Value BuilderCall::run(std::string_view name, const std::shared_ptr<GraphBuilder::Impl>& builder, const Body& body) {
+  builder->graph.set_origin(origin_for(name, *builder));
   try {
     return {builder, body(BuilderCall(*builder)).id};
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with(op_type + ":")) throw;
+    if (std::string_view(error.what()).starts_with(std::string(name) + ":")) throw;
     fail("{}: {}", name, error.what());
   }
 }
@@ -107,6 +110,7 @@ const Value& BuilderCall::value_among(const Operand& a, const Operand& b) {
 
 ops::Value BuilderCall::operator()(const Value& value) const {
   if (value.graph_.get() != &builder_) fail("a value belongs to another graph");
+  if (!builder_.flow.is_visible(graph(), value.node_)) fail("a value can leave a branch or a loop only as its result");
   return {&graph(), value.node_};
 }
 

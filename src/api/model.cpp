@@ -2,7 +2,6 @@
 
 #include "api/call_checks.h"
 #include "api/model_state.h"
-#include "fusion/report.h"
 #include "onnx/importer.h"
 
 namespace fusile {
@@ -35,26 +34,12 @@ NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::o
   refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
   const Binding binding = impl_->bind(shapes_of(arrays));
   refuse_overlaps(binding.variant.traced(), inputs, out);
+  if (binding.variant.has_sections()) return impl_->sectioned().run(arrays, out, stream);
   std::vector<Array> results = impl_->run(binding, arrays, out, stream);
   NamedArrays named;
   const std::vector<NamedNode>& outputs = binding.variant.traced().outputs();
   for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs[i].name, std::move(results[i]));
   return named;
-}
-
-Report Model::explain(const NamedArrays& inputs, bool with_source) const {
-  const Backend& backend = impl_->backend();
-  const Binding binding = impl_->bind(shapes_of(impl_->signature().arrange(inputs)));
-  const Compiled& compiled = impl_->compiled(binding);
-  Report report = report_of(compiled.plan, compiled.graph, backend.target(), binding.sizes);
-  for (std::size_t i = 0; with_source && i < report.kernels.size(); ++i) {
-    report.kernels[i].source = backend.source(compiled.program.launches()[i].kernel);
-  }
-  for (std::size_t i = 0; i < compiled.tuning.trials.size(); ++i) {
-    report.kernels[i].trials = compiled.tuning.trials[i];
-    report.kernels[i].library = compiled.tuning.libraries[i];
-  }
-  return report;
 }
 
 Model make_model(std::shared_ptr<const Source> source, const Options& options) {

@@ -54,7 +54,11 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
     : source_(std::move(source)),
       signature_(source_->inputs(), options),
       backend_(open_device(options)),
-      options_(options) {}
+      options_(options) {
+  if (const flow::Script* script = source_->script()) {
+    sectioned_ = std::make_unique<sections::SectionedModel>(sections::Setup{*script, backend_, options_}, signature_);
+  }
+}
 
 std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
   const std::scoped_lock lock(variants_mutex_);
@@ -76,7 +80,8 @@ Binding Model::Impl::bind(const InputShapes& shapes) {
     if (!sizes) FUSILE_UNREACHABLE();
     return std::move(*sizes);
   };
-  if (backend_) variant->compiled = compile(variant->traced(), bound_sizes(), backend_, options_);
+  if (backend_ && !variant->has_sections())
+    variant->compiled = compile(variant->traced(), bound_sizes(), backend_, options_);
   std::vector<i64> sizes = bound_sizes();
   const std::scoped_lock lock(variants_mutex_);
   return {*variants_.emplace_back(std::move(variant)), std::move(sizes)};
@@ -89,6 +94,7 @@ const Backend& Model::Impl::backend() const {
 
 const Compiled& Model::Impl::compiled(const Binding& binding) const {
   static_cast<void>(backend());
+  FUSILE_ASSERT(!binding.variant.has_sections());
   return *binding.variant.compiled;
 }
 
@@ -148,25 +154,29 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
 
 void Model::Impl::raise_late_faults() const {
   const std::scoped_lock lock(variants_mutex_);
-  for (const std::unique_ptr<const Variant>& variant : variants_) variant->compiled->program.raise_late_faults();
+  for (const std::unique_ptr<const Variant>& variant : variants_) {
+    if (variant->compiled) variant->compiled->program.raise_late_faults();
+  }
 }
 
 void Model::Impl::synchronize() const {
   if (!backend_) return;
   backend_->synchronize();
   raise_late_faults();
+  if (sectioned_) sectioned_->raise_late_faults();
 }
 
 Stats Model::Impl::stats() const {
   Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
   const std::scoped_lock lock(variants_mutex_);
-  stats.variants = std::ssize(variants_);
   for (const std::unique_ptr<const Variant>& variant : variants_) {
+    if (!variant->has_sections()) ++stats.variants;
     if (!variant->compiled) continue;
     stats.kernels_compiled +=
         variant->compiled->program.kernels_compiled() + variant->compiled->tuning.kernels_compiled;
     stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
   }
+  if (sectioned_) sectioned_->add_to(stats);
   return stats;
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "api/sections/sectioned_model.h"
 #include "api/variant.h"
 #include "runtime/context.h"
 #include "runtime/output_cache.h"
@@ -31,6 +32,9 @@ class Model::Impl {
   [[nodiscard]] const Compiled& compiled(const Binding& binding) const;
   [[nodiscard]] const Backend& backend() const;
 
+  /// What runs a binding that has sections.
+  [[nodiscard]] sections::SectionedModel& sectioned() const { return *sectioned_; }
+
   /// Where its kernels run; the host for the reference device too.
   [[nodiscard]] Device device() const { return backend_ ? backend_->device() : Device{}; }
 
@@ -54,6 +58,7 @@ class Model::Impl {
   Signature signature_;
   std::shared_ptr<const Backend> backend_;  ///< Null on the reference device.
   Options options_;
+  std::unique_ptr<sections::SectionedModel> sectioned_;  ///< Null if the source has no script.
 
   std::mutex compiling_;
 

@@ -58,7 +58,7 @@ void Model::prepare() const {
   bool any_served = false;
   const auto attempt = [&](const InputShapes& shapes) {
     try {
-      impl_->bind(shapes);
+      if (impl_->bind(shapes).variant.has_sections()) impl_->sectioned().rehearse(shapes);
       any_served = true;
       return true;
     } catch (const Error& error) {

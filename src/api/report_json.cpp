@@ -15,6 +15,7 @@ std::string to_json(const Report& report) {
                        {"flops", kernel.flops},
                        {"estimated_us", kernel.estimated_us},
                        {"estimated_speedup", kernel.estimated_speedup}});
+    if (!kernel.scope.empty()) kernels.back()["scope"] = kernel.scope;
     if (!kernel.library.empty()) kernels.back()["library"] = kernel.library;
     for (const Trial& trial : kernel.trials) {
       kernels.back()["trials"].push_back(

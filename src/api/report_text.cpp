@@ -60,6 +60,9 @@ std::string to_string(const Report& report) {
   double us = 0;
   for (std::size_t i = 0; i < report.kernels.size(); ++i) {
     const KernelReport& kernel = report.kernels[i];
+    if (i == 0 ? !kernel.scope.empty() : kernel.scope != report.kernels[i - 1].scope) {
+      table += fmt::format("      {}:\n", kernel.scope.empty() ? "then" : "in " + join(kernel.scope, " › ", printable));
+    }
     table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f} {:>5.1f}×  {}{}\n", i, kernel.kind,
                          with_prefix(static_cast<double>(kernel.bytes), "B"),
                          with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,

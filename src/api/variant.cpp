@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "flow/tracer.h"
+
 namespace fusile {
 
 Variant::Variant(const Source& source, const Signature& signature, const InputShapes& shapes)
@@ -30,6 +32,8 @@ Variant::Variant(const Source& source, const Signature& signature, const InputSh
   }
   try {
     source.trace(traced_);
+  } catch (const flow::Suspended&) {
+    has_sections_ = true;
   } catch (const Error& error) {
     if (!has_symbols) throw;
     fail("{} (with the inputs {})", error.what(), signature.describe(shapes));

@@ -22,11 +22,16 @@ class Variant {
   /// As the source gave it, before any pass.
   [[nodiscard]] const Graph& traced() const { return traced_; }
 
-  /// Absent on the reference device. Compiling adds guards, so it must come before the variant is shared.
+  /// Whether these sizes make more than one graph of the model. `traced` is then only its beginning.
+  [[nodiscard]] bool has_sections() const { return has_sections_; }
+
+  /// Absent on the reference device, and if there are sections. Compiling adds guards, so it must come before the
+  /// variant is shared.
   std::shared_ptr<const Compiled> compiled;
 
  private:
   Graph traced_;
+  bool has_sections_ = false;
   /// For each supplied symbol: the input and the axis that it is read from.
   std::vector<std::pair<std::size_t, std::size_t>> symbol_places_;
 };

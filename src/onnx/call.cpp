@@ -79,10 +79,12 @@ DType Call::dtype(std::string_view name) {
   return computable_type(integer(name), fmt::format("the attribute \"{}\"", name));
 }
 
-Values Call::subgraph(std::string_view name) {
-  const auto graph = attribute<std::shared_ptr<GraphProto>>(name, "a graph");
-  if (!graph->inputs.empty()) fail("the graph in \"{}\" cannot have inputs", name);
-  return tracer_(*graph);
+std::vector<std::string> Call::texts(std::string_view name) {
+  return attribute<std::vector<std::string>>(name, "a list of strings");
+}
+
+const GraphProto& Call::subgraph(std::string_view name) {
+  return *attribute<std::shared_ptr<GraphProto>>(name, "a graph");
 }
 
 std::size_t Call::choose(std::string_view name, const std::vector<std::string_view>& options) {

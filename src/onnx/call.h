@@ -1,7 +1,6 @@
 // What an operator's import function sees of its node.
 #pragma once
 
-#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -20,10 +19,8 @@ using Values = std::vector<Value>;
 /// Reading an attribute marks it as understood. One that is left unread is refused, so that none is ever ignored.
 class Call {
  public:
-  using SubgraphTracer = std::function<Values(const GraphProto&)>;
-
-  Call(Graph& graph, const NodeProto& node, i64 opset, std::vector<std::optional<Value>> inputs, SubgraphTracer tracer)
-      : graph_(&graph), node_(&node), opset_(opset), inputs_(std::move(inputs)), tracer_(std::move(tracer)) {}
+  Call(Graph& graph, const NodeProto& node, i64 opset, std::vector<std::optional<Value>> inputs)
+      : graph_(&graph), node_(&node), opset_(opset), inputs_(std::move(inputs)) {}
 
   [[nodiscard]] Graph& graph() const { return *graph_; }
   [[nodiscard]] i64 opset() const { return opset_; }
@@ -48,8 +45,8 @@ class Call {
   std::vector<float> reals(std::string_view name);
   Array tensor(std::string_view name);
   DType dtype(std::string_view name);
-  /// Traces the subgraph in this attribute, which takes no inputs, and returns its outputs.
-  Values subgraph(std::string_view name);
+  std::vector<std::string> texts(std::string_view name);
+  const GraphProto& subgraph(std::string_view name);
 
   /// The meaning of a string attribute, whose default is the first of `options`.
   template <typename T>
@@ -78,7 +75,6 @@ class Call {
   const NodeProto* node_;
   i64 opset_;
   std::vector<std::optional<Value>> inputs_;
-  SubgraphTracer tracer_;
   std::vector<std::string_view> understood_;
 };
 

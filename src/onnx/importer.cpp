@@ -2,79 +2,18 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "flow/tracer.h"
 #include "onnx/dataflow.h"
+#include "onnx/expansion.h"
 #include "onnx/functions.h"
 #include "onnx/operators.h"
 #include "onnx/packed_types.h"
-#include "ops/quantization.h"
 
 namespace fusile::onnx {
 namespace {
-
-/// The named values of one ONNX graph during one trace.
-class Scope {
- public:
-  Scope(Graph& graph, const GraphProto& proto, const Opsets& opsets, Scope* outer)
-      : graph_(&graph), proto_(&proto), opsets_(&opsets), outer_(outer) {}
-
-  void define(std::string_view name, Value value) { values_.emplace(name, value); }
-
-  /// Returns the outputs.
-  Values trace() {
-    for (const NodeProto& node : proto_->nodes) {
-      graph_->set_origin(std::make_shared<Origin>(node.name, node.op_type));
-      try {
-        import_node(node);
-      } catch (const Error& error) {
-        fail("{}: {}", describe(node), error.what());
-      }
-    }
-    graph_->set_origin(nullptr);
-    Values outputs;
-    for (const ValueInfoProto& output : proto_->outputs) outputs.push_back(find(output.name));
-    return outputs;
-  }
-
- private:
-  Value find(std::string_view name) {
-    if (const auto known = values_.find(name); known != values_.end()) return known->second;
-    const auto initializer = proto_->initializers.find(name);
-    if (initializer == proto_->initializers.end()) {
-      FUSILE_ASSERT(outer_ != nullptr);
-      return outer_->find(name);
-    }
-    const TensorProto& tensor = initializer->second;
-    if (!tensor.array) computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
-    return values_[name] = ops::unpacked_constant(*graph_, *tensor.array);
-  }
-
-  void import_node(const NodeProto& node) {
-    std::vector<std::optional<Value>> inputs;
-    inputs.reserve(node.inputs.size());
-    for (const std::string& name : node.inputs)
-      inputs.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
-    Call call(*graph_, node, opsets_->at(node.domain), std::move(inputs),
-              [this](const GraphProto& subgraph) { return Scope(*graph_, subgraph, *opsets_, this).trace(); });
-    const Values results =
-        std::visit([&](auto import) { return Values{import(call)}; }, find_operator(node, *opsets_)->import);
-    call.refuse_unread_attributes();
-    for (std::size_t position = 0; position < node.outputs.size(); ++position) {
-      if (!call.is_output_used(position)) continue;
-      if (position >= results.size()) fail("its output {}, \"{}\", is not supported", position, node.outputs[position]);
-      define(node.outputs[position], results[position]);
-    }
-  }
-
-  Graph* graph_;
-  const GraphProto* proto_;
-  const Opsets* opsets_;
-  Scope* outer_;
-  std::unordered_map<std::string_view, Value> values_;
-};
 
 TensorInfo tensor_info(const ValueInfoProto& declared, std::string_view role) {
   const std::string what = fmt::format("the {} \"{}\"", role, declared.name);
@@ -108,6 +47,7 @@ class OnnxSource final : public Source {
       if (!tensor.array) computable_type(tensor.data_type, fmt::format("the initializer \"{}\"", name));
     }
     resolve_packed_types(graph);
+    write_script(model_, script_);
     if (std::ranges::count(graph.outputs, 0, &ValueInfoProto::data_type) != 0) infer_output_types();
   }
 
@@ -120,11 +60,10 @@ class OnnxSource final : public Source {
 
   void trace(Graph& graph) const override {
     require_intact();
-    Scope scope(graph, model_.graph, model_.opsets, nullptr);
-    for (std::size_t i = 0; i < inputs_.size(); ++i) scope.define(inputs_[i].name, {&graph, graph.inputs().at(i).node});
-    const Values results = scope.trace();
-    for (std::size_t i = 0; i < results.size(); ++i) graph.add_output(outputs_[i].name, results[i].id);
+    flow::trace_whole(script_, graph);
   }
+
+  [[nodiscard]] const flow::Script* script() const override { return &script_; }
 
  private:
   /// By a trial trace, with a guess for each open size. If the model refuses the guess, the types stay float32.
@@ -142,11 +81,14 @@ class OnnxSource final : public Source {
       trace(graph);
     } catch (const Error&) {
       return;
+    } catch (const flow::Suspended&) {
+      return;
     }
     for (std::size_t i = 0; i < outputs_.size(); ++i) outputs_[i].dtype = graph[graph.outputs()[i].node].type.dtype;
   }
 
   ModelProto model_;
+  flow::Script script_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
 };

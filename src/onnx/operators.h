@@ -14,13 +14,18 @@ namespace fusile::onnx {
 inline constexpr i64 kNewestOpset = 29;
 inline constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
+class Expansion;
+
 struct Operator {
+  /// For a branch or a loop: writes the node's statements, and returns the variables of its outputs.
+  using Expand = std::vector<int> (*)(Expansion&);
+
   std::string_view op_type;
   /// The row holds from this opset on, until a row of the same operator with a later one.
   int since;
   int min_inputs;
   int max_inputs;
-  std::variant<Value (*)(Call&), Values (*)(Call&)> import;
+  std::variant<Value (*)(Call&), Values (*)(Call&), Expand> import;
   std::string_view domain = {};
 };
 
@@ -43,6 +48,8 @@ std::span<const Operator> normalization_operators();
 std::span<const Operator> matrix_operators();
 std::span<const Operator> quantized_operators();
 std::span<const Operator> attention_operators();
+std::span<const Operator> control_flow_operators();
+std::span<const Operator> recurrent_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();
 

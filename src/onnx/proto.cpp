@@ -200,6 +200,7 @@ class ModelReader {
     i64 type = 0;
     std::vector<float> floats;
     std::vector<i64> integers;
+    std::vector<std::string> texts;
     while (message.next()) {
       switch (message.field()) {
         case 1: name = message.text(); break;
@@ -210,6 +211,7 @@ class ModelReader {
         case 6: value = std::make_shared<GraphProto>(read_graph(message.message(), depth + 1)); break;
         case 7: message.append_floats(floats); break;
         case 8: message.append_integers(integers); break;
+        case 9: texts.push_back(printable(message.bytes())); break;
         case 20: type = message.integer(); break;
         case 21: reference = message.text(); break;
         default: message.skip();
@@ -217,6 +219,7 @@ class ModelReader {
     }
     if (!reference.empty()) value = AttributeReference{reference};
     if (!floats.empty()) value = std::move(floats);
+    if (!texts.empty()) value = std::move(texts);
     if (!integers.empty()) value = std::move(integers);
     if (std::holds_alternative<std::monostate>(value)) value = empty_attribute(type);
     return {std::move(name), std::move(value)};

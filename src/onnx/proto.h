@@ -33,9 +33,9 @@ struct AttributeReference {
   std::string name;
 };
 
-/// The monostate stands for the kinds that no supported operator takes, such as lists of strings.
+/// The monostate stands for the kinds that no supported operator takes, such as lists of tensors.
 using Attribute = std::variant<std::monostate, i64, float, std::string, std::vector<i64>, std::vector<float>,
-                               TensorProto, std::shared_ptr<GraphProto>, AttributeReference>;
+                               std::vector<std::string>, TensorProto, std::shared_ptr<GraphProto>, AttributeReference>;
 using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeProto {

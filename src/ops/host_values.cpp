@@ -21,10 +21,7 @@ Elements derive_elements(const Graph& graph, NodeId id) {
   const std::vector<NodeId> needed = ancestors(graph, {&id, 1});
   for (const NamedNode& input : graph.inputs()) {
     if (std::ranges::binary_search(needed, input.node)) {
-      fail(
-          "a size, axis or condition is computed from the values of the input \"{}\"; sizes that depend on data are "
-          "not supported yet",
-          input.name);
+      fail("a size or an axis cannot be computed from the values of the input \"{}\" here", input.name);
     }
   }
   const i64 count = graph.sizes().pin(product(graph[id].type.shape));
@@ -56,6 +53,7 @@ bool is_known_on_host(Value x) {
 std::vector<Expr> as_sizes(Value x) {
   if (is_float(x.dtype())) fail("expected integers for sizes or axes, got {}", name_of(x.dtype()));
   const Graph& graph = *x.graph;
+  if (auto read = graph.size_reader ? graph.size_reader(x.id) : std::nullopt) return std::move(*read);
   const auto is_symbolic = [&](const Node& node) { return works_on_sizes(graph, node); };
   std::unordered_map<NodeId, Elements> known;
   for (const NodeId id : ancestors(graph, {&x.id, 1}, is_symbolic)) {

@@ -11,7 +11,7 @@ namespace fusile::ops {
 bool is_known_on_host(Value x);
 
 /// The elements of an integer or bool tensor. Where no expression gives one, as after float arithmetic on sizes, it
-/// becomes a size that the host derives before each run. Throws if `x` depends on the data of an input.
+/// becomes a size that the host derives before each run. If `x` depends on data, the graph's `size_reader` gives them.
 std::vector<Expr> as_sizes(Value x);
 
 /// As `as_sizes`, and pins each element.

@@ -46,7 +46,8 @@ std::unique_ptr<Context> ContextPool::take(const std::optional<Queue>& queue) {
 
 void ContextPool::give_back(std::unique_ptr<Context> context) {
   const std::scoped_lock lock(mutex_);
-  most_working_bytes_ = std::max(most_working_bytes_, context->arena.most_asked() + context->staging.most_asked());
+  most_working_bytes_ = std::max(most_working_bytes_,
+                                 context->arena.most_asked() + context->staging.most_asked() + context->values.bytes());
   if (is_captured(context->pending)) {
     std::swap(captured_, context);
   } else {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -9,6 +10,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/faults.h"
+#include "runtime/value_pool.h"
 
 namespace fusile {
 
@@ -36,6 +38,9 @@ struct Context {
   /// For the inputs and outputs that kernels cannot address.
   Workspace staging;
   FaultWords faults;
+  /// Of a call that runs several programs: what passes between them, and the faults of each.
+  ValuePool values;
+  std::map<const Program*, FaultWords> section_faults;
 
   /// What `addresses` was worked out for; the next call with the same needs no new layout.
   const Program* program = nullptr;

@@ -93,9 +93,9 @@ void Program::place_ports(Context& context, const Ports& arrays) const {
   }
 }
 
-void Program::place_faults(Context& context) const {
-  if (!context.pending && context.faults.size() < faults_.size()) context.faults = {faults_.size(), *backend_};
-  const FaultWords& words = context.pending ? late_faults_ : context.faults;
+void Program::place_faults(Context& context, FaultWords& faults) const {
+  if (!context.pending && faults.size() < faults_.size()) faults = {faults_.size(), *backend_};
+  const FaultWords& words = context.pending ? late_faults_ : faults;
   for (std::size_t i = 0; i < faults_.size(); ++i) context.addresses[faults_[i]] = words.address(i);
 }
 
@@ -151,21 +151,26 @@ void Program::show(Context& context, int launch, const Observer& observer) const
   }
 }
 
-void Program::run(Context& context, std::span<const Array> inputs, std::span<const Array> outputs,
-                  std::span<const i64> sizes, const Observer& observer) const {
+void Program::enqueue(Context& context, FaultWords& faults, std::span<const Array> inputs,
+                      std::span<const Array> outputs, std::span<const i64> sizes, const Observer& observer) const {
   const Ports arrays{inputs, outputs};
   if (context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
   place_ports(context, arrays);
-  place_faults(context);
+  place_faults(context, faults);
   copy_staged(context, arrays, TensorRole::Input);
   copy_donors(context, arrays);
   launch(context, observer);
   copy_staged(context, arrays, TensorRole::Output);
+}
+
+void Program::run(Context& context, std::span<const Array> inputs, std::span<const Array> outputs,
+                  std::span<const i64> sizes, const Observer& observer) const {
+  enqueue(context, context.faults, inputs, outputs, sizes, observer);
   if (context.pending) {
     context.stream->submit();
   } else {
     context.stream->synchronize();
-    context.faults.raise(list_.tensors, faults_);
+    raise_faults(context.faults);
   }
 }
 

@@ -25,6 +25,12 @@ class Program {
   void run(Context& context, std::span<const Array> inputs, std::span<const Array> outputs, std::span<const i64> sizes,
            const Observer& observer = nullptr) const;
 
+  /// Only queues the work. Unless `Context::pending` is set, a bad index is left in `faults`, for `raise_faults`.
+  void enqueue(Context& context, FaultWords& faults, std::span<const Array> inputs, std::span<const Array> outputs,
+               std::span<const i64> sizes, const Observer& observer = nullptr) const;
+  [[nodiscard]] bool may_fault() const { return !faults_.empty(); }
+  void raise_faults(const FaultWords& faults) const { faults.raise(list_.tensors, faults_); }
+
   /// Throws, once, if a run that nobody waited for has met an index out of range by now.
   void raise_late_faults() const;
 
@@ -46,7 +52,7 @@ class Program {
   void form_block(std::span<const std::shared_ptr<const Executable>> executables);
   void lay_out(Context& context, std::span<const i64> sizes) const;
   void place_ports(Context& context, const Ports& arrays) const;
-  void place_faults(Context& context) const;
+  void place_faults(Context& context, FaultWords& faults) const;
   void copy_staged(Context& context, const Ports& arrays, TensorRole role) const;
   void copy_donors(Context& context, const Ports& arrays) const;
   void launch(Context& context, const Observer& observer) const;

@@ -1,4 +1,5 @@
 // The C++ spelling of the graph builder. The Python tests cover its operations.
+#include "fusile/control_flow.h"
 #include "fusile/graph.h"
 #include "graph_fixture.h"
 
@@ -19,6 +20,19 @@ TEST(GraphBuilder, BuildsAModelOfSymbolicSize) {
   const NamedArrays results = g.compile().run({{"x", array_of(DType::Float32, {2, 2}, {1, 0, 1, 1})}});
   EXPECT_EQ(numbers_in(results.at("y")), (Numbers{0, 0, -10, -14}));
   EXPECT_EQ(numbers_in(results.at("total")), (Numbers{3}));
+}
+
+TEST(GraphBuilder, BuildsBranchesAndLoops) {
+  GraphBuilder g;
+  const Value x = g.input("x", DType::Float32, {2});
+  const auto is_large = [](const Values& carried) { return max(carried[0], {0}) > 1; };
+  const auto halve = [](const Values& carried) { return Values{carried[0] * 0.5, sum(carried[0], {0})}; };
+  const Value sums = while_loop(is_large, halve, {x})[1];
+  g.output("y", cond(min(x, {0}) > 0, [&] { return Values{sums}; }, [&] { return Values{-x}; })[0]);
+
+  const Model model = g.compile();
+  EXPECT_EQ(numbers_in(model.run({{"x", array_of(DType::Float32, {2}, {8, 4})}}).at("y")), (Numbers{12, 6, 3}));
+  EXPECT_EQ(numbers_in(model.run({{"x", array_of(DType::Float32, {2}, {8, -4})}}).at("y")), (Numbers{-8, 4}));
 }
 
 }  // namespace

@@ -187,13 +187,13 @@ def test_corrupt_files_run_or_are_refused():
 
 
 def test_all_unsupported_operators_are_listed_at_once():
-    nodes = """a = NonZero(x) b = NonZero(a) c = local.Custom(b) d = Gelu(c)
+    nodes = """a = StringNormalizer(x) b = StringNormalizer(a) c = local.Custom(b) d = Gelu(c)
                y = If(d) <then_branch = p () => (t) { t = Det(x) }, else_branch = q () => (e) { e = Neg(x) }>"""
     with pytest.raises(fusile.Error) as raised:
         load(parse(f"{SIGNATURE} {{ {nodes} }}", opset=17))
     assert str(raised.value) == (
         'unsupported operators: Det (1 node, "t"), Gelu in opset 17 (1 node, "d"), '
-        'NonZero (2 nodes, first "a"), local.Custom (1 node, "c")'
+        'StringNormalizer (2 nodes, first "a"), local.Custom (1 node, "c")'
     )
 
 

@@ -34,18 +34,8 @@ def as_array(value):
 
 
 def run(case, device):
-    """The cases feed shapes and axes as inputs; here those become initializers, as they are in real models."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(case.model)
-    feeds = dict(zip((info.name for info in proto.graph.input), case.data_sets[0][0], strict=False))
-    while True:
-        try:
-            return load(proto, device).run({name: as_array(value) for name, value in feeds.items()})
-        except fusile.Error as error:
-            needed = re.search(r'computed from the values of the input "(.*?)"', str(error))
-            if not needed:
-                raise
-            proto.graph.initializer.append(numpy_helper.from_array(as_array(feeds.pop(needed[1])), needed[1]))
+    feeds = zip(case.model.graph.input, case.data_sets[0][0], strict=False)
+    return load(case.model, device).run({info.name: as_array(value) for info, value in feeds})
 
 
 def is_right(actual, expected, case):

@@ -111,9 +111,3 @@ def test_a_size_may_broadcast_in_one_run_and_match_in_the_next():
         assert_same(model.run({"a": normal(m), "b": normal(n)}), {"y": normal(m) + normal(n)})
     with pytest.raises(fusile.Error, match=r'Add "y": the shapes \[2\] and \[3\] do not broadcast'):
         model.run({"a": normal(2), "b": normal(3)})
-
-
-def test_a_size_that_depends_on_data_is_refused():
-    proto = parse("(float[4] x, int64[2] target) => (float[m, n] y) { y = Reshape(x, target) }")
-    with pytest.raises(fusile.Error, match='Reshape "y": .*"target".*sizes that depend on data are not supported yet'):
-        load(proto).run({"x": floats(1, 2, 3, 4), "target": ints(2, 2)})

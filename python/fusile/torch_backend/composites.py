@@ -15,6 +15,8 @@ from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 from torch.utils._pytree import tree_leaves
 
+from fusile.torch_backend.nodes import attribute_of, is_body, is_control
+
 _library = torch.library.Library("fusile", "DEF")
 
 
@@ -117,4 +119,6 @@ def keep_composites_whole(module: fx.GraphModule) -> None:
         is_call = node.op in ("call_function", "call_method")
         if is_call and node.target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
             node.op, node.target = "call_function", _STAND_INS[node.target]
+        for body in filter(is_body, node.all_input_nodes if is_control(node) else ()):
+            keep_composites_whole(attribute_of(body))
     module.recompile()

@@ -9,6 +9,8 @@ from torch import fx
 
 aten = torch.ops.aten
 
+_CONTROL = ("cond", "while_loop", "scan")
+
 
 def example_of(node: fx.Node) -> Any:
     """The fake tensor, symbolic number or list of them that tracing found for the node."""
@@ -20,7 +22,22 @@ def examples_in(node: fx.Node) -> list[Any]:
     example = example_of(node)
     if not isinstance(example, list | tuple):
         return [example]
-    return [*example[:1], *(example_of(user) for user in node.users)]
+    used = [example_of(user) for user in node.users]
+    return used if used and is_control(node) else [*example[:1], *used]
+
+
+def is_control(node: fx.Node) -> bool:
+    """Whether it is a branch or a loop."""
+    return isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in _CONTROL
+
+
+def attribute_of(node: fx.Node) -> Any:
+    """The constant tensor or the body that the node stands for, if any."""
+    return operator.attrgetter(node.target)(node.graph.owning_module) if node.op == "get_attr" else None
+
+
+def is_body(node: fx.Node) -> bool:
+    return isinstance(attribute_of(node), fx.GraphModule)
 
 
 def name_of(node: fx.Node) -> str:

@@ -14,11 +14,11 @@ from torch import Tensor, fx
 
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
-from fusile.torch_backend.nodes import example_of, examples_in, is_view, is_write, reads_storage
+from fusile.torch_backend.nodes import example_of, examples_in, is_body, is_view, is_write, reads_storage
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
-from fusile.torch_backend.translation import why_untranslatable
+from fusile.torch_backend.translation import symbols_defined_by, why_untranslatable
 
 aten = torch.ops.aten
 
@@ -61,7 +61,8 @@ class _Plan:
     def symbols_for(self, nodes: Collection[fx.Node]) -> list[Any]:
         examples = [example_of(operand) for node in nodes for operand in [node, *node.all_input_nodes]]
         places = [geometry_of(example) for example in map(example_of, nodes) if isinstance(example, Tensor)]
-        return sorted(symbols_of([examples, places]) & self.definitions.keys(), key=str)
+        own = set().union(*map(symbols_defined_by, nodes))
+        return sorted((symbols_of([examples, places]) - own) & self.definitions.keys(), key=str)
 
     def _is_defined(self, example: Any) -> bool:
         return symbols_of(example) <= self.definitions.keys()
@@ -132,7 +133,7 @@ class _Plan:
     def _take(self, node: fx.Node, region: Outline) -> None:
         """Adds the node to the region, after the views that it reads."""
         for operand in node.all_input_nodes:
-            if isinstance(example_of(operand), SYMBOLIC) or operand in region.members:
+            if isinstance(example_of(operand), SYMBOLIC) or operand in region.members or is_body(operand):
                 continue
             region.members.add(operand)
             if operand in self.floating:

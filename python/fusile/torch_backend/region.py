@@ -12,7 +12,7 @@ from torch import Tensor, fx
 from fusile.torch_backend.explanation import note_run
 from fusile.torch_backend.layout import FLOAT8_NAMES, Layout, geometry_of
 from fusile.torch_backend.nodes import example_of, is_write
-from fusile.torch_backend.sizes import evaluator
+from fusile.torch_backend.sizes import evaluator, symbols_of
 from fusile.torch_backend.translation import CARRIER, Translation
 
 
@@ -57,17 +57,21 @@ class _Runner:
         translation = Translation(variables, {**outline.literals, **constants})
         for node in outline.nodes:
             translation.add(node)
-        for node in outline.outputs:
-            translation.add_output(node)
+        # The model allocates an output whose size a branch decides. NumPy has no bfloat16 to hand it over in.
+        is_late = [not symbols_of(example_of(node)) <= set(outline.symbols) for node in outline.outputs]
+        self._late = [(position, node) for position, node in enumerate(outline.outputs) if is_late[position]]
+        sized = [node for node, late in zip(outline.outputs, is_late, strict=True) if not late]
+        for node, late in zip(outline.outputs, is_late, strict=True):
+            translation.add_output(node, as_bits=late and example_of(node).dtype == torch.bfloat16)
         self._model = translation.compile(**options)
 
         self._device = device = outline.device
         self._inputs = [(node.name, position) for node, position in variables.items()]
         self._adapters = [(node.name, adapt) for node in variables if (adapt := _adapter(node, device))]
-        self._outputs = [(node.name, example_of(node).dtype, _adapter(node, device)) for node in outline.outputs]
+        self._outputs = [(node.name, example_of(node).dtype, _adapter(node, device)) for node in sized]
         self._written = [node.args[0].name for node in outline.nodes if is_write(node)]
         self._scalar_names = list(translation.scalars)
-        geometry = [geometry_of(example_of(node)) for node in outline.outputs]
+        geometry = [geometry_of(example_of(node)) for node in sized]
         numbers = [geometry, translation.sizes.carried, list(translation.scalars.values())]
         self._numbers = evaluator(outline.symbols, numbers)
 
@@ -93,7 +97,11 @@ class _Runner:
                 inputs[name] = out[name]
 
         stream = torch._C._cuda_getCurrentRawStream(device.index) if device.type == "cuda" else None
-        self._model.run(inputs, out=out, stream=stream)
+        arrays = self._model.run(inputs, out=out, stream=stream)
+        for position, node in self._late:
+            example = example_of(node)
+            stored = torch.from_dlpack(arrays[node.name]).view(example.dtype)
+            results.insert(position, stored.permute(Layout.of(example).inverse))
         for name, tensor in with_gaps.items():
             tensor.copy_(out[name])
         note_run(self._model, inputs)

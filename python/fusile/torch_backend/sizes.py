@@ -1,9 +1,10 @@
 """PyTorch's symbolic numbers, as sizes of a GraphBuilder and as Python code."""
 
+import contextlib
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy
@@ -11,7 +12,7 @@ import torch
 from torch.utils._sympy.functions import FloorDiv, Mod, PythonMod
 from torch.utils._sympy.printers import PythonPrinter
 
-from fusile import GraphBuilder, Size
+from fusile import Error, GraphBuilder, Size
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -53,6 +54,7 @@ class Sizes:
     def __init__(self, builder: GraphBuilder, dimensions: Iterable[Any]) -> None:
         self.carried: list[Any] = []
         self._builder = builder
+        self._bound: set[Any] = set()
         symbols = [expression_of(size) for size in dimensions if not isinstance(size, int)]
         self._known: dict[Any, int | Size] = {s: builder.size(s.name) for s in symbols if s.is_Symbol}
 
@@ -63,6 +65,22 @@ class Sizes:
         """An input's dimension is a constant or a name, so a compound one gets a name of its own."""
         expression = expression_of(number)
         return self(number) if expression.is_Atom else self._builder.size(str(expression))
+
+    def bind(self, symbol: Any, size: int | Size) -> None:
+        """For a symbol whose value only the model knows."""
+        self._bound.add(symbol)
+        self._known[symbol] = size
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is bound within it is forgotten afterwards."""
+        outer = dict(self._known)
+        yield
+        self._known = outer
+
+    def require_known_to_caller(self, expression: Any) -> None:
+        if expression.free_symbols & self._bound:
+            raise Error(f"Fusile cannot compute {expression} inside a branch or a loop")
 
     def carrier_shape(self) -> list[int | str]:
         return [0, *(f"={expression}" for expression in self.carried)]
@@ -93,6 +111,7 @@ class Sizes:
     def _carry(self, expression: Any) -> int | Size:
         if expression.is_Integer:
             return int(expression)
+        self.require_known_to_caller(expression)
         if expression not in self.carried:
             self.carried.append(expression)
         return self._builder.size(f"={expression}")

@@ -1,4 +1,4 @@
-// Operators whose results come from attributes and sizes, and If, which sizes decide.
+// Operators whose results come from attributes and sizes.
 #include <algorithm>
 #include <array>
 
@@ -64,18 +64,10 @@ Value import_eye_like(Call& call) {
   return cast(is_diagonal, call.has("dtype") ? call.dtype("dtype") : x.dtype());
 }
 
-Values import_if(Call& call) {
-  if (!is_known_on_host(call.input(0))) fail("a condition that depends on the values of inputs is not supported yet");
-  const bool holds = !call.graph().sizes().is_equal(call.size_input(0), 0);
-  call.disregard(holds ? "else_branch" : "then_branch");
-  return call.subgraph(holds ? "then_branch" : "else_branch");
-}
-
 constexpr auto kOperators = std::to_array<Operator>({
     {"Constant", 1, 0, 0, import_constant},
     {"ConstantOfShape", 9, 1, 1, import_constant_of_shape},
     {"EyeLike", 9, 1, 1, import_eye_like},
-    {"If", 1, 1, 1, import_if},
     {"Range", 11, 3, 3, import_range},
     {"Shape", 1, 1, 1, import_shape},
     {"Size", 1, 1, 1, [](Call& call) { return from_size(call.graph(), product(call.input(0).shape())); }},

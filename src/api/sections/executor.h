@@ -1,0 +1,55 @@
+// What a run asks of the device, or of the reference interpreter in its place.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "api/sections/section.h"
+#include "runtime/context.h"
+
+namespace fusile::sections {
+
+/// Serves one call. Work is queued, and waited for only where the host reads something.
+class Executor {
+ public:
+  /// Both are null for the reference interpreter.
+  Executor(const Backend* backend, Context* context) : backend_(backend), context_(context) {}
+
+  Memory allocate(std::size_t bytes);
+  /// Gives `datum`, which has its type and shape, an array that starts `offset` bytes into `memory`.
+  void place(Datum& datum, Memory memory, std::size_t offset = 0) const;
+
+  /// The datum itself if kernels can use its array where it lies; else a copy.
+  DatumPtr addressable(const DatumPtr& datum);
+  /// A copy in the run's own memory.
+  DatumPtr duplicate(const Datum& datum);
+  /// Whether nothing else refers to the elements, so that an update may take their memory.
+  [[nodiscard]] bool may_overwrite(const DatumPtr& datum) const {
+    return backend_ != nullptr && datum.use_count() == 1 && datum->memory.use_count() == 2;
+  }
+  void copy(const Array& to, const DatumPtr& from);
+  /// The elements of an integer or bool tensor.
+  std::vector<i64> read(const DatumPtr& datum);
+
+  void launch(const SectionBinding& binding, std::span<const Array> inputs, std::span<const Array> outputs);
+
+  /// Ends the call. It waits unless the caller gave a stream. A graph into which that is captured keeps `results`.
+  void finish(std::span<const Array> results);
+
+ private:
+  [[nodiscard]] bool is_captured() const { return context_ && context_->pending && context_->pending->is_captured; }
+  void transfer(const Array& to, const Array& from);
+  void wait();
+
+  const Backend* backend_;
+  Context* context_;
+  /// Those that may have met a bad index since the last wait.
+  std::set<const Program*> unchecked_;
+  /// All that a captured graph uses.
+  std::set<std::shared_ptr<const void>> held_;
+};
+
+}  // namespace fusile::sections

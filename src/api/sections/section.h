@@ -1,0 +1,124 @@
+// A stretch of a block that is one graph, and so one fused program.
+//
+// A section starts where the one before it stopped. It is traced when a run first gets there, with the shapes and the
+// numbers of that run as hints, and it has variants like a whole model. That is how a size that depends on data becomes
+// a symbol: it is read between two sections.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "api/pipeline.h"
+#include "api/sections/datum.h"
+#include "flow/obstacle.h"
+#include "flow/script.h"
+
+namespace fusile::sections {
+
+/// What all sections of a model have in common.
+struct Setup {
+  const flow::Script& script;
+  std::shared_ptr<const Backend> backend;  ///< Null on the reference device.
+  Options options;
+};
+
+/// A value from before the section, as its trace took it. Each size and number is a constant or a symbol of its own.
+struct Parameter {
+  /// Or else the number of an answer.
+  bool is_variable = true;
+  int key = 0;
+  Type type;
+  /// If it was taken as numbers. Otherwise it is an input of the graph.
+  std::optional<std::vector<Expr>> numbers;
+};
+
+/// A value that the section leaves behind.
+struct Product {
+  /// A variable's datum, as it is.
+  struct Forwarded {
+    flow::Variable variable;
+  };
+  /// A variable's elements, in another shape.
+  struct Reshaped {
+    flow::Variable variable;
+  };
+  struct Numbers {
+    std::vector<Expr> elements;
+  };
+  struct Stored {
+    std::size_t output;
+  };
+
+  std::variant<Forwarded, Reshaped, Numbers, Stored> source;
+  /// Not of what is forwarded.
+  Type type;
+  Steadiness steady;
+};
+
+struct SectionVariant {
+  /// The values of the size symbols, if the variant serves this state of a run.
+  [[nodiscard]] std::optional<std::vector<i64>> bind(const Frame& frame) const;
+
+  Graph traced{std::make_shared<SizeEnv>()};
+  /// Null on the reference device, and if the graph has no outputs.
+  std::shared_ptr<const Compiled> compiled;
+  std::vector<Parameter> parameters;
+  /// For each input of the graph: its variable, and whether an output depends on it.
+  std::vector<flow::Variable> inputs;
+  std::vector<bool> is_input_read;
+
+  /// The position of the first statement after it.
+  std::size_t stop = 0;
+  flow::Obstacle obstacle = flow::Obstacle::SizeFromData;
+  /// The variables that it defines for later statements, and those whose life ends in it.
+  std::vector<flow::Variable> defined;
+  std::vector<flow::Variable> ended;
+  /// The number of the question that the statement at `stop` has, and variables that are worth reading along with it.
+  std::optional<int> question;
+  std::vector<flow::Variable> read_along;
+  bool asks_at_start = false;
+  /// One for each of `defined`; then the answer, or the block's results if it ends here.
+  std::vector<Product> products;
+};
+
+struct SectionBinding {
+  const SectionVariant& variant;
+  std::vector<i64> sizes;
+};
+
+/// Where a section starts.
+struct Place {
+  const flow::Block* block = nullptr;
+  std::size_t position = 0;
+  /// The block's results from this one on are wanted in memory, even where the host knows them.
+  std::size_t first_stored_result = 0;
+
+  auto operator<=>(const Place&) const = default;
+};
+
+/// Any number of threads may use it at once.
+class Section {
+ public:
+  /// Compiles a variant if none serves `frame`.
+  SectionBinding bind(const Setup& setup, const Place& place, const Frame& frame);
+
+  [[nodiscard]] std::vector<const SectionVariant*> variants() const;
+
+  /// By whether a parameter is a variable, and its key: its first datum, and what has not differed from that since.
+  using History = std::map<std::pair<bool, int>, Datum>;
+
+ private:
+  [[nodiscard]] std::optional<SectionBinding> find(const Frame& frame) const;
+
+  std::mutex compiling_;
+  History history_;
+
+  mutable std::mutex variants_mutex_;
+  std::vector<std::unique_ptr<const SectionVariant>> variants_;
+};
+
+}  // namespace fusile::sections

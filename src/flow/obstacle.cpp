@@ -1,0 +1,28 @@
+#include "flow/obstacle.h"
+
+#include "support/error.h"
+
+namespace fusile::flow {
+
+Explanation explanation_of(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::SizeFromData:
+      return {"a size depends on data, so the host must read it first",
+              "keep the shape fixed with a mask, or make the size a constant"};
+    case Obstacle::CostlyArms:
+      return {"a branch on data has more than a little elementwise work, so only the arm that is taken runs",
+              "to fuse across it, compute both arms and choose with `where`"};
+    case Obstacle::FailingArm:
+      return {"an arm of a branch on data would fail for these sizes", "nothing: it fails only if it is taken"};
+    case Obstacle::DifferentArms:
+      return {"the arms of a branch on data give different shapes", "pad the results to one shape"};
+    case Obstacle::OpenTrips:
+      return {"the number of a loop's trips is no constant",
+              "a loop of at most 16 trips unrolls once its sizes are pinned"};
+    case Obstacle::LongLoop:
+      return {"a loop is too long to unroll", "move work that is the same in each trip out of the body"};
+  }
+  FUSILE_UNREACHABLE();
+}
+
+}  // namespace fusile::flow

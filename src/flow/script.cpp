@@ -1,0 +1,123 @@
+#include "flow/script.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/error.h"
+
+namespace fusile::flow {
+namespace {
+
+std::span<Block> blocks_of(Statement& statement) {
+  if (auto* branch = std::get_if<Branch>(&statement.action)) return branch->arms;
+  if (auto* loop = std::get_if<Loop>(&statement.action)) return {&loop->body, 1};
+  return {};
+}
+
+/// Keeps the results at the positions where `statement` has one that is read.
+void drop_unread_results(Statement& statement, const std::vector<bool>& is_read) {
+  const std::size_t kept_anyway =
+      std::holds_alternative<Loop>(statement.action) ? std::get<Loop>(statement.action).carried : 0;
+  for (std::size_t position = statement.results.size(); position-- > kept_anyway;) {
+    const Variable result = statement.results[position];
+    if (result != kAbsent && is_read[result]) continue;
+    const auto erase = [](auto& list, std::size_t at) { list.erase(list.begin() + static_cast<std::ptrdiff_t>(at)); };
+    erase(statement.results, position);
+    if (auto* loop = std::get_if<Loop>(&statement.action)) {
+      erase(loop->body.results, position + 1);
+      erase(loop->rows, position - loop->carried);
+    } else {
+      for (Block& arm : blocks_of(statement)) erase(arm.results, position);
+    }
+  }
+}
+
+void prune(Block& block, std::vector<bool>& is_read) {
+  const auto read = [&](const std::vector<Variable>& variables) {
+    for (const Variable variable : variables) {
+      if (variable != kAbsent) is_read[variable] = true;
+    }
+  };
+  read(block.results);
+  std::vector<Statement> kept;
+  for (std::size_t position = block.statements.size(); position-- > 0;) {
+    Statement& statement = block.statements[position];
+    const auto* operation = std::get_if<Operation>(&statement.action);
+    const bool is_needed =
+        (operation != nullptr && operation->is_checked) ||
+        std::ranges::any_of(statement.results, [&](Variable v) { return v != kAbsent && is_read[v]; });
+    if (!is_needed) continue;
+    if (operation == nullptr) drop_unread_results(statement, is_read);
+    for (Block& inner : blocks_of(statement)) prune(inner, is_read);
+    read(statement.operands);
+    kept.push_back(std::move(statement));
+  }
+  std::ranges::reverse(kept);
+  block.statements = std::move(kept);
+}
+
+class Survey {
+ public:
+  explicit Survey(std::vector<Script::Facts>& facts) : facts_(facts), depths_(facts.size()) {}
+
+  void visit(Block& block) {
+    const std::size_t depth = positions_.size();
+    positions_.push_back(0);
+    for (const Variable parameter : block.parameters) depths_[parameter] = depth;
+    for (Statement& statement : block.statements) {
+      read(statement.operands);
+      for (Block& inner : blocks_of(statement)) visit(inner);
+      const bool is_constant =
+          std::holds_alternative<Operation>(statement.action) &&
+          std::ranges::all_of(statement.operands, [&](Variable v) { return v == kAbsent || facts_[v].constant; });
+      for (const Variable result : statement.results) {
+        if (result == kAbsent) continue;
+        depths_[result] = depth;
+        facts_[result].constant = is_constant ? &statement : nullptr;
+      }
+      ++positions_.back();
+    }
+    read(block.results);
+    positions_.pop_back();
+  }
+
+ private:
+  void read(const std::vector<Variable>& variables) {
+    for (const Variable variable : variables) {
+      if (variable != kAbsent) facts_[variable].last_read = positions_.at(depths_[variable]);
+    }
+  }
+
+  std::vector<Script::Facts>& facts_;
+  /// By variable: how many blocks lie around its own.
+  std::vector<std::size_t> depths_;
+  /// Of the statement at hand in each open block.
+  std::vector<std::size_t> positions_;
+};
+
+}  // namespace
+
+std::string describe(const Statement& statement) {
+  return fmt::format("{} \"{}\"", statement.origin->op_type, statement.origin->name);
+}
+
+Variable Script::add_variable() {
+  facts.emplace_back();
+  return static_cast<Variable>(facts.size()) - 1;
+}
+
+Variable Script::add_operation(Block& block, std::shared_ptr<const Origin> origin, std::vector<Variable> operands,
+                               std::function<Value(Graph&, const Operands&)> trace) {
+  const Variable result = add_variable();
+  const auto listed = [trace = std::move(trace)](Graph& graph, const Operands& in) { return Values{trace(graph, in)}; };
+  block.statements.push_back({std::move(origin), std::move(operands), {result}, Operation{listed}});
+  return result;
+}
+
+void Script::finish() {
+  std::vector<bool> is_read(facts.size());
+  prune(main, is_read);
+  Survey(facts).visit(main);
+}
+
+}  // namespace fusile::flow

@@ -1,0 +1,83 @@
+// Traces a script into a graph, for as long as no decision needs the data.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "flow/obstacle.h"
+#include "flow/script.h"
+
+namespace fusile::flow {
+
+/// Thrown where tracing cannot go on until what was traced so far has run. It is no `Error`.
+struct Suspended : std::exception {
+  explicit Suspended(Obstacle obstacle) : obstacle(obstacle) {}
+
+  Obstacle obstacle;
+};
+
+/// Adds the nodes and the outputs to `graph`, which has the inputs. Throws `Suspended` unless the script is one graph.
+void trace_whole(const Script& script, Graph& graph);
+
+/// An operation needs the elements of a tensor as sizes.
+struct Question {
+  /// How often the operation had asked for sizes before. That identifies the question when it is traced again.
+  int number = 0;
+  Value value;
+};
+
+class Tracer {
+ public:
+  /// What ran before the first statement that is traced.
+  struct Past {
+    std::function<Value(Variable)> value;
+    /// To a question of that statement, if it has been answered.
+    std::function<std::optional<std::vector<Expr>>(int number)> answer;
+  };
+
+  struct Stop {
+    /// Of the first statement that was not traced: a branch or a loop that stays one, or an operation with a question.
+    std::size_t position = 0;
+    std::optional<Question> question;
+    Obstacle obstacle = Obstacle::SizeFromData;
+  };
+
+  Tracer(const Script& script, Graph& graph, Past past);
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  ~Tracer() { graph_.size_reader = nullptr; }
+
+  /// Branches and loops are inlined where they can be.
+  Stop trace(const Block& block, std::size_t first);
+
+  Value value_of(Variable variable);
+  /// Those that have been traced, or taken from the past.
+  [[nodiscard]] const std::unordered_map<Variable, Value>& values() const { return values_; }
+
+ private:
+  void trace(const Statement& statement);
+  void trace_constant(Variable variable);
+  /// Returns the results, with nothing for one that is absent.
+  Operands inline_block(const Block& block);
+  Values inline_branch(const Statement& statement, const Branch& branch);
+  Values trace_both(const Branch& branch);
+  Values unroll(const Statement& statement, const Loop& loop);
+  std::optional<std::vector<Expr>> read_sizes(NodeId id);
+
+  const Script& script_;
+  Graph& graph_;
+  Past past_;
+  std::unordered_map<Variable, Value> values_;
+
+  bool has_answers_ = false;
+  int questions_ = 0;
+  std::optional<Question> question_;
+  /// The statements and nodes traced so far, and how many there may be before unrolling gives up.
+  i64 work_ = 0;
+  std::optional<i64> work_limit_;
+};
+
+}  // namespace fusile::flow

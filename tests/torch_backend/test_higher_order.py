@@ -1,0 +1,75 @@
+"""torch.cond, torch.while_loop and scan."""
+
+import pytest
+import torch
+from torch._higher_order_ops import scan
+
+from fusile.torch_backend import FallbackWarning
+from torch_checks import check, compiled, kernels_of
+
+
+def test_cond_runs_one_arm_or_is_fused_across(device):
+    w = torch.randn(8, 8, device=device)
+
+    def function(x):
+        offset = torch.cond(x[0, 0] > 0, lambda: x + 1, lambda: x * x)
+        return torch.cond(x.sum() > 0, lambda x: (x @ w).relu(), lambda x: x.softmax(1), (x,)) + offset
+
+    fast, x = compiled(function), torch.rand(5, 8, device=device)
+    explanation = check(function, x, fast=fast)
+    assert [len(kernel.scope) for kernel in kernels_of(explanation)][-3:] == [1, 1, 0]
+    assert len(explanation.models) == 1
+    check(function, -x, fast=fast)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_arms_may_differ_in_shape(device, dtype):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda: x[:2] * 2, lambda: x - 1).tanh()
+
+    fast, x = compiled(function), torch.rand(5, 8, device=device, dtype=dtype)
+    for argument in (x, -x):
+        assert not check(function, argument, fast=fast).fallbacks
+
+
+def test_a_condition_on_sizes_is_inlined(device):
+    def function(x):
+        return torch.cond(x.shape[0] > 6, lambda: x - x.mean(1, keepdim=True), lambda: x + 1).exp()
+
+    fast = compiled(function, dynamic=True)
+    for rows in (5, 9):
+        assert [
+            kernel.scope for kernel in kernels_of(check(function, torch.randn(rows, 8, device=device), fast=fast))
+        ] == [[]]
+
+
+def test_while_loops(device):
+    def function(x):
+        start = torch.zeros((), dtype=torch.int64, device=x.device)
+        _, short = torch.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y.sin()), (start, x))
+        trips, small = torch.while_loop(
+            lambda i, y: y.abs().max() > 0.01, lambda i, y: (i + 1, y * 0.5), (start, short)
+        )
+        _, counted = torch.while_loop(lambda i, y: i > -20, lambda i, y: (i - 1, y + i), (3, small))
+        return trips, counted
+
+    explanation = check(function, torch.randn(5, 8, device=device))
+    assert not explanation.fallbacks
+    assert len({kernel.scope[0] for kernel in kernels_of(explanation) if kernel.scope}) == 2
+
+
+def test_scan(device):
+    def function(h, xs):
+        return scan(lambda h, x: ((h * x).tanh(), h + x), h, xs)
+
+    explanation = check(function, torch.randn(8, device=device), torch.randn(30, 8, device=device))
+    assert not explanation.fallbacks
+    assert sum(bool(kernel.scope) for kernel in kernels_of(explanation)) == 1
+
+
+def test_a_body_that_fusile_cannot_translate_falls_back():
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda: x.lgamma(), lambda: x + 1) * 2
+
+    with pytest.warns(FallbackWarning, match="cond runs in PyTorch: its body has aten.lgamma"):
+        check(function, torch.rand(4))
