@@ -93,6 +93,7 @@ class Track {
     const int length = std::clamp(launches, kShortestChain, kLongestChain);
     if (race_.has_cold_weights) multiply_weights(length);
     std::vector<const Chain*> chains;
+    chains.reserve(candidates_.size());
     for (std::size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
       chains.push_back(&form_chain(candidate, length));
     }
@@ -145,6 +146,7 @@ class Track {
 
   [[nodiscard]] std::vector<void*> buffers_of(std::size_t candidate, int turn) const {
     std::vector<void*> buffers;
+    buffers.reserve(candidates_[candidate].kernel.buffers.size());
     for (std::size_t slot = 0; slot < copies_.size(); ++slot) {
       buffers.push_back(race_.launch.buffer(slot, copies_[slot][turn % copies_[slot].size()].data()));
     }

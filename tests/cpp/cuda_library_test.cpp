@@ -24,6 +24,7 @@ class CudaLibrary : public testing::Test {
   Value input(Shape shape) {
     return {&graph_, graph_.add_input(std::to_string(graph_.size()), {DType::BFloat16, std::move(shape)})};
   }
+  Expr size() { return graph_.sizes().add_size("size", 200); }
   Value weights(const std::vector<i64>& shape) { return ops::constant(graph_, Array(DType::BFloat16, shape)); }
 
   /// Of the kernel that holds the products.
@@ -59,6 +60,7 @@ class CudaLibrary : public testing::Test {
                        }));
   }
 
+ private:
   Graph graph_{std::make_shared<SizeEnv>()};
 };
 
@@ -82,7 +84,7 @@ TEST_F(CudaLibrary, SumsAreRoundedOnlyWhereTheGraphRoundsThem) {
 }
 
 TEST_F(CudaLibrary, SymbolicSizesAreRefused) {
-  EXPECT_FALSE(divided(ops::matmul(input({graph_.sizes().add_size("rows", 200), 256}), weights({256, 96}))));
+  EXPECT_FALSE(divided(ops::matmul(input({size(), 256}), weights({256, 96}))));
 }
 
 TEST_F(CudaLibrary, ConvolutionsAreFoundAgain) {
