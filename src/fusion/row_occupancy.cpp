@@ -34,11 +34,24 @@ double serial_bytes(const Nest& nest, const Setting& setting) {
   return bytes;
 }
 
+/// Whether the nest is one row, and stores more than it reduces. The stores then have nothing to gain from the worker
+/// that reduces, and could be shared among all.
+bool outgrows_its_only_row(const Nest& nest, const Setting& setting) {
+  const auto points_of = [&](StageKind kind) {
+    double most = 0;
+    for (const Stage& stage : nest.stages) {
+      if (stage.kind == kind) most = std::max(most, setting.count(nest.extent(stage.axes)));
+    }
+    return most;
+  };
+  return nest.outer() == 0 && points_of(StageKind::Store) > points_of(StageKind::Reduce);
+}
+
 }  // namespace
 
 double idle_workers_us(const Nest& nest, const Setting& setting) {
   const Target& target = setting.target;
-  if (target.longest_row == 0 || nest.count(TermKind::Contract) > 0 ||
+  if ((target.longest_row == 0 && !outgrows_its_only_row(nest, setting)) || nest.count(TermKind::Contract) > 0 ||
       std::ranges::count(nest.stages, StageKind::Reduce, &Stage::kind) == 0) {
     return 0;
   }

@@ -47,6 +47,7 @@ class ShortcutFinder {
 
   [[nodiscard]] Shortcut shortcut_for(TermId id) const {
     const Term& term = nest_.terms[id];
+    if (applies(term, Op::Bitcast) && term.dtype == DType::Float32) return from_fields(nest_.terms[term.operands[0]]);
     if (is_exact_[id] || term.kind != TermKind::Apply || term.dtype != DType::Float32) return {};
     switch (term.op) {
       case Op::Exp: return {"fast_exp({})", term.operands};
@@ -106,6 +107,13 @@ class ShortcutFinder {
     if (applies(below, Op::Sqrt)) return {"{} * fast_rsqrt({})", {dividend, below.operands[0]}};
     if (is_logistic(below)) return {"{} * fast_reciprocal({})", {dividend, divisor}};
     return {"fast_divide({}, {})", {dividend, divisor}};
+  }
+
+  /// How a code becomes a float. This one is exact.
+  [[nodiscard]] Shortcut from_fields(const Term& bits) const {
+    if (!applies(bits, Op::Or) || !applies(nest_.terms[bits.operands[0]], Op::And)) return {};
+    const std::vector<TermId>& masked = nest_.terms[bits.operands[0]].operands;
+    return {"fast_float_from_fields({}, {}, {})", {masked[0], masked[1], bits.operands[1]}};
   }
 
   /// A product that has other users stays rounded, so that they all see one value.

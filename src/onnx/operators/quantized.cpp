@@ -46,7 +46,11 @@ Value import_dequantize(Call& call) {
 Values import_dynamic_quantize(Call& call) {
   const Value x = call.input(0);
   if (x.dtype() != DType::Float32) fail("expected float32, got {}", name_of(x.dtype()));
-  const auto extreme = [&](Reducer reducer) { return reshape(reduce(x, reducer, axis_range(0, x.rank())), {}); };
+  // Row by row first, which all workers can share, and which can join the kernel that makes the rows.
+  const auto extreme = [&](Reducer reducer) {
+    const Value of_rows = x.rank() > 1 ? reduce(x, reducer, {-1}) : x;
+    return reshape(reduce(of_rows, reducer, axis_range(0, x.rank())), {});
+  };
   const Value least = minimum(extreme(Reducer::Min), 0);
   const Value range = maximum(extreme(Reducer::Max), 0) - least;
   const Value scale = where(equal(range, 0), 1, range / UINT8_MAX);  // For all zeros, as ONNX Runtime has it.

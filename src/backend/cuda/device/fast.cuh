@@ -52,4 +52,10 @@ __device__ inline f32 fast_divide(f32 dividend, f32 divisor) {
   return dividend * scale * fast_reciprocal(divisor * scale);
 }
 
+/// The bits `(word & mask) | rest`. With two constants the assembler would take two instructions.
+__device__ inline f32 fast_float_from_fields(u32 word, u32 mask, u32 rest) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(rest));
+  return bitcast<f32>(word);
+}
+
 }  // namespace fusile
