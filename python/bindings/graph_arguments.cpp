@@ -34,6 +34,10 @@ Operand to_operand(nb::handle value, std::string_view what) {
   if (nb::isinstance<Value>(value)) return to_value(value, what);
   if (PyBool_Check(value.ptr())) return value.ptr() == Py_True;
   if (is_size(value)) return to_size(value, what);
+  // NumPy's complex scalars have `__float__` too, which would drop the imaginary part.
+  const bool is_complex =
+      PyComplex_Check(value.ptr()) != 0 || nb::isinstance(value, nb::module_::import_("numpy").attr("complexfloating"));
+  if (is_complex) return {to_real(value.attr("real"), what), to_real(value.attr("imag"), what)};
   if (!nb::hasattr(value, "__float__") || PySequence_Check(value.ptr()) != 0) {
     refuse_type(what, "a fusile.Value, a fusile.Size or a number", value);
   }

@@ -152,6 +152,26 @@ void bind_normalizations(nb::module_& ops) {
   ops.def("group_norm", in_groups, any("x"), any("groups"), nb::kw_only(), any("epsilon") = kEpsilon);
 }
 
+void bind_complex_numbers(nb::module_& ops) {
+  const Table<Value(const Value&)> unary = {{"real", real},   {"imag", imag},       {"conj", conj},
+                                            {"angle", angle}, {"as_real", as_real}, {"as_complex", as_complex}};
+  for (const auto& [name, apply] : unary) {
+    ops.def(name, [apply](handle x) { return apply(to_value(x, "x")); }, any("x"));
+  }
+  const auto join = [](handle x, handle y) { return complex(to_operand(x, "real"), to_operand(y, "imag")); };
+  ops.def("complex", join, any("real"), any("imag"));
+  const auto turn = [](handle r, handle phi) { return polar(to_operand(r, "magnitude"), to_operand(phi, "angle")); };
+  ops.def("polar", turn, any("magnitude"), any("angle"));
+  const Table<decltype(fft)> transforms = {{"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
+  for (const auto& [name, apply] : transforms) {
+    const auto call = [apply](handle x, handle n, handle axis) {
+      return apply(to_value(x, "x"), n.is_none() ? std::nullopt : std::optional(to_size(n, "n")),
+                   to_integer(axis, "axis"));
+    };
+    ops.def(name, call, any("x"), any("n") = nb::none(), any("axis") = -1);
+  }
+}
+
 AxisPairs to_axis_pairs(handle value, std::string_view what) {
   if (value.is_none()) return {};
   const auto sides =
@@ -225,6 +245,7 @@ void bind_ops(nb::module_& module) {
   bind_reductions(ops);
   bind_normalizations(ops);
   bind_quantization(ops);
+  bind_complex_numbers(ops);
   bind_windows_and_products(ops);
 }
 

@@ -138,7 +138,7 @@ class Size:
     def __hash__(self) -> int: ...
 
 _Size: TypeAlias = int | Size
-_Operand: TypeAlias = Value | Size | float | np.number[Any]
+_Operand: TypeAlias = Value | Size | complex | np.number[Any]
 _Index: TypeAlias = _Size | slice | EllipsisType | None
 
 @final

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "api/model_state.h"
+#include "support/complex.h"
 #include "support/difference.h"
 
 namespace fusile {
@@ -90,7 +91,7 @@ CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
     const Array& value = values.at(output.name);
     const Array& reference = references.at(output.name);
     result.outputs.push_back(value.shape() == reference.shape()
-                                 ? compare(output.name, value, {}, reference, tolerance)
+                                 ? compare(output.name, as_pairs(value), {}, as_pairs(reference), tolerance)
                                  : Difference{output.name, std::numeric_limits<double>::infinity()});
   }
   result.passed = std::ranges::all_of(result.outputs, is_within);
@@ -109,10 +110,10 @@ CheckResult Model::check(const NamedArrays& inputs) const {
 
   // The graph as it was traced, so that the passes are checked too.
   const Graph& graph = binding.variant.traced();
-  const std::vector<Array> references = reference_values(graph, output_nodes(graph), arrays, binding.sizes);
+  const std::vector<Array> references = reference_outputs(graph, arrays, binding.sizes);
   CheckResult result;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    result.outputs.push_back(compare(graph.outputs()[i].name, values[i], {}, references[i], tolerance));
+    result.outputs.push_back(compare(graph.outputs()[i].name, as_pairs(values[i]), {}, references[i], tolerance));
   }
   result.passed = std::ranges::all_of(result.outputs, is_within);
   if (!result.passed) result.first_difference = first_difference(*impl_, binding, arrays);

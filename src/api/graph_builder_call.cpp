@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/graph_builder.h"
+#include "ops/complex.h"
 
 namespace fusile {
 namespace {
@@ -19,7 +20,7 @@ Expr as_divisor(const Expr& expr) {
 }
 
 Scalar to_element(i64 number, DType dtype) {
-  if (is_float(dtype)) return static_cast<double>(number);
+  if (is_float(part_type(dtype))) return static_cast<double>(number);
   if (round_to(dtype, number) != Scalar(number) || (number < 0 && !is_signed(dtype))) {
     fail("{} does not fit {}", number, name_of(dtype));
   }
@@ -27,7 +28,7 @@ Scalar to_element(i64 number, DType dtype) {
 }
 
 Scalar to_element(double number, DType dtype) {
-  if (is_float(dtype)) return number;
+  if (is_float(part_type(dtype))) return number;
   if (number != std::trunc(number) || std::fabs(number) >= 0x1p63) fail("{} does not fit {}", number, name_of(dtype));
   return to_element(static_cast<i64>(number), dtype);
 }
@@ -131,6 +132,11 @@ ops::Value BuilderCall::operator()(const Operand& operand, DType dtype) const {
   if (const auto* value = std::get_if<Value>(&operand.held_)) return (*this)(*value);
   if (const auto* real = std::get_if<double>(&operand.held_)) {
     return ops::scalar(graph(), dtype, to_element(*real, dtype));
+  }
+  if (const auto* parts = std::get_if<std::pair<double, double>>(&operand.held_)) {
+    if (!is_complex(dtype)) fail("a complex number does not fit {}", name_of(dtype));
+    const auto part = [&](double number) { return ops::scalar(graph(), part_type(dtype), number); };
+    return ops::join_parts({part(parts->first), part(parts->second)});
   }
   const Expr size = (*this)(std::get<Size>(operand.held_));
   if (!size.is_constant()) return ops::from_size(graph(), size, dtype);

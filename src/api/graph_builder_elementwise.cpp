@@ -1,6 +1,7 @@
 // The elementwise operations of the public graph builder.
 #include "api/graph_builder.h"
 #include "ops/activations.h"
+#include "ops/complex.h"
 
 namespace fusile {
 namespace {
@@ -20,7 +21,6 @@ Value binary(Op op, const Operand& a, const Operand& b) {
 
 Value operator-(const Value& x) { return unary(Op::Neg, x); }
 Value operator~(const Value& x) { return unary(Op::Not, x); }
-Value abs(const Value& x) { return unary(Op::Abs, x); }
 Value floor(const Value& x) { return unary(Op::Floor, x); }
 Value ceil(const Value& x) { return unary(Op::Ceil, x); }
 Value rint(const Value& x) { return unary(Op::Round, x); }
@@ -62,6 +62,11 @@ Value fmod(const Operand& a, const Operand& b) { return binary(Op::Rem, a, b); }
 Value pow(const Operand& a, const Operand& b) { return binary(Op::Pow, a, b); }
 Value minimum(const Operand& a, const Operand& b) { return binary(Op::Min, a, b); }
 Value maximum(const Operand& a, const Operand& b) { return binary(Op::Max, a, b); }
+
+Value abs(const Value& x) {
+  if (!is_complex(x.dtype())) return unary(Op::Abs, x);
+  return BuilderCall::run("abs", x, [&](const BuilderCall& in) { return magnitude(parts_of(in(x))); });
+}
 
 Value where(const Value& condition, const Operand& if_true, const Operand& if_false) {
   return BuilderCall::run("where", condition, [&](const BuilderCall& in) {

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "api/devices.h"
+#include "passes/split_complex.h"
 #include "reference/interpreter.h"
+#include "support/complex.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -13,8 +15,7 @@ namespace {
 bool is_on_device(const Array& array) { return !array.device().is_host(); }
 
 void interpret(const Binding& binding, std::span<const Array> inputs, std::span<const Array> outputs) {
-  const Graph& graph = binding.variant.traced();
-  const std::vector<Array> values = reference_values(graph, output_nodes(graph), inputs, binding.sizes);
+  const std::vector<Array> values = reference_outputs(binding.variant.traced(), inputs, binding.sizes);
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (values[i].size() != 0) std::memcpy(outputs[i].data(), values[i].data(), values[i].bytes());
   }
@@ -39,15 +40,18 @@ std::shared_ptr<const CapturedCall> captured_call(const Variant& variant, const 
 
 }  // namespace
 
-std::vector<NodeId> output_nodes(const Graph& graph) {
+std::vector<Array> reference_outputs(const Graph& graph, std::span<const Array> inputs, std::span<const i64> sizes) {
+  const Graph reals = passes::split_complex_privately(graph);
   std::vector<NodeId> nodes;
-  for (const NamedNode& output : graph.outputs()) nodes.push_back(output.node);
-  return nodes;
+  for (const NamedNode& output : reals.outputs()) nodes.push_back(output.node);
+  return reference_values(reals, nodes, inputs, sizes);
 }
 
 std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,
                                     std::span<const i64> sizes) {
-  return reference::evaluate(graph, nodes, inputs, sizes, reference::Rounding::AtCasts);
+  std::vector<Array> reals(inputs.begin(), inputs.end());
+  std::ranges::transform(reals, reals.begin(), as_pairs);
+  return reference::evaluate(graph, nodes, reals, sizes, reference::Rounding::AtCasts);
 }
 
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)

@@ -11,6 +11,7 @@
 #include "passes/fold_constants.h"
 #include "passes/isolate_outputs.h"
 #include "passes/lower_precision.h"
+#include "passes/lower_transforms.h"
 #include "passes/multiply_bytes.h"
 #include "passes/order_updates.h"
 #include "passes/pad_channels.h"
@@ -18,6 +19,7 @@
 #include "passes/reassociate_products.h"
 #include "passes/simplify_algebra.h"
 #include "passes/specialize_sizes.h"
+#include "passes/split_complex.h"
 #include "passes/split_long_reductions.h"
 #include "passes/split_long_scans.h"
 
@@ -32,9 +34,11 @@ Graph apply_precision(Graph graph, Precision precision, const Target& target) {
 }
 
 Graph optimize(const Graph& traced, const Options& options, const Target& target) {
+  // First, because they ask about sizes.
+  Graph graph = passes::lower_transforms(passes::split_complex(traced), target);
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
-  Graph graph = passes::split_long_scans(passes::specialize_sizes(passes::eliminate_dead_code(traced)));
+  graph = passes::split_long_scans(passes::specialize_sizes(graph));
   graph = passes::fold_constants(graph);
   graph = passes::simplify_algebra(graph);
   // These two count consumers, so they come after copies are merged and dead users are gone.

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "api/model_state.h"
+#include "support/complex.h"
 
 namespace fusile {
 namespace {
@@ -83,7 +84,8 @@ NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) c
   const auto limits = index_limits(variant.traced(), variant.bind(shapes).value_or(std::vector<i64>()));
   std::mt19937_64 random(seed);
   for (std::size_t i = 0; i < ordered.size(); ++i) {
-    if (!given.contains(inputs()[i].name)) fill(ordered[i], limits[variant.traced().inputs()[i].node], random);
+    if (!given.contains(inputs()[i].name))
+      fill(as_pairs(ordered[i]), limits[variant.traced().inputs()[i].node], random);
   }
   return arrays;
 }

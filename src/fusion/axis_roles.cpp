@@ -7,6 +7,7 @@
 #include "fusion/nest_builder.h"
 #include "fusion/operands.h"
 #include "fusion/softmax_chain.h"
+#include "fusion/transforms.h"
 
 namespace fusile {
 namespace {
@@ -115,6 +116,7 @@ Nest expose_structure(Nest nest) {
 }
 
 std::optional<Refusal> assign_roles(Nest& nest, const Target& target) {
+  if (nest.count(TermKind::Transform) > 0) return assign_transform_roles(nest, target);
   if (nest.count(TermKind::Contract) > 0) return assign_product_roles(nest, target);
   nest.batch = 0;
   nest.rows = nest.stores.front().axes;

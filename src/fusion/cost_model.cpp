@@ -9,6 +9,7 @@
 #include "fusion/operands.h"
 #include "fusion/row_occupancy.h"
 #include "fusion/stages.h"
+#include "fusion/transforms.h"
 
 namespace fusile {
 namespace {
@@ -65,6 +66,7 @@ class NestCost {
           }
         }
       } else {
+        if (stage.kind == StageKind::Transform) add_work(butterfly_work(nest_, stage, setting_), 1);
         add_work(work_of(nest_, sweep_of(nest_, stage), on_chip, setting_),
                  stage.kind == StageKind::Store ? 1 : repeats);
       }

@@ -75,6 +75,7 @@ TermId Formula::compute(NodeId id, AccessId access) {
     case Op::Iota: return terms_.index(at.index[node.get<Axis>().axis]);
     case Op::Concat: return concat(node, at);
     case Op::Gather: return gather(id, access);
+    case Op::Fft: return bin(id, at);
     case Op::Reduce:
     case Op::WindowReduce: return reduce(node, at);
     case Op::Dot: return dot(node, at);
@@ -257,6 +258,40 @@ TermId Formula::reduce(const Node& node, const Access& access) {
                      .operands = std::move(operands),
                      .reducer = reducer,
                      .bound = loop.axes});
+}
+
+TermId Formula::bin(NodeId id, const Access& access) {
+  const Type& type = graph_[id].type;
+  const int last = type.rank() - 2;
+  // The whole row is transformed whatever the guard says, so it must be one that exists.
+  Index row(access.index.begin(), access.index.begin() + last);
+  for (int axis = 0; axis < last; ++axis) {
+    if (!provably_within(row[axis], type.shape[axis])) row[axis] = max(min(row[axis], type.shape[axis] - 1), 0);
+  }
+  Term term{.kind = TermKind::Bin,
+            .dtype = type.dtype,
+            .operands = {transform(id, std::move(row))},
+            .index = (2 * access.index[last]) + access.index[last + 1]};
+  if (access.guard != kNoTerm && !provably_within(term.index, 2 * type.shape[last])) {
+    term.operands.push_back(access.guard);
+  }
+  return terms_.add(std::move(term));
+}
+
+TermId Formula::transform(NodeId id, Index row) {
+  const std::pair key(id, intern(row, kNoTerm));
+  if (const auto known = transforms_.find(key); known != transforms_.end()) return known->second;
+  const Node& node = graph_[id];
+  const int axis = terms_.add_variable(graph_[node.operands.front()].type.shape.back());
+  row.push_back(nest().variable(axis));
+  const AccessId point = intern(std::move(row), kNoTerm);
+  return transforms_[key] =
+             terms_.add({.kind = TermKind::Transform,
+                         .dtype = node.type.dtype,
+                         .operands = {element(node.operands[0], point), element(node.operands[1], point)},
+                         .index = nest().variable(axis),
+                         .bound = index_bit(axis),
+                         .inverse = node.get<FftKind>() == FftKind::Inverse});
 }
 
 TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index right, TermId guard) {

@@ -54,6 +54,8 @@ class Formula {
   TermId concat(const Node& node, const Access& access);
   TermId gather(NodeId id, AccessId access);
   TermId reduce(const Node& node, const Access& access);
+  TermId bin(NodeId id, const Access& access);
+  TermId transform(NodeId id, Index row);
   TermId segment(NodeId id, const Access& access);
   TermId search(const Node& node, const Access& access);
   TermId dot(const Node& node, const Access& access);
@@ -79,6 +81,8 @@ class Formula {
   std::vector<Access> accesses_;
   std::unordered_multimap<std::uint64_t, AccessId> accesses_by_hash_;
   std::map<std::pair<NodeId, AccessId>, TermId> elements_;
+  /// By node and row.
+  std::map<std::pair<NodeId, AccessId>, TermId> transforms_;
   IndexSet output_axes_ = 0;
   IndexSet loop_axes_ = 0;
   IndexSet enclosing_axes_ = 0;

@@ -45,6 +45,8 @@ struct Piece {
   NodeId value;
   int axis = 0;
   Expr start;
+  /// Where two operands alternate along the last axis, the second. They tend to share their work and their memory.
+  std::optional<NodeId> twin;
 
   bool operator==(const Piece&) const = default;
 };
@@ -84,6 +86,7 @@ void add_store(Formula& formula, const Graph& graph, const Piece& piece, const I
   IndexSet axes = 0;
   for (const Expr& position : index) axes |= position.indices();
   formula.nest().stores.push_back({piece.output, storage_offset(graph[piece.output], destination), value, axes});
+  if (piece.twin) add_store(formula, graph, {piece.output, *piece.twin, piece.axis, 1}, index);
 }
 
 class Nester {
@@ -115,6 +118,11 @@ class Nester {
     if (node.op != Op::Concat) return {{.output = output, .value = written_value(graph_, output)}};
     std::vector<Piece> pieces;
     const int axis = node.get<Axis>().axis;
+    const auto is_single = [&](NodeId part) { return graph_[part].type.shape[axis] == 1; };
+    if (axis == storage_order(node).back() && node.operands.size() == 2 &&
+        std::ranges::all_of(node.operands, is_single)) {
+      return {{.output = output, .value = node.operands[0], .axis = axis, .twin = node.operands[1]}};
+    }
     Expr start = 0;
     for (const NodeId operand : node.operands) {
       if (!context_.placements[operand].is_empty) pieces.push_back({output, operand, axis, start});

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fusion/term_tests.h"
+
 namespace fusile {
 namespace {
 
 // In instructions: a gather or a scatter takes its lanes one at a time, and so does a division of indices.
 constexpr double kStridedAccessPerLane = 2;
 constexpr double kIndexDivisionPerLane = 2;
+// A vector that is reversed, or that has every second element, is shuffled from one or two.
+constexpr double kShuffledAccess = 3;
 // Of combining the lanes of an accumulator.
 constexpr double kHorizontalReduction = 12;
 
@@ -52,6 +56,11 @@ class Counter {
     return index_cost(offset) + (kStridedAccessPerLane * setting_.target.lanes);
   }
 
+  [[nodiscard]] bool is_shuffled(const Expr& offset) const {
+    const std::optional<Expr> stride = varies(offset) ? nest_.stride(offset, lane_axis_) : std::nullopt;
+    return stride == Expr(-1) || stride == Expr(2) || stride == Expr(-2);
+  }
+
   [[nodiscard]] const Work& work() const { return work_; }
 
  private:
@@ -87,7 +96,8 @@ class Counter {
   [[nodiscard]] double cost_of(const Term& term) const {
     switch (term.kind) {
       case TermKind::Literal: return 0;
-      case TermKind::Load: return access_cost(term.index);
+      case TermKind::Load:
+      case TermKind::Bin: return is_shuffled(term.index) ? kShuffledAccess : access_cost(term.index);
       case TermKind::Apply: return primitive(term.op).cost;
       case TermKind::Position: return 8;
       default: return index_cost(term.index);
@@ -118,7 +128,9 @@ Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_c
   }
   for (const int store : sweep.stores) {
     counter.count(nest.stores[store].value);
-    counter.charge(counter.access_cost(nest.stores[store].offset));
+    const Expr& offset = nest.stores[store].offset;
+    const bool is_paired = starts_pair(nest, store) || (store > 0 && starts_pair(nest, store - 1));
+    counter.charge(is_paired && counter.is_shuffled(offset) ? kShuffledAccess : counter.access_cost(offset));
   }
   return counter.work();
 }

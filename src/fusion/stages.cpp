@@ -23,6 +23,8 @@ std::vector<Stage> order_stages(const Nest& nest) {
     for (const TermId dependency : nest.dependencies(term)) levels[id] = std::max(levels[id], levels[dependency]);
     if (term.kind == TermKind::Contract) {
       stage_for(++levels[id], StageKind::Contract, term.free & ~nest.outer()).results.push_back(id);
+    } else if (term.kind == TermKind::Transform) {
+      stage_for(++levels[id], StageKind::Transform, term.bound).results.push_back(id);
     } else if (term.kind == TermKind::Reduce && contains(nest.outer(), term.free)) {
       stage_for(++levels[id], StageKind::Reduce, term.bound).results.push_back(id);
     }
@@ -41,7 +43,10 @@ std::vector<TermId> evaluated_by(const Nest& nest, const Stage& stage) {
   std::vector<TermId> roots;
   roots.reserve(stage.stores.size() + stage.results.size());
   for (const int store : stage.stores) roots.push_back(nest.stores[store].value);
-  for (const TermId result : stage.results) roots.push_back(nest.terms[result].operands.front());
+  for (const TermId result : stage.results) {
+    roots.push_back(nest.terms[result].operands.front());
+    if (stage.kind == StageKind::Transform) roots.push_back(nest.terms[result].operands.back());
+  }
   return roots;
 }
 
@@ -129,7 +134,8 @@ void form_stages(Nest& nest, const Setting& setting) {
 
   int best_axis = -1;
   double least = 0;
-  for (const int axis : ids_in(nest.count(TermKind::Contract) == 0 ? nest.rows : 0)) {
+  const bool rows_take_turns = nest.count(TermKind::Contract) + nest.count(TermKind::Transform) > 0;
+  for (const int axis : ids_in(rows_take_turns ? 0 : nest.rows)) {
     const double instructions = work_across_rows(nest, axis, setting);
     if (best_axis < 0 || instructions <= least) std::tie(best_axis, least) = std::pair(axis, instructions);
   }

@@ -16,4 +16,13 @@ inline std::optional<double> number_in(const Term& term) {
   return number != nullptr ? std::optional(*number) : std::nullopt;
 }
 
+/// Whether this store and the next write the two halves of an aligned pair, such as the parts of a complex number.
+inline bool starts_pair(const Nest& nest, int store) {
+  if (store + 1 >= std::ssize(nest.stores)) return false;
+  const Store& first = nest.stores[store];
+  const Store& second = nest.stores[store + 1];
+  return first.tensor == second.tensor && first.axes == second.axes && second.offset == first.offset + 1 &&
+         exact_div(first.offset, 2);
+}
+
 }  // namespace fusile

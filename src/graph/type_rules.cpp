@@ -1,6 +1,7 @@
 #include "graph/type_rules.h"
 
 #include <algorithm>
+#include <array>
 
 #include "support/dtype.h"
 #include "support/text.h"
@@ -12,11 +13,21 @@ bool is_accepted(Accepts accepts, DType dtype) {
   switch (accepts) {
     case Accepts::Any: return true;
     case Accepts::Numbers: return dtype != DType::Bool;
-    case Accepts::Floats: return is_float(dtype);
+    case Accepts::Floats: return is_float(part_type(dtype));
     case Accepts::Integers: return is_integer(dtype);
     case Accepts::Bits: return !is_float(dtype);
   }
   FUSILE_UNREACHABLE();
+}
+
+/// Whether `passes::split_complex` can write the node in the parts of complex operands.
+bool takes_complex(const Node& node) {
+  constexpr std::array kArithmetic{
+      Op::Neg,  Op::Add,  Op::Sub,    Op::Mul,  Op::Div,         Op::Pow,      Op::Sqrt,   Op::Exp,  Op::Log,
+      Op::Sin,  Op::Cos,  Op::Sinh,   Op::Cosh, Op::Equal,       Op::NotEqual, Op::Select, Op::Cast, Op::Copy,
+      Op::Real, Op::Imag, Op::Gather, Op::Dot,  Op::Convolution, Op::SetSlice, Op::Scatter};
+  if (const auto* reduction = std::get_if<Reduction>(&node.attributes)) return reduction->reducer == Reducer::Sum;
+  return class_of(node.op) == OpClass::View || std::ranges::count(kArithmetic, node.op) > 0;
 }
 
 /// The rules, applied to one node.
@@ -26,8 +37,12 @@ class TypeChecker {
 
   [[nodiscard]] Type infer() const {
     check_arity();
+    for (const NodeId id : node_.operands) {
+      const DType dtype = graph_[id].type.dtype;
+      if (is_complex(dtype) && !takes_complex(node_)) reject("{} is not among the types that it takes", name_of(dtype));
+    }
     Type type = apply_rule();
-    if (!is_computable(type.dtype)) reject("computing with {} is not supported", name_of(type.dtype));
+    if (!is_computable(part_type(type.dtype))) reject("computing with {} is not supported", name_of(type.dtype));
     if (class_of(node_.op) != OpClass::Elementwise) check_shape(type.shape);
     return type;
   }
@@ -114,6 +129,7 @@ class TypeChecker {
       case Op::Search: return search();
       case Op::Segment: return segment();
       case Op::Gather: return gather();
+      case Op::Fft: return fft();
       case Op::Reduce: return reduce();
       case Op::WindowReduce: return window_reduce();
       case Op::Scan: return scan();
@@ -244,11 +260,20 @@ class TypeChecker {
     }
     if (node_.op == Op::Bitcast) {
       check_dtype(facts.accepts, node_.type.dtype);
+      if (is_complex(node_.type.dtype)) reject("a complex number is made of two parts, not of bits");
       if (bits_of(node_.type.dtype) != bits_of(result.dtype)) {
         reject("{} and {} differ in width", name_of(result.dtype), name_of(node_.type.dtype));
       }
     }
     if (node_.op == Op::Cast || node_.op == Op::Bitcast) result.dtype = node_.type.dtype;
+    if (node_.op == Op::Complex) {
+      if (is_half(result.dtype)) reject("the parts must be float32 or float64, got {}", name_of(result.dtype));
+      result.dtype = complex_type(result.dtype);
+    }
+    if (node_.op == Op::Real || node_.op == Op::Imag) {
+      if (!is_complex(result.dtype)) reject("expected complex numbers, got {}", name_of(result.dtype));
+      result.dtype = part_type(result.dtype);
+    }
     if (facts.gives_bool) result.dtype = DType::Bool;
     return result;
   }
@@ -339,6 +364,31 @@ class TypeChecker {
     check_same_dtype(operand(0), operand(1));
     check_placement(operand(1).shape, operand(0).shape);
     return operand(0);
+  }
+
+  [[nodiscard]] Type fft() const {
+    const FftKind kind = attributes<FftKind>();
+    const Type& source = operand(0);
+    check_count("operands", node_.operands.size(), kind == FftKind::FromReal ? 1 : 2);
+    if (source.dtype != DType::Float32 && source.dtype != DType::Float64) {
+      reject("expected float32 or float64, got {}", name_of(source.dtype));
+    }
+    check_same_dtype(source, operand(node_.operands.size() - 1));
+    check_same_shape(source, operand(node_.operands.size() - 1));
+    if (source.rank() == 0 || node_.type.rank() < source.rank()) reject("a scalar has no axis to transform");
+    const Expr& given = source.shape.back();
+    const Expr& wanted = node_.type.shape[source.rank() - 1];
+    const auto is_half_of = [&](const Expr& bins, const Expr& n) { return sizes_.is_equal(bins, floor_div(n, 2) + 1); };
+    const bool fits = kind == FftKind::FromReal ? is_half_of(wanted, given)
+                      : kind == FftKind::ToReal ? is_half_of(given, wanted)
+                                                : at_most(given, wanted) && at_most(wanted, given + 1);
+    if (!fits || !at_most(1, given) || !at_most(1, wanted)) {
+      reject("{} points cannot give {}", sizes_.describe(given), sizes_.describe(wanted));
+    }
+    Type result = source;
+    result.shape.back() = wanted;
+    if (kind != FftKind::ToReal) result.shape.emplace_back(2);
+    return result;
   }
 
   [[nodiscard]] Type scan() const {

@@ -17,7 +17,7 @@ const Table& table() {
          {elementwise_operators(), activation_operators(), generator_operators(), shape_operators(),
           indexing_operators(), reduction_operators(), normalization_operators(), matrix_operators(),
           quantized_operators(), attention_operators(), control_flow_operators(), recurrent_operators(),
-          window_operators(), resize_operators()}) {
+          window_operators(), resize_operators(), signal_operators()}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;

@@ -52,5 +52,6 @@ std::span<const Operator> control_flow_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();
+std::span<const Operator> signal_operators();
 
 }  // namespace fusile::onnx

@@ -13,7 +13,8 @@ namespace fusile::ops {
 namespace {
 
 bool is_known(const Node& node) {
-  return (node.op == Op::Constant || node.op == Op::Sizes) && small_count(node.type.shape, kMaxFoldedElements);
+  return (node.op == Op::Constant || node.op == Op::Sizes) && !is_complex(node.type.dtype) &&
+         small_count(node.type.shape, kMaxFoldedElements);
 }
 
 bool has_fixed_attributes(const Node& node) {
@@ -69,7 +70,7 @@ std::optional<Value> fold(Graph& graph, Node node) {
   node.type = infer_type(graph, node);
   const auto count = small_count(node.type.shape, kMaxFoldedElements);
   const auto shape = fixed_shape(node.type.shape);
-  if (!count || !shape || !has_fixed_attributes(node)) return std::nullopt;
+  if (!count || !shape || !has_fixed_attributes(node) || is_complex(node.type.dtype)) return std::nullopt;
   const auto leaves = known_leaves(graph, node, *count);
   if (!leaves) return std::nullopt;
   if (std::ranges::any_of(*leaves, [&](NodeId leaf) { return graph[leaf].op == Op::Sizes; })) {

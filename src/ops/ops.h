@@ -2,9 +2,11 @@
 #pragma once
 
 #include "ops/activations.h"
+#include "ops/complex.h"
 #include "ops/contractions.h"
 #include "ops/einsum.h"
 #include "ops/elementwise.h"
+#include "ops/fft.h"
 #include "ops/grid_sample.h"
 #include "ops/host_values.h"
 #include "ops/indexing.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/complex.h"
 #include "support/text.h"
 
 namespace fusile::ops {
@@ -21,12 +22,13 @@ Value constant(Graph& graph, Array array) {
 
 Value scalar(Graph& graph, DType dtype, Scalar value) {
   const Array array(dtype, {});
-  write_element(array, 0, value);
+  write_element(as_pairs(array), 0, value);
+  if (is_complex(dtype)) write_element(as_pairs(array), 1, 0.0);
   return constant(graph, array);
 }
 
 Value scalar_like(Value like, double value) {
-  return scalar(*like.graph, like.dtype(), scalar_of(like.dtype(), value));
+  return scalar(*like.graph, like.dtype(), scalar_of(part_type(like.dtype()), value));
 }
 
 Value from_sizes(Graph& graph, std::vector<Expr> values, const std::vector<i64>& shape) {

@@ -134,8 +134,20 @@ class Simplifier {
     if (changes_nothing(node)) return node.operands.front();
     const Node inner = graph_[node.operands.front()];
     if (inner.op == node.op) return merge_views(node, inner);
+    if (inner.op == Op::Concat && node.op == Op::Slice) return whole_part(node, inner);
     if (inner.op == Op::Broadcast && all_are(graph_[inner.operands.front()].type.shape, 1)) {
       return view(Op::Broadcast, view(Op::Reshape, inner.operands.front(), {}), node.type.shape);
+    }
+    return std::nullopt;
+  }
+
+  /// The part of a concatenation that a slice takes out again.
+  [[nodiscard]] Replacement whole_part(const Node& slice, const Node& concat) const {
+    const int axis = concat.get<Axis>().axis;
+    Strided placement{Shape(slice.type.rank(), 0), std::vector<i64>(slice.type.rank(), 1)};
+    for (const NodeId part : concat.operands) {
+      if (slice.get<Strided>() == placement && slice.type == graph_[part].type) return part;
+      placement.starts[axis] = placement.starts[axis] + graph_[part].type.shape[axis];
     }
     return std::nullopt;
   }

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "reference/elementwise.h"
+#include "reference/fourier.h"
 #include "reference/reductions.h"
 #include "reference/views.h"
 #include "support/dtype.h"
@@ -105,6 +106,7 @@ class Interpreter {
         return set_slice(*in[0], *in[1], values_of(node.get<Strided>().starts), node.get<Strided>().steps);
       case Op::Scatter: return scatter(node, *in[0], *in[1], in.subspan(2));
       case Op::Gather: return gather(node, *in[0], in.subspan(1));
+      case Op::Fft: return fourier_transform(node.get<FftKind>(), in, shape);
       case Op::Reduce: return reduce(*in[0], node.get<Reduction>(), shape);
       case Op::Scan: return scan(*in[0], node.get<Reduction>());
       case Op::WindowReduce:

@@ -97,6 +97,14 @@ std::vector<Sample> samples() {
       {"SoftmaxInRegisters",
        [](Builder& b) { b.output(ops::softmax(b.input(Float32, {4096, 1024}), {1})); },
        {"fusile_reduce", "kept", "Vector<f32, 4>"}},
+      {"FourierFilter",
+       [](Builder& b) {
+         const ops::Parts signal{b.input(Float32, {b.size(), 256}), b.input(Float32, {256})};
+         const ops::Parts response{b.input(Float32, {256}), b.input(Float32, {256})};
+         b.output(ops::ifft(ops::fft(signal * response, 256, -1) * response, 256, -1).real);
+       },
+       {"fusile_fft", "Transform<f32, 256, 16, 16>::run<false>", "Transform<f32, 256, 16, 16>::run<true>"},
+       {"__syncthreads"}},
       {"LongRowOfAnyLength",
        [](Builder& b) {
          const Expr length = b.size();

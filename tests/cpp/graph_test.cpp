@@ -12,7 +12,7 @@ using Rewriter = GraphFixture;
 Type shaped(Shape shape) { return {.shape = std::move(shape)}; }
 
 TEST_F(TypeRules, RefuseBadLeaves) {
-  EXPECT_REFUSED(graph.add_input("x", {DType::Complex64, {2}}), "complex64 is not supported");
+  EXPECT_REFUSED(graph.add_input("x", {DType::Int4, {2}}), "int4 is not supported");
   EXPECT_REFUSED(graph.add_input("x", shaped({2, -1})), "negative size");
   EXPECT_REFUSED(graph.add_input("x", shaped(Shape(kMaxRank + 1, 1))), "rank 13");
   EXPECT_REFUSED(graph.add_input("x", shaped({kMaxSize, kMaxSize})), "too large");

@@ -13,7 +13,10 @@ def normal(dtype=np.float32, **shapes):
     """Seeded tensors by name. Weights, whose names start with "w", are scaled so that products stay near 1."""
     tensors = {}
     for name, shape in shapes.items():
-        values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
+        random = np.random.default_rng(zlib.crc32(name.encode()))
+        values = random.standard_normal(shape)
+        if np.dtype(dtype).kind == "c":
+            values = values + 1j * random.standard_normal(shape)
         fan_in = shape[0] if len(shape) == 2 else np.prod(shape[1:])
         tensors[name] = np.asarray(values / np.sqrt(fan_in) if name.startswith("w") else values).astype(dtype)
     return tensors
@@ -45,12 +48,12 @@ def run(function, device, **tensors):
 def assert_close(found, expected, tolerance):
     """Floats agree relative to the largest finite element, with the same NaNs and infinities; others exactly."""
     expected = np.asarray(expected)
-    assert found.shape == expected.shape
+    assert (found.shape, found.dtype.kind == "c") == (expected.shape, expected.dtype.kind == "c")
     if found.dtype.kind in "biu":
         np.testing.assert_array_equal(found, expected)
     else:
         peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        np.testing.assert_allclose(found.astype(np.float64), expected, rtol=0, atol=tolerance * max(peak, 1))
+        np.testing.assert_allclose(numpy_ops.widen(found), expected, rtol=0, atol=tolerance * max(peak, 1))
 
 
 def check(function, tensors, device, launches=None, constants=(), dims=None, tolerance=2e-5):

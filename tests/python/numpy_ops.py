@@ -11,11 +11,32 @@ reshape, transpose, broadcast_to, concat = np.reshape, np.transpose, np.broadcas
 take, take_along_axis, cumsum = np.take, np.take_along_axis, np.cumsum
 sum, prod, max, min, mean, argmax, argmin = np.sum, np.prod, np.max, np.min, np.mean, np.argmax, np.argmin
 erf = np.vectorize(math.erf, otypes=[np.float64])
+sin, cos, sinh, cosh = np.sin, np.cos, np.sinh, np.cosh
+real, imag, conj, angle = np.real, np.imag, np.conj, np.angle
+fft, ifft, rfft, irfft = np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft
 
 
 def widen(array):
-    """Floats of any width become float64."""
-    return array if array.dtype.kind in "biu" else array.astype(np.float64)
+    """Floats of any width become float64, and complex numbers complex128."""
+    return (
+        array if array.dtype.kind in "biu" else array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+    )
+
+
+def complex(real, imag):
+    return real + 1j * imag
+
+
+def polar(magnitude, angle):
+    return magnitude * np.exp(1j * angle)
+
+
+def as_real(z):
+    return np.stack([z.real, z.imag], -1)
+
+
+def as_complex(pairs):
+    return complex(pairs[..., 0], pairs[..., 1])
 
 
 def cast(x, dtype):

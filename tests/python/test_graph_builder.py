@@ -162,7 +162,6 @@ REFUSALS = {
     "x + other.input('x', 'float32', [4])": "another graph",
     "x * other.size('n')": "another graph",
     "g.input('x', 'float32', [1])": 'already an input "x"',
-    "g.input('y', 'complex64', [1])": "complex64",
     "g.input('y', 'float32', [-1])": "negative",
     "g.input('y', 'float32', [g.size('n') + 1])": "a number or a named size",
     "g.compile()": "no outputs",

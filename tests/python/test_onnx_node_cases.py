@@ -45,7 +45,10 @@ def is_right(actual, expected, case):
         return np.array_equal(actual, expected)
     half = HALF_TOLERANCES.get(expected.dtype.name, 0)
     wide = actual.astype(np.float64), expected.astype(np.float64)
-    return np.allclose(*wide, max(case.rtol, half), max(case.atol, half, 1e-6), equal_nan=True)
+    # The expected bins come from float64. In float32, one that cancels to zero keeps a rounding of the largest.
+    is_transform = case.model.graph.node[0].op_type == "DFT"
+    noise = np.finfo(np.float32).eps * np.abs(wide[1]).max() if is_transform else 0
+    return np.allclose(*wide, max(case.rtol, half), max(case.atol, half, noise, 1e-6), equal_nan=True)
 
 
 def judge(cases, device):

@@ -103,6 +103,15 @@ CASES = [
         )
         for n, flag in product((1, 33, 1100), (0, 1))
     ),
+    # Signals.
+    case("y0 = DFT(x) y1 = DFT<inverse = 1, axis = 2>(x, n)", normal(2, 8, 5, 2), 17, n=np.int64(4)),
+    case("y = DFT<onesided = 1>(x, n)", normal(3, 5, 1), n=np.int64(12)),
+    case(
+        "w = HannWindow(n) y0 = STFT(x, step, w) y1 = STFT<onesided = 0>(x, step, , n)",
+        normal(2, 70, 1),
+        n=np.int64(16),
+        step=np.int64(5),
+    ),
     # Norms and losses.
     case("y0, y1, y2 = LayerNormalization<axis = 1>(x, s, b)", s=normal(4, 5), b=normal(4, 5) + 1),
     case("y = GroupNormalization<num_groups = 2>(x, s, b)", IMAGE, s=normal(4), b=normal(4) + 1),

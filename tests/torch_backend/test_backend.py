@@ -290,14 +290,14 @@ class TestFallbacks:
 
     def test_types_custom_operators_and_control_flow(self, device):
         def function(x):
-            y = torch.fft.rfft(x + 1).abs() * 2
+            y = torch.fft.rfft(x + 1).tanh().abs() * 2
             double_(y)
             return torch.cond(y.sum() > 0, torch.sin, torch.cos, [y]) + 1
 
         with pytest.warns(FallbackWarning):
             explanation = check(function, torch.randn(8, device=device))
         names = " ".join(fallback.operator for fallback in explanation.fallbacks)
-        assert all(name in names for name in ("_fft_r2c", "double_", "cond"))
+        assert all(name in names for name in ("tanh", "double_", "cond"))
 
     def test_random_numbers_are_pytorchs(self, device):
         def function(x):

@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 from fusile.torch_backend import explain
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+TOLERANCES |= {torch.complex128: TOLERANCES[torch.float64], torch.complex64: TOLERANCES[torch.float32]}
 
 
 def compiled(function, *, dynamic=None, fullgraph=True, **options):

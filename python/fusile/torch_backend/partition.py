@@ -117,7 +117,11 @@ class _Plan:
         while source in self.floating:
             source = source.args[0]
         region = self._open
-        if region is not None and self._homes.get(source) is region and example_of(destination).device == region.device:
+        is_beside = (
+            region is not None and self._homes.get(source) is region and example_of(destination).device == region.device
+        )
+        # A region gets a copy of a tensor that is conjugated lazily.
+        if is_beside and not example_of(destination).is_conj():
             self._add_to_region(node, example_of(destination).device)
         else:
             self._open = None

@@ -37,6 +37,8 @@ def _adapter(node: fx.Node, device: Any) -> Callable[[Tensor], Tensor] | None:
         # Filling needs no synchronisation, and unlike a copy from the host it can be captured.
         return lambda scalar: torch.full((), scalar.item(), dtype=scalar.dtype, device=device)
     layout = Layout.of(example)
+    if example.is_conj():
+        return lambda tensor: layout.view(tensor.resolve_conj())
     return None if layout.is_row_major and example.dtype not in FLOAT8_NAMES else layout.view
 
 

@@ -43,7 +43,7 @@ class Translation:
         for node, value in self._inputs.items():
             self._enter(node, value, Layout.of(example_of(node)))
         for node, tensor in constants.items():
-            self._add_constant(node, tensor)
+            self._add_constant(node, tensor.resolve_conj())
 
     def add(self, node: fx.Node) -> None:
         self.builder.name_nodes(name_of(node))

@@ -77,7 +77,7 @@ std::vector<i64> Executor::read(const DatumPtr& datum) {
 void Executor::launch(const SectionBinding& binding, std::span<const Array> inputs, std::span<const Array> outputs) {
   const Graph& graph = binding.variant.traced;
   if (backend_ == nullptr) {
-    const std::vector<Array> values = reference_values(graph, output_nodes(graph), inputs, binding.sizes);
+    const std::vector<Array> values = reference_outputs(graph, inputs, binding.sizes);
     for (std::size_t i = 0; i < values.size(); ++i) transfer(outputs[i], values[i]);
     return;
   }

@@ -138,6 +138,11 @@ std::string Scope::expression(const Term& term) {
       return dialect_->guarded(value(term.operands[0]), element,
                                dialect_->literal(term.dtype, scalar_of(term.dtype, 0)));
     }
+    case TermKind::Bin: {
+      std::string number = fmt::format("{}[{}]", value(term.operands[0]), index(term.index));
+      if (term.operands.size() == 1) return number;
+      return dialect_->guarded(value(term.operands[1]), number, dialect_->literal(term.dtype, 0.0));
+    }
     case TermKind::Apply: {
       std::vector<std::string> operands;
       operands.reserve(term.operands.size());

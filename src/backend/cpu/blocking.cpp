@@ -182,7 +182,8 @@ class Blocker {
     const i64 height = schedule_.products.empty() ? 1 : block_height();
     for (TileId id = 0; id < std::ssize(schedule_.tiles); ++id) {
       const Tile& tile = schedule_.tiles[id];
-      if (tile.use != TileUse::Rows && tile.use != TileUse::Columns) continue;
+      const bool holds_transform = tile.use == TileUse::Bins || tile.use == TileUse::Spare;
+      if (tile.use != TileUse::Rows && tile.use != TileUse::Columns && !holds_transform) continue;
       const bool has_one_row = schedule_.products.empty() || tile.use == TileUse::Columns;
       place(id, has_one_row ? 1 : height, tile.axes == 0 ? 1 : padded(points(tile.axes)), tile.dtype);
       if (has_one_row) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.

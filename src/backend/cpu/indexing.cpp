@@ -1,5 +1,8 @@
 #include "backend/cpu/indexing.h"
 
+#include <algorithm>
+#include <bit>
+
 #include "backend/cpu/host.h"
 #include "fusion/nest.h"
 
@@ -16,6 +19,12 @@ bool fits_32_bits(const Expr& expr) {
   return all_fit;
 }
 
+Expr in_lane(const Expr& expr, i64 lane) {
+  return substitute(expr, [&](const Atom& variable) {
+    return variable.kind == AtomKind::Index && variable.id == kLane ? std::optional<Expr>(lane) : std::nullopt;
+  });
+}
+
 }  // namespace
 
 IndexSet Indexing::varying(const Expr& expr) const {
@@ -30,10 +39,43 @@ std::optional<Expr> Indexing::lane_stride(const Expr& expr) const {
   return contains(index_bit(kLane), varying(expr)) ? stride_along(expr, kLane) : std::nullopt;
 }
 
-Value Indexing::first_lane(const Expr& expr) const {
-  return value(substitute(expr, [](const Atom& variable) {
-    return variable.kind == AtomKind::Index && variable.id == kLane ? std::optional<Expr>(0) : std::nullopt;
-  }));
+Value Indexing::first_lane(const Expr& expr) const { return value(in_lane(expr, 0)); }
+
+std::optional<std::vector<int>> Indexing::nearby_lanes(const Expr& offset) const {
+  if (varying(offset) != index_bit(kLane)) return std::nullopt;
+  const Expr distance = offset - in_lane(offset, 0);
+  std::vector<int> steps;
+  for (int lane = 0; lane < values_.lanes; ++lane) {
+    const std::optional<i64> step = in_lane(distance, lane).as_constant();
+    if (!step || std::abs(*step) >= i64{2} * values_.lanes) return std::nullopt;
+    steps.push_back(static_cast<int>(*step));
+  }
+  const auto [low, high] = std::ranges::minmax(steps);
+  return high > low && high - low < 2 * values_.lanes ? std::optional(steps) : std::nullopt;
+}
+
+Value Indexing::load_nearby(IrType element, Value first, const std::vector<int>& steps, Value guard, Value mask) const {
+  const auto [low, high] = std::ranges::minmax(steps);
+  const auto width = static_cast<int>(std::bit_floor(static_cast<unsigned>(high - low + 1)));
+  const auto load_from = [&](int start) {
+    IrType vector = with_lanes(element, width);
+    Value address = ir_.address(element, first, ir_.int64(start));
+    if (mask == nullptr) {
+      return ir_.load(vector, guard != nullptr ? LLVMBuildSelect(ir_, guard, address, ir_.zeros(), "") : address);
+    }
+    // An element that is no lane's takes a lane of the second operand, which is false.
+    std::vector<int> owners(width);
+    for (int i = 0; i < width; ++i) owners[i] = static_cast<int>(std::ranges::find(steps, start + i) - steps.begin());
+    Value wanted = ir_.pick(mask, LLVMConstNull(LLVMTypeOf(mask)), owners);
+    return ir_.intrinsic("llvm.masked.load", {vector, LLVMTypeOf(address)},
+                         {address, ir_.literal(DType::Int32, i64{1}), wanted, LLVMConstNull(vector)});
+  };
+  const int second = high + 1 - width;
+  std::vector<int> picks(steps.size());
+  std::ranges::transform(steps, picks.begin(),
+                         [&](int step) { return step < low + width ? step - low : width + step - second; });
+  Value lower = load_from(low);
+  return ir_.pick(lower, second == low ? lower : load_from(second), picks);
 }
 
 Value Indexing::converted(Value value, IrType type) const {
@@ -133,6 +175,11 @@ Value Indexing::load_stored(IrType element, Value base, const Expr& offset, Valu
   if (stride == Expr(1) && !guard_varies && active == nullptr) {
     return ir_.load(vector, guarded(ir_.address(element, base, first_lane(offset))));
   }
+  const auto steps =
+      stride != Expr(1) && values_.lanes <= host().panel_width(DType::Float32) ? nearby_lanes(offset) : std::nullopt;
+  if (steps && !guard_varies && active == nullptr) {
+    return load_nearby(element, ir_.address(element, base, first_lane(offset)), *steps, guard, nullptr);
+  }
   if (stride && guard == nullptr && active == nullptr) {
     Value address = ir_.address(element, base, first_lane(offset));
     Value step = value(*stride);
@@ -149,6 +196,8 @@ Value Indexing::load_stored(IrType element, Value base, const Expr& offset, Valu
                          {address, ir_.literal(DType::Int32, i64{1}), mask, LLVMConstNull(vector)});
   };
   if (stride == Expr(1)) return masked("llvm.masked.load", ir_.address(element, base, first_lane(offset)));
+  if (steps && stride)
+    return load_nearby(element, ir_.address(element, base, first_lane(offset)), *steps, nullptr, mask);
   Value addresses = ir_.address(element, base, ir_.splat(narrowest(offset), lanes));
   if (!host().has_mask_registers) {
     // The gather becomes scalar loads, and a mask would put a branch before each.
@@ -188,6 +237,16 @@ void Indexing::store(DType dtype, Value value, Value base, const Expr& offset, V
   Value address = ir_.address(element, base, is_contiguous ? first_lane(offset) : narrowest(offset));
   ir_.intrinsic(is_contiguous ? "llvm.masked.store" : "llvm.masked.scatter", {LLVMTypeOf(value), LLVMTypeOf(address)},
                 {value, address, ir_.literal(DType::Int32, i64{1}), mask});
+}
+
+void Indexing::store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset, Value active) const {
+  if (lane_stride(offset) != Expr(2) || dtype == DType::Bool || active != nullptr) {
+    store(dtype, first, base, offset, active);
+    store(dtype, second, base, offset + 1, active);
+    return;
+  }
+  ir_.store(ir_.interleave(ir_.splat(first, values_.lanes), ir_.splat(second, values_.lanes)),
+            ir_.address(stored_type(dtype), base, first_lane(offset)));
 }
 
 }  // namespace fusile::cpu

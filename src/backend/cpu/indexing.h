@@ -3,6 +3,8 @@
 
 #include <array>
 #include <map>
+#include <optional>
+#include <vector>
 
 #include "backend/cpu/ir.h"
 #include "symbolic/expr.h"
@@ -33,6 +35,8 @@ class Indexing {
   /// the first of them always is. Either may be null.
   [[nodiscard]] Value load(DType dtype, Value base, const Expr& offset, Value guard, Value active) const;
   void store(DType dtype, Value value, Value base, const Expr& offset, Value active) const;
+  /// Stores `first` at `offset`, and `second` right behind it.
+  void store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset, Value active) const;
 
   /// As an array holds it: a bool is a byte.
   [[nodiscard]] IrType stored_type(DType dtype) const;
@@ -47,6 +51,11 @@ class Indexing {
   [[nodiscard]] Value polynomial(const Expr& expr, IrType type) const;
   [[nodiscard]] Value atom(const Atom& atom, IrType type) const;
   [[nodiscard]] Value converted(Value value, IrType type) const;
+  /// How far each lane lies past the first, if that is fixed and they all lie within two vectors.
+  [[nodiscard]] std::optional<std::vector<int>> nearby_lanes(const Expr& offset) const;
+  /// Such lanes, shuffled from two loads that stay between the outermost. `mask` is a vector or null.
+  [[nodiscard]] Value load_nearby(IrType element, Value first, const std::vector<int>& steps, Value guard,
+                                  Value mask) const;
   [[nodiscard]] Value load_stored(IrType element, Value base, const Expr& offset, Value guard, Value active) const;
 
   Ir& ir_;

@@ -97,6 +97,17 @@ Value Ir::zeros() {
   return zeros_;
 }
 
+Value Ir::table(const std::string& name, const Array& elements) const {
+  Value bytes =
+      LLVMConstStringInContext2(context_.get(), static_cast<const char*>(elements.data()), elements.bytes(), 1);
+  Value global = LLVMAddGlobal(module(), LLVMTypeOf(bytes), name.c_str());
+  LLVMSetInitializer(global, bytes);
+  LLVMSetGlobalConstant(global, 1);
+  LLVMSetLinkage(global, LLVMPrivateLinkage);
+  LLVMSetAlignment(global, host().vector_bytes);
+  return global;
+}
+
 Value Ir::splat(Value value, int lanes) const {
   if (lanes_of(value) == lanes || lanes == 1) return value;
   Value poison = LLVMGetPoison(with_lanes(LLVMTypeOf(value), lanes));
@@ -109,6 +120,22 @@ Value Ir::shuffle(Value vector, int first, int count) const {
   Value numbers = lane_numbers(count, 32);
   Value picks = LLVMBuildAdd(*this, numbers, integer_like(numbers, first), "");
   return LLVMBuildShuffleVector(*this, vector, LLVMGetPoison(LLVMTypeOf(vector)), picks, "");
+}
+
+Value Ir::pick(Value a, Value b, const std::vector<int>& picks) const {
+  std::vector<Value> numbers(picks.size());
+  std::ranges::transform(picks, numbers.begin(), [&](int lane) { return LLVMConstInt(integer_type(32), lane, 0); });
+  return LLVMBuildShuffleVector(*this, a, b, LLVMConstVector(numbers.data(), numbers.size()), "");
+}
+
+Value Ir::interleave(Value a, Value b, int run) const {
+  const int lanes = lanes_of(a);
+  if (lanes == 1) return LLVMBuildInsertElement(*this, splat(a, 2), b, int64(1), "");
+  std::vector<int> picks(std::size_t{2} * lanes);
+  for (int lane = 0; lane < 2 * lanes; ++lane) {
+    picks[lane] = (lane / run % 2 * lanes) + (lane / run / 2 * run) + (lane % run);
+  }
+  return pick(a, b, picks);
 }
 
 Value Ir::intrinsic(std::string_view name, std::vector<IrType> overloads, std::vector<Value> arguments) const {

@@ -39,10 +39,16 @@ class Ir {
   [[nodiscard]] Value lane_numbers(int lanes, int bits) const;
   /// Enough zero bytes for any vector load.
   [[nodiscard]] Value zeros();
+  /// The address of a copy of `elements` in the module.
+  [[nodiscard]] Value table(const std::string& name, const Array& elements) const;
 
   /// Repeats a scalar; returns a vector as it is, and everything as it is for one lane.
   [[nodiscard]] Value splat(Value value, int lanes) const;
   [[nodiscard]] Value shuffle(Value vector, int first, int count) const;
+  /// The lanes `picks` of `a` followed by `b`.
+  [[nodiscard]] Value pick(Value a, Value b, const std::vector<int>& picks) const;
+  /// Twice as many lanes: `run` of `a`, then as many of `b`, and so on. The operands may be scalars.
+  [[nodiscard]] Value interleave(Value a, Value b, int run = 1) const;
 
   /// `name` lacks the suffix for the types in `overloads`.
   Value intrinsic(std::string_view name, std::vector<IrType> overloads, std::vector<Value> arguments) const;

@@ -8,9 +8,12 @@
 #include "backend/cpu/byte_products.h"
 #include "backend/cpu/code_products.h"
 #include "backend/cpu/elementwise.h"
+#include "backend/cpu/fft.h"
 #include "backend/cpu/frame.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/term_emitter.h"
+#include "fusion/term_tests.h"
+#include "fusion/transforms.h"
 
 namespace fusile::cpu {
 namespace {
@@ -130,10 +133,15 @@ class RoutineEmitter {
   void write_stores(const Stage& stage) {
     // Every load comes before the first store, which the compiler must assume to overlap them.
     for (const TermId value : stored_values(stage)) terms_.value(value);
-    for (const int position : stage.stores) {
-      const Store& store = nest_.stores[position];
-      terms_.store(nest_.terms[store.value].dtype, terms_.value(store.value), terms_.buffer(store.tensor),
-                   store.offset);
+    for (auto position = stage.stores.begin(); position != stage.stores.end(); ++position) {
+      const Store& store = nest_.stores[*position];
+      const DType dtype = nest_.terms[store.value].dtype;
+      if (starts_pair(nest_, *position)) {
+        Value second = terms_.value(nest_.stores[*++position].value);
+        terms_.store_pair(dtype, terms_.value(store.value), second, terms_.buffer(store.tensor), store.offset);
+      } else {
+        terms_.store(dtype, terms_.value(store.value), terms_.buffer(store.tensor), store.offset);
+      }
     }
   }
 
@@ -158,6 +166,25 @@ class RoutineEmitter {
     for (const TermId kept : stage.kept) make_readable(tile_of(kept, stage.axes));
   }
 
+  /// From here on, the term's value is the address of its bins.
+  void transform(TermId id, int lane_axis) {
+    const Term& term = nest_.terms[id];
+    const auto origin_of = [&](TileUse use) {
+      const auto tile = std::ranges::find_if(schedule_.tiles, [&](const Tile& other) {
+        return other.use == use && (use == TileUse::Spare || other.term == id);
+      });
+      return tiles_[tile - schedule_.tiles.begin()].origin;
+    };
+    const RowTransform row{term.dtype, length_of(nest_, term), origin_of(TileUse::Bins), origin_of(TileUse::Spare)};
+    terms_.sweep(term.bound, lane_axis, lanes_along(index_bit(lane_axis)), term.operands, [&] {
+      const std::array parts{terms_.value(term.operands[0]), terms_.value(term.operands[1])};
+      terms_.store(term.dtype, parts[term.inverse ? 1 : 0], row.points(), term.index);
+      terms_.store(term.dtype, parts[term.inverse ? 0 : 1], row.points(), term.index + row.length);
+    });
+    row.emit(ir_, term.inverse);
+    terms_.define(id, row.bins);
+  }
+
   /// A row goes point by point, so there are lanes only across rows.
   void scan(const Stage& stage, Reducer reducer) {
     const Store& store = nest_.stores.front();
@@ -176,6 +203,8 @@ class RoutineEmitter {
       terms_.sweep(tile.axes, action.lane_axis, lanes, std::span(&tile.term, 1), [&] { write_tile(action.fills); });
     } else if (const Stage& stage = nest_.stages[action.stage]; stage.kind == StageKind::Reduce) {
       reduce(stage, action.lane_axis);
+    } else if (stage.kind == StageKind::Transform) {
+      for (const TermId id : stage.results) transform(id, action.lane_axis);
     } else if (nest_.scan) {
       scan(stage, *nest_.scan);
     } else {

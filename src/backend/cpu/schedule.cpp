@@ -27,6 +27,8 @@ class Scheduler {
       const Stage& stage = nest_.stages[position];
       if (stage.kind == StageKind::Contract) {
         add_products(stage, position);
+      } else if (stage.kind == StageKind::Transform) {
+        add_transforms(stage, position);
       } else if (stage.kind == StageKind::Reduce) {
         add_reductions(stage, position);
       } else if (streamed_ && consumes(nest_, stage, nest_.stages[*streamed_])) {
@@ -103,6 +105,22 @@ class Scheduler {
     for (const TermId kept : stage.kept) written_.push_back(add_tile(TileUse::Rows, kept, stage.axes));
     if (!has_products_) return;  // There is one pass, and the results stay in registers.
     for (const TermId result : stage.results) written_.push_back(add_tile(TileUse::Rows, result, 0));
+  }
+
+  void add_transforms(const Stage& stage, int position) {
+    pending_.push_back({.stage = position, .lane_axis = stage.lane_axis});
+    const auto bytes = [&](const Tile& tile) { return bytes_of(tile.dtype, nest_.extent(tile.axes).constant_part()); };
+    for (const TermId id : stage.results) {
+      const Tile bins{TileUse::Bins, id, stage.axes, complex_type(nest_.terms[id].dtype)};
+      const Tile spare{TileUse::Spare, id, bins.axes, bins.dtype};
+      const auto known = std::ranges::find(schedule_.tiles, TileUse::Spare, &Tile::use);
+      if (known == schedule_.tiles.end()) {
+        schedule_.tiles.push_back(spare);
+      } else if (bytes(*known) < bytes(spare)) {
+        *known = spare;
+      }
+      schedule_.tiles.push_back(bins);
+    }
   }
 
   int best_lane_axis(TermId term, IndexSet outer, IndexSet axes, int position) const {

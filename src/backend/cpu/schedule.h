@@ -25,6 +25,8 @@ enum class TileUse : std::uint8_t {
   Transposed,  ///< One panel of such an operand, a column in each row, before it is turned.
   Runs,        ///< For each row of a block, the left operand's pointer at each point of `axes`.
   LivePanels,  ///< For each row of a block, a byte for each panel of `axes`: whether the mask leaves any of it.
+  Bins,        ///< The result of a Fourier transform of the row.
+  Spare,       ///< What the passes of a transform alternate with, for all transforms alike.
 };
 
 struct Tile {
@@ -34,7 +36,7 @@ struct Tile {
   DType dtype = DType::Float32;
 };
 
-/// One sweep of a pass over a row: a Reduce or Store stage, or the filling of a left operand's tile.
+/// One sweep of a pass over a row: a Reduce, Transform or Store stage, or the filling of a left operand's tile.
 struct Action {
   int stage = kNone;
   TileId fills = kNone;

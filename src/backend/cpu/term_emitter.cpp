@@ -162,6 +162,11 @@ void TermEmitter::store(DType dtype, Value value, Value base, const Expr& offset
   indexing().store(dtype, value, base, resolved, active());
 }
 
+void TermEmitter::store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset) {
+  const Expr resolved = resolve(offset);
+  indexing().store_pair(dtype, first, second, base, resolved, active());
+}
+
 void TermEmitter::store_whole_vector(DType dtype, Value value, Value base, const Expr& offset) {
   const Expr resolved = resolve(offset);
   indexing().store(dtype, value, base, resolved, nullptr);
@@ -183,6 +188,10 @@ Value TermEmitter::compute(const Term& term) {
     case TermKind::Load:
       return load(term.dtype, buffer(term.tensor), term.index,
                   term.operands.empty() ? nullptr : value(term.operands[0]));
+    case TermKind::Bin: {
+      Value guard = term.operands.size() > 1 ? value(term.operands[1]) : nullptr;
+      return load(term.dtype, value(term.operands[0]), term.index, guard);
+    }
     case TermKind::Apply: {
       std::vector<Value> operands;
       operands.reserve(term.operands.size());

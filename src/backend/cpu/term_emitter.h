@@ -48,6 +48,7 @@ class TermEmitter {
   Value index(const Expr& expr);
   Value load(DType dtype, Value base, const Expr& offset, Value guard = nullptr);
   void store(DType dtype, Value value, Value base, const Expr& offset);
+  void store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset);
   /// Writes the inactive lanes too.
   void store_whole_vector(DType dtype, Value value, Value base, const Expr& offset);
   Value address(DType dtype, Value base, const Expr& offset);

@@ -54,6 +54,10 @@ Part schedule_products(const Task& task, const Stage& stage, std::span<const int
 
 void schedule(const Task& task, std::vector<Part>& parts) {
   const Nest& nest = task.nest;
+  if (has_stage(nest, StageKind::Transform)) {
+    parts.push_back(schedule_transforms(task));
+    return;
+  }
   if (nest.scan) {
     parts.push_back(schedule_scan(task));
     return;
@@ -184,7 +188,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
     headers.insert(part.headers.begin(), part.headers.end());
   }
   shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
-  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_contract", "fusile_chain"};
+  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_fft", "fusile_contract", "fusile_chain"};
   // The suffix tells kernels apart in a profiler.
   generated.name =
       fmt::format("{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)), digest_of(to_string(kernel)).hex());

@@ -44,7 +44,7 @@ std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int
     std::erase_if(stage.stores, [&](int store) { return std::ranges::find(stores, store) == stores.end(); });
     std::erase_if(stage.results, [&](TermId id) { return !needed[id]; });
     std::erase_if(stage.kept, [&](TermId id) { return !needed[id]; });
-    if (stage.kind == StageKind::Contract || (stage.stores.empty() && stage.results.empty())) continue;
+    if (stage.stores.empty() && (stage.kind != StageKind::Reduce || stage.results.empty())) continue;
     passes.push_back({stage, {.axes = order_axes(stage.axes, stage.lane_axis)}});
     const Work own = passes.back().work();
     Work& shared = shared_work[passes.back().walk.axes];

@@ -56,6 +56,8 @@ class RowWriter {
   /// Starts the loads from settled buffers, or from the others, as far as registers can hold them for all passes.
   void hold_loads(bool settled);
   void write_reductions();
+  /// Those of one pass, for a schedule that has work of its own between the passes.
+  void write_reductions(const Pass& pass);
   void write_stores();
 
  private:
@@ -71,7 +73,6 @@ class RowWriter {
   [[nodiscard]] std::optional<int> unrolled_turns(const Walk& walk) const;
   [[nodiscard]] Work with_known_terms(Work work, const Walk& walk) const;
   std::optional<Held> reserve(TermId id, DType dtype, const Walk& walk, std::string_view stem);
-  void write_reductions(const Pass& pass);
   Expr open_turns(Scope& scope, const Walk& walk) const;
   void write_turns(const Pass& pass, Work work, std::string_view after_step = {});
   Scope::Accumulator start(TermId id);

@@ -1,9 +1,11 @@
 #include "backend/cuda/walk.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backend/cuda/dialect.h"
 #include "fusion/axis_roles.h"
+#include "fusion/term_tests.h"
 
 namespace fusile::cuda {
 namespace {
@@ -106,7 +108,17 @@ void write_lane(Scope& scope, const std::string& lane, const Work& work) {
     scope.code().line("{}[{}] = {};", output.name, lane, cast(scope.value(id), nest.terms[id].dtype, output.dtype));
   }
   for (const Scope::Accumulator& accumulator : work.reductions) scope.accumulate(accumulator);
-  for (const int position : work.stores) scope.store(nest.stores[position]);
+  for (auto position = work.stores.begin(); position != work.stores.end(); ++position) {
+    const Store& store = nest.stores[*position];
+    const DType dtype = nest.terms[store.value].dtype;
+    if (!starts_pair(nest, *position) || std::ranges::count(work.stores, *position + 1) == 0 || dtype == DType::Bool) {
+      scope.store(store);
+      continue;
+    }
+    const std::array halves{scope.value(store.value), scope.value(nest.stores[*++position].value)};
+    scope.code().line("store(&{}[{}], {}{{{{{}, {}}}}});", buffer_name(store.tensor), scope.index(store.offset),
+                      vector_type(stored_type(dtype), 2), halves[0], halves[1]);
+  }
 }
 
 /// Reads the lanes of a load, and makes them an input of `work`.

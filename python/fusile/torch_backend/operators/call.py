@@ -16,7 +16,7 @@ prims = torch.ops.prims
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-DTYPE_NAMES = {getattr(torch, name): name for name in ("bool", *_INTEGERS, *_FLOATS)}
+DTYPE_NAMES = {getattr(torch, name): name for name in ("bool", *_INTEGERS, *_FLOATS, "complex64", "complex128")}
 
 # A rule returns a Value, or as many of the operator's results as it computes. They are cast to the types that PyTorch
 # gives them, so a rule may leave them wide.
@@ -68,6 +68,8 @@ class Operand:
         return dim % max(self.rank, 1)
 
     def to(self, dtype: torch.dtype) -> Value:
+        if self.dtype.is_complex and not dtype.is_complex and dtype != torch.bool:
+            raise Unsupported("its rule takes no complex numbers")
         return self.value if dtype == self.dtype else cast(self.value, dtype)
 
     def wide(self) -> Value:
@@ -106,8 +108,6 @@ class Call:
             return cast(self.builder.constant(self.size(x)), dtype)
         if isinstance(x, torch.SymFloat | torch.SymBool):
             return cast(self.pass_scalar(x), dtype)
-        if isinstance(x, complex):
-            raise Unsupported("Fusile does not compute with complex numbers")
         return cast(self.builder.constant(np.array(x)), dtype)
 
     def iota(self, length: Any) -> Value:

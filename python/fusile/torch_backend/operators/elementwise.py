@@ -129,6 +129,8 @@ def _remainder(call: Call, a: Any, b: Any) -> Value:
 @rule(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)
 def _power(call: Call, base: Any, exponent: Any) -> Value:
     x, y = _arithmetic(call, base, exponent)
+    if call.dtype.is_complex and not (isinstance(exponent, int) and exponent >= 0):
+        return x**y
     if call.dtype.is_floating_point:
         # PyTorch takes roots for these two, which differ from powers at -∞.
         is_root = isinstance(exponent, float) and abs(exponent) == 0.5
@@ -206,7 +208,7 @@ for _packet, _method, _function in (
     rule(*_overloads)(_in_result_type(_function))
 
 rule(aten.neg.default)(_in_result_type(operator.neg))
-rule(aten.abs.default)(_in_result_type(abs))
+rule(aten.abs.default)(lambda call, x: abs(x.value))
 rule(aten.reciprocal.default)(_in_result_type(lambda x: 1 / x))
 rule(aten.rsqrt.default)(_in_result_type(lambda x: 1 / ops.sqrt(x)))
 rule(aten.fmod.Tensor, aten.fmod.Scalar)(_in_result_type(ops.fmod))
@@ -278,6 +280,8 @@ def _isnan(call: Call, x: Operand) -> Value:
 
 @rule(aten.isinf.default)
 def _isinf(call: Call, x: Operand) -> Value:
+    if x.dtype.is_complex:
+        return (abs(ops.real(x.value)) == math.inf) | (abs(ops.imag(x.value)) == math.inf)
     return abs(x.value) == math.inf if x.dtype.is_floating_point else call.value(False, torch.bool)
 
 
@@ -318,5 +322,6 @@ def _copy(call: Call, destination: Operand, source: Operand, non_blocking: bool 
 
 def converted(x: Operand, dtype: torch.dtype) -> Value:
     # PyTorch wraps a float into a narrow integer type by way of int64, and Fusile would saturate it.
-    wraps = x.dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool and dtype.itemsize < 4
-    return ops.cast(x.to(torch.int64) if wraps else x.value, DTYPE_NAMES[dtype])
+    is_inexact = x.dtype.is_floating_point or x.dtype.is_complex
+    wraps = is_inexact and not dtype.is_floating_point and dtype != torch.bool and dtype.itemsize < 4
+    return ops.cast(cast(x.value, torch.int64) if wraps else x.value, DTYPE_NAMES[dtype])

@@ -1,0 +1,59 @@
+#include "fusion/transforms.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace fusile {
+namespace {
+
+// So many of the longest rows fit on chip: a signal, a filter and their product.
+constexpr i64 kLongestRowsOnChip = 3;
+// A GPU's block has threads and registers for no more, and a CPU's tables of roots would crowd out the rows.
+constexpr i64 kMostRowBytes = 64 << 10;
+// The butterflies of each transform are unrolled, so compile time grows with their number.
+constexpr int kMostTransforms = 8;
+// For each point and each halving of the length, with the roots, the loads and the stores.
+constexpr double kInstructionsPerLevel = 4;
+
+/// With the padding that keeps threads in different banks.
+i64 bytes_on_chip(DType part, i64 length) {
+  return static_cast<i64>(bytes_of(complex_type(part), length + (length / 8) + 2));
+}
+
+}  // namespace
+
+i64 longest_transform(DType part, const Target& target) {
+  i64 length = kMostRowBytes / static_cast<i64>(bytes_of(complex_type(part)));
+  while (length > 2 && kLongestRowsOnChip * bytes_on_chip(part, length) > target.local_bytes) length /= 2;
+  return length;
+}
+
+i64 length_of(const Nest& nest, const Term& transform) { return nest.extent(transform.bound).as_constant().value(); }
+
+std::optional<Refusal> assign_transform_roles(Nest& nest, const Target& target) {
+  if (nest.count(TermKind::Contract) > 0) return Refusal::TransformWithProduct;
+  nest.batch = nest.rows = 0;
+  IndexSet looped = 0;
+  i64 largest = 0;
+  for (const Term& term : nest.terms) {
+    looped |= term.bound;
+    if (term.kind != TermKind::Transform) continue;
+    nest.rows |= term.free;
+    largest = std::max(largest, bytes_on_chip(term.dtype, length_of(nest, term)));
+  }
+  if ((nest.rows & looped) != 0 || !contains(nest.stores.front().axes, nest.rows)) {
+    return Refusal::TransformsAcrossRows;
+  }
+  const int count = nest.count(TermKind::Transform);
+  if (count > kMostTransforms || count * largest > target.local_bytes) return Refusal::TransformsOutgrowChip;
+  return std::nullopt;
+}
+
+Work butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting) {
+  const double length = setting.count(nest.extent(stage.axes));
+  const double points = setting.count(nest.extent(nest.rows)) * length * static_cast<double>(stage.results.size());
+  return {.instructions = points * std::log2(length) * kInstructionsPerLevel / setting.target.lanes};
+}
+
+}  // namespace fusile

@@ -1,0 +1,23 @@
+// What a nest with Fourier transforms may hold, and what the transforms cost.
+#pragma once
+
+#include <optional>
+
+#include "fusion/loop_work.h"
+#include "fusion/refusal.h"
+
+namespace fusile {
+
+/// The most complex points of a transform that stays on chip: a power of two. `part` is float32 or float64.
+i64 longest_transform(DType part, const Target& target);
+
+/// The points of a Transform term.
+i64 length_of(const Nest& nest, const Term& transform);
+
+/// As `assign_roles`. The rows are all that any transform depends on, so one that depends on less is repeated.
+std::optional<Refusal> assign_transform_roles(Nest& nest, const Target& target);
+
+/// The work of a Transform stage, apart from that on its operands.
+Work butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting);
+
+}  // namespace fusile
