@@ -11,7 +11,7 @@ from typing import Any
 
 from bench import table
 from bench.contestants import PEERS
-from bench.cuda.plan import MATMUL, NOT_BY_DEFAULT, PEER_NAMES, Plan
+from bench.cuda.plan import MATMUL, PEER_NAMES, Plan
 from bench.cuda.run import run
 from bench.exports import find_or_export, workload_names
 from bench.floor import Ceilings, measure_ceilings
@@ -22,7 +22,7 @@ from bench.startup import race_to_first_result
 def parse_arguments() -> argparse.Namespace:
     known = workload_names()
     parser = argparse.ArgumentParser("python -m bench", description=__doc__, epilog=f"Workloads: {', '.join(known)}")
-    parser.add_argument("workloads", nargs="*", help=f"default: all, but on CUDA not {', '.join(NOT_BY_DEFAULT)}")
+    parser.add_argument("workloads", nargs="*", help="default: all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that are installed for the device")
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant (default: 7)")
@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
 
     on_cuda = arguments.device == "cuda"
-    default = [*(name for name in known if name not in NOT_BY_DEFAULT), MATMUL] if on_cuda else known
+    default = [*known, MATMUL] if on_cuda else known
     if unknown := [name for name in arguments.workloads if name not in [*known, *default]]:
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     if arguments.jobs is None:

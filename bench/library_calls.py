@@ -42,6 +42,22 @@ def weight_int4pack_mm(module: Any) -> Callable[..., Any]:
     return lambda x: torch._weight_int4pack_mm(x, weights, x.shape[1] // len(scales), scales)
 
 
+def csr_layer(module: Any) -> Callable[..., Any]:
+    """On CUDA, PyTorch hands the sparse product to cuSPARSE."""
+    import torch
+
+    nodes = len(module.src) // 14  # As in workloads.py.
+    edges = torch.stack([module.dst, module.src])
+    csr = torch.sparse_coo_tensor(edges, module.norm[:, 0], (nodes, nodes), check_invariants=False).to_sparse_csr()
+    return lambda x: torch.addmm(module.bias, csr @ x, module.w).relu_()
+
+
+def csr_in_pytorch(export: Export, inputs: Any, threads: int) -> Callable[[], list[Any]]:
+    from bench.contestants import load_pytorch
+
+    return load_pytorch(export, inputs, threads, csr_layer)
+
+
 # By workload. On the CPU, a loader as in contestants.py; on CUDA, a function from the module to its replacement.
-CPU_CALLS = {"int4_matvec": nbits_in_onnxruntime}
-CUDA_CALLS = {"int4_matvec": weight_int4pack_mm}
+CPU_CALLS = {"int4_matvec": nbits_in_onnxruntime, "gcn_layer": csr_in_pytorch}
+CUDA_CALLS = {"int4_matvec": weight_int4pack_mm, "gcn_layer": csr_layer}

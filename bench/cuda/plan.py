@@ -10,9 +10,6 @@ PEER_NAMES = ("eager", "inductor", "library")
 MATMUL_SIDE = 4096
 MATMUL = f"matmul_{MATMUL_SIDE}"
 
-# They run only when they are named: Fusile has no kernels of their kinds yet.
-NOT_BY_DEFAULT = ("gcn_layer",)
-
 
 @dataclass(frozen=True)
 class Plan:

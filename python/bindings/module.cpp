@@ -39,6 +39,7 @@ void bind_all(nb::module_& module) {
   bind_graph(module);
   bind_ops(module);
   bind_control_flow(module);
+  bind_sparse(module);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ void bind_model(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_control_flow(nb::module_& module);
+void bind_sparse(nb::module_& module);
 
 /// Lets other Python threads run during `work`, which must touch no Python object.
 template <typename Work>

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Final, Protocol, TypeAlias, TypedDict, final
+from typing import Any, Final, Literal, Protocol, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -176,6 +176,15 @@ class Value:
     def __ge__(self, other: _Operand) -> Value: ...
     def __matmul__(self, other: Value) -> Value: ...
     def __getitem__(self, key: _Index | tuple[_Index, ...]) -> Value: ...
+
+@final
+class SparseMatrix:
+    @staticmethod
+    def csr(offsets: Value, columns: Value, values: Value, shape: Sequence[_Size]) -> SparseMatrix: ...
+    @staticmethod
+    def coo(rows: Value, columns: Value, values: Value, shape: Sequence[_Size]) -> SparseMatrix: ...
+    def matmul(self, dense: Value, *, reduce: Literal["sum", "mean", "max", "min"] = "sum") -> Value: ...
+    def __matmul__(self, other: Value) -> Value: ...
 
 @final
 class GraphBuilder:

@@ -18,10 +18,13 @@
 #include "passes/quantize_weights.h"
 #include "passes/reassociate_products.h"
 #include "passes/simplify_algebra.h"
+#include "passes/sort_scatters.h"
 #include "passes/specialize_sizes.h"
 #include "passes/split_complex.h"
 #include "passes/split_long_reductions.h"
 #include "passes/split_long_scans.h"
+#include "passes/split_long_segments.h"
+#include "passes/split_long_sorts.h"
 
 namespace fusile {
 namespace {
@@ -40,7 +43,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   traced.sizes().classify();
   graph = passes::split_long_scans(passes::specialize_sizes(graph));
   graph = passes::fold_constants(graph);
-  graph = passes::simplify_algebra(graph);
+  // Simplifying shows which axes of a scatter's indices only repeat.
+  graph = passes::sort_scatters(passes::simplify_algebra(graph));
   // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
@@ -52,6 +56,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   }
   graph = apply_precision(passes::eliminate_dead_code(graph), options.precision, target);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
+  if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
+  if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
   if (target.longest_row > 0) {
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }

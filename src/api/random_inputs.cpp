@@ -47,7 +47,7 @@ std::vector<std::optional<i64>> index_limits(const Graph& graph, std::span<const
     if (const auto limit = limits[id]; limit && (class_of(node.op) == OpClass::View || node.op == Op::Cast)) {
       for (const NodeId operand : node.operands) narrow(operand, *limit);
     }
-    if (node.op != Op::Gather && node.op != Op::Scatter) continue;
+    if (!std::holds_alternative<GatherAxes>(node.attributes)) continue;
     const std::vector<int>& axes = node.get<GatherAxes>().result_axes;
     auto next = index_operands(node).begin();
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {

@@ -6,6 +6,7 @@
 #include "fusion/narrow_chain.h"
 #include "fusion/nest_builder.h"
 #include "fusion/operands.h"
+#include "fusion/segments.h"
 #include "fusion/softmax_chain.h"
 #include "fusion/transforms.h"
 
@@ -23,11 +24,15 @@ struct Split {
 
 std::optional<Split> find_split(const Nest& nest) {
   const bool has_loops = std::ranges::any_of(nest.terms, &Term::is_loop);
+  IndexSet whole = 0;
+  for (const Term& term : nest.terms) {
+    if (term.kind == TermKind::Segment || term.kind == TermKind::Search) whole |= term.bound;
+  }
   std::optional<Split> split;
   const auto consider = [&](const Atom& atom) {
     const Atom* dividend = !split && atom.is_division() && atom.right.indices() == 0 ? atom.left.as_atom() : nullptr;
     if (dividend == nullptr || dividend->kind != AtomKind::Index) return;
-    if (nest.variables[dividend->id].position != kNoTerm) return;
+    if (nest.variables[dividend->id].position != kNoTerm || contains(whole, index_bit(dividend->id))) return;
     if (!has_loops && atom.right.bounds().max < kShortestUsefulSplit) return;
     const auto outer = exact_div(dividend->left, atom.right);
     // A divisor that may be zero would empty the axis.
@@ -72,8 +77,10 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   const ProductAxes first = axes_of_product(nest, first_product);
   nest.batch = first.batch;
   nest.rows = first.rows;
-  const bool may_chain = target.chains_contractions || is_matvec_after_statistics(nest, target) ||
-                         is_narrow_chain(nest, target) || (target.streams_attention && find_softmax_chain(nest));
+  // `place_segments` has the rules for sparse rows.
+  const bool may_chain = target.chains_contractions || nest.count(TermKind::Segment) > 0 ||
+                         is_matvec_after_statistics(nest, target) || is_narrow_chain(nest, target) ||
+                         (target.streams_attention && find_softmax_chain(nest));
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;
@@ -87,7 +94,7 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   if (!std::ranges::all_of(nest.terms, spans_rows) || !contains(nest.stores.front().axes, nest.outer())) {
     return Refusal::RowsAreReduced;
   }
-  return std::nullopt;
+  return place_segments(nest, target);
 }
 
 }  // namespace
@@ -116,14 +123,17 @@ Nest expose_structure(Nest nest) {
 }
 
 std::optional<Refusal> assign_roles(Nest& nest, const Target& target) {
-  if (nest.count(TermKind::Transform) > 0) return assign_transform_roles(nest, target);
+  if (nest.count(TermKind::Transform) > 0) {
+    const std::optional<Refusal> refusal = place_segments(nest, target);
+    return refusal ? refusal : assign_transform_roles(nest, target);
+  }
   if (nest.count(TermKind::Contract) > 0) return assign_product_roles(nest, target);
   nest.batch = 0;
   nest.rows = nest.stores.front().axes;
   for (const Term& term : nest.terms) {
     if (term.is_loop()) nest.rows &= term.free;
   }
-  return std::nullopt;
+  return place_segments(nest, target);
 }
 
 }  // namespace fusile

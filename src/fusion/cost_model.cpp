@@ -8,6 +8,7 @@
 #include "fusion/matvec.h"
 #include "fusion/operands.h"
 #include "fusion/row_occupancy.h"
+#include "fusion/segments.h"
 #include "fusion/stages.h"
 #include "fusion/transforms.h"
 
@@ -34,6 +35,17 @@ double tensor_bytes(const Node& node, const Setting& setting) {
   return setting.count(product(node.type.shape)) * element_bytes(node.type.dtype);
 }
 
+/// Each entry of a sparse row fetches what it gathers anew, since its neighbours point elsewhere.
+void count_entries(const Nest& nest, const Setting& setting, std::map<NodeId, double>& bytes) {
+  for (const Term& segment : nest.terms) {
+    if (segment.kind != TermKind::Segment) continue;
+    for (const Term& load : nest.terms) {
+      if (load.kind != TermKind::Load || (load.free & segment.bound) == 0) continue;
+      bytes[load.tensor] += setting.count(nest.extent(load.free)) * element_bytes(load.dtype);
+    }
+  }
+}
+
 class NestCost {
  public:
   NestCost(const Nest& nest, const Graph& graph, std::span<const Placement> placements, const Setting& setting)
@@ -48,7 +60,8 @@ class NestCost {
     });
     // Workers that share rows, and divide the columns, each prepare those rows again.
     const double row_tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / block_rows_at_least());
-    const double repeats = has_products && !needs_whole_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
+    const bool shares_rows = has_products && !needs_whole_rows && nest_.count(TermKind::Segment) == 0;
+    const double repeats = shares_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
 
     for (const TermId id : column_terms(nest_)) {
       const IndexSet axes = nest_.terms[id].free;
@@ -71,6 +84,7 @@ class NestCost {
                  stage.kind == StageKind::Store ? 1 : repeats);
       }
     }
+    if (nest_.sorts) add_work({.instructions = kStepsOfSortedKey * points(nest_.stores.front().axes)}, 1);
     // Attention's scores are larger than everything that it reads, so no blocking makes them worth storing.
     if (needs_whole_rows && !is_attention_shaped(nest_, setting_)) add_cost_of_whole_rows();
     return total_;
@@ -159,6 +173,13 @@ class NestCost {
     for (const int side : {0, 1}) {
       if (is_copied_whole(product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
       const IndexSet lanes = product.bound | (side == 0 ? nest_.rows : columns);
+      if (side == 0 && nest_.count(TermKind::Segment) > 0) {
+        // Sparse rows that one tile cannot hold are combined again for each tile of the product's columns.
+        const double widest = target_.segment_columns;
+        const double passes = points(product.bound) > widest ? std::ceil(points(columns) / widest) : 1;
+        add_operand(product.operands[0], nest_.outer() | product.bound, product.bound, on_chip, passes);
+        continue;
+      }
       const bool stays = side == 0 && is_chained;
       const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);
       const bool stalls = uses_units && !stays;
@@ -230,9 +251,10 @@ Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<con
   std::map<NodeId, double> touched;
   std::map<NodeId, double> streamed;
   for (const Nest& nest : nests) {
-    const bool is_thin = is_matvec_after_statistics(nest, setting.target);
+    const bool is_thin = is_matvec_after_statistics(nest, setting.target) && nest.count(TermKind::Segment) == 0;
     const Estimate work = is_thin ? estimate_matvec(nest, setting) : NestCost(nest, graph, placements, setting).run();
     if (is_thin) count_weights(nest, setting, streamed);
+    count_entries(nest, setting, streamed);
     total.us += work.us + idle_workers_us(nest, setting);
     total.flops += work.flops;
     for (const Term& term : nest.terms) {

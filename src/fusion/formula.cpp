@@ -78,6 +78,8 @@ TermId Formula::compute(NodeId id, AccessId access) {
     case Op::Fft: return bin(id, at);
     case Op::Reduce:
     case Op::WindowReduce: return reduce(node, at);
+    case Op::Segment: return segment(id, at);
+    case Op::Search: return search(node, at);
     case Op::Dot: return dot(node, at);
     case Op::Convolution: return convolution(node, at);
     default: return view(node, at);

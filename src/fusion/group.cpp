@@ -32,9 +32,9 @@ bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
 
 bool is_update(const Node& node) { return class_of(node.op) == OpClass::Update; }
 
-/// The node whose elements a kernel writes to `output`, or scans into it.
+/// The node whose elements a kernel writes to `output`, or scans or sorts into it.
 NodeId written_value(const Graph& graph, NodeId output) {
-  if (graph[output].op == Op::Scan) return graph[output].operands[0];
+  if (graph[output].op == Op::Scan || graph[output].op == Op::Sort) return graph[output].operands[0];
   return is_update(graph[output]) ? graph[output].operands[1] : output;
 }
 
@@ -137,7 +137,7 @@ class Nester {
     const Node& node = graph_[other.output];
     const Shape& written = graph_[other.value].type.shape;
     const bool is_part = node.op == Op::Concat;
-    if (node.op == Op::Scan || (is_part && company != Company::Related)) return std::nullopt;
+    if (node.op == Op::Scan || node.op == Op::Sort || (is_part && company != Company::Related)) return std::nullopt;
     std::optional<Index> shared = shared_index(graph_, formula, other.value, company);
     // The offset of a part or of an update will not show later whether the nest visits each new element once.
     if (shared && (is_part || is_update(node)) &&
@@ -161,6 +161,7 @@ class Nester {
     add_store(formula, graph_, piece, index);
     formula.nest().stores.front().axes = formula.output_axes();
     if (graph_[piece.output].op == Op::Scan) return as_scan(std::move(formula.nest()), graph_[piece.output], index);
+    if (graph_[piece.output].op == Op::Sort) return as_sort(std::move(formula.nest()), index.back().indices());
     // One piece of each output at most, so that a store tells which piece it is.
     std::vector<Piece> taken{piece};
     // Parts join only what the nest already computes, so they are asked last.
@@ -182,7 +183,8 @@ class Nester {
     }
     if (refusal) return *refusal;
     for (const Store& store : nest.stores) std::erase(others, *std::ranges::find(taken, store.tensor, &Piece::output));
-    if (is_matvec(nest, context_.setting.target)) nest = pair_halves(std::move(nest));
+    if (is_matvec(nest, context_.setting.target) && nest.count(TermKind::Segment) == 0)
+      nest = pair_halves(std::move(nest));
     form_stages(nest, context_.setting);
     return nest;
   }
@@ -195,6 +197,19 @@ class Nester {
     if (along != 0) nest.scan = reducer;
     nest = remap(nest, VariableMap::identity(nest));
     if (std::ranges::any_of(nest.terms, &Term::is_loop)) return Refusal::Scans;
+    form_stages(nest, context_.setting);
+    return nest;
+  }
+
+  [[nodiscard]] std::variant<Nest, Refusal> as_sort(Nest nest, IndexSet along) const {
+    Store& store = nest.stores.front();
+    nest.rows = store.axes & ~along;
+    nest.sorts = along != 0;
+    const Term key{.kind = TermKind::Apply, .dtype = DType::Int64, .operands = {store.value}, .op = Op::Cast};
+    store.value = static_cast<TermId>(nest.terms.size());
+    nest.terms.push_back(nest.sorts ? key : Term{.dtype = DType::Int64, .literal = i64{0}});
+    nest = remap(nest, VariableMap::identity(nest));
+    if (std::ranges::any_of(nest.terms, &Term::is_loop)) return Refusal::Sorts;
     form_stages(nest, context_.setting);
     return nest;
   }

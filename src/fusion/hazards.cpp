@@ -38,6 +38,7 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
   for (const NodeId node : group.nodes) {
     for (const NodeId source : context.placements[node].sources) {
       const Op op = context.graph[source].op;
+      if (op == Op::Sort && is_member(source)) return Refusal::Sorts;
       if (op == Op::Scan && is_member(source)) return Refusal::Scans;
       if (class_of(op) == OpClass::Update && is_member(source)) return Refusal::UpdatesInPlace;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fusion/segments.h"
 #include "fusion/term_tests.h"
 
 namespace fusile {
@@ -77,10 +78,14 @@ class Counter {
   void count_nested_loop(const Term& loop, double steps) {
     const Work before = work_;
     push(loop.bound, 1);
-    scopes_.back().steps = steps * setting_.count(nest_.extent(loop.bound));
+    scopes_.back().steps = steps * mean_trips(nest_, loop, setting_.sizes);
+    // The lanes of a bisection part ways.
+    const bool scatters =
+        loop.kind == TermKind::Search && lane_axis_ >= 0 && contains(loop.free, index_bit(lane_axis_));
     for (const TermId operand : loop.operands) count(operand);
-    charge(1);
+    charge(scatters ? kStridedAccessPerLane * setting_.target.lanes : 1);
     scopes_.pop_back();
+    if (loop.kind == TermKind::Segment) return;  // Its entries are dealt out evenly.
     work_.nested_instructions = before.nested_instructions + (work_.instructions - before.instructions);
   }
 

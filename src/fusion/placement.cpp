@@ -62,6 +62,18 @@ std::vector<bool> views_worth_pricing(const Graph& graph) {
   return priced;
 }
 
+/// Sorting at load is worth any growth: it takes far longer than reading its result.
+std::vector<bool> parts_of_sorting(const Graph& graph) {
+  std::vector<bool> sorts(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    if (!sorts[id] && graph[id].op != Op::Sort && graph[id].op != Op::Search) continue;
+    sorts[id] = true;
+    for (const NodeId operand : graph[id].operands)
+      sorts[operand] = sorts[operand] || !is_float(graph[operand].type.dtype);
+  }
+  return sorts;
+}
+
 }  // namespace
 
 std::vector<Placement> place_nodes(const Graph& graph) {
@@ -70,6 +82,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
   std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
   const std::vector<bool> is_priced = views_worth_pricing(graph);
   const std::vector<bool> decodes = find_decoding(graph);
+  const std::vector<bool> sorts = parts_of_sorting(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
 
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -98,7 +111,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);
-    origin_bytes[id] = node.op == Op::Constant ? bytes : std::min(origin_bytes[id], bytes);
+    origin_bytes[id] = node.op == Op::Constant || sorts[id] ? bytes : std::min(origin_bytes[id], bytes);
     placement.constant =
         placement.inlined || bytes <= std::max(kMaxFoldedGrowth * origin_bytes[id], kAlwaysFoldedBytes);
   }

@@ -5,6 +5,7 @@
 #include <queue>
 
 #include "fusion/group_graph.h"
+#include "fusion/segments.h"
 #include "fusion/stages.h"
 
 namespace fusile {
@@ -143,6 +144,9 @@ class Planner {
     // another map, each element at most once: then only the price of its indexing speaks against it, which is the
     // roughest part of the estimate.
     if (kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs) return 1;
+    // So it is for the entries of sparse rows, whose arithmetic hides behind their gathers.
+    const auto takes_entries = [&](const Nest& nest) { return streams_entries(nest, producer.outputs.back()); };
+    if (std::ranges::any_of(groups_[merge.parts.back()].nests, takes_entries)) return kDoubtInIndexing;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
     const bool streams =
         kind_of(merged) == KernelKind::Map && elements(merged.outputs.back()) <= elements(producer.outputs.back());

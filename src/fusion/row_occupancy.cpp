@@ -51,7 +51,8 @@ bool outgrows_its_only_row(const Nest& nest, const Setting& setting) {
 
 double idle_workers_us(const Nest& nest, const Setting& setting) {
   const Target& target = setting.target;
-  if ((target.longest_row == 0 && !outgrows_its_only_row(nest, setting)) || nest.count(TermKind::Contract) > 0 ||
+  if ((target.longest_row == 0 && !outgrows_its_only_row(nest, setting)) ||
+      nest.count(TermKind::Contract) + nest.count(TermKind::Segment) > 0 ||
       std::ranges::count(nest.stages, StageKind::Reduce, &Stage::kind) == 0) {
     return 0;
   }

@@ -134,7 +134,9 @@ void form_stages(Nest& nest, const Setting& setting) {
 
   int best_axis = -1;
   double least = 0;
-  const bool rows_take_turns = nest.count(TermKind::Contract) + nest.count(TermKind::Transform) > 0;
+  const bool rows_take_turns =
+      nest.count(TermKind::Contract) + nest.count(TermKind::Transform) + nest.count(TermKind::Segment) > 0 ||
+      nest.sorts;
   for (const int axis : ids_in(rows_take_turns ? 0 : nest.rows)) {
     const double instructions = work_across_rows(nest, axis, setting);
     if (best_axis < 0 || instructions <= least) std::tie(best_axis, least) = std::pair(axis, instructions);

@@ -15,6 +15,8 @@
 namespace fusile {
 namespace {
 
+constexpr std::string_view kBadOffsets = "the offsets of the rows must ascend, from 0 to at most the number of entries";
+
 /// Starts each buffer near the first element that is read of it, so that kernels which differ only in the slice that
 /// they read, such as each layer's part of one cache, become equal. Returns the starts in bytes.
 std::vector<std::size_t> rebase_loads(std::vector<Nest>& nests, std::span<const Buffer> buffers) {
@@ -156,7 +158,8 @@ class Lowering {
                        .dtype = DType::Int64,
                        .elements = 1,
                        .node = gather,
-                       .culprit = fmt::format("{} \"{}\"", kind, display_name(node))});
+                       .culprit = fmt::format("{} \"{}\"", kind, display_name(node)),
+                       .complaint = node.op == Op::Segment ? kBadOffsets : ""});
   }
 
   /// Numbers the buffers as the nests first mention them, so that equal computations become equal kernels.

@@ -110,6 +110,14 @@ std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
   return found;
 }
 
+bool is_fixed(const Graph& graph, NodeId id) {
+  const auto is_fixed_itself = [](const Node& node) {
+    return node.op != Op::Input && node.op != Op::Sizes && fixed_shape(node.type.shape) && has_fixed_attributes(node);
+  };
+  return std::ranges::all_of(ancestors(graph, {&id, 1}, is_fixed_itself),
+                             [&](NodeId other) { return is_fixed_itself(graph[other]); });
+}
+
 NodeId copy_with_ancestors(const Graph& from, Node node, Graph& to) {
   std::unordered_map<NodeId, NodeId> copies;
   const auto copy = [&](Node original) {

@@ -23,6 +23,9 @@ std::optional<i64> small_count(const Shape& shape, i64 limit);
 std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
                               const std::function<bool(const Node&)>& descend = nullptr);
 
+/// Whether the node depends on no input and no size, so that `evaluate_on_host` can find its value.
+bool is_fixed(const Graph& graph, NodeId id);
+
 /// Copies `node` and all that it depends on from `from` into `to`, and returns the copy.
 NodeId copy_with_ancestors(const Graph& from, Node node, Graph& to);
 

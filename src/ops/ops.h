@@ -14,6 +14,7 @@
 #include "ops/pooling.h"
 #include "ops/reductions.h"
 #include "ops/resize.h"
+#include "ops/sorting.h"
 #include "ops/updates.h"
 #include "ops/value.h"
 #include "ops/views.h"

@@ -81,6 +81,7 @@ class LayoutPlanner {
     // A chain of updates shares one tensor, which may be the caller's.
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (class_of(graph_[id].op) == OpClass::Update) layouts_[id] = layouts_[graph_[id].operands.front()] = {};
+      if (graph_[id].op == Op::Sort) layouts_[id].clear();  // Its rows are sorted where they lie.
     }
     for (Layout& layout : layouts_) {
       if (std::ranges::is_sorted(layout)) layout.clear();

@@ -7,6 +7,7 @@
 #include "reference/elementwise.h"
 #include "reference/fourier.h"
 #include "reference/reductions.h"
+#include "reference/sorting.h"
 #include "reference/views.h"
 #include "support/dtype.h"
 #include "support/text.h"
@@ -104,7 +105,11 @@ class Interpreter {
       case Op::Concat: return concat(in, node.get<Axis>().axis, shape);
       case Op::SetSlice:
         return set_slice(*in[0], *in[1], values_of(node.get<Strided>().starts), node.get<Strided>().steps);
-      case Op::Scatter: return scatter(node, *in[0], *in[1], in.subspan(2));
+      case Op::Scatter:
+      case Op::ScatterReduce: return scatter(node, *in[0], *in[1], in.subspan(2));
+      case Op::Sort: return sort(*in[0]);
+      case Op::Search: return search(*in[0], *in[1]);
+      case Op::Segment: return segment(node, *in[0], *in[1], shape);
       case Op::Gather: return gather(node, *in[0], in.subspan(1));
       case Op::Fft: return fourier_transform(node.get<FftKind>(), in, shape);
       case Op::Reduce: return reduce(*in[0], node.get<Reduction>(), shape);

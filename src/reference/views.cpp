@@ -1,5 +1,7 @@
 #include "reference/views.h"
 
+#include "reference/arithmetic.h"
+
 namespace fusile::reference {
 namespace {
 
@@ -120,7 +122,11 @@ Tensor scatter(const Node& node, Tensor data, const Tensor& updates, Operands in
   std::visit(
       [&]<typename T>(std::vector<T>& written) {
         const std::vector<T>& read = updates.as<T>();
-        for (std::size_t i = 0; i < offsets.size(); ++i) written[offsets[i]] = read[i];
+        const std::optional<Reducer> reducer = node.get<GatherAxes>().reducer;
+        for (std::size_t i = 0; i < offsets.size(); ++i) {
+          T& element = written[offsets[i]];
+          element = reducer ? apply(combiner_of(*reducer), data.dtype, element, read[i]) : read[i];
+        }
       },
       data.elements);
   return data;

@@ -18,7 +18,7 @@ Tensor set_slice(Tensor data, const Tensor& updates, const Extents& starts, cons
 // These throw an Error that names `node` if an index is out of range.
 
 Tensor gather(const Node& node, const Tensor& data, Operands indices);
-/// Of several updates of one element, the last wins.
+/// Of several updates of one element, the last wins, unless `node` combines them.
 Tensor scatter(const Node& node, Tensor data, const Tensor& updates, Operands indices);
 
 }  // namespace fusile::reference

@@ -22,7 +22,9 @@ void FaultWords::raise(std::span<const Tensor> tensors, std::span<const int> fau
   for (std::size_t i = 0; i < faults.size(); ++i) {
     const i64 index = std::atomic_ref(words_[i]).exchange(0);
     if (index != 0 && first.empty()) {
-      first = fmt::format("{}: the index {} is out of range", tensors[faults[i]].culprit, index);
+      const Tensor& fault = tensors[faults[i]];
+      first = fault.complaint.empty() ? fmt::format("{}: the index {} is out of range", fault.culprit, index)
+                                      : fmt::format("{}: {}", fault.culprit, fault.complaint);
     }
   }
   if (!first.empty()) throw Error(first);

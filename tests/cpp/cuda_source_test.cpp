@@ -9,6 +9,7 @@
 #include "backend/cuda/nvrtc.h"
 #include "kernel/lowering.h"
 #include "ops/ops.h"
+#include "ops/sparse.h"
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
 #include "passes/eliminate_dead_code.h"
@@ -94,6 +95,16 @@ std::vector<Sample> samples() {
          b.output(ops::take(b.input(BFloat16, {1000, 64}), b.input(Int64, {length}), 0));
        },
        {"const i64 s0", "load<8>"}},
+      {"SparseRowsIntoProduct",
+       [](Builder& b) {
+         const Value entries = ops::take(b.input(Float32, {5000, 128}), b.input(Int32, {70000}), 0);
+         const Value rows = ops::reduce_segments(entries, b.input(Int32, {5001}), Reducer::Sum, 0);
+         b.output(ops::relu(ops::matmul(rows, b.input(Float32, {128, 128}))));
+         b.allow_tf32();
+       },
+       {"fusile_segment", "SegmentTile<f32, i32, 64, 32, 4, 8>", "MmaSums"},
+       {"atomic"}},
+      {"Sort", [](Builder& b) { b.output(ops::argsort(b.input(Float32, {64, 100}), 1)); }, {"sort_rows<i32>"}},
       {"SoftmaxInRegisters",
        [](Builder& b) { b.output(ops::softmax(b.input(Float32, {4096, 1024}), {1})); },
        {"fusile_reduce", "kept", "Vector<f32, 4>"}},

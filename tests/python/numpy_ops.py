@@ -116,25 +116,31 @@ def pool(x, kind, window, *, strides=None, padding=None, dilations=None, ceil_mo
     return np.ma.getdata(getattr(taps, kind.removesuffix("_with_padding"))(axis=0))
 
 
-def _assigned(x, index, updates):
+REDUCERS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _assigned(x, index, updates, reduce):
     result = np.array(x)
-    result[index] = updates
+    if reduce is None:
+        result[index] = updates
+    else:
+        REDUCERS[reduce].at(result, index, updates)
     return result
 
 
-def put(x, indices, updates, axis):
-    return _assigned(x, (slice(None),) * (axis % x.ndim) + (indices,), updates)
+def put(x, indices, updates, axis, reduce=None):
+    return _assigned(x, (slice(None),) * (axis % x.ndim) + (indices,), updates, reduce)
 
 
-def put_along_axis(x, indices, updates, axis):
+def put_along_axis(x, indices, updates, axis, reduce=None):
     index = list(np.indices(indices.shape))
     index[axis] = indices
-    return _assigned(x, tuple(index), updates)
+    return _assigned(x, tuple(index), updates, reduce)
 
 
-def scatter_nd(x, indices, updates, axes=None):
+def scatter_nd(x, indices, updates, axes=None, reduce=None):
     front = range(indices.shape[-1])
-    moved = _assigned(np.moveaxis(x, axes or front, front), tuple(np.moveaxis(indices, -1, 0)), updates)
+    moved = _assigned(np.moveaxis(x, axes or front, front), tuple(np.moveaxis(indices, -1, 0)), updates, reduce)
     return np.moveaxis(moved, front, axes or front)
 
 

@@ -169,7 +169,7 @@ class TestWrites:
     def test_returned_views_of_a_strided_input(self, layout, device):
         def function(x):
             x.mT[:, ::2].zero_()
-            return x[1], x.sort().values
+            return x[1], x.cummax(-1).values
 
         x = LAYOUTS[layout](torch.randn(4, 6, 8, device=device))
         with pytest.warns(FallbackWarning):
@@ -268,7 +268,7 @@ def double_(x: torch.Tensor) -> None:
 class TestFallbacks:
     def test_one_warning_names_the_operator(self, device):
         def function(x):
-            return (x * 2).sort().values.sin().sort(0).values + 1
+            return (x * 2).cummax(1).values.sin().cummax(0).values + 1
 
         fast, x = compiled(function), torch.randn(4, 5, device=device)
         with warnings.catch_warnings(record=True) as caught:
@@ -276,8 +276,8 @@ class TestFallbacks:
             explanation = check(function, x, fast=fast)
             fast(x)
         (warning,) = [warning for warning in caught if warning.category is FallbackWarning]
-        assert "aten.sort.default runs in PyTorch" in str(warning.message)
-        assert [fallback.operator for fallback in explanation.fallbacks] == ["aten.sort.default"]
+        assert "aten.cummax.default runs in PyTorch" in str(warning.message)
+        assert [fallback.operator for fallback in explanation.fallbacks] == ["aten.cummax.default"]
         assert len(explanation.models) == 3
 
     def test_nothing_else_runs_in_pytorch(self, device):

@@ -85,6 +85,21 @@ def updates(x, y):
     return z, scattered, x.index_copy(1, rows + 1, y[:, :2]), x.diagonal_scatter(y.diagonal(1, 1, 2), 1, 1, 2)
 
 
+def accumulations(x, y):
+    rows, picks = torch.arange(x.shape[1], device=x.device) // 3, y.argmax(2, keepdim=True).expand_as(y)
+    added = x.scatter_add(2, picks, y), x.index_add(1, rows, y, alpha=2), x.scatter(2, picks, 2.0, reduce="multiply")
+    put = x[0].index_put((rows - 1,), y[0], accumulate=True), x[0].index_put((rows, rows), y[0, :, 0], accumulate=True)
+    spread = rows[None, :, None].expand_as(y)
+    kinds = ("prod", True), ("mean", True), ("mean", False), ("amax", False), ("amin", True)
+    reduced = [x.scatter_reduce(1, spread, y, kind, include_self=own) for kind, own in kinds]
+    return added, put, reduced, (x * 9).long().scatter_reduce(1, spread, (y * 9).long(), "mean")
+
+
+def sorting(x, y):
+    ranked = x.sort(), x.round().sort(dim=1, descending=True, stable=True), x.argsort(0), x.topk(3), x.topk(2, 1, False)
+    return ranked, torch.searchsorted(ranked[0].values, y), torch.searchsorted(ranked[0].values[0, 0], x, right=True)
+
+
 def products(x, y):
     w = y[0] / 4
     plain = x @ w.T, x @ y.mT / 4, w @ w[0], F.linear(x, w, w[:, 0]), torch.einsum("bij,kj->kbi", x, w)
@@ -97,7 +112,7 @@ def creation(x, y):
     return x + ramp, filled, torch.linspace(0, 1, 5, device=x.device), x / x.shape[1], x * math.sqrt(x.shape[1])
 
 
-CASES = [activations, reductions, norms, views, indexing, updates, products, creation]
+CASES = [activations, reductions, norms, views, indexing, updates, accumulations, sorting, products, creation]
 
 
 @pytest.mark.parametrize("function", CASES)

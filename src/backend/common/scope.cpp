@@ -101,7 +101,10 @@ void Scope::compute(std::span<const TermId> roots, IndexSet unless_along) {
 
 void Scope::compute(TermId id) {
   const Term& term = nest_->terms[id];
-  if (term.is_loop()) {
+  FUSILE_ASSERT(term.kind != TermKind::Segment);  // Its schedule gives it.
+  if (term.kind == TermKind::Search) {
+    bisect(id);
+  } else if (term.is_loop()) {
     hoist(term.operands, term.bound);
     const Accumulator accumulator = start(id);
     loop(term.bound, [&](Scope& inside) { inside.accumulate(accumulator); });
@@ -112,6 +115,27 @@ void Scope::compute(TermId id) {
     const std::optional<std::string> shortcut = spell_shortcut((*shortcuts_)[id]);
     give(id, declare(term.dtype, fmt::format("t{}", id), shortcut ? *shortcut : expression(term)));
   }
+}
+
+/// The answer stays within `rest` points from `base`, and every thread takes the same number of steps.
+void Scope::bisect(TermId id) {
+  const Term& term = nest_->terms[id];
+  hoist(term.operands, term.bound);
+  const Expr extent = nest_->extent(term.bound);
+  const DType type = index_type(extent);
+  const std::string base = code_->fresh("base");
+  const std::string rest = code_->fresh("rest");
+  code_->line("{} = 0;", dialect_->variable(type, base));
+  code_->open("for ({0} = {1} + 1; {2} > 1; {2} -= {2} / 2)", dialect_->variable(type, rest), index(extent, type),
+              rest);
+  Scope inside = *this;
+  const int axis = innermost(term.bound);
+  inside.forget(term.bound);
+  inside.bindings_.erase(axis);
+  inside.adopt_index(axis, extent, {declare(type, "probe", fmt::format("{} + {} / 2 - 1", base, rest)), type});
+  code_->line("if ({}) {{ {} += {} / 2; }}", inside.value(term.operands.front()), base, rest);
+  code_->close();
+  give(id, declare(DType::Int64, fmt::format("t{}", id), base));
 }
 
 /// A shortcut that reaches behind a given term cannot be taken.

@@ -77,6 +77,7 @@ class Scope {
   void compute(TermId id);
   std::string expression(const Term& term);
   [[nodiscard]] std::optional<std::string> spell_shortcut(const Shortcut& shortcut) const;
+  void bisect(TermId id);
   std::string clamped_position(const Term& term);
   std::string declare(DType dtype, const std::string& stem, const std::string& value);
   [[nodiscard]] std::string apply(Op op, DType dtype, std::initializer_list<std::string> operands) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "backend/cpu/host.h"
+#include "backend/cpu/sort.h"
+#include "fusion/segments.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {
@@ -10,6 +12,8 @@ namespace {
 
 // More tasks than threads let a thread that falls behind be helped.
 constexpr i64 kTasksPerThread = 8;
+// Sparse rows differ in length, and are balanced by taking tasks from other threads.
+constexpr i64 kSparseTasksPerThread = 256;
 // In elements, or in vectors of multiply-adds. Less than this takes no longer than handing it to another thread.
 constexpr i64 kLeastTaskWork = 8192;
 
@@ -44,7 +48,8 @@ class Blocker {
   [[nodiscard]] i64 points(IndexSet axes) const { return evaluate(nest_.extent(axes), sizes_); }
 
   [[nodiscard]] i64 tasks_for(double work) const {
-    const double most = threads_ > 1 ? static_cast<double>(kTasksPerThread * threads_) : 1;
+    const i64 each = nest_.count(TermKind::Segment) > 0 ? kSparseTasksPerThread : kTasksPerThread;
+    const double most = threads_ > 1 ? static_cast<double>(each * threads_) : 1;
     return static_cast<i64>(std::clamp(work / kLeastTaskWork, 1.0, most));
   }
 
@@ -56,7 +61,12 @@ class Blocker {
     double work = 0;
     for (const Store& store : nest_.stores) work += static_cast<double>(points(store.axes));
     for (const Term& term : nest_.terms) {
-      if (term.is_loop()) work += static_cast<double>(points(term.free)) * static_cast<double>(points(term.bound));
+      if (term.is_loop()) work += static_cast<double>(points(term.free)) * mean_trips(nest_, term, sizes_);
+    }
+    if (nest_.sorts) {
+      blocking_.sorted_keys = points(nest_.stores.front().axes & ~nest_.rows);
+      blocking_.scratch_bytes = sort_scratch_bytes(blocking_.sorted_keys);
+      work *= kStepsOfSortedKey;
     }
     const i64 tasks = tasks_for(work);
     blocking_.row_blocks = std::min(blocking_.rows, tasks);
@@ -90,7 +100,8 @@ class Blocker {
     i64 piece_depths = 0;  // Of the streamed products together.
     i64 deepest_piece = 1;
     i64 unpacked_depths = 0;
-    bool is_chain = false;
+    // Sparse rows are combined only once, and in short blocks, which are easier to balance.
+    bool is_chain = nest_.count(TermKind::Segment) > 0;
     for (const Product& product : schedule_.products) {
       const ProductBlocking& blocked = blocking_.products.emplace_back(block_product(product));
       // With few rows, reading a panel takes as long as multiplying a whole register tile with it.

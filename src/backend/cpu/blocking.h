@@ -64,6 +64,8 @@ struct Blocking {
   i64 chunks = 1;
   /// How many panels of a streamed product meet the same rows before the next rows are read.
   i64 panels_per_group = 1;
+  /// In each row, if the nest sorts.
+  i64 sorted_keys = 0;
 
   std::vector<ProductBlocking> products;
   std::vector<MatrixPlace> epilogue_matrices;

@@ -89,7 +89,7 @@ Value Ir::lane_numbers(int lanes, int bits) const {
 
 Value Ir::zeros() {
   if (zeros_ != nullptr) return zeros_;
-  IrType type = LLVMArrayType2(integer_type(64), host().panel_width(DType::Float32));
+  IrType type = LLVMArrayType2(integer_type(64), i64{kMostVectors} * host().vector_lanes(DType::Float32));
   zeros_ = LLVMAddGlobal(module(), type, "zeros");
   LLVMSetInitializer(zeros_, LLVMConstNull(type));
   LLVMSetGlobalConstant(zeros_, 1);

@@ -15,6 +15,9 @@ namespace fusile::cpu {
 using Value = LLVMValueRef;
 using IrType = LLVMTypeRef;
 
+/// The widest vector in generated code has the lanes of this many of the host's.
+inline constexpr int kMostVectors = 8;
+
 class Ir {
  public:
   Ir();

@@ -77,6 +77,10 @@ class RoutineEmitter {
     const int one = host().vector_lanes(DType::Float32);
     const Expr extent = nest_.extent(axes);
     if (extent.bounds().max <= kFewestLanes) return kFewestLanes;
+    // Each pass along a sparse row reads its indices again, and mispredicts its end.
+    for (int vectors = kMostVectors; vectors > 2 && nest_.count(TermKind::Segment) > 0; vectors /= 2) {
+      if (mod(extent, i64{vectors} * one) == 0) return vectors * one;
+    }
     const bool one_fits_better = extent.bounds().max <= one || (mod(extent, one) == 0 && mod(extent, 2 * one) != 0);
     return one_fits_better ? one : 2 * one;
   }

@@ -200,6 +200,8 @@ Value TermEmitter::compute(const Term& term) {
     }
     case TermKind::Position: return position(term);
     case TermKind::Reduce: return nested_reduction(term);
+    case TermKind::Segment: return segment(term);
+    case TermKind::Search: return search(term);
     default: FUSILE_UNREACHABLE();
   }
 }
@@ -229,8 +231,42 @@ Value TermEmitter::position(const Term& term) {
   return clamped;
 }
 
+int TermEmitter::lanes_of_term(const Term& term) const {
+  return (term.free & scopes_.back().lane_axes) != 0 ? lanes() : 1;
+}
+
+/// The lanes never run across segments, so all have the same bounds.
+Value TermEmitter::segment(const Term& term) {
+  Value begin = value(term.operands[1]);
+  Value end = value(term.operands[2]);
+  const Accumulator accumulator(ir_, nest_, term, lanes_of_term(term));
+  over_points(term.bound, innermost(term.bound), begin, end, Roots(term.operands).first(1),
+              [&] { accumulator.add(value(term.operands.front()), nullptr, nullptr); });
+  return accumulator.each_lane();
+}
+
+/// The answer stays within `rest` points from `base`, and every lane takes the same number of steps.
+Value TermEmitter::search(const Term& term) {
+  hoist(term.operands, term.bound);
+  const int width = lanes_of_term(term);
+  Value extent = index(nest_.extent(term.bound));
+  Value zeros = ir_.intrinsic("llvm.ctlz", {LLVMTypeOf(extent)}, {extent, ir_.literal(DType::Bool, i64{0})});
+  const Ir::Local base = ir_.local(ir_.splat(ir_.int64(0), width));
+  const Ir::Local rest = ir_.local(LLVMBuildAdd(ir_, extent, ir_.int64(1), ""));
+  ir_.loop(zeros, ir_.int64(64), 1, [&](Value /*step*/) {
+    Value half = LLVMBuildLShr(ir_, ir_.get(rest), ir_.int64(1), "");
+    ir_.set(rest, LLVMBuildSub(ir_, ir_.get(rest), half, ""));
+    Value beyond = emit_binary(ir_, Op::Add, DType::Int64, ir_.get(base), half);
+    at_point(term.bound, innermost(term.bound), emit_binary(ir_, Op::Sub, DType::Int64, beyond, ir_.int64(1)), [&] {
+      Value holds = ir_.splat(value(term.operands.front()), width);
+      ir_.set(base, LLVMBuildSelect(ir_, holds, beyond, ir_.get(base), ""));
+    });
+  });
+  return ir_.get(base);
+}
+
 Value TermEmitter::nested_reduction(const Term& term) {
-  const Accumulator accumulator(ir_, nest_, term, (term.free & scopes_.back().lane_axes) != 0 ? lanes() : 1);
+  const Accumulator accumulator(ir_, nest_, term, lanes_of_term(term));
   sweep(term.bound, -1, 1, term.operands, [&] {
     Value element = value(term.operands.front());
     accumulator.add(element, value(term.operands.back()), nullptr);

@@ -82,6 +82,10 @@ class TermEmitter {
   Value compute(const Term& term);
   Value position(const Term& term);
   Value nested_reduction(const Term& term);
+  Value segment(const Term& term);
+  Value search(const Term& term);
+  /// One, unless the term differs from lane to lane.
+  [[nodiscard]] int lanes_of_term(const Term& term) const;
 
   Ir& ir_;
   const Nest& nest_;

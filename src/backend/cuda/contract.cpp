@@ -31,17 +31,6 @@ Operand plan_staged_operand(const Task& task, const Term& product, int side, con
   return operand;
 }
 
-TiledProduct plan_product(const Task& task, TermId id, const std::array<Side, 2>& sides) {
-  const Term& term = task.nest.terms[id];
-  TiledProduct product{.term = id,
-                       .depth = depth_order(task, term),
-                       .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype) || multiplies_bytes(term)};
-  for (int side = 0; side < 2; ++side) {
-    product.operands[side] = plan_staged_operand(task, term, side, sides[side].axes, product.depth);
-  }
-  return product;
-}
-
 class ContractWriter {
  public:
   /// `sides` are the rows and the columns. The lines of the results run along the rows, or not.
@@ -105,20 +94,8 @@ class ContractWriter {
     const DType step_type = index_type(depth.points(nest_));
     const TermId id = product.term;
     code_.line("");
-    for (int side = 0; side < 2; ++side) {
-      const Operand& operand = product.operands[side];
-      code_.line("using {}{} = Operand<{}, {}, {}, {}, {}, {}>;", side == 0 ? "Left" : "Right", id,
-                 dialect().type(operand.dtype), sides_[side].size, depth.size, operand.along_depth, operand.walk.width,
-                 operand.transfer == Transfer::Copy);
-      code_.open("const auto read_{}{} = [&](i32 line, i32 vector, {})", side == 0 ? "left" : "right", id,
-                 dialect().variable(step_type, "step"));
-      Scope scope = scope_;
-      depth.declare_first(scope, "step");
-      write_read(scope, operand, sides_[side], depth);
-      code_.close(";");
-    }
-    code_.line("{1}<Warps, Left{0}::Staged, Right{0}::Staged> sums{0};", id,
-               product.uses_tensor_cores ? "MmaSums" : "FmaSums");
+    declare_sums(scope_, product, sides_, depth);
+    declare_reads(scope_, product, sides_, depth);
     const std::string steps = scope_.index(ceil_div(depth.points(nest_), depth.size), step_type);
     code_.line(
         "multiply<Left{0}, Right{0}, {1}>(sums{0}, ({2}) * rank / {3}, ({2}) * (rank + 1) / {3}, read_left{0}, "
@@ -169,6 +146,41 @@ class ContractWriter {
 
 }  // namespace
 
+TiledProduct plan_tiled_product(const Task& task, TermId id, const std::array<Side, 2>& sides, std::vector<int> depth) {
+  const Term& term = task.nest.terms[id];
+  TiledProduct product{.term = id,
+                       .depth = std::move(depth),
+                       .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype) || multiplies_bytes(term)};
+  for (int side = 0; side < 2; ++side) {
+    product.operands[side] = plan_staged_operand(task, term, side, sides[side].axes, product.depth);
+  }
+  return product;
+}
+
+void declare_sums(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides,
+                  const Side& depth) {
+  for (int side = 0; side < 2; ++side) {
+    const Operand& operand = product.operands[side];
+    scope.code().line("using {}{} = Operand<{}, {}, {}, {}, {}, {}>;", side == 0 ? "Left" : "Right", product.term,
+                      dialect().type(operand.dtype), sides[side].size, depth.size, operand.along_depth,
+                      operand.walk.width, operand.transfer == Transfer::Copy);
+  }
+  scope.code().line("{1}<Warps, Left{0}::Staged, Right{0}::Staged> sums{0};", product.term,
+                    product.uses_tensor_cores ? "MmaSums" : "FmaSums");
+}
+
+void declare_reads(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides,
+                   const Side& depth) {
+  for (int side = 0; side < 2; ++side) {
+    scope.code().open("const auto read_{}{} = [&](i32 line, i32 vector, {})", side == 0 ? "left" : "right",
+                      product.term, dialect().variable(index_type(depth.points(scope.nest())), "step"));
+    Scope inside = scope;
+    depth.declare_first(inside, "step");
+    write_read(inside, product.operands[side], sides[side], depth);
+    scope.code().close(";");
+  }
+}
+
 bool deserves_tiles(const Task& task, const Stage& stage) {
   return std::min(task.points(task.nest.rows), task.points(stage.axes)) >= kThinSide ||
          std::ranges::any_of(stage.results,
@@ -185,7 +197,9 @@ Part schedule_contract(const Task& task, const Stage& stage, std::span<const int
                          Side{.axes = order_axes(stage.axes, innermost), .first = "first_column"}};
   std::vector<TiledProduct> products;
   products.reserve(stage.results.size());
-  for (const TermId id : stage.results) products.push_back(plan_product(task, id, sides));
+  for (const TermId id : stage.results) {
+    products.push_back(plan_tiled_product(task, id, sides, depth_order(task, nest.terms[id])));
+  }
 
   const std::vector<ContractPlan> plans = rank_contract_plans(task, stage.axes, products, along_rows);
   const int schedules = std::min(kMostSchedules, static_cast<int>(plans.size()));

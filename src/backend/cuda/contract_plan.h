@@ -19,6 +19,14 @@ struct TiledProduct {
   [[nodiscard]] int element_bytes() const { return static_cast<int>(bytes_of(operands[0].dtype)); }
 };
 
+/// `sides` are the rows and the columns, and `depth` the summed axes, the outermost first.
+TiledProduct plan_tiled_product(const Task& task, TermId id, const std::array<Side, 2>& sides, std::vector<int> depth);
+/// Declares the types `Left<term>` and `Right<term>`, and `sums<term>` for the warps in `Warps`.
+void declare_sums(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides, const Side& depth);
+/// Declares the functions `read_left<term>` and `read_right<term>`.
+void declare_reads(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides,
+                   const Side& depth);
+
 struct ContractPlan {
   /// What one warp has of the tile, and how many warps cover that.
   int warp_rows = 0;

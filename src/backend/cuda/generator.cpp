@@ -58,6 +58,10 @@ void schedule(const Task& task, std::vector<Part>& parts) {
     parts.push_back(schedule_transforms(task));
     return;
   }
+  if (nest.sorts || nest.count(TermKind::Segment) > 0) {
+    parts.push_back(nest.sorts ? schedule_sort(task) : schedule_segments(task));
+    return;
+  }
   if (nest.scan) {
     parts.push_back(schedule_scan(task));
     return;
@@ -187,8 +191,10 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
     generated.schedules = std::max(generated.schedules, part.schedules);
     headers.insert(part.headers.begin(), part.headers.end());
   }
+  generated.needs_cache = kind == PartKind::Segment;
   shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
-  constexpr std::array kNames{"fusile_map", "fusile_reduce", "fusile_fft", "fusile_contract", "fusile_chain"};
+  constexpr std::array kNames{"fusile_map",      "fusile_reduce", "fusile_fft",
+                              "fusile_contract", "fusile_chain",  "fusile_segment"};
   // The suffix tells kernels apart in a profiler.
   generated.name =
       fmt::format("{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)), digest_of(to_string(kernel)).hex());

@@ -29,6 +29,8 @@ constexpr double kHopperHalfFlopsPerCycle = 2500;
 constexpr int kMatvecRows = 4;
 // About what the registers of a multiprocessor hold.
 constexpr i64 kLongestRow = 32768;
+// The keys and their positions then take 32 or 64 KiB of shared memory.
+constexpr i64 kLongestSort = 4096;
 
 // The largest cluster that every GPU with clusters runs.
 constexpr int kClusterBlocks = 8;
@@ -115,6 +117,8 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .packing = Packing::Columns,
       .matvec_rows = kMatvecRows,
       .longest_row = kLongestRow,
+      .longest_sort = kLongestSort,
+      .segment_columns = kBlockThreads,
       .overlaps_launches = capability >= kHopper,
       .cluster_workers = capability >= kHopper ? kClusterBlocks : 1,
       .has_tile_engines = is_hopper,

@@ -134,7 +134,7 @@ LoadedKernel::LoadedKernel(const Kernel& kernel, const Target& target, std::stri
   };
   set(FunctionAttribute::MaxDynamicSharedBytes, generated.shape.shared_bytes);
   // A multiprocessor must drain before it divides its cache and shared memory anew, and nothing overlaps then.
-  if (awaits_inputs) set(FunctionAttribute::SharedCarveOutPercent, 100);
+  if (awaits_inputs && !generated.needs_cache) set(FunctionAttribute::SharedCarveOutPercent, 100);
 }
 
 std::unique_ptr<Call> LoadedKernel::make_call() const { return std::make_unique<KernelCall>(*this); }

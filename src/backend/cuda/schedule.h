@@ -46,7 +46,7 @@ struct Task {
 
 inline std::string tensor_map_name(std::size_t position) { return "map" + std::to_string(position); }
 
-enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain };
+enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain, Segment };
 
 /// The code of a range of blocks. It finds its place in `block`, which counts from zero, and in `thread`.
 struct Part {
@@ -91,6 +91,12 @@ Part schedule_scan(const Task& task);
 
 /// A team of threads for each row of a nest with Fourier transforms, which goes through all of its stages.
 Part schedule_transforms(const Task& task);
+
+/// A block for each row, or for a few short ones, of a nest that sorts.
+Part schedule_sort(const Task& task);
+
+/// A block for each share of the entries, in a nest with a Segment term.
+Part schedule_segments(const Task& task);
 
 /// A block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);

@@ -36,19 +36,33 @@ Value import_reverse_sequence(Call& call) {
   return take_along_axis(x, where(less(time, lengths), mirrored, time), time_axis);
 }
 
-void refuse_reduction(Call& call) {
-  const std::string reduction = call.text("reduction", "none");
-  if (reduction != "none") fail("the reduction \"{}\" is not supported", reduction);
+std::optional<Reducer> scatter_reducer(Call& call) {
+  const bool is_bool = call.input(0).dtype() == DType::Bool;
+  return call.choice<std::optional<Reducer>>("reduction", {{"none", std::nullopt},
+                                                           {"add", is_bool ? Reducer::Max : Reducer::Sum},
+                                                           {"mul", is_bool ? Reducer::Min : Reducer::Product},
+                                                           {"max", Reducer::Max},
+                                                           {"min", Reducer::Min}});
+}
+
+Values import_top_k(Call& call) {
+  const Value x = call.input(0);
+  const i64 axis = call.integer("axis", -1);
+  const Expr count = call.opset() < 10 ? call.integer("k") : call.size_input(1);
+  if (!x.sizes().may_be_at_most(0, count) || !x.sizes().may_be_at_most(count, x.size(axis))) {
+    fail("cannot take {} elements of axis {} of {}", x.sizes().describe(count), axis, x.sizes().describe(x.shape()));
+  }
+  call.disregard("sorted");  // Any order will do then.
+  const Value positions = narrow(argsort(x, axis, call.flag("largest", true)), axis, 0, count);
+  return {take_along_axis(x, positions, axis), positions};
 }
 
 Value import_scatter_elements(Call& call) {
-  refuse_reduction(call);
-  return put_along_axis(call.input(0), call.input(1), call.input(2), call.integer("axis", 0));
+  return put_along_axis(call.input(0), call.input(1), call.input(2), call.integer("axis", 0), scatter_reducer(call));
 }
 
 Value import_scatter_nd(Call& call) {
-  refuse_reduction(call);
-  return scatter_nd(call.input(0), call.input(1), call.input(2));
+  return scatter_nd(call.input(0), call.input(1), call.input(2), {}, scatter_reducer(call));
 }
 
 Value import_tensor_scatter(Call& call) {
@@ -111,6 +125,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"ScatterND", 11, 3, 3, import_scatter_nd},
     {"SoftmaxCrossEntropyLoss", 12, 2, 3, import_softmax_cross_entropy},
     {"TensorScatter", 24, 2, 3, import_tensor_scatter},
+    {"TopK", 1, 1, 2, import_top_k},
     {"Trilu", 14, 1, 2, import_trilu},
 });
 

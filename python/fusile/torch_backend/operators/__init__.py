@@ -8,6 +8,7 @@ from fusile.torch_backend.operators import (  # noqa: F401  Importing them fills
     normalization,
     products,
     reductions,
+    sorting,
     spectral,
     views,
     windows,

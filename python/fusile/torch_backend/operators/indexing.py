@@ -1,14 +1,14 @@
 """Reading and writing at positions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
 from fusile import Value, ops
-from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, cast, rule
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, cast, rule, widened
 from fusile.torch_backend.operators.views import first_position
 
 
@@ -41,15 +41,81 @@ def _gather(call: Call, x: Operand, dim: int, index: Operand, *, sparse_grad: bo
     return call.reshape(ops.take_along_axis(_at_least_vector(x.value), positions, dim), call.shape)
 
 
-@rule(aten.scatter.src, aten.scatter.value)
-def _scatter(call: Call, x: Operand, dim: int, index: Operand, source: Any) -> Value:
+_Put = Callable[..., Value]
+_Reduce = Literal["sum", "prod", "max", "min"]
+_REDUCTIONS: dict[str, _Reduce] = {
+    "sum": "sum",
+    "add": "sum",
+    "mean": "sum",
+    "prod": "prod",
+    "multiply": "prod",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+def _reducer(reduce: str, dtype: torch.dtype) -> _Reduce:
+    kind = _REDUCTIONS[reduce]
+    return kind if dtype != torch.bool else "max" if kind in ("sum", "max") else "min"
+
+
+def _identity(kind: _Reduce, dtype: torch.dtype) -> Any:
+    if kind in ("sum", "prod"):
+        return int(kind == "prod")
+    if dtype.is_floating_point:
+        return -math.inf if kind == "max" else math.inf
+    if dtype == torch.bool:
+        return kind == "min"
+    return torch.iinfo(dtype).min if kind == "max" else torch.iinfo(dtype).max
+
+
+def _combine(call: Call, put: _Put, x: Operand, updates: Value, reduce: str | None, include_self: bool) -> Value:
+    """`put(data, updates, reduce=…)` places the updates."""
+    data = _at_least_vector(x.value)
+    if reduce is None:
+        return call.reshape(put(data, updates), x.shape)
+
+    def filled(number: Any, dtype: torch.dtype) -> Value:
+        return ops.broadcast_to(call.value(number, dtype), data.shape)
+
+    kind = _reducer(reduce, x.dtype)
+    result = put(data if include_self else filled(_identity(kind, x.dtype), x.dtype), updates, reduce=kind)
+    counts = put(filled(int(include_self), torch.int64), 1, reduce="sum")
+    if reduce == "mean" and x.dtype.is_floating_point:
+        result = cast(cast(result, widened(x.dtype)) / cast(counts, widened(x.dtype)), x.dtype)
+    elif reduce == "mean":
+        total = cast(result, torch.int64)
+        result = cast(total / counts - cast(ops.fmod(total, counts) < 0, torch.int64), x.dtype)
+    return call.reshape(result if include_self else ops.where(counts > 0, result, data), x.shape)
+
+
+@rule(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce, aten.scatter_reduce.two)
+def _scatter(
+    call: Call,
+    x: Operand,
+    dim: int,
+    index: Operand,
+    source: Any,
+    reduce: str | None = None,
+    *,
+    include_self: bool = True,
+) -> Value:
     if math.prod(index.shape) == 0:
         return x.value
     positions = _at_least_vector(_from_start(call, index, x, dim))
     updates = call.value(source, x.dtype)
     for axis, size in enumerate(positions.shape if updates.shape else ()):
         updates = ops.narrow(updates, axis, 0, size)
-    return call.reshape(ops.put_along_axis(_at_least_vector(x.value), positions, updates, dim), call.shape)
+
+    def put(data: Value, values: Any, **how: Any) -> Value:
+        return ops.put_along_axis(data, positions, values, dim, **how)
+
+    return _combine(call, put, x, updates, reduce, include_self)
+
+
+@rule(aten.scatter_add.default)
+def _scatter_add(call: Call, x: Operand, dim: int, index: Operand, source: Operand) -> Value:
+    return _scatter(call, x, dim, index, source, "sum")
 
 
 @dataclass(frozen=True)
@@ -94,10 +160,9 @@ def _index(call: Call, x: Operand, indices: Sequence[Operand | None]) -> Value:
 def _index_put(
     call: Call, x: Operand, indices: Sequence[Operand | None], values: Operand, accumulate: bool = False
 ) -> Value:
-    if accumulate:
-        raise Unsupported("Fusile does not add up values that meet at one index")
+    reduce = _reducer("sum", x.dtype) if accumulate else None
     *skipped, last = indices
-    if last is not None and last.dtype == torch.bool and not any(skipped) and values.rank == 0:
+    if last is not None and last.dtype == torch.bool and not any(skipped) and values.rank == 0 and not accumulate:
         return ops.where(call.fit(align(last.value, len(skipped), x.rank), x.shape), values.to(x.dtype), x.value)
 
     subscript = _Subscript.of(indices)
@@ -107,17 +172,37 @@ def _index_put(
     updates = call.reshape(values.to(x.dtype), values.shape[max(values.rank - len(order), 0) :])
     updates = call.broadcast(updates, [common_first[axis] for axis in order])
     if len(subscript.indices) == 1:
-        return ops.put(x.value, subscript.indices[subscript.place].value, updates, subscript.place)
+        return ops.put(x.value, subscript.indices[subscript.place].value, updates, subscript.place, reduce=reduce)
     updates = ops.transpose(updates, [order.index(axis) for axis in range(len(order))])
-    return ops.scatter_nd(x.value, subscript.coordinates(call), updates, list(subscript.indices))
+    return ops.scatter_nd(x.value, subscript.coordinates(call), updates, list(subscript.indices), reduce=reduce)
 
 
-@rule(aten.index_copy.default)
-def _index_copy(call: Call, x: Operand, dim: int, index: Operand, source: Operand) -> Value:
+@rule(aten.index_copy.default, aten.index_reduce.default)
+def _index_copy(
+    call: Call,
+    x: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    reduce: str | None = None,
+    *,
+    include_self: bool = True,
+) -> Value:
     positions = _at_least_vector(_from_start(call, index, x, dim))
     shape = list(x.shape or [1])
     shape[dim] = math.prod(index.shape)
-    return call.reshape(ops.put(_at_least_vector(x.value), positions, call.reshape(source.value, shape), dim), x.shape)
+
+    def put(data: Value, values: Any, **how: Any) -> Value:
+        return ops.put(data, positions, values, dim, **how)
+
+    return _combine(call, put, x, call.reshape(source.value, shape), reduce, include_self)
+
+
+@rule(aten.index_add.default)
+def _index_add(call: Call, x: Operand, dim: int, index: Operand, source: Operand, *, alpha: Any = 1) -> Value:
+    factor = call.value(alpha, x.dtype)
+    scaled = source.value & factor if x.dtype == torch.bool else source.value * factor
+    return _index_copy(call, x, dim, index, Operand(scaled, source.example), "sum")
 
 
 @rule(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)

@@ -71,7 +71,10 @@ class MmaSums {
     for (int turn = 1; turn < LeftTile::kColumns / kSlice / Warps::kLayers; ++turn) take_turn(left, right, turn);
   }
 
-  __device__ void finish() { multiply(held_); }
+  __device__ void finish() {
+    multiply(held_);
+    held_ = {};
+  }
 
   /// Of a fragment, a lane holds two neighbouring columns in each of two rows that are 8 apart.
   template <typename Result>
