@@ -13,18 +13,18 @@ WIDTH = 3
 
 
 def repeat(body, state, trips):
-    """`trips` gives the body's arguments. The last result of each trip is stacked."""
-    rows = []
-    for arguments in trips(lambda: state):
-        *state, row = body(*arguments)
+    """`trips` gives the body's arguments from the changing state. The last result of each trip is stacked."""
+    state, rows = list(state), []
+    for arguments in trips(state):
+        *state[:], row = body(*arguments)
         rows.append(row)
     return *state, np.array(rows, np.int64).reshape(-1, WIDTH)
 
 
 def eager_while_loop(condition, body, initial):
     def trips(state):
-        while condition(*state()):
-            yield state()
+        while condition(*state):
+            yield state
 
     return repeat(body, initial, trips)
 
@@ -38,8 +38,8 @@ def eager_put(x, index, row, axis):
 EAGER = SimpleNamespace(
     cond=lambda condition, a, b: a() if condition else b(),
     while_loop=eager_while_loop,
-    for_loop=lambda n, body, first: repeat(body, first, lambda state: ((np.int64(i), *state()) for i in range(n))),
-    scan=lambda body, first, xs: repeat(body, first, lambda state: ((*state(), row) for row in xs)),
+    for_loop=lambda n, body, first: repeat(body, first, lambda state: ((np.int64(i), *state) for i in range(n))),
+    scan=lambda body, first, xs: repeat(body, first, lambda state: ((*state, row) for row in xs)),
     compress=lambda x, mask: x[mask],
     concat=np.concatenate,
     put=eager_put,
@@ -108,7 +108,7 @@ def program(ops, seed, matrices, numbers, depth=0):
                 counted = lambda i, x, m: (i + 1, *step(x, m))  # noqa: E731
                 goes_on = lambda i, x, m, bound=bound: (i < bound) & (m != 7)  # noqa: E731
                 _, x, m, stack = ops.while_loop(goes_on, counted, (ops.constant(0), a, n))
-            matrices += [ops.concat([a[:1], stack], 0), x]
+            matrices.extend([ops.concat([a[:1], stack], 0), x])
             numbers.append(m)
     return matrices[-1] + choose.choice(matrices)[0] if choose.random() < 0.6 else matrices[-1], numbers[-1]
 
