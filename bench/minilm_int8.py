@@ -1,18 +1,24 @@
 """Times the int8 file of all-MiniLM-L6-v2 against ONNX Runtime, and gives each one's error against the float model."""
 
 import argparse
+import functools
 import statistics
+from typing import Any
 
 import numpy as np
 import tokenizers
 
 import fusile
-from bench.contestants import onnxruntime_call
+from bench.contestants import Call, onnxruntime_call
 from bench.race import Result, take_turns
 from examples import minilm
 
 SIZES = [(1, 16), (1, 128), (8, 64)]
 TEXT = "A compiler fuses the operators of a model into a few kernels, so that less data moves through memory. "
+
+
+def run_fusile(model: fusile.Model, inputs: Any) -> list[Any]:
+    return list(model.run(inputs).values())
 
 
 def main() -> None:
@@ -30,8 +36,8 @@ def main() -> None:
     for batch, length in SIZES:
         ids = np.resize(tokens, (batch, length))
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        calls = {
-            "fusile": lambda inputs=inputs: list(model.run(inputs).values()),
+        calls: dict[str, Call] = {
+            "fusile": functools.partial(run_fusile, model, inputs),
             "onnxruntime": onnxruntime_call(quantized, inputs, arguments.threads),
         }
         (expected,) = onnxruntime_call(files.model, inputs, arguments.threads)()

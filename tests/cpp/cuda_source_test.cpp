@@ -9,6 +9,7 @@
 #include "backend/cuda/nvrtc.h"
 #include "kernel/lowering.h"
 #include "ops/ops.h"
+#include "ops/quantization.h"
 #include "ops/sparse.h"
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
@@ -77,8 +78,19 @@ struct Sample {
 
 void PrintTo(const Sample& sample, std::ostream* out) { *out << sample.name; }
 
+Value with_int4_weights(Value x) {
+  const auto constant = [&](DType dtype, i64 columns) {
+    return ops::constant(*x.graph, Array(dtype, {4096, columns}));
+  };
+  const Value codes = ops::unpack(constant(DType::UInt8, 1024), DType::Int4);
+  const Value weights = ops::dequantize(codes, constant(x.dtype(), 16), {}, {.axis = 1, .block_size = 128});
+  return ops::matmul(x, ops::transpose(weights, {1, 0}));
+}
+
 std::vector<Sample> samples() {
   using enum DType;
+  static const DotAxes kBytes{
+      .left_contracted = {1}, .right_contracted = {1}, .multiplication = Multiplication::Widening};
   return {
       {"VectorMap",
        [](Builder& b) { b.output(ops::gelu(b.input(Float16, {512, 768}) + b.input(Float16, {768}))); },
@@ -168,6 +180,18 @@ std::vector<Sample> samples() {
          b.output(ops::matmul(b.input(BFloat16, {1, 2048}), ops::transpose(b.input(BFloat16, {512, 2048}), {1, 0})));
        },
        {"add_products", "fetch<8, true>"}},
+      {"MatvecOfCodes",
+       [](Builder& b) { b.output(with_int4_weights(b.input(BFloat16, {1, 2048}))); },
+       {"Vector<i32, 4> ahead", "fast_float_from_fields"}},
+      {"ProductOfCodes",
+       [](Builder& b) { b.output(with_int4_weights(b.input(Float16, {512, 2048}))); },
+       {"fusile_contract", "fast_float_from_fields"}},
+      {"MatvecOfBytes",
+       [](Builder& b) { b.output(ops::dot_general(b.input(UInt8, {2, 2048}), b.input(Int8, {512, 2048}), kBytes)); },
+       {"add_products", "Vector<u8, 16>", "Vector<i8, 16>"}},
+      {"ProductOfBytes",
+       [](Builder& b) { b.output(ops::dot_general(b.input(Int8, {512, 2048}), b.input(Int8, {512, 2048}), kBytes)); },
+       {"MmaSums", "Operand<i8", "true, 16, true>"}},
       {"MatvecAlongColumns",
        [](Builder& b) { b.output(ops::matmul(b.input(Float64, {3, 1001}), b.input(Float64, {1001, 520}))); },
        {"add_multiples"}},

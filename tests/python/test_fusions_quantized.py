@@ -205,6 +205,53 @@ def test_a_quantized_filter(device):
     check(function, tensors, [expected], device, launches=2)
 
 
+def decoded(ops, w, s, shape):
+    """Codes of 4 bits in the given shape, with a scale for each entry of the first axis."""
+    count = int(np.prod(shape))
+    codes = ops.reshape(ops.narrow(ops.unpack(w, "int4"), 0, 0, count), shape)
+    return ops.dequantize(codes, ops.narrow(s, 0, 0, shape[0]), axis=0)
+
+
+def small_mlp(ops, x, w, s):
+    return ops.relu(x @ decoded(ops, w, s, (64, 128))) @ decoded(ops, w, s, (128, 64))
+
+
+def gated_halves(ops, x, w, s):
+    both = ops.dot_general(ops.rms_norm(x), decoded(ops, w, s, (192, 64)), ([1], [1]))
+    return ops.silu(both[:, :96]) * both[:, 96:]
+
+
+SURROUNDINGS = {
+    "batched": ((3, 2, 64), lambda ops, x, w, s: x @ decoded(ops, w, s, (3, 64, 50))),
+    "two summed axes": (
+        (2, 6, 20),
+        lambda ops, x, w, s: ops.dot_general(x, decoded(ops, w, s, (20, 70, 6)), ([1, 2], [2, 0])),
+    ),
+    "chain": ((300, 64), small_mlp),
+    "short chain": ((2, 64), small_mlp),
+    "norm and gate": ((1, 64), gated_halves),
+    "softmax": ((5, 64), lambda ops, x, w, s: ops.softmax(x @ decoded(ops, w, s, (64, 100)))),
+    "padded": ((2, 70), lambda ops, x, w, s: x @ ops.pad(decoded(ops, w, s, (64, 100)), [3, (0, 5)])),
+    "groups": ((1, 32, 4, 4), lambda ops, x, w, s: ops.conv(x, decoded(ops, w, s, (48, 16, 3, 3)), groups=2)),
+    "transposed": (
+        (1, 32, 5),
+        lambda ops, x, w, s: ops.conv_transpose(x, decoded(ops, w, s, (32, 40, 4)), strides=[2]),
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [*((name, {}) for name in SURROUNDINGS), ("softmax", {"fuse": False}), ("norm and gate", {"precision": "f16"})],
+)
+def test_codes_among_other_work(device, name, options):
+    shape, function = SURROUNDINGS[name]
+    tensors = normal(x=shape) | {"w": integers(np.uint8, 6144), "s": scales(192)}
+    expected = build(function, tensors, {"w", "s"}).compile(device="reference").run({"x": tensors["x"]}).values()
+    tolerance = 3e-3 if "precision" in options else 2e-5
+    check(function, tensors, expected, device, launches=6, tolerance=tolerance, **options)
+
+
 def widened_product(ops, x, w):
     return ops.cast(x, "int32") @ ops.cast(w, "int32")
 

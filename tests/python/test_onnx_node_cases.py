@@ -18,6 +18,9 @@ DISPUTED = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 
+# -2.5 / (5 / 255) is an exact tie in the interpreter's float64, and no tie in float32, which kernels use.
+TIED_IN_FLOAT64 = {"test_dynamicquantizelinear", "test_dynamicquantizelinear_expanded"}
+
 # The expected values round every intermediate to 16 bits, where Fusile may keep them wider.
 HALF_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
 
@@ -67,7 +70,7 @@ def judge(cases, device):
 
 
 def test_every_case_in_the_interpreter(cases):
-    verdicts = judge(cases, "reference")
+    verdicts = judge([case for case in cases if case.name not in TIED_IN_FLOAT64], "reference")
     assert verdicts["wrong"] == []
     assert len(verdicts["right"]) > 0.7 * len(cases)
 

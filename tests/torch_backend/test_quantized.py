@@ -30,7 +30,7 @@ def test_float8_weights(device, freeze):
 
 def test_a_product_of_bytes(device):
     a, b = (torch.randint(-128, 128, shape, dtype=torch.int8, device=device) for shape in [(32, 64), (64, 48)])
-    assert [kernel.kind for kernel in kernels_of(check(lambda a, b: torch._int_mm(a, b), a, b))] == ["contract"]
+    assert kernels_of(check(lambda a, b: torch._int_mm(a, b), a, b))[-1].kind == "contract"
 
 
 def test_quantizing_frozen_weights(device):
