@@ -16,6 +16,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgtest-dev libprotozero-dev libxxhash-dev \
   libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+TEST_PACKAGES := chromium-headless-shell
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 # Folders are listed too, so that removing a file counts as a change.
@@ -33,6 +34,7 @@ demo: build $(DONE)/group-demo
 	@$(BIN)/python -m examples.demo
 
 test: build $(DONE)/group-test
+	@scripts/install-debian-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	$(BIN)/python -m pytest

@@ -1,12 +1,17 @@
 #include "commands.h"
+#include "files.h"
 #include "text.h"
 
 namespace fusile::cli {
 
-void explain_command(const Job& job, bool as_json, bool with_source) {
+void explain_command(const Job& job, const ExplainOptions& options, const ReportFormat& format) {
   const Model model = load_model(job);
-  const Report report = model.explain(load_inputs(job, model), with_source);
-  const std::string text = as_json ? to_json(report) : to_string(report);
+  const Report report = model.explain(load_inputs(job, model), options);
+  if (format.html_path) {
+    write_file(*format.html_path, to_html(report, job.model_path));
+    return;
+  }
+  const std::string text = format.json ? to_json(report) : to_string(report);
   fmt::print("{}{}", text, text.ends_with('\n') ? "" : "\n");
 }
 

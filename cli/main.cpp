@@ -52,12 +52,16 @@ void dispatch(int argc, char** argv) {
       ->type_name("FILE");
   run->callback([&] { run_command(job, output_path); });
 
-  bool as_json = false;
-  bool with_source = false;
+  ExplainOptions contents;
+  ReportFormat format;
   CLI::App* explain = add_model_command(app, "explain", "Show what was fused, and what was not", job);
-  explain->add_flag("--json", as_json, "Print JSON instead of a table");
-  explain->add_flag("--source", with_source, "Include each kernel's generated code");
-  explain->callback([&] { explain_command(job, as_json, with_source); });
+  CLI::Option* json = explain->add_flag("--json", format.json, "Print JSON instead of a table");
+  explain->add_option("--html", format.html_path, "Write a page that draws the graph, instead of a table")
+      ->type_name("FILE")
+      ->excludes(json);
+  explain->add_flag("--profile", contents.profile, "Run the model, and add each kernel's measured time");
+  explain->add_flag("--source", contents.source, "Include each kernel's generated code");
+  explain->callback([&] { explain_command(job, contents, format); });
 
   add_model_command(app, "check", "Compare with the reference interpreter", job)->callback([&] { check_command(job); });
 

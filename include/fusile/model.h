@@ -107,8 +107,7 @@ class FUSILE_API Model {
   void synchronize() const;
 
   /// Reports the plan for inputs of these sizes.
-  [[nodiscard]] Report explain(const NamedArrays& inputs, bool with_source = false) const;
-  [[nodiscard]] Report explain(const NamedArrays& inputs, const ExplainOptions& options) const;
+  [[nodiscard]] Report explain(const NamedArrays& inputs, const ExplainOptions& options = {}) const;
 
   /// Runs the model and the reference interpreter, and compares them.
   [[nodiscard]] CheckResult check(const NamedArrays& inputs) const;

@@ -63,10 +63,10 @@ nb::dict run(const Model& model, nb::handle inputs, nb::handle out, nb::handle s
                    stream ? std::optional(DeviceArray::Producer{model, *stream}) : std::nullopt);
 }
 
-Report explain(const Model& model, nb::handle inputs, nb::handle source) {
-  const bool with_source = to_bool(source, "source");
+Report explain(const Model& model, nb::handle inputs, nb::handle source, nb::handle profile) {
+  const ExplainOptions options{.source = to_bool(source, "source"), .profile = to_bool(profile, "profile")};
   const NamedArrays arrays = given_or_random(model, inputs);
-  return without_gil([&] { return model.explain(arrays, with_source); });
+  return without_gil([&] { return model.explain(arrays, options); });
 }
 
 CheckResult check(const Model& model, nb::handle inputs) {
@@ -114,8 +114,10 @@ void bind_model(nb::module_& module) {
           "of a CUDA stream, queue the work there and return at once.")
       .def("synchronize", &Model::synchronize, Unlocked(),
            "Wait for the device, and raise if a run on a stream has met an index out of range.")
-      .def("explain", explain, "inputs"_a = nb::none(), nb::kw_only(), "source"_a.none() = false,
-           "Report the plan for inputs of these sizes, or for random ones.")
+      .def(
+          "explain", explain, "inputs"_a = nb::none(), nb::kw_only(), "source"_a.none() = false,
+          "profile"_a.none() = false,
+          "Report the plan for inputs of these sizes, or for random ones. With `profile`, run it and time each kernel.")
       .def("check", check, "inputs"_a = nb::none(),
            "Compare with the reference interpreter, on these inputs or on random ones.")
       .def("random_inputs", random_inputs, "seed"_a.none() = 0, nb::kw_only(), "given"_a = nb::none(),

@@ -1,5 +1,6 @@
 // The read-only records that a model hands back.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -39,6 +40,16 @@ nb::object shape_of(const TensorInfo& info) {
   return nb::tuple(shape);
 }
 
+/// The getter of a list of a model's names.
+template <typename Record>
+auto names(std::vector<std::string> Record::* field) {
+  return [field](const Record& owner) {
+    nb::list list;
+    for (const std::string& name : owner.*field) list.append(to_str(name));
+    return list;
+  };
+}
+
 void bind_descriptions(nb::module_& module) {
   record<TensorInfo>(module, "TensorInfo", "An input or output as the model declares it.", {"name", "dtype", "shape"})
       .def_prop_ro("name", [](const TensorInfo& info) { return to_str(info.name); })
@@ -67,22 +78,45 @@ void bind_explanation(nb::module_& module) {
       .def_ro("agrees", &Trial::agrees)
       .def_ro("chosen", &Trial::chosen);
 
+  record<TensorReport>(module, "TensorReport", "A tensor in memory that a kernel reads or writes.",
+                       {"name", "role", "dtype", "shape", "writer"})
+      .def_prop_ro("name", [](const TensorReport& tensor) { return to_str(tensor.name); })
+      .def_ro("role", &TensorReport::role)
+      .def_prop_ro("dtype", [](const TensorReport& tensor) { return std::string(name_of(tensor.dtype)); })
+      .def_ro("shape", &TensorReport::shape)
+      .def_ro("writer", &TensorReport::writer);
+
+  record<Profile>(module, "Profile", "What a profile found for the run as a whole.",
+                  {"run_us", "kernels_us", "well_estimated"})
+      .def_ro("run_us", &Profile::run_us)
+      .def_ro("kernels_us", &Profile::kernels_us)
+      .def_ro("well_estimated", &Profile::well_estimated);
+
   record<KernelReport>(module, "KernelReport", "One launch of the compiled program.",
                        {"kind", "nodes", "bytes", "flops"})
       .def_ro("kind", &KernelReport::kind)
-      .def_ro("nodes", &KernelReport::nodes)
+      .def_prop_ro("nodes", names(&KernelReport::nodes))
+      .def_prop_ro("operators", names(&KernelReport::operators))
+      .def_ro("edges", &KernelReport::edges)
+      .def_ro("reads", &KernelReport::reads)
+      .def_ro("writes", &KernelReport::writes)
+      .def_ro("code", &KernelReport::code)
       .def_ro("bytes", &KernelReport::bytes)
       .def_ro("flops", &KernelReport::flops)
       .def_ro("estimated_us", &KernelReport::estimated_us)
       .def_ro("estimated_speedup", &KernelReport::estimated_speedup)
-      .def_ro("source", &KernelReport::source)
+      .def_ro("floor_us", &KernelReport::floor_us)
+      .def_ro("measured_us", &KernelReport::measured_us)
+      .def_ro("launches", &KernelReport::launches)
+      .def_prop_ro("source", [](const KernelReport& kernel) { return to_str(kernel.source); })
       .def_ro("library", &KernelReport::library)
-      .def_ro("scope", &KernelReport::scope)
+      .def_prop_ro("scope", names(&KernelReport::scope))
       .def_ro("trials", &KernelReport::trials);
 
   record<MissedFusion>(module, "MissedFusion", "Two neighbouring kernels that stayed apart.",
                        {"nodes", "reason", "hint"})
-      .def_ro("nodes", &MissedFusion::nodes)
+      .def_prop_ro("nodes", names(&MissedFusion::nodes))
+      .def_ro("kernels", &MissedFusion::kernels)
       .def_ro("reason", &MissedFusion::reason)
       .def_ro("hint", &MissedFusion::hint);
 
@@ -93,7 +127,13 @@ void bind_explanation(nb::module_& module) {
       .def_ro("unfused_launches", &Report::unfused_launches)
       .def_ro("unfused_bytes", &Report::unfused_bytes)
       .def_ro("notes", &Report::notes)
+      .def_ro("device", &Report::device)
+      .def_ro("profile", &Report::profile)
       .def("to_json", [](const Report& report) { return to_str(to_json(report)); })
+      .def(
+          "to_html",
+          [](const Report& report, nb::handle title) { return to_str(to_html(report, to_text(title, "title"))); },
+          nb::arg("title").none() = "Fusile", "Return one self-contained page that draws the graph, grouped by kernel.")
       .def("__repr__", table);
 }
 

@@ -62,13 +62,35 @@ class Trial:
     chosen: Final[bool]
 
 @final
+class TensorReport:
+    name: Final[str]
+    role: Final[str]
+    dtype: Final[str]
+    shape: Final[list[int]]
+    writer: Final[int | None]
+
+@final
+class Profile:
+    run_us: Final[float]
+    kernels_us: Final[float]
+    well_estimated: Final[float]
+
+@final
 class KernelReport:
     kind: Final[str]
     nodes: Final[list[str]]
+    operators: Final[list[str]]
+    edges: Final[list[tuple[int, int]]]
+    reads: Final[list[TensorReport]]
+    writes: Final[list[TensorReport]]
+    code: Final[int]
     bytes: Final[int]
     flops: Final[int]
     estimated_us: Final[float]
     estimated_speedup: Final[float]
+    floor_us: Final[float]
+    measured_us: Final[float | None]
+    launches: Final[int]
     source: Final[str]
     library: Final[str]
     scope: Final[list[str]]
@@ -77,6 +99,7 @@ class KernelReport:
 @final
 class MissedFusion:
     nodes: Final[list[str]]
+    kernels: Final[list[int]]
     reason: Final[str]
     hint: Final[str]
 
@@ -87,7 +110,10 @@ class Report:
     unfused_launches: Final[int]
     unfused_bytes: Final[int]
     notes: Final[list[str]]
+    device: Final[str]
+    profile: Final[Profile | None]
     def to_json(self) -> str: ...
+    def to_html(self, title: str = "Fusile") -> str: ...
 
 @final
 class Difference:
@@ -118,7 +144,9 @@ class Model:
         self, inputs: Mapping[str, _Array], *, out: Mapping[str, _Array] | None = None, stream: int | None = None
     ) -> dict[str, Any]: ...
     def synchronize(self) -> None: ...
-    def explain(self, inputs: Mapping[str, _Array] | None = None, *, source: bool = False) -> Report: ...
+    def explain(
+        self, inputs: Mapping[str, _Array] | None = None, *, source: bool = False, profile: bool = False
+    ) -> Report: ...
     def check(self, inputs: Mapping[str, _Array] | None = None) -> CheckResult: ...
     def random_inputs(self, seed: int = 0, *, given: Mapping[str, _Array] | None = None) -> dict[str, NDArray[Any]]: ...
 

@@ -1,57 +1,146 @@
 // Model::explain: the report of one program, or of each section's.
 #include <algorithm>
+#include <chrono>
+#include <functional>
 #include <map>
 
+#include "api/call_checks.h"
 #include "api/model_state.h"
 #include "fusion/report.h"
+#include "runtime/profiler.h"
 
 namespace fusile {
 namespace {
 
-Report report_for(const Compiled& compiled, const Backend& backend, std::span<const i64> sizes, bool with_source) {
-  Report report = report_of(compiled.plan, compiled.graph, backend.target(), sizes);
-  for (std::size_t i = 0; with_source && i < report.kernels.size(); ++i) {
-    report.kernels[i].source = backend.source(compiled.program.launches()[i].kernel);
-  }
-  for (std::size_t i = 0; i < compiled.tuning.trials.size(); ++i) {
-    report.kernels[i].trials = compiled.tuning.trials[i];
-    report.kernels[i].library = compiled.tuning.libraries[i];
-  }
-  return report;
-}
+// A profile repeats its runs for this long, within these counts.
+constexpr double kProfileUs = 300'000;
+constexpr int kFewestRuns = 3;
+constexpr int kMostRuns = 101;
+// The first run touches the arena, and on a GPU the second records a graph.
+constexpr int kWarmUpRuns = 2;
+// The factor of `Profile::well_estimated`.
+constexpr double kGoodEstimate = 2;
 
 template <typename T>
 void append(std::vector<T>& list, std::vector<T> more) {
   list.insert(list.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
 }
 
-Report report_for(std::span<const sections::Station> tour, const Backend& backend, bool with_source) {
-  Report whole;
-  for (const auto& [variant, sizes, scope, next] : tour) {
-    if (variant->compiled) {
-      Report part = report_for(*variant->compiled, backend, sizes, with_source);
-      for (KernelReport& kernel : part.kernels) kernel.scope = scope;
-      append(whole.kernels, std::move(part.kernels));
-      append(whole.missed, std::move(part.missed));
-      append(whole.notes, std::move(part.notes));
-      whole.unfused_launches += part.unfused_launches;
-      whole.unfused_bytes += part.unfused_bytes;
-    }
-    if (next == nullptr || !next->origin) continue;
-    const auto [reason, hint] = flow::explanation_of(variant->obstacle);
-    whole.missed.push_back({.nodes = {next->origin->name}, .reason = std::string(reason), .hint = std::string(hint)});
+/// Puts one report together from those of the programs of a model.
+class Reporter {
+ public:
+  Reporter(const Backend& backend, bool with_source) : backend_(backend), with_source_(with_source) {
+    whole_.device = name_of(backend.device());
   }
-  return whole;
+
+  void add(const Compiled& compiled, std::span<const i64> sizes, const std::vector<std::string>& scope = {}) {
+    Report part = report_of(compiled.plan, compiled.graph, backend_.target(), sizes);
+    const auto first = static_cast<int>(whole_.kernels.size());
+    for (std::size_t i = 0; i < part.kernels.size(); ++i) {
+      KernelReport& kernel = part.kernels[i];
+      const Launch& launch = *launches_.emplace_back(&compiled.program.launches()[i]);
+      kernel.scope = scope;
+      kernel.code = codes_.try_emplace(to_string(launch.kernel), static_cast<int>(codes_.size())).first->second;
+      if (with_source_) kernel.source = backend_.source(launch.kernel);
+      if (i < compiled.tuning.trials.size()) {
+        kernel.trials = compiled.tuning.trials[i];
+        kernel.library = compiled.tuning.libraries[i];
+      }
+      for (std::vector<TensorReport>* tensors : {&kernel.reads, &kernel.writes}) {
+        for (TensorReport& tensor : *tensors) {
+          if (tensor.writer) *tensor.writer += first;
+        }
+      }
+    }
+    for (MissedFusion& miss : part.missed) {
+      for (int& kernel : miss.kernels) kernel += first;
+    }
+    append(whole_.kernels, std::move(part.kernels));
+    append(whole_.missed, std::move(part.missed));
+    append(whole_.notes, std::move(part.notes));
+    whole_.unfused_launches += part.unfused_launches;
+    whole_.unfused_bytes += part.unfused_bytes;
+  }
+
+  void add(const sections::Station& station) {
+    if (station.variant->compiled) add(*station.variant->compiled, station.sizes, station.scope);
+    if (station.next == nullptr || !station.next->origin) return;
+    const auto [reason, hint] = flow::explanation_of(station.variant->obstacle);
+    whole_.missed.push_back(
+        {.nodes = {station.next->origin->name}, .reason = std::string(reason), .hint = std::string(hint)});
+  }
+
+  void add_profile(const Profiler& profiler, double run_us) {
+    Profile& profile = whole_.profile.emplace(Profile{.run_us = run_us});
+    double well_estimated_us = 0;
+    for (std::size_t i = 0; i < launches_.size(); ++i) {
+      KernelReport& kernel = whole_.kernels[i];
+      const std::optional<Profiler::Timing> timing = profiler.timing_of(*launches_[i]);
+      kernel.launches = timing ? timing->launches : 0;
+      if (!timing) continue;
+      kernel.measured_us = timing->us;
+      const double us = timing->us * static_cast<double>(timing->launches);
+      const auto [less, more] = std::minmax(timing->us, kernel.estimated_us);
+      profile.kernels_us += us;
+      if (more <= kGoodEstimate * less) well_estimated_us += us;
+    }
+    profile.well_estimated = profile.kernels_us > 0 ? well_estimated_us / profile.kernels_us : 1;
+  }
+
+  Report finish() && { return std::move(whole_); }
+
+ private:
+  const Backend& backend_;
+  bool with_source_;
+  Report whole_;
+  std::vector<const Launch*> launches_;  ///< Of each kernel of the report.
+  std::map<std::string, int> codes_;     ///< By the kernel's text.
+};
+
+/// Runs the model in turns with and without the profiler. Returns the median time of the runs without.
+double profile_runs(const std::function<void(Profiler*)>& run, Profiler& profiler) {
+  for (int i = 0; i < kWarmUpRuns; ++i) run(nullptr);
+  std::vector<double> times;
+  for (double spent = 0; times.size() < kFewestRuns || (spent < kProfileUs && times.size() < kMostRuns);) {
+    if (times.empty() || profiler.gains_from_repeats()) {
+      run(&profiler);
+      profiler.end_run();
+    }
+    const auto start = std::chrono::steady_clock::now();
+    run(nullptr);
+    const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
+    spent += times.emplace_back(taken.count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
 }
 
 }  // namespace
 
-Report Model::explain(const NamedArrays& inputs, bool with_source) const {
-  const Backend& backend = impl_->backend();
+Report Model::explain(const NamedArrays& inputs, const ExplainOptions& options) const {
+  Reporter reporter(impl_->backend(), options.source);
   const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  if (options.profile) refuse_misplaced(inputs, {}, impl_->device(), false);
   const Binding binding = impl_->bind(shapes_of(arrays));
-  if (binding.variant.has_sections()) return report_for(impl_->sectioned().tour(arrays), backend, with_source);
-  return report_for(impl_->compiled(binding), backend, binding.sizes, with_source);
+  const bool has_sections = binding.variant.has_sections();
+  if (has_sections) {
+    for (const sections::Station& station : impl_->sectioned().tour(arrays)) reporter.add(station);
+  } else {
+    reporter.add(impl_->compiled(binding), binding.sizes);
+  }
+  if (options.profile) {
+    const auto run = [&](Profiler* profiler) {
+      if (has_sections) {
+        impl_->sectioned().run(arrays, {}, {}, nullptr, profiler);
+      } else {
+        impl_->run(binding, arrays, {}, {}, nullptr, profiler);
+      }
+    };
+    Profiler profiler(impl_->backend());
+    const double run_us = profile_runs(run, profiler);
+    reporter.add_profile(profiler, run_us);
+  }
+  return std::move(reporter).finish();
 }
 
 }  // namespace fusile

@@ -134,7 +134,8 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
 }
 
 std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out,
-                                    std::optional<void*> stream, const Program::Observer& observer) {
+                                    std::optional<void*> stream, const Program::Observer& observer,
+                                    Profiler* profiler) {
   const bool on_device = stream || std::ranges::any_of(inputs, is_on_device);
   // Without a stream, the caller's device arrays are taken to be ready on the default one.
   std::optional<Queue> queue;
@@ -150,6 +151,7 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
   if (!is_captured) raise_late_faults();
   contexts_.with_context(*backend_, queue, [&](Context& context) {
     context.pending = stream ? queue : std::nullopt;
+    context.profiler = profiler;
     compiled(binding).program.run(context, inputs, outputs, binding.sizes, observer);
     if (is_captured) context.stream->tie_to_capture(captured_call(binding.variant, context, outputs, out));
   });

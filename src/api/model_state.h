@@ -41,7 +41,8 @@ class Model::Impl {
   /// Returns the outputs in order: the arrays that `out` names, and new ones for the rest. As `Model::run`, which has
   /// checked where the arrays lie.
   std::vector<Array> run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out = {},
-                         std::optional<void*> stream = {}, const Program::Observer& observer = nullptr);
+                         std::optional<void*> stream = {}, const Program::Observer& observer = nullptr,
+                         Profiler* profiler = nullptr);
 
   void synchronize() const;
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "fusile/report.h"
 #include "support/text.h"
@@ -10,6 +11,7 @@ namespace fusile {
 namespace {
 
 constexpr std::size_t kMostNamesShown = 3;
+constexpr std::size_t kMostHotKernels = 8;
 
 std::string with_prefix(double amount, std::string_view unit) {
   constexpr double kStep = 1000;
@@ -19,9 +21,109 @@ std::string with_prefix(double amount, std::string_view unit) {
   return fmt::format("{:.1f} {}{}", amount, prefixes.front(), unit);
 }
 
+std::string time_text(double us) {
+  return us < 1000 ? fmt::format("{:.1f} µs", us) : fmt::format("{:.2f} ms", us / 1000);
+}
+
 std::string names_text(const std::vector<std::string>& names) {
   if (names.size() <= kMostNamesShown) return join(names, ", ", printable);
   return fmt::format("{} … {} ({} nodes)", printable(names.front()), printable(names.back()), names.size());
+}
+
+/// The shape of the last tensor that it writes, and how many others there are.
+std::string result_text(const KernelReport& kernel) {
+  if (kernel.writes.empty()) return "";
+  const std::vector<std::int64_t>& shape = kernel.writes.back().shape;
+  const std::string text = shape.empty() ? "scalar" : join(shape, "x");
+  return kernel.writes.size() == 1 ? text : fmt::format("{} +{}", text, kernel.writes.size() - 1);
+}
+
+std::string summary_text(const Report& report) {
+  double bytes = 0;
+  double estimated_us = 0;
+  double floor_us = 0;
+  for (const KernelReport& kernel : report.kernels) {
+    bytes += static_cast<double>(kernel.bytes);
+    estimated_us += kernel.estimated_us * static_cast<double>(kernel.launches);
+    floor_us += kernel.floor_us * static_cast<double>(kernel.launches);
+  }
+  std::string text =
+      fmt::format("{} launch{}, from {} without fusion; {} moved, from {}; an estimated {}.\n", report.kernels.size(),
+                  report.kernels.size() == 1 ? "" : "es", report.unfused_launches, with_prefix(bytes, "B"),
+                  with_prefix(static_cast<double>(report.unfused_bytes), "B"), time_text(estimated_us));
+  if (const std::optional<Profile>& profile = report.profile) {
+    text += fmt::format("Measured on {}: {} in kernels, whose floor is {}; {} for a whole run.\n", report.device,
+                        time_text(profile->kernels_us), time_text(floor_us), time_text(profile->run_us));
+    text += fmt::format("The estimate is within a factor of 2 for {:.1f}% of the measured time.\n",
+                        100 * profile->well_estimated);
+  }
+  return text;
+}
+
+std::string table_text(const Report& report) {
+  std::size_t width = std::string_view("result").size();
+  for (const KernelReport& kernel : report.kernels) width = std::max(width, result_text(kernel).size());
+  const auto measures = [&](const std::string& measured, const std::string& floor) {
+    return report.profile ? fmt::format(" {:>11} {:>9}", measured, floor) : "";
+  };
+  std::string table = fmt::format("\n{:>4}  {:<8} {:>9} {:>11} {:>10}{} {:>6}  {:<{}}  nodes\n", "#", "kind", "bytes",
+                                  "flops", "est. µs", measures("measured µs", "floor µs"), "gain", "result", width);
+  for (std::size_t i = 0; i < report.kernels.size(); ++i) {
+    const KernelReport& kernel = report.kernels[i];
+    if (i == 0 ? !kernel.scope.empty() : kernel.scope != report.kernels[i - 1].scope) {
+      table += fmt::format("      {}:\n", kernel.scope.empty() ? "then" : "in " + join(kernel.scope, " › ", printable));
+    }
+    const std::string measured = kernel.measured_us ? fmt::format("{:.1f}", *kernel.measured_us) : "not run";
+    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f}{} {:>5.1f}×  {:<{}}  {}{}{}\n", i, kernel.kind,
+                         with_prefix(static_cast<double>(kernel.bytes), "B"),
+                         with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,
+                         measures(measured, fmt::format("{:.1f}", kernel.floor_us)), kernel.estimated_speedup,
+                         result_text(kernel), width, names_text(kernel.nodes),
+                         kernel.library.empty() ? "" : " [product by " + kernel.library + "]",
+                         kernel.launches > 1 ? fmt::format(" [{} times]", kernel.launches) : "");
+  }
+  return table;
+}
+
+/// The launches that share their code.
+struct Family {
+  std::vector<std::size_t> members;
+  double launches = 0;
+  double measured_us = 0;
+  double estimated_us = 0;
+  double floor_us = 0;
+};
+
+std::vector<Family> families_of(const std::vector<KernelReport>& kernels) {
+  std::vector<Family> families;
+  std::map<int, std::size_t> by_code;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    const auto [entry, is_new] = by_code.try_emplace(kernels[i].code, families.size());
+    Family& family = is_new ? families.emplace_back() : families[entry->second];
+    const auto launches = static_cast<double>(kernels[i].launches);
+    family.members.push_back(i);
+    family.launches += launches;
+    family.measured_us += launches * kernels[i].measured_us.value_or(0);
+    family.estimated_us += launches * kernels[i].estimated_us;
+    family.floor_us += launches * kernels[i].floor_us;
+  }
+  return families;
+}
+
+std::string hot_kernels_text(const Report& report) {
+  if (!report.profile || report.kernels.size() < 2) return "";
+  std::vector<Family> families = families_of(report.kernels);
+  std::string text;
+  for (std::size_t shown = 0; shown < kMostHotKernels; ++shown) {
+    Family& family = *std::ranges::max_element(families, {}, &Family::measured_us);
+    const double us = std::exchange(family.measured_us, 0);
+    if (us == 0) break;
+    text += fmt::format("  {:>5.1f}%  {:>4} × {:>9}  {:>5.2f} × estimate  {:>4.0f}% of floor speed  kernel {}, {}\n",
+                        100 * us / report.profile->kernels_us, family.launches, time_text(us / family.launches),
+                        us / family.estimated_us, 100 * family.floor_us / us, family.members.front(),
+                        report.kernels[family.members.front()].kind);
+  }
+  return "\nWhere the time goes, with equal kernels together:\n" + text;
 }
 
 std::string missed_text(const std::vector<MissedFusion>& missed) {
@@ -29,8 +131,10 @@ std::string missed_text(const std::vector<MissedFusion>& missed) {
   for (const MissedFusion& miss : missed) by_reason[miss.reason].push_back(&miss);
   std::string text;
   for (const auto& [reason, misses] : by_reason) {
-    text += fmt::format("  {} × {}\n      hint: {}\n      first: {}\n", misses.size(), reason, misses.front()->hint,
-                        join(misses.front()->nodes, " → ", printable));
+    const MissedFusion& first = *misses.front();
+    text += fmt::format("  {} × {}\n      hint: {}\n      first: {}{}\n", misses.size(), reason, first.hint,
+                        join(first.nodes, " → ", printable),
+                        first.kernels.empty() ? "" : " (kernels " + join(first.kernels, " and ") + ")");
   }
   return text.empty() ? text : "\nNot fused:\n" + text;
 }
@@ -50,34 +154,23 @@ std::string trials_text(const std::vector<KernelReport>& kernels) {
   return text.empty() ? text : "\nTuned:\n" + text;
 }
 
+std::string sources_text(const std::vector<KernelReport>& kernels) {
+  std::string text;
+  for (const Family& family : families_of(kernels)) {
+    const std::string& source = kernels[family.members.front()].source;
+    if (source.empty()) continue;
+    text += fmt::format("\nKernel{} {}:\n{}", family.members.size() == 1 ? "" : "s", join(family.members), source);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string to_string(const Report& report) {
-  std::string table = fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10} {:>6}  {}\n", "#", "kind", "bytes", "flops",
-                                  "est. µs", "gain", "nodes");
-  std::string sources;
-  double bytes = 0;
-  double us = 0;
-  for (std::size_t i = 0; i < report.kernels.size(); ++i) {
-    const KernelReport& kernel = report.kernels[i];
-    if (i == 0 ? !kernel.scope.empty() : kernel.scope != report.kernels[i - 1].scope) {
-      table += fmt::format("      {}:\n", kernel.scope.empty() ? "then" : "in " + join(kernel.scope, " › ", printable));
-    }
-    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f} {:>5.1f}×  {}{}\n", i, kernel.kind,
-                         with_prefix(static_cast<double>(kernel.bytes), "B"),
-                         with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,
-                         kernel.estimated_speedup, names_text(kernel.nodes),
-                         kernel.library.empty() ? "" : " [product by " + kernel.library + "]");
-    if (!kernel.source.empty()) sources += fmt::format("\nKernel {}:\n{}", i, kernel.source);
-    bytes += static_cast<double>(kernel.bytes);
-    us += kernel.estimated_us;
-  }
-  std::string text = fmt::format("{} launches, from {} without fusion; {} moved, from {}; about {:.3g} ms.\n\n",
-                                 report.kernels.size(), report.unfused_launches, with_prefix(bytes, "B"),
-                                 with_prefix(static_cast<double>(report.unfused_bytes), "B"), us / 1000);
-  text += table + trials_text(report.kernels) + missed_text(report.missed);
+  std::string text = summary_text(report) + table_text(report) + hot_kernels_text(report) +
+                     trials_text(report.kernels) + missed_text(report.missed);
   for (const std::string& note : report.notes) text += "\nNote: " + note + ".\n";
-  return text + sources;
+  return text + sources_text(report.kernels);
 }
 
 }  // namespace fusile

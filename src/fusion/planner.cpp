@@ -92,7 +92,8 @@ class Planner {
       (runs_at_load(id) ? plan.at_load : plan.at_run).push_back(groups_[id]);
       for (const GroupId producer : groups_.producers(id)) {
         const auto refusal = refusals_.find({producer, id});
-        if (refusal != refusals_.end() && !runs_at_load(id)) plan.misses.push_back(miss(producer, id, refusal->second));
+        if (refusal == refusals_.end() || runs_at_load(id)) continue;
+        plan.misses.emplace_back(miss(producer, id, refusal->second)).group = plan.at_run.size() - 1;
       }
     }
   }

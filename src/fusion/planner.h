@@ -15,6 +15,8 @@ struct Miss {
   NodeId producer;
   NodeId consumer;
   Refusal refusal;
+  /// The position in `Plan::at_run` of the group that holds the consumer, which others may hold too.
+  std::size_t group = 0;
 };
 
 /// A table beside the graph, which itself stays unfused.

@@ -5,9 +5,46 @@
 #include <set>
 #include <utility>
 
-namespace fusile {
+#include "fusion/report_graph.h"
 
-std::vector<std::string> node_names(const Group& group, const Graph& graph, std::span<const Placement> placements) {
+namespace fusile {
+namespace {
+
+/// Of one worker.
+double peak_flops_per_us(const Term& product, const Target& target) {
+  const double bytes_rate = bits_of(product.operand_dtype) == 8 ? target.byte_flops_per_us : 0;
+  const double half_rate = is_half(product.operand_dtype) ? target.half_flops_per_us : 0;
+  return std::max({target.flops_per_us, bytes_rate, half_rate, product.tf32 ? target.tf32_flops_per_us : 0});
+}
+
+/// Unlike in the estimate, arithmetic and transfers overlap, and neither the launch nor other instructions count.
+double floor_us(const Group& group, double bytes, const PlanningContext& context) {
+  const Setting& setting = context.setting;
+  const Target& target = setting.target;
+  double products_us = 0;
+  for (const Nest& nest : group.nests) {
+    for (const Term& term : nest.terms) {
+      if (term.kind != TermKind::Contract) continue;
+      const double flops = 2 * setting.count(nest.extent(term.free)) * setting.count(nest.extent(term.bound));
+      products_us += flops / (peak_flops_per_us(term, target) * target.workers);
+    }
+  }
+  double uncached_bytes = bytes;
+  for (const std::vector<NodeId>* tensors : {&group.inputs, &group.outputs}) {
+    for (const NodeId id : *tensors) {
+      const Type& type = context.graph[id].type;
+      const double whole = setting.count(product(type.shape)) * bits_of(type.dtype) / 8;
+      const bool is_cached =
+          !context.placements[id].constant && whole <= static_cast<double>(target.cached_tensor_bytes);
+      if (is_cached) uncached_bytes -= whole;
+    }
+  }
+  return std::max({products_us, uncached_bytes / target.memory_bytes_per_us, bytes / target.cache_bytes_per_us});
+}
+
+}  // namespace
+
+std::set<NodeId> named_nodes(const Group& group, const Graph& graph, std::span<const Placement> placements) {
   std::set<NodeId> nodes(group.nodes.begin(), group.nodes.end());
   for (std::vector<NodeId> pending = group.nodes; !pending.empty();) {
     const Node& node = graph[pending.back()];
@@ -21,9 +58,13 @@ std::vector<std::string> node_names(const Group& group, const Graph& graph, std:
       if (is_named && nodes.insert(operand).second) pending.push_back(operand);
     }
   }
+  return nodes;
+}
+
+std::vector<std::string> node_names(const Group& group, const Graph& graph, std::span<const Placement> placements) {
   std::vector<std::string> names;
   std::set<std::string> seen;
-  for (const NodeId node : nodes) {
+  for (const NodeId node : named_nodes(group, graph, placements)) {
     std::string name = display_name(graph[node]);
     if (seen.insert(name).second) names.push_back(std::move(name));
   }
@@ -53,7 +94,8 @@ Report report_of(const Plan& plan, const Graph& graph, const Target& target, std
                               .bytes = std::llround(fused.bytes),
                               .flops = std::llround(fused.flops),
                               .estimated_us = fused.us,
-                              .estimated_speedup = unfused_us / fused.us});
+                              .estimated_speedup = unfused_us / fused.us,
+                              .floor_us = floor_us(group, fused.bytes, context)});
   }
   for (const Miss& miss : plan.misses) {
     const Explanation explanation = explanation_of(miss.refusal);
@@ -61,6 +103,7 @@ Report report_of(const Plan& plan, const Graph& graph, const Target& target, std
                              .reason = std::string(explanation.reason),
                              .hint = std::string(explanation.hint)});
   }
+  add_graph(report, plan, graph, sizes);
   if (plan.ran_out_of_budget) {
     report.notes.emplace_back("the planner ran out of its work budget; the program is correct, but not fully fused");
   }

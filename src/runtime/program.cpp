@@ -6,6 +6,7 @@
 
 #include "runtime/dependencies.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/profiler.h"
 #include "runtime/weights.h"
 #include "support/memory.h"
 
@@ -128,6 +129,10 @@ void Program::launch(Context& context, const Observer& observer) const {
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
       context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
     }
+  }
+  if (context.profiler != nullptr) {
+    context.profiler->launch(list_, block_, context);
+    return;
   }
   if (!observer) {
     context.stream->launch_block(block_, context.buffers, context.sizes);

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <random>
 
+#include "runtime/arena.h"
 #include "runtime/context.h"
 #include "support/difference.h"
 #include "support/scalar.h"
@@ -32,6 +33,8 @@ constexpr int kShortestChain = 3;
 constexpr int kLongestChain = 64;
 // In units of `Target::cached_tensor_bytes`: reading this much leaves nothing of what came before in the cache.
 constexpr i64 kFlushingReads = 8;
+// In the same units: with more weights than this, few stay in the cache from run to run.
+constexpr i64 kMostCachedWeights = 2;
 
 /// Integers and bools are one: an index that most tables have, and a mask that hides nothing.
 Array make_pattern(DType dtype, std::size_t seed) {
@@ -121,6 +124,10 @@ class Track {
 
   void fill(std::size_t slot) {
     const Array& array = copies_[slot].front();
+    if (!race_.addresses.empty() && tensor_of(slot).role != TensorRole::Fault) {
+      stream_->copy(array, backend_.array_at(race_.addresses[race_.launch.tensors[slot]], array));
+      return;
+    }
     i64 filled = std::min(array.size(), kPatternElements);
     stream_->copy(part_of(array, 0, filled), part_of(patterns_[slot], 0, filled));
     for (; filled < array.size(); filled *= 2) {
@@ -195,6 +202,15 @@ class Track {
 
 bool is_given(const Tensor& tensor) {
   return tensor.role == TensorRole::Input || tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
+}
+
+bool outgrow_cache(std::span<const Tensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
+                   const Target& target) {
+  i64 bytes = 0;
+  for (const int tensor : read) {
+    if (is_given(tensors[tensor])) bytes += static_cast<i64>(bytes_of(tensors[tensor], sizes));
+  }
+  return bytes > kMostCachedWeights * target.cached_tensor_bytes;
 }
 
 std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend) {

@@ -1,6 +1,7 @@
-// Times the ways to run one launch against each other, on made-up data.
+// Times the ways to run one launch against each other.
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,8 @@ struct Race {
   std::span<const i64> sizes;
   /// Whether a run reads so many weights that each has left the cache by the next.
   bool has_cold_weights = false;
+  /// By tensor, where a run holds the data that the race is to copy. Without them it makes data up.
+  std::span<void* const> addresses;
 };
 
 struct Lap {
@@ -25,6 +28,10 @@ struct Lap {
 
 /// Whether no launch of a run writes it.
 bool is_given(const Tensor& tensor);
+
+/// Whether those of the tensors in `read` that are given make for `Race::has_cold_weights`.
+bool outgrow_cache(std::span<const Tensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
+                   const Target& target);
 
 /// Each candidate has its executable.
 std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend);

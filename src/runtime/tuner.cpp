@@ -5,7 +5,6 @@
 #include <set>
 #include <sstream>
 
-#include "runtime/arena.h"
 #include "runtime/disk_cache.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/race.h"
@@ -17,8 +16,6 @@ namespace {
 
 // A smaller gain over the untuned kernel is noise.
 constexpr double kLeastGain = 1.01;
-// In units of `Target::cached_tensor_bytes`: with more weights than this, few stay in the cache from run to run.
-constexpr i64 kMostCachedWeights = 2;
 
 /// The launches that have one kernel.
 struct Contest {
@@ -89,11 +86,7 @@ class Tuner {
         read.insert(list_.at_run[launch].tensors.begin(), list_.at_run[launch].tensors.end());
       }
     }
-    i64 bytes = 0;
-    for (const int tensor : read) {
-      if (is_given(list_.tensors[tensor])) bytes += static_cast<i64>(bytes_of(list_.tensors[tensor], sizes_));
-    }
-    return bytes > kMostCachedWeights * backend_.target().cached_tensor_bytes;
+    return outgrow_cache(list_.tensors, read, sizes_, backend_.target());
   }
 
   /// Devices that run the same code may differ in their memory's speed.

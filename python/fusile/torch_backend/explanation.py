@@ -32,6 +32,7 @@ class Explanation:
     reports: list[Report] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
     with_source: bool = False
+    with_profile: bool = False
 
     def __str__(self) -> str:
         return "\n".join(str(part) for part in [*self.reports, *self.fallbacks])
@@ -41,9 +42,9 @@ _current: ContextVar[Explanation | None] = ContextVar("explanation", default=Non
 
 
 @contextlib.contextmanager
-def explain(*, source: bool = False) -> Iterator[Explanation]:
+def explain(*, source: bool = False, profile: bool = False) -> Iterator[Explanation]:
     """Describe the compiled graphs that this thread runs within the block, whenever they were compiled."""
-    explanation = Explanation(with_source=source)
+    explanation = Explanation(with_source=source, with_profile=profile)
     token = _current.set(explanation)
     try:
         yield explanation
@@ -55,7 +56,9 @@ def note_run(model: Model, inputs: Mapping[str, Any]) -> None:
     explanation = _current.get()
     if explanation is not None and model not in explanation.models:
         explanation.models.append(model)
-        explanation.reports.append(model.explain(inputs, source=explanation.with_source))
+        explanation.reports.append(
+            model.explain(inputs, source=explanation.with_source, profile=explanation.with_profile)
+        )
 
 
 def announce_fallbacks(function: Callable[..., Any], fallbacks: Sequence[Fallback]) -> Callable[..., Any]:

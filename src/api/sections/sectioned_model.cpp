@@ -84,7 +84,7 @@ std::vector<Array> SectionedModel::run_on(Executor& executor, std::span<const Ar
 }
 
 NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays& out, std::optional<void*> stream,
-                                const Walk::Visitor& visitor) {
+                                const Walk::Visitor& visitor, Profiler* profiler) {
   const std::vector<flow::Script::Output>& outputs = table_.setup().script.outputs;
   for (const auto& [name, array] : out) {
     if (std::ranges::find(outputs, name, &flow::Script::Output::name) != outputs.end()) continue;
@@ -101,6 +101,7 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
     if (!backend->device().is_host() && !(queue && queue->is_captured)) raise_late_faults();
     contexts_.with_context(*backend, queue, [&](Context& context) {
       context.pending = stream ? queue : std::nullopt;
+      context.profiler = profiler;
       Executor executor(backend, &context);
       arrays = run_on(executor, inputs, out, on_device ? queue : std::nullopt, visitor);
     });
