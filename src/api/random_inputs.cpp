@@ -71,6 +71,16 @@ void fill(const Array& array, std::optional<i64> index_limit, std::mt19937_64& r
   }
 }
 
+/// If `input` holds the offsets of sparse rows, deals the entries out evenly to those.
+void make_ascending(const Array& array, NodeId input, const Graph& graph, std::span<const i64> sizes) {
+  for (NodeId id = input; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.op != Op::Segment || node.operands.back() != input) continue;
+    const i64 entries = evaluate(graph[node.operands.front()].type.shape[node.get<Reduction>().axes.front()], sizes);
+    for (i64 i = 0; i < array.size(); ++i) write_element(array, i, entries * i / std::max<i64>(array.size() - 1, 1));
+  }
+}
+
 }  // namespace
 
 NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) const {
@@ -81,11 +91,14 @@ NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) c
   const std::vector<Array> ordered = signature.arrange(arrays);
 
   const Variant variant(impl_->source(), signature, shapes);
-  const auto limits = index_limits(variant.traced(), variant.bind(shapes).value_or(std::vector<i64>()));
+  const std::vector<i64> sizes = variant.bind(shapes).value_or(std::vector<i64>());
+  const auto limits = index_limits(variant.traced(), sizes);
   std::mt19937_64 random(seed);
   for (std::size_t i = 0; i < ordered.size(); ++i) {
-    if (!given.contains(inputs()[i].name))
-      fill(as_pairs(ordered[i]), limits[variant.traced().inputs()[i].node], random);
+    if (given.contains(inputs()[i].name)) continue;
+    const NodeId input = variant.traced().inputs()[i].node;
+    fill(as_pairs(ordered[i]), limits[input], random);
+    make_ascending(ordered[i], input, variant.traced(), sizes);
   }
   return arrays;
 }

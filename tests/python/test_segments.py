@@ -212,7 +212,7 @@ def test_a_bad_matrix_fails_the_run(device, layout):
             bad[position] = value
             with pytest.raises(fusile.Error, match="must ascend" if name == "offsets" else "is out of range"):
                 model.run(good | {name: bad})
-        assert np.isfinite(model.run(good)["0"]).all()
+        assert np.isfinite(model.run(model.random_inputs())["0"]).all()
 
 
 def test_a_bad_constant_edge_fails_the_load(device):

@@ -24,6 +24,28 @@ def graph(device):
 
 
 def test_a_two_layer_gcn(device):
-    explanation = check(Network(geometric.GCNConv).to(device).eval(), *graph(device), fullgraph=False)
-    print(explanation)
-    assert [kernel.kind for kernel in kernels_of(explanation)].count("segment") >= 2
+    """Dynamo breaks the graph where each layer drops self-loops with a mask."""
+    kernels = kernels_of(check(Network(geometric.GCNConv).to(device).eval(), *graph(device), fullgraph=False))
+    passing = [kernel for kernel in kernels if kernel.kind == "segment"]
+    assert len(passing) == 2
+    assert all(any("index_select" in node for node in kernel.nodes) for kernel in passing)
+
+
+def test_frozen_edges_are_sorted_at_load(device):
+    class OnOneGraph(torch.nn.Module):
+        def __init__(self, edges):
+            super().__init__()
+            self.network = Network(geometric.GCNConv, add_self_loops=False)
+            self.edges = torch.nn.Buffer(edges)
+
+        def forward(self, x):
+            return self.network(x, self.edges)
+
+    x, edges = graph(device)
+    kernels = kernels_of(check(OnOneGraph(edges).to(device).eval(), x, freeze=True))
+    assert [kernel.kind for kernel in kernels] == ["contract", "segment", "segment"]
+
+
+def test_a_mean_of_neighbours_joins_both_products(device):
+    kernels = kernels_of(check(geometric.SAGEConv(24, 16).to(device).eval(), *graph(device)))
+    assert [kernel.kind for kernel in kernels if kernel.kind != "map"] == ["sort", "segment"]
