@@ -71,6 +71,18 @@ def test_rotary_embedding_is_one_launch(device):
     check(graph, normal(x=(5, 3, 80)) | normal(np.complex64, turns=(5, 40)), device, launches=1)
 
 
+def test_a_loop_carries_and_stacks_them(device):
+    graph = fusile.GraphBuilder()
+    z, trips = graph.input("z", "complex64", [8]), graph.input("trips", "int64", [])
+    for name, value in zip("ab", fusile.ops.for_loop(trips, lambda _, y: (fusile.ops.fft(y), y), z), strict=True):
+        graph.output(name, value)
+    model, inputs = graph.compile(device=device), normal(np.complex64, z=(8,)) | {"trips": np.array(4)}
+    last, stack = model.run(inputs).values()
+    np.testing.assert_allclose(last, inputs["z"] * 64, rtol=1e-5)  # Four transforms only scale.
+    np.testing.assert_allclose(stack[1], np.fft.fft(inputs["z"]), rtol=1e-5)
+    assert model.check(inputs).passed
+
+
 def test_an_output_may_overwrite_its_donor(device):
     z = normal(np.complex64, z=(40,))["z"]
     wanted = z[::-1] * 1j
