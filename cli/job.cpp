@@ -49,6 +49,7 @@ NamedArrays read_input(const std::string& argument, const Model& model) {
 Model load_model(const Job& job) {
   Options options{
       .device = job.device, .threads = job.threads, .fuse = job.fuse, .tune = job.tune, .libraries = job.libraries};
+  options.memory_limit = job.memory_limit;
   if (job.precision == "bf16") options.precision = Precision::BFloat16;
   if (job.precision == "f16") options.precision = Precision::Float16;
   if (job.precision == "tf32") options.precision = Precision::TFloat32;

@@ -18,6 +18,7 @@ struct Job {
   bool fuse = true;
   bool tune = false;
   bool libraries = true;
+  std::optional<std::int64_t> memory_limit;
   std::string precision;  ///< "bf16", "f16", "tf32" or empty.
   std::string quantize;   ///< "int8", "int4" or empty.
   std::uint64_t seed = 0;

@@ -32,6 +32,8 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* descrip
   command->add_flag_callback("--no-fuse", [&job] { job.fuse = false; }, "One launch for each primitive");
   command->add_flag("--tune", job.tune, "Time each kernel's schedules, and keep the fastest");
   command->add_flag_callback("--no-libraries", [&job] { job.libraries = false; }, "Tune without cuBLASLt and cuDNN");
+  command->add_option("--memory-limit", job.memory_limit, "The most bytes for intermediate tensors")
+      ->transform(CLI::AsSizeValue(true).description(""));
   command->add_option("--precision", job.precision, "Round the operands of products to this type")
       ->check(CLI::IsMember({"bf16", "f16", "tf32"}));
   command->add_option("--quantize", job.quantize, "Round the constant weights of matrix products to this type")

@@ -48,6 +48,7 @@ class FUSILE_API GraphBuilder {
  public:
   class Impl;
   GraphBuilder();
+  explicit GraphBuilder(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
   /// The size of this name. Each run takes its value from the inputs that have it as a dimension.
   Size size(const std::string& name);

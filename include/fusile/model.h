@@ -50,6 +50,18 @@ enum class Quantize : std::uint8_t {
   Int4,  ///< With a scale for each block of 32 weights in a column.
 };
 
+/// On each fused kernel; 0 leaves a limit to the device. A primitive that exceeds one by itself still gets its kernel.
+struct Limits {
+  std::int64_t operations = 0;  ///< Primitives other than views.
+  std::int64_t inputs = 0;      ///< Tensors read.
+  std::int64_t bindings = 0;    ///< Tensors read or written.
+  /// The steps that the planner may take for one variant. When they run out, it fuses no further.
+  std::int64_t work = 0;
+};
+
+/// In fusile/extensions.h.
+struct Extensions;
+
 struct Options {
   /// "cpu", "cuda", "cuda:N" or "auto"; or "reference", the slow interpreter that `check` compares with.
   std::string device = "cpu";
@@ -65,6 +77,10 @@ struct Options {
   bool libraries = true;
   Precision precision = Precision::Full;
   Quantize quantize = Quantize::None;
+  Limits limits;
+  /// The bytes that one run may take for intermediate tensors. Weights, inputs and outputs do not count.
+  std::optional<std::int64_t> memory_limit;
+  std::shared_ptr<const Extensions> extensions;
 };
 
 struct ExplainOptions {

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "extensions.h"
+
 namespace fusile::python {
 namespace {
 
@@ -51,6 +53,23 @@ int to_threads(nb::handle value) {
   const std::int64_t threads = to_count(value, "threads");
   if (threads > std::numeric_limits<int>::max()) throw Error("threads is too large: " + std::to_string(threads));
   return static_cast<int>(threads);
+}
+
+Limits to_limits(nb::handle value) {
+  Limits limits;
+  if (value.is_none()) return limits;
+  const std::map<std::string, std::int64_t*> fields{{"operations", &limits.operations},
+                                                    {"inputs", &limits.inputs},
+                                                    {"bindings", &limits.bindings},
+                                                    {"work", &limits.work}};
+  for (const auto [key, limit] : to_dict(value, "limits", "a dict of ints by name")) {
+    const std::string name = to_text(key, "a key of limits");
+    if (!fields.contains(name)) {
+      throw Error(quoted("there is no limit", name) + "; the limits are operations, inputs, bindings and work");
+    }
+    *fields.at(name) = to_count(limit, "the limit on " + name);
+  }
+  return limits;
 }
 
 Precision to_precision(nb::handle value) {
@@ -103,6 +122,7 @@ nb::dict to_dict(nb::handle value, std::string_view what, std::string_view expec
 
 Options to_options(const nb::kwargs& keywords) {
   Options options;
+  Extensions extensions;
   for (const auto [key, value] : keywords) {
     const std::string name = to_text(key, "an option's name");
     if (name == "device") {
@@ -117,14 +137,26 @@ Options to_options(const nb::kwargs& keywords) {
       options.tune = to_bool(value, name);
     } else if (name == "libraries") {
       options.libraries = to_bool(value, name);
+    } else if (name == "limits") {
+      options.limits = to_limits(value);
+    } else if (name == "memory_limit") {
+      if (!value.is_none()) options.memory_limit = to_count(value, name);
+    } else if (name == "composites") {
+      extensions.composites = to_composites(value);
+    } else if (name == "passes") {
+      extensions.passes = to_passes(value);
     } else if (name == "precision") {
       options.precision = to_precision(value);
     } else if (name == "quantize") {
       options.quantize = to_quantize(value);
     } else {
       throw Error(quoted("there is no option", name) +
-                  "; the options are device, threads, shapes, fuse, tune, libraries, quantize and precision");
+                  "; the options are device, threads, shapes, fuse, limits, memory_limit, composites, passes, tune, "
+                  "libraries, quantize and precision");
     }
+  }
+  if (!extensions.composites.empty() || !extensions.passes.empty()) {
+    options.extensions = std::make_shared<const Extensions>(std::move(extensions));
   }
   return options;
 }

@@ -3,6 +3,7 @@
 
 #include "arguments.h"
 #include "arrays.h"
+#include "fusile/extensions.h"
 #include "graph_arguments.h"
 #include "module.h"
 
@@ -20,6 +21,17 @@ nb::tuple shape_of(const Value& x) {
   nb::list sizes;
   for (const Size& size : x.shape()) sizes.append(to_python(size));
   return nb::tuple(sizes);
+}
+
+nb::tuple operand_tuple(const Value& x) {
+  nb::list operands;
+  for (const Value& operand : operands_of(x)) operands.append(operand);
+  return nb::tuple(operands);
+}
+
+nb::object number_or_none(const Value& x) {
+  const std::optional<double> number = number_of(x);
+  return number ? nb::object(nb::float_(*number)) : nb::none();
 }
 
 nb::object not_implemented() { return nb::borrow(Py_NotImplemented); }
@@ -124,6 +136,10 @@ void bind_value(nb::module_& module) {
   const auto product = [](const Value& x, nb::handle other) { return matmul(x, to_value(other, "the operand")); };
   type.def_prop_ro("dtype", [](const Value& x) { return to_numpy(x.dtype()); })
       .def_prop_ro("shape", shape_of)
+      .def_prop_ro("primitive", [](const Value& x) { return to_str(primitive_of(x)); })
+      .def_prop_ro("operands", operand_tuple)
+      .def_prop_ro("origin", [](const Value& x) { return to_str(origin_of(x)); })
+      .def_prop_ro("number", number_or_none)
       .def("__neg__", [](const Value& x) { return -x; })
       .def("__invert__", [](const Value& x) { return ~x; })
       .def("__abs__", [](const Value& x) { return abs(x); })
@@ -184,8 +200,9 @@ void bind_graph(nb::module_& module) {
       .def("output", add_output, any("name"), any("value"), nb::kw_only(), any("donor") = nb::none(),
            "Add an output. A run may write it over the input `donor`: give that input's array in `out`.")
       .def("compile", compile, "options"_a,
-           nb::sig("def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
-                   "libraries=True, precision=None, quantize=None) -> Model"),
+           nb::sig(
+               "def compile(self, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
+               "limits=None, memory_limit=None, passes=None, libraries=True, precision=None, quantize=None) -> Model"),
            "Return a model of the graph as it stands now.")
       .def("__str__", [](const GraphBuilder& builder) { return to_str(to_string(builder)); });
 }

@@ -125,7 +125,8 @@ void bind_model(nb::module_& module) {
 
   module.def("load", load_model, "model"_a.none(), "options"_a,
              nb::sig("def load(model, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
-                     "libraries=True, precision=None, quantize=None) -> Model"),
+                     "limits=None, memory_limit=None, composites=None, passes=None, libraries=True, precision=None, "
+                     "quantize=None) -> Model"),
              "Open an ONNX model, given its path or its bytes.");
   module.def("devices", devices, Unlocked(), "List the devices, each with its hardware or why it cannot be used.");
 }

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, Final, Literal, Protocol, TypeAlias, TypedDict, final
 
@@ -21,6 +21,10 @@ class _Options(TypedDict, total=False):
     fuse: bool
     tune: bool
     libraries: bool
+    limits: Mapping[str, int] | None
+    memory_limit: int | None
+    composites: Mapping[str, Callable[..., Value | Sequence[Value]]] | None
+    passes: Sequence[Callable[[GraphBuilder, Value], Value | None]] | None
     precision: str | None
     quantize: str | None
 
@@ -173,6 +177,10 @@ _Index: TypeAlias = _Size | slice | EllipsisType | None
 class Value:
     dtype: Final[np.dtype[Any]]
     shape: Final[tuple[_Size, ...]]
+    primitive: Final[str]
+    operands: Final[tuple[Value, ...]]
+    origin: Final[str]
+    number: Final[float | None]
     def __neg__(self) -> Value: ...
     def __invert__(self) -> Value: ...
     def __abs__(self) -> Value: ...

@@ -18,6 +18,12 @@ class GraphBuilder::Impl {
   /// How often each operation has been called, to name its nodes.
   std::map<std::string, int, std::less<>> calls;
   std::string node_name;
+  /// Set when the composite or pass that it was lent to has returned. The graph is gone then.
+  bool is_over = false;
+
+  void require_alive() const {
+    if (is_over) fail("the builder and the values of a composite or a pass last only until it has done its work");
+  }
   BuiltFlow flow;
 };
 
@@ -43,7 +49,7 @@ class BuilderCall {
   static std::shared_ptr<const Origin> origin_for(std::string_view name, GraphBuilder::Impl& builder);
   static Value wrap(const std::shared_ptr<GraphBuilder::Impl>& builder, NodeId node) { return {builder, node}; }
 
-  explicit BuilderCall(GraphBuilder::Impl& builder) : builder_(builder) {}
+  explicit BuilderCall(GraphBuilder::Impl& builder) : builder_(builder) { builder.require_alive(); }
 
   [[nodiscard]] Graph& graph() const { return builder_.graph; }
 

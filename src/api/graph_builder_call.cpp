@@ -68,12 +68,16 @@ bool operator==(const Size& a, const Size& b) {
 
 std::string to_string(const Size& size) {
   const auto& [expr, owner] = *size.impl_;
-  return owner ? owner->graph.sizes().describe(expr) : to_string(expr);
+  return owner && !owner->is_over ? owner->graph.sizes().describe(expr) : to_string(expr);
 }
 
-DType Value::dtype() const { return graph_->graph[node_].type.dtype; }
+DType Value::dtype() const {
+  graph_->require_alive();
+  return graph_->graph[node_].type.dtype;
+}
 
 std::vector<Size> Value::shape() const {
+  graph_->require_alive();
   std::vector<Size> shape;
   for (const Expr& size : graph_->graph[node_].type.shape) shape.push_back(Size({size, graph_}));
   return shape;

@@ -1,6 +1,7 @@
 #include "api/model.h"
 
 #include "api/call_checks.h"
+#include "api/extensions.h"
 #include "api/model_state.h"
 #include "onnx/importer.h"
 
@@ -50,10 +51,12 @@ Model make_model(std::shared_ptr<const Source> source, const Options& options) {
   return Model(std::move(impl));
 }
 
-Model load(const std::string& path, const Options& options) { return make_model(onnx::open_file(path), options); }
+Model load(const std::string& path, const Options& options) {
+  return make_model(onnx::open_file(path, composites_of(options)), options);
+}
 
 Model load(std::span<const std::byte> bytes, const Options& options) {
-  return make_model(onnx::open_bytes(bytes), options);
+  return make_model(onnx::open_bytes(bytes, composites_of(options)), options);
 }
 
 }  // namespace fusile

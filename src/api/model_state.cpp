@@ -67,7 +67,9 @@ Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
 std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
   const std::scoped_lock lock(variants_mutex_);
   for (const std::unique_ptr<const Variant>& variant : variants_) {
-    if (auto sizes = variant->bind(shapes)) return Binding{*variant, std::move(*sizes)};
+    auto sizes = variant->bind(shapes);
+    if (sizes && (!variant->compiled || variant->compiled->fits(*sizes, options_)))
+      return Binding{*variant, std::move(*sizes)};
   }
   return std::nullopt;
 }

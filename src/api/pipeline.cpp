@@ -1,5 +1,7 @@
 #include "api/pipeline.h"
 
+#include "api/extensions.h"
+#include "api/planning.h"
 #include "graph/verifier.h"
 #include "kernel/lowering.h"
 #include "passes/assign_layouts.h"
@@ -70,7 +72,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
 }
 
 LibraryUse library_use(const Graph& graph, const Options& options) {
-  if (!options.libraries) return LibraryUse::None;
+  // A library needs a workspace.
+  if (!options.libraries || options.memory_limit) return LibraryUse::None;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool is_product = node.op == Op::Dot || node.op == Op::Convolution;
@@ -83,13 +86,14 @@ LibraryUse library_use(const Graph& graph, const Options& options) {
 
 std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes,
                                         const std::shared_ptr<const Backend>& backend, const Options& options) {
-  Graph graph = optimize(traced, options, backend->target());
-  Plan plan = plan_fusion(graph, backend->target(), options.fuse);
-  LaunchList list = lower(plan, graph, backend->target());
+  Graph graph =
+      optimize(options.extensions ? apply_own_passes(traced, *options.extensions) : traced, options, backend->target());
+  auto [plan, list] = plan_within_limits(graph, sizes, backend->target(), options);
+  std::optional<Footprint> footprint = options.memory_limit ? std::optional(Footprint(list)) : std::nullopt;
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
   Program program(std::move(list), backend, tuning.executables);
   return std::make_shared<const Compiled>(
-      Compiled{std::move(graph), std::move(plan), std::move(tuning), std::move(program)});
+      Compiled{std::move(graph), std::move(plan), std::move(tuning), std::move(program), std::move(footprint)});
 }
 
 }  // namespace fusile

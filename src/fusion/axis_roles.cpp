@@ -80,7 +80,7 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   // `place_segments` has the rules for sparse rows.
   const bool may_chain = target.chains_contractions || nest.count(TermKind::Segment) > 0 ||
                          is_matvec_after_statistics(nest, target) || is_narrow_chain(nest, target) ||
-                         (target.streams_attention && find_softmax_chain(nest));
+                         (target.streams_chains && find_softmax_chain(nest));
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;

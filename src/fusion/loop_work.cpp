@@ -16,6 +16,8 @@ constexpr double kIndexDivisionPerLane = 2;
 constexpr double kShuffledAccess = 3;
 // Of combining the lanes of an accumulator.
 constexpr double kHorizontalReduction = 12;
+// On a GPU, where a CPU evaluates a polynomial.
+constexpr double kSpecialFunction = 4;
 
 class Counter {
  public:
@@ -98,12 +100,17 @@ class Counter {
     return is_affine ? 2 : kIndexDivisionPerLane * setting_.target.lanes;
   }
 
+  [[nodiscard]] double cost_of(Op op) const {
+    const bool has_special_function_units = setting_.target.half_flops_per_us > 0;
+    return std::min<double>(primitive(op).cost, has_special_function_units ? kSpecialFunction : primitive(op).cost);
+  }
+
   [[nodiscard]] double cost_of(const Term& term) const {
     switch (term.kind) {
       case TermKind::Literal: return 0;
       case TermKind::Load:
       case TermKind::Bin: return is_shuffled(term.index) ? kShuffledAccess : access_cost(term.index);
-      case TermKind::Apply: return primitive(term.op).cost;
+      case TermKind::Apply: return cost_of(term.op);
       case TermKind::Position: return 8;
       default: return index_cost(term.index);
     }

@@ -30,7 +30,7 @@ std::optional<IndexSet> common_columns(const Nest& nest, std::span<const TermId>
 }  // namespace
 
 bool is_narrow_chain(const Nest& nest, const Target& target) {
-  if (!target.streams_attention || nest.count(TermKind::Contract) < 2 || nest.count(TermKind::Reduce) > 0) return false;
+  if (!target.streams_chains || nest.count(TermKind::Contract) < 2 || nest.count(TermKind::Reduce) > 0) return false;
   bool is_chained = false;
   i64 bytes = 0;
   for (const Term& product : nest.terms) {

@@ -21,6 +21,7 @@ constexpr std::size_t kMostInSpan = 5;
 constexpr double kDoubtInAnyEstimate = 1.01;
 constexpr double kDoubtInIndexing = 2;
 constexpr double kDoubtInShortRows = 2;
+constexpr double kPriceOfMemory = 8;
 
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
@@ -62,10 +63,11 @@ std::vector<NodeId> sorted_union(const std::vector<NodeId>& a, const std::vector
 
 class Planner {
  public:
-  explicit Planner(const PlanningContext& context)
+  Planner(const PlanningContext& context, const PlanOptions& options)
       : context_(context),
+        options_(options),
         groups_(context.graph.size()),
-        budget_(kLeastBudget + (kBudgetPerNode * context.graph.size())) {
+        budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
       if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(single_node_group(context, node));
     }
@@ -73,6 +75,8 @@ class Planner {
 
   void fuse() {
     for (const Round round : {Round::IntoRowWork, Round::IntoProducts, Round::Siblings}) {
+      // Siblings that share a launch need their outputs at the same time.
+      if (round == Round::Siblings && options_.lean) break;
       round_ = round;
       for (const GroupId id : groups_.in_order()) {
         if (round == Round::Siblings) {
@@ -119,7 +123,10 @@ class Planner {
 
   std::variant<Group, Refusal> price(const std::vector<NodeId>& nodes, std::vector<NodeId> outputs) {
     work_ += std::ssize(nodes);
-    return make_group(context_, nodes, std::move(outputs));
+    auto priced = make_group(context_, nodes, std::move(outputs));
+    const auto* group = std::get_if<Group>(&priced);
+    if (group != nullptr && std::ssize(group->inputs) > options_.max_inputs) return Refusal::TooManyBuffers;
+    return priced;
   }
 
   [[nodiscard]] bool holds_attention(const Group& group) const {
@@ -127,8 +134,15 @@ class Planner {
                                [&](const Nest& nest) { return is_attention_shaped(nest, context_.setting); });
   }
 
+  [[nodiscard]] bool stores_less(const Merge& merge) const {
+    std::size_t before = 0;
+    for (const GroupId part : merge.parts) before += groups_[part].outputs.size();
+    return merge.is_copy || merge.results.front().outputs.size() < before;
+  }
+
   /// By what factor a merge may be estimated slower and still be made.
   [[nodiscard]] double tolerance_for(const Merge& merge) const {
+    if (options_.lean && stores_less(merge)) return kPriceOfMemory;
     if (merge.is_copy) return 1;
     const Group& merged = merge.results.front();
     // Attention only seems to lose on rows of a few keys, where it takes next to no time either way.
@@ -304,6 +318,7 @@ class Planner {
   }
 
   const PlanningContext& context_;
+  const PlanOptions& options_;
   GroupGraph groups_;
   std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
@@ -324,11 +339,11 @@ Group single_node_group(const PlanningContext& context, NodeId node) {
   return std::get<Group>(std::move(group));
 }
 
-Plan plan_fusion(const Graph& graph, const Target& target, bool fuse) {
+Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options) {
   Plan plan{.placements = place_nodes(graph), .typical_sizes = graph.sizes().typical_values()};
   const PlanningContext context{graph, plan.placements, {target, plan.typical_sizes}};
-  Planner planner(context);
-  if (fuse) planner.fuse();
+  Planner planner(context, options);
+  if (options.fuse) planner.fuse();
   planner.finish(plan);
   return plan;
 }

@@ -4,7 +4,8 @@
 // judges a merge by building the merged loop nests and pricing them, so it needs no list of patterns.
 #pragma once
 
-#include <string>
+#include <limits>
+#include <optional>
 #include <vector>
 
 #include "fusion/group.h"
@@ -31,8 +32,19 @@ struct Plan {
   bool ran_out_of_budget = false;
 };
 
+/// What a caller may ask, besides what the target says.
+struct PlanOptions {
+  bool fuse = true;
+  /// The tensors that a fused kernel may read.
+  int max_inputs = std::numeric_limits<int>::max();
+  /// Whether to spend time in order to store less.
+  bool lean = false;
+  /// In nodes priced and groups searched. By default it is linear in the graph.
+  std::optional<i64> budget;
+};
+
 /// Plans for the typical values of the graph's sizes. The plan is correct for all.
-Plan plan_fusion(const Graph& graph, const Target& target, bool fuse);
+Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options = {});
 
 /// The kernel for one node alone.
 Group single_node_group(const PlanningContext& context, NodeId node);

@@ -23,6 +23,7 @@ class Call {
       : graph_(&graph), node_(&node), opset_(opset), inputs_(std::move(inputs)) {}
 
   [[nodiscard]] Graph& graph() const { return *graph_; }
+  [[nodiscard]] const NodeProto& node() const { return *node_; }
   [[nodiscard]] i64 opset() const { return opset_; }
 
   [[nodiscard]] Value input(std::size_t position) const;

@@ -81,7 +81,7 @@ class Inliner {
     for (NodeProto& node : nodes) {
       if (depth > 0 && ++inlined_ > kMaxInlinedNodes) fail("functions expand to more than {} nodes", kMaxInlinedNodes);
       const auto function = model_->functions.find({node.domain, node.op_type, node.overload});
-      if (function == model_->functions.end()) {
+      if (function == model_->functions.end() || node.composite) {
         expand_subgraphs(node, depth);
         expanded.push_back(std::move(node));
         continue;

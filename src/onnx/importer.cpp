@@ -31,8 +31,9 @@ TensorInfo tensor_info(const ValueInfoProto& declared, std::string_view role) {
 
 class OnnxSource final : public Source {
  public:
-  explicit OnnxSource(ModelProto model) : model_(std::move(model)) {
+  OnnxSource(ModelProto model, const Composites& composites) : model_(std::move(model)) {
     GraphProto& graph = model_.graph;
+    attach_composites(model_, composites);
     inline_functions(model_);
     check_operators(model_);
     if (graph.outputs.empty()) fail("the model has no outputs");
@@ -95,18 +96,18 @@ class OnnxSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<const Source> open_file(const std::string& path) {
+std::shared_ptr<const Source> open_file(const std::string& path, const Composites& composites) {
   const SharedBytes file = map_file(path);
   try {
-    return std::make_shared<OnnxSource>(parse_model(file, std::filesystem::path(path).parent_path()));
+    return std::make_shared<OnnxSource>(parse_model(file, std::filesystem::path(path).parent_path()), composites);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
 }
 
-std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes) {
+std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes, const Composites& composites) {
   const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  return std::make_shared<OnnxSource>(parse_model({*copy, copy}, std::nullopt));
+  return std::make_shared<OnnxSource>(parse_model({*copy, copy}, std::nullopt), composites);
 }
 
 }  // namespace fusile::onnx

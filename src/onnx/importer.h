@@ -7,13 +7,14 @@
 #include <string>
 
 #include "graph/source.h"
+#include "onnx/composites.h"
 
 namespace fusile::onnx {
 
 /// Maps the file, and the external data beside it.
-std::shared_ptr<const Source> open_file(const std::string& path);
+std::shared_ptr<const Source> open_file(const std::string& path, const Composites& composites);
 
 /// Copies the bytes.
-std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes);
+std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes, const Composites& composites);
 
 }  // namespace fusile::onnx

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "onnx/composites.h"
 #include "support/text.h"
 
 namespace fusile::onnx {
@@ -56,6 +57,8 @@ void check_input_count(const NodeProto& node, const Operator& row) {
 const Operator* find_operator(const NodeProto& node, const Opsets& opsets) {
   const auto opset = opsets.find(node.domain);
   if (opset == opsets.end()) return nullptr;
+  static constexpr Operator kComposite{.max_inputs = kAnyNumber, .import = import_composite};
+  if (node.composite) return &kComposite;
   const Operator* newest = nullptr;
   for (auto [entry, end] = table().equal_range(node.op_type); entry != end; ++entry) {
     const Operator* row = entry->second;

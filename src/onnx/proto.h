@@ -38,6 +38,8 @@ using Attribute = std::variant<std::monostate, i64, float, std::string, std::vec
                                std::vector<std::string>, TensorProto, std::shared_ptr<GraphProto>, AttributeReference>;
 using AttributeMap = std::map<std::string, Attribute, std::less<>>;
 
+struct Composite;
+
 struct NodeProto {
   std::string name;
   std::string op_type;
@@ -46,6 +48,8 @@ struct NodeProto {
   std::vector<std::string> inputs;  ///< An empty name stands for an omitted input or output.
   std::vector<std::string> outputs;
   AttributeMap attributes;
+  /// Set if the user has defined the operator.
+  std::shared_ptr<const Composite> composite;
 };
 
 struct ValueInfoProto {

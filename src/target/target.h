@@ -70,8 +70,8 @@ struct Target {
   int max_contractions_per_nest = 4;
   /// Whether a nest may hold a product together with reductions, or a product that feeds another.
   bool chains_contractions = false;
-  /// If not, whether it may still hold two half-precision products with a softmax between them.
-  bool streams_attention = false;
+  /// If not, whether it may still hold products with a softmax between them, or narrow ones in a chain.
+  bool streams_chains = false;
 
   [[nodiscard]] int panel_width(DType dtype) const { return tile_columns * 32 / bits_of(dtype); }
 };

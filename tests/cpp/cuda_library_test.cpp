@@ -38,7 +38,7 @@ class CudaLibrary : public testing::Test {
                                      .memory_bytes_per_us = 3.35e6},
                                     "");
     const Graph graph = passes::assign_layouts(passes::eliminate_dead_code(graph_));
-    const LaunchList list = lower(plan_fusion(graph, target, true), graph, target);
+    const LaunchList list = lower(plan_fusion(graph, target), graph, target);
     SetUp();
     for (const Launch& launch : list.at_run) {
       if (launch.kernel.nests.front().count(TermKind::Contract) > 0) {

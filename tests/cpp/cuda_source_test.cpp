@@ -51,7 +51,7 @@ class Builder {
     if (allows_tf32_) graph = passes::allow_tf32(graph);
     graph = passes::assign_layouts(passes::claim_memory(graph));
     std::vector<Kernel> kernels;
-    for (const Launch& launch : lower(plan_fusion(graph, target, true), graph, target).at_run) {
+    for (const Launch& launch : lower(plan_fusion(graph, target), graph, target).at_run) {
       kernels.push_back(launch.kernel);
     }
     return kernels;

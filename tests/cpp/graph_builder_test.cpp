@@ -1,5 +1,6 @@
 // The C++ spelling of the graph builder. The Python tests cover its operations.
 #include "fusile/control_flow.h"
+#include "fusile/extensions.h"
 #include "fusile/graph.h"
 #include "graph_fixture.h"
 
@@ -33,6 +34,20 @@ TEST(GraphBuilder, BuildsBranchesAndLoops) {
   const Model model = g.compile();
   EXPECT_EQ(numbers_in(model.run({{"x", array_of(DType::Float32, {2}, {8, 4})}}).at("y")), (Numbers{12, 6, 3}));
   EXPECT_EQ(numbers_in(model.run({{"x", array_of(DType::Float32, {2}, {8, -4})}}).at("y")), (Numbers{-8, 4}));
+}
+
+TEST(GraphBuilder, RunsAPassUnderLimits) {
+  GraphBuilder g;
+  g.output("y", -log(exp(g.input("x", DType::Float32, {2}))) * 2);
+  const Pass cancel = [](GraphBuilder&, const Value& value) -> std::optional<Value> {
+    if (primitive_of(value) != "log" || primitive_of(operands_of(value)[0]) != "exp") return std::nullopt;
+    return operands_of(operands_of(value)[0])[0];
+  };
+  const auto extensions = std::make_shared<const Extensions>(Extensions{.passes = {cancel}});
+  const Model model = g.compile({.limits = {.operations = 1}, .extensions = extensions});
+  const NamedArrays inputs{{"x", array_of(DType::Float32, {2}, {1, 1000})}};
+  EXPECT_EQ(numbers_in(model.run(inputs).at("y")), (Numbers{-2, -2000}));
+  EXPECT_EQ(model.explain(inputs).kernels.size(), 2);
 }
 
 }  // namespace

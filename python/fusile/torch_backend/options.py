@@ -8,7 +8,7 @@ import torch
 
 from fusile import Error
 
-_MODEL_OPTIONS = ("tune", "libraries", "precision", "quantize", "fuse", "threads")
+_MODEL_OPTIONS = ("tune", "libraries", "precision", "quantize", "fuse", "threads", "limits", "memory_limit", "passes")
 # Inductor's modes, which libraries pass to any back end. Fusile replays CUDA graphs in all of them.
 _TUNES_IN_MODE = {"default": False, "reduce-overhead": False, "max-autotune": True, "max-autotune-no-cudagraphs": True}
 

@@ -12,10 +12,10 @@ namespace {
 constexpr int kOldestCapability = 80;
 constexpr int kHopper = 90;
 
-// A launch on a stream, as the GPU sees it when the host keeps ahead.
-constexpr double kLaunchUs = 2.5;
+// What the shortest kernel adds to a graph.
+constexpr double kLaunchUs = 2;
 // Of the memory's peak rate, what a streaming kernel reaches; and how much faster the L2 cache is.
-constexpr double kReachedShareOfMemory = 0.85;
+constexpr double kReachedShareOfMemory = 0.9;
 constexpr double kCacheSpeedup = 2;
 // A multiprocessor issues four warp instructions in a cycle. In a float32 product about half of them multiply and add.
 constexpr double kInstructionsPerCycle = 4;
@@ -23,7 +23,7 @@ constexpr double kProductFlopsPerCycle = 128;
 // What the tensor cores sustain, through mma.sync and through wgmma.
 constexpr double kHalfFlopsPerCycle = 1200;
 constexpr double kTf32FlopsPerCycle = 600;
-constexpr double kHopperHalfFlopsPerCycle = 2500;
+constexpr double kHopperHalfFlopsPerCycle = 2900;
 
 // With more rows, the multiply-adds take longer than reading 16-bit weights.
 constexpr int kMatvecRows = 4;
@@ -124,7 +124,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .has_tile_engines = is_hopper,
       .max_contractions_per_nest = kMaxProductsPerTile,
       .chains_contractions = false,
-      .streams_attention = true,
+      .streams_chains = true,
   };
 }
 

@@ -37,7 +37,7 @@ constexpr double kCyclesToCopyLine = 1.6;
 constexpr double kComputedElementsPerCycle = 8;
 constexpr double kStepLatency = 100;
 constexpr double kUnhiddenShareOfStep = 0.065;
-constexpr double kFetchLatency = 650;
+constexpr double kFetchLatency = 1000;
 constexpr double kEpilogueLatency = 100;
 // For an element: trading it between lanes, converting and storing it; and reading it from a tensor of its own size.
 constexpr double kLeastEpilogueInstructions = 12.5;
