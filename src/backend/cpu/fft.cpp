@@ -8,6 +8,8 @@
 #include <bit>
 #include <complex>
 #include <numbers>
+#include <span>
+#include <tuple>
 
 #include "backend/cpu/host.h"
 #include "support/error.h"
@@ -78,8 +80,11 @@ class PassEmitter {
       const i64 run = shares_roots ? stride_ : 1;
       Value source = at(from, LLVMBuildMul(ir_, position, ir_.int64(run), ""));
       Value target = at(to, LLVMBuildMul(ir_, position, ir_.int64(run * radix_), ""));
-      if (run <= lanes_) return step(source, target);
-      ir_.loop(ir_.int64(0), ir_.int64(run), lanes_, [&](Value lane) { step(at(source, lane), at(target, lane)); });
+      if (run <= lanes_) {
+        step(source, target);
+      } else {
+        ir_.loop(ir_.int64(0), ir_.int64(run), lanes_, [&](Value lane) { step(at(source, lane), at(target, lane)); });
+      }
     });
   }
 
