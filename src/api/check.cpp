@@ -1,6 +1,7 @@
 // Model::check: compares a run with the reference interpreter, and finds the first kernel that differs.
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "api/model_state.h"
 #include "support/complex.h"
@@ -57,27 +58,50 @@ Difference compare(std::string name, const Array& value, const std::vector<int>&
 
 bool is_within(const Difference& difference) { return difference.relative_error <= difference.tolerance; }
 
-std::optional<CheckResult::FirstDifference> first_difference(Model::Impl& model, const Binding& binding,
-                                                             std::span<const Array> inputs) {
-  const Compiled& compiled = model.compiled(binding);
+using FirstDifference = std::optional<CheckResult::FirstDifference>;
+
+/// Compares what each launch writes with the reference, until one differs. They are numbered from `first_kernel`.
+Program::Observer observer_for(const Compiled& compiled, std::span<const Array> inputs, std::span<const i64> sizes,
+                               int first_kernel, FirstDifference& first) {
   std::vector<NodeId> written;
   for (const Group& group : compiled.plan.at_run)
     written.insert(written.end(), group.outputs.begin(), group.outputs.end());
-  const std::vector<Array> references = reference_values(compiled.graph, written, inputs, binding.sizes);
-  const double tolerance = float_tolerance(compiled.graph);
-
-  std::optional<CheckResult::FirstDifference> first;
-  model.run(binding, inputs, {}, {}, [&](int launch, NodeId id, const Array& elements) {
+  return [&compiled, &first, first_kernel, written, tolerance = float_tolerance(compiled.graph),
+          references = reference_values(compiled.graph, written, inputs, sizes)](int launch, NodeId id,
+                                                                                 const Array& elements) {
     if (first) return;
     const Node& node = compiled.graph[id];
     const Array& reference = references[std::ranges::find(written, id) - written.begin()];
     Difference difference = compare(display_name(node), elements, node.layout, reference, tolerance);
-    if (!is_within(difference)) first = {.kernel = launch, .difference = std::move(difference)};
-  });
+    if (!is_within(difference)) first = {.kernel = first_kernel + launch, .difference = std::move(difference)};
+  };
+}
+
+FirstDifference first_difference(Model::Impl& model, const Binding& binding, std::span<const Array> inputs) {
+  FirstDifference first;
+  model.run(binding, inputs, {}, {}, observer_for(model.compiled(binding), inputs, binding.sizes, 0, first));
   return first;
 }
 
-/// The sections' values are not kept, so it names no kernel.
+/// Among the kernels that the report lists. The reference starts anew from the inputs of each section.
+FirstDifference first_difference(sections::SectionedModel& model, std::span<const Array> inputs) {
+  std::map<const sections::SectionVariant*, int> first_kernels;
+  int kernels = 0;
+  for (const sections::Station& station : model.tour(inputs)) {
+    if (!station.variant->compiled) continue;
+    first_kernels[station.variant] = kernels;
+    kernels += static_cast<int>(station.variant->compiled->program.launches().size());
+  }
+  FirstDifference first;
+  const auto inspect = [&](const sections::SectionBinding& binding, std::span<const Array> arrays) {
+    const auto listed = first_kernels.find(&binding.variant);
+    if (first || listed == first_kernels.end()) return Program::Observer();
+    return observer_for(*binding.variant.compiled, arrays, binding.sizes, listed->second, first);
+  };
+  model.run(inputs, {}, {}, nullptr, nullptr, inspect);
+  return first;
+}
+
 CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
   static_cast<void>(model.backend());
   double tolerance = 0;
@@ -95,6 +119,7 @@ CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
                                  : Difference{output.name, std::numeric_limits<double>::infinity()});
   }
   result.passed = std::ranges::all_of(result.outputs, is_within);
+  if (!result.passed) result.first_difference = first_difference(model.sectioned(), inputs);
   return result;
 }
 

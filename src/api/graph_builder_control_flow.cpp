@@ -41,12 +41,14 @@ class Control {
 
   [[nodiscard]] Nodes nodes_of(const Values& values) const {
     Nodes nodes;
+    nodes.reserve(values.size());
     for (const Value& value : values) nodes.push_back(call()(value).id);
     return nodes;
   }
 
   [[nodiscard]] Types types_of(std::span<const NodeId> nodes) const {
     Types types;
+    types.reserve(nodes.size());
     for (const NodeId id : nodes) types.push_back(graph()[id].type);
     return types;
   }
@@ -70,6 +72,7 @@ class Control {
 
   [[nodiscard]] Values parameters(const Types& types) const {
     Values values;
+    values.reserve(types.size());
     for (const Type& type : types) {
       values.push_back(
           BuilderCall::wrap(builder_, graph().add({.op = Op::Parameter, .type = type, .origin = origin_})));

@@ -59,6 +59,7 @@ std::optional<std::vector<Expr>> numbers_of(ops::Value x) {
     const Node& node = graph[id];
     if (!is_symbolic(node)) return std::nullopt;
     std::vector<Elements> operands;
+    operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(known.at(operand));
     auto elements = ops::compute_elements(graph, node, operands, ops::Guards::Forbidden);
     if (!elements) elements = compute_truths(graph, node, operands);

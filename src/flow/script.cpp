@@ -65,7 +65,7 @@ class Survey {
     positions_.push_back(0);
     for (const Variable parameter : block.parameters) depths_[parameter] = depth;
     for (Statement& statement : block.statements) {
-      read(statement.operands);
+      read(statement.operands, &statement);
       for (Block& inner : blocks_of(statement)) visit(inner);
       const bool is_constant =
           std::holds_alternative<Operation>(statement.action) &&
@@ -77,14 +77,19 @@ class Survey {
       }
       ++positions_.back();
     }
-    read(block.results);
+    read(block.results, nullptr);
     positions_.pop_back();
   }
 
  private:
-  void read(const std::vector<Variable>& variables) {
+  void read(const std::vector<Variable>& variables, const Statement* reader) {
     for (const Variable variable : variables) {
-      if (variable != kAbsent) facts_[variable].last_read = positions_.at(depths_[variable]);
+      if (variable == kAbsent) continue;
+      Script::Facts& facts = facts_[variable];
+      const std::size_t position = positions_.at(depths_[variable]);
+      const bool is_sole_read = depths_[variable] + 1 == positions_.size() && facts.last_read != position;
+      facts.consumer = is_sole_read ? reader : nullptr;
+      facts.last_read = position;
     }
   }
 

@@ -92,6 +92,8 @@ struct Script {
     /// In its own block, the position of the last statement that reads it, at any depth. The block's results are read
     /// after all statements. Absent if nothing reads it.
     std::optional<std::size_t> last_read;
+    /// If that statement reads it as a single operand, and not within a block of its own.
+    const Statement* consumer = nullptr;
   };
 
   Script() = default;

@@ -140,6 +140,7 @@ void Tracer::trace(const Statement& statement) {
   try {
     if (const auto* operation = std::get_if<Operation>(&statement.action)) {
       Operands operands;
+      operands.reserve(statement.operands.size());
       for (const Variable v : statement.operands)
         operands.push_back(v == kAbsent ? std::nullopt : std::optional(value_of(v)));
       const NodeId before = graph_.size();
@@ -169,6 +170,7 @@ Operands Tracer::inline_block(const Block& block) {
     if (work_limit_ && work_ > *work_limit_) throw Suspended(Obstacle::LongLoop);
   }
   Operands results;
+  results.reserve(block.results.size());
   for (const Variable v : block.results) results.push_back(v == kAbsent ? std::nullopt : std::optional(value_of(v)));
   return results;
 }

@@ -32,6 +32,7 @@ class Scope {
       }
     }
     Variables outputs;
+    outputs.reserve(proto_.outputs.size());
     for (const ValueInfoProto& output : proto_.outputs) outputs.push_back(find(output.name));
     return outputs;
   }

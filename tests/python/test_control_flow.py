@@ -271,6 +271,38 @@ def test_an_update_in_a_loop_overwrites_only_what_nothing_reads(anywhere):
     np.testing.assert_array_equal(inputs["cache"], cache)
 
 
+def test_a_donated_cache_is_never_copied(device):
+    def function(cache, n):
+        return ops.for_loop(n, lambda i, cache: ops.put(cache, i, ops.cast(i, "float32") + 1, 0), cache)
+
+    inputs = {"cache": np.zeros((1000, 64), np.float32), "n": number(3)}
+    model = compiled(function, inputs, device, donors=("cache",))
+    model.run(inputs, out={"0": inputs["cache"]})
+    np.testing.assert_array_equal(inputs["cache"][:, 5], [1, 2, 3, *[0] * 997])
+    # A GPU needs one copy of a host array.
+    assert model.stats.arena_bytes < inputs["cache"].nbytes * (1 if device == "cpu" else 2)
+
+
+def test_complex_values_are_carried(anywhere):
+    z = np.exp(1j * np.arange(8)).astype(np.complex64)
+    model = compiled(
+        lambda z, n: ops.for_loop(n, lambda _, y: (y * z, ops.fft(y)), z), {"z": z, "n": number(0)}, anywhere
+    )
+    last, spectra = model.run({"z": z, "n": number(3)}).values()
+    np.testing.assert_allclose(last, z**4, atol=1e-5)
+    np.testing.assert_allclose(spectra, np.fft.fft([z, z**2, z**3]), atol=1e-4)
+
+
+def test_check_names_the_kernel_in_a_body_that_differs(device):
+    def function(x, n):
+        return ops.for_loop(n, lambda _, y: (y, ops.sqrt(y * y + 1e8) - 1e4), ops.softmax(x))[1]
+
+    inputs = {**normal(x=(9,)), "n": number(3)}
+    result = compiled(function, inputs, device).check(inputs)
+    assert not result.passed  # float32 loses the small term, and the reference does not.
+    assert result.first_difference.kernel == 1
+
+
 def test_donated_inputs_may_swap(anywhere):
     def function(a, b, n):
         return ops.for_loop(n, lambda _, a, b: (b, a), (a, b))

@@ -1,6 +1,7 @@
 #include "api/sections/executor.h"
 
 #include <cstring>
+#include <utility>
 
 #include "api/model_state.h"
 #include "support/memory.h"
@@ -11,7 +12,7 @@ namespace {
 void refuse_capture() { fail("the host must see a value to go on, so this run cannot be captured into a CUDA graph"); }
 
 Array array_of_numbers(const Datum& datum) {
-  const Array array(datum.dtype, datum.shape);
+  Array array(datum.dtype, datum.shape);
   for (i64 i = 0; i < array.size(); ++i) write_element(array, i, datum.numbers.value()[i]);
   return array;
 }
@@ -35,7 +36,7 @@ DatumPtr Executor::addressable(const DatumPtr& datum) {
 }
 
 DatumPtr Executor::duplicate(const Datum& datum) {
-  const auto copy = std::make_shared<Datum>(datum);
+  auto copy = std::make_shared<Datum>(datum);
   const Array source = datum.array ? *datum.array : array_of_numbers(datum);
   place(*copy, allocate(source.bytes()));
   transfer(copy->array.value(), source);
@@ -82,9 +83,18 @@ void Executor::launch(const SectionBinding& binding, std::span<const Array> inpu
     return;
   }
   const Program& program = binding.variant.compiled->program;
+  const Program::Observer observer = inspector_ ? inspect(binding, inputs) : nullptr;
   if (program.may_fault()) unchecked_.insert(&program);
-  program.enqueue(*context_, context_->section_faults[&program], inputs, outputs, binding.sizes);
+  program.enqueue(*context_, context_->section_faults[&program], inputs, outputs, binding.sizes, observer);
   if (is_captured()) held_.insert({binding.variant.compiled, context_->arena.memory(), context_->staging.memory()});
+}
+
+Program::Observer Executor::inspect(const SectionBinding& binding, std::span<const Array> inputs) {
+  std::vector<Array> copies;
+  copies.reserve(inputs.size());
+  for (const Array& input : inputs) transfer(copies.emplace_back(input.dtype(), input.shape()), input);
+  wait();
+  return inspector_(binding, copies);
 }
 
 void Executor::wait() {

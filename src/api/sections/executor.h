@@ -15,8 +15,12 @@ namespace fusile::sections {
 /// Serves one call. Work is queued, and waited for only where the host reads something.
 class Executor {
  public:
-  /// Both are null for the reference interpreter.
-  Executor(const Backend* backend, Context* context) : backend_(backend), context_(context) {}
+  /// Sees host copies of a section's inputs before it runs, and may give an observer for its launches.
+  using Inspector = std::function<Program::Observer(const SectionBinding&, std::span<const Array> inputs)>;
+
+  /// Both pointers are null for the reference interpreter.
+  Executor(const Backend* backend, Context* context, Inspector inspector = nullptr)
+      : backend_(backend), context_(context), inspector_(std::move(inspector)) {}
 
   Memory allocate(std::size_t bytes);
   /// Gives `datum`, which has its type and shape, an array that starts `offset` bytes into `memory`.
@@ -43,9 +47,11 @@ class Executor {
   [[nodiscard]] bool is_captured() const { return context_ && context_->pending && context_->pending->is_captured; }
   void transfer(const Array& to, const Array& from);
   void wait();
+  Program::Observer inspect(const SectionBinding& binding, std::span<const Array> inputs);
 
   const Backend* backend_;
   Context* context_;
+  Inspector inspector_;
   /// Those that may have met a bad index since the last wait.
   std::set<const Program*> unchecked_;
   /// All that a captured graph uses.

@@ -14,7 +14,7 @@ bool is_on_device(const Array& array) { return !array.device().is_host(); }
 std::shared_ptr<Datum> SectionedModel::input_datum(std::size_t position, const std::vector<i64>& shape) const {
   const TensorInfo& info = signature_.inputs()[position];
   if (shape.size() > kMaxRank) fail("input \"{}\" has a rank above the limit of {}", info.name, kMaxRank);
-  const auto datum = std::make_shared<Datum>(info.dtype, shape);
+  auto datum = std::make_shared<Datum>(info.dtype, shape);
   for (std::size_t axis = 0; info.shape && axis < shape.size(); ++axis) {
     datum->steady.sizes[axis] = (*info.shape)[axis].size.has_value();
   }
@@ -41,6 +41,7 @@ std::vector<Array> SectionedModel::run_on(Executor& executor, std::span<const Ar
                                           const std::optional<Queue>& queue_of_results, const Walk::Visitor& visitor) {
   const std::vector<flow::Script::Output>& outputs = table_.setup().script.outputs;
   std::vector<std::shared_ptr<Datum>> given;
+  given.reserve(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i)
     given.emplace_back(input_datum(i, inputs[i].shape()))->array = inputs[i];
 
@@ -84,7 +85,8 @@ std::vector<Array> SectionedModel::run_on(Executor& executor, std::span<const Ar
 }
 
 NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays& out, std::optional<void*> stream,
-                                const Walk::Visitor& visitor, Profiler* profiler) {
+                                const Walk::Visitor& visitor, Profiler* profiler,
+                                const Executor::Inspector& inspector) {
   const std::vector<flow::Script::Output>& outputs = table_.setup().script.outputs;
   for (const auto& [name, array] : out) {
     if (std::ranges::find(outputs, name, &flow::Script::Output::name) != outputs.end()) continue;
@@ -102,7 +104,7 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
     contexts_.with_context(*backend, queue, [&](Context& context) {
       context.pending = stream ? queue : std::nullopt;
       context.profiler = profiler;
-      Executor executor(backend, &context);
+      Executor executor(backend, &context, inspector);
       arrays = run_on(executor, inputs, out, on_device ? queue : std::nullopt, visitor);
     });
   } else {
@@ -116,6 +118,7 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
 
 bool SectionedModel::rehearse(const InputShapes& shapes, const Walk::Visitor& visitor) {
   std::vector<DatumPtr> inputs;
+  inputs.reserve(shapes.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) inputs.push_back(input_datum(i, shapes[i]));
   try {
     Walk(table_, nullptr, visitor).run(std::move(inputs));

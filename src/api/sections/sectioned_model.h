@@ -27,7 +27,8 @@ class SectionedModel {
 
   /// As `Model::run`, which has checked the arrays. The visitor is as in `Walk`.
   NamedArrays run(std::span<const Array> inputs, const NamedArrays& out = {}, std::optional<void*> stream = {},
-                  const Walk::Visitor& visitor = nullptr, Profiler* profiler = nullptr);
+                  const Walk::Visitor& visitor = nullptr, Profiler* profiler = nullptr,
+                  const Executor::Inspector& inspector = nullptr);
 
   /// Compiles the sections that inputs of these shapes may reach. Returns false if it could not go to the end, since
   /// the shapes on the way depend on data.

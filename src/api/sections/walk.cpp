@@ -95,7 +95,7 @@ std::vector<DatumPtr> Walk::run_block(const flow::Block& block, std::size_t firs
 
     if (variant.question) {
       const auto with_numbers = [&](const DatumPtr& datum) {
-        const auto known = std::make_shared<Datum>(*datum);
+        auto known = std::make_shared<Datum>(*datum);
         known->numbers = read(datum);
         return known;
       };

@@ -53,7 +53,7 @@ class Stack {
   }
 
   [[nodiscard]] DatumPtr all(bool has_steady_length) {
-    const auto stacked = std::make_shared<Datum>(row_.value());
+    auto stacked = std::make_shared<Datum>(row_.value());
     if (stacked->shape.size() == kMaxRank) fail("a stacked output would have a rank above the limit of {}", kMaxRank);
     stacked->shape.insert(stacked->shape.begin(), rows_);
     stacked->steady = with_axis(stacked->steady, has_steady_length);
@@ -111,6 +111,7 @@ class Walk::Trips {
   std::vector<DatumPtr> run() && {
     while (goes_on_ != 0 && trip_ < limit_.value_or(Interval{}.max)) {
       if (walk_.executor_ != nullptr) {
+        if (trip_ == 0) release_initial_values();
         make_trip();
       } else if (rehearse_trip()) {
         break;
@@ -125,9 +126,16 @@ class Walk::Trips {
  private:
   [[nodiscard]] bool is_counted() const { return loop_.body.results.front() == flow::kAbsent; }
 
+  /// So that an update in the first trip may take their memory.
+  void release_initial_values() {
+    for (const flow::Variable initial :
+         std::span(statement_.operands).subspan(flow::Loop::kFirstCarriedOperand, loop_.carried)) {
+      if (walk_.table_->setup().script.facts[initial].consumer == &statement_) walk_.frame_.values[initial] = nullptr;
+    }
+  }
+
   [[nodiscard]] DatumPtr row_of(const Datum& scanned) const {
-    const auto row =
-        std::make_shared<Datum>(scanned.dtype, std::vector<i64>(scanned.shape.begin() + 1, scanned.shape.end()));
+    auto row = std::make_shared<Datum>(scanned.dtype, std::vector<i64>(scanned.shape.begin() + 1, scanned.shape.end()));
     row->steady.sizes = scanned.steady.sizes >> 1U;
     if (walk_.executor_ == nullptr) return row;
     const Array& array = scanned.array.value();
