@@ -114,7 +114,7 @@ std::vector<Sample> samples() {
          b.output(ops::relu(ops::matmul(rows, b.input(Float32, {128, 128}))));
          b.allow_tf32();
        },
-       {"fusile_segment", "SegmentTile<f32, i32, 64, 32, 4, 8>", "MmaSums"},
+       {"fusile_segment", "SegmentTile<f32, i32, 64, 32, 4, 16>", "MmaSums"},
        {"atomic"}},
       {"Sort", [](Builder& b) { b.output(ops::argsort(b.input(Float32, {64, 100}), 1)); }, {"sort_rows<i32>"}},
       {"SoftmaxInRegisters",

@@ -178,17 +178,24 @@ std::string Scope::expression(const Term& term) {
 }
 
 std::string Scope::clamped_position(const Term& term) {
-  constexpr DType kType = DType::Int64;
-  const std::string given = value(term.operands[0]);
-  const std::string extent = declare(kType, "extent", index(term.index, kType));
+  // An index that was widened from 32 bits is checked in those, with half the instructions.
+  const Term& wanted = nest_->terms[term.operands[0]];
+  const bool is_narrow = wanted.kind == TermKind::Apply && wanted.op == Op::Cast &&
+                         nest_->terms[wanted.operands[0]].dtype == DType::Int32 &&
+                         index_type(term.index) == DType::Int32 && !values_[wanted.operands[0]].empty();
+  const DType type = is_narrow ? DType::Int32 : DType::Int64;
+  const std::string given = value(is_narrow ? wanted.operands[0] : term.operands[0]);
+  const std::string extent = declare(type, "extent", index(term.index, type));
   const std::string counted =
-      declare(kType, "counted", dialect_->guarded(given + " < 0", given + " + " + extent, given));
+      declare(type, "counted", dialect_->guarded(given + " < 0", given + " + " + extent, given));
   std::string is_fault = fmt::format("{0} < 0 || {0} >= {1}", counted, extent);
   if (term.operands.size() > 1) is_fault = fmt::format("{} && ({})", value(term.operands[1]), is_fault);
   code_->open("if ({})", is_fault);
   code_->line("{}[0] = {};", buffer_name(term.tensor), given);
   code_->close();
-  return apply(Op::Max, kType, {apply(Op::Min, kType, {counted, extent + " - 1"}), dialect_->literal(kType, i64{0})});
+  const std::string clamped =
+      apply(Op::Max, type, {apply(Op::Min, type, {counted, extent + " - 1"}), dialect_->literal(type, i64{0})});
+  return is_narrow ? dialect_->call(Op::Cast, type, DType::Int64, std::array{clamped}) : clamped;
 }
 
 std::string Scope::declare(DType dtype, const std::string& stem, const std::string& value) {

@@ -16,9 +16,12 @@
 namespace fusile::cuda {
 namespace {
 
-// A gather waits for memory twice, so many must be on their way: so many bytes, in at most so many entries, a thread.
-constexpr int kBytesInFlight = 128;
-constexpr int kMostEntriesInFlight = 8;
+// A gather waits for memory twice, so many must be on their way: each thread has so many vectors of 16 bytes.
+constexpr int kVectorsInFlight = 8;
+constexpr int kResidentBlocks = 3;
+// The sums of a product need the registers of fewer blocks. While one multiplies, the other keeps the memory busy.
+constexpr int kVectorsInFlightBesideProducts = 16;
+constexpr int kResidentBlocksBesideProducts = 2;
 // Of the tile of sparse rows.
 constexpr int kTileBytes = 32 << 10;
 constexpr int kMostRows = 1024;
@@ -28,10 +31,8 @@ constexpr int kRowWeight = 2;
 // Fewer would not repay the search for a block's rows.
 constexpr int kLeastEntriesOfTeam = 16;
 // Several shares for each resident block even out what the weights miss.
-constexpr int kSharesPerWorker = 12;
-// While one block multiplies, the others keep the memory busy.
-constexpr int kResidentBlocks = 3;
-// A short ring leaves the shared memory to more blocks.
+constexpr int kSharesPerWorker = 6;
+// A short ring leaves more room to the cache.
 constexpr int kStepBytes = 64;
 constexpr int kSlots = 2;
 // As in device/tile.cuh.
@@ -161,9 +162,10 @@ class SegmentWriter {
     code_.line("if (share.begin >= share.end) return;");
 
     const auto vector_bytes = static_cast<int>(bytes_of(segment_.dtype, walk_.width));
+    const int in_flight = products_.empty() ? kVectorsInFlight : kVectorsInFlightBesideProducts;
     code_.line("using Sparse = SegmentTile<{}, {}, {}, {}, {}, {}>;", dialect().type(segment_.dtype),
                dialect().type(index_type(entries())), rows_.size, vectors(), walk_.width,
-               std::clamp(kBytesInFlight / vector_bytes, 2, kMostEntriesInFlight));
+               std::max(in_flight * kVectorBytes / std::max(vector_bytes, kVectorBytes), 2));
     const i64 bytes = (i64{rows_.size + teams()} * vectors() * vector_bytes) +
                       static_cast<i64>(bytes_of(index_type(entries()), rows_.size + 1 + teams()));
     const i64 reserved = round_up(bytes + kVectorBytes, kVectorBytes);
@@ -391,7 +393,7 @@ Part schedule_segments(const Task& task) {
   const int products = task.nest.count(TermKind::Contract);
   if (products > 0) part.headers.insert(part.headers.end(), {"fma.cuh", "mma.cuh"});
   const auto fitting = static_cast<int>(task.target.local_bytes / part.shared_bytes);
-  part.resident_blocks = std::clamp(fitting, 1, kResidentBlocks);
+  part.resident_blocks = std::clamp(fitting, 1, products > 0 ? kResidentBlocksBesideProducts : kResidentBlocks);
   return part;
 }
 
