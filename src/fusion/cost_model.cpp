@@ -108,6 +108,14 @@ class NestCost {
     add_work(choose_lane_axis(nest_, sweep, lanes, on_chip, setting_), repeats);
   }
 
+  [[nodiscard]] bool is_coded(const Term& product) const {
+    return has_constant_right(nest_, product, placements_) && find_codes(nest_, product);
+  }
+
+  void add_decoding(IndexSet axes, double repeats) {
+    add_work({.instructions = kInstructionsToDecode * points(nest_.batch | axes) / target_.lanes}, repeats);
+  }
+
   /// How many steps of the depth follow each other in the left operand at a steady stride, with no check for padding.
   [[nodiscard]] double run_length(const Term& product) const {
     const Term& left = nest_.terms[product.operands[0]];
@@ -142,8 +150,8 @@ class NestCost {
     }
     if (!is_packable(nest_, product, graph_, placements_)) {
       const IndexSet axes = product.bound | columns;
-      if (has_constant_right(nest_, product, placements_) && find_codes(nest_, product)) {
-        add_work({.instructions = kInstructionsToDecode * points(nest_.batch | axes) / target_.lanes}, 1);
+      if (is_coded(product)) {
+        add_decoding(axes, 1);
       } else {
         add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
       }
@@ -183,8 +191,12 @@ class NestCost {
       const bool stays = side == 0 && is_chained;
       const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);
       const bool stalls = uses_units && !stays;
-      add_operand(product.operands[side], nest_.batch | lanes, lanes, on_chip,
-                  tiles * (stalls ? kCostOfComputedOperand : 1));
+      const double repeats = tiles * (stalls ? kCostOfComputedOperand : 1);
+      if (side == 1 && is_coded(product)) {
+        add_decoding(lanes, repeats);
+      } else {
+        add_operand(product.operands[side], nest_.batch | lanes, lanes, on_chip, repeats);
+      }
       if (stalls) total_.us += (kSlowdownByComputedOperand * us) + (kWaitForComputedDepthUs * points(product.bound));
     }
   }
