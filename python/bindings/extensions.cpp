@@ -18,6 +18,17 @@ std::shared_ptr<nb::object> to_function(nb::handle value, std::string_view what)
           }};
 }
 
+/// A refusal comes back as an Error, so that the importer can add the node's name.
+template <typename... Arguments>
+nb::object call(const nb::object& function, Arguments&&... arguments) {
+  try {
+    return function(std::forward<Arguments>(arguments)...);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(nb::module_::import_("fusile").attr("Error"))) throw;
+    throw Error(nb::str(error.value()).c_str());
+  }
+}
+
 nb::object to_python(const Attribute& attribute) {
   const auto convert = []<typename T>(const T& value) -> nb::object {
     if constexpr (std::is_same_v<T, Array>) {
@@ -44,7 +55,7 @@ Composite to_composite(nb::handle value, std::string_view what) {
     for (const std::optional<Value>& input : inputs) arguments.append(input ? nb::cast(*input) : nb::none());
     nb::dict keywords;
     for (const auto& [name, attribute] : attributes) keywords[to_str(name)] = to_python(attribute);
-    const nb::object results = (*function)(GraphBuilder(builder), *arguments, **keywords);
+    const nb::object results = call(*function, GraphBuilder(builder), *arguments, **keywords);
     return nb::isinstance<Value>(results)
                ? std::vector{nb::cast<Value>(results)}
                : to_list(results, "what a composite returns, if it is not a Value,", to_value);
@@ -54,7 +65,7 @@ Composite to_composite(nb::handle value, std::string_view what) {
 Pass to_pass(nb::handle value, std::string_view what) {
   return [function = to_function(value, what)](GraphBuilder& builder, const Value& result) -> std::optional<Value> {
     const nb::gil_scoped_acquire gil;
-    const nb::object replacement = (*function)(GraphBuilder(builder), Value(result));
+    const nb::object replacement = call(*function, GraphBuilder(builder), Value(result));
     if (replacement.is_none()) return std::nullopt;
     return to_value(replacement, "what a pass returns, if it is not None,");
   };

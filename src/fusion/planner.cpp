@@ -23,6 +23,9 @@ constexpr double kDoubtInIndexing = 2;
 constexpr double kDoubtInShortRows = 2;
 constexpr double kPriceOfMemory = 8;
 
+// As from doubling the sides of an image.
+constexpr double kMostStreamedGrowth = 4;
+
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
 constexpr i64 kLeastBudget = 200'000;
@@ -156,16 +159,16 @@ class Planner {
     }
 
     // A map with one consumer gets the benefit of the doubt, since the arena shrinks. That is large if it streams into
-    // another map, each element at most once: then only the price of its indexing speaks against it, which is the
-    // roughest part of the estimate.
+    // another map, each element at most a few times: then only the price of its indexing speaks against it, which is
+    // the roughest part of the estimate.
     if (kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs) return 1;
     // So it is for the entries of sparse rows, whose arithmetic hides behind their gathers.
     const auto takes_entries = [&](const Nest& nest) { return streams_entries(nest, producer.outputs.back()); };
     if (std::ranges::any_of(groups_[merge.parts.back()].nests, takes_entries)) return kDoubtInIndexing;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
-    const bool streams =
-        kind_of(merged) == KernelKind::Map && elements(merged.outputs.back()) <= elements(producer.outputs.back());
-    return streams ? kDoubtInIndexing : kDoubtInAnyEstimate;
+    const double growth = elements(merged.outputs.back()) / elements(producer.outputs.back());
+    const bool streams = kind_of(merged) == KernelKind::Map && growth <= kMostStreamedGrowth;
+    return streams ? std::max(kDoubtInIndexing, growth) : kDoubtInAnyEstimate;
   }
 
   /// Queues the merge if it saves time.

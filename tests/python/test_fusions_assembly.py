@@ -106,7 +106,7 @@ NEAR_MISSES = {
         [ops.sum(x, 1), ops.max(x - ops.sum(x, 1, keepdims=True), 1)], 0
     ),
     "labels_along_the_rows": lambda ops, x, labels, **_: ops.take_along_axis(
-        log_softmax(ops, x), labels % 7 + 0 * ops.iota(x.shape, 1), 0
+        log_softmax(ops, x), ops.minimum(labels, 6) + 0 * ops.iota(x.shape, 1), 0
     ),
     "loss_and_probabilities": lambda ops, **tensors: (LOSSES["hard"](ops, **tensors), softmax(ops, tensors["x"])),
     "soft_labels_summed_over_the_rows": lambda ops, x, soft, **_: ops.sum(soft * log_softmax(ops, x), 0),

@@ -71,11 +71,11 @@ def costly_operand(ops, x, w):
 
 
 def test_a_memory_limit_picks_a_leaner_plan(device):
-    tensors = normal(x=(2, 32, 40, 40), w=(32, 32, 3, 3))
+    tensors = normal(np.float16, x=(2, 32, 40, 40), w=(32, 32, 3, 3))
     inputs = {"x": tensors["x"]}
     graph = build(costly_operand, tensors, ["w"])
     fastest, lean = graph.compile(device=device), graph.compile(device=device, memory_limit=0)
-    assert_close(lean.run(inputs)["0"], fastest.run(inputs)["0"], 2e-5)
+    assert_close(lean.run(inputs)["0"], fastest.run(inputs)["0"].astype("float32"), 3e-3)
     assert [len(model.explain(inputs).kernels) for model in (fastest, lean)] == [2, 1]
 
 

@@ -10,9 +10,10 @@ namespace fusile {
 template <typename Sums>
 constexpr int kLetterBytes = Sums::kProducts * kWarpgroupThreads * sizeof(typename Sums::Piece);
 
+/// What all the others send to block `rank`.
 template <typename Sums, int Split>
 __device__ int inbox_bytes(int rank) {
-  return (Sums::kPieces - rank + Split - 1) / Split * Split * kLetterBytes<Sums>;
+  return (Sums::kPieces - rank + Split - 1) / Split * (Split - 1) * kLetterBytes<Sums>;
 }
 
 /// Runs the epilogue on a warp's pieces. `fetch(row, vector)` loads what `finish(row, vector, products, fetched)` needs
@@ -90,7 +91,8 @@ class Epilogue {
         const Piece values = sums.take(product, piece);
 #pragma unroll
         for (int lane = 0; lane < kWidth; lane += kRun) {
-          const u32 place = outbox + place_in_box(piece % Split, piece / Split, product, lane);
+          const u32 box = piece % Split == rank_ ? inbox.address : outbox;
+          const u32 place = box + place_in_box(piece % Split, piece / Split, product, lane);
           store(tile_pointer<f32>(place), load<kRun>(values.lanes + lane));
         }
       }
@@ -98,10 +100,11 @@ class Epilogue {
     fence_engines();
     Inbox::await_others();
     sync_warpgroup();
-    if (const int to = threadIdx.x; to < Split && to < Sums::kPieces) {
-      inbox.send(to, rank_ * kParcelBytes, outbox + to * kParcelBytes, inbox_bytes<Sums, Split>(to) / Split);
+    if (const int to = threadIdx.x; to < Split && to < Sums::kPieces && to != rank_) {
+      inbox.send(to, rank_ * kParcelBytes, outbox + to * kParcelBytes, inbox_bytes<Sums, Split>(to) / (Split - 1));
     }
-    inbox.await_delivery();
+    if (is_own(0)) inbox.await_delivery();
+    Inbox::confirm();
   }
 
   /// Always in the same order, so that each run gives the same bits.

@@ -107,7 +107,7 @@ struct Inbox {
   /// Once, for each thread of a block that sends.
   static __device__ void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-  /// Has the copy engine move a stretch of this block's shared memory.
+  /// Has the copy engine move a stretch of this block's shared memory to another block.
   __device__ void send(u32 rank, u32 offset, u32 from, u32 bytes) const {
     asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :
@@ -115,10 +115,9 @@ struct Inbox {
                  : "memory");
   }
 
-  __device__ void await_delivery() const {
-    barrier.wait(0);
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-  }
+  __device__ void await_delivery() const { barrier.wait(0); }
+  /// Tells the others that all has arrived here.
+  static __device__ void confirm() { open(); }
   /// A block must not end before what it has sent has been read.
   static __device__ void close() { await_others(); }
 

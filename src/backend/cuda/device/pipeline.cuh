@@ -55,7 +55,7 @@ class Pipeline {
     if (threadIdx.x < Slots) {
       full(threadIdx.x).create(ByThreads ? kWarpgroupThreads : 1);
       empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads);
-      if (threadIdx.x == 0) inbox().create(inbox_bytes);
+      if (threadIdx.x == 0 && inbox_bytes > 0) inbox().create(inbox_bytes);
       publish_barriers();
     }
     __syncthreads();
