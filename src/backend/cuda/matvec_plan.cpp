@@ -132,7 +132,8 @@ class MatvecPlanner {
   void share_columns() {
     Team& team = plan_.team;
     team.stride = kWarpThreads;
-    team.size = std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads / team.stride)), kSmallestTeam);
+    team.size =
+        std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads / double{kWarpThreads})), kSmallestTeam);
     const auto narrow_while = [&](int least_stride, double least_blocks) {
       while (team.stride > least_stride && team.size < steps_ && blocks() < least_blocks) {
         team.stride /= 2;
