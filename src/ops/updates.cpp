@@ -1,5 +1,6 @@
 #include "ops/updates.h"
 
+#include "ops/elementwise.h"
 #include "ops/selection.h"
 #include "ops/views.h"
 
@@ -7,6 +8,10 @@ namespace fusile::ops {
 namespace {
 
 Value scatter(Value x, Selection selection, Value updates, std::optional<Reducer> reducer) {
+  if (reducer == Reducer::Sum && is_complex(x.dtype())) {
+    const auto sum = [&](Op part) { return scatter(unary(part, x), selection, unary(part, updates), reducer); };
+    return elementwise(Op::Complex, {sum(Op::Real), sum(Op::Imag)});
+  }
   selection.axes.reducer = reducer;
   return emit_indexed(reducer ? Op::ScatterReduce : Op::Scatter, {x, broadcast_to(updates, selection.shape)},
                       selection);

@@ -7,7 +7,7 @@ import pytest
 import fusile
 import numpy_ops
 from fusile import ops
-from graph_checks import as_tuple, assert_close, build, check, normal
+from graph_checks import as_tuple, assert_close, build, check, normal, run
 from onnx_models import around, assert_same, load, run_onnxruntime
 
 EDGES = ("src", "dst", "norm")
@@ -151,6 +151,13 @@ def test_every_kind_of_index(device, name):
     check(SCATTERS[name], tensors, "reference")
     check(SCATTERS[name], tensors, device)
     check(SCATTERS[name], tensors, device, launches=1 if name != "shorter indices" else 2, constants=["at"])
+
+
+def test_complex_numbers_add_up(device):
+    rng = np.random.default_rng(0)
+    x, at = rng.integers(-9, 9, (50, 3, 2)) @ np.array([1, 1j]), rng.integers(0, 50, 50)
+    (found,) = run(lambda ops, x, at: ops.put(x, at, x[::-1], 0, reduce="sum"), device, x=x, at=at)
+    np.testing.assert_array_equal(found, numpy_ops.put(x, at, x[::-1], 0, "sum"))
 
 
 def test_a_nan_stays_in_its_row(device):

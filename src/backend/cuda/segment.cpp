@@ -101,9 +101,7 @@ class SegmentWriter {
   }
 
  private:
-  [[nodiscard]] Work reading(std::string name = "lanes") const {
-    return {.outputs = {{segment_.operands.front(), {std::move(name), segment_.dtype}}}};
-  }
+  [[nodiscard]] Work reading() const { return {.outputs = {{segment_.operands.front(), {"lanes", segment_.dtype}}}}; }
   [[nodiscard]] Expr entries() const { return nest_.extent(segment_.bound); }
   [[nodiscard]] bool is_one_slab() const { return features_.points(nest_).bounds().max <= features_.size; }
   [[nodiscard]] int vectors() const { return features_.size / walk_.width; }
