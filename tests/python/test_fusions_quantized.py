@@ -97,6 +97,20 @@ def test_every_8_bit_float(device, stored):
     np.testing.assert_array_equal(found, unpacked(x, stored))
 
 
+@pytest.mark.parametrize("name", ["map", "transposed", "softmax", "columns"])
+def test_unpacking_without_a_product(device, name):
+    def finish(ops, values):
+        if name == "softmax":
+            return ops.exp(values) / ops.sum(ops.exp(values), 1, keepdims=True)
+        return {"map": -values, "transposed": -ops.transpose(values, (1, 0)), "columns": ops.sum(values, 0)}[name]
+
+    x = integers(np.uint8, 256, 128)
+    expected = [finish(np, unpacked(x, "int4").astype(float))]
+    check(
+        lambda ops, x: finish(ops, ops.cast(ops.unpack(x, "int4"), "float32")), {"x": x}, expected, device, launches=2
+    )
+
+
 @pytest.mark.parametrize("rows", [1, 50])
 @pytest.mark.parametrize(("axis", "shape", "block"), [(0, (), 0), (1, (96,), 0), (0, (160,), 0), (0, (10, 96), 16)])
 def test_scales_and_zero_points_of_any_granularity(device, rows, axis, shape, block):

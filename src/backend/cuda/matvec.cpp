@@ -149,8 +149,9 @@ class MatvecWriter {
       return Work::Lanes{fmt::format("{}[turn][{}]", name, counter), dtype, sharing};
     };
     Loads loads;
-    for (const TermId id : vector_loads(nest_, right_walk(run), read_operands(nest_, run.products, 1))) {
-      loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n", lanes_sharing(nest_, right_walk(run), id));
+    for (const auto& [id, sharing] :
+         vector_loads_with_sharing(nest_, right_walk(run), read_operands(nest_, run.products, 1))) {
+      loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n", sharing);
     }
     Work coded;  // Their scales and zero points.
     for (const TermId id : run.products) {
@@ -160,8 +161,9 @@ class MatvecWriter {
       loads.right[id] = declare(id, run.depth, plan_.team_steps, "n", run.depth.width);
     }
     if (run.turns * plan_.rows * run.depth.width > kMostLeftElements) return loads;
-    for (const TermId id : vector_loads(nest_, run.depth, read_operands(nest_, run.products, 0))) {
-      loads.left[id] = declare(id, run.depth, plan_.rows, "r", lanes_sharing(nest_, run.depth, id));
+    for (const auto& [id, sharing] :
+         vector_loads_with_sharing(nest_, run.depth, read_operands(nest_, run.products, 0))) {
+      loads.left[id] = declare(id, run.depth, plan_.rows, "r", sharing);
     }
     return loads;
   }

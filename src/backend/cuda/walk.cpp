@@ -16,6 +16,21 @@ std::vector<bool> terms_of(const Nest& nest, const Work& work) {
   return terms_in_reach(nest, work.roots(nest), given);
 }
 
+/// The neighbouring lanes that seem to read the same element of an integer tensor.
+int lanes_sharing(const Nest& nest, const Walk& walk, TermId load) {
+  constexpr int kMostCodesPerWord = 32;
+  const Term& term = nest.terms[load];
+  // Beside a gather, the integers may be its indices, and those had better be known to be uniform.
+  if (!is_integer(term.dtype) || bits_of(term.dtype) > 32 || nest.count(TermKind::Position) > 0) return 1;
+  const Expr points = walk.steps * walk.width;
+  const auto offset_at = [&](i64 point) { return substitute(term.index, point_at(nest, walk.axes, point)); };
+  for (int sharing = 1; sharing <= kMostCodesPerWord && sharing < points.bounds().max; sharing *= 2) {
+    const Expr moved = offset_at(sharing) - offset_at(0);
+    if (moved != 0) return moved == 1 ? std::min(sharing, walk.width) : 1;
+  }
+  return 1;
+}
+
 /// How the terms and the stores of some work behave across the lanes of a step.
 struct LaneAnalysis {
   LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work);
@@ -315,7 +330,9 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
 std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work& work) {
   std::vector<TermId> loads;
   if (walk.width > 1) {
-    loads = LaneAnalysis(nest, walk, work).vector_loads;
+    for (const auto& [id, elements] : LaneAnalysis(nest, walk, work).elements) {
+      if (elements == walk.width) loads.push_back(id);
+    }
   } else {
     const std::vector<bool> needed = terms_of(nest, work);
     for (TermId id = 0; id < std::ssize(needed); ++id) {
@@ -331,18 +348,14 @@ std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work&
   return loads;
 }
 
-int lanes_sharing(const Nest& nest, const Walk& walk, TermId load) {
-  constexpr int kMostCodesPerWord = 32;
-  const Term& term = nest.terms[load];
-  // Beside a gather, the integers may be its indices, and those had better be known to be uniform.
-  if (!is_integer(term.dtype) || bits_of(term.dtype) > 32 || nest.count(TermKind::Position) > 0) return 1;
-  const Expr points = walk.steps * walk.width;
-  const auto offset_at = [&](i64 point) { return substitute(term.index, point_at(nest, walk.axes, point)); };
-  for (int sharing = 1; sharing <= kMostCodesPerWord && sharing < points.bounds().max; sharing *= 2) {
-    const Expr moved = offset_at(sharing) - offset_at(0);
-    if (moved != 0) return moved == 1 ? std::min(sharing, walk.width) : 1;
+std::map<TermId, int> vector_loads_with_sharing(const Nest& nest, const Walk& walk, const Work& work) {
+  std::map<TermId, int> loads;
+  for (const TermId id : vector_loads(nest, walk, work)) loads[id] = 1;
+  if (walk.width == 1) return loads;
+  for (const auto& [id, elements] : LaneAnalysis(nest, walk, work).elements) {
+    if (!holds_loop(nest, id)) loads[id] = walk.width / elements;
   }
-  return 1;
+  return loads;
 }
 
 std::vector<TermId> uniform_loads(const Nest& nest, const Walk& walk, const Work& work) {

@@ -56,8 +56,9 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
 /// The loads that each step of `work` reads as one vector, and that need no loop term to find it.
 std::vector<TermId> vector_loads(const Nest& nest, const Walk& walk, const Work& work);
 
-/// Of such a load: the neighbouring lanes that read the same element, as the codes in one word do.
-int lanes_sharing(const Nest& nest, const Walk& walk, TermId load);
+/// The same, and also those of which several neighbouring lanes read one element, as the codes in a word do. Each comes
+/// with its `Lanes::sharing`.
+std::map<TermId, int> vector_loads_with_sharing(const Nest& nest, const Walk& walk, const Work& work);
 
 /// The other loads of `work` that give all lanes of a step one value, and need nothing else to find it.
 std::vector<TermId> uniform_loads(const Nest& nest, const Walk& walk, const Work& work);
