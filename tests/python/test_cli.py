@@ -160,6 +160,17 @@ def test_explain_prints_the_source():
     assert longest_line not in succeeds("explain dense.onnx")
 
 
+def test_explain_profiles_and_writes_a_page(device):
+    assert "measured µs" in succeeds(f"explain dense.onnx --profile --device {device}")
+    assert succeeds(f"explain dense.onnx --profile --html plan.html --device {device}") == ""
+    embedded = re.search(r'type="application/json">(.*?)</script>', Path("plan.html").read_text(encoding="utf-8"))
+    page = json.loads(embedded[1])
+    assert page["title"] == "dense.onnx"
+    assert page["report"]["kernels"][0]["measured_us"] > 0
+    fails("explain dense.onnx --html plan.html --json", "excludes", status=2)
+    fails("explain dense.onnx --html missing/plan.html", "missing/plan.html")
+
+
 def test_check_lists_every_output(device):
     assert re.findall(r"^ok +(\w+):", succeeds(f"check two.onnx --device {device}"), re.M) == ["sum", "difference"]
 

@@ -62,7 +62,7 @@ function figures(kernel, same) {
 function kernelDetails(kernel) {
   const same = kernels.filter((other) => other.code === kernel.code);
   const tensors = (heading, list) => section(heading, list, table(list.map((tensor) => [
-    tensor.writer === undefined || tensor.writer === kernel.number ? tensor.role : link(tensor.writer, `from ${tensor.writer}`),
+    tensor.writer < kernel.number ? link(tensor.writer, `from ${tensor.writer}`) : tensor.role,
     [html("span", {}, tensor.name), " ", html("span", { class: "faint" }, typeText(tensor))],
   ])));
   const misses = report.missed

@@ -2,6 +2,7 @@
 const { title, report } = JSON.parse(document.getElementById("report").textContent);
 const kernels = report.kernels.map((kernel, number) => ({ ...kernel, number, misses: [] }));
 for (const miss of report.missed) kernels[miss.kernels[1]]?.misses.push(miss);
+for (const kernel of kernels) kernel.misses.sort((a, b) => a.kernels[0] - b.kernels[0]);
 
 const byId = (id) => document.getElementById(id);
 

@@ -79,7 +79,8 @@ const kindBadge = (kernel) => html("span", { class: "kind", "data-kind": kernel.
 function card(kernel) {
   const { number, nodes } = kernel;
   const choose = (event) => (event.type === "click" || event.key === "Enter") && select(number);
-  return html("article", { id: `card${number}`, class: "kernel", "data-kind": kernel.kind, tabindex: 0, click: choose, keydown: choose },
+  const attributes = { id: `card${number}`, class: "kernel", "data-kind": kernel.kind, tabindex: 0 };
+  return html("article", { ...attributes, click: choose, keydown: choose },
     html("div", { class: "caption" },
       html("b", {}, `${number}`),
       kindBadge(kernel),
@@ -123,8 +124,9 @@ function foldFrame(fold) {
 function routeWires() {
   const shown = kernels.filter((kernel) => shownFor(kernel.number) === kernel.number);
   const place = new Map(shown.map((kernel, position) => [kernel.number, position]));
+  const writersOf = (kernel) => [...new Set(kernel.reads.flatMap((tensor) => tensor.writer ?? []))];
   const wires = shown.flatMap((kernel) =>
-    [...new Set(kernel.reads.map((tensor) => tensor.writer))].filter((writer) => writer !== undefined).map((writer) => ({
+    writersOf(kernel).map((writer) => ({
       from: shownFor(writer),
       to: kernel.number,
       isMissed: kernel.misses.some((miss) => miss.kernels[0] === writer),

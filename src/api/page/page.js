@@ -48,7 +48,8 @@ function reveal(number) {
 }
 
 function matchesSearch(kernel, node) {
-  return query !== "" && [kernel.nodes[node], kernel.operators[node]].some((text) => text.toLowerCase().includes(query));
+  const texts = [kernel.nodes[node], kernel.operators[node]];
+  return query !== "" && texts.some((text) => text.toLowerCase().includes(query));
 }
 
 const searchResults = () => kernels.filter((kernel) => kernel.nodes.some((_, node) => matchesSearch(kernel, node)));
