@@ -28,6 +28,8 @@ constexpr double kTileSide = 128;
 constexpr double kCostOfComputedOperand = 3;
 constexpr double kSlowdownByComputedOperand = 0.3;
 constexpr double kWaitForComputedDepthUs = 0.003;
+// Even a copied one is walked in steps, which a small product notices.
+constexpr double kWaitForDepthUs = 0.0007;
 
 double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
 
@@ -177,7 +179,7 @@ class NestCost {
     const double full_rate = product.tf32 ? target_.tf32_flops_per_us : target_.flops_per_us;
     const double us = flops / ((uses_units ? unit_rate : full_rate) * target_.workers);
     total_.flops += flops;
-    total_.us += us;
+    total_.us += us + (is_chained ? 0 : kWaitForDepthUs * points(product.bound));
     for (const int side : {0, 1}) {
       if (is_copied_whole(product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
       const IndexSet lanes = product.bound | (side == 0 ? nest_.rows : columns);

@@ -1,6 +1,7 @@
 #include "fusion/placement.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "graph/decoding.h"
@@ -41,6 +42,14 @@ bool is_free_to_recompute(const Graph& graph, const Node& node) {
   }
   if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
   return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
+}
+
+/// Such as a causal mask. Where it is used, a kernel can tell from it which tiles to leave out.
+bool is_index_arithmetic(const Graph& graph, const Node& node, const Placement& placement) {
+  constexpr std::array kCheap{Op::Add, Op::Sub, Op::Less, Op::LessEqual, Op::Not, Op::And, Op::Or};
+  if (std::ranges::count(kCheap, node.op) == 0 || !placement.sources.empty()) return false;
+  const DType dtype = graph[node.operands.front()].type.dtype;
+  return dtype == DType::Int64 || dtype == DType::Bool;
 }
 
 /// A convolution over few or padded channels reads only those few in a row between checks for padding. A padded copy
@@ -107,7 +116,8 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
     if (decodes[id]) inlined_depth[id] = 0;
     placement.inlined =
-        (decodes[id] || is_free_to_recompute(graph, node)) && !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
+        (decodes[id] || is_free_to_recompute(graph, node) || is_index_arithmetic(graph, node, placement)) &&
+        !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);
