@@ -77,7 +77,9 @@ class NestCost {
           if (target_.half_flops_per_us > 0 && !is_matvec(nest_, target_)) {
             add_tiled_product(nest_.terms[id], stage.axes, on_chip, needs_whole_rows);
           } else {
+            const double before_us = total_.us;
             add_product(nest_.terms[id], stage.axes, on_chip, repeats);
+            if (needs_whole_rows) total_.us += (total_.us - before_us) * idle_share_of_last_round();
           }
         }
       } else {
@@ -95,6 +97,13 @@ class NestCost {
  private:
   [[nodiscard]] double points(IndexSet axes) const { return setting_.count(nest_.extent(axes)); }
   [[nodiscard]] double block_rows_at_least() const { return kFewestTilesPerBlock * target_.tile_rows; }
+
+  /// Attention's rows are not divided further, so three heads take two workers as long as four would.
+  [[nodiscard]] double idle_share_of_last_round() const {
+    const double tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows);
+    if (!target_.chains_contractions || tasks < target_.workers || !is_attention_shaped(nest_, setting_)) return 0;
+    return (std::ceil(tasks / target_.workers) * target_.workers / tasks) - 1;
+  }
 
   void add_work(const Work& work, double repeats) {
     // A reduction nested in few rows keeps the other workers idle, though it could have been a kernel of its own.

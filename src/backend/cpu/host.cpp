@@ -70,6 +70,7 @@ Target host_target(int threads) {
   // Round figures for a server core at 3 GHz. Only their ratios steer the planner.
   constexpr double kCyclesPerUs = 3000;
   constexpr double kMemoryBytesPerUsPerCore = 15'000;
+  constexpr double kMemoryBytesPerUsOfLoneCore = 25'000;
   constexpr double kCacheBytesPerUsPerCore = 40'000;
   constexpr int kCoresThatSaturateMemory = 8;
   const Host& cpu = host();
@@ -80,7 +81,8 @@ Target host_target(int threads) {
           .local_bytes = cpu.l2_bytes,
           .cached_tensor_bytes = 8 << 20,
           .launch_us = 2,
-          .memory_bytes_per_us = kMemoryBytesPerUsPerCore * std::min(threads, kCoresThatSaturateMemory),
+          .memory_bytes_per_us = std::max(kMemoryBytesPerUsOfLoneCore,
+                                          kMemoryBytesPerUsPerCore * std::min(threads, kCoresThatSaturateMemory)),
           .cache_bytes_per_us = kCacheBytesPerUsPerCore * threads,
           .instructions_per_us = 2.5 * kCyclesPerUs,
           .flops_per_us = 4 * lanes * kCyclesPerUs,
