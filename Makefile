@@ -26,6 +26,8 @@ CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cp
 .PHONY: build demo test test-torch test-models lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
+# Or make would try to build the folder src/onnx/operators from operators.cpp.
+.SUFFIXES:
 .PRECIOUS: $(DONE)/group-%
 
 build: $(DONE)/fusile
