@@ -97,8 +97,7 @@ struct Inbox {
   u32 address;
 
   /// For one thread, before `open`.
-  __device__ void create(int bytes) const {
-    barrier.create(1);
+  __device__ void expect(int bytes) const {
     barrier.expect(bytes);
     barrier.arrive();
   }

@@ -55,10 +55,11 @@ class Pipeline {
     if (threadIdx.x < Slots) {
       full(threadIdx.x).create(ByThreads ? kWarpgroupThreads : 1);
       empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads);
-      if (threadIdx.x == 0 && inbox_bytes > 0) inbox().create(inbox_bytes);
+      if (threadIdx.x == 0 && inbox_bytes > 0) inbox().barrier.create(1);
       publish_barriers();
     }
     __syncthreads();
+    if (threadIdx.x == 0 && inbox_bytes > 0) inbox().expect(inbox_bytes);
   }
 
   __device__ bool is_producer() const { return warpgroup_ == Consumers; }
@@ -105,6 +106,11 @@ class Pipeline {
   /// last of them may still be running on return.
   template <typename Left, typename Right, int FirstSum, int Blocks, int Count, typename Multiply>
   __device__ void consume(i32 steps, i32 first_row, f32 (&sums)[Blocks][Count], const Multiply& multiply) {
+    // Otherwise the zeros are written where the loop is skipped, and the assembler then waits after every wgmma.
+    if constexpr (FirstSum == 0) {
+#pragma unroll
+      for (int block = 0; block < Blocks; ++block) pin(sums[block]);
+    }
 #pragma unroll 1
     for (i32 step = 0; step < steps; ++step) {
       full(slot_).wait(phase_);
