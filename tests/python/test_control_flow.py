@@ -283,6 +283,18 @@ def test_a_donated_cache_is_never_copied(device):
     assert model.stats.arena_bytes < inputs["cache"].nbytes * (1 if device == "cpu" else 2)
 
 
+def test_the_memory_limit_holds_for_every_count():
+    def function(_, x, n):
+        rows = ops.tanh(ops.narrow(x, 0, 0, ops.as_size(n)) @ ops.transpose(x[:200], (1, 0)))
+        return ops.transpose(rows, (1, 0)) @ rows
+
+    x = normal(x=(5000, 200))["x"]
+    model = build(function, {"x": x, "n": number(0)}).compile(memory_limit=1_000_000)
+    assert model.run({"x": x, "n": number(100)})["0"].shape == (200, 200)
+    with pytest.raises(fusile.Error, match="needs 4000000 bytes of working memory"):
+        model.run({"x": x, "n": number(5000)})
+
+
 def test_complex_values_are_carried(anywhere):
     z = np.exp(1j * np.arange(8)).astype(np.complex64)
     model = compiled(

@@ -40,18 +40,22 @@ std::optional<std::vector<i64>> SectionVariant::bind(const Frame& frame) const {
   return traced.sizes().bind(std::move(supplied));
 }
 
-std::optional<SectionBinding> Section::find(const Frame& frame) const {
+std::optional<SectionBinding> Section::find(const Frame& frame, const Options& options) const {
   const std::scoped_lock lock(variants_mutex_);
   for (const std::unique_ptr<const SectionVariant>& variant : variants_) {
-    if (auto sizes = variant->bind(frame)) return SectionBinding{*variant, std::move(*sizes)};
+    auto sizes = variant->bind(frame);
+    if (sizes && (!variant->compiled || variant->compiled->fits(*sizes, options))) {
+      return SectionBinding{*variant, std::move(*sizes)};
+    }
   }
   return std::nullopt;
 }
 
 SectionBinding Section::bind(const Setup& setup, const Place& place, const Frame& frame) {
-  if (auto binding = find(frame)) return std::move(*binding);
+  if (auto binding = find(frame, setup.options)) return std::move(*binding);
   const std::scoped_lock compiling(compiling_);
-  if (auto binding = find(frame)) return std::move(*binding);  // Another call may have compiled it meanwhile.
+  if (auto binding = find(frame, setup.options))
+    return std::move(*binding);  // Another call may have compiled it meanwhile.
 
   std::unique_ptr<SectionVariant> variant = trace_section(setup.script, place, frame, history_);
   const auto bound_sizes = [&] {

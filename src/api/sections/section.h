@@ -112,7 +112,7 @@ class Section {
   using History = std::map<std::pair<bool, int>, Datum>;
 
  private:
-  [[nodiscard]] std::optional<SectionBinding> find(const Frame& frame) const;
+  [[nodiscard]] std::optional<SectionBinding> find(const Frame& frame, const Options& options) const;
 
   std::mutex compiling_;
   History history_;
