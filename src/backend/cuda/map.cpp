@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "backend/cuda/dialect.h"
@@ -12,8 +11,6 @@ namespace {
 constexpr int kMostLoads = 8;
 // So many fit on a multiprocessor.
 constexpr int kThreadsPerWorker = 2048;
-// By `Kernel::schedule`. A small block gives its place to the next one sooner.
-constexpr std::array kBlockSizes{128, kBlockThreads};
 
 bool is_beside_product(const Task& task) {
   return std::ranges::any_of(task.kernel.nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
@@ -40,14 +37,8 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
   const Nest& nest = task.nest;
   const std::vector<TermId> loads = vector_loads(nest, walk, work);
   const int turns = turns_of_thread(task, walk, loads);
-  const bool is_alone = task.kernel.nests.size() == 1 && !is_beside_product(task);
-  const int threads = is_alone ? kBlockSizes.at(task.kernel.schedule % kBlockSizes.size()) : kBlockThreads;
-  const int block_steps = turns * threads;
-  Part part{.kind = PartKind::Map,
-            .blocks = ceil_div(walk.steps, block_steps),
-            .awaits_inputs = true,
-            .threads = threads,
-            .schedules = is_alone ? static_cast<int>(kBlockSizes.size()) : 1};
+  const int block_steps = turns * kBlockThreads;
+  Part part{.kind = PartKind::Map, .blocks = ceil_div(walk.steps, block_steps), .awaits_inputs = true};
   const PartScope top(nest, part);
   Code& code = part.code;
   code.comment(
@@ -57,7 +48,8 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
     Scope scope = top.scope;
     code.line("#pragma unroll");
     code.open("for (i32 turn = 0; turn < {}; turn++)", turns);
-    const Expr wanted = (top.block * block_steps) + (scope.adopt_index(InTile, turns, {"turn"}) * threads) + top.thread;
+    const Expr wanted =
+        (top.block * block_steps) + (scope.adopt_index(InTile, turns, {"turn"}) * kBlockThreads) + top.thread;
     if (!exact_div(walk.steps, block_steps))
       code.line("if ({} >= {}) continue;", scope.index(wanted), scope.index(walk.steps));
     body(scope, scope.declare_index(Row, walk.steps, "step", wanted));

@@ -34,7 +34,7 @@ constexpr double kLeastFullness = 0.75;
 // The threads that use a whole sector of memory, with a vector each.
 constexpr int kSectorThreads = 2;
 // From this depth on, reading only a sector of each line costs more than a product in tiles takes to start.
-constexpr double kLongStrip = 2048;
+constexpr double kLongStrip = 8192;
 
 constexpr int kRegistersOfWorker = 65536;
 constexpr int kRegistersPerVector = 4;
