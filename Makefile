@@ -48,6 +48,7 @@ test-torch: build $(DONE)/group-torch
 
 test-models: build $(DONE)/group-models
 	$(BIN)/python -m pytest tests/models
+	$(BIN)/python -m bench.models $(ARGS)
 
 lint: build $(DONE)/group-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)

@@ -24,6 +24,10 @@ struct TensorInfo {
   std::string name;
   DType dtype = DType::Float32;
   std::optional<std::vector<Dim>> shape;  ///< Absent where the model does not declare the rank.
+  /// A list of such tensors. Its items pass as the arrays "name[0]", "name[1]" and so on, on the host.
+  bool is_sequence = false;
+  /// It may be left out.
+  bool is_optional = false;
 };
 
 /// The sizes that a dimension will take, both ends included. A single size pins it.
@@ -69,6 +73,8 @@ struct Options {
   int threads = 0;
   /// By input name: pinned sizes, which become constants in the kernels, or ranges for `prepare`.
   std::map<std::string, std::vector<SizeRange>, std::less<>> shapes;
+  /// The values to return, in place of an ONNX model's own outputs. Any tensor of its main graph may be named.
+  std::vector<std::string> outputs;
   /// Without fusion, each primitive other than a view is a launch of its own.
   bool fuse = true;
   /// On a GPU, times the ways to run each kernel, for the sizes that first need it, and keeps the fastest.
@@ -98,6 +104,27 @@ struct Stats {
   std::int64_t weight_bytes = 0;      ///< The most constant data that one variant reads.
 };
 
+/// Runs a model again and again, and keeps some outputs on its device as the next run's inputs. Copies share what is
+/// kept, and calls from several threads take turns.
+class FUSILE_API State {
+ public:
+  class Impl;
+  explicit State(std::shared_ptr<Impl> impl);
+
+  /// As `Model::run`, without the inputs and outputs that are kept. A run that is refused changes nothing.
+  // NOLINTNEXTLINE(modernize-use-nodiscard)
+  NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}, std::optional<void*> stream = {}) const;
+
+  /// Starts afresh: what grows is empty, and the rest is zero.
+  void reset() const;
+
+  /// The size of the longest kept tensor, along the axis on which it grows.
+  [[nodiscard]] std::int64_t length() const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
 /// A model on a device. It compiles when it first meets a new class of input sizes. Copies share all state, and any
 /// number of threads may call it at once.
 class FUSILE_API Model {
@@ -107,6 +134,8 @@ class FUSILE_API Model {
 
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const;
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const;
+  /// The keys and values that an ONNX file carries in `metadata_props`.
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const;
 
   /// Compiles now, for the sizes and ranges in `Options::shapes`.
   void prepare() const;
@@ -118,6 +147,10 @@ class FUSILE_API Model {
   /// the GPU. An index out of range is then raised by `synchronize`, or by the first call after the kernel has met it.
   // NOLINTNEXTLINE(modernize-use-nodiscard)
   NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}, std::optional<void*> stream = {}) const;
+
+  /// `feedback` gives, for each output that is kept, the input that takes it in the next run. One that grows, as a
+  /// cache of keys does, has room for `capacity` elements along that axis, and is appended to in place.
+  [[nodiscard]] State state(const std::map<std::string, std::string>& feedback, std::int64_t capacity) const;
 
   /// Waits for all work on the model's device, and throws if a run on a stream has met an index out of range.
   void synchronize() const;

@@ -48,6 +48,15 @@ decltype(Options::shapes) to_shapes(nb::handle value) {
   return shapes;
 }
 
+std::vector<std::string> to_names(nb::handle value) {
+  std::vector<std::string> names;
+  if (value.is_none()) return names;
+  if (!is_tuple_or_list(value)) refuse_type("outputs", "a list of names", value);
+  for (const nb::handle name : value) names.push_back(to_text(name, "a name in outputs"));
+  if (names.empty()) throw Error("outputs must name at least one value");
+  return names;
+}
+
 int to_threads(nb::handle value) {
   if (value.is_none()) return 0;
   const std::int64_t threads = to_count(value, "threads");
@@ -131,6 +140,8 @@ Options to_options(const nb::kwargs& keywords) {
       options.threads = to_threads(value);
     } else if (name == "shapes") {
       options.shapes = to_shapes(value);
+    } else if (name == "outputs") {
+      options.outputs = to_names(value);
     } else if (name == "fuse") {
       options.fuse = to_bool(value, name);
     } else if (name == "tune") {
@@ -150,9 +161,10 @@ Options to_options(const nb::kwargs& keywords) {
     } else if (name == "quantize") {
       options.quantize = to_quantize(value);
     } else {
-      throw Error(quoted("there is no option", name) +
-                  "; the options are device, threads, shapes, fuse, limits, memory_limit, composites, passes, tune, "
-                  "libraries, quantize and precision");
+      throw Error(
+          quoted("there is no option", name) +
+          "; the options are device, threads, shapes, outputs, fuse, limits, memory_limit, composites, passes, tune, "
+          "libraries, quantize and precision");
     }
   }
   if (!extensions.composites.empty() || !extensions.passes.empty()) {

@@ -26,7 +26,7 @@ struct Spelling {
   DLPackCode dlpack;
 };
 
-// The types narrower than a byte are absent: Fusile packs them, and NumPy does not.
+// The types narrower than a byte are absent: DLPack packs them, and an array does not.
 constexpr auto kSpellings = std::to_array<Spelling>({
     {DType::Float32, NPY_FLOAT32, DLPackCode::Float},
     {DType::Int64, NPY_INT64, DLPackCode::Int},
@@ -47,6 +47,7 @@ constexpr auto kSpellings = std::to_array<Spelling>({
     {DType::Float8E4M3FNUZ, kNotInNumPy, DLPackCode::Float8_E4M3FNUZ},
     {DType::Float8E5M2, kNotInNumPy, DLPackCode::Float8_E5M2},
     {DType::Float8E5M2FNUZ, kNotInNumPy, DLPackCode::Float8_E5M2FNUZ},
+    {DType::Float8E8M0, kNotInNumPy, DLPackCode::Float8_E8M0FNU},
 });
 
 /// NumPy is imported at its first use, which spares the `fusile` command the wait.
@@ -63,8 +64,11 @@ PyArrayObject* as_array(nb::handle array) { return reinterpret_cast<PyArrayObjec
 PyArray_Descr* as_descriptor(nb::handle dtype) { return reinterpret_cast<PyArray_Descr*>(dtype.ptr()); }
 
 std::optional<DType> find_dtype(std::string_view name) {
-  const auto* found = std::ranges::find(kSpellings, name, [](const Spelling& row) { return name_of(row.dtype); });
-  return found == kSpellings.end() ? std::nullopt : std::optional(found->dtype);
+  try {
+    return dtype_named(name);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
 }
 
 DType dtype_of(PyArray_Descr* descriptor, std::string_view what) {
@@ -212,7 +216,6 @@ nb::object to_numpy(DType dtype) {
   if (found != kSpellings.end() && found->numpy != kNotInNumPy) return checked(PyArray_DescrFromType(found->numpy));
 
   const std::string name(name_of(dtype));
-  if (found == kSpellings.end()) throw Error("NumPy cannot hold packed " + name + " elements");
   const nb::object ml_dtypes = nb::steal(PyImport_ImportModule("ml_dtypes"));
   if (!ml_dtypes.is_valid()) {
     PyErr_Clear();

@@ -34,6 +34,12 @@ nb::object numpy(DeviceArray& self) {
   return to_numpy(without_gil([&] { return to_host(self.array); }));
 }
 
+/// Memory of the caller's on a GPU. Nothing keeps it alive.
+DeviceArray borrow(int ordinal, std::uintptr_t address, nb::handle dtype, std::vector<std::int64_t> shape) {
+  return {Array::borrow({Device::Kind::Cuda, ordinal}, reinterpret_cast<void*>(address),
+                        to_dtype(dtype, "the element type"), std::move(shape))};
+}
+
 nb::tuple shape_of(const DeviceArray& self) { return nb::tuple(nb::cast(self.array.shape())); }
 
 nb::str describe(const DeviceArray& self) {
@@ -48,6 +54,9 @@ void bind_device_array(nb::module_& module) {
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("dtype", [](const DeviceArray& self) { return to_numpy(self.array.dtype()); })
       .def_prop_ro("device", [](const DeviceArray& self) { return to_str(name_of(self.array.device())); })
+      .def_prop_ro("_address",
+                   [](const DeviceArray& self) { return reinterpret_cast<std::uintptr_t>(self.array.data()); })
+      .def_static("_borrow", borrow)
       .def("numpy", numpy, "Return a copy on the host.")
       .def("__dlpack__", to_dlpack)
       .def("__dlpack_device__", [](const DeviceArray& self) { return dlpack_device_of(self.array); })

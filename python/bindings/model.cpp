@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,24 +15,45 @@
 namespace fusile::python {
 namespace {
 
+constexpr int kDefaultCapacity = 4096;
 constexpr std::string_view kArraysByName = "a dict of arrays by name";
 
-NamedArrays to_named_arrays(const nb::dict& values, std::string_view role, decltype(&to_array) convert, void* stream) {
+std::string item_name(const std::string& sequence, std::size_t position) {
+  return sequence + "[" + std::to_string(position) + "]";
+}
+
+NamedArrays to_inputs(const Model& model, nb::handle inputs, void* stream = nullptr) {
   NamedArrays arrays;
-  for (const auto [key, value] : values) {
+  for (const auto [key, value] : to_dict(inputs, "inputs", kArraysByName)) {
     std::string name = to_text(key, "an array's name");
-    Array array = convert(value, quoted(role, name), stream);
+    const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+    const auto info =
+        is_list || value.is_none() ? std::ranges::find(model.inputs(), name, &TensorInfo::name) : model.inputs().end();
+    if (info != model.inputs().end() && value.is_none() && info->is_optional) continue;
+    if (info != model.inputs().end() && is_list && info->is_sequence) {
+      std::size_t position = 0;
+      for (const nb::handle item : value) {
+        const std::string own_name = item_name(name, position++);
+        arrays.emplace(own_name, to_array(item, quoted("input", own_name), stream));
+      }
+      continue;
+    }
+    Array array = to_array(value, quoted("input", name), stream);
     arrays.emplace(std::move(name), std::move(array));
   }
   return arrays;
 }
 
-NamedArrays to_inputs(nb::handle inputs, void* stream = nullptr) {
-  return to_named_arrays(to_dict(inputs, "inputs", kArraysByName), "input", to_array, stream);
+NamedArrays given_or_random(const Model& model, nb::handle inputs) {
+  return inputs.is_none() ? without_gil([&] { return model.random_inputs(); }) : to_inputs(model, inputs);
 }
 
-NamedArrays given_or_random(const Model& model, nb::handle inputs) {
-  return inputs.is_none() ? without_gil([&] { return model.random_inputs(); }) : to_inputs(inputs);
+/// None for an optional one without items.
+nb::object sequence_among(const NamedArrays& arrays, const TensorInfo& info) {
+  nb::list items;
+  while (arrays.contains(item_name(info.name, items.size())))
+    items.append(to_numpy(arrays.at(item_name(info.name, items.size()))));
+  return items.empty() && info.is_optional ? nb::none() : nb::object(items);
 }
 
 /// Lists `arrays` in the model's order. Where the caller gave an object, it stands for the array made from it.
@@ -39,28 +61,66 @@ nb::dict to_python(const NamedArrays& arrays, const std::vector<TensorInfo>& ord
                    const std::optional<DeviceArray::Producer>& producer = std::nullopt) {
   nb::dict result;
   for (const TensorInfo& info : order) {
-    const auto found = arrays.find(info.name);
-    if (found == arrays.end()) continue;
     const nb::str name = to_str(info.name);
-    const Array& array = found->second;
+    const auto found = arrays.find(info.name);
     if (given.contains(name)) {
       result[name] = given[name];
-    } else {
+    } else if (info.is_sequence) {
+      result[name] = sequence_among(arrays, info);
+    } else if (found != arrays.end()) {
+      const Array& array = found->second;
       result[name] = array.device().is_host() ? to_numpy(array) : nb::cast(DeviceArray{array, producer});
+    } else if (info.is_optional) {
+      result[name] = nb::none();
     }
   }
   return result;
 }
 
-nb::dict run(const Model& model, nb::handle inputs, nb::handle out, nb::handle stream_number) {
+/// `runner` is the model, or a state of it.
+template <typename Runner>
+nb::dict run(const Model& model, const Runner& runner, nb::handle inputs, nb::handle out, nb::handle stream_number) {
   const std::optional<void*> stream = to_stream(stream_number);
-  const NamedArrays arrays = to_inputs(inputs, stream.value_or(nullptr));
+  const NamedArrays arrays = to_inputs(model, inputs, stream.value_or(nullptr));
   const nb::dict given = out.is_none() ? nb::dict() : to_dict(out, "out", kArraysByName);
-  const NamedArrays buffers =
-      to_named_arrays(given, "the array for output", to_writable_array, stream.value_or(nullptr));
-  const NamedArrays results = without_gil([&] { return model.run(arrays, buffers, stream); });
+  NamedArrays buffers;
+  for (const auto [key, value] : given) {
+    const std::string name = to_text(key, "an array's name");
+    buffers.emplace(name, to_writable_array(value, quoted("the array for output", name), stream.value_or(nullptr)));
+  }
+  const NamedArrays results = without_gil([&] { return runner.run(arrays, buffers, stream); });
   return to_python(results, model.outputs(), given,
                    stream ? std::optional(DeviceArray::Producer{model, *stream}) : std::nullopt);
+}
+
+nb::dict run_model(const Model& model, nb::handle inputs, nb::handle out, nb::handle stream) {
+  return run(model, model, inputs, out, stream);
+}
+
+struct ModelState {
+  Model model;
+  State state;
+};
+
+nb::dict run_state(const ModelState& self, nb::handle inputs, nb::handle out, nb::handle stream) {
+  return run(self.model, self.state, inputs, out, stream);
+}
+
+ModelState make_state(const Model& model, nb::handle feedback, nb::handle capacity) {
+  std::map<std::string, std::string> names;
+  for (const auto [output, input] : to_dict(feedback, "feedback", "a dict of input names by output name")) {
+    names.emplace(to_text(output, "an output's name"), to_text(input, "an input's name"));
+  }
+  const std::int64_t room = to_integer(capacity, "capacity");
+  return {model, without_gil([&] { return model.state(names, room); })};
+}
+
+nb::dict metadata_of(const Model& model) {
+  nb::dict entries;
+  for (const auto& [key, value] : model.metadata()) {
+    entries[to_str(key)] = nb::bytes(value.data(), value.size()).attr("decode")("utf-8", "replace");
+  }
+  return entries;
 }
 
 Report explain(const Model& model, nb::handle inputs, nb::handle source, nb::handle profile) {
@@ -77,7 +137,7 @@ CheckResult check(const Model& model, nb::handle inputs) {
 nb::dict random_inputs(const Model& model, nb::handle seed, nb::handle given) {
   const auto bits = static_cast<std::uint64_t>(to_integer(seed, "seed"));
   const nb::dict kept = given.is_none() ? nb::dict() : to_dict(given, "given", kArraysByName);
-  const NamedArrays arrays = to_inputs(kept);
+  const NamedArrays arrays = to_inputs(model, kept);
   return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), model.inputs(), kept);
 }
 
@@ -101,18 +161,28 @@ Model load_model(nb::handle source, const nb::kwargs& keywords) {
 
 void bind_model(nb::module_& module) {
   using nb::literals::operator""_a;
-  using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+  using WithoutGil = nb::call_guard<Unlocked>;
+
+  nb::class_<ModelState>(module, "State",
+                         "Runs a model again and again, and keeps some outputs as the next run's inputs.")
+      .def_prop_ro("length", [](const ModelState& self) { return without_gil([&] { return self.state.length(); }); })
+      .def("run", run_state, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(), "stream"_a = nb::none(),
+           "As `Model.run`, without the inputs and outputs that are kept.")
+      .def("reset", [](const ModelState& self) { self.state.reset(); }, WithoutGil(), "Start afresh.");
 
   nb::class_<Model>(module, "Model", "A model on a device. Any number of threads may call it at once.")
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)
+      .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("stats", [](const Model& model) { return without_gil([&] { return model.stats(); }); })
-      .def("prepare", &Model::prepare, Unlocked(), "Compile now, for the sizes and ranges in `shapes`.")
+      .def("prepare", &Model::prepare, WithoutGil(), "Compile now, for the sizes and ranges in `shapes`.")
       .def(
-          "run", run, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(), "stream"_a = nb::none(),
+          "run", run_model, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(), "stream"_a = nb::none(),
           "Return every output by name. Those named in `out` are written into the arrays given there. Given the handle "
           "of a CUDA stream, queue the work there and return at once.")
-      .def("synchronize", &Model::synchronize, Unlocked(),
+      .def("state", make_state, "feedback"_a.none(), nb::kw_only(), "capacity"_a.none() = kDefaultCapacity,
+           "Return a State that keeps the outputs in `feedback` on the device, as the inputs that it names for them.")
+      .def("synchronize", &Model::synchronize, WithoutGil(),
            "Wait for the device, and raise if a run on a stream has met an index out of range.")
       .def(
           "explain", explain, "inputs"_a = nb::none(), nb::kw_only(), "source"_a.none() = false,
@@ -124,11 +194,11 @@ void bind_model(nb::module_& module) {
            "Return seeded values that the model accepts. Those in `given` are kept, and decide the sizes.");
 
   module.def("load", load_model, "model"_a.none(), "options"_a,
-             nb::sig("def load(model, *, device='cpu', threads=None, shapes=None, fuse=True, tune=False, "
+             nb::sig("def load(model, *, device='cpu', threads=None, shapes=None, outputs=None, fuse=True, tune=False, "
                      "limits=None, memory_limit=None, composites=None, passes=None, libraries=True, precision=None, "
                      "quantize=None) -> Model"),
              "Open an ONNX model, given its path or its bytes.");
-  module.def("devices", devices, Unlocked(), "List the devices, each with its hardware or why it cannot be used.");
+  module.def("devices", devices, WithoutGil(), "List the devices, each with its hardware or why it cannot be used.");
 }
 
 }  // namespace fusile::python

@@ -1,5 +1,7 @@
 #include "module.h"
 
+#include <unistd.h>
+
 #include <cstring>
 #include <exception>
 
@@ -43,6 +45,16 @@ void bind_all(nb::module_& module) {
 }
 
 }  // namespace
+
+Unlocked::~Unlocked() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    // An interpreter that is exiting ends a daemon thread by unwinding its stack, which here would abort the process.
+    for (;;) pause();
+  }
+}
+
 }  // namespace fusile::python
 
 NB_MODULE(_core, module) { fusile::python::bind_all(module); }

@@ -13,10 +13,21 @@ void bind_ops(nb::module_& module);
 void bind_control_flow(nb::module_& module);
 void bind_sparse(nb::module_& module);
 
-/// Lets other Python threads run during `work`, which must touch no Python object.
+/// While it lives, other Python threads run, and this one must touch no Python object.
+class Unlocked {
+ public:
+  Unlocked() : state_(PyEval_SaveThread()) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked();
+
+ private:
+  PyThreadState* state_;
+};
+
 template <typename Work>
 auto without_gil(const Work& work) {
-  const nb::gil_scoped_release released;
+  const Unlocked unlocked;
   return work();
 }
 

@@ -54,7 +54,9 @@ void bind_descriptions(nb::module_& module) {
   record<TensorInfo>(module, "TensorInfo", "An input or output as the model declares it.", {"name", "dtype", "shape"})
       .def_prop_ro("name", [](const TensorInfo& info) { return to_str(info.name); })
       .def_prop_ro("dtype", [](const TensorInfo& info) { return to_numpy(info.dtype); })
-      .def_prop_ro("shape", shape_of);
+      .def_prop_ro("shape", shape_of)
+      .def_ro("is_sequence", &TensorInfo::is_sequence)
+      .def_ro("is_optional", &TensorInfo::is_optional);
 
   record<Stats>(module, "Stats", "Counts since the model was loaded.",
                 {"variants", "kernels_compiled", "arena_bytes", "weight_bytes"})

@@ -1,5 +1,8 @@
 """Fusile compiles a tensor graph into a few fused kernels and runs them."""
 
+import importlib
+from types import ModuleType
+
 from fusile import ops
 from fusile._core import (
     CheckResult,
@@ -15,6 +18,7 @@ from fusile._core import (
     Report,
     Size,
     SparseMatrix,
+    State,
     Stats,
     TensorInfo,
     TensorReport,
@@ -24,6 +28,7 @@ from fusile._core import (
     devices,
     load,
 )
+from fusile._session import InferenceSession, SessionOptions
 
 __all__ = [
     "CheckResult",
@@ -32,13 +37,16 @@ __all__ = [
     "Difference",
     "Error",
     "GraphBuilder",
+    "InferenceSession",
     "KernelReport",
     "MissedFusion",
     "Model",
     "Profile",
     "Report",
+    "SessionOptions",
     "Size",
     "SparseMatrix",
+    "State",
     "Stats",
     "TensorInfo",
     "TensorReport",
@@ -49,3 +57,10 @@ __all__ = [
     "load",
     "ops",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # It needs the onnx package, so it is imported at its first use.
+    if name == "onnx_backend":
+        return importlib.import_module("fusile.onnx_backend")
+    raise AttributeError(f"module 'fusile' has no attribute {name!r}")

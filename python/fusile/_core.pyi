@@ -13,11 +13,13 @@ class _DLPackTensor(Protocol):
     def __dlpack__(self) -> object: ...
 
 _Array: TypeAlias = NDArray[Any] | np.generic | _DLPackTensor
+_Inputs: TypeAlias = Mapping[str, _Array | Sequence[_Array] | None]
 
 class _Options(TypedDict, total=False):
     device: str
     threads: int | None
     shapes: Mapping[str, Sequence[int | range | tuple[int, int]]] | None
+    outputs: Sequence[str] | None
     fuse: bool
     tune: bool
     libraries: bool
@@ -35,6 +37,9 @@ class DeviceArray:
     shape: Final[tuple[int, ...]]
     dtype: Final[np.dtype[Any]]
     device: Final[str]
+    _address: Final[int]
+    @staticmethod
+    def _borrow(ordinal: int, address: int, dtype: DTypeLike, shape: Sequence[int], /) -> DeviceArray: ...
     def numpy(self) -> NDArray[Any]: ...
     def __dlpack__(self, **options: object) -> object: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
@@ -44,6 +49,8 @@ class TensorInfo:
     name: Final[str]
     dtype: Final[np.dtype[Any]]
     shape: Final[tuple[int | str | None, ...] | None]
+    is_sequence: Final[bool]
+    is_optional: Final[bool]
 
 @final
 class Stats:
@@ -138,21 +145,29 @@ class CheckResult:
     def __bool__(self) -> bool: ...
 
 @final
+class State:
+    length: Final[int]
+    def run(self, inputs: _Inputs, *, out: Mapping[str, _Array] | None = None, stream: int | None = None) -> dict[str, Any]: ...
+    def reset(self) -> None: ...
+
+@final
 class Model:
     inputs: Final[list[TensorInfo]]
     outputs: Final[list[TensorInfo]]
+    metadata: Final[dict[str, str]]
     stats: Final[Stats]
     def prepare(self) -> None: ...
     # An output is a NumPy array, a DeviceArray, or the object that `out` gives for it.
     def run(
-        self, inputs: Mapping[str, _Array], *, out: Mapping[str, _Array] | None = None, stream: int | None = None
+        self, inputs: _Inputs, *, out: Mapping[str, _Array] | None = None, stream: int | None = None
     ) -> dict[str, Any]: ...
+    def state(self, feedback: Mapping[str, str], *, capacity: int = 4096) -> State: ...
     def synchronize(self) -> None: ...
     def explain(
-        self, inputs: Mapping[str, _Array] | None = None, *, source: bool = False, profile: bool = False
+        self, inputs: _Inputs | None = None, *, source: bool = False, profile: bool = False
     ) -> Report: ...
-    def check(self, inputs: Mapping[str, _Array] | None = None) -> CheckResult: ...
-    def random_inputs(self, seed: int = 0, *, given: Mapping[str, _Array] | None = None) -> dict[str, NDArray[Any]]: ...
+    def check(self, inputs: _Inputs | None = None) -> CheckResult: ...
+    def random_inputs(self, seed: int = 0, *, given: _Inputs | None = None) -> dict[str, Any]: ...
 
 @final
 class Size:

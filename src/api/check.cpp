@@ -3,7 +3,7 @@
 #include <limits>
 #include <map>
 
-#include "api/model_state.h"
+#include "api/model_impl.h"
 #include "support/complex.h"
 #include "support/difference.h"
 
@@ -126,7 +126,7 @@ CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
 }  // namespace
 
 CheckResult Model::check(const NamedArrays& inputs) const {
-  std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  std::vector<Array> arrays = impl_->arrange(inputs);
   std::ranges::transform(arrays, arrays.begin(), to_host);
   const Binding binding = impl_->bind(shapes_of(arrays));
   if (binding.variant.has_sections()) return check_sections(*impl_, arrays);

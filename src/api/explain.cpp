@@ -5,7 +5,7 @@
 #include <map>
 
 #include "api/call_checks.h"
-#include "api/model_state.h"
+#include "api/model_impl.h"
 #include "fusion/report.h"
 #include "runtime/profiler.h"
 
@@ -119,7 +119,7 @@ double profile_runs(const std::function<void(Profiler*)>& run, Profiler& profile
 
 Report Model::explain(const NamedArrays& inputs, const ExplainOptions& options) const {
   Reporter reporter(impl_->backend(), options.source);
-  const std::vector<Array> arrays = impl_->signature().arrange(inputs);
+  const std::vector<Array> arrays = impl_->arrange(inputs);
   if (options.profile) refuse_misplaced(inputs, {}, impl_->device(), false);
   const Binding binding = impl_->bind(shapes_of(arrays));
   const bool has_sections = binding.variant.has_sections();

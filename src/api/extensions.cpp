@@ -47,7 +47,7 @@ NamedAttributes attributes_of(const onnx::AttributeMap& given) {
       if constexpr (std::is_same_v<T, std::vector<float>>) {
         return std::vector<double>(value.begin(), value.end());
       } else if constexpr (std::is_same_v<T, onnx::TensorProto>) {
-        if (value.array) return *value.array;
+        if (value.array && !onnx::packed_type(value.data_type)) return *value.array;
       } else if constexpr (std::is_same_v<T, float>) {
         return double{value};
       } else if constexpr (std::is_constructible_v<Attribute, T>) {

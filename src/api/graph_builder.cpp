@@ -194,6 +194,8 @@ void GraphBuilder::output(const std::string& name, const Value& value, const Val
 Model GraphBuilder::compile(const Options& options) const {
   if (impl_->graph.outputs().empty()) fail("the graph has no outputs");
   require_outermost(*impl_, "compiled");
+  if (!options.outputs.empty())
+    fail("`outputs` selects among the values of an ONNX model; a built graph names its own");
   if (!impl_->flow.is_used()) require_sizes_in_inputs(*impl_);
   return make_model(std::make_shared<const BuiltSource>(impl_->graph, impl_->flow), options);
 }

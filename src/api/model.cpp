@@ -1,8 +1,10 @@
 #include "api/model.h"
 
+#include <algorithm>
+
 #include "api/call_checks.h"
 #include "api/extensions.h"
-#include "api/model_state.h"
+#include "api/model_impl.h"
 #include "onnx/importer.h"
 
 namespace fusile {
@@ -21,26 +23,38 @@ std::optional<InputShapes> fixed_shapes(const Signature& signature) {
   return shapes;
 }
 
-}  // namespace
-
-Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
-
-const std::vector<TensorInfo>& Model::inputs() const { return impl_->signature().inputs(); }
-const std::vector<TensorInfo>& Model::outputs() const { return impl_->source().outputs(); }
-Stats Model::stats() const { return impl_->stats(); }
-void Model::synchronize() const { impl_->synchronize(); }
-
-NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
-  const std::vector<Array> arrays = impl_->signature().arrange(inputs);
-  refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
-  const Binding binding = impl_->bind(shapes_of(arrays));
+NamedArrays run_graph(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& out,
+                      std::optional<void*> stream) {
+  const std::vector<Array> arrays = model.signature().arrange(inputs);
+  const Binding binding = model.bind(shapes_of(arrays));
   refuse_overlaps(binding.variant.traced(), inputs, out);
-  if (binding.variant.has_sections()) return impl_->sectioned().run(arrays, out, stream);
-  std::vector<Array> results = impl_->run(binding, arrays, out, stream);
+  if (binding.variant.has_sections()) return model.sectioned().run(arrays, out, stream);
+  std::vector<Array> results = model.run(binding, arrays, out, stream);
   NamedArrays named;
   const std::vector<NamedNode>& outputs = binding.variant.traced().outputs();
   for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs[i].name, std::move(results[i]));
   return named;
+}
+
+}  // namespace
+
+Model::Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+const std::vector<TensorInfo>& Model::inputs() const { return impl_->ports().inputs(); }
+const std::vector<TensorInfo>& Model::outputs() const { return impl_->ports().outputs(); }
+const std::map<std::string, std::string>& Model::metadata() const { return impl_->ports().interface().metadata; }
+Stats Model::stats() const { return impl_->stats(); }
+void Model::synchronize() const { impl_->synchronize(); }
+
+NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
+  refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
+  const Ports& ports = impl_->ports();
+  if (ports.are_plain()) return run_graph(*impl_, inputs, out, stream);
+  const auto has_list = [](const std::vector<TensorInfo>& all) { return std::ranges::any_of(all, Interface::is_list); };
+  if (stream && (has_list(ports.inputs()) || has_list(ports.outputs()))) {
+    fail("sequences and optionals pass through the host, so this model cannot run on a stream");
+  }
+  return ports.outputs_for_caller(run_graph(*impl_, ports.inputs_for_graph(inputs), ports.out_for_graph(out), stream));
 }
 
 Model make_model(std::shared_ptr<const Source> source, const Options& options) {
@@ -52,11 +66,11 @@ Model make_model(std::shared_ptr<const Source> source, const Options& options) {
 }
 
 Model load(const std::string& path, const Options& options) {
-  return make_model(onnx::open_file(path, composites_of(options)), options);
+  return make_model(onnx::open_file(path, composites_of(options), options.outputs), options);
 }
 
 Model load(std::span<const std::byte> bytes, const Options& options) {
-  return make_model(onnx::open_bytes(bytes, composites_of(options)), options);
+  return make_model(onnx::open_bytes(bytes, composites_of(options), options.outputs), options);
 }
 
 }  // namespace fusile

@@ -4,6 +4,7 @@
 #include "api/planning.h"
 #include "graph/verifier.h"
 #include "kernel/lowering.h"
+#include "passes/append_in_place.h"
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
 #include "passes/copy_depthwise_filters.h"
@@ -40,7 +41,7 @@ Graph apply_precision(Graph graph, Precision precision, const Target& target) {
 
 Graph optimize(const Graph& traced, const Options& options, const Target& target) {
   // First, because they ask about sizes.
-  Graph graph = passes::lower_transforms(passes::split_complex(traced), target);
+  Graph graph = passes::lower_transforms(passes::split_complex(passes::append_in_place(traced)), target);
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
   graph = passes::split_long_scans(passes::specialize_sizes(graph));

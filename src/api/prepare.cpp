@@ -1,7 +1,7 @@
 // Model::prepare: compiles the variants that the caller's ranges of sizes need.
 #include <algorithm>
 
-#include "api/model_state.h"
+#include "api/model_impl.h"
 
 namespace fusile {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <random>
 
-#include "api/model_state.h"
+#include "api/model_impl.h"
 #include "support/complex.h"
 
 namespace fusile {
@@ -84,10 +84,12 @@ void make_ascending(const Array& array, NodeId input, const Graph& graph, std::s
 }  // namespace
 
 NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) const {
+  const NamedArrays kept = impl_->ports().inputs_for_graph(given, /*is_partial=*/true);
   const Signature& signature = impl_->signature();
-  const InputShapes shapes = choose_shapes(signature, given);
-  NamedArrays arrays = given;
-  for (std::size_t i = 0; i < shapes.size(); ++i) arrays.try_emplace(inputs()[i].name, inputs()[i].dtype, shapes[i]);
+  const InputShapes shapes = choose_shapes(signature, kept);
+  const std::vector<TensorInfo>& inputs = signature.inputs();
+  NamedArrays arrays = kept;
+  for (std::size_t i = 0; i < shapes.size(); ++i) arrays.try_emplace(inputs[i].name, inputs[i].dtype, shapes[i]);
   const std::vector<Array> ordered = signature.arrange(arrays);
 
   const Variant variant(impl_->source(), signature, shapes);
@@ -95,12 +97,12 @@ NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) c
   const auto limits = index_limits(variant.traced(), sizes);
   std::mt19937_64 random(seed);
   for (std::size_t i = 0; i < ordered.size(); ++i) {
-    if (given.contains(inputs()[i].name)) continue;
+    if (kept.contains(inputs[i].name)) continue;
     const NodeId input = variant.traced().inputs()[i].node;
     fill(as_pairs(ordered[i]), limits[input], random);
     make_ascending(ordered[i], input, variant.traced(), sizes);
   }
-  return arrays;
+  return impl_->ports().inputs_for_caller(std::move(arrays));
 }
 
 }  // namespace fusile

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/source.h"
 #include "support/text.h"
 #include "symbolic/size_env.h"
 
@@ -33,7 +34,9 @@ void narrow(TensorInfo& input, const std::vector<SizeRange>& ranges) {
   }
 }
 
-void check_array(const TensorInfo& input, const Array& array) {
+}  // namespace
+
+void check_input(const TensorInfo& input, const Array& array) {
   if (array.dtype() != input.dtype) {
     fail("input \"{}\" must be {}, but is {}", input.name, name_of(input.dtype), name_of(array.dtype()));
   }
@@ -46,8 +49,6 @@ void check_array(const TensorInfo& input, const Array& array) {
     fail("input \"{}\" has the shape {}, but no size may exceed {}", input.name, shape_text(array.shape()), kMaxSize);
   }
 }
-
-}  // namespace
 
 Signature::Signature(std::vector<TensorInfo> declared, const Options& options)
     : inputs_(std::move(declared)), ranges_(inputs_.size()) {
@@ -95,7 +96,7 @@ std::vector<Array> Signature::arrange(const NamedArrays& given) const {
     }
   }
   if (!missing.empty()) fail("missing input{} {}", missing.size() > 1 ? "s" : "", quoted_names(missing));
-  for (std::size_t i = 0; i < inputs_.size(); ++i) check_array(inputs_[i], arrays[i]);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) check_input(inputs_[i], arrays[i]);
   return arrays;
 }
 
@@ -112,8 +113,10 @@ InputShapes shapes_of(std::span<const Array> arrays) {
 }
 
 std::string quoted_names(std::span<const TensorInfo> tensors) {
-  if (tensors.empty()) return "none";
-  return join(tensors, ", ", [](const TensorInfo& tensor) { return "\"" + tensor.name + "\""; });
+  std::vector<TensorInfo> shown(tensors.begin(), tensors.end());
+  std::erase_if(shown, [](const TensorInfo& tensor) { return tensor.name == Interface::kEntropy; });
+  if (shown.empty()) return "none";
+  return join(shown, ", ", [](const TensorInfo& tensor) { return "\"" + tensor.name + "\""; });
 }
 
 }  // namespace fusile

@@ -38,6 +38,9 @@ class Signature {
   std::vector<std::vector<SizeRange>> ranges_;
 };
 
+/// Throws if the array is mistyped or misshapen.
+void check_input(const TensorInfo& input, const Array& array);
+
 InputShapes shapes_of(std::span<const Array> arrays);
 
 /// For messages: `"a", "b"`.

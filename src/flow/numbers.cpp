@@ -69,4 +69,9 @@ std::optional<std::vector<Expr>> numbers_of(ops::Value x) {
   return known.at(x.id);
 }
 
+std::optional<i64> constant_of(ops::Value scalar) {
+  const auto numbers = numbers_of(scalar);
+  return numbers ? numbers->front().as_constant() : std::nullopt;
+}
+
 }  // namespace fusile::flow

@@ -21,6 +21,14 @@ Explanation explanation_of(Obstacle obstacle) {
               "a loop of at most 16 trips unrolls once its sizes are pinned"};
     case Obstacle::LongLoop:
       return {"a loop is too long to unroll", "move work that is the same in each trip out of the body"};
+    case Obstacle::OpenList:
+      return {
+          "the host handles a sequence that is an input, an output or carried through control flow, or whose position "
+          "varies",
+          "stack the items into one tensor"};
+    case Obstacle::RaggedParts:
+      return {"the host joins many parts whose sizes depend on data, so that no mix of empty ones needs a new kernel",
+              "select from all parts at once"};
   }
   FUSILE_UNREACHABLE();
 }

@@ -6,7 +6,16 @@
 
 namespace fusile::flow {
 
-enum class Obstacle : std::uint8_t { SizeFromData, CostlyArms, FailingArm, DifferentArms, OpenTrips, LongLoop };
+enum class Obstacle : std::uint8_t {
+  SizeFromData,
+  CostlyArms,
+  FailingArm,
+  DifferentArms,
+  OpenTrips,
+  LongLoop,
+  OpenList,
+  RaggedParts
+};
 
 struct Explanation {
   std::string_view reason;

@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "flow/readings.h"
 #include "support/error.h"
 
 namespace fusile::flow {
 namespace {
-
-std::span<Block> blocks_of(Statement& statement) {
-  if (auto* branch = std::get_if<Branch>(&statement.action)) return branch->arms;
-  if (auto* loop = std::get_if<Loop>(&statement.action)) return {&loop->body, 1};
-  return {};
-}
 
 /// Keeps the results at the positions where `statement` has one that is read.
 void drop_unread_results(Statement& statement, const std::vector<bool>& is_read) {
@@ -47,7 +42,7 @@ void prune(Block& block, std::vector<bool>& is_read) {
         (operation != nullptr && operation->is_checked) ||
         std::ranges::any_of(statement.results, [&](Variable v) { return v != kAbsent && is_read[v]; });
     if (!is_needed) continue;
-    if (operation == nullptr) drop_unread_results(statement, is_read);
+    if (!blocks_of(statement).empty()) drop_unread_results(statement, is_read);
     for (Block& inner : blocks_of(statement)) prune(inner, is_read);
     read(statement.operands);
     kept.push_back(std::move(statement));
@@ -67,13 +62,20 @@ class Survey {
     for (Statement& statement : block.statements) {
       read(statement.operands, &statement);
       for (Block& inner : blocks_of(statement)) visit(inner);
+      const auto* operation = std::get_if<Operation>(&statement.action);
       const bool is_constant =
-          std::holds_alternative<Operation>(statement.action) &&
+          operation != nullptr && operation->role != Operation::Role::Listing &&
           std::ranges::all_of(statement.operands, [&](Variable v) { return v == kAbsent || facts_[v].constant; });
+      const bool is_reading = !is_constant && operation != nullptr && operation->role == Operation::Role::Reading;
+      const bool follows_reading = is_reading || std::ranges::any_of(statement.operands, [&](Variable v) {
+                                     return v != kAbsent && facts_[v].follows_reading;
+                                   });
       for (const Variable result : statement.results) {
         if (result == kAbsent) continue;
         depths_[result] = depth;
         facts_[result].constant = is_constant ? &statement : nullptr;
+        facts_[result].is_read_size = is_reading;
+        facts_[result].follows_reading = follows_reading;
       }
       ++positions_.back();
     }
@@ -102,6 +104,20 @@ class Survey {
 
 }  // namespace
 
+std::ptrdiff_t ListOperation::index_of(std::optional<i64> position, std::size_t length) const {
+  const auto count = static_cast<i64>(length);
+  const i64 last = kind == Kind::Insert ? count : count - 1;
+  const i64 given = position.value_or(last);
+  if (given < -count || given > last) fail("position {} is out of range for a sequence of {}", given, count);
+  return given < 0 ? given + count : given;
+}
+
+std::span<Block> blocks_of(Statement& statement) {
+  if (auto* branch = std::get_if<Branch>(&statement.action)) return branch->arms;
+  if (auto* loop = std::get_if<Loop>(&statement.action)) return {&loop->body, 1};
+  return {};
+}
+
 std::string describe(const Statement& statement) {
   return fmt::format("{} \"{}\"", statement.origin->op_type, statement.origin->name);
 }
@@ -122,6 +138,8 @@ Variable Script::add_operation(Block& block, std::shared_ptr<const Origin> origi
 void Script::finish() {
   std::vector<bool> is_read(facts.size());
   prune(main, is_read);
+  merge_readings(main, facts.size());
+  facts.assign(facts.size(), {});
   Survey(facts).visit(main);
 }
 

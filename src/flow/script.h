@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -36,10 +37,48 @@ struct Block {
 };
 
 struct Operation {
+  enum class Role : std::uint8_t {
+    Plain,
+    /// It gives its operands, integer scalars, as sizes. Readings that do not depend on each other become one.
+    Reading,
+    /// All that it returns are the items of its one result, a list.
+    Listing,
+  };
+
   /// Returns at least the results that have names. Several threads may call it at once.
   std::function<Values(Graph&, const Operands&)> trace;
   /// Whether it is traced even if nothing reads its results, for the errors that it may raise.
   bool is_checked = false;
+  Role role = Role::Plain;
+  /// If it does nothing but concatenate its operands: the axis. The host may then do that in its place.
+  std::optional<i64> joins_along;
+};
+
+/// Makes or reads a list of tensors. An optional is its value or, without one, a list that is *absent*.
+struct ListOperation {
+  /// With the operands. A position is an integer scalar, and counts from the end if it is negative.
+  enum class Kind : std::uint8_t {
+    Absent,
+    IsPresent,  ///< anything
+    Length,     ///< list
+    At,         ///< list, position
+    AtOrSelf,   ///< list or tensor, position
+    Insert,     ///< list, position or none for the end, item
+    Erase,      ///< list, position or none for the last
+    Concat,     ///< list
+    Stack,      ///< list
+    Decode,     ///< elements, shapes: a list as `Interface` describes it
+    Encode,     ///< list; it gives those two
+  };
+
+  Kind kind = Kind::Absent;
+  /// Of Concat and Stack.
+  i64 axis = 0;
+  /// Of Decode and Encode.
+  TensorInfo port;
+
+  /// The index that `position` means in a list of `length` items.
+  [[nodiscard]] std::ptrdiff_t index_of(std::optional<i64> position, std::size_t length) const;
 };
 
 /// Its one operand is a bool scalar. The arms' results agree in number and in element type.
@@ -66,7 +105,7 @@ struct Loop {
   std::vector<std::optional<TensorInfo>> rows;
 };
 
-using Action = std::variant<Operation, Branch, Loop>;
+using Action = std::variant<Operation, Branch, Loop, ListOperation>;
 
 struct Statement {
   /// An operation needs none.
@@ -75,6 +114,9 @@ struct Statement {
   std::vector<Variable> results;
   Action action;
 };
+
+/// A branch's arms, or a loop's body.
+std::span<Block> blocks_of(Statement& statement);
 
 /// Such as `Loop "decode"`.
 std::string describe(const Statement& statement);
@@ -94,6 +136,9 @@ struct Script {
     std::optional<std::size_t> last_read;
     /// If that statement reads it as a single operand, and not within a block of its own.
     const Statement* consumer = nullptr;
+    /// Whether a reading of data gives it, and whether it is computed from what one gives.
+    bool is_read_size = false;
+    bool follows_reading = false;
   };
 
   Script() = default;
@@ -105,7 +150,7 @@ struct Script {
   /// Adds an operation to `block`, and returns its result.
   Variable add_operation(Block& block, std::shared_ptr<const Origin> origin, std::vector<Variable> operands,
                          std::function<Value(Graph&, const Operands&)> trace);
-  /// Drops what no output needs, and fills in the facts. The blocks must not change afterwards.
+  /// Drops what no output needs, merges readings, and fills in the facts. The blocks must not change afterwards.
   void finish();
 
   [[nodiscard]] bool is_read(Variable variable) const { return variable != kAbsent && facts[variable].last_read; }

@@ -21,10 +21,8 @@ constexpr i64 kMostUnrolledWork = 2048;
 constexpr int kMostCheapAdditions = 96;
 constexpr std::size_t kMostCheapStatements = 64;
 
-std::optional<i64> constant_of(Value scalar) {
-  const auto numbers = numbers_of(scalar);
-  return numbers ? numbers->front().as_constant() : std::nullopt;
-}
+// Each part that may be empty doubles the variants of a concatenation.
+constexpr i64 kMostRaggedParts = 4;
 
 /// Whether `results` take only a little elementwise work, beyond the nodes before `first`. No such node can fail.
 bool is_cheap(const Graph& graph, NodeId first, const Values& results) {
@@ -76,11 +74,15 @@ void trace_whole(const Script& script, Graph& graph) {
     throw Suspended(stop.obstacle);
   }
   for (std::size_t i = 0; i < script.outputs.size(); ++i) {
-    graph.add_output(script.outputs[i].name, tracer.value_of(script.main.results[i]).id, script.outputs[i].donor);
+    const Value result = tracer.value_of(script.main.results[i]);
+    if (tracer.lists().find(result) != nullptr)
+      fail("the output \"{}\" is declared as a tensor, but is none", script.outputs[i].name);
+    graph.add_output(script.outputs[i].name, result.id, script.outputs[i].donor);
   }
 }
 
-Tracer::Tracer(const Script& script, Graph& graph, Past past) : script_(script), graph_(graph), past_(std::move(past)) {
+Tracer::Tracer(const Script& script, Graph& graph, Past past)
+    : script_(script), graph_(graph), past_(std::move(past)), lists_(graph) {
   graph.size_reader = [this](NodeId id) { return read_sizes(id); };
 }
 
@@ -96,15 +98,32 @@ std::optional<std::vector<Expr>> Tracer::read_sizes(NodeId id) {
   throw Suspended(Obstacle::SizeFromData);
 }
 
+bool Tracer::has_ragged_parts(const Statement& statement) const {
+  const auto* operation = std::get_if<Operation>(&statement.action);
+  if (operation == nullptr || !operation->joins_along || !past_.varies) return false;
+  const auto is_ragged = [&](Variable part) {
+    return part != kAbsent && script_.facts[part].follows_reading && !values_.contains(part) && past_.varies(part);
+  };
+  return std::ranges::count_if(statement.operands, is_ragged) > kMostRaggedParts;
+}
+
 Tracer::Stop Tracer::trace(const Block& block, std::size_t first) {
+  // A section takes in one size that was read, so that the variants for several add up and do not multiply.
+  std::optional<Variable> read_size;
   for (std::size_t position = first; position < block.statements.size(); ++position) {
     const Statement& statement = block.statements[position];
+    for (const Variable v : statement.operands) {
+      if (v == kAbsent || !past_.answer || !script_.facts[v].is_read_size) continue;
+      if (position != first && read_size.value_or(v) != v) return {position};
+      read_size = v;
+    }
+    if (has_ragged_parts(statement)) return {position, std::nullopt, Obstacle::RaggedParts, true};
     const bool is_operation = std::holds_alternative<Operation>(statement.action);
     has_answers_ = past_.answer && position == first && is_operation;
     try {
       trace(statement);
     } catch (const Suspended& suspended) {
-      return {position, is_operation ? question_ : std::nullopt, suspended.obstacle};
+      return {position, is_operation ? question_ : std::nullopt, suspended.obstacle, !is_operation};
     }
   }
   return {block.statements.size(), std::nullopt};
@@ -139,15 +158,13 @@ void Tracer::trace(const Statement& statement) {
   Values results;
   try {
     if (const auto* operation = std::get_if<Operation>(&statement.action)) {
-      Operands operands;
-      operands.reserve(statement.operands.size());
-      for (const Variable v : statement.operands)
-        operands.push_back(v == kAbsent ? std::nullopt : std::optional(value_of(v)));
-      const NodeId before = graph_.size();
-      questions_ = 0;
+      results = apply(statement, *operation);
+    } else if (const auto* on_list = std::get_if<ListOperation>(&statement.action)) {
+      const Operands operands = values_of(statement.operands);
       graph_.set_origin(statement.origin);
-      results = operation->trace(graph_, operands);
-      work_ += 1 + graph_.size() - before;
+      const std::optional<Value> result = lists_.apply(*on_list, operands);
+      if (!result) throw Suspended(Obstacle::OpenList);
+      results = {*result};
     } else if (const auto* branch = std::get_if<Branch>(&statement.action)) {
       results = inline_branch(statement, *branch);
     } else {
@@ -163,16 +180,31 @@ void Tracer::trace(const Statement& statement) {
   }
 }
 
+Operands Tracer::values_of(const std::vector<Variable>& variables) {
+  Operands values;
+  values.reserve(variables.size());
+  for (const Variable v : variables) values.push_back(v == kAbsent ? std::nullopt : std::optional(value_of(v)));
+  return values;
+}
+
+Values Tracer::apply(const Statement& statement, const Operation& operation) {
+  const Operands operands = values_of(statement.operands);
+  for (const std::optional<Value>& operand : operands) lists_.require_tensor(operand);
+  const NodeId before = graph_.size();
+  questions_ = 0;
+  graph_.set_origin(statement.origin);
+  Values results = operation.trace(graph_, operands);
+  work_ += 1 + graph_.size() - before;
+  return operation.role == Operation::Role::Listing ? Values{lists_.add({std::move(results)})} : results;
+}
+
 Operands Tracer::inline_block(const Block& block) {
   ++work_;
   for (const Statement& statement : block.statements) {
     trace(statement);
     if (work_limit_ && work_ > *work_limit_) throw Suspended(Obstacle::LongLoop);
   }
-  Operands results;
-  results.reserve(block.results.size());
-  for (const Variable v : block.results) results.push_back(v == kAbsent ? std::nullopt : std::optional(value_of(v)));
-  return results;
+  return values_of(block.results);
 }
 
 Values Tracer::inline_branch(const Statement& statement, const Branch& branch) {
@@ -210,7 +242,8 @@ Values Tracer::trace_both(const Branch& branch) {
   for (std::size_t i = 0; i < count; ++i) {
     const Value a = results[i];
     const Value b = results[count + i];
-    if (a.dtype() != b.dtype() || !graph_.sizes().is_equal(a.shape(), b.shape()))
+    const bool has_list = lists_.find(a) != nullptr || lists_.find(b) != nullptr;
+    if (has_list || a.dtype() != b.dtype() || !graph_.sizes().is_equal(a.shape(), b.shape()))
       throw Suspended(Obstacle::DifferentArms);
   }
   return results;
@@ -245,11 +278,13 @@ Values Tracer::unroll(const Statement& statement, const Loop& loop) {
     goes_on = known(results.front(), 1) != 0;
     graph_.set_origin(statement.origin);
     for (std::size_t i = 0; i < loop.carried; ++i) {
-      if (results[1 + i]->dtype() != state[i].dtype())
+      const bool has_list = lists_.find(*results[1 + i]) != nullptr || lists_.find(state[i]) != nullptr;
+      if (!has_list && results[1 + i]->dtype() != state[i].dtype())
         throw Suspended(Obstacle::DifferentArms);  // The run says what is wrong.
       state[i] = *results[1 + i];
     }
     for (std::size_t i = 0; i < stacks.size(); ++i) {
+      lists_.require_tensor(results[1 + loop.carried + i]);
       const Value row = ops::expand_dims(*results[1 + loop.carried + i], {0});
       if (trip > 0 && !graph_.sizes().is_equal(row.shape(), stacks[i].front().shape()))
         throw Suspended(Obstacle::DifferentArms);

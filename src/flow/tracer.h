@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "flow/lists.h"
 #include "flow/obstacle.h"
 #include "flow/script.h"
 
@@ -36,13 +37,18 @@ class Tracer {
     std::function<Value(Variable)> value;
     /// To a question of that statement, if it has been answered.
     std::function<std::optional<std::vector<Expr>>(int number)> answer;
+    /// Whether it is a tensor with a size that may differ from run to run.
+    std::function<bool(Variable)> varies;
   };
 
   struct Stop {
-    /// Of the first statement that was not traced: a branch or a loop that stays one, or an operation with a question.
+    /// Of the first statement that was not traced.
     std::size_t position = 0;
     std::optional<Question> question;
     Obstacle obstacle = Obstacle::SizeFromData;
+    /// Whether the host carries that statement out, as it does a branch or a loop. Otherwise the next trace starts with
+    /// it.
+    bool is_for_host = false;
   };
 
   Tracer(const Script& script, Graph& graph, Past past);
@@ -56,9 +62,13 @@ class Tracer {
   Value value_of(Variable variable);
   /// Those that have been traced, or taken from the past.
   [[nodiscard]] const std::unordered_map<Variable, Value>& values() const { return values_; }
+  Lists& lists() { return lists_; }
 
  private:
+  [[nodiscard]] bool has_ragged_parts(const Statement& statement) const;
   void trace(const Statement& statement);
+  Operands values_of(const std::vector<Variable>& variables);
+  Values apply(const Statement& statement, const Operation& operation);
   void trace_constant(Variable variable);
   /// Returns the results, with nothing for one that is absent.
   Operands inline_block(const Block& block);
@@ -71,6 +81,7 @@ class Tracer {
   Graph& graph_;
   Past past_;
   std::unordered_map<Variable, Value> values_;
+  Lists lists_;
 
   bool has_answers_ = false;
   int questions_ = 0;

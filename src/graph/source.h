@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "fusile/model.h"
@@ -11,14 +13,33 @@ namespace flow {
 struct Script;
 }  // namespace flow
 
+/// Where what a caller passes differs from the plain tensors that a graph takes and gives.
+struct Interface {
+  /// The further input of a model that draws random numbers, an int64 [2]: how often it has run, and a number that no
+  /// other model has.
+  static constexpr const char* kEntropy = "(entropy)";
+
+  static bool is_list(const TensorInfo& port) { return port.is_sequence || port.is_optional; }
+  static std::string shapes_name(const std::string& list) { return list + " (shapes)"; }
+
+  /// As declared, those that are not plain. A packed type passes as uint8. A list passes as two vectors: the elements
+  /// of all its items, and the rank and the sizes of each.
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  bool is_random = false;
+  std::map<std::string, std::string> metadata;
+};
+
 /// A model before it is a graph: an ONNX file, or what a user built. It is traced once for each variant, because its
 /// operators may decompose differently for different sizes.
 class Source {
  public:
   virtual ~Source() = default;
 
+  /// Those of the graph.
   [[nodiscard]] virtual const std::vector<TensorInfo>& inputs() const = 0;
   [[nodiscard]] virtual const std::vector<TensorInfo>& outputs() const = 0;
+  [[nodiscard]] virtual Interface interface() const { return {}; }
 
   /// Adds the nodes and the outputs to `graph`, which already has the inputs, in order. Several threads may trace at
   /// once. A large constant has the same address in every trace: that is how variants come to share packed weights.

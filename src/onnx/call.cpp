@@ -2,11 +2,25 @@
 
 #include <algorithm>
 
+#include "onnx/packed_types.h"
 #include "ops/host_values.h"
 #include "ops/views.h"
 #include "support/text.h"
 
 namespace fusile::onnx {
+
+Call::Call(Graph& graph, const NodeProto& node, i64 opset, std::vector<std::optional<Value>> inputs)
+    : graph_(&graph), node_(&node), opset_(opset), inputs_(std::move(inputs)) {
+  for (std::size_t position = node.inputs.size(); position < inputs_.size(); ++position)
+    extras_.push_back(inputs_[position].value());
+  inputs_.resize(inputs_.size() - extras_.size());
+}
+
+void Call::refuse_inputs_from(std::size_t position) const {
+  for (; position < inputs_.size(); ++position) {
+    if (inputs_[position]) fail("its input {}, \"{}\", is not supported", position, node_->inputs[position]);
+  }
+}
 
 std::optional<Value> Call::optional_input(std::size_t position) const {
   return position < inputs_.size() ? inputs_[position] : std::nullopt;
@@ -69,10 +83,8 @@ std::vector<float> Call::reals(std::string_view name) {
   return attribute<std::vector<float>>(name, "a list of floats");
 }
 
-Array Call::tensor(std::string_view name) {
-  const auto tensor = attribute<TensorProto>(name, "a tensor");
-  if (!tensor.array) computable_type(tensor.data_type, fmt::format("the attribute \"{}\"", name));
-  return *tensor.array;
+Value Call::tensor(std::string_view name) {
+  return constant_of(*graph_, attribute<TensorProto>(name, "a tensor"), fmt::format("the attribute \"{}\"", name));
 }
 
 DType Call::dtype(std::string_view name) {

@@ -19,8 +19,8 @@ using Values = std::vector<Value>;
 /// Reading an attribute marks it as understood. One that is left unread is refused, so that none is ever ignored.
 class Call {
  public:
-  Call(Graph& graph, const NodeProto& node, i64 opset, std::vector<std::optional<Value>> inputs)
-      : graph_(&graph), node_(&node), opset_(opset), inputs_(std::move(inputs)) {}
+  /// `inputs` may go on after the node's own, with extras.
+  Call(Graph& graph, const NodeProto& node, i64 opset, std::vector<std::optional<Value>> inputs);
 
   [[nodiscard]] Graph& graph() const { return *graph_; }
   [[nodiscard]] const NodeProto& node() const { return *node_; }
@@ -32,6 +32,10 @@ class Call {
   /// An input of one element, with rank 0.
   [[nodiscard]] Value scalar_input(std::size_t position) const;
   [[nodiscard]] Expr size_input(std::size_t position) const;
+  /// A further value that the node's expansion has passed.
+  [[nodiscard]] Value extra(std::size_t position) const { return extras_.at(position); }
+  /// Refuses the inputs from `position` on, if any is given.
+  void refuse_inputs_from(std::size_t position) const;
 
   [[nodiscard]] std::size_t output_count() const { return node_->outputs.size(); }
   [[nodiscard]] bool is_output_used(std::size_t position) const;
@@ -44,7 +48,7 @@ class Call {
   std::string text(std::string_view name, std::optional<std::string> fallback = {});
   std::vector<i64> integers(std::string_view name, std::optional<std::vector<i64>> fallback = {});
   std::vector<float> reals(std::string_view name);
-  Array tensor(std::string_view name);
+  Value tensor(std::string_view name);
   DType dtype(std::string_view name);
   std::vector<std::string> texts(std::string_view name);
   const GraphProto& subgraph(std::string_view name);
@@ -76,6 +80,7 @@ class Call {
   const NodeProto* node_;
   i64 opset_;
   std::vector<std::optional<Value>> inputs_;
+  Values extras_;
   std::vector<std::string_view> understood_;
 };
 

@@ -1,5 +1,6 @@
 #include "onnx/dataflow.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <unordered_map>
 #include <unordered_set>
@@ -97,7 +98,43 @@ std::vector<Capture> resolve(GraphProto& graph) {
   return captures;
 }
 
+/// In subgraphs too. A name that one defines for itself does no harm.
+void add_names_read(const NodeProto& node, std::vector<std::string>& names) {
+  names.insert(names.end(), node.inputs.begin(), node.inputs.end());
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* subgraph = std::get_if<std::shared_ptr<GraphProto>>(&attribute);
+    if (subgraph == nullptr) continue;
+    for (const NodeProto& inner : (*subgraph)->nodes) add_names_read(inner, names);
+    for (const ValueInfoProto& output : (*subgraph)->outputs) names.push_back(output.name);
+  }
+}
+
 }  // namespace
+
+void select_outputs(GraphProto& graph, std::span<const std::string> names) {
+  const auto producers = find_producers(graph);
+  std::vector<ValueInfoProto> outputs;
+  for (const std::string& name : names) {
+    if (!producers.contains(name)) fail("outputs: the model's main graph has no value \"{}\"", name);
+    const auto declared = std::ranges::find(graph.outputs, name, &ValueInfoProto::name);
+    outputs.push_back(declared != graph.outputs.end() ? *declared : ValueInfoProto{name});
+  }
+  graph.outputs = std::move(outputs);
+
+  std::vector<bool> is_needed(graph.nodes.size());
+  for (std::vector<std::string> pending(names.begin(), names.end()); !pending.empty();) {
+    const auto producer = producers.find(pending.back());
+    pending.pop_back();
+    if (producer == producers.end() || producer->second == kGiven || is_needed[producer->second]) continue;
+    is_needed[producer->second] = true;
+    add_names_read(graph.nodes[producer->second], pending);
+  }
+  std::vector<NodeProto> needed;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    if (is_needed[index]) needed.push_back(std::move(graph.nodes[index]));
+  }
+  graph.nodes = std::move(needed);
+}
 
 void resolve_dataflow(GraphProto& graph) {
   const std::vector<Capture> missing = resolve(graph);

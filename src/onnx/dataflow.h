@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <string>
+
 #include "onnx/proto.h"
 
 namespace fusile::onnx {
@@ -8,5 +11,8 @@ namespace fusile::onnx {
 /// node after those it reads, keeping the file's order where that allows, and drops the initializers and the names of
 /// outputs that nothing reads.
 void resolve_dataflow(GraphProto& graph);
+
+/// Makes these values the outputs, and drops the nodes that they do not need.
+void select_outputs(GraphProto& graph, std::span<const std::string> names);
 
 }  // namespace fusile::onnx

@@ -11,10 +11,12 @@
 
 namespace fusile::onnx {
 
-/// Maps the file, and the external data beside it.
-std::shared_ptr<const Source> open_file(const std::string& path, const Composites& composites);
+/// Maps the file, and the external data beside it. `outputs`, unless there are none, replace the model's own.
+std::shared_ptr<const Source> open_file(const std::string& path, const Composites& composites,
+                                        std::span<const std::string> outputs);
 
 /// Copies the bytes.
-std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes, const Composites& composites);
+std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes, const Composites& composites,
+                                         std::span<const std::string> outputs);
 
 }  // namespace fusile::onnx

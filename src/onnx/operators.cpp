@@ -1,5 +1,6 @@
 #include "onnx/operators.h"
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
@@ -15,10 +16,12 @@ const Table& table() {
   static const Table kTable = [] {
     Table rows;
     for (const auto family :
-         {elementwise_operators(), activation_operators(), generator_operators(), shape_operators(),
-          indexing_operators(), reduction_operators(), normalization_operators(), matrix_operators(),
-          quantized_operators(), attention_operators(), control_flow_operators(), recurrent_operators(),
-          window_operators(), resize_operators(), signal_operators()}) {
+         {elementwise_operators(), activation_operators(),     generator_operators(),     shape_operators(),
+          indexing_operators(),    reduction_operators(),      normalization_operators(), matrix_operators(),
+          quantized_operators(),   attention_operators(),      control_flow_operators(),  recurrent_operators(),
+          window_operators(),      resize_operators(),         signal_operators(),        sequence_operators(),
+          random_operators(),      selection_operators(),      detection_operators(),     linear_attention_operators(),
+          fused_operators(),       fused_attention_operators()}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;
@@ -40,6 +43,12 @@ std::string unsupported_name(const NodeProto& node, const Opsets& opsets) {
   if (!table().contains(node.op_type)) return node.op_type;
   const auto opset = opsets.find(node.domain);
   return fmt::format("{} in opset {}", node.op_type, opset == opsets.end() ? 0 : opset->second);
+}
+
+bool is_out_of_scope(const NodeProto& node) {
+  const std::string& type = node.op_type;
+  if (!node.domain.empty()) return node.domain == "ai.onnx.ml" || node.domain.ends_with(".training");
+  return type.starts_with("String") || type == "RegexFullMatch" || type == "TfIdfVectorizer" || type == "ImageDecoder";
 }
 
 void check_input_count(const NodeProto& node, const Operator& row) {
@@ -80,11 +89,16 @@ void check_operators(const ModelProto& model) {
       unsupported[unsupported_name(*node, model.opsets)].push_back(node);
   }
   if (!unsupported.empty()) {
-    fail("unsupported operators: {}", join(unsupported, ", ", [](const auto& entry) {
-           const auto& [name, users] = entry;
-           if (users.size() == 1) return fmt::format("{} (1 node, \"{}\")", name, users.front()->name);
-           return fmt::format("{} ({} nodes, first \"{}\")", name, users.size(), users.front()->name);
-         }));
+    const bool has_excluded =
+        std::ranges::any_of(nodes, [&](const NodeProto* node) { return is_out_of_scope(*node) && !node->composite; });
+    fail("unsupported operators: {}{}",
+         join(unsupported, ", ",
+              [](const auto& entry) {
+                const auto& [name, users] = entry;
+                if (users.size() == 1) return fmt::format("{} (1 node, \"{}\")", name, users.front()->name);
+                return fmt::format("{} ({} nodes, first \"{}\")", name, users.size(), users.front()->name);
+              }),
+         has_excluded ? "; strings, image decoding, ai.onnx.ml and training are outside Fusile's scope" : "");
   }
   for (const NodeProto* node : nodes) check_input_count(*node, *find_operator(*node, model.opsets));
 }

@@ -17,7 +17,7 @@ inline constexpr int kAnyNumber = std::numeric_limits<int>::max();
 class Expansion;
 
 struct Operator {
-  /// For a branch or a loop: writes the node's statements, and returns the variables of its outputs.
+  /// For what is more than one operation: writes the node's statements, and returns the variables of its outputs.
   using Expand = std::vector<int> (*)(Expansion&);
 
   std::string_view op_type;
@@ -35,8 +35,14 @@ const Operator* find_operator(const NodeProto& node, const Opsets& opsets);
 /// Throws one Error that lists every unsupported operator, or else names a node with the wrong number of inputs.
 void check_operators(const ModelProto& model);
 
+/// The domain of ONNX Runtime's own operators.
+inline constexpr std::string_view kMicrosoft = "com.microsoft";
+
 /// With the window and the groups that the attributes of a Conv give.
 Value convolve(Call& call, Value x, Value weights);
+/// Those that fused operators begin with.
+Value import_conv(Call& call);
+Value import_gemm(Call& call);
 
 std::span<const Operator> elementwise_operators();
 std::span<const Operator> activation_operators();
@@ -53,5 +59,12 @@ std::span<const Operator> recurrent_operators();
 std::span<const Operator> window_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> signal_operators();
+std::span<const Operator> sequence_operators();
+std::span<const Operator> random_operators();
+std::span<const Operator> selection_operators();
+std::span<const Operator> detection_operators();
+std::span<const Operator> linear_attention_operators();
+std::span<const Operator> fused_operators();
+std::span<const Operator> fused_attention_operators();
 
 }  // namespace fusile::onnx

@@ -62,12 +62,29 @@ void read_tensor_type(Message message, ValueInfoProto& info) {
   }
 }
 
+void read_type(Message message, ValueInfoProto& info);
+
+/// Of a sequence or an optional, of which `is_inside` tells whether it was met before.
+void read_element_type(Message message, ValueInfoProto& info, bool& is_inside) {
+  info.is_exotic = info.is_exotic || is_inside || info.is_sequence;
+  is_inside = true;
+  while (!info.is_exotic && message.next()) {
+    if (message.field() == 1) {
+      read_type(message.message(), info);
+    } else {
+      message.skip();
+    }
+  }
+}
+
 void read_type(Message message, ValueInfoProto& info) {
   while (message.next()) {
     switch (message.field()) {
       case 1: read_tensor_type(message.message(), info); break;
+      case 4: read_element_type(message.message(), info, info.is_sequence); break;
+      case 9: read_element_type(message.message(), info, info.is_optional); break;
       case 6: message.skip(); break;  // denotation
-      default: info.is_tensor = false; message.skip();
+      default: info.is_exotic = true; message.skip();
     }
   }
 }
@@ -123,6 +140,7 @@ class ModelReader {
           has_graph = true;
           break;
         case 8: read_opset(message.message(), model.opsets); break;
+        case 14: read_entry(message.message(), model.metadata); break;
         case 25: model.functions.insert(read_function(message.message())); break;
         default: message.skip();
       }
@@ -160,14 +178,15 @@ class ModelReader {
     while (message.next()) {
       switch (message.field()) {
         case 1: graph.nodes.push_back(read_node(message.message(), depth)); break;
-        case 5: {
-          const TensorProto tensor = tensors_.read(message.message());
+        case 5:
+        case 15: {
+          const TensorProto tensor =
+              message.field() == 5 ? tensors_.read(message.message()) : tensors_.read_sparse(message.message());
           graph.initializers.insert_or_assign(tensor.name, tensor);
           break;
         }
         case 11: graph.inputs.push_back(read_value_info(message.message())); break;
         case 12: graph.outputs.push_back(read_value_info(message.message())); break;
-        case 15: fail("sparse initializers are not supported");
         // Among others value_info: inner types are inferred, so wrong annotations do no harm.
         default: message.skip();
       }
@@ -214,6 +233,7 @@ class ModelReader {
         case 9: texts.push_back(printable(message.bytes())); break;
         case 20: type = message.integer(); break;
         case 21: reference = message.text(); break;
+        case 22: value = tensors_.read_sparse(message.message()); break;
         default: message.skip();
       }
     }

@@ -17,13 +17,15 @@ namespace fusile::onnx {
 
 /// The type with this TensorProto.DataType code; throws, naming `what` and the type, if kernels cannot compute on it.
 DType computable_type(i64 code, std::string_view what);
-/// The same for the types that are unpacked from bytes: 2- and 4-bit integers, and 8-bit floats.
+/// The same for the types that are unpacked from bytes.
 std::optional<DType> packed_type(i64 code);
 
 struct TensorProto {
   std::string name;
   i64 data_type = 0;
-  std::optional<Array> array;  ///< Absent for an element type that is neither computable nor packed.
+  std::vector<i64> shape;
+  /// Of a packed type, a vector of its bytes. Absent for a type that is neither that nor computable.
+  std::optional<Array> array;
 };
 
 struct GraphProto;
@@ -54,9 +56,12 @@ struct NodeProto {
 
 struct ValueInfoProto {
   std::string name;
-  bool is_tensor = true;  ///< Or else a sequence, a map, an optional or a sparse tensor.
-  i64 data_type = 0;      ///< 0 where it is not declared.
+  i64 data_type = 0;  ///< 0 where it is not declared.
   std::optional<std::vector<Dim>> shape;
+  bool is_sequence = false;
+  bool is_optional = false;
+  /// A map, a sparse tensor, or a sequence of anything but tensors.
+  bool is_exotic = false;
 };
 
 struct GraphProto {
@@ -84,6 +89,7 @@ struct ModelProto {
   GraphProto graph;
   Opsets opsets;
   std::map<FunctionKey, FunctionProto> functions;
+  std::map<std::string, std::string> metadata;
   /// Those that its tensors borrow from.
   std::vector<FileStamp> files;
 };

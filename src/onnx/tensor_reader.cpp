@@ -8,12 +8,16 @@
 #include <filesystem>
 
 #include "support/dtype.h"
+#include "support/scalar.h"
 #include "support/text.h"
 
 namespace fusile::onnx {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores tensors in little-endian order");
+
+// A sparse tensor of a few bytes may stand for a dense one of any size.
+constexpr std::size_t kMostFilledBytes = std::size_t{1} << 30U;
 
 struct ElementType {
   std::string_view name;
@@ -37,8 +41,8 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"float64", DType::Float64},
     {"uint32", DType::UInt32},
     {"uint64", DType::UInt64},
-    {"complex64"},
-    {"complex128"},
+    {"complex64", DType::Complex64},
+    {"complex128", DType::Complex128},
     {"bfloat16", DType::BFloat16},
     {"float8_e4m3fn", std::nullopt, DType::Float8E4M3FN},
     {"float8_e4m3fnuz", std::nullopt, DType::Float8E4M3FNUZ},
@@ -46,12 +50,12 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"float8_e5m2fnuz", std::nullopt, DType::Float8E5M2FNUZ},
     {"uint4", std::nullopt, DType::UInt4},
     {"int4", std::nullopt, DType::Int4},
-    {"float4_e2m1"},
-    {"float8_e8m0"},
+    {"float4_e2m1fn", std::nullopt, DType::Float4E2M1},
+    {"float8_e8m0fnu", std::nullopt, DType::Float8E8M0},
     {"uint2", std::nullopt, DType::UInt2},
     {"int2", std::nullopt, DType::Int2},
-    {"float6_e2m3"},
-    {"float6_e3m2"},
+    {"float6_e2m3fn", std::nullopt, DType::Float6E2M3},
+    {"float6_e3m2fn", std::nullopt, DType::Float6E3M2},
 });
 
 ElementType element_type(i64 code) {
@@ -71,27 +75,17 @@ std::size_t parse_count(const std::map<std::string, std::string>& entries, const
   return count;
 }
 
-void read_entry(Message message, std::map<std::string, std::string>& entries) {
-  std::string key;
-  std::string value;
-  while (message.next()) {
-    switch (message.field()) {
-      case 1: key = message.text(); break;
-      case 2: value = message.text(); break;
-      default: message.skip();
-    }
-  }
-  entries[key] = value;
+void require_count(std::size_t listed, const std::vector<i64>& shape, i64 count) {
+  if (std::cmp_not_equal(listed, count))
+    fail("its shape {} needs {} elements, but it has {}", shape_text(shape), count, listed);
 }
 
 /// Keeps the low bytes of each number, which for the 16-bit floats are their bits.
 template <typename T>
 Array pack(const std::vector<T>& numbers, DType dtype, const std::vector<i64>& shape, i64 count) {
-  if (std::ssize(numbers) != count) {
-    fail("its shape {} needs {} elements, but it has {}", shape_text(shape), count, numbers.size());
-  }
+  require_count(numbers.size(), shape, count);
   const Array array(dtype, shape);
-  const std::size_t width = bytes_of(dtype);
+  const std::size_t width = bytes_of(part_type(dtype));
   for (i64 i = 0; i < count; ++i) {
     const T number = dtype == DType::Bool ? static_cast<T>(numbers[i] != 0) : numbers[i];
     std::memcpy(static_cast<std::byte*>(array.data()) + (i * width), &number, width);
@@ -99,7 +93,58 @@ Array pack(const std::vector<T>& numbers, DType dtype, const std::vector<i64>& s
   return array;
 }
 
+/// These alone are listed one by one, though they are stored as a stream of bits.
+Array pack_six_bits(const std::vector<i64>& codes, const std::vector<i64>& shape, i64 count) {
+  require_count(codes.size(), shape, count);
+  std::vector<i64> bytes(ceil_divide(count * 6, 8));
+  for (i64 bit = 0; bit < count * 6; ++bit) bytes[bit / 8] |= ((codes[bit / 6] >> (bit % 6)) & 1) << (bit % 8);
+  return pack(bytes, DType::UInt8, {std::ssize(bytes)}, std::ssize(bytes));
+}
+
+i64 count_of(const std::vector<i64>& shape) {
+  i64 count = 1;
+  // Even where another size is zero, so that no product of some of them overflows.
+  i64 bound = 1;
+  for (const i64 size : shape) {
+    if (size < 0) fail("its shape {} has a negative size", shape_text(shape));
+    count = checked_multiply(count, size);
+    bound = checked_multiply(bound, std::max<i64>(size, 1));
+  }
+  return count;
+}
+
+/// The row-major position of each value, from a vector of such, or a matrix of coordinates.
+std::vector<i64> sparse_positions(const Array& indices, const std::vector<i64>& shape, i64 values) {
+  const std::vector<i64> extents = indices.shape().size() == 1 ? std::vector{count_of(shape)} : shape;
+  if (indices.dtype() != DType::Int64 || indices.size() != values * std::ssize(extents)) {
+    fail("indices {}{} do not fit its {} values", name_of(indices.dtype()), shape_text(indices.shape()), values);
+  }
+  std::vector<i64> positions(values);
+  i64 next = 0;
+  for (i64& position : positions) {
+    for (const i64 extent : extents) {
+      const i64 index = std::get<i64>(read_element(indices, next++));
+      if (index < 0 || index >= extent) fail("its index {} is out of range for {}", index, shape_text(shape));
+      position = (position * extent) + index;
+    }
+  }
+  return positions;
+}
+
 }  // namespace
+
+void read_entry(Message message, std::map<std::string, std::string>& entries) {
+  std::string key;
+  std::string value;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: key = message.text(); break;
+      case 2: value = message.characters(); break;
+      default: message.skip();
+    }
+  }
+  entries[key] = value;
+}
 
 DType computable_type(i64 code, std::string_view what) {
   const ElementType type = element_type(code);
@@ -139,12 +184,47 @@ TensorProto TensorReader::read(Message message) {
       default: message.skip();
     }
   }
+  tensor.shape = fields.shape;
   try {
     if (const auto dtype = element_type(tensor.data_type).computable) tensor.array = array_of(fields, *dtype);
     if (const auto dtype = packed_type(tensor.data_type)) tensor.array = array_of(fields, *dtype);
   } catch (const Error& error) {
     fail("tensor \"{}\": {}", tensor.name, error.what());
   }
+  return tensor;
+}
+
+TensorProto TensorReader::read_sparse(Message message) {
+  TensorProto tensor;
+  std::optional<Array> indices;
+  std::vector<i64> shape;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: tensor = read(message.message()); break;
+      case 2: indices = read(message.message()).array; break;
+      case 3: message.append_integers(shape); break;
+      default: message.skip();
+    }
+  }
+  try {
+    const DType dtype = computable_type(tensor.data_type, "it");
+    const Array values = tensor.array.value();
+    const std::size_t bytes = bytes_of(dtype, count_of(shape));
+    filled_bytes_ += bytes;
+    if (filled_bytes_ > kMostFilledBytes)
+      fail("with their zeros, sparse tensors may take {} bytes in all", kMostFilledBytes);
+    const std::vector<i64> positions =
+        sparse_positions(indices.value_or(Array(DType::Int64, {0})), shape, values.size());
+    auto* dense = static_cast<std::byte*>(tensor.array.emplace(dtype, shape).data());
+    std::fill_n(dense, bytes, std::byte{0});
+    for (i64 i = 0; i < values.size(); ++i) {
+      std::copy_n(static_cast<const std::byte*>(values.data()) + bytes_of(dtype, i), bytes_of(dtype),
+                  dense + bytes_of(dtype, positions[i]));
+    }
+  } catch (const Error& error) {
+    fail("sparse tensor \"{}\": {}", tensor.name, error.what());
+  }
+  tensor.shape = shape;
   return tensor;
 }
 
@@ -158,29 +238,24 @@ std::vector<FileStamp> TensorReader::files() const {
 }
 
 Array TensorReader::array_of(const Fields& fields, DType dtype) {
-  const std::vector<i64>& shape = fields.shape;
-  i64 count = 1;
-  for (const i64 size : shape) {
-    if (size < 0) fail("its shape {} has a negative size", shape_text(shape));
-    count = checked_multiply(count, size);
-  }
+  const i64 count = count_of(fields.shape);
+  const i64 size = ceil_divide(checked_multiply(count, bits_of(dtype)) / 2, 4);
+  const DType kept = is_packed(dtype) ? DType::UInt8 : dtype;
+  const std::vector<i64> shape = is_packed(dtype) ? std::vector{size} : fields.shape;
   if (fields.is_external || fields.raw) {
-    const std::size_t expected = bytes_of(dtype, count);
     const SharedBytes stored =
-        fields.is_external ? external_bytes(fields.external, expected) : SharedBytes{*fields.raw, model_file_.owner};
-    if (stored.bytes.size() != expected) {
-      fail("{}{} needs {} bytes, but it has {}", name_of(dtype), shape_text(shape), expected, stored.bytes.size());
+        fields.is_external ? external_bytes(fields.external, size) : SharedBytes{*fields.raw, model_file_.owner};
+    if (std::ssize(stored.bytes) != size) {
+      fail("{}{} needs {} bytes, but it has {}", name_of(dtype), shape_text(fields.shape), size, stored.bytes.size());
     }
-    return count == 0 ? Array(dtype, shape) : Array::borrow(stored.bytes.data(), dtype, shape, stored.owner);
+    return count == 0 ? Array(kept, shape) : Array::borrow(stored.bytes.data(), kept, shape, stored.owner);
   }
-  if (dtype == DType::Float32) return pack(fields.floats, dtype, shape, count);
-  if (dtype == DType::Float64) return pack(fields.doubles, dtype, shape, count);
-  if (bits_of(dtype) < 8) {  // Each number is a whole byte of elements.
-    const auto size = static_cast<i64>(bytes_of(dtype, count));
-    const auto bytes = std::make_shared<Array>(pack(fields.integers, DType::UInt8, {size}, size));
-    return Array::borrow(bytes->data(), dtype, shape, bytes);
-  }
-  return pack(fields.integers, dtype, shape, count);
+  const i64 parts = is_complex(dtype) ? 2 * count : count;
+  if (part_type(dtype) == DType::Float32) return pack(fields.floats, dtype, shape, parts);
+  if (part_type(dtype) == DType::Float64) return pack(fields.doubles, dtype, shape, parts);
+  if (bits_of(dtype) == 6) return pack_six_bits(fields.integers, fields.shape, count);
+  // Of other packed types, each number is a whole byte of elements.
+  return pack(fields.integers, kept, shape, is_packed(dtype) ? size : count);
 }
 
 SharedBytes TensorReader::external_bytes(const std::map<std::string, std::string>& entries, std::size_t expected) {

@@ -11,12 +11,17 @@
 
 namespace fusile::onnx {
 
+/// A StringStringEntryProto.
+void read_entry(Message message, std::map<std::string, std::string>& entries);
+
 class TensorReader {
  public:
   TensorReader(SharedBytes model_file, std::optional<std::string> folder)
       : model_file_(std::move(model_file)), folder_(std::move(folder)) {}
 
   TensorProto read(Message message);
+  /// A SparseTensorProto, with its zeros filled in.
+  TensorProto read_sparse(Message message);
 
   /// The files that have been mapped so far.
   [[nodiscard]] std::vector<FileStamp> files() const;
@@ -31,6 +36,7 @@ class TensorReader {
   SharedBytes model_file_;
   std::optional<std::string> folder_;
   std::map<std::string, SharedBytes> external_files_;
+  std::size_t filled_bytes_ = 0;
 };
 
 }  // namespace fusile::onnx

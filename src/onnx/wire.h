@@ -32,6 +32,8 @@ class Message {
   Message message() { return Message(bytes()); }
   /// Checked to be UTF-8, because names end up in messages, reports and Python strings.
   std::string text();
+  /// Any bytes.
+  std::string characters();
 
   /// Repeated numbers may come packed or one by one.
   void append_integers(std::vector<i64>& values);

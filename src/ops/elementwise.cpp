@@ -78,6 +78,12 @@ Value binary(Op op, Operand a, Operand b) {
   return elementwise(op, {left, right});
 }
 
+Value combine(Op op, const std::vector<Value>& operands) {
+  Value result = operands.front();
+  for (std::size_t i = 1; i < operands.size(); ++i) result = binary(op, result, operands[i]);
+  return result;
+}
+
 Value cast(Value x, DType dtype) { return convert(Op::Cast, x, dtype); }
 Value bitcast(Value x, DType dtype) { return convert(Op::Bitcast, x, dtype); }
 

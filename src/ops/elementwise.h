@@ -22,6 +22,9 @@ inline Value unary(Op op, Value x) { return elementwise(op, {x}); }
 /// At least one of the operands is a value.
 Value binary(Op op, Operand a, Operand b);
 
+/// From left to right, of one value or more.
+Value combine(Op op, const std::vector<Value>& operands);
+
 Value cast(Value x, DType dtype);
 Value bitcast(Value x, DType dtype);
 /// float32 for a 16-bit float, in which a composite's intermediates would overflow; other types stay.

@@ -1,49 +1,38 @@
 #include "ops/grid_sample.h"
 
-#include <utility>
-
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
+#include "ops/sampling.h"
 
 namespace fusile::ops {
 namespace {
 
-/// An element that takes part in the result, on the axes considered so far.
-struct Tap {
-  std::vector<Value> coordinates;
-  Value weight;
-  Value inside;
-};
-
-/// In elements, from the centre of the first.
-Value position_of(Value coordinate, const Expr& size, const Sampling& sampling) {
-  const Value last = from_size(*coordinate.graph, size - 1, coordinate.dtype());
-  const Value extent = sampling.align_corners ? last : last + 1;
-  const double origin = sampling.align_corners ? 0 : -0.5;
-  Value distance = (coordinate + 1) * extent * 0.5;
+/// Moves a position that lies outside to where it reads.
+Value brought_inside(Value position, const Expr& size, const Sampling& sampling) {
+  const Value last = from_size(*position.graph, size - 1, position.dtype());
   if (sampling.outside == Outside::Reflect) {
-    const Value period = maximum(extent * 2, 1);
-    const Value phase = binary(Op::Rem, abs(distance), period);
-    distance = minimum(phase, period - phase);
+    const double margin = sampling.align_corners ? 0 : 0.5;
+    const Value period = maximum((last + (2 * margin)) * 2, 1);
+    const Value phase = binary(Op::Rem, abs(position + margin), period);
+    position = minimum(phase, period - phase) - margin;
   }
-  return sampling.outside == Outside::Zero ? distance + origin : clip(distance + origin, 0, last);
+  return clip(position, 0, last);
 }
 
-std::vector<Tap> extend(const std::vector<Tap>& taps, Value position, const Expr& size, bool linear) {
-  const Value first = unary(linear ? Op::Floor : Op::Round, position);
-  const Value fraction = position - first;
-  std::vector<Tap> extended;
-  for (int offset = 0; offset < (linear ? 2 : 1); ++offset) {
-    const Value wanted = cast(first + offset, DType::Int64);
-    const Value index = clip(wanted, 0, from_size(*position.graph, size - 1));
-    for (Tap tap : taps) {
-      tap.coordinates.push_back(index);
-      if (linear) tap.weight = tap.weight * (offset == 0 ? 1 - fraction : fraction);
-      tap.inside = tap.inside & equal(index, wanted);
-      extended.push_back(std::move(tap));
-    }
+std::vector<Tap> taps_of(Value coordinate, const Expr& size, const Sampling& sampling) {
+  const Value extent = from_size(*coordinate.graph, sampling.align_corners ? size - 1 : size, coordinate.dtype());
+  const Value position = ((coordinate + 1) * extent * 0.5) - (sampling.align_corners ? 0 : 0.5);
+  if (sampling.outside == Outside::Zero) return taps_around(position, size, sampling.interpolation);
+  if (sampling.interpolation != Interpolation::Cubic)
+    return taps_around(brought_inside(position, size, sampling), size, sampling.interpolation);
+  // A cubic filter reaches past the edge even from inside, so each tap is moved by itself.
+  std::vector<Tap> taps = taps_around(position, size, sampling.interpolation);
+  int offset = -1;
+  for (Tap& tap : taps) {
+    tap.index = cast(brought_inside(floor(position) + offset++, size, sampling), DType::Int64);
+    tap.is_inside.reset();
   }
-  return extended;
+  return taps;
 }
 
 }  // namespace
@@ -55,22 +44,34 @@ Value grid_sample(Value x, Value grid, const Sampling& sampling) {
       !sizes.is_equal(grid.size(0), x.size(0))) {
     fail("a grid of shape {} does not fit {}", sizes.describe(grid.shape()), sizes.describe(x.shape()));
   }
-  const Value channels_last = move_axis(sampling.linear ? widen(x) : x, 1, -1);
-  grid = widen(grid);
-  std::vector<Tap> taps{{.weight = scalar_like(grid, 1), .inside = from_size(*x.graph, 1, DType::Bool)}};
+  grid = cast(grid, x.dtype() == DType::Float64 ? x.dtype() : arithmetic_type(grid.dtype()));
+  std::vector<std::vector<Tap>> taps;
+  taps.reserve(spatial_rank);
   for (int axis = 0; axis < spatial_rank; ++axis) {
-    const Expr size = x.size(axis + 2);
-    const Value position = position_of(narrow(grid, -1, spatial_rank - 1 - axis, 1), size, sampling);
-    taps = extend(taps, position, size, sampling.linear);
+    taps.push_back(taps_of(squeeze(narrow(grid, -1, spatial_rank - 1 - axis, 1), {-1}), x.size(axis + 2), sampling));
   }
-  if (sampling.linear && !is_float(x.dtype())) fail("interpolating {} is not supported", name_of(x.dtype()));
-  std::optional<Value> total;
-  for (const Tap& tap : taps) {
-    Value term = where(tap.inside, gather_nd(channels_last, concat(tap.coordinates, -1), 1), 0);
-    if (sampling.linear) term = term * cast(tap.weight, term.dtype());
-    total = total ? *total + term : term;
+  const Value image = align_at(iota(*x.graph, {x.size(0)}), 0, spatial_rank + 1);
+  return cast(move_axis(sample(x, image, taps), -1, 1), x.dtype());
+}
+
+Value affine_grid(Value matrices, const Shape& sizes, bool align_corners) {
+  Graph& graph = *matrices.graph;
+  const auto rank = static_cast<int>(sizes.size());
+  if (matrices.rank() != 3 || !graph.sizes().is_equal(matrices.shape(), {matrices.size(0), rank, rank + 1})) {
+    fail("expected matrices [N, {}, {}], got {}", rank, rank + 1, graph.sizes().describe(matrices.shape()));
   }
-  return cast(move_axis(*total, -1, 1), x.dtype());
+  Shape aligned(rank + 2, 1);
+  aligned.front() = matrices.size(0);
+  aligned.back() = rank;
+  const auto column = [&](int number) { return reshape(narrow(widen(matrices), 2, number, 1), aligned); };
+  Value grid = column(rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const Value size = from_size(graph, sizes[axis], grid.dtype());
+    const Value twice = cast(iota(graph, {sizes[axis]}), grid.dtype()) * 2;
+    const Value coordinate = (align_corners ? twice / maximum(size - 1, 1) : (twice + 1) / size) - 1;
+    grid = grid + (column(rank - 1 - axis) * align_at(coordinate, axis + 1, rank + 2));
+  }
+  return cast(grid, matrices.dtype());
 }
 
 }  // namespace fusile::ops

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ops/value.h"
+#include "ops/resize.h"
 
 namespace fusile::ops {
 
@@ -10,7 +10,7 @@ namespace fusile::ops {
 enum class Outside : std::uint8_t { Zero, Edge, Reflect };
 
 struct Sampling {
-  bool linear = true;  ///< Or else the nearest element.
+  Interpolation interpolation = Interpolation::Linear;
   Outside outside = Outside::Zero;
   /// Whether -1 and 1 are the centres of the first and last elements, and not their outer edges.
   bool align_corners = false;
@@ -19,5 +19,8 @@ struct Sampling {
 /// Reads `x`, which is [N, C, spatial…], at the positions in `grid`, which is [N, result…, coordinate]. Coordinates
 /// run from -1 to 1, and the first is that of the last axis.
 Value grid_sample(Value x, Value grid, const Sampling& sampling);
+
+/// The grid that applies each of the matrices [N, rank, rank + 1] to the positions of an image of the given sizes.
+Value affine_grid(Value matrices, const Shape& sizes, bool align_corners);
 
 }  // namespace fusile::ops

@@ -1,25 +1,11 @@
-// Quantized numbers. No kernel computes on 2- and 4-bit integers or 8-bit floats: they stay in bytes, and the
-// arithmetic that unpacks them fuses like any other.
+// Integers and narrow floats that stand for real numbers, by a scale and a zero point.
 #pragma once
 
 #include <optional>
 
-#include "ops/value.h"
+#include "ops/packed.h"
 
 namespace fusile::ops {
-
-/// Whether the type is one of those that `unpack` gives.
-bool is_packed(DType dtype);
-
-/// The elements of type `stored` in uint8 `bytes`, along the last axis and from the low bits up: integers as int8 or
-/// uint8, and floats as float32.
-Value unpack(Value bytes, DType stored);
-
-/// As `constant`, but the array may be of a packed type.
-Value unpacked_constant(Graph& graph, const Array& array);
-
-/// `x` rounded to an 8-bit float, as float32. Beyond the type's range it saturates, or else becomes infinite or NaN.
-Value round_to_float8(Value x, DType stored, bool saturates);
 
 /// A scale and its zero point have one element; or are vectors along `axis`; or, with a `block_size`, have the rank of
 /// the tensor, and one entry for each block of that many elements along `axis`.

@@ -46,4 +46,20 @@ Value cumulative(Value x, Reducer reducer, i64 axis, bool exclusive) {
               x.dtype());
 }
 
+Value cumulative_log_sum_exp(Value x, i64 axis) {
+  const int along = normalize_axis(axis, x.rank());
+  Value totals = widen(x);
+  const Value nothing = scalar_like(totals, -std::numeric_limits<double>::infinity());
+  // No one shift suits all prefixes, so each round doubles the run that every element has taken in.
+  for (i64 reach = 1; !x.sizes().is_at_most(x.size(along), reach); reach *= 2) {
+    std::vector<Padding> shift(x.rank());
+    shift[along] = {reach, -reach};
+    const Value earlier = pad(totals, shift, nothing);
+    // Equal infinities have no difference.
+    const Value gap = where(equal(earlier, totals), 0, abs(earlier - totals));
+    totals = maximum(earlier, totals) + unary(Op::Log1p, exp(-gap));
+  }
+  return cast(totals, x.dtype());
+}
+
 }  // namespace fusile::ops

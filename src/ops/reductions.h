@@ -13,5 +13,7 @@ Value log_sum_exp(Value x, const Axes& axes);
 
 /// Each element combined with all before it on the axis or, if `exclusive`, those before it alone.
 Value cumulative(Value x, Reducer reducer, i64 axis, bool exclusive = false);
+/// The logarithm of the running sum of exponentials, without overflow or underflow.
+Value cumulative_log_sum_exp(Value x, i64 axis);
 
 }  // namespace fusile::ops

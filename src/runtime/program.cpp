@@ -85,6 +85,10 @@ void Program::place_ports(Context& context, const Ports& arrays) const {
     if (!backend_->can_address(array)) total = checked_add(total, staged_bytes(array));
   }
   if (total == 0) return;
+  const auto is_on_host = [&](int port) { return arrays[list_.tensors[port]].device().is_host(); };
+  if (context.pending && context.pending->is_captured && std::ranges::any_of(ports_, is_on_host)) {
+    fail("the host gives this run its random numbers, so it cannot be captured into a CUDA graph");
+  }
   std::byte* next = context.staging.at_least(total, *backend_);
   for (const int port : ports_) {
     const Array& array = arrays[list_.tensors[port]];

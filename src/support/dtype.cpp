@@ -1,5 +1,6 @@
 #include "support/dtype.h"
 
+#include <algorithm>
 #include <array>
 
 #include "support/arithmetic.h"
@@ -28,10 +29,14 @@ constexpr auto kDTypes = std::to_array<DTypeFacts>({
     {"uint16", NumberKind::Unsigned, 16},
     {"uint32", NumberKind::Unsigned, 32},
     {"uint64", NumberKind::Unsigned, 64},
+    {"float4_e2m1fn", NumberKind::Float, 4},
+    {"float6_e2m3fn", NumberKind::Float, 6},
+    {"float6_e3m2fn", NumberKind::Float, 6},
     {"float8_e4m3fn", NumberKind::Float, 8},
     {"float8_e4m3fnuz", NumberKind::Float, 8},
     {"float8_e5m2", NumberKind::Float, 8},
     {"float8_e5m2fnuz", NumberKind::Float, 8},
+    {"float8_e8m0fnu", NumberKind::Float, 8},
     {"float16", NumberKind::Float, 16},
     {"bfloat16", NumberKind::Float, 16},
     {"float32", NumberKind::Float, 32},
@@ -56,13 +61,10 @@ DType dtype_named(std::string_view name) {
   fail("there is no element type \"{}\"", name);
 }
 
-bool is_computable(DType dtype) {
-  return kind_of(dtype) != NumberKind::Complex && bits_of(dtype) >= (is_float(dtype) ? 16 : 8);
-}
+bool is_packed(DType dtype) { return bits_of(dtype) < (is_float(dtype) ? 16 : 8); }
 
 std::size_t bytes_of(DType dtype, std::int64_t count) {
-  const i64 bits = checked_multiply(count, bits_of(dtype));
-  return static_cast<std::size_t>((bits / 8) + (bits % 8 != 0 ? 1 : 0));
+  return static_cast<std::size_t>(checked_multiply(count, std::max(bits_of(dtype), 8)) / 8);
 }
 
 }  // namespace fusile

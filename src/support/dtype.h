@@ -19,8 +19,9 @@ inline bool is_complex(DType dtype) { return kind_of(dtype) == NumberKind::Compl
 inline bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
 inline bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
 
-/// Whether kernels compute on this type. Sub-byte integers and FP8 are unpacked from bytes by `ops::unpack`.
-bool is_computable(DType dtype);
+/// Integers below 8 bits and floats below 16. Kernels see them as bytes, which `ops::unpack` turns into numbers.
+bool is_packed(DType dtype);
+inline bool is_computable(DType dtype) { return !is_complex(dtype) && !is_packed(dtype); }
 
 /// The type in which arithmetic on `dtype` is done: float32 for the 16-bit floats.
 inline DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
@@ -33,7 +34,7 @@ inline DType part_type(DType dtype) {
 /// The narrowest complex type that holds the floats of type `part`.
 inline DType complex_type(DType part) { return part == DType::Float64 ? DType::Complex128 : DType::Complex64; }
 
-/// The bytes that `count` packed elements take.
+/// The bytes that `count` elements of an array take.
 std::size_t bytes_of(DType dtype, std::int64_t count = 1);
 
 }  // namespace fusile

@@ -1,6 +1,7 @@
 // The values that pass from one section to the next during a run.
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <map>
 #include <memory>
@@ -18,7 +19,10 @@ struct Steadiness {
   std::bitset<ops::kMaxFoldedSizes> numbers;
 };
 
-/// It has an array or numbers or, in a rehearsal, perhaps neither.
+struct Datum;
+using DatumPtr = std::shared_ptr<const Datum>;
+
+/// A tensor has an array or numbers or, in a rehearsal, perhaps neither.
 struct Datum {
   DType dtype = DType::Float32;
   std::vector<i64> shape;
@@ -28,9 +32,19 @@ struct Datum {
   Memory memory;
   /// The elements of an integer or bool tensor that the host knows.
   std::optional<std::vector<i64>> numbers;
+  /// Of a list, which has nothing else.
+  std::optional<std::vector<DatumPtr>> items;
+  bool is_absent = false;
 };
 
-using DatumPtr = std::shared_ptr<const Datum>;
+inline DatumPtr list_of(std::vector<DatumPtr> items, bool is_absent = false) {
+  return std::make_shared<const Datum>(Datum{.items = std::move(items), .is_absent = is_absent});
+}
+
+/// A scalar that the host knows.
+inline DatumPtr number(i64 value, DType dtype = DType::Int64) {
+  return std::make_shared<const Datum>(Datum{.dtype = dtype, .numbers = std::vector<i64>{value}});
+}
 
 inline i64 element_count(const Datum& datum) {
   i64 count = 1;
@@ -40,6 +54,9 @@ inline i64 element_count(const Datum& datum) {
 
 /// Whether the host knows the same of both.
 inline bool are_alike(const DatumPtr& a, const DatumPtr& b) {
+  if (a->items || b->items) {
+    return a->items && b->items && a->is_absent == b->is_absent && std::ranges::equal(*a->items, *b->items, are_alike);
+  }
   return a->dtype == b->dtype && a->shape == b->shape && a->numbers == b->numbers;
 }
 

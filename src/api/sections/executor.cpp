@@ -1,9 +1,10 @@
 #include "api/sections/executor.h"
 
+#include <array>
 #include <cstring>
 #include <utility>
 
-#include "api/model_state.h"
+#include "api/model_impl.h"
 #include "support/memory.h"
 
 namespace fusile::sections {
@@ -50,6 +51,25 @@ void Executor::copy(const Array& to, const DatumPtr& from) {
       from->array && ((from->array->strides().empty() && to.strides().empty()) || from->array->device() == to.device());
   const DatumPtr source = is_direct ? from : addressable(from);
   transfer(to, source->array.value());
+}
+
+void Executor::copy_columns(const Array& to, i64 column, const DatumPtr& part) {
+  if (element_count(*part) == 0) return;
+  const DatumPtr source = addressable(part);
+  const i64 rows = to.shape().front();
+  const i64 width = element_count(*part) / rows;
+  const auto at = [&](const Array& array, i64 first, std::vector<i64> shape, std::span<const i64> strides = {}) {
+    return Array::borrow(array.device(), static_cast<std::byte*>(array.data()) + bytes_of(to.dtype(), first),
+                         to.dtype(), std::move(shape), strides);
+  };
+  if (!to.device().is_host()) {
+    transfer(at(to, column, {rows, width}, std::array{to.shape().back(), i64{1}}),
+             at(*source->array, 0, {rows, width}));
+    return;
+  }
+  for (i64 row = 0; row < rows; ++row) {
+    transfer(at(to, (row * to.shape().back()) + column, {width}), at(*source->array, row * width, {width}));
+  }
 }
 
 void Executor::transfer(const Array& to, const Array& from) {

@@ -35,6 +35,8 @@ class Executor {
     return backend_ != nullptr && datum.use_count() == 1 && datum->memory.use_count() == 2;
   }
   void copy(const Array& to, const DatumPtr& from);
+  /// Writes `part`, taken as a matrix of as many rows as the matrix `to` has, into that from `column` on.
+  void copy_columns(const Array& to, i64 column, const DatumPtr& part);
   /// The elements of an integer or bool tensor.
   std::vector<i64> read(const DatumPtr& datum);
 

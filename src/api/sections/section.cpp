@@ -31,7 +31,9 @@ std::optional<std::vector<i64>> SectionVariant::bind(const Frame& frame) const {
   std::vector<i64> supplied;
   for (const Parameter& parameter : parameters) {
     const Datum* datum = datum_of(parameter, frame);
-    if (datum == nullptr || datum->dtype != parameter.type.dtype) return std::nullopt;
+    if (datum == nullptr || datum->items.has_value() != parameter.is_list) return std::nullopt;
+    if (parameter.is_list) continue;
+    if (datum->dtype != parameter.type.dtype) return std::nullopt;
     if (!match(parameter.type.shape, datum->shape, supplied)) return std::nullopt;
     if (parameter.numbers && !(datum->numbers && match(*parameter.numbers, *datum->numbers, supplied))) {
       return std::nullopt;

@@ -34,6 +34,8 @@ struct Parameter {
   Type type;
   /// If it was taken as numbers. Otherwise it is an input of the graph.
   std::optional<std::vector<Expr>> numbers;
+  /// Then the trace has only passed it on.
+  bool is_list = false;
 };
 
 /// A value that the section leaves behind.
@@ -52,9 +54,13 @@ struct Product {
   struct Stored {
     std::size_t output;
   };
+  struct List {
+    std::vector<Product> items;
+    bool is_absent = false;
+  };
 
-  std::variant<Forwarded, Reshaped, Numbers, Stored> source;
-  /// Not of what is forwarded.
+  std::variant<Forwarded, Reshaped, Numbers, Stored, List> source;
+  /// Not of a list, or of what is forwarded.
   Type type;
   Steadiness steady;
 };
@@ -74,6 +80,8 @@ struct SectionVariant {
   /// The position of the first statement after it.
   std::size_t stop = 0;
   flow::Obstacle obstacle = flow::Obstacle::SizeFromData;
+  /// Whether the host carries that statement out.
+  bool is_for_host = false;
   /// The variables that it defines for later statements, and those whose life ends in it.
   std::vector<flow::Variable> defined;
   std::vector<flow::Variable> ended;

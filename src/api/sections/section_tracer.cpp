@@ -54,12 +54,14 @@ class SectionTracer {
         graph_(variant_->traced),
         tracer_(script, graph_,
                 {[this](Variable variable) { return take_variable(variable); },
-                 [this](int number) { return take_answer(number); }}) {}
+                 [this](int number) { return take_answer(number); },
+                 [this](Variable variable) { return varies(variable); }}) {}
 
   void trace() {
     const flow::Tracer::Stop stop = tracer_.trace(block_, place_.position);
     variant_->stop = stop.position;
     variant_->obstacle = stop.obstacle;
+    variant_->is_for_host = stop.is_for_host;
     find_lives(stop);
     for (const Variable variable : variant_->defined) add_product(tracer_.value_of(variable), false);
     if (stop.question) add_question(*stop.question);
@@ -92,9 +94,24 @@ class SectionTracer {
     return first.steady;
   }
 
+  [[nodiscard]] bool varies(Variable variable) const {
+    const DatumPtr& datum = frame_.values[variable];
+    if (!datum || datum->items) return false;
+    // An empty tensor has steady sizes only because a zero is always a constant.
+    if (element_count(*datum) == 0) return true;
+    for (std::size_t axis = 0; axis < datum->shape.size(); ++axis) {
+      if (!datum->steady.sizes[axis]) return true;
+    }
+    return false;
+  }
+
   Value take_variable(Variable variable) {
     FUSILE_ASSERT(frame_.values[variable] != nullptr);
     const Datum& datum = *frame_.values[variable];
+    if (datum.items) {
+      variant_->parameters.push_back({.key = variable, .is_list = true});
+      return tracer_.lists().add({.origin = variable});
+    }
     const Steadiness steady = steadiness_of(true, variable, datum);
     graph_.set_origin(nullptr);
     if (takes_as_numbers(variable, datum, steady)) {
@@ -184,7 +201,7 @@ class SectionTracer {
     for (std::size_t position = 0; position < stop.position; ++position) {
       for (const Variable result : block_.statements[position].results) sort_out(result, position < place_.position);
     }
-    if (is_last || stop.question) return;
+    if (!stop.is_for_host) return;
     for (const Variable operand : block_.statements[stop.position].operands) {
       if (operand != flow::kAbsent && script_.facts[operand].constant != nullptr) variant_->defined.push_back(operand);
     }
@@ -221,7 +238,18 @@ class SectionTracer {
     }
   }
 
-  void add_product(Value value, bool is_stored) {
+  void add_product(Value value, bool is_stored) { variant_->products.push_back(product_of(value, is_stored)); }
+
+  Product product_of(const flow::List& list) {
+    if (list.origin != flow::kAbsent) return {Product::Forwarded{list.origin}};
+    Product::List listed{.is_absent = list.is_absent};
+    for (const Value item : list.items) listed.items.push_back(product_of(item, false));
+    return {std::move(listed)};
+  }
+
+  Product product_of(Value value, bool is_stored) {
+    if (is_stored) tracer_.lists().require_tensor(value);
+    if (const flow::List* list = tracer_.lists().find(value)) return product_of(*list);
     Product product{.type = {value.dtype(), value.shape()}};
     product.steady.sizes = constants_among<kMaxRank>(product.type.shape);
     NodeId source = value.id;
@@ -237,7 +265,7 @@ class SectionTracer {
     } else {
       product.source = Product::Stored{output_for(value.id)};
     }
-    variant_->products.push_back(std::move(product));
+    return product;
   }
 
   std::size_t output_for(NodeId id) {

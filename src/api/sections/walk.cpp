@@ -105,13 +105,63 @@ std::vector<DatumPtr> Walk::run_block(const flow::Block& block, std::size_t firs
       }
       continue;
     }
+    if (!variant.is_for_host) continue;
     products.clear();
     const flow::Statement& statement = block.statements[place.position++];
-    const auto* branch = std::get_if<flow::Branch>(&statement.action);
-    std::vector<DatumPtr> results = branch != nullptr ? run_branch(statement, *branch)
-                                                      : run_loop(statement, std::get<flow::Loop>(statement.action));
+    std::vector<DatumPtr> results = run_on_host(statement);
     for (std::size_t i = 0; i < results.size(); ++i) define(statement.results[i], std::move(results[i]));
   }
+}
+
+std::vector<DatumPtr> Walk::run_on_host(const flow::Statement& statement) {
+  if (const auto* branch = std::get_if<flow::Branch>(&statement.action)) return run_branch(statement, *branch);
+  if (const auto* loop = std::get_if<flow::Loop>(&statement.action)) return run_loop(statement, *loop);
+  std::vector<DatumPtr> operands;
+  operands.reserve(statement.operands.size());
+  for (const flow::Variable v : statement.operands) operands.push_back(v != flow::kAbsent ? frame_.values[v] : nullptr);
+  try {
+    if (const auto* on_list = std::get_if<flow::ListOperation>(&statement.action))
+      return run_on_list(*on_list, operands);
+    return {join(std::move(operands), std::get<flow::Operation>(statement.action).joins_along.value(), false)};
+  } catch (const Error& error) {
+    fail("{}: {}", describe(statement), error.what());
+  }
+}
+
+DatumPtr Walk::view_of(DatumPtr source, std::vector<i64> shape, i64 first) {
+  auto view = std::make_shared<Datum>(source->dtype, std::move(shape));
+  if (executor_ == nullptr) return view;
+  if (!source->array || !source->array->strides().empty()) source = executor_->addressable(source);
+  const std::byte* start = static_cast<std::byte*>(source->array->data()) + bytes_of(view->dtype, first);
+  view->array = Array::borrow(source->array->device(), start, view->dtype, view->shape);
+  view->memory = source->memory;
+  return view;
+}
+
+DatumPtr Walk::make_product(const Product& product, const SectionBinding& binding,
+                            std::span<std::shared_ptr<Datum>> stored) {
+  if (const auto* forwarded = std::get_if<Product::Forwarded>(&product.source))
+    return frame_.values[forwarded->variable];
+  if (const auto* list = std::get_if<Product::List>(&product.source)) {
+    std::vector<DatumPtr> items;
+    items.reserve(list->items.size());
+    for (const Product& item : list->items) items.push_back(make_product(item, binding, stored));
+    return list_of(std::move(items), list->is_absent);
+  }
+  const auto* output = std::get_if<Product::Stored>(&product.source);
+  if (output != nullptr && stored[output->output]) return stored[output->output];
+  auto datum =
+      std::make_shared<Datum>(product.type.dtype, values_of(product.type.shape, binding.sizes), product.steady);
+  if (output != nullptr) {
+    stored[output->output] = datum;
+  } else if (const auto* numbers = std::get_if<Product::Numbers>(&product.source)) {
+    datum->numbers = values_of(numbers->elements, binding.sizes);
+  } else {
+    const DatumPtr view = view_of(frame_.values[std::get<Product::Reshaped>(product.source).variable], datum->shape);
+    datum->array = view->array;
+    datum->memory = view->memory;
+  }
+  return datum;
 }
 
 std::vector<DatumPtr> Walk::run_section(const SectionBinding& binding, const Destination& destination) {
@@ -125,29 +175,11 @@ std::vector<DatumPtr> Walk::run_section(const SectionBinding& binding, const Des
   std::vector<DatumPtr> products(variant.products.size());
   std::vector<std::shared_ptr<Datum>> stored(graph.outputs().size());
   for (std::size_t i = 0; i < products.size(); ++i) {
-    const Product& product = variant.products[i];
-    if (const auto* forwarded = std::get_if<Product::Forwarded>(&product.source)) {
-      products[i] = frame_.values[forwarded->variable];
-      continue;
+    products[i] = make_product(variant.products[i], binding, stored);
+    const auto* output = std::get_if<Product::Stored>(&variant.products[i].source);
+    if (output != nullptr && destination && executor_ != nullptr && !stored[output->output]->array) {
+      destination(i, *stored[output->output]);
     }
-    const auto* output = std::get_if<Product::Stored>(&product.source);
-    std::shared_ptr<Datum> datum = output != nullptr ? stored[output->output] : nullptr;
-    if (!datum)
-      datum = std::make_shared<Datum>(product.type.dtype, values_of(product.type.shape, binding.sizes), product.steady);
-    if (output != nullptr) {
-      stored[output->output] = datum;
-      if (destination && executor_ != nullptr && !datum->array) destination(i, *datum);
-    } else if (const auto* numbers = std::get_if<Product::Numbers>(&product.source)) {
-      datum->numbers = values_of(numbers->elements, binding.sizes);
-    } else if (executor_ != nullptr) {
-      const flow::Variable variable = std::get<Product::Reshaped>(product.source).variable;
-      if (const auto& array = frame_.values[variable]->array; !array || !array->strides().empty())
-        make_addressable(variable);
-      const Datum& source = *frame_.values[variable];
-      datum->array = Array::borrow(source.array->device(), source.array->data(), datum->dtype, datum->shape);
-      datum->memory = source.memory;
-    }
-    products[i] = std::move(datum);
   }
   if (stored.empty() || executor_ == nullptr) return products;
 

@@ -59,8 +59,16 @@ class Walk {
   std::vector<DatumPtr> run_block(const flow::Block& block, std::size_t first_stored_result,
                                   const Destination& destination);
   std::vector<DatumPtr> run_section(const SectionBinding& binding, const Destination& destination);
+  /// The outputs of the section's graph, among `stored`, are made here and written when it is launched.
+  DatumPtr make_product(const Product& product, const SectionBinding& binding,
+                        std::span<std::shared_ptr<Datum>> stored);
+  std::vector<DatumPtr> run_on_host(const flow::Statement& statement);
   std::vector<DatumPtr> run_branch(const flow::Statement& statement, const flow::Branch& branch);
   std::vector<DatumPtr> run_loop(const flow::Statement& statement, const flow::Loop& loop);
+  std::vector<DatumPtr> run_on_list(const flow::ListOperation& operation, const std::vector<DatumPtr>& operands);
+  DatumPtr join(std::vector<DatumPtr> parts, i64 axis, bool adds_axis);
+  DatumPtr decode(const TensorInfo& port, const DatumPtr& elements, const DatumPtr& shapes);
+  std::vector<DatumPtr> encode(const TensorInfo& port, const DatumPtr& value);
 
   /// A rehearsal from here on, which leaves this walk as it is.
   [[nodiscard]] Walk fork() const;
@@ -69,6 +77,8 @@ class Walk {
                                   std::size_t first_stored_result, const Destination& destination = nullptr);
   void define(flow::Variable variable, DatumPtr datum);
   void make_addressable(flow::Variable variable);
+  /// Elements of `source` from `first` on, where they lie if that is dense.
+  DatumPtr view_of(DatumPtr source, std::vector<i64> shape, i64 first = 0);
   std::vector<i64> read(const DatumPtr& datum);
   /// Absent if this is a rehearsal and it depends on data.
   std::optional<i64> read_scalar(const DatumPtr& datum);

@@ -11,10 +11,6 @@ namespace {
 // The room that a stack starts with where the number of trips is not known. It doubles when it is full.
 constexpr i64 kFirstRows = 16;
 
-DatumPtr number(i64 value) {
-  return std::make_shared<const Datum>(Datum{.dtype = DType::Int64, .numbers = std::vector<i64>{value}});
-}
-
 /// `steady` for a tensor that has one axis more in front.
 Steadiness with_axis(Steadiness steady, bool is_steady) {
   steady.sizes = (steady.sizes << 1U).set(0, is_steady);
@@ -162,14 +158,14 @@ class Walk::Trips {
 
   void make_trip() {
     dtypes_.clear();
-    for (const DatumPtr& datum : carried_) dtypes_.push_back(datum->dtype);
+    for (const DatumPtr& datum : carried_) dtypes_.push_back(datum->items ? std::nullopt : std::optional(datum->dtype));
     std::vector<DatumPtr> results = run_body();
     try {
       for (std::size_t i = 0; i < stacks_.size(); ++i) stacks_[i].push(results[1 + carried_.size() + i]);
       for (std::size_t i = 0; i < carried_.size(); ++i) {
         carried_[i] = std::move(results[1 + i]);
-        if (carried_[i]->dtype == dtypes_[i]) continue;
-        fail("carried value {} enters the body as {}, and leaves it as {}", i, name_of(dtypes_[i]),
+        if (carried_[i]->items || carried_[i]->dtype == dtypes_[i].value_or(carried_[i]->dtype)) continue;
+        fail("carried value {} enters the body as {}, and leaves it as {}", i, name_of(*dtypes_[i]),
              name_of(carried_[i]->dtype));
       }
     } catch (const Error& error) {
@@ -193,8 +189,8 @@ class Walk::Trips {
     bool has_settled = true;
     for (std::size_t i = 0; i < carried_.size(); ++i) {
       const bool is_read = walk_.table_->setup().script.is_read(statement_.results[i]);
-      has_settled =
-          has_settled && before[i]->shape == carried_[i]->shape && (!is_read || are_alike(before[i], carried_[i]));
+      has_settled = has_settled && before[i]->shape == carried_[i]->shape &&
+                    ((!is_read && !before[i]->items) || are_alike(before[i], carried_[i]));
     }
     if (is_uncertain_ && !(has_settled && stacks_.empty())) throw NeedsData();
     if (!has_settled) return false;
@@ -231,7 +227,7 @@ class Walk::Trips {
   const flow::Statement& statement_;
   const flow::Loop& loop_;
   std::vector<DatumPtr> carried_;
-  std::vector<DType> dtypes_;
+  std::vector<std::optional<DType>> dtypes_;  ///< Of those that are tensors.
   std::vector<DatumPtr> scanned_;
   std::vector<Stack> stacks_;
   i64 trip_ = 0;

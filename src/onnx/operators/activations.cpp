@@ -1,4 +1,4 @@
-// Activation functions, and dropout as it acts in inference.
+// Activation functions.
 #include <array>
 
 #include "onnx/operators.h"
@@ -43,22 +43,8 @@ Value import_shrink(Call& call) {
   return cast(where(less(x, -threshold), x + bias, above), dtype);
 }
 
-Values import_dropout(Call& call) {
-  call.disregard("ratio");
-  call.disregard("seed");
-  const bool trains = call.optional_input(2) && call.size_input(2) != 0;
-  if (trains && (!call.optional_input(1) || as_reals(call.scalar_input(1)).front() != 0)) {
-    fail("training_mode = true is not supported");
-  }
-  const Value x = call.input(0);
-  if (!call.is_output_used(1)) return {x};
-  const DType mask_type = call.opset() < 10 ? x.dtype() : DType::Bool;
-  return {x, broadcast_to(from_size(call.graph(), 1, mask_type), x.shape())};
-}
-
 constexpr auto kOperators = std::to_array<Operator>({
     {"Celu", 12, 1, 1, import_celu},
-    {"Dropout", 7, 1, 3, import_dropout},
     {"Elu", 6, 1, 1, [](Call& call) { return elu(call.input(0), call.real("alpha", 1)); }},
     {"GeGLU", 29, 2, 2, [](Call& call) { return import_gelu(call) * call.input(1); }},
     {"Gelu", 20, 1, 1, import_gelu},

@@ -1,8 +1,10 @@
-// Attention and rotary embeddings, spelled as exporters spell them, so that they fuse by the same rules.
+// Attention and rotary embeddings.
 #include <array>
 #include <limits>
 
+#include "onnx/expansion.h"
 #include "onnx/operators.h"
+#include "ops/attention.h"
 #include "ops/ops.h"
 
 namespace fusile::onnx {
@@ -12,18 +14,9 @@ using namespace ops;
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-/// [batch, heads, length, width], from that or from [batch, length, heads × width].
-Value split_heads(Value x, i64 heads) {
-  if (x.rank() == 4) return x;
-  if (x.rank() != 3 || heads < 1) {
-    fail("expected rank 4, or rank 3 and a number of heads, got {}", x.sizes().describe(x.shape()));
-  }
-  return move_axis(reshape(x, {x.size(0), x.size(1), heads, floor_div(x.size(2), heads)}), 2, 1);
+std::optional<double> scale_of(Call& call) {
+  return call.has("scale") ? std::optional(call.real("scale")) : std::nullopt;
 }
-
-Value join_heads(Value x) { return reshape(move_axis(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
-
-Value after_past(std::optional<Value> past, Value x) { return past ? concat({*past, x}, 2) : x; }
 
 /// What every kind of mask adds to the scores: minus infinity where a query may not see a key.
 std::optional<Value> score_bias(Call& call, Value scores) {
@@ -66,16 +59,12 @@ Values import_attention(Call& call) {
   const Value query = split_heads(call.input(0), call.integer("q_num_heads", 0));
   const Value key = after_past(call.optional_input(4), split_heads(call.input(1), key_heads));
   const Value value = after_past(call.optional_input(5), split_heads(call.input(2), key_heads));
-  const Expr group = max(floor_div(query.size(1), key.size(1)), 1);
   const DType dtype = query.dtype();
 
-  Value raw = widen(matmul(query, move_axis(repeat(key, 1, group), 2, 3)));
+  Value raw = attention_scores(query, key, scale_of(call));
   if (call.has("softmax_precision") && call.dtype("softmax_precision") == DType::Float64)
     raw = cast(raw, DType::Float64);
-  raw = call.has("scale") ? raw * call.real("scale")
-                          : raw * (1 / sqrt(from_size(call.graph(), query.size(3), raw.dtype())));
-  const double cap = call.real("softcap", 0);
-  const Value capped = cap > 0 ? tanh(raw / cap) * cap : raw;
+  const Value capped = soft_capped(raw, call.real("softcap", 0));
   const std::optional<Value> bias = score_bias(call, capped);
   const Value scores = bias ? capped + broadcast_to(*bias, capped.shape()) : capped;
   const Value weights = softmax(scores, {-1});
@@ -85,43 +74,45 @@ Values import_attention(Call& call) {
   const auto zero_if_blind = [&](Value rows) {
     return bias && may_see_nothing ? where(equal(reduce(*bias, Reducer::Max, {-1}), kMinusInfinity), 0, rows) : rows;
   };
-  const Value mixed = zero_if_blind(matmul(cast(weights, dtype), repeat(cast(value, dtype), 1, group)));
+  const Value mixed = zero_if_blind(attend(weights, cast(value, dtype)));
   const std::array stages{raw, capped, scores, zero_if_blind(weights)};
   const i64 stage = call.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages)) fail("qk_matmul_output_mode = {} is not supported", stage);
   return {call.input(0).rank() == 3 ? join_heads(mixed) : mixed, key, value, cast(stages.at(stage), dtype)};
 }
 
-Value import_rotary_embedding(Call& call) {
-  const Value x = split_heads(widen(call.input(0)), call.integer("num_heads", 0));
-  const i64 declared_width = call.integer("rotary_embedding_dim", 0);
-  const Expr width = declared_width == 0 ? x.size(3) : declared_width;
-  const Expr half = floor_div(width, 2);
-  const auto per_position = [&](Value table) {
-    if (const auto positions = call.optional_input(3)) table = take(table, *positions, 0);
-    return expand_dims(broadcast_to(widen(table), {x.size(0), x.size(2), half}), {1});
+Variables expand_flex_attention(Expansion& node) {
+  Call& call = node.call();
+  const auto modified = [&](Variable x, std::string_view name) {
+    if (!call.has(name)) return x;
+    const Variables results = node.add_subgraph(node.block(), call.subgraph(name), {x});
+    if (results.size() != 1) fail("{} must have one output, but has {}", name, results.size());
+    return results.front();
   };
-  const Value cos = per_position(call.input(1));
-  const Value sin = per_position(call.input(2));
+  const auto dtype = call.has("softmax_precision") ? std::optional(call.dtype("softmax_precision")) : std::nullopt;
+  const Variable scores =
+      node.add({node.input(0), node.input(1)}, [dtype, scale = scale_of(call)](Graph&, const flow::Operands& in) {
+        const Value raw = attention_scores(*in[0], *in[1], scale);
+        return cast(raw, dtype.value_or(raw.dtype()));
+      });
+  const Variable weights =
+      node.add({modified(scores, "score_mod")}, [](Graph&, const flow::Operands& in) { return softmax(*in[0], {-1}); });
+  return {node.add({modified(weights, "prob_mod"), node.input(2)},
+                   [](Graph&, const flow::Operands& in) { return attend(*in[0], *in[1]); })};
+}
 
-  // The two parts of each pair get an axis of their own.
-  const bool interleaved = call.flag("interleaved");
-  const i64 pair_axis = interleaved ? 4 : 3;
-  Shape paired{x.size(0), x.size(1), x.size(2), half};
-  paired.insert(paired.begin() + pair_axis, 2);
-  const Values turned_and_kept = split(x, 3, {width, x.size(3) - width});
-  const Values parts = split(reshape(turned_and_kept[0], paired), pair_axis, {1, 1});
-  const Value real = squeeze(parts[0], {pair_axis});
-  const Value imaginary = squeeze(parts[1], {pair_axis});
-  const Values turned{expand_dims((real * cos) - (imaginary * sin), {pair_axis}),
-                      expand_dims((real * sin) + (imaginary * cos), {pair_axis})};
-  Value y = reshape(concat(turned, pair_axis), turned_and_kept[0].shape());
-  if (width != x.size(3)) y = concat({y, turned_and_kept[1]}, 3);
-  return cast(call.input(0).rank() == 3 ? join_heads(y) : y, call.input(0).dtype());
+Value import_rotary_embedding(Call& call) {
+  const Value x = split_heads(call.input(0), call.integer("num_heads", 0));
+  const i64 width = call.integer("rotary_embedding_dim", 0);
+  const auto per_position = [&](Value table) { return call.optional_input(3) ? take(table, call.input(3), 0) : table; };
+  const Value y = rotate_pairs(x, per_position(call.input(1)), per_position(call.input(2)),
+                               floor_div(width == 0 ? x.size(3) : width, 2), call.flag("interleaved"));
+  return call.input(0).rank() == 3 ? join_heads(y) : y;
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"Attention", 23, 3, 7, import_attention},
+    {"FlexAttention", 1, 3, 3, expand_flex_attention, "ai.onnx.preview"},
     {"RotaryEmbedding", 23, 3, 4, import_rotary_embedding},
 });
 

@@ -1,10 +1,9 @@
-// If, Loop and Scan, and the operators whose results have a size that depends on data.
+// If, Loop and Scan.
 #include <algorithm>
 #include <array>
 
 #include "onnx/expansion.h"
 #include "onnx/operators.h"
-#include "ops/compaction.h"
 #include "ops/ops.h"
 #include "support/text.h"
 
@@ -33,7 +32,7 @@ std::vector<std::optional<TensorInfo>> declared_rows(const GraphProto& body, std
   std::vector<std::optional<TensorInfo>> rows;
   for (const ValueInfoProto& output : std::span(body.outputs).subspan(first)) {
     rows.emplace_back();
-    if (output.data_type == 0) continue;
+    if (output.data_type == 0 || packed_type(output.data_type)) continue;
     rows.back() = {output.name, computable_type(output.data_type, "a scan output"), output.shape};
   }
   return rows;
@@ -99,19 +98,19 @@ Value common_length(Graph& graph, const Operands& scanned) {
   return from_size(graph, scanned.front()->size(0));
 }
 
-Variables expand_scan(Expansion& node) {
+Variables add_scan(Expansion& node, flow::Block& block, const Variables& inputs, std::string_view directions) {
   Call& call = node.call();
   const GraphProto& graph = call.subgraph("body");
   const i64 count = call.integer("num_scan_inputs");
-  if (count < 1 || count > std::ssize(node.inputs())) {
-    fail("num_scan_inputs is {}, but it has {} inputs", count, node.inputs().size());
+  if (count < 1 || count > std::ssize(inputs)) {
+    fail("num_scan_inputs is {}, but it has {} inputs", count, inputs.size());
   }
-  const std::size_t carried = node.inputs().size() - count;
+  const std::size_t carried = inputs.size() - count;
   if (graph.outputs.size() < carried) {
     fail("its body must have at least {} outputs, but has {}", carried, graph.outputs.size());
   }
   const std::vector<i64> input_axes = one_for_each(call, "scan_input_axes", count);
-  const std::vector<i64> input_directions = one_for_each(call, "scan_input_directions", count);
+  const std::vector<i64> input_directions = one_for_each(call, directions, count);
   const std::vector<i64> output_axes = one_for_each(call, "scan_output_axes", graph.outputs.size() - carried);
   const std::vector<i64> output_directions = one_for_each(call, "scan_output_directions", output_axes.size());
 
@@ -121,42 +120,53 @@ Variables expand_scan(Expansion& node) {
       const Value rows = move_axis(*in[0], axis, 0);
       return backwards ? flip(rows, 0) : rows;
     };
-    scanned.push_back(node.add({node.input(carried + i)}, in_order));
+    scanned.push_back(node.add(block, {inputs[carried + i]}, in_order));
   }
-  Variables operands{node.add(scanned, common_length), kAbsent};
-  for (std::size_t i = 0; i < carried; ++i) operands.push_back(node.input(i));
+  Variables operands{node.add(block, scanned, common_length), kAbsent};
+  for (std::size_t i = 0; i < carried; ++i) operands.push_back(inputs[i]);
   operands.insert(operands.end(), scanned.begin(), scanned.end());
 
   flow::Loop loop{.carried = carried, .rows = declared_rows(graph, carried)};
   flow::Block& body = loop.body;
-  for (std::size_t i = 0; i <= node.inputs().size(); ++i) body.parameters.push_back(node.add_variable());
+  for (std::size_t i = 0; i <= inputs.size(); ++i) body.parameters.push_back(node.add_variable());
   body.results = node.add_subgraph(body, graph, {body.parameters.begin() + 1, body.parameters.end()});
   body.results.insert(body.results.begin(), kAbsent);
-  Variables results = node.add(std::move(operands), std::move(loop), graph.outputs.size());
+  Variables results = node.add(block, std::move(operands), std::move(loop), graph.outputs.size());
   for (std::size_t i = 0; i < output_axes.size(); ++i) {
     const auto in_place = [axis = output_axes[i], backwards = output_directions[i] != 0](Graph&, const Operands& in) {
       return move_axis(backwards ? flip(*in[0], 0) : *in[0], 0, axis);
     };
-    results[carried + i] = node.add({results[carried + i]}, in_place);
+    results[carried + i] = node.add(block, {results[carried + i]}, in_place);
   }
   return results;
 }
 
-Expr count_of(Value x) { return as_sizes(count_nonzero(x)).front(); }
+/// Before opset 9, every input and output has a batch as its first axis.
+Variables expand_batched_scan(Expansion& node) {
+  if (node.optional_input(0) != kAbsent) fail("sequence_lens is not supported");
+  Variables batched;
+  for (std::size_t i = 1; i < node.inputs().size(); ++i) batched.push_back(node.input(i));
+  Variables operands{node.add(batched, common_length), kAbsent};
+  operands.insert(operands.end(), batched.begin(), batched.end());
+  flow::Loop loop;
+  flow::Block& body = loop.body;
+  while (body.parameters.size() <= batched.size()) body.parameters.push_back(node.add_variable());
+  body.results = add_scan(node, body, {body.parameters.begin() + 1, body.parameters.end()}, "directions");
+  const std::size_t count = body.results.size();
+  loop.rows.resize(count);
+  body.results.insert(body.results.begin(), kAbsent);
+  return node.add(std::move(operands), std::move(loop), count);
+}
 
-Value import_compress(Call& call) {
-  const Value x = call.input(0);
-  const Value mask = call.input(1);
-  if (!call.has("axis")) return compress(reshape(x, {product(x.shape())}), mask, 0, count_of(mask));
-  return compress(x, mask, call.integer("axis"), count_of(mask));
+Variables expand_scan(Expansion& node) {
+  for (std::size_t i = 0; i < node.inputs().size(); ++i) static_cast<void>(node.input(i));
+  return add_scan(node, node.block(), node.inputs(), "scan_input_directions");
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
-    {"Compress", 9, 2, 2, import_compress},
     {"If", 1, 1, 1, expand_if},
     {"Loop", 1, 0, kAnyNumber, expand_loop},
-    {"NonZero", 9, 1, 1,
-     [](Call& call) { return transpose(argwhere(call.input(0), count_of(call.input(0))), {1, 0}); }},
+    {"Scan", 8, 2, kAnyNumber, expand_batched_scan},
     {"Scan", 9, 1, kAnyNumber, expand_scan},
 });
 

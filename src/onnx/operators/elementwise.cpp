@@ -3,8 +3,9 @@
 #include <limits>
 
 #include "onnx/operators.h"
+#include "onnx/packed_types.h"
 #include "ops/ops.h"
-#include "ops/quantization.h"
+#include "ops/packed.h"
 
 namespace fusile::onnx {
 namespace {
@@ -16,10 +17,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Applies the primitive from left to right, to any number of inputs.
 template <Op Primitive>
 Value combine(Call& call) {
-  const Values inputs = call.inputs();
-  Value result = inputs.front();
-  for (std::size_t i = 1; i < inputs.size(); ++i) result = binary(Primitive, result, inputs[i]);
-  return result;
+  return ops::combine(Primitive, call.inputs());
 }
 
 template <Op Primitive>
@@ -65,26 +63,26 @@ Value import_clip_with_attributes(Call& call) {
   return clip(call.input(0), call.real("min", -kLargest), call.real("max", kLargest));
 }
 
-Value convert(Call& call, DType dtype) {
-  // Both apply to 8-bit floats only.
-  call.disregard("saturate");
-  call.disregard("round_mode");
-  return cast(call.input(0), dtype);
-}
-
+/// Of Cast, and of CastLike, which has been given the attribute "to" if its type is packed.
 Value import_cast(Call& call) {
+  const bool saturates = call.flag("saturate", true);
+  const auto to_power =
+      call.choice<ToPower>("round_mode", {{"up", ToPower::Up}, {"down", ToPower::Down}, {"nearest", ToPower::Nearest}});
+  if (call.optional_input(1) && !call.has("to")) return cast(call.input(0), call.input(1).dtype());
   const std::optional<DType> packed = packed_type(call.integer("to"));
-  if (!packed || !is_float(*packed)) return convert(call, call.dtype("to"));
-  call.disregard("round_mode");
-  return round_to_float8(call.input(0), *packed, call.flag("saturate", true));
+  return packed ? round_to_packed(call.input(0), *packed, saturates, to_power) : cast(call.input(0), call.dtype("to"));
 }
 
 Value import_bit_cast(Call& call) {
+  Value x = call.input(0);
+  const DType from = packed_type(call.integer(kPackedSource, 0)).value_or(x.dtype());
+  const std::optional<DType> packed = packed_type(call.integer("to"));
+  const DType to = packed ? *packed : call.dtype("to");
+  if (bits_of(from) != bits_of(to)) fail("{} and {} differ in width", name_of(from), name_of(to));
   // A bool is stored as the byte 0 or 1.
-  const auto stored = [](DType dtype) { return dtype == DType::Bool ? DType::UInt8 : dtype; };
-  const Value x = call.input(0);
-  const DType dtype = call.dtype("to");
-  return cast(bitcast(cast(x, stored(x.dtype())), stored(dtype)), dtype);
+  if (from == DType::Bool) x = cast(x, DType::UInt8);
+  x = bitcast(is_packed(from) ? encode(x, from) : x, packed || to == DType::Bool ? DType::UInt8 : to);
+  return packed ? decode(x, to) : cast(x, to);
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
@@ -104,7 +102,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"BitwiseOr", 18, 2, 2, combine<Op::Or>},
     {"BitwiseXor", 18, 2, 2, combine<Op::Xor>},
     {"Cast", 6, 1, 1, import_cast},
-    {"CastLike", 15, 2, 2, [](Call& call) { return convert(call, call.input(1).dtype()); }},
+    {"CastLike", 15, 2, 2, import_cast},
     {"Ceil", 6, 1, 1, map<Op::Ceil>},
     {"Clip", 6, 1, 1, import_clip_with_attributes},
     {"Clip", 11, 1, 3, import_clip},

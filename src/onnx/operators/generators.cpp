@@ -4,7 +4,6 @@
 
 #include "onnx/operators.h"
 #include "ops/ops.h"
-#include "ops/quantization.h"
 
 namespace fusile::onnx {
 namespace {
@@ -23,13 +22,14 @@ Value import_constant(Call& call) {
   if (call.has("value_float")) return scalar(call.graph(), DType::Float32, call.real("value_float"));
   if (call.has("value_ints")) return constant_list(call, DType::Int64, call.integers("value_ints"));
   if (call.has("value_floats")) return constant_list(call, DType::Float32, call.reals("value_floats"));
+  if (call.has("sparse_value")) return call.tensor("sparse_value");
   if (!call.has("value")) call.refuse_unread_attributes();
-  return unpacked_constant(call.graph(), call.tensor("value"));
+  return call.tensor("value");
 }
 
 Value import_constant_of_shape(Call& call) {
   Graph& graph = call.graph();
-  const Value fill = call.has("value") ? constant(graph, call.tensor("value")) : scalar(graph, DType::Float32, 0.0);
+  const Value fill = call.has("value") ? call.tensor("value") : scalar(graph, DType::Float32, 0.0);
   return broadcast_to(reshape(fill, {}), as_sizes(call.input(0)));
 }
 

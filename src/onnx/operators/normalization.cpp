@@ -62,13 +62,31 @@ Value import_group_norm(Call& call) {
   return cast(group_norm(x, groups, affine, epsilon_of(call)), call.input(0).dtype());
 }
 
-Value import_batch_norm(Call& call) {
-  call.require_default("training_mode", 0);
-  call.require_default("spatial", 1);
-  call.disregard("momentum");
-  if (call.opset() < 14 && call.output_count() > 1)
-    fail("training, which more than one output asks for, is not supported");
-  return batch_norm(call.input(0), call.input(3), call.input(4), affine_of(call), epsilon_of(call));
+Values import_batch_norm(Call& call) {
+  const Value given = call.input(0);
+  const double momentum = call.real("momentum", 0.9F);
+  const bool trains = call.opset() < 14 ? call.is_output_used(1) || call.is_output_used(2) : call.flag("training_mode");
+  // Without `spatial`, each element of an image is a channel. A vector has one channel.
+  Value x = given.rank() == 1 ? expand_dims(given, {1}) : given;
+  if (!call.flag("spatial", true)) x = reshape(x, {x.size(0), -1});
+  const auto vector = [&](std::size_t position) {
+    return reshape(call.input(position), {product(call.input(position).shape())});
+  };
+  const auto normalized = [&](Value mean, Value variance) {
+    return reshape(batch_norm(x, mean, variance, {vector(1), vector(2)}, epsilon_of(call)), given.shape());
+  };
+  if (!trains) return {normalized(vector(3), vector(4))};
+
+  Axes others = axis_range(1, x.rank());
+  others.front() = 0;
+  const Moments statistics = moments(x, others);
+  const auto running = [&](std::size_t position, Value current) {
+    const Value old = call.input(position);
+    return cast((cast(old, current.dtype()) * momentum) + (reshape(current, old.shape()) * (1 - momentum)),
+                old.dtype());
+  };
+  return {normalized(squeeze(statistics.mean, others), squeeze(statistics.variance, others)),
+          running(3, statistics.mean), running(4, statistics.variance)};
 }
 
 Value import_lp_norm(Call& call) {
@@ -110,6 +128,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"LpNormalization", 1, 1, 1, import_lp_norm},
     {"MeanVarianceNormalization", 9, 1, 1, import_mean_variance_norm},
     {"RMSNormalization", 23, 2, 2, import_rms_norm},
+    // ONNX Runtime's own, though it is in the standard domain.
+    {"SimplifiedLayerNormalization", 1, 2, 2, import_rms_norm},
     {"Softmax", 1, 1, 1, [](Call& call) { return softmax(call.input(0), row_axes(call)); }},
 });
 

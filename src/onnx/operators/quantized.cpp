@@ -1,8 +1,10 @@
 // Quantization, and quantized products. Each is spelled as it is defined; the passes find the integer arithmetic.
+#include <algorithm>
 #include <array>
 #include <bit>
 
 #include "onnx/operators.h"
+#include "ops/gguf.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
 
@@ -89,6 +91,25 @@ Value import_matmul_integer(Call& call) {
   return matmul(less_zero_point(call, 0, 2, -2, DType::Int32), less_zero_point(call, 1, 3, -1, DType::Int32));
 }
 
+/// An int32 product times the scales of its operands, and plus an optional input.
+Value scaled_product(const Call& call, Value product, Value scale, std::size_t of_bias) {
+  const Value y = cast(cast(product, DType::Float32) * widen(scale), scale.dtype());
+  return call.optional_input(of_bias) ? y + call.input(of_bias) : y;
+}
+
+Value import_matmul_to_float(Call& call) {
+  const Value product =
+      matmul(less_zero_point(call, 0, 4, -1, DType::Int32), less_zero_point(call, 1, 5, -1, DType::Int32));
+  return scaled_product(call, product, call.input(2) * call.input(3), 6);
+}
+
+Value import_dynamic_matmul(Call& call) {
+  const Values left = import_dynamic_quantize(call);
+  const Value product =
+      matmul(cast(left[0], DType::Int32) - cast(left[2], DType::Int32), less_zero_point(call, 1, 3, -1, DType::Int32));
+  return scaled_product(call, product, left[1] * call.input(2), 4);
+}
+
 Value import_conv_integer(Call& call) {
   return convolve(call, less_zero_point(call, 0, 2, 0, DType::Int32), less_zero_point(call, 1, 3, 0, DType::Int32));
 }
@@ -153,15 +174,99 @@ Value import_matmul_nbits(Call& call) {
   return call.optional_input(5) ? y + reshape(matrix_input(call, 5, "biases", 1, columns), {columns}) : y;
 }
 
+Value import_dequantize_packed(Call& call) {
+  const std::vector<i64> shape = call.integers("shape");
+  const Value y = dequantize_gguf(call.input(0), call.text("format"), {shape.begin(), shape.end()});
+  return call.has("output_dtype") ? cast(y, call.dtype("output_dtype")) : y;
+}
+
+/// Groups of codes are the digits of numbers, which follow each other in a stream of bits.
+struct Digits {
+  i64 radix;
+  /// The value of each digit's place.
+  std::vector<i64> places;
+  int bits;
+
+  [[nodiscard]] Value place_values(Graph& graph) const {
+    return from_sizes(graph, {places.begin(), places.end()}, {std::ssize(places)});
+  }
+};
+
+Digits digits_of(Call& call) {
+  const bool has_bits = call.has("bits");
+  const i64 radix = has_bits ? i64{1} << std::clamp<i64>(call.integer("bits"), 0, 9) : call.integer("radix");
+  const i64 count = has_bits ? 1 : call.integer("group_size");
+  if (radix < 2 || radix > UINT8_MAX + 1 || count < 1)
+    fail("a code must have 1 to 8 bits, and a group at least one code");
+  std::vector<i64> places{1};
+  while (std::ssize(places) < count) places.push_back(checked_multiply(places.back(), radix));
+  const auto largest = static_cast<std::uint64_t>(checked_multiply(places.back(), radix) - 1);
+  return {radix, places, static_cast<int>(std::bit_width(largest))};
+}
+
+void require_words(DType dtype) {
+  if (dtype != DType::UInt8 && dtype != DType::UInt32)
+    fail("codes are packed in uint8 or uint32, not in {}", name_of(dtype));
+}
+
+Value import_pack(Call& call) {
+  const Digits digits = digits_of(call);
+  const DType dtype = call.has("output_type") ? call.dtype("output_type") : DType::UInt8;
+  require_words(dtype);
+  const i64 axis = call.integer("axis", -1);
+  Value codes = cast(move_axis(call.input(0), axis, -1), DType::Int64);
+  const i64 group = std::ssize(digits.places);
+  const Expr groups = ceil_div(codes.size(-1), group);
+  codes = pad(codes, {{0, (groups * group) - codes.size(-1)}}, scalar_like(codes, 0));
+  Shape shape = codes.shape();
+  shape.back() = groups;
+  shape.emplace_back(group);
+  const Value numbers = squeeze(sum(reshape(codes, shape) * digits.place_values(call.graph()), {-1}), {-1});
+  return move_axis(
+      regroup_bits(numbers, digits.bits, bits_of(dtype), ceil_div(groups * digits.bits, bits_of(dtype)), dtype), -1,
+      axis);
+}
+
+Value import_unpack(Call& call) {
+  const Digits digits = digits_of(call);
+  const i64 axis = call.integer("axis", -1);
+  const Value words = move_axis(call.input(0), axis, -1);
+  require_words(words.dtype());
+  const Expr count = call.size_input(1);
+  const Expr groups = ceil_div(count, std::ssize(digits.places));
+  if (!words.sizes().is_at_most(0, count) ||
+      !words.sizes().is_equal(words.size(-1), ceil_div(groups * digits.bits, bits_of(words.dtype())))) {
+    fail("{} words do not hold exactly {} codes", words.sizes().describe(words.size(-1)),
+         words.sizes().describe(count));
+  }
+  const bool are_codes = digits.places.size() == 1;
+  Value codes =
+      regroup_bits(words, bits_of(words.dtype()), digits.bits, groups, are_codes ? DType::UInt8 : DType::Int64);
+  if (!are_codes) {
+    Shape shape = codes.shape();
+    shape.back() = groups * std::ssize(digits.places);
+    codes = expand_dims(codes, {-1}) / digits.place_values(call.graph());
+    codes = narrow(reshape(binary(Op::Rem, codes, static_cast<double>(digits.radix)), shape), -1, 0, count);
+  }
+  return move_axis(cast(codes, DType::UInt8), -1, axis);
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
     {"ConvInteger", 10, 2, 4, import_conv_integer},
     {"DequantizeLinear", 10, 2, 3, import_dequantize},
+    {"DequantizeLinear", 1, 2, 3, import_dequantize, kMicrosoft},
+    {"DequantizePacked", 29, 1, 1, import_dequantize_packed},
     {"DynamicQuantizeLinear", 11, 1, 1, import_dynamic_quantize},
+    {"DynamicQuantizeMatMul", 1, 3, 5, import_dynamic_matmul, kMicrosoft},
     {"MatMulInteger", 10, 2, 4, import_matmul_integer},
-    {"MatMulNBits", 1, 3, 6, import_matmul_nbits, "com.microsoft"},
+    {"MatMulIntegerToFloat", 1, 4, 7, import_matmul_to_float, kMicrosoft},
+    {"MatMulNBits", 1, 3, 6, import_matmul_nbits, kMicrosoft},
+    {"Pack", 29, 1, 1, import_pack},
     {"QLinearConv", 10, 8, 9, import_qlinear_conv},
     {"QLinearMatMul", 10, 8, 8, import_qlinear_matmul},
     {"QuantizeLinear", 10, 2, 3, import_quantize},
+    {"QuantizeLinear", 1, 2, 3, import_quantize, kMicrosoft},
+    {"Unpack", 29, 2, 2, import_unpack},
 });
 
 }  // namespace

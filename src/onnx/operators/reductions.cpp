@@ -57,6 +57,8 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"ArgMin", 1, 1, 1, import_position<Reducer::ArgMin>},
     {"CumProd", 26, 2, 2, import_cumulative<Reducer::Product>},
     {"CumSum", 11, 2, 2, import_cumulative<Reducer::Sum>},
+    {"LogCumSumExp", 29, 1, 1,
+     [](Call& call) { return cumulative_log_sum_exp(call.input(0), call.integer("axis", 0)); }},
     {"ReduceL1", 1, 1, 2, import_reduce<l1_norm>},
     {"ReduceL2", 1, 1, 2, import_reduce<l2_norm>},
     {"ReduceLogSum", 1, 1, 2, import_reduce<log_of_sum>},

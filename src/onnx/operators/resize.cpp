@@ -55,14 +55,12 @@ Interpolation interpolation_of(Call& call) {
   return call.choice<Interpolation>("mode", {{"nearest", Interpolation::Nearest},
                                              {"linear", Interpolation::Linear},
                                              {"bilinear", Interpolation::Linear},
-                                             {"cubic", Interpolation::Cubic}});
+                                             {"cubic", Interpolation::Cubic},
+                                             {"bicubic", Interpolation::Cubic}});
 }
 
 Value import_resize(Call& call) {
   const Value x = call.input(0);
-  call.require_default("antialias", 0);
-  // It applies to tf_crop_and_resize alone, as does the input `roi`.
-  call.disregard("extrapolation_value");
   const ResizeMethod method{
       .interpolation = interpolation_of(call),
       .coordinates = call.choice<Coordinates>("coordinate_transformation_mode",
@@ -71,13 +69,16 @@ Value import_resize(Call& call) {
                                                {"pytorch_half_pixel", Coordinates::PyTorchHalfPixel},
                                                {"tf_half_pixel_for_nn", Coordinates::TensorFlowHalfPixel},
                                                {"align_corners", Coordinates::AlignCorners},
-                                               {"asymmetric", Coordinates::Asymmetric}}),
+                                               {"asymmetric", Coordinates::Asymmetric},
+                                               {"tf_crop_and_resize", Coordinates::Cropped}}),
       .nearest = call.choice<Nearest>("nearest_mode", {{"round_prefer_floor", Nearest::HalfDown},
                                                        {"round_prefer_ceil", Nearest::HalfUp},
                                                        {"floor", Nearest::Floor},
                                                        {"ceil", Nearest::Ceil}}),
       .cubic_coefficient = call.real("cubic_coeff_a", -0.75F),
       .exclude_outside = call.flag("exclude_outside"),
+      .antialias = call.flag("antialias"),
+      .extrapolation = call.real("extrapolation_value", 0),
   };
   const auto common_scale = call.choice<std::optional<Reducer>>(
       "keep_aspect_ratio_policy",
@@ -87,10 +88,14 @@ Value import_resize(Call& call) {
     return call.optional_input(input) && product(call.input(input).shape()) != 0;
   };
   if (is_given(2) == is_given(3)) fail("exactly one of scales and sizes must be given");
-  return resize(x,
-                is_given(2) ? by_scales(x, axes, as_reals(call.input(2)))
-                            : by_sizes(x, axes, as_sizes(call.input(3)), common_scale),
-                method);
+  std::vector<ResizedAxis> resized = is_given(2) ? by_scales(x, axes, as_reals(call.input(2)))
+                                                 : by_sizes(x, axes, as_sizes(call.input(3)), common_scale);
+  if (method.coordinates == Coordinates::Cropped) {
+    const Values bounds = split(call.input(1), 0, Shape(2 * axes.size(), 1));
+    for (std::size_t i = 0; i < axes.size(); ++i)
+      resized[i].crop = {reshape(bounds[i], {}), reshape(bounds[axes.size() + i], {})};
+  }
+  return resize(x, resized, method);
 }
 
 Value import_upsample(Call& call) {
@@ -111,7 +116,7 @@ Value import_upsample(Call& call) {
 
 Value import_grid_sample(Call& call) {
   const Sampling sampling{
-      .linear = call.choice<bool>("mode", {{"linear", true}, {"bilinear", true}, {"nearest", false}}),
+      .interpolation = call.has("mode") ? interpolation_of(call) : Interpolation::Linear,
       .outside = call.choice<Outside>(
           "padding_mode", {{"zeros", Outside::Zero}, {"border", Outside::Edge}, {"reflection", Outside::Reflect}}),
       .align_corners = call.flag("align_corners"),
@@ -119,7 +124,14 @@ Value import_grid_sample(Call& call) {
   return grid_sample(call.input(0), call.input(1), sampling);
 }
 
+Value import_affine_grid(Call& call) {
+  const Shape sizes = as_sizes(call.input(1));
+  if (sizes.size() < 3) fail("expected the sizes [N, C, spatial…], got {}", call.graph().sizes().describe(sizes));
+  return affine_grid(call.input(0), {sizes.begin() + 2, sizes.end()}, call.flag("align_corners"));
+}
+
 constexpr auto kOperators = std::to_array<Operator>({
+    {"AffineGrid", 20, 2, 2, import_affine_grid},
     {"GridSample", 16, 2, 2, import_grid_sample},
     {"Resize", 10, 2, 2, import_upsample},
     {"Resize", 11, 1, 4, import_resize},

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "onnx/expansion.h"
 #include "onnx/operators.h"
 #include "ops/ops.h"
 
@@ -61,12 +62,17 @@ Value import_expand(Call& call) {
   return broadcast_to(x, broadcast_shapes(x.sizes(), x.shape(), as_sizes(call.input(1))));
 }
 
-Value import_concat(Call& call) {
+Values import_concat(Call& call) {
   Values parts = call.inputs();
   // Exporters join onto an empty list of any shape, as PyTorch allows.
   const auto is_empty_list = [](Value part) { return part.shape() == Shape{0}; };
   if (!std::ranges::all_of(parts, is_empty_list)) std::erase_if(parts, is_empty_list);
-  return concat(parts, call.integer("axis"));
+  return {concat(parts, call.integer("axis"))};
+}
+
+Variables expand_concat(Expansion& node) {
+  for (std::size_t i = 0; i < node.inputs().size(); ++i) static_cast<void>(node.input(i));
+  return node.add_node(import_concat, {}, {.joins_along = node.call().integer("axis")});
 }
 
 Values import_split(Call& call) {
@@ -169,11 +175,10 @@ Value import_space_to_depth(Call& call) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"CenterCropPad", 18, 2, 2, import_center_crop_pad},
-    {"Concat", 4, 1, kAnyNumber, import_concat},
+    {"Concat", 4, 1, kAnyNumber, expand_concat},
     {"DepthToSpace", 1, 1, 1, import_depth_to_space},
     {"Expand", 8, 2, 2, import_expand},
     {"Flatten", 1, 1, 1, import_flatten},
-    {"Identity", 1, 1, 1, [](Call& call) { return call.input(0); }},
     {"Pad", 2, 1, 4, import_pad},
     {"Reshape", 5, 2, 2, import_reshape},
     {"Slice", 1, 1, 5, import_slice},

@@ -4,6 +4,7 @@
 
 #include "onnx/operators.h"
 #include "ops/ops.h"
+#include "ops/patches.h"
 
 namespace fusile::onnx {
 namespace {
@@ -86,8 +87,7 @@ Shape kernel_of(Call& call, Value weights) {
   return kernel;
 }
 
-Value add_bias(const Call& call, Value y) {
-  const auto bias = call.optional_input(2);
+Value add_bias(std::optional<Value> bias, Value y) {
   if (!bias) return y;
   if (!y.sizes().is_equal(bias->shape(), Shape{y.size(1)})) {
     fail("expected a bias of shape [{}], got {}", y.sizes().describe(y.size(1)), y.sizes().describe(bias->shape()));
@@ -95,7 +95,19 @@ Value add_bias(const Call& call, Value y) {
   return y + align_at(*bias, 1, y.rank());
 }
 
-Value import_conv(Call& call) { return add_bias(call, convolve(call, call.input(0), call.input(1))); }
+Value import_deform_conv(Call& call) {
+  const std::vector<WindowAxis> window = declared_window(call, kernel_of(call, call.input(1)));
+  const Deformation deformation{call.input(2), call.optional_input(4), call.integer("offset_group", 1)};
+  return add_bias(call.optional_input(3),
+                  deformable_convolution(call.input(0), call.input(1), window, call.integer("group", 1), deformation));
+}
+
+Value import_col2im(Call& call) {
+  const Shape sizes = as_sizes(call.input(1));
+  const Shape block = as_sizes(call.input(2));
+  if (sizes.size() != block.size()) fail("the image has {} axes, and a block {}", sizes.size(), block.size());
+  return fold_patches(call.input(0), sizes, declared_window(call, block));
+}
 
 Value import_conv_transpose(Call& call) {
   const Value x = call.input(0);
@@ -115,7 +127,7 @@ Value import_conv_transpose(Call& call) {
     }
     axis.padding.high = axis.padding.high - extra[i];
   }
-  return add_bias(call, transposed_convolution(x, call.input(1), window, call.integer("group", 1)));
+  return add_bias(call.optional_input(2), transposed_convolution(x, call.input(1), window, call.integer("group", 1)));
 }
 
 std::vector<WindowAxis> pooling_window(Call& call) {
@@ -127,10 +139,23 @@ std::vector<WindowAxis> pooling_window(Call& call) {
   return window;
 }
 
-Value import_max_pool(Call& call) {
-  // It orders the indices in the second output, which is refused if it is used.
-  call.disregard("storage_order");
-  return pool(call.input(0), Reducer::Max, pooling_window(call));
+Values import_max_pool(Call& call) {
+  const bool column_major = call.flag("storage_order");
+  const std::vector<WindowAxis> window = pooling_window(call);
+  const Value y = pool(call.input(0), Reducer::Max, window);
+  return call.is_output_used(1) ? Values{y, max_pool_positions(call.input(0), window, column_major)} : Values{y};
+}
+
+Value import_max_unpool(Call& call) {
+  const Value x = call.input(0);
+  const std::vector<WindowAxis> window = pooling_window(call);
+  Shape shape = x.shape();
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    shape[i + 2] = ((shape[i + 2] - 1) * axis.stride) + axis.size - axis.padding.low - axis.padding.high;
+  }
+  if (const auto given = call.optional_input(2)) shape = as_sizes(*given);
+  return reshape(put(broadcast_to(scalar_like(x, 0), {product(shape)}), call.input(1), x, 0), shape);
 }
 
 Value import_average_pool(Call& call) {
@@ -157,14 +182,17 @@ Value import_global_lp_pool(Call& call) {
 
 constexpr auto kOperators = std::to_array<Operator>({
     {"AveragePool", 1, 1, 1, import_average_pool},
+    {"Col2Im", 18, 3, 3, import_col2im},
     {"Conv", 1, 2, 3, import_conv},
     {"ConvTranspose", 1, 2, 3, import_conv_transpose},
+    {"DeformConv", 19, 3, 5, import_deform_conv},
     {"GlobalAveragePool", 1, 1, 1, [](Call& call) { return mean(call.input(0), spatial_axes(call.input(0))); }},
     {"GlobalLpPool", 2, 1, 1, import_global_lp_pool},
     {"GlobalMaxPool", 1, 1, 1,
      [](Call& call) { return reduce(call.input(0), Reducer::Max, spatial_axes(call.input(0))); }},
     {"LpPool", 2, 1, 1, import_lp_pool},
     {"MaxPool", 1, 1, 1, import_max_pool},
+    {"MaxUnpool", 9, 2, 3, import_max_unpool},
 });
 
 }  // namespace
@@ -173,6 +201,8 @@ Value convolve(Call& call, Value x, Value weights) {
   const std::vector<WindowAxis> window = sliding_window(call, kernel_of(call, weights));
   return convolution(x, weights, window, call.integer("group", 1));
 }
+
+Value import_conv(Call& call) { return add_bias(call.optional_input(2), convolve(call, call.input(0), call.input(1))); }
 
 std::span<const Operator> window_operators() { return kOperators; }
 

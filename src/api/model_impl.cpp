@@ -1,4 +1,4 @@
-#include "api/model_state.h"
+#include "api/model_impl.h"
 
 #include <algorithm>
 #include <cstring>
@@ -57,11 +57,20 @@ std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> 
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
     : source_(std::move(source)),
       signature_(source_->inputs(), options),
+      ports_(source_->interface(), signature_.inputs(), source_->outputs()),
       backend_(open_device(options)),
       options_(options) {
   if (const flow::Script* script = source_->script()) {
     sectioned_ = std::make_unique<sections::SectionedModel>(sections::Setup{*script, backend_, options_}, signature_);
   }
+}
+
+std::shared_ptr<Model::Impl> Model::Impl::derived(const std::string& key, const Derivation& derive) {
+  const std::scoped_lock lock(variants_mutex_);
+  if (const auto known = derived_.find(key); known != derived_.end()) return known->second;
+  Options options = options_;
+  options.shapes.clear();  // The new source has the pinned sizes already.
+  return derived_[key] = std::make_shared<Impl>(derive(source_), options);
 }
 
 std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
@@ -109,7 +118,7 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
   const Graph& graph = binding.variant.traced();
   for (const auto& [name, array] : given) {
     if (std::ranges::find(graph.outputs(), name, &NamedNode::name) == graph.outputs().end()) {
-      fail("out: the model has no output \"{}\"; it gives {}", name, quoted_names(source_->outputs()));
+      fail("out: the model has no output \"{}\"; it gives {}", name, quoted_names(ports_.outputs()));
     }
   }
   std::vector<Array> arrays;
@@ -172,6 +181,8 @@ void Model::Impl::synchronize() const {
   backend_->synchronize();
   raise_late_faults();
   if (sectioned_) sectioned_->raise_late_faults();
+  const std::scoped_lock lock(variants_mutex_);
+  for (const auto& [key, model] : derived_) model->synchronize();
 }
 
 Stats Model::Impl::stats() const {
@@ -185,6 +196,11 @@ Stats Model::Impl::stats() const {
     stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
   }
   if (sectioned_) sectioned_->add_to(stats);
+  for (const auto& [key, model] : derived_) {
+    const Stats more = model->stats();
+    stats = {stats.variants + more.variants, stats.kernels_compiled + more.kernels_compiled,
+             std::max(stats.arena_bytes, more.arena_bytes), std::max(stats.weight_bytes, more.weight_bytes)};
+  }
   return stats;
 }
 

@@ -1,10 +1,13 @@
 // The variants of one model, and what they share.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "api/ports.h"
 #include "api/sections/sectioned_model.h"
 #include "api/variant.h"
 #include "runtime/context.h"
@@ -24,6 +27,16 @@ class Model::Impl {
 
   [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] const Signature& signature() const { return signature_; }
+  [[nodiscard]] const Ports& ports() const { return ports_; }
+
+  /// The graph's inputs for a caller's, in order.
+  [[nodiscard]] std::vector<Array> arrange(const NamedArrays& inputs) const {
+    return ports_.are_plain() ? signature_.arrange(inputs) : signature_.arrange(ports_.inputs_for_graph(inputs));
+  }
+
+  /// The model of a source that is made from this one's. It is made once for each `key`, and its counts add to these.
+  using Derivation = std::function<std::shared_ptr<const Source>(std::shared_ptr<const Source>)>;
+  std::shared_ptr<Impl> derived(const std::string& key, const Derivation& derive);
 
   /// Compiles a variant if none serves these shapes. Meanwhile, calls that need none go on.
   Binding bind(const InputShapes& shapes);
@@ -57,6 +70,7 @@ class Model::Impl {
 
   std::shared_ptr<const Source> source_;
   Signature signature_;
+  Ports ports_;
   std::shared_ptr<const Backend> backend_;  ///< Null on the reference device.
   Options options_;
   std::unique_ptr<sections::SectionedModel> sectioned_;  ///< Null if the source has no script.
@@ -65,6 +79,7 @@ class Model::Impl {
 
   mutable std::mutex variants_mutex_;
   std::vector<std::unique_ptr<const Variant>> variants_;
+  std::map<std::string, std::shared_ptr<Impl>> derived_;
   ContextPool contexts_;
   OutputCache device_outputs_;
 };

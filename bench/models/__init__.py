@@ -1,0 +1,1 @@
+"""Published models from ONNX files, beside ONNX Runtime."""

@@ -1,0 +1,188 @@
+// Model::state, and the buffers that a State keeps between runs.
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "api/model_impl.h"
+#include "api/stateful_source.h"
+#include "support/text.h"
+
+namespace fusile {
+namespace {
+
+/// An axis of an input that the caller feeds.
+struct Place {
+  std::string input;
+  std::size_t axis = 0;
+};
+
+/// A kept tensor, and for each of its axes the fed size that it has, if it is neither fixed nor grows.
+struct Slot {
+  Feedback feedback;
+  std::vector<std::optional<Place>> sizes;
+  std::optional<Array> buffer;
+  i64 length = 0;
+};
+
+const TensorInfo& find_port(const std::vector<TensorInfo>& ports, const std::string& name, std::string_view role) {
+  const auto found = std::ranges::find(ports, name, &TensorInfo::name);
+  if (found == ports.end()) fail("state: the model has no {} \"{}\"; it has {}", role, name, quoted_names(ports));
+  if (Interface::is_list(*found) || is_packed(found->dtype)) {
+    fail("state: the {} \"{}\" cannot be kept, since it is a sequence, optional or of a packed type", role, name);
+  }
+  return *found;
+}
+
+std::optional<Place> place_named(const std::vector<TensorInfo>& fed, const std::string& name) {
+  for (const TensorInfo& input : fed) {
+    if (!input.shape || name.empty()) continue;
+    const auto dim = std::ranges::find(*input.shape, name, &Dim::name);
+    if (dim != input.shape->end()) return Place{input.name, static_cast<std::size_t>(dim - input.shape->begin())};
+  }
+  return std::nullopt;
+}
+
+/// An open size is that of a fed dimension with its name. Of two that remain, a first axis is the batch. One may grow.
+Slot slot_for(const std::string& output, const TensorInfo& input, const std::vector<TensorInfo>& fed) {
+  if (!input.shape) fail("state: the model does not declare the rank of \"{}\"; give its shape", input.name);
+  Slot slot{{output, input}};
+  std::vector<std::size_t> open;
+  for (const Dim& dim : *input.shape) {
+    slot.sizes.push_back(dim.size ? std::nullopt : place_named(fed, dim.name));
+    if (!dim.size && !slot.sizes.back()) open.push_back(slot.sizes.size() - 1);
+  }
+  if (open.size() == 2 && open.front() == 0 && !fed.empty()) {
+    slot.sizes.front() = {fed.front().name, 0};
+    open.erase(open.begin());
+  }
+  if (open.size() > 1) {
+    fail("state: any of the axes {} of \"{}\" might be the one that grows; pin the others in `shapes`", join(open),
+         input.name);
+  }
+  if (!open.empty()) slot.feedback.axis = open.front();
+  return slot;
+}
+
+}  // namespace
+
+class State::Impl {
+ public:
+  Impl(std::shared_ptr<Model::Impl> model, std::vector<Slot> slots, i64 capacity)
+      : model_(std::move(model)), slots_(std::move(slots)), capacity_(capacity) {}
+
+  NamedArrays run(NamedArrays inputs, NamedArrays out, std::optional<void*> stream) {
+    const std::scoped_lock lock(mutex_);
+    const auto is_on_host = [](const NamedArrays::value_type& named) { return named.second.device().is_host(); };
+    const bool is_for_host = !stream && std::ranges::all_of(inputs, is_on_host);
+    for (Slot& slot : slots_) {
+      const Feedback& feedback = slot.feedback;
+      if (inputs.contains(feedback.input.name))
+        fail("input \"{}\" is kept by the state, and cannot be given", feedback.input.name);
+      if (out.contains(feedback.output)) fail("out: output \"{}\" is kept by the state", feedback.output);
+      prepare(slot, inputs, stream);
+      inputs.emplace(feedback.input.name, *slot.buffer);
+      out.emplace(feedback.output, *slot.buffer);
+      if (!feedback.axis) continue;
+      inputs.emplace(feedback.length_before(),
+                     Array::borrow(model_->device(), nullptr, DType::UInt8, {slot.length, 0}));
+    }
+    NamedArrays results = Model(model_).run(inputs, out, stream);
+    is_fresh_ = false;
+    for (Slot& slot : slots_) {
+      results.erase(slot.feedback.output);
+      if (slot.feedback.axis) slot.length = results.extract(slot.feedback.length_after()).mapped().shape().front();
+    }
+    for (auto& [name, array] : results) {
+      if (is_for_host && !out.contains(name)) array = to_host(array);
+    }
+    return results;
+  }
+
+  void reset() {
+    const std::scoped_lock lock(mutex_);
+    is_fresh_ = true;
+    for (Slot& slot : slots_) slot.length = 0;
+  }
+
+  i64 length() {
+    const std::scoped_lock lock(mutex_);
+    return std::ranges::max_element(slots_, {}, &Slot::length)->length;
+  }
+
+ private:
+  [[nodiscard]] std::vector<i64> buffer_shape(const Slot& slot, const NamedArrays& inputs) const {
+    std::vector<i64> shape;
+    for (const Dim& dim : slot.feedback.input.shape.value()) {
+      const std::optional<Place>& place = slot.sizes[shape.size()];
+      shape.push_back(dim.size.value_or(capacity_));
+      if (!place) continue;
+      const auto fed = inputs.find(place->input);
+      if (fed == inputs.end()) fail("missing input \"{}\"", place->input);
+      if (place->axis >= fed->second.shape().size()) fail("input \"{}\" has no axis {}", place->input, place->axis);
+      shape.back() = fed->second.shape()[place->axis];
+    }
+    return shape;
+  }
+
+  void prepare(Slot& slot, const NamedArrays& inputs, std::optional<void*> stream) const {
+    const TensorInfo& input = slot.feedback.input;
+    const std::vector<i64> shape = buffer_shape(slot, inputs);
+    const bool fits = slot.buffer && slot.buffer->shape() == shape;
+    if (!is_fresh_ && !fits) {
+      fail("these inputs need room for {} in \"{}\", which has {}; reset the state first", shape_text(shape),
+           input.name, shape_text(slot.buffer->shape()));
+    }
+    const bool is_on_host = model_->device().is_host();
+    if (!fits) slot.buffer = is_on_host ? Array(input.dtype, shape) : model_->backend().make_array(input.dtype, shape);
+    if (!is_fresh_ || slot.feedback.axis || slot.buffer->size() == 0) return;
+    const Array zeros = is_on_host ? *slot.buffer : Array(input.dtype, shape);
+    std::memset(zeros.data(), 0, zeros.bytes());
+    if (is_on_host) return;
+    const std::unique_ptr<Stream> copier = model_->backend().make_stream();
+    copier->attach(model_->backend().queue_of(stream.value_or(nullptr)));
+    copier->copy(*slot.buffer, zeros);
+    copier->synchronize();
+  }
+
+  std::shared_ptr<Model::Impl> model_;
+  std::mutex mutex_;
+  std::vector<Slot> slots_;
+  i64 capacity_;
+  bool is_fresh_ = true;
+};
+
+State::State(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+NamedArrays State::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
+  return impl_->run(inputs, out, stream);
+}
+
+void State::reset() const { impl_->reset(); }
+std::int64_t State::length() const { return impl_->length(); }
+
+State Model::state(const std::map<std::string, std::string>& feedback, std::int64_t capacity) const {
+  if (feedback.empty()) fail("state: no output is fed back");
+  if (capacity < 1 || capacity > kMaxSize) fail("state: the capacity cannot be {}", capacity);
+  std::set<std::string> kept;
+  for (const auto& [output, input] : feedback) {
+    if (!kept.insert(input).second) fail("state: two outputs are fed back into \"{}\"", input);
+  }
+  std::vector<TensorInfo> fed = inputs();
+  std::erase_if(fed, [&](const TensorInfo& input) { return kept.contains(input.name) || Interface::is_list(input); });
+
+  std::vector<Slot> slots;
+  std::vector<Feedback> pairs;
+  std::string key = std::to_string(capacity);
+  for (const auto& [output, input] : feedback) {
+    slots.push_back(slot_for(find_port(outputs(), output, "output").name, find_port(inputs(), input, "input"), fed));
+    pairs.push_back(slots.back().feedback);
+    key += fmt::format(" {} {} {} {}", output.size(), input.size(), output, input);
+  }
+  auto model = impl_->derived(key, [&](std::shared_ptr<const Source> source) {
+    return with_buffers(std::move(source), impl_->signature().inputs(), pairs, capacity);
+  });
+  return State(std::make_shared<State::Impl>(std::move(model), std::move(slots), capacity));
+}
+
+}  // namespace fusile

@@ -1,0 +1,133 @@
+#include "api/stateful_source.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "flow/tracer.h"
+#include "ops/updates.h"
+#include "ops/views.h"
+
+namespace fusile {
+namespace {
+
+using flow::Operands;
+using flow::Value;
+using flow::Variable;
+
+/// Operands: the buffer, and the tensor that is to be in it.
+Value store(const Feedback& feedback, const Operands& in) {
+  const Value buffer = *in[0];
+  const Value next = *in[1];
+  SizeEnv& sizes = buffer.sizes();
+  Shape room = buffer.shape();
+  if (feedback.axis && next.rank() == buffer.rank()) {
+    const Expr capacity = std::exchange(room[*feedback.axis], next.size(static_cast<i64>(*feedback.axis)));
+    if (!sizes.is_at_most(room[*feedback.axis], capacity)) {
+      fail("it would grow to {}, but the capacity is {}", sizes.describe(room[*feedback.axis]),
+           sizes.describe(capacity));
+    }
+  }
+  if (next.dtype() != buffer.dtype() || !sizes.is_equal(next.shape(), room)) {
+    fail("it is {}{}, but \"{}\" takes {}{}", name_of(next.dtype()), sizes.describe(next.shape()), feedback.input.name,
+         name_of(buffer.dtype()), sizes.describe(room));
+  }
+  return feedback.axis ? ops::put_slice(buffer, next, static_cast<i64>(*feedback.axis), 0) : next;
+}
+
+/// For a source without a script: one operation that traces all of it.
+void write_whole(const Source& source, flow::Script& script) {
+  const auto trace = [&source](Graph& graph, const Operands& in) {
+    Graph whole(graph.shared_sizes());
+    for (std::size_t i = 0; i < in.size(); ++i) whole.add_input(source.inputs()[i].name, graph[in[i]->id].type);
+    source.trace(whole);
+    std::vector<NodeId> images(whole.size());
+    for (NodeId id = 0; id < whole.size(); ++id) {
+      Node node = whole[id];
+      for (NodeId& operand : node.operands) operand = images[operand];
+      images[id] = node.op == Op::Input ? in[node.get<InputPosition>().position]->id : graph.add(std::move(node));
+    }
+    flow::Values results;
+    for (const NamedNode& output : whole.outputs()) results.push_back({&graph, images[output.node]});
+    return results;
+  };
+  flow::Block& main = script.main;
+  for (std::size_t i = 0; i < source.inputs().size(); ++i) main.parameters.push_back(script.add_variable());
+  for (const TensorInfo& output : source.outputs()) {
+    main.results.push_back(script.add_variable());
+    script.outputs.push_back({output.name});
+  }
+  main.statements.push_back({nullptr, main.parameters, main.results, flow::Operation{trace}});
+}
+
+class StatefulSource final : public Source {
+ public:
+  StatefulSource(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
+                 const std::vector<Feedback>& kept, i64 capacity)
+      : source_(std::move(source)), inputs_(std::move(inputs)), outputs_(source_->outputs()) {
+    if (const flow::Script* original = source_->script()) {
+      script_.main = original->main;
+      script_.facts.resize(original->facts.size());
+      for (const flow::Script::Output& output : original->outputs) script_.outputs.push_back({output.name});
+    } else {
+      write_whole(*source_, script_);
+    }
+    flow::Block prologue;
+    for (const Feedback& feedback : kept) add(feedback, capacity, prologue);
+    std::vector<flow::Statement>& statements = script_.main.statements;
+    statements.insert(statements.begin(), prologue.statements.begin(), prologue.statements.end());
+    script_.finish();
+  }
+
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
+  [[nodiscard]] Interface interface() const override { return source_->interface(); }
+  [[nodiscard]] const flow::Script* script() const override { return &script_; }
+  void trace(Graph& graph) const override { flow::trace_whole(script_, graph); }
+  void require_intact() const override { source_->require_intact(); }
+
+ private:
+  void add(const Feedback& feedback, i64 capacity, flow::Block& prologue) {
+    flow::Block& main = script_.main;
+    const auto input = std::ranges::find(inputs_, feedback.input.name, &TensorInfo::name) - inputs_.begin();
+    const auto output = std::ranges::find(outputs_, feedback.output, &TensorInfo::name) - outputs_.begin();
+    const auto origin = std::make_shared<const Origin>(feedback.output, "State");
+    const Variable next = main.results[output];
+    if (feedback.axis) {
+      const auto axis = static_cast<i64>(*feedback.axis);
+      const Variable past = std::exchange(main.parameters[input], script_.add_variable());
+      const Variable length = main.parameters.emplace_back(script_.add_variable());
+      inputs_[input].shape.value()[axis] = {capacity};
+      // With one name, equal lengths are one symbol.
+      inputs_.push_back({feedback.length_before(), DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
+      const auto filled = [axis](Graph& graph, const Operands& in) {
+        FUSILE_ASSERT(graph.sizes().is_at_most(in[1]->size(0), in[0]->size(axis)));
+        return flow::Values{ops::narrow(*in[0], axis, 0, in[1]->size(0))};
+      };
+      prologue.statements.push_back({origin, {main.parameters[input], length}, {past}, flow::Operation{filled}});
+
+      main.results.push_back(script_.add_operation(main, origin, {next}, [axis](Graph& graph, const Operands& in) {
+        return ops::broadcast_to(ops::scalar(graph, DType::UInt8, 0), {in[0]->size(axis), 0});
+      }));
+      outputs_.push_back({feedback.length_after(), DType::UInt8});
+      script_.outputs.push_back({feedback.length_after()});
+    }
+    main.results[output] =
+        script_.add_operation(main, origin, {main.parameters[input], next},
+                              [feedback](Graph&, const Operands& in) { return store(feedback, in); });
+    script_.outputs[output].donor = static_cast<int>(input);
+  }
+
+  std::shared_ptr<const Source> source_;
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+  flow::Script script_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> with_buffers(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
+                                           const std::vector<Feedback>& kept, i64 capacity) {
+  return std::make_shared<StatefulSource>(std::move(source), std::move(inputs), kept, capacity);
+}
+
+}  // namespace fusile

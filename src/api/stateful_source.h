@@ -1,0 +1,31 @@
+// A model whose fed-back tensors lie in buffers that each run updates.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/source.h"
+
+namespace fusile {
+
+/// An output that is the next run's input.
+struct Feedback {
+  std::string output;
+  /// As the model declares it.
+  TensorInfo input;
+  /// The axis along which it grows, if it does.
+  std::optional<std::size_t> axis;
+
+  /// Of what grows: a further input and output, without elements, whose first size is the length.
+  [[nodiscard]] std::string length_before() const { return input.name + " (length)"; }
+  [[nodiscard]] std::string length_after() const { return output + " (length)"; }
+};
+
+/// The input and the output of each of `kept` become a buffer, which the one donates to the other. What grows lies at
+/// its start, and has room for `capacity`. `inputs` are those of `source`, with any pinned sizes.
+std::shared_ptr<const Source> with_buffers(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
+                                           const std::vector<Feedback>& kept, i64 capacity);
+
+}  // namespace fusile

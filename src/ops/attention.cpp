@@ -1,0 +1,59 @@
+#include "ops/attention.h"
+
+#include "ops/contractions.h"
+#include "ops/elementwise.h"
+
+namespace fusile::ops {
+namespace {
+
+/// Each head of `x`, once for every one of `heads` that shares it.
+Value shared_by(Value x, const Expr& heads) { return repeat(x, 1, max(floor_div(heads, x.size(1)), 1)); }
+
+}  // namespace
+
+Value split_heads(Value x, const Expr& heads) {
+  if (x.rank() == 4) return x;
+  if (x.rank() != 3 || !x.sizes().is_at_most(1, heads)) {
+    fail("expected rank 4, or rank 3 and a number of heads, got {}", x.sizes().describe(x.shape()));
+  }
+  return move_axis(reshape(x, {x.size(0), x.size(1), heads, floor_div(x.size(2), heads)}), 2, 1);
+}
+
+Value join_heads(Value x) { return reshape(move_axis(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
+
+Value after_past(std::optional<Value> past, Value x) { return past ? concat({*past, x}, 2) : x; }
+
+Value attention_scores(Value queries, Value keys, std::optional<double> scale) {
+  const Value products = widen(matmul(queries, move_axis(shared_by(keys, queries.size(1)), 2, 3)));
+  return scale ? products * *scale
+               : products * (1 / sqrt(from_size(*queries.graph, queries.size(3), products.dtype())));
+}
+
+Value soft_capped(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
+
+Value attend(Value weights, Value values) {
+  return matmul(cast(weights, values.dtype()), shared_by(values, weights.size(1)));
+}
+
+Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours) {
+  const auto per_position = [&](Value table) {
+    return expand_dims(broadcast_to(widen(table), {x.size(0), x.size(2), pairs}), {1});
+  };
+  cos = per_position(cos);
+  sin = per_position(sin);
+  // The two parts of each pair get an axis of their own.
+  const i64 pair_axis = are_neighbours ? 4 : 3;
+  Shape paired{x.size(0), x.size(1), x.size(2), pairs};
+  paired.insert(paired.begin() + pair_axis, 2);
+  const std::vector<Value> turned_and_kept = split(widen(x), 3, {pairs * 2, x.size(3) - (pairs * 2)});
+  const std::vector<Value> parts = split(reshape(turned_and_kept[0], paired), pair_axis, {1, 1});
+  const Value real = squeeze(parts[0], {pair_axis});
+  const Value imaginary = squeeze(parts[1], {pair_axis});
+  const std::vector<Value> turned{expand_dims((real * cos) - (imaginary * sin), {pair_axis}),
+                                  expand_dims((real * sin) + (imaginary * cos), {pair_axis})};
+  Value y = reshape(concat(turned, pair_axis), turned_and_kept[0].shape());
+  if (turned_and_kept[1].size(3) != 0) y = concat({y, turned_and_kept[1]}, 3);
+  return cast(y, x.dtype());
+}
+
+}  // namespace fusile::ops

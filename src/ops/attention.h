@@ -1,0 +1,28 @@
+// The parts of attention, spelled as exporters spell them, so that they fuse by the same rules. With heads, a tensor is
+// [batch, heads, length, width].
+#pragma once
+
+#include <optional>
+
+#include "ops/value.h"
+
+namespace fusile::ops {
+
+/// From [batch, length, heads × width]; one that has heads already stays.
+Value split_heads(Value x, const Expr& heads);
+Value join_heads(Value x);
+
+Value after_past(std::optional<Value> past, Value x);
+
+/// In float32 at least. Neighbouring heads of queries may share a head of keys. The scale is by default 1 / √width.
+Value attention_scores(Value queries, Value keys, std::optional<double> scale);
+/// `tanh(scores / cap) × cap`, if the cap is positive.
+Value soft_capped(Value scores, double cap);
+/// The sum of the values with each query's weights, which are rounded to the values' type.
+Value attend(Value weights, Value values);
+
+/// Turns pairs of the first features of `x` by the angles whose cosines and sines are [batch, length, pairs]. The two
+/// of a pair are neighbours, or else `pairs` apart.
+Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours);
+
+}  // namespace fusile::ops

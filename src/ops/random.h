@@ -1,0 +1,18 @@
+// Random numbers. Each is a hash of a key and of its position, so it is elementwise work and the same on every device.
+#pragma once
+
+#include "ops/value.h"
+
+namespace fusile::ops {
+
+/// A uint64 key that is unrelated to those for any other two integers.
+Value derive_key(Value key, Value number);
+
+/// In [0, 1). The key is a uint64 scalar.
+Value uniform(Value key, const Shape& shape, DType dtype);
+/// With the mean 0 and the variance 1.
+Value normal(Value key, const Shape& shape, DType dtype);
+/// int64 [rows, count]: columns, drawn with the probabilities that the softmax of each row gives.
+Value categorical(Value key, Value logits, const Expr& count);
+
+}  // namespace fusile::ops

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusile::passes {
+
+/// Where the start of a buffer is extended by a concatenation, and the whole is written back over it, writes only what
+/// is new. Readers of the concatenation then read the buffer. Scatters between the two move into the buffer too.
+Graph append_in_place(const Graph& graph);
+
+}  // namespace fusile::passes
