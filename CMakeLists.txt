@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(fusile VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSILE_BUILD_TESTS "Build the C++ tests" OFF)
+option(FUSILE_BUILD_FUZZER "Add the libFuzzer target" OFF)
 option(FUSILE_BUILD_PYTHON "Build the Python package" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -51,4 +52,8 @@ endif()
 if(FUSILE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+
+if(FUSILE_BUILD_FUZZER)
+  add_subdirectory(tests/fuzz)
 endif()

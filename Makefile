@@ -5,6 +5,7 @@
 #   make test         the C++ and Python tests, and then test-torch
 #   make test-torch   the torch.compile back end (installs PyTorch, which is 5 GB with its CUDA libraries)
 #   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
+#   make fuzz         ten minutes of libFuzzer on the model and array readers, under ASan and UBSan
 #   make lint         clang-format, clang-tidy, ruff and mypy
 #   make bench        Fusile against its peers (installs PyTorch); takes ARGS="bert_b1 --peers onnxruntime"
 
@@ -17,13 +18,14 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgtest-dev libprotozero-dev libxxhash-dev \
   libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
 TEST_PACKAGES := chromium-headless-shell
+FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 # Folders are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: build demo test test-torch test-models lint bench build-packages
+.PHONY: build demo test test-torch test-models fuzz lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
 # Or make would try to build the folder src/onnx/operators from operators.cpp.
@@ -49,6 +51,13 @@ test-torch: build $(DONE)/group-torch
 test-models: build $(DONE)/group-models
 	$(BIN)/python -m pytest tests/models
 	$(BIN)/python -m bench.models $(ARGS)
+
+fuzz: $(DONE)/group-test
+	@scripts/install-debian-packages $(FUZZ_PACKAGES)
+	CC=clang-19 CXX=clang++-19 cmake -S . -B build/fuzz -G Ninja -DFUSILE_BUILD_FUZZER=ON
+	cmake --build build/fuzz --target files_fuzzer
+	$(BIN)/python tests/fuzz/seed_corpus.py build/fuzz/corpus
+	cd build/fuzz && tests/fuzz/files_fuzzer -max_total_time=600 -timeout=10 -max_len=4096 $(ARGS) corpus
 
 lint: build $(DONE)/group-lint
 	@scripts/install-debian-packages $(LINT_PACKAGES)

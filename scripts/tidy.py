@@ -18,8 +18,8 @@ from pathlib import Path
 CLANG_TIDY = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusile-clang-tidy"
-# For a file that CMake does not build.
-PLAIN_COMMAND = ["c++", "-std=c++20", "-Wall", "-Wextra"]
+# For a file that the usual build leaves out.
+PLAIN_COMMAND = ["c++", "-std=c++20", "-Wall", "-Wextra", *(f"-I{ROOT / name}" for name in ("cli", "include", "src"))]
 
 
 def read_commands(build: Path) -> dict[Path, list[str]]:

@@ -37,6 +37,17 @@ def difference(ours: Any, theirs: Any) -> float:
     return float(error) if theirs.dtype.kind == "f" and error == error else np.inf
 
 
+def in_their_order(ours: Arrays, theirs: Arrays) -> Arrays:
+    """Detections whose scores differ by a rounding may change places."""
+    if len(ours["scores"]) != len(theirs["scores"]) or len(ours["scores"]) == 0:
+        return ours
+    distances = np.abs(theirs["boxes"][:, None] - ours["boxes"]).max(axis=2)
+    nearest = np.where(theirs["labels"][:, None] == ours["labels"], distances, np.inf).argmin(axis=1)
+    if difference(ours["scores"][nearest], ours["scores"]) > TOLERANCE:
+        return ours
+    return {name: array[nearest] for name, array in ours.items()}
+
+
 def greedy(step: Run, prompt: Arrays) -> Arrays:
     ids, logits = prompt["input_ids"], []
     for _ in range(NEW_TOKENS):
@@ -92,8 +103,10 @@ def compare(path: Path, inputs: list[Arrays], rounds: int) -> tuple[bool, list[s
     error, counts = 0.0, []
     for feeds in inputs:
         actual, expected = ours(feeds), theirs(feeds)
+        if "scores" in expected:
+            actual = in_their_order(actual, expected)
+            counts.append(str(len(expected["scores"])))
         error = max(error, *(difference(actual[name], array) for name, array in expected.items()))
-        counts += [str(len(expected["scores"]))] if "scores" in expected else []
     times = [[seconds_of(partial(run, inputs[-1])) for run in (ours, theirs)] for _ in range(rounds)]
     our_s, their_s = map(statistics.median, zip(*times, strict=True))
     cells = [f"{error:.1e}", f"{first:.1f}", f"{1e3 * our_s:.1f}", f"{1e3 * their_s:.1f}", f"{their_s / our_s:.2f}"]

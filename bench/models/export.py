@@ -1,6 +1,7 @@
 """Writes one model as an ONNX file: `python -m bench.models.export NAME EXPORTER FILE`."""
 
 import sys
+import traceback
 import warnings
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,12 @@ import torch
 import torchvision
 import transformers
 
+from bench.models.files import REFUSED
 from bench.models.inputs import INPUTS, picture
 
 BATCH = {0: "batch"}
 TEXT = {"input_ids": {0: "batch", 1: "length"}, "attention_mask": {0: "batch", 1: "length"}}
-DECODED = {"decoder_input_ids": {0: "batch", 1: "decoded"}}
+DECODED = {f"decoder_{name}": {0: "batch", 1: "decoded"} for name in TEXT}
 
 
 @dataclass
@@ -120,10 +122,13 @@ def export(name: str, exporter: str, path: str) -> None:
     if exporter == "dynamo":
         options = {"dynamo": True, "dynamic_shapes": (tuple(recipe.axes.values()),), "verbose": False}
     arguments = tuple(examples[key] for key in recipe.axes)
-    with torch.no_grad():
-        torch.onnx.export(
-            recipe.module.eval(), arguments, path, input_names=list(recipe.axes), output_names=recipe.outputs, **options
-        )
+    options |= {"input_names": list(recipe.axes), "output_names": recipe.outputs}
+    try:
+        with torch.no_grad():
+            torch.onnx.export(recipe.module.eval(), arguments, path, **options)
+    except torch.onnx.OnnxExporterError:
+        traceback.print_exc()
+        sys.exit(REFUSED)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from huggingface_hub import hf_hub_download
 
 EXPORTS = Path(__file__).parents[2] / "build" / "models"
 PUBLISHED = {"piper-ljspeech": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")}
+# The exit status of an export that PyTorch has refused.
+REFUSED = 3
 
 
 class ExportError(Exception):
@@ -27,10 +29,11 @@ def model_file(name: str, origin: str) -> Path:
         unfinished = folder.with_suffix(".unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
-        log = unfinished / "export.log"
-        with log.open("w") as stream:
+        with (unfinished / "export.log").open("w") as log:
             command = [sys.executable, "-m", "bench.models.export", name, origin, str(unfinished / "model.onnx")]
-            if subprocess.run(command, stdout=stream, stderr=stream).returncode != 0:
-                raise ExportError(f"PyTorch cannot export it; see {log.relative_to(EXPORTS.parents[1])}")
+            if subprocess.run(command, stdout=log, stderr=log).returncode not in (0, REFUSED):
+                raise RuntimeError(f"exporting {name} failed; see {log.name}")
         unfinished.rename(folder)
+    if not (folder / "model.onnx").exists():
+        raise ExportError("PyTorch cannot export it")
     return folder / "model.onnx"

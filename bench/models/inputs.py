@@ -22,7 +22,7 @@ def noise(name: str, *shape: int) -> Arrays:
 
 
 def decoded(batch: int, length: int) -> Arrays:
-    return {"decoder_input_ids": tokens(batch, length, 30_000)["input_ids"]}
+    return {f"decoder_{name}": array for name, array in tokens(batch, length, 30_000).items()}
 
 
 def phonemes(count: int) -> Arrays:

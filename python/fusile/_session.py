@@ -130,7 +130,9 @@ class InferenceSession:
         is_nested_numbers = isinstance(value, list) and info is not None and not info.is_sequence
         return np.asarray(value, info.dtype) if info and is_nested_numbers else array_of(value)
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> list[Any]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
         self._ignore_all({"run_options": run_options})
         for name in output_names or ():
             if name not in self._outputs:

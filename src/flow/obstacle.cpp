@@ -22,13 +22,11 @@ Explanation explanation_of(Obstacle obstacle) {
     case Obstacle::LongLoop:
       return {"a loop is too long to unroll", "move work that is the same in each trip out of the body"};
     case Obstacle::OpenList:
-      return {
-          "the host handles a sequence that is an input, an output or carried through control flow, or whose position "
-          "varies",
-          "stack the items into one tensor"};
+      return {"the host handles a sequence that one graph does not see whole", "stack the items into one tensor"};
+    case Obstacle::FurtherSize:
+      return {"a further size from data has variants of its own", "nothing: it costs no wait"};
     case Obstacle::RaggedParts:
-      return {"the host joins many parts whose sizes depend on data, so that no mix of empty ones needs a new kernel",
-              "select from all parts at once"};
+      return {"the host joins many parts whose sizes depend on data", "select from all parts at once"};
   }
   FUSILE_UNREACHABLE();
 }

@@ -114,7 +114,7 @@ Tracer::Stop Tracer::trace(const Block& block, std::size_t first) {
     const Statement& statement = block.statements[position];
     for (const Variable v : statement.operands) {
       if (v == kAbsent || !past_.answer || !script_.facts[v].is_read_size) continue;
-      if (position != first && read_size.value_or(v) != v) return {position};
+      if (position != first && read_size.value_or(v) != v) return {position, std::nullopt, Obstacle::FurtherSize};
       read_size = v;
     }
     if (has_ragged_parts(statement)) return {position, std::nullopt, Obstacle::RaggedParts, true};

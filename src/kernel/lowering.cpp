@@ -123,7 +123,7 @@ class Lowering {
       return has_constant_right(planned, product, plan_.placements) &&
              !is_packable(planned, product, graph_, plan_.placements);
     };
-    const Nest nest = pack_codes(planned, setting_, stays_coded, add_packer);
+    Nest nest = pack_codes(planned, setting_, stays_coded, add_packer);
 
     std::map<TermId, Term> packed_loads;
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {

@@ -25,7 +25,7 @@ def normal(*shape, dtype=np.float32):
 
 def parse(text, opset=21, functions="", **initializers):
     """`text` is `(inputs) => (outputs) { nodes }` in ONNX's text syntax."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1]>'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "local" : 1, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(f"{header} main {text} {functions}")
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in initializers.items())
     return model
@@ -43,8 +43,8 @@ def around(nodes, feeds, constants, opset=21, open_sizes=False):
     return model
 
 
-def load(model, device="cpu"):
-    return fusile.load(model.SerializeToString(), device=device)
+def load(model, device="cpu", **options):
+    return fusile.load(model.SerializeToString(), device=device, **options)
 
 
 def run_onnxruntime(model, feeds):
@@ -54,6 +54,13 @@ def run_onnxruntime(model, feeds):
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def agrees_with_onnxruntime(nodes, feeds, constants, device, opset=21, open_sizes=False):
+    model = around(nodes, feeds, constants, opset, open_sizes)
+    loaded = load(model, device)
+    assert_same(loaded.run(feeds), run_onnxruntime(model, feeds))
+    return loaded
 
 
 def assert_same(actual, expected):

@@ -188,12 +188,13 @@ def test_corrupt_files_run_or_are_refused():
 
 def test_all_unsupported_operators_are_listed_at_once():
     nodes = """a = StringNormalizer(x) b = StringNormalizer(a) c = local.Custom(b) d = Gelu(c)
-               y = If(d) <then_branch = p () => (t) { t = Det(x) }, else_branch = q () => (e) { e = Neg(x) }>"""
+               y = If(d) <then_branch = p () => (t) { t = StringSplit(x) }, else_branch = q () => (e) { e = Neg(x) }>"""
     with pytest.raises(fusile.Error) as raised:
         load(parse(f"{SIGNATURE} {{ {nodes} }}", opset=17))
     assert str(raised.value) == (
-        'unsupported operators: Det (1 node, "t"), Gelu in opset 17 (1 node, "d"), '
-        'StringNormalizer (2 nodes, first "a"), local.Custom (1 node, "c")'
+        'unsupported operators: Gelu in opset 17 (1 node, "d"), StringNormalizer (2 nodes, first "a"), '
+        'StringSplit (1 node, "t"), local.Custom (1 node, "c"); '
+        "strings, image decoding, ai.onnx.ml and training are outside Fusile's scope"
     )
 
 
@@ -211,7 +212,7 @@ def test_all_unsupported_operators_are_listed_at_once():
         ("y = Softmax<axis = 1>(x)", "axis 1 is out of range for a tensor of rank 1"),
         ("y = Relu<slope = 1>(x)", 'Relu "y": the attribute "slope" is not supported'),
         ('y = Gelu<approximate = "fast">(x)', 'approximate = "fast" is not supported; it may be none, tanh'),
-        ("y = Cast<to = 17>(x)", "float8_e4m3fn .* not supported"),
+        ("y = Cast<to = 8>(x)", "string .* not supported"),
         ("y = Add(x, three)", "element types differ: float32 and int64"),
         ("y = MatMul(x, image)", r'MatMul "y": inner dimensions differ: \[2\] × \[1, 1, 3\]'),
         ("y = Reshape(x, three)", r"cannot reshape \[2\] to \[3\]"),
@@ -221,7 +222,7 @@ def test_all_unsupported_operators_are_listed_at_once():
         ("y = Pad(x, three)", "expected 2 pads, got 1"),
         ("y = Conv<strides = [0]>(image, image)", '"strides" cannot hold 0'),
         ("y = MaxPool<kernel_shape = [4]>(image)", "does not fit"),
-        ("t, y = MaxPool<kernel_shape = [2]>(image)", 'its output 1, "y", is not supported'),
+        ("t, y = AveragePool<kernel_shape = [2]>(image)", 'its output 1, "y", is not supported'),
     ],
 )
 def test_bad_nodes(nodes, message):
@@ -234,8 +235,8 @@ def test_bad_nodes(nodes, message):
     ("signature", "message"),
     [
         ("(string[2] x) => (float[2] y)", 'the input "x" has the element type string'),
-        ("(float[2] x) => (complex64[2] y)", 'the output "y" has the element type complex64'),
-        ("(seq(float[2]) x) => (float[2] y)", 'the input "x" is not a tensor'),
+        ("(float[2] x) => (string[2] y)", 'the output "y" has the element type string'),
+        ("(seq(seq(float[2])) x) => (float[2] y)", 'the input "x" is a map, a sparse tensor or a nested sequence'),
         ("(x) => (float[2] y)", 'the input "x" has no element type'),
         ("(float[2] x, float[2] x) => (float[2] y)", 'two inputs are named "x"'),
         (f"(float[{2**62}] x) => (float[2] y)", "too large"),

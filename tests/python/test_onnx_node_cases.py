@@ -1,82 +1,142 @@
-"""ONNX's own test of each operator: the result is right, or the model is refused for a stated reason."""
+"""ONNX's own test suite, at its own tolerances. Each case passes, or is named here and in docs/onnx.md."""
 
 import re
 import warnings
-from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
+from onnx.backend.test.runner import Runner
 
 import fusile
-from onnx_models import load
+from fusile import onnx_backend
 
-DISPUTED = {
-    # The case shifts the windows to share the overhang between both ends. ONNX Runtime and PyTorch do not.
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+MANUAL = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+SHARDS = 12
+
+# Each is refused, with a message that has the word, and the manual has it too.
+REFUSED = {
+    "ai_onnx_ml_": "ai.onnx.ml",
+    "adagrad|adam|(nesterov_)?momentum|gradient_": "training",
+    "image_decoder_": "ImageDecoder",
+    "regex_full_match_": "RegexFullMatch",
+    "string_concat": "StringConcat",
+    "string_split": "StringSplit",
+    "strnorm": "StringNormalizer",
+    "tfidfvectorizer_": "TfIdfVectorizer",
+    "equal_string": "string",
+    "dequantizepacked_empty": "gguf:q2_k",
 }
-
+# Their expected values are one generator's. test_onnx_random.py checks the distributions of these operators.
+RANDOM = "bernoulli|training_dropout(_default)?(_mask)?$"
+# They ask of values near zero more digits than the terms that cancel there have, so they do not count as passed.
+WITHIN_A_ROUNDING = "dft|geglu|logsoftmax_small_log_probability|sce_small_loss|attention_.*fp16"
+# The case shifts the windows to share the overhang between both ends. ONNX Runtime and PyTorch do not.
+DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # -2.5 / (5 / 255) is an exact tie in the interpreter's float64, and no tie in float32, which kernels use.
-TIED_IN_FLOAT64 = {"test_dynamicquantizelinear", "test_dynamicquantizelinear_expanded"}
-
-# The expected values round every intermediate to 16 bits, where Fusile may keep them wider.
-HALF_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
+TIED_IN_FLOAT64 = "dynamicquantizelinear(_expanded)?$"
 
 
 @pytest.fixture(scope="module")
-def cases():
+def node_cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases(None) if case.name not in DISPUTED]
+        return load_model_tests(kind="node")
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+def is_among(pattern, case):
+    return re.match(pattern, case.name.removeprefix("test_"))
 
 
-def run(case, device):
-    feeds = zip(case.model.graph.input, case.data_sets[0][0], strict=False)
-    return load(case.model, device).run({info.name: as_array(value) for info, value in feeds})
+def tensors_of(values):
+    """With the items of sequences in their place."""
+    for value in values:
+        if isinstance(value, list):
+            yield np.array(len(value))
+            yield from tensors_of(value)
+        else:
+            yield numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def is_right(actual, expected, case):
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return False
-    if expected.dtype.kind in "biu":
-        return np.array_equal(actual, expected)
-    half = HALF_TOLERANCES.get(expected.dtype.name, 0)
-    wide = actual.astype(np.float64), expected.astype(np.float64)
-    # The expected bins come from float64. In float32, one that cancels to zero keeps a rounding of the largest.
-    is_transform = case.model.graph.node[0].op_type == "DFT"
-    noise = np.finfo(np.float32).eps * np.abs(wide[1]).max() if is_transform else 0
-    return np.allclose(*wide, max(case.rtol, half), max(case.atol, half, noise, 1e-6), equal_nan=True)
+def verdict_of(case, device):
+    (inputs, outputs), *_ = case.data_sets
+    try:
+        actual = list(tensors_of(onnx_backend.prepare(case.model, device).run(list(inputs))))
+    except fusile.Error as error:
+        words = [word for pattern, word in REFUSED.items() if is_among(pattern, case)]
+        return "refused" if words and words[0] in str(error) else f"{case.name}: {error}"
+    expected = list(tensors_of(outputs))
+    if [(x.dtype, x.shape) for x in actual] != [(x.dtype, x.shape) for x in expected]:
+        return f"{case.name}: wrong types or shapes"
+    if is_among(RANDOM, case):
+        return "passed"
+    try:
+        Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
+    except AssertionError as error:
+        if is_among(WITHIN_A_ROUNDING, case):
+            largest = max(np.abs(x).max() for x in [*tensors_of(inputs), *expected] if x.dtype.kind == "f")
+            bound = np.finfo(expected[0].dtype).eps * largest
+            if all(np.allclose(*pair, case.rtol, bound) for pair in zip(actual, expected, strict=True)):
+                return "within a rounding"
+        return "disputed" if is_among(DISPUTED, case) else f"{case.name}: {error}"
+    return "passed"
 
 
 def judge(cases, device):
-    verdicts = defaultdict(list)
-    for case in cases:
-        try:
-            outputs = run(case, device)
-        except fusile.Error as error:
-            is_refusal = re.search("unsupported operators|not supported", str(error))
-            verdicts["refused" if is_refusal else "wrong"].append(f"{case.name}: {error}")
-            continue
-        pairs = zip(case.model.graph.output, case.data_sets[0][1], strict=True)
-        right = all(is_right(outputs[info.name], as_array(expected), case) for info, expected in pairs)
-        verdicts["right" if right else "wrong"].append(case.name)
-    return verdicts
+    verdicts = [verdict_of(case, device) for case in cases]
+    counts = {verdict: verdicts.count(verdict) for verdict in ("passed", "refused", "within a rounding", "disputed")}
+    print(device, counts)
+    assert [verdict for verdict in verdicts if verdict not in counts] == []
+    return counts["passed"]
 
 
-def test_every_case_in_the_interpreter(cases):
-    verdicts = judge([case for case in cases if case.name not in TIED_IN_FLOAT64], "reference")
-    assert verdicts["wrong"] == []
-    assert len(verdicts["right"]) > 0.7 * len(cases)
+def test_node_cases_in_the_interpreter(node_cases):
+    assert judge([case for case in node_cases if not is_among(TIED_IN_FLOAT64, case)], "reference") > 0
 
 
-def test_single_operators_in_compiled_kernels(cases, device):
-    single = [case for case in cases if "_expanded" not in case.name]
-    verdicts = judge(single, device)
-    assert verdicts["wrong"] == []
-    assert len(verdicts["right"]) > 0.6 * len(single)
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_node_cases(node_cases, device, shard):
+    cases = node_cases[shard::SHARDS]
+    assert judge(cases, device) >= 0.92 * len(cases)
+
+
+def test_the_manual_names_each_case_that_does_not_pass():
+    for word in [*REFUSED.values(), DISPUTED, *(name.partition(".")[0] for name in WITHIN_A_ROUNDING.split("|"))]:
+        assert word in MANUAL
+
+
+def read_values(folder, role, infos):
+    for path, info in zip(sorted(folder.glob(f"{role}_*.pb")), infos, strict=False):
+        if info.type.HasField("sequence_type"):
+            yield numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+        else:
+            yield onnx.load_tensor(path)
+
+
+@pytest.mark.parametrize("case", sorted(load_model_tests(kind="simple"), key=str), ids=lambda case: case.name)
+def test_simple_models(case, device):
+    case.model = onnx.load(Path(case.model_dir, "model.onnx"))
+    folder, graph = Path(case.model_dir, "test_data_set_0"), case.model.graph
+    case.data_sets = [
+        (list(read_values(folder, "input", graph.input)), list(read_values(folder, "output", graph.output)))
+    ]
+    assert verdict_of(case, device) == ("refused" if is_among("gradient|strnorm", case) else "passed")
+
+
+@pytest.mark.parametrize("name", ["densenet121", "inception_v2", "resnet50", "shufflenet", "squeezenet"])
+def test_light_models(name, device):
+    model = fusile.load(Path(DATA_DIR, "light", f"light_{name}.onnx"), device=device)
+    (info,) = model.inputs
+    count = np.prod(info.shape)
+    (actual,) = model.run({info.name: (np.arange(count) / count).reshape(info.shape).astype(np.float32)}).values()
+    expected = numpy_helper.to_array(onnx.load_tensor(Path(DATA_DIR, "light", f"light_{name}_output_0.pb")))
+    np.testing.assert_allclose(actual, expected, rtol=2e-3, atol=1e-7)
+
+
+def test_a_single_node():
+    (y,) = onnx_backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, -2])])
+    assert y.tolist() == [-1, 2]
+    assert onnx_backend.supports_device("CPU")

@@ -108,7 +108,6 @@ def test_qlinear_conv_with_a_scale_for_each_channel(device):
     ("nodes", "message"),
     [
         ("y = Add(w, w)", r'Add .*its input "w" has the element type int4 \(22\), which is not supported'),
-        ("y = Transpose(w)", 'the output "y" has the element type int4'),
         ("y = DequantizeLinear(b, s, x)", "a zero point of type float32 does not go with a tensor of uint8"),
         ("y = MatMulInteger(x, b)", "input 0 must be int8 or uint8, got float32"),
         ("y = com.microsoft.MatMulNBits <K = 16, N = 2, block_size = 16> (x, b, s)", "expected 2 × 1 scales"),

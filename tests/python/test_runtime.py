@@ -133,6 +133,20 @@ def test_other_threads_run_during_a_call():
         other.join()
 
 
+def test_the_process_may_end_while_a_daemon_thread_is_in_a_call():
+    script = """
+model, inputs = fusile.load(DENSE), {"x": floats(30_000, 8)}
+class Lingering:
+    def __del__(self, sleep=__import__("time").sleep):
+        sleep(0.2)
+model.run(inputs)
+threading.Thread(target=lambda run=model.run, inputs=inputs: any(not run(inputs) for _ in iter(int, 1)), daemon=True).start()
+sys.lingering = Lingering()
+print("done")
+"""
+    assert output_of(python(script)) == "done"
+
+
 FORK = """
 import signal
 model = fusile.load(DENSE)

@@ -139,7 +139,7 @@ class AttentionWriter {
     code_.close(";");
   }
 
-  void write_score(Scope scope) const {
+  void write_score(const Scope& scope) const {
     Work work = scoring(chain_);
     std::vector<TermId> loads = plain_loads(nest_, work, nest_.terms[chain_.scores].free);
     const int runs = plan_.warp_keys / 2 / key_walk_.width;

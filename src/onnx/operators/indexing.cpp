@@ -36,13 +36,28 @@ Value import_reverse_sequence(Call& call) {
   return take_along_axis(x, where(less(time, lengths), mirrored, time), time_axis);
 }
 
-std::optional<Reducer> scatter_reducer(Call& call) {
-  const bool is_bool = call.input(0).dtype() == DType::Bool;
-  return call.choice<std::optional<Reducer>>("reduction", {{"none", std::nullopt},
-                                                           {"add", is_bool ? Reducer::Max : Reducer::Sum},
-                                                           {"mul", is_bool ? Reducer::Min : Reducer::Product},
-                                                           {"max", Reducer::Max},
-                                                           {"min", Reducer::Min}});
+/// `scatter` takes the data, the updates and a reducer.
+template <typename Scatter>
+Value scatter_with_reduction(Call& call, const Scatter& scatter) {
+  const Value x = call.input(0);
+  const Value updates = call.input(2);
+  const bool is_bool = x.dtype() == DType::Bool;
+  if (call.text("reduction", "") != "mean") {
+    return scatter(x, updates,
+                   call.choice<std::optional<Reducer>>("reduction", {{"none", std::nullopt},
+                                                                     {"add", is_bool ? Reducer::Max : Reducer::Sum},
+                                                                     {"mul", is_bool ? Reducer::Min : Reducer::Product},
+                                                                     {"max", Reducer::Max},
+                                                                     {"min", Reducer::Min}}));
+  }
+  const DType wide = is_float(x.dtype())        ? arithmetic_type(x.dtype())
+                     : bits_of(x.dtype()) == 64 ? x.dtype()
+                                                : DType::Int64;
+  const Value total = scatter(cast(x, wide), cast(updates, wide), Reducer::Sum);
+  const Value one = scalar_like(total, 1);
+  const Value count = scatter(broadcast_to(one, x.shape()), one, Reducer::Sum);
+  // Integers are rounded down.
+  return cast((is_float(wide) ? total : total - remainder(total, count)) / count, x.dtype());
 }
 
 Values import_top_k(Call& call) {
@@ -58,11 +73,15 @@ Values import_top_k(Call& call) {
 }
 
 Value import_scatter_elements(Call& call) {
-  return put_along_axis(call.input(0), call.input(1), call.input(2), call.integer("axis", 0), scatter_reducer(call));
+  return scatter_with_reduction(call, [&](Value x, Value updates, std::optional<Reducer> reducer) {
+    return put_along_axis(x, call.input(1), updates, call.integer("axis", 0), reducer);
+  });
 }
 
 Value import_scatter_nd(Call& call) {
-  return scatter_nd(call.input(0), call.input(1), call.input(2), {}, scatter_reducer(call));
+  return scatter_with_reduction(call, [&](Value x, Value updates, std::optional<Reducer> reducer) {
+    return scatter_nd(x, call.input(1), updates, {}, reducer);
+  });
 }
 
 Value import_tensor_scatter(Call& call) {

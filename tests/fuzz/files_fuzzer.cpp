@@ -1,0 +1,51 @@
+// Any bytes, as a model or as arrays, must be read or refused with an Error.
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "flow/tracer.h"
+#include "npy.h"
+#include "onnx/importer.h"
+
+namespace fusile {
+namespace {
+
+/// Most of the importer runs only when a model is traced.
+void trace(const Source& source) {
+  constexpr i64 kOpenSize = 3;
+  Graph graph(std::make_shared<SizeEnv>());
+  for (const TensorInfo& input : source.inputs()) {
+    Type type{.dtype = input.dtype};
+    for (const Dim& dim : input.shape.value_or(std::vector<Dim>(2))) {
+      type.shape.push_back(dim.size ? *dim.size : graph.sizes().add_size(dim.name, kOpenSize));
+    }
+    graph.add_input(input.name, type);
+  }
+  source.trace(graph);
+}
+
+void read(std::string_view bytes) {
+  try {
+    if (cli::is_npy(bytes)) {
+      cli::decode_npy(bytes);
+    } else if (bytes.starts_with("PK")) {
+      cli::decode_npz(bytes);
+    } else {
+      trace(*onnx::open_bytes(std::as_bytes(std::span(bytes)), {}, {}));
+    }
+  } catch (const Error& error) {
+    if (std::string_view(error.what()).find("internal error") != std::string_view::npos) throw;
+  } catch (const flow::Suspended&) {  // NOLINT(bugprone-empty-catch): the rest is traced during a run.
+  }
+}
+
+}  // namespace
+}  // namespace fusile
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  fusile::read({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
