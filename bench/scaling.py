@@ -8,7 +8,7 @@ import tempfile
 import time
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 import fusile
 
@@ -23,7 +23,8 @@ LAYERS = {
 def graph_of(kind: str, nodes: int) -> bytes:
     steps = [step.split() for step in LAYERS[kind].split("|")]
     rng = np.random.default_rng(0)
-    listed, weights, value = [], [], "x"
+    listed: list[NodeProto] = []
+    weights, value = [], "x"
     for layer in range(nodes // len(steps)):
         names = {"first": value, "w": f"w{layer}", "m": f"m{layer}"}
         for name, shape in (("w", (16,)), ("m", (16, 16))):
@@ -33,7 +34,9 @@ def graph_of(kind: str, nodes: int) -> bytes:
             value = f"v{len(listed)}"
             listed.append(helper.make_node(operator.rstrip("<"), inputs[:: -1 if "<" in operator else 1], [value]))
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["rows", 16]) for name in ("x", value))
-    model = helper.make_model(helper.make_graph(listed, kind, [x], [y], weights), opset_imports=[helper.make_opsetid("", 21)])
+    model = helper.make_model(
+        helper.make_graph(listed, kind, [x], [y], weights), opset_imports=[helper.make_opsetid("", 21)]
+    )
     return bytes(model.SerializeToString())
 
 

@@ -73,10 +73,10 @@ class Detections(torch.nn.Module):
         return found["boxes"], found["labels"], found["scores"]
 
 
-@torch.no_grad()
 def detector(name: str, **options: Any) -> Recipe:
     """Seeded weights. Its norms learn the statistics of some pictures, or else all scores would be ties."""
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     network = torchvision.models.get_model(name, weights=None, weights_backbone=None, **options).eval()
     for module in network.modules():
         if isinstance(module, torch.nn.BatchNorm2d):

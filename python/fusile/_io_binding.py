@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from fusile._core import DeviceArray, Error, Model
 
 # By TensorProto.DataType, from 1.
-ELEMENT_TYPES = "float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128 bfloat16"
+ELEMENT_TYPES = """float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64
+                   complex128 bfloat16"""
 
 
 def borrow(device_type: str, device_id: int, element_type: Any, shape: Sequence[int], address: int) -> Any:

@@ -57,7 +57,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   if (options.quantize != Quantize::None) {
     graph = passes::eliminate_common_subexpressions(passes::quantize_weights(graph, options.quantize));
   }
-  graph = apply_precision(passes::eliminate_dead_code(graph), options.precision, target);
+  graph = apply_precision(passes::eliminate_dead_code(std::move(graph)), options.precision, target);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);

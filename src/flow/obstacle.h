@@ -14,6 +14,7 @@ enum class Obstacle : std::uint8_t {
   OpenTrips,
   LongLoop,
   OpenList,
+  FurtherSize,
   RaggedParts
 };
 

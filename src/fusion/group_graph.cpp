@@ -3,6 +3,15 @@
 #include <algorithm>
 
 namespace fusile {
+namespace {
+
+std::vector<GroupId> sorted_once(std::vector<GroupId> ids) {
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
+}
+
+}  // namespace
 
 GroupId GroupGraph::insert(Group group, int position) {
   const auto id = static_cast<GroupId>(entries_.size());
@@ -31,17 +40,18 @@ GroupId GroupGraph::replace(GroupId old, Group group) {
 }
 
 std::vector<GroupId> GroupGraph::producers(GroupId id) const {
-  std::set<GroupId> found;
+  std::vector<GroupId> found;
   for (const NodeId input : (*this)[id].inputs) {
-    if (writers_[input] >= 0) found.insert(writers_[input]);
+    if (writers_[input] >= 0) found.push_back(writers_[input]);
   }
-  return {found.begin(), found.end()};
+  return sorted_once(std::move(found));
 }
 
 std::vector<GroupId> GroupGraph::consumers(GroupId id) const {
-  std::set<GroupId> found;
-  for (const NodeId output : (*this)[id].outputs) found.insert(readers_[output].begin(), readers_[output].end());
-  return {found.begin(), found.end()};
+  std::vector<GroupId> found;
+  for (const NodeId output : (*this)[id].outputs)
+    found.insert(found.end(), readers_[output].begin(), readers_[output].end());
+  return sorted_once(std::move(found));
 }
 
 std::vector<GroupId> GroupGraph::neighbours(GroupId id, Direction direction) const {

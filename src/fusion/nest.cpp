@@ -6,13 +6,14 @@ namespace fusile {
 
 std::vector<int> ids_in(IndexSet set) {
   std::vector<int> ids;
+  ids.reserve(std::popcount(set));
   for (; set != 0; set &= set - 1) ids.push_back(std::countr_zero(set));
   return ids;
 }
 
 Expr Nest::extent(IndexSet axes) const {
   Expr points = 1;
-  for (const int axis : ids_in(axes)) points = points * variables[axis].extent;
+  for (; axes != 0; axes &= axes - 1) points = points * variables[std::countr_zero(axes)].extent;
   return points;
 }
 
@@ -75,7 +76,9 @@ std::vector<bool> needed_terms(const Nest& nest, std::span<const TermId> roots, 
   };
   std::ranges::for_each(roots, need);
   for (std::size_t id = nest.terms.size(); id-- > 0;) {
-    if (needed[id]) std::ranges::for_each(nest.dependencies(nest.terms[id]), need);
+    if (!needed[id]) continue;
+    std::ranges::for_each(nest.terms[id].operands, need);
+    if (nest.terms[id].index.indices() != 0) std::ranges::for_each(nest.dependencies(nest.terms[id]), need);
   }
   return needed;
 }

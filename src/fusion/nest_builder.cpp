@@ -14,6 +14,9 @@ constexpr i64 kMaxIndexComplexity = 4096;
 // Within these bounds, index arithmetic cannot overflow, so that it means the same as the graph's wrapping kind.
 constexpr i64 kLargestIndex = i64{1} << 42;
 
+// As many as fit a small allocation, which is far quicker than a large one.
+constexpr std::size_t kFirstTerms = 8;
+
 std::uint64_t bits_in(Scalar value) {
   return std::visit([](auto number) { return std::bit_cast<std::uint64_t>(number); }, value);
 }
@@ -60,6 +63,7 @@ TermId NestBuilder::add(Term term) {
   term.free &= ~term.bound;
   const auto id = static_cast<TermId>(nest_.terms.size());
   if (term.kind == TermKind::Position) nest_.variables[term.variable].position = id;
+  if (nest_.terms.capacity() == 0) nest_.terms.reserve(kFirstTerms);
   nest_.terms.push_back(std::move(term));
   by_hash_.emplace(hash, id);
   return id;
@@ -212,6 +216,7 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   std::vector<TermId> roots;
   for (const Store& store : nest.stores) std::ranges::copy(terms_of(nest, store), std::back_inserter(roots));
   const std::vector<bool> needed = needed_terms(nest, roots);
+  builder.nest().terms.reserve(std::ranges::count(needed, true));
   std::vector<TermId> images(nest.terms.size(), kNoTerm);
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     if (!needed[id]) continue;

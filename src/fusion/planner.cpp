@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <queue>
+#include <set>
 
 #include "fusion/group_graph.h"
 #include "fusion/segments.h"
@@ -25,6 +26,9 @@ constexpr double kPriceOfMemory = 8;
 
 // As from doubling the sides of an image.
 constexpr double kMostStreamedGrowth = 4;
+
+// The groups whose merges compete in one queue. Each entry holds its nests, so a larger graph is planned in stretches.
+constexpr std::size_t kWindow = 2048;
 
 // In nodes priced and groups searched. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
@@ -81,7 +85,10 @@ class Planner {
       // Siblings that share a launch need their outputs at the same time.
       if (round == Round::Siblings && options_.lean) break;
       round_ = round;
+      std::size_t seen = 0;
       for (const GroupId id : groups_.in_order()) {
+        if (++seen % kWindow == 0) drain_queue();
+        if (!groups_.is_alive(id)) continue;
         if (round == Round::Siblings) {
           propose_with_siblings(id);
         } else {
@@ -206,10 +213,15 @@ class Planner {
     return offer(std::move(merge)) ? std::nullopt : std::optional(Refusal::NoGain);
   }
 
+  /// A group never changes, so neither does the answer.
+  void propose_once(const std::vector<GroupId>& parts) {
+    if (tried_unions_.insert(parts).second) propose_union(parts);
+  }
+
   void propose_pair(GroupId producer, GroupId consumer) {
     if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
     if (round_ == Round::IntoRowWork && holds_product(consumer)) return;
-    if (refusals_.contains({producer, consumer})) return;
+    if (refusals_.contains({producer, consumer}) || !tried_unions_.insert({producer, consumer}).second) return;
     if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
   }
 
@@ -222,6 +234,10 @@ class Planner {
     const auto runs_apart = [&](GroupId consumer) { return runs_at_load(consumer) != runs_at_load(producer); };
     if (is_out_of_budget() || consumers.size() < 2 || consumers.size() > kMostCopies) return;
     if (std::ranges::any_of(group.outputs, is_output) || std::ranges::any_of(consumers, runs_apart)) return;
+
+    std::vector<GroupId> parts = consumers;
+    parts.push_back(producer);
+    if (!tried_copies_.insert(std::move(parts)).second) return;
 
     Merge merge{.parts = {producer}, .is_copy = true};
     for (const GroupId consumer : consumers) {
@@ -242,7 +258,7 @@ class Planner {
     if (!refusals_.contains({middle, consumer})) return;
     for (const GroupId producer : groups_.producers(middle)) {
       if (is_out_of_budget() || !refusals_.contains({producer, middle})) continue;
-      propose_union({producer, middle, consumer});
+      propose_once({producer, middle, consumer});
       if (holds_product(producer) && holds_product(consumer)) propose_span(producer, consumer);
     }
   }
@@ -259,7 +275,7 @@ class Planner {
       }
     }
     parts.push_back(last);
-    if (parts.size() > 3) propose_union(parts);
+    if (parts.size() > 3) propose_once(parts);
   }
 
   [[nodiscard]] std::vector<GroupId> nearest_consumers(GroupId id) const {
@@ -283,7 +299,7 @@ class Planner {
         siblings.insert(*--reader);
     }
     for (const GroupId sibling : siblings) {
-      if (!is_out_of_budget()) propose_union({sibling, id});
+      if (!is_out_of_budget()) propose_once({sibling, id});
     }
   }
 
@@ -325,6 +341,8 @@ class Planner {
   GroupGraph groups_;
   std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
+  std::set<std::vector<GroupId>> tried_unions_;
+  std::set<std::vector<GroupId>> tried_copies_;
   Round round_ = Round::IntoRowWork;
   i64 budget_;
   i64 work_ = 0;

@@ -5,6 +5,6 @@
 namespace fusile::passes {
 
 /// Drops the nodes that no output depends on. Inputs stay.
-Graph eliminate_dead_code(const Graph& graph);
+Graph eliminate_dead_code(Graph graph);
 
 }  // namespace fusile::passes

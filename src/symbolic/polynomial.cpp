@@ -51,6 +51,23 @@ void append_scaled(std::vector<Monomial>& monomials, const Expr& expr, i64 scale
   }
 }
 
+/// The planner writes out the same few offsets again and again. Remembering the latest results spares most allocations,
+/// and lets equal expressions share their memory. There is a table for each thread and each place that calls this.
+template <typename Compute>
+Expr remembered(const Expr& a, const Expr& b, i64 number, const Compute& compute) {
+  constexpr std::size_t kEntries = 512;
+  struct Entry {
+    Expr a;
+    Expr b;
+    i64 number;
+    Expr result;
+  };
+  thread_local std::vector<std::optional<Entry>> entries(kEntries);
+  std::optional<Entry>& entry = entries[mix(mix(a.hash(), b.hash()), number) % kEntries];
+  if (!entry || entry->number != number || entry->a != a || entry->b != b) entry = Entry{a, b, number, compute()};
+  return entry->result;
+}
+
 }  // namespace
 
 Expr polynomial(i64 constant, std::vector<Monomial> monomials) {
@@ -102,12 +119,14 @@ Expr Expr::size(int id, Interval bounds) { return finish_atom({.kind = AtomKind:
 
 Expr Expr::index(int id, const Expr& extent) {
   FUSILE_ASSERT(id >= 0 && id < kMaxIndices && extent.indices() == 0);
-  const i64 last = (extent.bounds() + Interval{-1, -1}).max;
-  return finish_atom({.kind = AtomKind::Index,
-                      .id = id,
-                      .left = extent,
-                      .bounds = {0, std::max<i64>(last, 0)},
-                      .indices = index_bit(id)});
+  return remembered(extent, 0, id, [&] {
+    const i64 last = (extent.bounds() + Interval{-1, -1}).max;
+    return finish_atom({.kind = AtomKind::Index,
+                        .id = id,
+                        .left = extent,
+                        .bounds = {0, std::max<i64>(last, 0)},
+                        .indices = index_bit(id)});
+  });
 }
 
 std::span<const Monomial> Expr::monomials() const {
@@ -156,11 +175,15 @@ std::optional<Monomial> divide_monomial(const Monomial& value, const Monomial& d
 Expr add_scaled(const Expr& a, const Expr& b, i64 scale) {
   if (b == 0) return a;
   if (a == 0 && scale == 1) return b;
-  std::vector<Monomial> monomials;
-  monomials.reserve(a.monomials().size() + b.monomials().size());
-  append_scaled(monomials, a, 1);
-  append_scaled(monomials, b, scale);
-  return polynomial(checked_add(a.constant_part(), checked_multiply(b.constant_part(), scale)), std::move(monomials));
+  const i64 constant = checked_add(a.constant_part(), checked_multiply(b.constant_part(), scale));
+  if (a.is_constant() && b.is_constant()) return constant;
+  return remembered(a, b, scale, [&] {
+    std::vector<Monomial> monomials;
+    monomials.reserve(a.monomials().size() + b.monomials().size());
+    append_scaled(monomials, a, 1);
+    append_scaled(monomials, b, scale);
+    return polynomial(constant, std::move(monomials));
+  });
 }
 
 Expr operator+(const Expr& a, const Expr& b) {

@@ -58,14 +58,23 @@ std::string atom_text(const Atom& atom, const SizeNames& names) {
 
 Expr substitute(const Expr& expr, const Substitution& replacement) {
   if (expr.is_constant()) return expr;
+  // Most often nothing is replaced, and then nothing is allocated.
+  std::vector<std::pair<const AtomPtr*, Expr>> replaced;
+  for (const Monomial& monomial : expr.monomials()) {
+    for (const AtomPtr& factor : monomial.factors) {
+      if (auto value = substitute(*factor, replacement)) replaced.emplace_back(&factor, std::move(*value));
+    }
+  }
+  if (replaced.empty()) return expr;
   std::vector<Monomial> kept;
   Expr changed = 0;
+  auto next = replaced.begin();
   for (const Monomial& monomial : expr.monomials()) {
     Monomial untouched{.coefficient = monomial.coefficient, .factors = {}};
-    Expr replaced = 1;
+    Expr others = 1;
     for (const AtomPtr& factor : monomial.factors) {
-      if (const auto value = substitute(*factor, replacement)) {
-        replaced = replaced * *value;
+      if (next != replaced.end() && next->first == &factor) {
+        others = others * (next++)->second;
       } else {
         untouched.factors.push_back(factor);
       }
@@ -73,10 +82,9 @@ Expr substitute(const Expr& expr, const Substitution& replacement) {
     if (untouched.factors.size() == monomial.factors.size()) {
       kept.push_back(std::move(untouched));
     } else {
-      changed = add_scaled(changed, replaced * expr_of(untouched), 1);
+      changed = add_scaled(changed, others * expr_of(untouched), 1);
     }
   }
-  if (kept.size() == expr.monomials().size()) return expr;
   return rejoin_divisions(add_scaled(polynomial(expr.constant_part(), std::move(kept)), changed, 1));
 }
 

@@ -39,7 +39,7 @@ TEST_F(Passes, FoldingLeavesLargeConstants) {
 TEST_F(Passes, DeadCodeGoesButInputsStay) {
   exp(input({2}));
   output(-input({2}));
-  EXPECT_EQ(checked(passes::eliminate_dead_code).size(), 3);
+  EXPECT_EQ(checked([](const Graph& source) { return passes::eliminate_dead_code(source); }).size(), 3);
 }
 
 TEST_F(Passes, CommonSubexpressionsMerge) {

@@ -5,7 +5,7 @@ foreach(folder flow graph onnx ops reference support symbolic)
   list(APPEND patterns ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
 endforeach()
 file(GLOB_RECURSE fuzzed_sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER fuzzed_sources EXCLUDE REGEX "/version.cpp$")
+list(FILTER fuzzed_sources EXCLUDE REGEX "/(build_id|version).cpp$")
 
 add_executable(files_fuzzer EXCLUDE_FROM_ALL files_fuzzer.cpp ${fuzzed_sources})
 target_include_directories(files_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/cli ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

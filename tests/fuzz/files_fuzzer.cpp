@@ -36,7 +36,11 @@ void read(std::string_view bytes) {
       trace(*onnx::open_bytes(std::as_bytes(std::span(bytes)), {}, {}));
     }
   } catch (const Error& error) {
-    if (std::string_view(error.what()).find("internal error") != std::string_view::npos) throw;
+    // A message may quote a name, and the fuzzer learns these words.
+    const auto blames_fusile = [](std::string_view text) {
+      return text.find("internal error") != std::string_view::npos;
+    };
+    if (blames_fusile(error.what()) && !blames_fusile(bytes)) throw;
   } catch (const flow::Suspended&) {  // NOLINT(bugprone-empty-catch): the rest is traced during a run.
   }
 }

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 CODE = re.compile(r"```python\n(.*?)```", re.S)
 # The kinds in order or "at most N", for all devices unless it starts with "CPU: ".
-CLAIM = re.compile(r"^show\(.*  # (CPU: )?(?:at most (\d+)|([a-z, ]+))\n\Z", re.M)
+CLAIM = re.compile(r"^show(?:_onnx)?\(.*  # (CPU: )?(?:at most (\d+)|([a-z, ]+))\n\Z", re.M)
 
 
 class Example(NamedTuple):

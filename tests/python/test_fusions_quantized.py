@@ -346,7 +346,7 @@ def test_quantize_rounds_to_even_and_saturates(device):
     ("function", "message"),
     [
         (lambda ops, q, s: ops.unpack(s, "int4"), "must be given as uint8, got float32"),
-        (lambda ops, q, s: ops.unpack(q, "int8"), "only 2- and 4-bit integers and 8-bit floats"),
+        (lambda ops, q, s: ops.unpack(q, "int8"), "only integers below 8 bits and floats below 16"),
         (lambda ops, q, s: ops.dequantize(q, q), "a scale must be a float"),
         (lambda ops, q, s: ops.dequantize(q, s), r"the scale must have one element or the shape \[64\], got \[4\]"),
         (lambda ops, q, s: ops.dequantize(q, s, block_size=32), r"the shape \[4, 2\]"),

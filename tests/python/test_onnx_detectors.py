@@ -45,7 +45,8 @@ def test_a_chain_of_boxes_that_each_suppress_the_next(device):
 
 
 def test_a_new_count_compiles_nothing(device):
-    nodes = "found = NonMaxSuppression(boxes, scores, most, overlap, low) rows = Gather<axis = 1>(found, two) y = Gather<axis = 1>(boxes, rows)"
+    nodes = """found = NonMaxSuppression(boxes, scores, most, overlap, low)
+               rows = Gather<axis = 1>(found, two) y = Gather<axis = 1>(boxes, rows)"""
     constants = {"most": ints(999), "overlap": floats(0.5), "low": floats(100), "two": np.int64(2)}
     model = load(around(nodes, boxes_and_scores(1, 1, 1), constants, open_sizes=True), device)
     counts, variants = set(), []

@@ -52,7 +52,8 @@ def agrees_with_onnx(model, feeds, device):
 
 def test_deformable_convolution_in_groups(device):
     feeds = {"x": normal(2, 4, 5, 6), "offsets": normal(2, 24, 2, 6), "mask": normal(2, 12, 2, 6)}
-    nodes = "y = DeformConv<group = 2, offset_group = 2, strides = [2, 1], pads = [0, 1, 0, 1], dilations = [1, 2]>(x, w, offsets, b, mask)"
+    nodes = """y = DeformConv<group = 2, offset_group = 2, strides = [2, 1],
+                              pads = [0, 1, 0, 1], dilations = [1, 2]>(x, w, offsets, b, mask)"""
     agrees_with_onnx(around(nodes, feeds, {"w": normal(6, 2, 3, 2), "b": normal(6)}), feeds, device)
 
 

@@ -160,7 +160,8 @@ def test_group_query_attention(device, attributes, length, room, ends):
     feeds |= {"keys": normal(batch, 2, room, 16) * filled, "values": normal(batch, 2, room, 16) ** 3 * filled}
     feeds |= {"last": int32(ends) - 1, "total": int32(max(ends))}
     tables = {"cos": np.cos(normal(20, 8)), "sin": np.sin(normal(20, 8))}
-    node = f"y0, y1, y2 = GroupQueryAttention<num_heads = 4, kv_num_heads = 2{attributes}>(q, k, v, keys, values, last, total, cos, sin)"
+    inputs = ", ".join(feeds | tables)
+    node = f"y0, y1, y2 = GroupQueryAttention<num_heads = 4, kv_num_heads = 2{attributes}>({inputs})"
     check(node, feeds, tables, device)
 
 

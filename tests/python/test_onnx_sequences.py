@@ -40,10 +40,12 @@ def test_a_loop_collects_any_number_without_compiling(device, axis, new_axis):
 
 
 def test_sequences_and_optionals_as_inputs_and_outputs(device):
-    model = parse("""(seq(float[?]) s, optional(float[?]) extra, int64 at) => (seq(float[?]) t, optional(float[?]) same) {
+    model = parse("""(seq(float[?]) s, optional(float[?]) extra, int64 at)
+                     => (seq(float[?]) t, optional(float[?]) same) {
         has = OptionalHasElement(extra)
         t = If(has) <
-            then_branch = yes() => (seq(float[?]) longer) { e = OptionalGetElement(extra) longer = SequenceInsert(s, e, at) },
+            then_branch = yes() => (seq(float[?]) longer) {
+                e = OptionalGetElement(extra) longer = SequenceInsert(s, e, at) },
             else_branch = no() => (seq(float[?]) shorter) { shorter = SequenceErase(s, at) }>
         same = Identity(extra)
     }""")
@@ -73,7 +75,9 @@ def test_sequences_and_optionals_as_inputs_and_outputs(device):
 
 def test_a_position_from_data(device):
     model = parse(
-        "(float[4, 3] x, int64 at) => (float[3] y) { s = SplitToSequence<keepdims = 0>(x) r = SequenceAt(s, at) y = Neg(r) }"
+        """(float[4, 3] x, int64 at) => (float[3] y) {
+        s = SplitToSequence<keepdims = 0>(x) r = SequenceAt(s, at) y = Neg(r)
+    }"""
     )
     loaded = load(model, device)
     for at in (2, -4, 3):

@@ -140,7 +140,10 @@ class Lingering:
     def __del__(self, sleep=__import__("time").sleep):
         sleep(0.2)
 model.run(inputs)
-threading.Thread(target=lambda run=model.run, inputs=inputs: any(not run(inputs) for _ in iter(int, 1)), daemon=True).start()
+def keep_running(run, inputs):
+    while True:
+        run(inputs)
+threading.Thread(target=keep_running, args=(model.run, inputs), daemon=True).start()
 sys.lingering = Lingering()
 print("done")
 """

@@ -84,7 +84,8 @@ def test_states_are_separate_and_a_refusal_loses_nothing(device):
 
 def test_a_fixed_state_a_window_and_a_branch(device):
     model = parse(
-        """(float[B, 2] x, bool flip, float[B, 2] h, float[B, P] seen) => (float[B, 1] y, float[B, 2] next, float[B, T] kept) {
+        """(float[B, 2] x, bool flip, float[B, 2] h, float[B, P] seen)
+           => (float[B, 1] y, float[B, 2] next, float[B, T] kept) {
         next = Add(h, x)
         longer = If(flip) <then_branch = a() => (float[B, T] front) { front = Concat<axis = 1>(next, seen) },
                            else_branch = b() => (float[B, T] back) { back = Concat<axis = 1>(seen, h, x) }>
