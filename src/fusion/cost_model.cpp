@@ -11,6 +11,7 @@
 #include "fusion/segments.h"
 #include "fusion/stages.h"
 #include "fusion/transforms.h"
+#include "fusion/visible_keys.h"
 
 namespace fusile {
 namespace {
@@ -91,6 +92,7 @@ class NestCost {
     if (nest_.sorts) add_work({.instructions = kStepsOfSortedKey * points(nest_.stores.front().axes)}, 1);
     // Attention's scores are larger than everything that it reads, so no blocking makes them worth storing.
     if (needs_whole_rows && !is_attention_shaped(nest_, setting_)) add_cost_of_whole_rows();
+    if (needs_whole_rows) total_.us *= visible_share(nest_, setting_);
     return total_;
   }
 

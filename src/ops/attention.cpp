@@ -12,10 +12,12 @@ Value shared_by(Value x, const Expr& heads) { return repeat(x, 1, max(floor_div(
 }  // namespace
 
 Value split_heads(Value x, const Expr& heads) {
-  if (x.rank() == 4) return x;
-  if (x.rank() != 3 || !x.sizes().is_at_most(1, heads)) {
+  if (x.rank() != 4 && (x.rank() != 3 || !x.sizes().is_at_most(1, heads))) {
     fail("expected rank 4, or rank 3 and a number of heads, got {}", x.sizes().describe(x.shape()));
   }
+  // Widths do not change from run to run, and a kernel must know them to keep a head on chip.
+  x.sizes().pin(x.size(-1));
+  if (x.rank() == 4) return x;
   return move_axis(reshape(x, {x.size(0), x.size(1), heads, floor_div(x.size(2), heads)}), 2, 1);
 }
 

@@ -4,6 +4,7 @@ import re
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -77,9 +78,10 @@ def verdict_of(case, device):
         Runner.assert_similar_outputs(expected, actual, case.rtol, case.atol)
     except AssertionError as error:
         if is_among(WITHIN_A_ROUNDING, case):
-            largest = max(np.abs(x).max() for x in [*tensors_of(inputs), *expected] if x.dtype.kind == "f")
-            bound = np.finfo(expected[0].dtype).eps * largest
-            if all(np.allclose(*pair, case.rtol, bound) for pair in zip(actual, expected, strict=True)):
+            largest = max(float(abs(x).max()) for x in [*tensors_of(inputs), *expected] if "float" in x.dtype.name)
+            bound = float(ml_dtypes.finfo(expected[0].dtype).eps) * largest
+            pairs = zip(actual, expected, strict=True)
+            if all(np.allclose(a.astype(float), b.astype(float), case.rtol, bound) for a, b in pairs):
                 return "within a rounding"
         return "disputed" if is_among(DISPUTED, case) else f"{case.name}: {error}"
     return "passed"

@@ -46,7 +46,9 @@ class Executor {
   void finish(std::span<const Array> results);
 
  private:
-  [[nodiscard]] bool is_captured() const { return context_ && context_->pending && context_->pending->is_captured; }
+  [[nodiscard]] bool is_captured() const {
+    return context_ != nullptr && context_->pending && context_->pending->is_captured;
+  }
   void transfer(const Array& to, const Array& from);
   void wait();
   Program::Observer inspect(const SectionBinding& binding, std::span<const Array> inputs);

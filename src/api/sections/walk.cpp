@@ -185,8 +185,8 @@ std::vector<DatumPtr> Walk::run_section(const SectionBinding& binding, const Des
 
   std::vector<Array> inputs;
   inputs.reserve(variant.inputs.size());
-  for (std::size_t i = 0; i < variant.inputs.size(); ++i) {
-    const Datum& datum = *frame_.values[variant.inputs[i]];
+  for (const flow::Variable input : variant.inputs) {
+    const Datum& datum = *frame_.values[input];
     inputs.push_back(datum.array ? *datum.array : Array(datum.dtype, {0}));  // Nothing reads one without an array.
   }
   std::vector<Array> outputs;
