@@ -30,11 +30,10 @@ Value gelu(Value x) {
 
 Value gelu_tanh(Value x) {
   constexpr double kCubicCoefficient = 0.044715;
-  const double scale = std::sqrt(2 / std::numbers::pi);
-  return rounded_once(x, [&](Value v) {
-    const Value gate = 1 + tanh(v * (scale + (square(v) * (scale * kCubicCoefficient))));
-    return v * 0.5 * gate;
-  });
+  // (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which does not cancel in the tail.
+  const double scale = -2 * std::sqrt(2 / std::numbers::pi);
+  return rounded_once(x,
+                      [&](Value v) { return v / (1 + exp(v * (scale + (square(v) * (scale * kCubicCoefficient))))); });
 }
 
 Value softplus(Value x) {

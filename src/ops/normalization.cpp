@@ -52,6 +52,15 @@ Value log_softmax(Value x, const Axes& axes) {
   return cast(shifted - log(sum(exp(shifted), axes)), x.dtype());
 }
 
+Value precise_log_softmax(Value x, const Axes& axes) {
+  const Value shifted = minus_peak(x, axes);
+  const Value weights = exp(shifted);
+  const Value total = sum(weights, axes);
+  const Value below_peak = sum(where(less(shifted, 0), weights, 0), axes);
+  // A total under two has a single peak, whose weight of one would swallow the digits of the others.
+  return cast(shifted - where(less(total, 2), unary(Op::Log1p, below_peak), log(total)), x.dtype());
+}
+
 Moments moments(Value x, const Axes& axes) {
   const Value wide = widen(x);
   const Value average = mean(wide, axes);

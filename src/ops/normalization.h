@@ -9,6 +9,8 @@ namespace fusile::ops {
 
 Value softmax(Value x, const Axes& axes);
 Value log_softmax(Value x, const Axes& axes);
+/// Keeps the digits of a result near zero, which ONNX asks for and PyTorch does not. It takes a second sum.
+Value precise_log_softmax(Value x, const Axes& axes);
 
 /// In the type that arithmetic on the operand is done in. The statistics keep the reduced axes.
 struct Moments {

@@ -34,7 +34,7 @@ REFUSED = {
 # Their expected values are one generator's. test_onnx_random.py checks the distributions of these operators.
 RANDOM = "bernoulli|training_dropout(_default)?(_mask)?$"
 # They ask of values near zero more digits than the terms that cancel there have, so they do not count as passed.
-WITHIN_A_ROUNDING = "dft|geglu|logsoftmax_small_log_probability|sce_small_loss|attention_.*fp16"
+WITHIN_A_ROUNDING = "dft|logsoftmax_small_log_probability.*expanded(_ver18)?$|attention_.*fp16|geglu.*float16"
 # The case shifts the windows to share the overhang between both ends. ONNX Runtime and PyTorch do not.
 DISPUTED = "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 # -2.5 / (5 / 255) is an exact tie in the interpreter's float64, and no tie in float32, which kernels use.

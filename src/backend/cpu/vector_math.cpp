@@ -10,13 +10,15 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kFractionBits = 23;
+/// Adding this rounds to an integer, and leaves that integer in the low bits.
+constexpr double kRounder = 0x1.8p23;
 
 // ln 2 in two parts. The first has nine significant bits, so that its product with an exponent is exact.
 constexpr double kLn2High = 355.0 / 512;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
 
 // The coefficients below run from the constant term upwards. They minimise the largest relative error on their range
-// (Lawson's iteration), which is under 3e-8 before rounding.
+// (Lawson's iteration), which is under 8e-8 before rounding.
 
 /// exp(r) for |r| <= ln(2) / 2.
 constexpr std::array kExp{1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604};
@@ -24,17 +26,19 @@ constexpr std::array kExp{1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.0083
 /// log((1 + s) / (1 - s)) / s in s²: the Taylor series, which for |s| < 0.172 is enough.
 constexpr std::array kLog{2.0, 2.0 / 3, 2.0 / 5, 2.0 / 7, 2.0 / 9};
 
-/// An odd function that levels off at ±1: x P(x²) / Q(x²) up to the limit, where that rounds to one.
-struct Sigmoidal {
-  double limit;
-  std::span<const double> numerator;
-  std::span<const double> denominator;
-};
-
+/// tanh(x) = x P(x²) / Q(x²) up to the limit, where that rounds to one.
+constexpr double kTanhLimit = 9;
 constexpr std::array kTanhP{1.0, 0.133839801, 0.00349899614, 2.06612658e-05, 1.34198261e-08};
 constexpr std::array kTanhQ{1.0, 0.46717301, 0.0258902069, 0.000329103874, 7.80473101e-07};
-constexpr std::array kErfP{1.12837923, 0.189160421, 0.0526018143, 0.00371657778, 0.000284564245, 2.07041012e-06};
-constexpr std::array kErfQ{1.0, 0.500972033, 0.113610119, 0.0148710515, 0.00115206069, 3.82844191e-05};
+
+/// log2(1 - erf(x)) / x from zero to the limit. The fit is of the error in erf, which counts eightfold from 2.5 on.
+constexpr double kErfLimit = 4;
+constexpr std::array kErfExponent{-1.62790716,    -0.918438568,   -0.148380881, 0.0280623414,
+                                  -0.00060410873, -0.00156042958, 0.0004571692, -4.56251323e-05};
+
+/// (exp2(r) - 1) / r for |r| <= 1 / 2.
+constexpr std::array kExp2MinusOne{0.693147188,   0.240226498,   0.0555035743,
+                                   0.00961823749, 0.00133907394, 0.000154035194};
 
 Value polynomial(const Ir& ir, Value x, std::span<const double> coefficients) {
   Value sum = real_like(x, coefficients.back());
@@ -64,11 +68,11 @@ Value bits_of(const Ir& ir, Value x) {
   return LLVMBuildBitCast(ir, x, with_lanes(ir.integer_type(32), lanes_of(x)), "");
 }
 
-Value sigmoidal(const Ir& ir, Value x, const Sigmoidal& function) {
-  Value bounded = clamp(ir, x, function.limit);
-  Value square = LLVMBuildFMul(ir, bounded, bounded, "");
-  Value numerator = LLVMBuildFMul(ir, bounded, polynomial(ir, square, function.numerator), "");
-  return clamp(ir, LLVMBuildFDiv(ir, numerator, polynomial(ir, square, function.denominator), ""), 1);
+/// x 2ⁿ, for a normal result, where `shifted` is n + kRounder.
+Value scale_by_power_of_two(const Ir& ir, Value x, Value shifted) {
+  Value n_bits = bits_of(ir, shifted);
+  Value exponent = LLVMBuildShl(ir, n_bits, integer_like(n_bits, kFractionBits), "");
+  return LLVMBuildBitCast(ir, LLVMBuildAdd(ir, bits_of(ir, x), exponent, ""), LLVMTypeOf(x), "");
 }
 
 }  // namespace
@@ -81,16 +85,12 @@ Value multiply_add(const Ir& ir, Value a, Value b, Value c) {
 Value emit_exp(const Ir& ir, Value x) {
   constexpr double kLeastNormal = -87.33654;
   constexpr double kGreatestFinite = 88.72283;
-  // Adding this rounds to an integer, and leaves that integer in the low bits.
-  constexpr double kRounder = 0x1.8p23;
   Value shifted = multiply_add(ir, x, real_like(x, std::numbers::log2e), real_like(x, kRounder));
   Value n = LLVMBuildFSub(ir, shifted, real_like(x, kRounder), "");
   Value r = multiply_add(ir, n, real_like(x, -kLn2Low), multiply_add(ir, n, real_like(x, -kLn2High), x));
 
-  Value n_bits = bits_of(ir, shifted);
-  Value exponent = LLVMBuildShl(ir, n_bits, integer_like(n_bits, kFractionBits), "");
-  Value scaled = LLVMBuildAdd(ir, bits_of(ir, polynomial(ir, r, kExp)), exponent, "");
-  Value result = replace_where(ir, x, LLVMRealOLT, kLeastNormal, 0, LLVMBuildBitCast(ir, scaled, LLVMTypeOf(x), ""));
+  Value scaled = scale_by_power_of_two(ir, polynomial(ir, r, kExp), shifted);
+  Value result = replace_where(ir, x, LLVMRealOLT, kLeastNormal, 0, scaled);
   Value infinity_or_nan = LLVMBuildFAdd(ir, x, real_like(x, kInfinity), "");
   return LLVMBuildSelect(ir, compare(ir, x, LLVMRealOLE, kGreatestFinite), result, infinity_or_nan, "");
 }
@@ -138,8 +138,24 @@ Value emit_log1p(const Ir& ir, Value x) {
   return LLVMBuildSelect(ir, is_itself, x, scaled, "");
 }
 
-Value emit_tanh(const Ir& ir, Value x) { return sigmoidal(ir, x, {9, kTanhP, kTanhQ}); }
+Value emit_tanh(const Ir& ir, Value x) {
+  Value bounded = clamp(ir, x, kTanhLimit);
+  Value square = LLVMBuildFMul(ir, bounded, bounded, "");
+  Value numerator = LLVMBuildFMul(ir, bounded, polynomial(ir, square, kTanhP), "");
+  return clamp(ir, LLVMBuildFDiv(ir, numerator, polynomial(ir, square, kTanhQ), ""), 1);
+}
 
-Value emit_erf(const Ir& ir, Value x) { return sigmoidal(ir, x, {3.9, kErfP, kErfQ}); }
+// erf(|x|) = 1 - 2ⁿ⁺ʳ = (1 - 2ⁿ) - 2ⁿ (2ʳ - 1). Near one this rounds only once, which a GELU's 1 + erf(x) depends on.
+Value emit_erf(const Ir& ir, Value x) {
+  Value magnitude = ir.intrinsic("llvm.fabs", {LLVMTypeOf(x)}, {x});
+  magnitude = replace_where(ir, magnitude, LLVMRealOGT, kErfLimit, kErfLimit, magnitude);
+  Value slope = polynomial(ir, magnitude, kErfExponent);
+  Value shifted = multiply_add(ir, magnitude, slope, real_like(x, kRounder));
+  Value r = multiply_add(ir, magnitude, slope, LLVMBuildFSub(ir, real_like(x, kRounder), shifted, ""));
+  Value minus_power = scale_by_power_of_two(ir, real_like(x, -1), shifted);
+  Value growth = LLVMBuildFMul(ir, r, polynomial(ir, r, kExp2MinusOne), "");
+  Value result = multiply_add(ir, minus_power, growth, LLVMBuildFAdd(ir, minus_power, real_like(x, 1), ""));
+  return ir.intrinsic("llvm.copysign", {LLVMTypeOf(x)}, {result, x});
+}
 
 }  // namespace fusile::cpu

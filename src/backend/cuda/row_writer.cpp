@@ -28,6 +28,25 @@ constexpr int kExtremeBytes = 16;
 
 std::string running_name(const SumOfExponentials& sum) { return fmt::format("running{}", sum.sum); }
 
+/// Finds the sum of (x - peak < 0 ? exp(x - peak) : 0).
+TermId sum_below_peak(const Nest& nest, const Pass& pass, const SumOfExponentials& whole) {
+  if (whole.shift != whole.peak) return kNoTerm;
+  const Term& total = nest.terms[whole.sum];
+  const TermId weight = total.operands[0];
+  const auto is_zero = [&](TermId id) { return number_in(nest.terms[id]) == 0; };
+  for (const TermId id : pass.stage.results) {
+    const Term& sum = nest.terms[id];
+    const Term& choice = nest.terms[sum.operands[0]];
+    if (sum.reducer != Reducer::Sum || sum.bound != total.bound || !applies(choice, Op::Select)) continue;
+    const Term& test = nest.terms[choice.operands[0]];
+    if (choice.operands[1] == weight && is_zero(choice.operands[2]) && applies(test, Op::Less) &&
+        test.operands[0] == nest.terms[weight].operands[0] && is_zero(test.operands[1])) {
+      return id;
+    }
+  }
+  return kNoTerm;
+}
+
 }  // namespace
 
 Work Pass::work() const {
@@ -70,6 +89,7 @@ std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<
       });
       if (peak == peaks.end()) continue;
       found.push_back({.x = exponent.operands[0], .shift = exponent.operands[1], .peak = *peak, .sum = id});
+      found.back().below_peak = sum_below_peak(nest, pass, found.back());
       peaks.erase(peak);
     }
     std::ranges::copy_if(pass.stage.results, std::back_inserter(peaks),
@@ -186,6 +206,9 @@ void RowWriter::write_reductions(const Pass& pass) {
     } else if (const auto done = std::ranges::find(running_sums_, id, &SumOfExponentials::sum);
                done != running_sums_.end()) {
       code_.line("{} = {}.sum({});", accumulator.value, running_name(*done), scope_.value(done->shift));
+    } else if (const auto part = std::ranges::find(running_sums_, id, &SumOfExponentials::below_peak);
+               part != running_sums_.end()) {
+      code_.line("{} = {}.sum_below({});", accumulator.value, running_name(*part), scope_.value(part->peak));
     } else {
       work.reductions.push_back(accumulator);
       if (has_several_rows()) work.reductions.back().value += "[lane]";

@@ -37,6 +37,8 @@ struct SumOfExponentials {
   TermId shift = kNoTerm;
   TermId peak = kNoTerm;
   TermId sum = kNoTerm;
+  /// The same sum over the x that are less than the peak, if the nest has one.
+  TermId below_peak = kNoTerm;
 };
 std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes);
 

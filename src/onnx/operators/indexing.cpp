@@ -126,7 +126,7 @@ Value negative_log_likelihood(Call& call, Value log_probabilities) {
 }
 
 Values import_softmax_cross_entropy(Call& call) {
-  const Value log_probabilities = log_softmax(widen(call.input(0)), {1});
+  const Value log_probabilities = precise_log_softmax(widen(call.input(0)), {1});
   return {negative_log_likelihood(call, log_probabilities), cast(log_probabilities, call.input(0).dtype())};
 }
 

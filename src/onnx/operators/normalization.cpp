@@ -124,7 +124,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"LRN", 1, 1, 1, import_local_response_norm},
     // Standard since opset 17, but ONNX Runtime's optimiser writes it into older models.
     {"LayerNormalization", 1, 2, 3, import_layer_norm},
-    {"LogSoftmax", 1, 1, 1, [](Call& call) { return log_softmax(call.input(0), row_axes(call)); }},
+    {"LogSoftmax", 1, 1, 1, [](Call& call) { return precise_log_softmax(call.input(0), row_axes(call)); }},
     {"LpNormalization", 1, 1, 1, import_lp_norm},
     {"MeanVarianceNormalization", 9, 1, 1, import_mean_variance_norm},
     {"RMSNormalization", 23, 2, 2, import_rms_norm},

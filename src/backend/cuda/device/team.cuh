@@ -93,15 +93,24 @@ class RunningSoftmax {
     const f32 earlier_base = base();
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) peak_ = max(peak_, elements[lane]);
-    f32 more = fast_exp(elements[0] - base());
+    f32 more = -0.0f;
+    f32 more_below = 0;
 #pragma unroll
-    for (int lane = 1; lane < Width; ++lane) more += fast_exp(elements[lane] - base());
-    sum_ = fmaf(sum_, fast_exp(earlier_base - base()), more);
+    for (int lane = 0; lane < Width; ++lane) {
+      const f32 weight = fast_exp(elements[lane] - base());
+      more += weight;
+      if (elements[lane] < base()) more_below += weight;
+    }
+    const f32 scale = fast_exp(earlier_base - base());
+    below_ = (earlier_base < base() ? sum_ * scale : below_) + more_below;
+    sum_ = fmaf(sum_, scale, more);
   }
 
   [[nodiscard]] __device__ f32 peak() const { return peak_; }
   /// The sum of exp(x - shift).
   [[nodiscard]] __device__ f32 sum(f32 shift) const { return sum_ * expf(base() - shift); }
+  /// The same, over the x that are less than the peak of the whole row. It costs nothing unless it is called.
+  [[nodiscard]] __device__ f32 sum_below(f32 row_peak) const { return base() < row_peak ? sum(row_peak) : below_; }
 
  private:
   /// What the sum is relative to. It is finite, so that only the final shift can make a NaN of an infinity.
@@ -112,6 +121,7 @@ class RunningSoftmax {
 
   f32 peak_ = bitcast<f32>(0xff800000u);
   f32 sum_ = 0;
+  f32 below_ = 0;
 };
 
 }  // namespace fusile
