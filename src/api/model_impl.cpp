@@ -130,9 +130,9 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
     for (const Expr& size : type.shape) shape.push_back(evaluate(size, binding.sizes));
     const auto found = given.find(name);
     if (found == given.end()) {
-      arrays.push_back(queue
-                           ? device_outputs_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *backend_)
-                           : Array(type.dtype, std::move(shape)));
+      arrays.push_back(
+          queue ? output_cache_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *backend_)
+                : output_cache_.make_host_array(arrays.size(), type.dtype, std::move(shape), backend_.get()));
       continue;
     }
     const Array& array = arrays.emplace_back(found->second);

@@ -81,7 +81,7 @@ class Model::Impl {
   std::vector<std::unique_ptr<const Variant>> variants_;
   std::map<std::string, std::shared_ptr<Impl>> derived_;
   ContextPool contexts_;
-  OutputCache device_outputs_;
+  OutputCache output_cache_;
 };
 
 /// The values of `nodes` by the reference interpreter.

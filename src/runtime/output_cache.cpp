@@ -1,6 +1,7 @@
 #include "runtime/output_cache.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 namespace fusile {
@@ -11,6 +12,15 @@ constexpr std::size_t kMostEntries = 4;
 // Sizes that differ by less than an eighth, as from one step of decoding to the next, mostly share their memory.
 constexpr std::size_t kSizesPerDoubling = 8;
 constexpr std::size_t kLeastStepBytes = 512;
+// On the host. The allocator itself reuses smaller blocks, and larger ones would hold too much memory.
+constexpr std::size_t kLeastHostBytes = 1 << 20;
+constexpr std::size_t kMostHostBytes = 64 << 20;
+
+std::size_t bytes_of_array(DType dtype, const std::vector<i64>& shape) {
+  i64 elements = 1;
+  for (const i64 size : shape) elements = checked_multiply(elements, size);
+  return bytes_of(dtype, elements);
+}
 
 std::size_t rounded_up(std::size_t bytes) {
   const std::size_t step = std::max(std::bit_floor(bytes) / kSizesPerDoubling, kLeastStepBytes);
@@ -23,10 +33,16 @@ Array OutputCache::make_array(std::size_t position, DType dtype, std::vector<i64
                               const Backend& backend) {
   // The memory of a captured call belongs to its graph.
   if (queue.is_captured) return backend.make_array(dtype, std::move(shape));
-  i64 elements = 1;
-  for (const i64 size : shape) elements = checked_multiply(elements, size);
-  const Memory memory = take(position, rounded_up(bytes_of(dtype, elements)), queue, backend);
+  const Memory memory = take(position, rounded_up(bytes_of_array(dtype, shape)), queue, backend);
   return Array::borrow(backend.device(), memory.get(), dtype, std::move(shape), {}, memory);
+}
+
+Array OutputCache::make_host_array(std::size_t position, DType dtype, std::vector<i64> shape, const Backend* backend) {
+  const std::size_t bytes = bytes_of_array(dtype, shape);
+  if (backend == nullptr || !backend->device().is_host() || bytes < kLeastHostBytes || bytes > kMostHostBytes) {
+    return {dtype, std::move(shape)};
+  }
+  return make_array(position, dtype, std::move(shape), {}, *backend);
 }
 
 Memory OutputCache::take(std::size_t position, std::size_t bytes, const Queue& queue, const Backend& backend) {
@@ -35,7 +51,11 @@ Memory OutputCache::take(std::size_t position, std::size_t bytes, const Queue& q
   const auto is_free = [&](const Entry& entry) { return entry.queue == queue && entry.memory.use_count() == 1; };
   const auto fit =
       std::ranges::find_if(entries, [&](const Entry& entry) { return is_free(entry) && entry.bytes == bytes; });
-  if (fit != entries.end()) return fit->memory;
+  if (fit != entries.end()) {
+    // Its last holder may have been another thread, and reading the count orders nothing.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return fit->memory;
+  }
   // Those of other sizes go only once there are enough, so that calls may alternate between two.
   if (entries.size() == kMostEntries) {
     const auto unused = std::ranges::find_if(entries, is_free);

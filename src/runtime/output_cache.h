@@ -1,5 +1,5 @@
-// Memory for the outputs that calls leave on a device. Asking the driver takes longer than a small model's run, and
-// giving memory back to it waits for the whole device.
+// Memory for the outputs of calls. Asking a device's driver takes longer than a small model's run, and giving memory
+// back to it waits for the whole device. On the host, the system clears each fresh page.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,9 @@ class OutputCache {
   /// only of one made for the same queue, where all work on that comes first.
   Array make_array(std::size_t position, DType dtype, std::vector<i64> shape, const Queue& queue,
                    const Backend& backend);
+
+  /// An array on the host, which likewise may have earlier memory if that is `backend`'s. `backend` may be null.
+  Array make_host_array(std::size_t position, DType dtype, std::vector<i64> shape, const Backend* backend);
 
  private:
   struct Entry {

@@ -108,6 +108,16 @@ def test_an_output_shares_no_memory_with_an_input():
     assert not np.shares_memory(fusile.load(identity(np.float32, 1)).run({"x": x})["y"], x)
 
 
+def test_a_large_output_is_reused_only_once_no_view_holds_it():
+    x = np.zeros((1024, 512), np.float32)
+    model = fusile.load(identity(np.float32, 2), device="cpu")
+    rows = [model.run({"x": x + call})["y"][-1] for call in range(6)]
+    assert [row[0] for row in rows] == [0, 1, 2, 3, 4, 5]
+    addresses = {row.ctypes.data for row in rows}
+    del rows
+    assert model.run({"x": x})["y"][-1].ctypes.data in addresses
+
+
 def test_writing_to_an_output_does_not_change_the_model():
     model = fusile.load(model_bytes("() => (float[8, 5] y) { y = Identity(w) }", w=WEIGHT))
     model.run({})["y"][...] = 0
