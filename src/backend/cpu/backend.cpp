@@ -66,7 +66,9 @@ class CpuBackend final : public Backend {
     for (CompiledNest& nest : compiled->nests) {
       nest.routines.resize(nest.schedule.routines.size());
       for (Routine& routine : nest.routines) routine = reinterpret_cast<Routine>(*address++);
-      for (const Product& product : nest.schedule.products) nest.tile_routines.push_back(tile_routines(product.dtype));
+      for (const Product& product : nest.schedule.products) {
+        nest.tile_routines.push_back(tile_routines(product.dtype, nest.nest.extent(product.columns).bounds().max));
+      }
     }
     return compiled;
   }

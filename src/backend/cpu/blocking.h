@@ -6,6 +6,7 @@
 
 #include "backend/cpu/frame.h"
 #include "backend/cpu/schedule.h"
+#include "backend/cpu/tile_routines.h"
 
 namespace fusile::cpu {
 
@@ -15,7 +16,7 @@ struct CompiledNest {
   NestSchedule schedule;
   std::vector<Routine> routines;
   /// For each product.
-  std::vector<std::span<const TileRoutine>> tile_routines;
+  std::vector<TileRoutines> tile_routines;
 };
 
 /// Part `part` of `count` things that are divided as evenly as they can be.

@@ -1,5 +1,10 @@
 #include "backend/cpu/byte_products.h"
 
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/host.h"
 
@@ -32,6 +37,29 @@ Value add_byte_products(const Ir& ir, Value left, Value right, Value sums, int p
   left = byte_of(ir, LLVMBuildBitCast(ir, left, shorts, ""), pass, false);
   right = byte_of(ir, LLVMBuildBitCast(ir, right, shorts, ""), pass, true);
   return LLVMBuildAdd(ir, sums, ir.intrinsic(host().short_dot_product, {}, {left, right}), "");
+}
+
+bool gains_from_small_bytes() { return host().byte_dot_product.empty() && !host().byte_pair_product.empty(); }
+
+bool are_small(std::span<const std::int8_t> bytes) {
+  using Bytes = std::uint8_t __attribute__((vector_size(16)));
+  constexpr std::uint8_t kLargest = 64;
+  Bytes highest{};
+#pragma GCC unroll 4
+  for (std::size_t at = 0; at < bytes.size(); at += sizeof(Bytes)) {
+    Bytes raised;
+    std::memcpy(&raised, &bytes[at], sizeof raised);
+    raised += kLargest;
+    highest = highest > raised ? highest : raised;
+  }
+  return std::ranges::max(std::bit_cast<std::array<std::uint8_t, sizeof(Bytes)>>(highest)) <= 2 * kLargest;
+}
+
+Value add_small_byte_products(const Ir& ir, Value left, Value right, Value sums) {
+  IrType bytes = with_lanes(ir.integer_type(8), kBytesPerWord * lanes_of(sums));
+  Value pairs = ir.intrinsic(host().byte_pair_product, {},
+                             {LLVMBuildBitCast(ir, left, bytes, ""), LLVMBuildBitCast(ir, right, bytes, "")});
+  return LLVMBuildAdd(ir, sums, ir.intrinsic(host().short_dot_product, {}, {pairs, integer_like(pairs, 1)}), "");
 }
 
 Value emit_word_of_bytes(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product, Value word) {

@@ -42,12 +42,14 @@ Host detect_host() {
     host.has_mask_registers = true;
     host.tile_rows = 8;
     host.short_dot_product = "llvm.x86.avx512.pmaddw.d.512";
+    host.byte_pair_product = "llvm.x86.avx512.pmaddubs.w.512";
     if (has("avx512vnni")) host.byte_dot_product = "llvm.x86.avx512.vpdpbusd.512";
   } else if (has("avx2") && has("fma")) {
     vectors = "AVX2";
     host.vector_bytes = 32;
     host.tile_rows = 6;
     host.short_dot_product = "llvm.x86.avx2.pmadd.wd";
+    host.byte_pair_product = "llvm.x86.avx2.pmadd.ub.sw";
     if (has("avxvnni")) host.byte_dot_product = "llvm.x86.avx512.vpdpbusd.256";
   } else if (host.triple.starts_with("aarch64")) {
     vectors = "NEON";

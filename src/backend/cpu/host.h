@@ -18,10 +18,11 @@ struct Host {
 
   int vector_bytes = 16;
   bool has_mask_registers = false;
-  /// The LLVM intrinsics, for whole vectors, that add four products of bytes to a sum, and that add two of 16-bit
-  /// integers to each other. Empty where there is none.
+  /// The LLVM intrinsics, for whole vectors, that add four products of bytes to a sum, that add two of 16-bit integers
+  /// to each other, and that add two of bytes into 16 bits, with saturation. Empty where there is none.
   std::string byte_dot_product;
   std::string short_dot_product;
+  std::string byte_pair_product;
   /// A register tile has up to this many rows, of two vectors each.
   int tile_rows = 4;
   i64 l2_bytes = 0;

@@ -10,12 +10,19 @@
 #include <cstring>
 #include <utility>
 
+#include "backend/cpu/byte_products.h"
 #include "backend/cpu/driver.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/transpose.h"
+#include "support/memory.h"
 
 namespace fusile::cpu {
 namespace {
+
+// With fewer register tiles, looking at the bytes takes longer than it can save.
+constexpr i64 kFewestTilesForSmallBytes = 3;
+constexpr i64 kMostPanelsOfThinProduct = 4;
+constexpr i64 kDeepestThinProduct = 256;
 
 struct Range {
   i64 begin = 0;
@@ -42,6 +49,8 @@ struct RoundJob {
   TileJob job;
   /// Of the next round's panels; 0 if there is nothing to fetch.
   std::uintptr_t next_panels = 0;
+  /// Whether the left operand is read from memory for so little work that waiting for it would show.
+  bool fetches_rows = false;
 };
 
 /// One group of panels at one piece of the depth.
@@ -164,10 +173,10 @@ class ProductTask {
         const Product& product = schedule_.products[number];
         call(product.locate, rows_);
         call(product.find_live, rows_, columns_of(number, panels_of(number)));
+        if (product.left == kNone) continue;
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
-        for (i64 row = rows_.begin; row < rows_.end && product.left != kNone; ++row) {
-          *runs++ = row_of(product.left, element_bytes(product) / product.steps_per_element, row);
-        }
+        const i64 step_bytes = element_bytes(product) / product.steps_per_element;
+        for (i64 row = rows_.begin; row < rows_.end; ++row) *runs++ = row_of(product.left, step_bytes, row);
       }
       if (!step.products.empty() && !is_streamed(step.products.front())) multiply(step.products);
     }
@@ -237,27 +246,40 @@ class ProductTask {
     }
   }
 
+  [[nodiscard]] std::span<const TileRoutine> routines_for(std::size_t number, Range panels, const Piece& piece) const {
+    const TileRoutines& routines = task_.compiled.tile_routines[number];
+    if (routines.for_small_bytes.empty() || tiles_.size() < kFewestTilesForSmallBytes) return routines.general;
+    const auto count = static_cast<std::size_t>(piece.taps.size() * piece.run.size() * panel_bytes_);
+    for (i64 panel = panels.begin; panel < panels.end; ++panel) {
+      const auto* bytes = reinterpret_cast<const std::int8_t*>(panel_address(number, panel, piece.first_step));
+      if (!are_small({bytes, count})) return routines.general;
+    }
+    return routines.for_small_bytes;
+  }
+
   [[nodiscard]] RoundJob job_for(std::size_t number, const Round& round, const Round& next) const {
     const Product& product = schedule_.products[number];
     const ProductBlocking& blocked = blocking_.products[number];
     if (product.multiply_codes != kNone) return {.product = &product};
     const Piece piece(blocked, round.piece);
     const bool prefetches = product.packed_buffer != kNone && next.piece < blocked.pieces();
-    return {.product = &product,
-            .routines = task_.compiled.tile_routines[number],
-            .job = {.runs = reinterpret_cast<const void* const*>(start_of(product.runs)) + piece.taps.begin,
-                    .runs_per_row = blocked.taps,
-                    .taps = piece.taps.size(),
-                    .depth = piece.run.size(),
-                    .run_offset = piece.run.begin * blocked.run_step,
-                    .run_step = blocked.run_step,
-                    .panel = panel_address(number, round.panels.begin, piece.first_step),
-                    .panel_stride = blocked.depth() * panel_bytes_,
-                    .panels = round.panels.end - round.panels.begin,
-                    .result_stride = blocking_.tiles[product.result].stride * element_bytes(product),
-                    .accumulates = round.piece > 0 ? 1 : 0},
-            .next_panels =
-                prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0};
+    return {
+        .product = &product,
+        .routines = routines_for(number, round.panels, piece),
+        .job = {.runs = reinterpret_cast<const void* const*>(start_of(product.runs)) + piece.taps.begin,
+                .runs_per_row = blocked.taps,
+                .taps = piece.taps.size(),
+                .depth = piece.run.size(),
+                .run_offset = piece.run.begin * blocked.run_step,
+                .run_step = blocked.run_step,
+                .panel = panel_address(number, round.panels.begin, piece.first_step),
+                .panel_stride = blocked.depth() * panel_bytes_,
+                .panels = round.panels.end - round.panels.begin,
+                .result_stride = blocking_.tiles[product.result].stride * element_bytes(product),
+                .accumulates = round.piece > 0 ? 1 : 0},
+        .next_panels = prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0,
+        .fetches_rows = product.locate != kNone && blocked.taps == 1 && blocked.panels <= kMostPanelsOfThinProduct &&
+                        blocked.run_step == element_bytes(product) && blocked.depth() <= kDeepestThinProduct};
   }
 
   [[nodiscard]] bool is_masked_out(const Product& product, Range rows, i64 panel) const {
@@ -287,6 +309,15 @@ class ProductTask {
     }
   }
 
+  /// Of the next register tile.
+  void fetch_rows_ahead(const TileJob& job, Range rows) const {
+    const i64 count = rows.end - rows.begin;
+    for (i64 row = count; row < std::min(2 * count, rows_.end - rows.begin); ++row) {
+      const auto* run = static_cast<const std::byte*>(job.runs[row]);
+      for (i64 byte = 0; byte < job.depth * job.run_step; byte += kAlignment) __builtin_prefetch(run + byte, 0, 2);
+    }
+  }
+
   void multiply_tile(const RoundJob& round, i64 tile, Range rows, Range panels) const {
     const Product& product = *round.product;
     if (product.multiply_codes != kNone) {
@@ -303,6 +334,7 @@ class ProductTask {
       job.prefetch = round.next_panels + (fetched * job.taps * job.depth);
       job.prefetch_step = prefetch_step_;
     }
+    if (round.fetches_rows) fetch_rows_ahead(job, rows);
     if (product.trims_zeros) trim_zeros(product, rows, job);
 
     const TileRoutine routine = round.routines[rows.end - rows.begin - 1];

@@ -20,14 +20,22 @@ constexpr int kUnroll = 4;
 
 std::string routine_name(int rows) { return fmt::format("tile_of_{}_rows", rows); }
 
+struct TileKind {
+  DType dtype = DType::Float32;
+  /// Of a row. The sums of the others stay zero.
+  int used_vectors = kVectorsPerRow;
+  bool has_small_bytes = false;
+};
+
 class TileEmitter {
  public:
-  TileEmitter(Ir& ir, DType dtype, int rows)
+  TileEmitter(Ir& ir, TileKind kind, int rows)
       : ir_(ir),
-        multiplies_bytes_(dtype == DType::Int32),
-        element_(ir.type_of(dtype)),
-        element_bytes_(static_cast<i64>(bytes_of(dtype))),
-        lanes_(host().vector_lanes(dtype)),
+        kind_(kind),
+        multiplies_bytes_(kind.dtype == DType::Int32),
+        element_(ir.type_of(kind.dtype)),
+        element_bytes_(static_cast<i64>(bytes_of(kind.dtype))),
+        lanes_(host().vector_lanes(kind.dtype)),
         vector_(with_lanes(element_, lanes_)),
         job_(ir.begin_function(routine_name(rows), {ir.pointer_type()}).front()),
         runs_(rows),
@@ -92,26 +100,31 @@ class TileEmitter {
     ir_.loop(unrolled, depth, 1, [&](Value /*step*/) { multiply_steps(1, run_step, prefetch_step); });
   }
 
+  [[nodiscard]] Value add_products(Value left, Value right, Value sums, int pass) const {
+    if (kind_.has_small_bytes) return add_small_byte_products(ir_, left, right, sums);
+    return multiplies_bytes_ ? add_byte_products(ir_, left, right, sums, pass) : multiply_add(ir_, left, right, sums);
+  }
+
   /// Takes `count` neighbouring steps of the depth, and moves on by these many bytes.
   void multiply_steps(int count, Value run_bytes, Value prefetch_bytes) {
     // Left to itself, LLVM gives each row a pointer of its own to advance, which costs an instruction for each.
     Value along_run = ir_.opaque(ir_.get(along_run_));
+    const int passes = multiplies_bytes_ && !kind_.has_small_bytes ? passes_over_bytes() : 1;
     for (int step = 0; step < count; ++step) {
       std::array<Value, kVectorsPerRow> columns{};
       for (int part = 0; part < kVectorsPerRow; ++part) {
         columns[part] =
             ir_.load(vector_, ir_.address(vector_, ir_.get(panel_), ir_.int64((step * kVectorsPerRow) + part)));
       }
-      for (int pass = 0; pass < (multiplies_bytes_ ? passes_over_bytes() : 1); ++pass) {
+      for (int pass = 0; pass < passes; ++pass) {
         // Loaded anew in each pass, the left operands need no registers meanwhile.
         Value offset = pass == 0 ? along_run : ir_.opaque(LLVMBuildAdd(ir_, along_run, ir_.int64(pass), ""));
         for (std::size_t row = 0; row < runs_.size(); ++row) {
           Value address = past(past(runs_[row], offset), ir_.int64((step * element_bytes_) - pass));
           Value left = ir_.splat(ir_.load(element_, address), lanes_);
-          for (int part = 0; part < kVectorsPerRow; ++part) {
+          for (int part = 0; part < kind_.used_vectors; ++part) {
             const Ir::Local& sum = sums_[(row * kVectorsPerRow) + part];
-            ir_.set(sum, multiplies_bytes_ ? add_byte_products(ir_, left, columns[part], ir_.get(sum), pass)
-                                           : multiply_add(ir_, left, columns[part], ir_.get(sum)));
+            ir_.set(sum, add_products(left, columns[part], ir_.get(sum), pass));
           }
         }
       }
@@ -139,6 +152,7 @@ class TileEmitter {
   }
 
   Ir& ir_;
+  TileKind kind_;
   /// An element is then a word of four steps of the depth: unsigned bytes on the left, and signed ones on the right.
   bool multiplies_bytes_;
   IrType element_;
@@ -154,10 +168,11 @@ class TileEmitter {
 };
 
 struct TileLibrary {
-  explicit TileLibrary(DType dtype) {
-    const std::string object = cached_on_disk(code_key(host_target(1).id, name_of(dtype)), [&] {
+  explicit TileLibrary(TileKind kind) {
+    const std::string name = fmt::format("{} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes);
+    const std::string object = cached_on_disk(code_key(host_target(1).id, name), [&] {
       Ir ir;
-      for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, dtype, rows).emit();
+      for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, kind, rows).emit();
       return compile_to_object(ir.module());
     });
     std::vector<std::string> names;
@@ -170,20 +185,25 @@ struct TileLibrary {
   std::vector<TileRoutine> routines;
 };
 
+template <TileKind kKind>
+std::span<const TileRoutine> routines_of() {
+  // Never destroyed, like the linker that holds their code.
+  static const auto* const kLibrary = new TileLibrary(kKind);
+  return kLibrary->routines;
+}
+
 }  // namespace
 
-std::span<const TileRoutine> tile_routines(DType dtype) {
-  // Never destroyed, like the linker that holds their code.
-  if (dtype == DType::Float64) {
-    static const auto* const kWide = new TileLibrary(DType::Float64);
-    return kWide->routines;
-  }
+TileRoutines tile_routines(DType dtype, i64 most_columns) {
+  if (dtype == DType::Float64) return {.general = routines_of<TileKind{.dtype = DType::Float64}>()};
   if (dtype == DType::Int32) {
-    static const auto* const kBytes = new TileLibrary(DType::Int32);
-    return kBytes->routines;
+    TileRoutines routines{.general = routines_of<TileKind{.dtype = DType::Int32}>()};
+    if (gains_from_small_bytes())
+      routines.for_small_bytes = routines_of<TileKind{.dtype = DType::Int32, .has_small_bytes = true}>();
+    return routines;
   }
-  static const auto* const kNarrow = new TileLibrary(DType::Float32);
-  return kNarrow->routines;
+  if (most_columns <= host().vector_lanes(dtype)) return {.general = routines_of<TileKind{.used_vectors = 1}>()};
+  return {.general = routines_of<TileKind{}>()};
 }
 
 }  // namespace fusile::cpu

@@ -8,7 +8,14 @@
 
 namespace fusile::cpu {
 
-/// For float32 or float64: at position `rows - 1`, the routine for that many rows, up to the host's `tile_rows`.
-std::span<const TileRoutine> tile_routines(DType dtype);
+/// At position `rows - 1`, the routine for that many rows, up to the host's `tile_rows`.
+struct TileRoutines {
+  std::span<const TileRoutine> general;
+  /// For panels of bytes that `are_small`. Empty where they would gain nothing.
+  std::span<const TileRoutine> for_small_bytes;
+};
+
+/// For a product that is summed in float32, float64 or int32.
+TileRoutines tile_routines(DType dtype, i64 most_columns);
 
 }  // namespace fusile::cpu
