@@ -71,6 +71,7 @@ class Reporter {
   }
 
   void add_profile(const Profiler& profiler, double run_us) {
+    if (const std::optional<double> speed = backend_.measure_speed()) scale_estimates(*speed);
     Profile& profile = whole_.profile.emplace(Profile{.run_us = run_us});
     double well_estimated_us = 0;
     for (std::size_t i = 0; i < launches_.size(); ++i) {
@@ -90,6 +91,15 @@ class Reporter {
   Report finish() && { return std::move(whole_); }
 
  private:
+  void scale_estimates(double speed) {
+    for (KernelReport& kernel : whole_.kernels) {
+      kernel.estimated_us /= speed;
+      kernel.floor_us /= speed;
+    }
+    whole_.notes.push_back(fmt::format(
+        "estimates and floors are scaled to this processor, which multiplies at {:.2f} times the assumed rate", speed));
+  }
+
   const Backend& backend_;
   bool with_source_;
   Report whole_;

@@ -105,6 +105,8 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const Target& target() const = 0;
+  /// Its speed over the one that `target` assumes. Absent if the device states its own rates.
+  [[nodiscard]] virtual std::optional<double> measure_speed() const { return std::nullopt; }
   /// Where its memory is.
   [[nodiscard]] virtual Device device() const = 0;
   /// Whether kernels can use an array where it lies.

@@ -104,6 +104,16 @@ def test_a_profile_times_every_kernel_and_adds_up(device):
     assert parsed["profile"]["well_estimated"] == report.profile.well_estimated
 
 
+def test_a_profile_scales_all_estimates_by_the_speed_that_it_notes():
+    model = residual_layers(2, "cpu")
+    nominal, profiled = model.explain(), model.explain(profile=True)
+    (note,) = profiled.notes
+    speed = float(note.partition("multiplies at ")[2].split()[0])
+    for before, after in zip(nominal.kernels, profiled.kernels, strict=True):
+        assert before.estimated_us / after.estimated_us == pytest.approx(speed, abs=0.006)
+        assert before.floor_us / after.floor_us == pytest.approx(speed, abs=0.006)
+
+
 def test_a_profile_leaves_donated_inputs_and_later_runs_alone(device):
     g = fusile.GraphBuilder()
     count = g.input("count", "float32", [16])

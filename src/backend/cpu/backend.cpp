@@ -4,6 +4,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/routines.h"
+#include "backend/cpu/speed_probe.h"
 #include "backend/cpu/stream.h"
 #include "backend/cpu/tile_routines.h"
 #include "support/memory.h"
@@ -29,6 +30,9 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(int threads) : target_(host_target(threads)) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] std::optional<double> measure_speed() const override {
+    return measure_flops_per_us(target_.workers) / target_.flops_per_us;
+  }
   [[nodiscard]] Device device() const override { return {}; }
   [[nodiscard]] bool can_address(const Array& array) const override { return array.device().is_host(); }
   [[nodiscard]] Memory allocate(std::size_t bytes) const override { return allocate_host(bytes); }
