@@ -291,14 +291,14 @@ def test_products_of_bytes_are_exact(device, left, right, rows, depth, columns, 
 
 
 @pytest.mark.parametrize("outlier", [64, 65, -65, -128])
-def test_weights_of_a_reduced_range_are_exact(device, outlier):
+def test_weights_of_a_reduced_range_are_exact(outlier):
     """Two neighbours of 65 overflow 16 bits, wherever they stand."""
     x, w = integers(np.uint8, 50, 3200), integers(np.int8, 3200, 150).clip(-64, 64)
     x[::3], w[:, 0], w[:, 1] = 255, 64, -64
     w[-2:, -1] = w[1700:1702, 40] = outlier
     expected = [x.astype(np.int32) @ w.astype(np.int32)]
     for constants in ({"w"}, ()):
-        check(widened_product, {"x": x, "w": w}, expected, device, constants=constants, launches=2)
+        check(widened_product, {"x": x, "w": w}, expected, "cpu", constants=constants, launches=2)
 
 
 @pytest.mark.parametrize("without", ["vnni", "avx512", "avx512 vnni", "avx"])
@@ -306,8 +306,8 @@ def test_the_instructions_of_other_processors(without):
     script = """if True:
         import test_fusions_quantized as tests, numpy as np
         tests.test_products_of_bytes_are_exact("cpu", np.uint8, np.int8, 13, 131, 45, {"w"})
-        tests.test_weights_of_a_reduced_range_are_exact("cpu", 64)
-        tests.test_weights_of_a_reduced_range_are_exact("cpu", 65)
+        tests.test_weights_of_a_reduced_range_are_exact(64)
+        tests.test_weights_of_a_reduced_range_are_exact(65)
         tests.test_blocks_of_narrow_weights("cpu", "int4", 1)
     """
     environment = os.environ | {"FUSILE_CPU_WITHOUT": without, "PYTHONPATH": os.pathsep.join(sys.path)}
