@@ -6,7 +6,11 @@ import torch.nn.functional as F
 
 from torch_checks import check, kernels_of
 
-geometric = pytest.importorskip("torch_geometric.nn", reason="PyTorch Geometric is not installed")
+with pytest.MonkeyPatch.context() as patch:
+    # PyTorch Geometric 2.8 scripts its pooling classes on import, which PyTorch 2.16 can no longer do.
+    if not hasattr(torch.jit, "script"):
+        patch.setattr(torch.jit, "script", lambda scripted: scripted, raising=False)
+    geometric = pytest.importorskip("torch_geometric.nn", reason="PyTorch Geometric is not installed")
 
 
 class Network(torch.nn.Module):
