@@ -27,7 +27,7 @@ def borrow(device_type: str, device_id: int, element_type: Any, shape: Sequence[
     size = dtype.itemsize * math.prod(shape)
     if size != 0 and not address:
         raise Error(f"a buffer of shape {list(shape)} has no address")
-    return np.frombuffer((ctypes.c_byte * size).from_address(address), dtype).reshape(shape)
+    return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
 
 
 class OrtValue:

@@ -12,9 +12,8 @@ namespace fusile {
 using In = const BuilderCall&;
 
 Value sort(const Value& x, i64 axis, bool descending) {
-  return BuilderCall::run("sort", x, [&](In in) {
-    return ops::take_along_axis(in(x), ops::argsort(in(x), axis, descending), axis);
-  });
+  return BuilderCall::run(
+      "sort", x, [&](In in) { return ops::take_along_axis(in(x), ops::argsort(in(x), axis, descending), axis); });
 }
 
 Value argsort(const Value& x, i64 axis, bool descending) {
@@ -22,7 +21,8 @@ Value argsort(const Value& x, i64 axis, bool descending) {
 }
 
 Value searchsorted(const Value& sorted, const Value& values, bool right) {
-  return BuilderCall::run("searchsorted", sorted, [&](In in) { return ops::searchsorted(in(sorted), in(values), right); });
+  return BuilderCall::run("searchsorted", sorted,
+                          [&](In in) { return ops::searchsorted(in(sorted), in(values), right); });
 }
 
 SparseMatrix::SparseMatrix(bool is_compressed, Value rows, Value columns, Value values, Size height, Size width)
@@ -51,8 +51,8 @@ SparseMatrix SparseMatrix::coo(const Value& rows, const Value& columns, const Va
 Value SparseMatrix::matmul(const Value& dense, Aggregation aggregation) const {
   constexpr std::array<std::optional<Reducer>, 4> kReducers{Reducer::Sum, std::nullopt, Reducer::Max, Reducer::Min};
   return BuilderCall::run("sparse_matmul", dense, [&](In in) {
-    return ops::sparse_matmul({in(rows_), in(columns_), in(values_), in(height_), in(width_), is_compressed_}, in(dense),
-                              kReducers.at(static_cast<std::size_t>(aggregation)));
+    return ops::sparse_matmul({in(rows_), in(columns_), in(values_), in(height_), in(width_), is_compressed_},
+                              in(dense), kReducers.at(static_cast<std::size_t>(aggregation)));
   });
 }
 

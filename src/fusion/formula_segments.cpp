@@ -27,7 +27,9 @@ TermId Formula::segment(NodeId id, const Access& access) {
   Index index = clamped(access.index, node.type.shape);
   const Expr row = index[axis];
 
-  const auto offset = [&](const Expr& at) { return terms_.cast(element(node.operands[1], intern({at}, kNoTerm)), DType::Int64); };
+  const auto offset = [&](const Expr& at) {
+    return terms_.cast(element(node.operands[1], intern({at}, kNoTerm)), DType::Int64);
+  };
   const auto bound = [&](TermId given, TermId least) {
     const TermId is_early = terms_.apply(Op::Less, DType::Bool, {given, least});
     const TermId wanted = terms_.select(is_early, terms_.index(entries + 1), given);

@@ -24,8 +24,8 @@ struct SparseMatrix {
 /// Throws if the parts do not fit each other.
 void check_parts(const SparseMatrix& matrix);
 
-/// Each entry scales its row of `dense`, a vector or a stack of matrices, and the entries of a row are combined. Without
-/// a reducer they are averaged. A row without entries gives 0.
+/// Each entry scales its row of `dense`, a vector or a stack of matrices, and the entries of a row are combined.
+/// Without a reducer they are averaged. A row without entries gives 0.
 Value sparse_matmul(const SparseMatrix& matrix, Value dense, std::optional<Reducer> reducer);
 
 }  // namespace fusile::ops

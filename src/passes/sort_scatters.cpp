@@ -177,7 +177,8 @@ class ScatterSorter {
       rows_ = rows_ * extent;
     }
     const Value flat = reshape(broadcast_to(keys.value(), entries), {product(entries)});
-    return cast(flat, data_.sizes().is_at_most(rows_, std::numeric_limits<std::int32_t>::max()) ? DType::Int32 : DType::Int64);
+    return cast(
+        flat, data_.sizes().is_at_most(rows_, std::numeric_limits<std::int32_t>::max()) ? DType::Int32 : DType::Int64);
   }
 
   /// The rows, and then the carried axes.

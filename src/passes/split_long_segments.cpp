@@ -17,7 +17,8 @@ using ops::Value;
 constexpr i64 kPieceEntries = 1024;
 // In elements. A shorter row takes one worker little longer than the further launch would.
 constexpr double kLongestWholeRow = 1 << 21;
-// Rows that each run sorts anew cannot be seen. From here on, one that had all entries would cost more than the sorting.
+// Rows that each run sorts anew cannot be seen. From here on, one that had all entries would cost more than the
+// sorting.
 constexpr double kLargestUnseenRows = 1 << 26;
 
 /// The keys that `sort_scatters` has made these offsets from.

@@ -10,8 +10,8 @@ namespace {
 
 using ops::Value;
 
-/// The last axis in runs of `run` elements. The last run is filled up with the highest value, which a stable sort leaves
-/// behind all others.
+/// The last axis in runs of `run` elements. The last run is filled up with the highest value, which a stable sort
+/// leaves behind all others.
 Value in_runs(Value x, i64 run) {
   Shape shape = x.shape();
   const Expr length = shape.back();

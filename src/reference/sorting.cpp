@@ -36,7 +36,8 @@ Tensor segment(const Node& node, const Tensor& source, const Tensor& offsets, co
   const Reducer reducer = node.get<Reduction>().reducer;
   const int axis = node.get<Reduction>().axes.front();
   const std::vector<i64>& bounds = offsets.as<i64>();
-  if (shape[axis] > 0 && (!std::ranges::is_sorted(bounds) || bounds.front() < 0 || bounds.back() > source.shape[axis])) {
+  if (shape[axis] > 0 &&
+      (!std::ranges::is_sorted(bounds) || bounds.front() < 0 || bounds.back() > source.shape[axis])) {
     fail("\"{}\": the offsets of the rows must ascend, from 0 to at most the number of entries", display_name(node));
   }
   Tensor result(source.dtype, shape);
