@@ -1,11 +1,11 @@
 #include "runtime/backend.h"
 
+#include "support/element_count.h"
+
 namespace fusile {
 
 Array Backend::make_array(DType dtype, std::vector<i64> shape) const {
-  i64 elements = 1;
-  for (const i64 size : shape) elements = checked_multiply(elements, size);
-  const Memory memory = allocate(bytes_of(dtype, elements));
+  const Memory memory = allocate(bytes_of(dtype, element_count(shape)));
   return Array::borrow(device(), memory.get(), dtype, std::move(shape), {}, memory);
 }
 

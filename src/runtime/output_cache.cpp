@@ -4,6 +4,8 @@
 #include <atomic>
 #include <bit>
 
+#include "support/element_count.h"
+
 namespace fusile {
 namespace {
 
@@ -16,12 +18,6 @@ constexpr std::size_t kLeastStepBytes = 512;
 constexpr std::size_t kLeastHostBytes = 1 << 20;
 constexpr std::size_t kMostHostBytes = 64 << 20;
 
-std::size_t bytes_of_array(DType dtype, const std::vector<i64>& shape) {
-  i64 elements = 1;
-  for (const i64 size : shape) elements = checked_multiply(elements, size);
-  return bytes_of(dtype, elements);
-}
-
 std::size_t rounded_up(std::size_t bytes) {
   const std::size_t step = std::max(std::bit_floor(bytes) / kSizesPerDoubling, kLeastStepBytes);
   return (bytes + step - 1) / step * step;
@@ -33,12 +29,12 @@ Array OutputCache::make_array(std::size_t position, DType dtype, std::vector<i64
                               const Backend& backend) {
   // The memory of a captured call belongs to its graph.
   if (queue.is_captured) return backend.make_array(dtype, std::move(shape));
-  const Memory memory = take(position, rounded_up(bytes_of_array(dtype, shape)), queue, backend);
+  const Memory memory = take(position, rounded_up(bytes_of(dtype, element_count(shape))), queue, backend);
   return Array::borrow(backend.device(), memory.get(), dtype, std::move(shape), {}, memory);
 }
 
 Array OutputCache::make_host_array(std::size_t position, DType dtype, std::vector<i64> shape, const Backend* backend) {
-  const std::size_t bytes = bytes_of_array(dtype, shape);
+  const std::size_t bytes = bytes_of(dtype, element_count(shape));
   if (backend == nullptr || !backend->device().is_host() || bytes < kLeastHostBytes || bytes > kMostHostBytes) {
     return {dtype, std::move(shape)};
   }

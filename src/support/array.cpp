@@ -4,20 +4,12 @@
 
 #include "support/arithmetic.h"
 #include "support/dtype.h"
+#include "support/element_count.h"
 #include "support/memory.h"
 #include "support/text.h"
 
 namespace fusile {
 namespace {
-
-i64 element_count(const std::vector<i64>& shape) {
-  i64 count = 1;
-  for (const i64 size : shape) {
-    if (size < 0) fail("an array cannot have the shape {}", shape_text(shape));
-    count = checked_multiply(count, size);
-  }
-  return count;
-}
 
 /// The stride along an axis of one element means nothing.
 bool is_row_major(const std::vector<i64>& shape, std::span<const i64> strides) {
@@ -30,6 +22,15 @@ bool is_row_major(const std::vector<i64>& shape, std::span<const i64> strides) {
 }
 
 }  // namespace
+
+i64 element_count(const std::vector<i64>& shape) {
+  i64 count = 1;
+  for (const i64 size : shape) {
+    if (size < 0) fail("an array cannot have the shape {}", shape_text(shape));
+    count = checked_multiply(count, size);
+  }
+  return count;
+}
 
 std::string name_of(Device device) { return device.is_host() ? "cpu" : fmt::format("cuda:{}", device.ordinal); }
 
