@@ -10,21 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from bench import table
-from bench.contestants import PEERS
+from bench.catalog import FURTHER_MODELS, WORKLOADS
+from bench.contestants import FUSILE, PEERS
 from bench.cuda.plan import MATMUL, PEER_NAMES, Plan
 from bench.cuda.run import run
-from bench.exports import find_or_export, workload_names
+from bench.exports import find_or_export
 from bench.floor import Ceilings, measure_ceilings
 from bench.race import Result, race, reason_for
 from bench.startup import race_to_first_result
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = workload_names()
+    known = [*WORKLOADS, *FURTHER_MODELS]
     parser = argparse.ArgumentParser("python -m bench", description=__doc__, epilog=f"Workloads: {', '.join(known)}")
-    parser.add_argument("workloads", nargs="*", help="default: all")
+    parser.add_argument("workloads", nargs="*", help="default: all but the further models")
+    parser.add_argument("--further", action="store_true", help="time the further models instead")
+    parser.add_argument("--through", choices=FUSILE, help="Fusile's front end (default: onnx on the CPU, else torch)")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all that are installed for the device")
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=PEERS | dict.fromkeys(PEER_NAMES),
+        help="default: all that are installed for the device",
+    )
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant (default: 7)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement there")
     parser.add_argument(
@@ -50,7 +58,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
 
     on_cuda = arguments.device == "cuda"
-    default = [*known, MATMUL] if on_cuda else known
+    default = FURTHER_MODELS if arguments.further else [*WORKLOADS, MATMUL] if on_cuda else WORKLOADS
+    arguments.through = arguments.through or ("torch" if on_cuda and not arguments.startup else "onnx")
     if unknown := [name for name in arguments.workloads if name not in [*known, *default]]:
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     if arguments.jobs is None:
@@ -62,14 +71,17 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--profile and --tune need --device cuda")
     if arguments.precision and not arguments.startup:
         parser.error("--precision needs --startup")
+    if arguments.startup and arguments.through != "onnx":
+        parser.error("--startup times the way from an ONNX file")
     arguments.workloads = arguments.workloads or (["bert_b1"] if arguments.startup else default)
 
     if on_cuda:
-        peers = [] if arguments.startup else list(PEER_NAMES)
-        if unfit := [name for name in arguments.peers or [] if name not in peers]:
-            parser.error(f"on CUDA there is no such peer for this measurement: {', '.join(unfit)}")
+        peers = possible = [] if arguments.startup else list(PEER_NAMES)
     else:
-        peers = ["onnxruntime"] if arguments.startup else list(PEERS)
+        possible = list(PEERS)
+        peers = ["onnxruntime"] if arguments.startup else possible
+    if unfit := [name for name in arguments.peers or [] if name not in possible]:
+        parser.error(f"there is no such peer for this measurement: {', '.join(unfit)}")
     arguments.peers = list(dict.fromkeys(peers if arguments.peers is None else arguments.peers))
     return arguments
 
@@ -83,7 +95,7 @@ def measure(workload: str, names: list[str], ceilings: Ceilings | None, argument
         return race_to_first_result(
             export, names, arguments.threads, arguments.rounds, arguments.device, arguments.precision
         )
-    result = race(export, names, arguments.threads, arguments.rounds)
+    result = race(export, names, arguments.threads, arguments.rounds, arguments.through)
     if ceilings:
         result.floor_seconds = ceilings.floor_seconds(export.cost())
     return result
@@ -91,7 +103,13 @@ def measure(workload: str, names: list[str], ceilings: Ceilings | None, argument
 
 def run_on_cuda(arguments: argparse.Namespace) -> dict[str, Any]:
     plan = Plan(
-        tuple(arguments.peers), arguments.rounds, arguments.tune, arguments.profile, arguments.jobs, arguments.timeout
+        tuple(arguments.peers),
+        arguments.rounds,
+        arguments.tune,
+        arguments.profile,
+        arguments.jobs,
+        arguments.timeout,
+        arguments.through,
     )
     results, product = run(arguments.workloads, plan)
     print(table.footer(results, product))

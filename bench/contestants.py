@@ -1,10 +1,12 @@
 """Fusile and its peers. Each is imported only when it is asked for."""
 
+import functools
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from bench.catalog import build
 from bench.exports import Arrays, Export, as_list
 from bench.library_calls import CPU_CALLS
 
@@ -20,6 +22,15 @@ def load_fusile(
     shapes = {name: x.shape for name, x in inputs.items()}
     model = fusile.load(export.model, device=device, threads=threads, shapes=shapes, precision=precision)
     return lambda: list(model.run(inputs).values())
+
+
+def load_fusile_through_torch(export: Export, inputs: Arrays, threads: int) -> Call:
+    import torch
+
+    torch.compiler.reset()
+    options: dict[str, Any] = {"freeze": True, "threads": threads}
+    compile_module = functools.partial(torch.compile, backend="fusile", options=options, fullgraph=True, dynamic=False)
+    return load_pytorch(export, inputs, threads, compile_module)
 
 
 def load_onnxruntime(export: Export, inputs: Arrays, threads: int) -> Call:
@@ -55,8 +66,6 @@ def load_openvino(export: Export, inputs: Arrays, threads: int) -> Call:
 
 def load_pytorch(export: Export, inputs: Arrays, threads: int, transform: Callable[[Any], Any] = lambda m: m) -> Call:
     import torch
-
-    from bench.workloads import build
 
     torch.set_num_threads(threads)
     module = transform(build(export.workload, "cpu")[0])
@@ -98,4 +107,6 @@ PEERS = {
     "openvino": Contestant("openvino", load_openvino),
     "library": Contestant("onnxruntime", lambda export, *rest: CPU_CALLS[export.workload](export, *rest)),
 }
-CONTESTANTS = {"fusile": Contestant("fusile", load_fusile), **PEERS}
+# By the way that a model takes into it.
+FUSILE = {"onnx": Contestant("fusile", load_fusile), "torch": Contestant("fusile", load_fusile_through_torch)}
+CONTESTANTS = {"fusile": FUSILE["onnx"], **PEERS}

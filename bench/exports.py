@@ -1,11 +1,10 @@
 """Exports each workload once, so that later runs need no PyTorch."""
 
-import ast
-import hashlib
 import json
 import logging
 import shutil
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.catalog import build, version_of
 from bench.floor import Cost, count_cost
 
 Arrays = dict[str, NDArray[Any]]
-
-# Read rather than imported, because importing it loads PyTorch.
-WORKLOADS_SOURCE = ast.parse(Path(__file__).with_name("workloads.py").read_text())
-
-
-def workload_names() -> list[str]:
-    return [
-        node.name
-        for node in WORKLOADS_SOURCE.body
-        if isinstance(node, ast.FunctionDef) and "workload" in map(ast.unparse, node.decorator_list)
-    ]
 
 
 def as_list(outputs: Any) -> list[Any]:
@@ -58,8 +47,7 @@ class Export:
 
 
 def find_or_export(workload: str, cache: Path) -> Export:
-    version = hashlib.sha256(ast.unparse(WORKLOADS_SOURCE).encode()).hexdigest()[:12]
-    folder = cache / version / workload
+    folder = cache / version_of(workload) / workload
     if not folder.exists():
         unfinished = folder.with_suffix(".unfinished")
         shutil.rmtree(unfinished, ignore_errors=True)
@@ -87,20 +75,27 @@ def mend_shifts(path: str) -> None:
         onnx.save(model, path)
 
 
+def export_module(module: Any, inputs: Sequence[Any], path: str) -> None:
+    import torch
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    names = [f"input_{i}" for i in range(len(inputs))]
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(module, tuple(inputs), path, input_names=names, verbose=False)
+    mend_shifts(path)
+
+
 def write_export(workload: str, folder: Path) -> None:
     import torch
 
-    from bench.workloads import build
-
     module, inputs = build(workload, "cpu")
     arrays: dict[str, Any] = {f"input_{i}": x.numpy() for i, x in enumerate(inputs)}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         outputs = as_list(module(*inputs))
         cost = count_cost(workload, module, inputs, outputs)
-        torch.onnx.export(module, inputs, Export(folder).model, input_names=list(arrays), verbose=False)
-    mend_shifts(Export(folder).model)
+    export_module(module, inputs, Export(folder).model)
     np.savez(folder / "inputs.npz", **arrays)
     np.savez(folder / "expected.npz", *(output.numpy() for output in outputs))
     (folder / "cost.json").write_text(json.dumps(asdict(cost)))

@@ -1,5 +1,6 @@
 """The peer "library": for some workloads, a hand-picked call that is faster than what any compiler makes of them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,22 @@ def weight_int4pack_mm(module: Any) -> Callable[..., Any]:
     return lambda x: torch._weight_int4pack_mm(x, weights, x.shape[1] // len(scales), scales)
 
 
+def flex_attention(module: Any) -> Callable[..., Any]:
+    import torch
+    from torch.nn.attention import flex_attention as flex
+
+    attend = torch.compile(flex.flex_attention, dynamic=False)
+
+    @functools.cache
+    def causal(length: int, device: Any) -> Any:
+        return flex.create_block_mask(lambda b, h, query, key: query >= key, None, None, length, length, device)
+
+    def cap(score: Any, batch: Any, head: Any, query: Any, key: Any) -> Any:
+        return 30 * torch.tanh(score / 30)
+
+    return lambda q, k, v: attend(q, k, v, cap, causal(q.shape[-2], q.device))
+
+
 def csr_layer(module: Any) -> Callable[..., Any]:
     """On CUDA, PyTorch hands the sparse product to cuSPARSE."""
     import torch
@@ -52,12 +69,16 @@ def csr_layer(module: Any) -> Callable[..., Any]:
     return lambda x: torch.addmm(module.bias, csr @ x, module.w).relu_()
 
 
-def csr_in_pytorch(export: Export, inputs: Any, threads: int) -> Callable[[], list[Any]]:
+def in_pytorch(replace: Callable[[Any], Any], export: Export, inputs: Any, threads: int) -> Callable[[], list[Any]]:
     from bench.contestants import load_pytorch
 
-    return load_pytorch(export, inputs, threads, csr_layer)
+    return load_pytorch(export, inputs, threads, replace)
 
 
 # By workload. On the CPU, a loader as in contestants.py; on CUDA, a function from the module to its replacement.
-CPU_CALLS = {"int4_matvec": nbits_in_onnxruntime, "gcn_layer": csr_in_pytorch}
-CUDA_CALLS = {"int4_matvec": weight_int4pack_mm, "gcn_layer": csr_layer}
+CPU_CALLS: dict[str, Callable[..., Callable[[], list[Any]]]] = {
+    "softcap_attention": functools.partial(in_pytorch, flex_attention),
+    "int4_matvec": nbits_in_onnxruntime,
+    "gcn_layer": functools.partial(in_pytorch, csr_layer),
+}
+CUDA_CALLS = {"softcap_attention": flex_attention, "int4_matvec": weight_int4pack_mm, "gcn_layer": csr_layer}

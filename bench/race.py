@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.contestants import CONTESTANTS, Call
+from bench.contestants import FUSILE, PEERS, Call
 from bench.exports import Export
 from bench.library_calls import CPU_CALLS
 
@@ -104,7 +104,7 @@ def take_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]
     return seconds
 
 
-def race(export: Export, names: Sequence[str], threads: int, rounds: int) -> Result:
+def race(export: Export, names: Sequence[str], threads: int, rounds: int, through: str = "onnx") -> Result:
     result = Result(export.workload)
     inputs, expected = export.inputs(), export.expected()
     calls: dict[str, Call] = {}
@@ -112,7 +112,7 @@ def race(export: Export, names: Sequence[str], threads: int, rounds: int) -> Res
         if name == "library" and export.workload not in CPU_CALLS:
             continue
         try:
-            call = CONTESTANTS[name].load(export, inputs, threads)
+            call = (FUSILE[through] if name == "fusile" else PEERS[name]).load(export, inputs, threads)
             result.relative_errors[name] = check_outputs(call(), expected)
             calls[name] = call
         except Exception as error:  # Each library has exceptions of its own.

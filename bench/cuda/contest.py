@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 
-from bench.cuda.contestants import PEERS, HungError, Replayable, load_fusile
+from bench.catalog import build
+from bench.cuda.contestants import FUSILE, PEERS, HungError, Replayable
 from bench.cuda.plan import MATMUL, MATMUL_SIDE, Plan
 from bench.cuda.profile import profile_text, start_profiler
 from bench.exports import as_list
 from bench.library_calls import CUDA_CALLS
 from bench.race import Result, in_turn, reason_for
-from bench.workloads import Function, build
+from bench.workloads import Function
 
 TURN_SECONDS = 0.02
 # Fusile's error may be this many times that of PyTorch's own run.
@@ -108,7 +109,7 @@ class Contest:
 
     def _load(self, name: str) -> Replayable:
         if name == "fusile":
-            return load_fusile(self._module, self._inputs, {"tune": self._plan.tune, "libraries": False})
+            return FUSILE[self._plan.through](self._module, self._inputs, {"tune": self._plan.tune, "libraries": False})
         if name == "library":
             return PEERS["eager"](CUDA_CALLS[self._result.workload](self._module), self._inputs)
         return PEERS[name](self._module, self._inputs)

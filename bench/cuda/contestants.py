@@ -1,15 +1,21 @@
 """Fusile and its peers on a GPU, each captured as a CUDA graph. Only a worker process imports this."""
 
+import contextlib
+import fcntl
+import functools
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
-from bench.exports import as_list
-from fusile import KernelReport
+from bench.exports import as_list, export_module
+from fusile import KernelReport, load
 from fusile.torch_backend import FallbackWarning, compile_graph, explain
 
 # No run takes a hundredth of this, even while the other workers share the GPU.
@@ -70,19 +76,54 @@ def load_fusile(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> 
     return Replayable(compiled, inputs, [kernel for report in explanation.reports for kernel in report.kernels])
 
 
+def load_fusile_through_onnx(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Replayable:
+    feed = {f"input_{i}": x.contiguous() for i, x in enumerate(inputs)}
+    with tempfile.TemporaryDirectory() as folder:
+        export_module(module, list(feed.values()), f"{folder}/model.onnx")
+        model = load(f"{folder}/model.onnx", device="cuda", **options)
+    out = {name: torch.from_dlpack(y).clone() for name, y in model.run(feed).items()}
+
+    def run(*_: Any) -> list[Any]:
+        model.run(feed, out=out, stream=torch.cuda.current_stream().cuda_stream)
+        return list(out.values())
+
+    return Replayable(run, inputs, model.explain(feed, source=True).kernels)
+
+
 def load_eager(module: Any, inputs: Sequence[Any]) -> Replayable:
     module(*inputs)
     return Replayable(module, inputs)
 
 
-def load_inductor(module: Any, inputs: Sequence[Any]) -> Replayable:
+def load_inductor(module: Any, inputs: Sequence[Any], mode: str = "default") -> Replayable:
     from torch._inductor import config
 
     # The other workers have the other cores.
-    with config.patch(freezing=True, compile_threads=1):
-        compiled = torch.compile(module, dynamic=False)
+    with config.patch(freezing=True, compile_threads=1), timing_in_turns():
+        compiled = torch.compile(module, dynamic=False, mode=mode)
         compiled(*inputs)
         return Replayable(compiled, inputs)
 
 
-PEERS = {"eager": load_eager, "inductor": load_inductor}
+@contextlib.contextmanager
+def timing_in_turns() -> Iterator[None]:
+    """Inductor times its candidates, and would choose badly if two workers did so at once."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    measure = benchmarker.benchmark_gpu
+
+    def measure_alone(*arguments: Any, **options: Any) -> Any:
+        with Path(__file__).open() as shared_by_workers:
+            fcntl.flock(shared_by_workers, fcntl.LOCK_EX)
+            return measure(*arguments, **options)
+
+    with mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
+        yield
+
+
+FUSILE = {"torch": load_fusile, "onnx": load_fusile_through_onnx}
+PEERS = {
+    "eager": load_eager,
+    "inductor": load_inductor,
+    "autotune": functools.partial(load_inductor, mode="max-autotune-no-cudagraphs"),
+}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bench.library_calls import CUDA_CALLS
 
-PEER_NAMES = ("eager", "inductor", "library")
+PEER_NAMES = ("eager", "inductor", "autotune", "library")
 
 # A bare product, for which eager PyTorch calls cuBLAS. It is no part of the geometric mean.
 MATMUL_SIDE = 4096
@@ -19,6 +19,7 @@ class Plan:
     profile: bool
     jobs: int
     timeout_seconds: float
+    through: str
 
     def contestants_of(self, workload: str) -> list[str]:
         peers = [peer for peer in self.peers if peer != "library" or workload in CUDA_CALLS]

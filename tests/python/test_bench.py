@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from bench import __main__ as command
+from bench.catalog import FURTHER_MODELS, WORKLOADS
 from bench.cuda.workers import Worker, call_all
-from bench.exports import Export, workload_names
+from bench.exports import Export
 from bench.race import Result, race
 from small_models import DENSE, dense, floats
 
@@ -27,8 +28,9 @@ def export(tmp_path):
 
 
 def test_lists_the_workloads_but_not_their_helpers():
-    assert {"bert_b1", "swiglu_mlp"} <= set(workload_names())
-    assert "encoder" not in workload_names()
+    assert {"bert_b1", "swiglu_mlp"} <= set(WORKLOADS)
+    assert "encoder" not in WORKLOADS
+    assert "resnet18" in set(FURTHER_MODELS) - set(WORKLOADS)
 
 
 def test_pairs_the_fastest_peer_with_fusile_round_by_round():
