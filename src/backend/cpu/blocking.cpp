@@ -118,7 +118,7 @@ class Blocker {
       if (product.panels != kNone) unpacked_depths += blocked.depth();
     }
     const i64 group = host().l2_bytes / kGroupsPerCache / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
-    blocking_.panels_per_group = std::clamp<i64>(group, 1, kMostPanelsPerGroup);
+    blocking_.panels_per_group = std::clamp<i64>(group - (group % host().tile_panels), host().tile_panels, kMostPanelsPerGroup);
     for (const MatrixAccess& matrix : schedule_.epilogue_matrices) {
       if (blocking_.epilogue_matrices.size() == kMaxEpilogueOperands) break;
       const auto in_bytes = [&](const Expr& elements) {
@@ -161,15 +161,18 @@ class Blocker {
     blocking_.chunks = std::min(groups, ceil_divide(short_of(tasks), blocking_.row_blocks));
     const i64 more_blocks = std::min(ceil_divide(short_of(tasks), blocking_.chunks), tiles / (2 * kShortestChainBlock));
     blocking_.row_blocks = std::max(blocking_.row_blocks, more_blocks);
-    blocking_.chunks = std::min(blocking_.panels, ceil_divide(short_of(tasks), blocking_.row_blocks));
+    const i64 tile_columns = ceil_divide(blocking_.panels, host().tile_panels);
+    const i64 for_threads = ceil_divide(short_of(threads_), blocking_.row_blocks);
+    const i64 most_chunks = std::clamp(for_threads, tile_columns, blocking_.panels);
+    blocking_.chunks = std::min(most_chunks, ceil_divide(short_of(tasks), blocking_.row_blocks));
 
     // What a task holds for all its columns must stay in the L2 cache: panels that it packs, and unfinished sums.
     const bool has_pieces =
         std::ranges::any_of(blocking_.products, [](const ProductBlocking& p) { return p.pieces() > 1; });
     const i64 held_rows = unpacked_depths + (has_pieces ? 2 * block_height() * std::ssize(blocking_.products) : 0);
-    const i64 most_panels =
-        std::max<i64>(host().l2_bytes / 2 / (std::max<i64>(held_rows, 1) * host().panel_bytes()), 1);
-    blocking_.chunks = std::max(blocking_.chunks, ceil_divide(blocking_.panels, most_panels));
+    const i64 held_bytes = std::max<i64>(held_rows, 1) * host().panel_bytes() * host().tile_panels;
+    const i64 most_held = std::max<i64>(host().l2_bytes / 2 / held_bytes, 1);
+    blocking_.chunks = std::max(blocking_.chunks, ceil_divide(tile_columns, most_held));
   }
 
   [[nodiscard]] i64 block_height() const {
@@ -204,7 +207,7 @@ class Blocker {
       const ProductBlocking& blocked = blocking_.products[number];
       const i64 width = host().panel_width(product.dtype);
       const bool is_streamed = schedule_.tiles[product.result].use == TileUse::Streamed;
-      const i64 panels = is_streamed ? ceil_divide(blocked.panels, blocking_.chunks) : blocked.panels;
+      const i64 panels = is_streamed ? round_up(ceil_divide(blocked.panels, blocking_.chunks), host().tile_panels) : blocked.panels;
       if (is_streamed) place(product.result, height, padded(panels * width), product.dtype);
       place(product.runs, height, blocked.taps, DType::Int64);
       place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);
@@ -221,6 +224,14 @@ class Blocker {
 };
 
 }  // namespace
+
+Share share_of_panels(i64 panels, i64 parts, i64 part) {
+  const i64 unit = ceil_divide(panels, host().tile_panels) >= parts ? host().tile_panels : 1;
+  Share share(ceil_divide(panels, unit), parts, part);
+  share.begin *= unit;
+  share.end = std::min(share.end * unit, panels);
+  return share;
+}
 
 Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads) {
   return Blocker(compiled, sizes, threads).run();

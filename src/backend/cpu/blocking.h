@@ -28,6 +28,9 @@ struct Share {
   i64 end;
 };
 
+/// The same for panels, which stay together as register tiles take them, if there are enough for each part.
+Share share_of_panels(i64 panels, i64 parts, i64 part);
+
 struct ProductBlocking {
   i64 columns = 0;
   i64 panels = 0;

@@ -34,7 +34,7 @@ struct EpilogueOperand {
 };
 inline constexpr int kMaxEpilogueOperands = 3;
 
-/// A few rows of a product by some neighbouring panels, each a register tile.
+/// A few rows of a product by some neighbouring panels: one register tile after another.
 ///
 /// The left operand is reached through a table of pointers, one for each row and tap, each to a run of `depth`
 /// elements. A matrix has one tap; a convolution has one for each position of its window, and so needs no copy.

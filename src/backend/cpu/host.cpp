@@ -34,13 +34,14 @@ Host detect_host() {
   const auto has = [&](std::string_view feature) {
     return (host.features + ",").find(fmt::format("+{},", feature)) != std::string::npos;
   };
-  // The tile's rows each need a general register for their pointer, and two vector registers for their sums.
+  // The tile's rows each need a general register for their pointer, and vector registers for their sums.
   std::string_view vectors = "128-bit vectors";
   if (has("avx512f") && has("avx512bw") && has("avx512vl")) {
     vectors = "AVX-512";
     host.vector_bytes = 64;
     host.has_mask_registers = true;
-    host.tile_rows = 8;
+    host.tile_rows = 6;
+    host.tile_panels = 2;
     host.short_dot_product = "llvm.x86.avx512.pmaddw.d.512";
     host.byte_pair_product = "llvm.x86.avx512.pmaddubs.w.512";
     if (has("avx512vnni")) host.byte_dot_product = "llvm.x86.avx512.vpdpbusd.512";

@@ -23,8 +23,9 @@ struct Host {
   std::string byte_dot_product;
   std::string short_dot_product;
   std::string byte_pair_product;
-  /// A register tile has up to this many rows, of two vectors each.
+  /// A register tile has up to this many rows, and this many panels of two vectors each.
   int tile_rows = 4;
+  int tile_panels = 1;
   i64 l2_bytes = 0;
 
   [[nodiscard]] int vector_lanes(DType dtype) const { return vector_bytes * 8 / bits_of(dtype); }

@@ -96,7 +96,7 @@ class ProductTask {
 
   [[nodiscard]] Range panels_of(std::size_t number) const {
     if (!is_streamed(number)) return {0, blocking_.products[number].panels};
-    const Share share(blocking_.panels, blocking_.chunks, chunk_);
+    const Share share = share_of_panels(blocking_.panels, blocking_.chunks, chunk_);
     return {share.begin, share.end};
   }
 
@@ -201,7 +201,7 @@ class ProductTask {
     const i64 groups = ceil_divide(panels.end - panels.begin, blocking_.panels_per_group);
     const auto round_at = [&](i64 number) -> Round {
       if (number < pieces * groups) {
-        const Share group(panels.end - panels.begin, groups, number % groups);
+        const Share group = share_of_panels(panels.end - panels.begin, groups, number % groups);
         return {number / groups, {panels.begin + group.begin, panels.begin + group.end}};
       }
       // This thread's next task most likely has the next columns, or the first ones again.

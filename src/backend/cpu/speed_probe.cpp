@@ -32,12 +32,12 @@ class Probe {
   }
 
   [[nodiscard]] double flops_per_us() const {
-    const i64 flops = 2 * kDepth * host().tile_rows * host().panel_width(DType::Float32) * kTilesPerSample;
+    const i64 flops = 2 * kDepth * result_bytes() / i64{sizeof(float)} * kTilesPerSample;
     return static_cast<double>(flops) / samples_us_[samples_us_.size() / 2];
   }
 
  private:
-  static i64 result_bytes() { return i64{host().tile_rows} * host().panel_bytes(); }
+  static i64 result_bytes() { return i64{host().tile_rows} * host().tile_panels * host().panel_bytes(); }
 
   void sample(int worker, i64 number) {
     const auto panel = reinterpret_cast<std::uintptr_t>(zeros_.get());
@@ -47,9 +47,9 @@ class Probe {
                       .depth = kDepth,
                       .run_step = sizeof(float),
                       .panel = panel,
-                      .panels = 1,
+                      .panels = host().tile_panels,
                       .result = static_cast<std::byte*>(results_.get()) + (worker * result_bytes()),
-                      .result_stride = host().panel_bytes(),
+                      .result_stride = result_bytes() / host().tile_rows,
                       .prefetch = panel};
     const auto start = std::chrono::steady_clock::now();
     for (int tile = 0; tile < kTilesPerSample; ++tile) routine_(&job);

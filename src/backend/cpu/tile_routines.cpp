@@ -1,6 +1,5 @@
 #include "backend/cpu/tile_routines.h"
 
-#include <array>
 #include <cstddef>
 #include <vector>
 
@@ -14,7 +13,7 @@
 namespace fusile::cpu {
 namespace {
 
-constexpr int kVectorsPerRow = 2;
+constexpr int kVectorsPerPanel = 2;
 // Where the left operand is dense, the loop's own instructions are shared by this many steps.
 constexpr int kUnroll = 4;
 
@@ -22,8 +21,8 @@ std::string routine_name(int rows) { return fmt::format("tile_of_{}_rows", rows)
 
 struct TileKind {
   DType dtype = DType::Float32;
-  /// Of a row. The sums of the others stay zero.
-  int used_vectors = kVectorsPerRow;
+  /// Of a panel. The sums of the others stay zero.
+  int used_vectors = kVectorsPerPanel;
   bool has_small_bytes = false;
 };
 
@@ -38,19 +37,16 @@ class TileEmitter {
         lanes_(host().vector_lanes(kind.dtype)),
         vector_(with_lanes(element_, lanes_)),
         job_(ir.begin_function(routine_name(rows), {ir.pointer_type()}).front()),
-        runs_(rows),
-        sums_(rows * kVectorsPerRow) {}
+        runs_(rows) {}
 
   void emit() {
-    ir_.loop(ir_.int64(0), number(offsetof(TileJob, panels)), 1, [&](Value panel) {
-      Value skipped = LLVMBuildMul(ir_, panel, number(offsetof(TileJob, panel_stride)), "");
-      panel_ = ir_.local(past(pointer(offsetof(TileJob, panel)), skipped));
-      prefetch_ = ir_.local(past(pointer(offsetof(TileJob, prefetch)), skipped));
-      prefetch_for_epilogue(panel);
-      for (Ir::Local& sum : sums_) sum = ir_.local(LLVMConstNull(vector_));
-      ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
-      write_result(ir_.address(vector_, pointer(offsetof(TileJob, result)), times(panel, kVectorsPerRow)));
-    });
+    Value panels = number(offsetof(TileJob, panels));
+    Value first = ir_.int64(0);
+    for (int width = kind_.used_vectors == kVectorsPerPanel ? host().tile_panels : 1; width > 0; width /= 2) {
+      Value end = LLVMBuildAnd(ir_, panels, ir_.int64(-width), "");
+      ir_.loop(first, end, width, [&](Value panel) { multiply_panels(panel, width); });
+      first = end;
+    }
     ir_.end_function();
   }
 
@@ -60,10 +56,24 @@ class TileEmitter {
   [[nodiscard]] Value past(Value base, Value bytes) const { return ir_.address(ir_.integer_type(8), base, bytes); }
   [[nodiscard]] Value times(Value value, i64 factor) const { return LLVMBuildMul(ir_, value, ir_.int64(factor), ""); }
 
+  [[nodiscard]] int vectors() const { return panels_ * kVectorsPerPanel; }
+
   void prefetch(Value address) const {
     const auto flag = [&](i64 value) { return ir_.literal(DType::Int32, value); };
     ir_.intrinsic("llvm.prefetch", {ir_.pointer_type()},
                   {address, /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
+  }
+
+  void multiply_panels(Value first, int count) {
+    panels_ = count;
+    Value skipped = LLVMBuildMul(ir_, first, number(offsetof(TileJob, panel_stride)), "");
+    panel_ = ir_.local(past(pointer(offsetof(TileJob, panel)), skipped));
+    prefetch_ = ir_.local(past(pointer(offsetof(TileJob, prefetch)), skipped));
+    prefetch_for_epilogue(first);
+    sums_.resize(runs_.size() * vectors());
+    for (Ir::Local& sum : sums_) sum = ir_.local(LLVMConstNull(vector_));
+    ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
+    write_result(ir_.address(vector_, pointer(offsetof(TileJob, result)), times(first, kVectorsPerPanel)));
   }
 
   void prefetch_for_epilogue(Value panel) const {
@@ -74,7 +84,7 @@ class TileEmitter {
                          times(panel, host().panel_bytes()));
       Value row_stride = ir_.field(ir_.integer_type(64), operand, offsetof(EpilogueOperand, row_stride));
       for (int row = 0; row < std::ssize(runs_); ++row) {
-        for (int line = 0; line < host().panel_bytes(); line += kAlignment)
+        for (int line = 0; line < panels_ * host().panel_bytes(); line += kAlignment)
           prefetch(past(past(first, times(row_stride, row)), ir_.int64(line)));
       }
     });
@@ -86,6 +96,7 @@ class TileEmitter {
       runs_[row] =
           ir_.load(ir_.pointer_type(), ir_.address(ir_.pointer_type(), pointer(offsetof(TileJob, runs)), entry));
     }
+    panel_stride_ = number(offsetof(TileJob, panel_stride));
     along_run_ = ir_.local(number(offsetof(TileJob, run_offset)));
     Value depth = number(offsetof(TileJob, depth));
     Value run_step = number(offsetof(TileJob, run_step));
@@ -111,10 +122,11 @@ class TileEmitter {
     Value along_run = ir_.opaque(ir_.get(along_run_));
     const int passes = multiplies_bytes_ && !kind_.has_small_bytes ? passes_over_bytes() : 1;
     for (int step = 0; step < count; ++step) {
-      std::array<Value, kVectorsPerRow> columns{};
-      for (int part = 0; part < kVectorsPerRow; ++part) {
-        columns[part] =
-            ir_.load(vector_, ir_.address(vector_, ir_.get(panel_), ir_.int64((step * kVectorsPerRow) + part)));
+      std::vector<Value> columns(vectors());
+      for (int part = 0; part < vectors(); ++part) {
+        Value panel = past(ir_.get(panel_), times(panel_stride_, part / kVectorsPerPanel));
+        columns[part] = ir_.load(
+            vector_, ir_.address(vector_, panel, ir_.int64((step * kVectorsPerPanel) + (part % kVectorsPerPanel))));
       }
       for (int pass = 0; pass < passes; ++pass) {
         // Loaded anew in each pass, the left operands need no registers meanwhile.
@@ -122,24 +134,24 @@ class TileEmitter {
         for (std::size_t row = 0; row < runs_.size(); ++row) {
           Value address = past(past(runs_[row], offset), ir_.int64((step * element_bytes_) - pass));
           Value left = ir_.splat(ir_.load(element_, address), lanes_);
-          for (int part = 0; part < kind_.used_vectors; ++part) {
-            const Ir::Local& sum = sums_[(row * kVectorsPerRow) + part];
+          for (int part = 0; part < panels_ * kind_.used_vectors; ++part) {
+            const Ir::Local& sum = sums_[(row * vectors()) + part];
             ir_.set(sum, add_products(left, columns[part], ir_.get(sum), pass));
           }
         }
       }
     }
-    prefetch(ir_.get(prefetch_));
+    for (int panel = 0; panel < panels_; ++panel) prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
     ir_.set(prefetch_, past(ir_.get(prefetch_), prefetch_bytes));
-    ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerRow)));
+    ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerPanel)));
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
   }
 
   void write_result(Value result) const {
     std::vector<Value> addresses(sums_.size());
     for (int sum = 0; sum < std::ssize(sums_); ++sum) {
-      Value row = times(number(offsetof(TileJob, result_stride)), sum / kVectorsPerRow);
-      addresses[sum] = ir_.address(vector_, past(result, row), ir_.int64(sum % kVectorsPerRow));
+      Value row = times(number(offsetof(TileJob, result_stride)), sum / vectors());
+      addresses[sum] = ir_.address(vector_, past(result, row), ir_.int64(sum % vectors()));
     }
     // Adding the earlier pieces last, not starting from them, keeps the rounding error of a deep product small.
     ir_.when(LLVMBuildICmp(ir_, LLVMIntNE, number(offsetof(TileJob, accumulates)), ir_.int64(0), ""), [&] {
@@ -160,6 +172,9 @@ class TileEmitter {
   int lanes_;
   IrType vector_;
   Value job_;
+  /// Of the register tile in work.
+  int panels_ = 1;
+  Value panel_stride_ = nullptr;
   Ir::Local panel_;
   Ir::Local prefetch_;
   Ir::Local along_run_;
