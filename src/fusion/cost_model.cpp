@@ -12,6 +12,7 @@
 #include "fusion/stages.h"
 #include "fusion/transforms.h"
 #include "fusion/visible_keys.h"
+#include "fusion/winograd.h"
 
 namespace fusile {
 namespace {
@@ -151,7 +152,9 @@ class NestCost {
     const bool has_bytes = multiplies_bytes(product);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
-    const double us = flops * (1 + (kStepsPerRun / run_length(product))) / fullness /
+    const bool is_packed = is_packable(nest_, product, graph_, placements_);
+    const auto winograd = is_packed ? choose_winograd(nest_, product, setting_) : std::nullopt;
+    const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) / fullness /
                       ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
     total_.flops += flops;
     total_.us += us;
@@ -161,7 +164,7 @@ class NestCost {
     if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {
       add_operand(left, nest_.outer() | product.bound, product.bound, on_chip, repeats);
     }
-    if (!is_packable(nest_, product, graph_, placements_)) {
+    if (!is_packed) {
       const IndexSet axes = product.bound | columns;
       if (is_coded(product)) {
         add_decoding(axes, 1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "fusion/winograd.h"
 #include "support/dtype.h"
 #include "support/hash.h"
 
@@ -296,21 +297,21 @@ TermId Formula::transform(NodeId id, Index row) {
                          .inverse = node.get<FftKind>() == FftKind::Inverse});
 }
 
-TermId Formula::contract(const Node& node, const Loop& loop, Index left, Index right, TermId guard) {
+Term Formula::product_of(const Node& node, const Loop& loop, Index left, Index right, TermId guard) {
   const DType dtype = arithmetic_type(node.type.dtype);
-  if (placements_[node.operands[0]].is_empty) return terms_.literal(dtype, scalar_of(dtype, 0));
+  if (placements_[node.operands[0]].is_empty) return {.dtype = dtype, .literal = scalar_of(dtype, 0)};
   const IndexSet outside = std::exchange(enclosing_axes_, enclosing_axes_ | loop.axes);
   // A guard on the columns would otherwise make the left operand, and its gathers, depend on them.
   const bool is_left_safe = std::ranges::equal(left, graph_[node.operands[0]].type.shape, provably_within);
   const TermId a = element(node.operands[0], intern(std::move(left), is_left_safe ? kNoTerm : guard));
   const TermId b = element(node.operands[1], intern(std::move(right), guard));
   enclosing_axes_ = outside;
-  return terms_.add({.kind = TermKind::Contract,
+  return {.kind = TermKind::Contract,
                      .dtype = dtype,
                      .operands = {terms_.cast(a, dtype), terms_.cast(b, dtype)},
                      .bound = loop.axes,
                      .operand_dtype = graph_[node.operands[0]].type.dtype,
-                     .tf32 = multiplication_of(node) == Multiplication::TFloat32});
+                     .tf32 = multiplication_of(node) == Multiplication::TFloat32};
 }
 
 TermId Formula::dot(const Node& node, const Access& access) {
@@ -335,7 +336,7 @@ TermId Formula::dot(const Node& node, const Access& access) {
   };
   Index left = operand_index(node.operands[0], axes.left_batch, axes.left_contracted);
   Index right = operand_index(node.operands[1], axes.right_batch, axes.right_contracted);
-  return contract(node, loop, std::move(left), std::move(right), access.guard);
+  return terms_.add(product_of(node, loop, std::move(left), std::move(right), access.guard));
 }
 
 TermId Formula::convolution(const Node& node, const Access& access) {
@@ -351,7 +352,19 @@ TermId Formula::convolution(const Node& node, const Access& access) {
   }
   Index weight{output_channel};
   weight.insert(weight.end(), loop.index.begin(), loop.index.end());
-  return contract(node, loop, std::move(input), std::move(weight), access.guard);
+  Term product = product_of(node, loop, std::move(input), std::move(weight), access.guard);
+  if (target_.transforms_windows && product.kind == TermKind::Contract && access.guard == kNoTerm &&
+      suits_winograd(node, filter)) {
+    const Index& at = access.index;
+    const Shape& shape = node.type.shape;
+    const Expr point = flatten(Index{at[0], at[2], at[3], loop.index[1], loop.index[2], loop.index[0]},
+                               Shape{shape[0], shape[2], shape[3], filter[2], filter[3], filter[1]});
+    if (contains(terms_[product.operands[0]].free, point.indices())) {
+      product.index = point;
+      product.image = {shape[2], shape[3]};
+    }
+  }
+  return terms_.add(std::move(product));
 }
 
 }  // namespace fusile

@@ -9,14 +9,15 @@
 #include "fusion/nest_builder.h"
 #include "fusion/placement.h"
 #include "fusion/view_indices.h"
+#include "target/target.h"
 
 namespace fusile {
 
 class Formula {
  public:
   /// `members`, ascending, are computed; so are inlined nodes. All others are loaded.
-  Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members)
-      : graph_(graph), placements_(placements), members_(members) {}
+  Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members, const Target& target)
+      : graph_(graph), placements_(placements), members_(members), target_(target) {}
 
   /// New axes for the elements of `shape`, numbered in `order`.
   Index add_output_axes(const Shape& shape, std::span<const int> order);
@@ -71,11 +72,13 @@ class Formula {
     IndexSet axes = 0;
   };
   Loop open_loop(const Shape& extents, const Access& around, TermKind kind);
-  TermId contract(const Node& node, const Loop& loop, Index left, Index right, TermId guard);
+  /// A Contract term that is not yet added, or the literal zero.
+  Term product_of(const Node& node, const Loop& loop, Index left, Index right, TermId guard);
 
   const Graph& graph_;
   std::span<const Placement> placements_;
   std::span<const NodeId> members_;
+  const Target& target_;
 
   NestBuilder terms_;
   std::vector<Access> accesses_;

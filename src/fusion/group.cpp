@@ -154,7 +154,7 @@ class Nester {
   /// Removes from `others` those that the nest takes on.
   [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, std::vector<Piece>& others,
                                                      Company company) const {
-    Formula formula(graph_, context_.placements, nodes_);
+    Formula formula(graph_, context_.placements, nodes_, context_.setting.target);
     const Shape& shape = graph_[piece.value].type.shape;
     const Index index = formula.add_output_axes(
         shape, storage_order(graph_[is_update(graph_[piece.output]) ? piece.value : piece.output]));

@@ -77,6 +77,11 @@ struct Term {
   bool packed = false;
   /// Of Contract: the right operand is decoded from words that lie as `kernel/packed_codes.h` says.
   bool coded = false;
+  /// Of Contract, for a 3×3 convolution with steps of one on a target that `transforms_windows`: the height and width
+  /// of its result. `index` then flattens the image, the line, the pixel, and the window's line, pixel and channel.
+  std::vector<Expr> image;
+  /// Of such a Contract: the side for which the packed weights are transformed (`fusion/winograd.h`), or 0.
+  int winograd_side = 0;
   /// Of Transform: the exponent is positive.
   bool inverse = false;
   IndexSet free = 0;

@@ -17,6 +17,12 @@ std::string terms_text(const std::vector<TermId>& ids) {
   return join(ids, " ", [](TermId id) { return fmt::format("t{}", id); });
 }
 
+std::string image_text(const Term& product) {
+  if (product.winograd_side == 0) return "";
+  return fmt::format(", by Winograd in squares of {} on {}×{} pixels", product.winograd_side, to_string(product.image[0]),
+                     to_string(product.image[1]));
+}
+
 std::string term_text(const Term& term) {
   const std::string operands = terms_text(term.operands);
   std::string index = to_string(term.index);
@@ -37,11 +43,11 @@ std::string term_text(const Term& term) {
       return fmt::format("{} of segment {} {} {}", name_of(term.reducer), index, axes_text(term.bound), operands);
     case TermKind::Search: return fmt::format("search {} {}", axes_text(term.bound), operands);
     case TermKind::Contract:
-      return fmt::format("contract {} {} as {}{}", axes_text(term.bound), operands,
+      return fmt::format("contract {} {} as {}{}{}", axes_text(term.bound), operands,
                          term.tf32 ? "tf32" : name_of(term.operand_dtype),
                          term.packed  ? ", packed"
                          : term.coded ? ", coded"
-                                      : "");
+                                      : "", image_text(term));
   }
   FUSILE_UNREACHABLE();
 }
@@ -85,7 +91,10 @@ std::map<int, Interval> sizes_in(const std::vector<Nest>& nests) {
   };
   for (const Nest& nest : nests) {
     for (const Variable& variable : nest.variables) for_each_atom(variable.extent, note);
-    for (const Term& term : nest.terms) for_each_atom(term.index, note);
+    for (const Term& term : nest.terms) {
+for_each_atom(term.index, note);
+for (const Expr& length : term.image) for_each_atom(length, note);
+}
     for (const Store& store : nest.stores) for_each_atom(store.offset, note);
   }
   return sizes;

@@ -10,6 +10,7 @@
 #include "kernel/axis_order.h"
 #include "kernel/packed_codes.h"
 #include "kernel/packing.h"
+#include "kernel/transformed_windows.h"
 #include "support/memory.h"
 
 namespace fusile {
@@ -111,13 +112,20 @@ class Lowering {
     launches.push_back(launch_of(std::move(nests), std::move(names)));
   }
 
+  [[nodiscard]] Winograd winograd_for(const Nest& nest, const Term& product) const {
+    if (product.image.empty() || !is_in_image_order(nest, product)) return {};
+    Nest staged = nest;
+    form_stages(staged, setting_);
+    return choose_winograd(staged, product, setting_).value_or(WinogradChoice{}).algorithm;
+  }
+
   Nest pack_weights(const Nest& planned, const std::vector<std::string>& names) {
     const AddPacker add_packer = [&](Nest packer, const Expr& elements) {
-      Store& store = packer.stores.front();
-      store.tensor =
-          add_tensor({.role = TensorRole::Folded, .dtype = packer.terms[store.value].dtype, .elements = elements});
+      const DType dtype = packer.terms[packer.stores.front().value].dtype;
+      const int tensor = add_tensor({.role = TensorRole::Folded, .dtype = dtype, .elements = elements});
+      for (Store& store : packer.stores) store.tensor = tensor;
       list_.at_load.push_back(launch_of({order_and_join_axes(packer, setting_)}, names));
-      return store.tensor;
+      return tensor;
     };
     const auto stays_coded = [&](const Term& product) {
       return has_constant_right(planned, product, plan_.placements) &&
@@ -126,6 +134,7 @@ class Lowering {
     Nest nest = pack_codes(planned, setting_, stays_coded, add_packer);
 
     std::map<TermId, Term> packed_loads;
+    Winograd winograd;  // Only ever of a nest's one product.
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
       const Term& term = nest.terms[id];
       if (term.kind != TermKind::Contract || term.coded) continue;
@@ -140,6 +149,10 @@ class Lowering {
       add_tensor({.role = TensorRole::Folded, .dtype = packed->load.dtype, .elements = packed->elements});
       list_.at_load.push_back(launch_of({order_and_join_axes(packed->packer, setting_)}, names));
       packed_loads[id] = packed->load;
+      winograd = winograd_for(nest, term);
+      if (winograd.side == 0) continue;
+      packed_loads[id] = transform_windows(packed->load, packed->elements, channels_of(nest, term), winograd,
+                                           setting_.target, add_packer);
     }
     if (packed_loads.empty()) return nest;
     const VariableMap same = VariableMap::identity(nest);
@@ -147,6 +160,7 @@ class Lowering {
       if (!packed_loads.contains(id)) return;
       term.operands[1] = builder.cast(builder.add(packed_loads[id]), term.dtype);
       term.packed = setting_.target.packing == Packing::Panels;
+      term.winograd_side = winograd.side;
     });
     return remap(rewired, same);  // Drops the loads of the unpacked weights.
   }

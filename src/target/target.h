@@ -48,6 +48,8 @@ struct Target {
   int tile_rows = 1;
   int tile_columns = 1;
   Packing packing = Packing::Panels;
+  /// Whether it has Winograd's algorithm for float32.
+  bool transforms_windows = false;
   /// Up to so many rows, a product is not tiled: it streams its right operand, a few columns to a worker.
   int matvec_rows = 0;
   /// The elements that one worker reduces in the time of a further launch. With 0, no row is ever cut into chunks.

@@ -72,6 +72,7 @@ class CpuBackend final : public Backend {
       for (Routine& routine : nest.routines) routine = reinterpret_cast<Routine>(*address++);
       for (const Product& product : nest.schedule.products) {
         nest.tile_routines.push_back(tile_routines(product.dtype, nest.nest.extent(product.columns).bounds().max));
+        if (product.winograd.side != 0) nest.patch_routines = patch_routines(product.winograd);
       }
     }
     return compiled;

@@ -28,6 +28,8 @@ constexpr i64 kTallestBlock = 44;
 // A chain holds whole rows of its products, so its blocks are shorter.
 constexpr i64 kShortestChainBlock = 4;
 constexpr i64 kTallestChainBlock = 8;
+// Each block of Winograd squares reads all the weights, from beyond L2 if they are many.
+constexpr i64 kFewestTilesOfSquares = 5;
 
 class Blocker {
  public:
@@ -35,12 +37,16 @@ class Blocker {
       : nest_(compiled.nest), schedule_(compiled.schedule), sizes_(sizes), threads_(threads) {}
 
   Blocking run() && {
+    blocking_.tiles.resize(schedule_.tiles.size());
     if (schedule_.products.empty()) {
       block_rows();
+      place_tiles();
+    } else if (schedule_.products.front().winograd.side != 0) {
+      block_squares(schedule_.products.front());
     } else {
       block_products();
+      place_tiles();
     }
-    place_tiles();
     return std::move(blocking_);
   }
 
@@ -175,6 +181,39 @@ class Blocker {
     blocking_.chunks = std::max(blocking_.chunks, ceil_divide(tile_columns, most_held));
   }
 
+  /// Columns are divided only where the blocks are too few, since each thread transforms its patches itself.
+  void block_squares(const Product& product) {
+    const Term& term = nest_.terms[product.term];
+    const ProductBlocking& blocked = blocking_.products.emplace_back(block_product(product));
+    const ImageSizes image{evaluate(term.image[0], sizes_), evaluate(term.image[1], sizes_),
+                           evaluate(channels_of(nest_, term), sizes_)};
+    const i64 side = product.winograd.side;
+    const i64 patch = product.winograd.patch_size();
+    const i64 width = i64{host().panel_width(product.dtype)} * host().tile_panels;
+    blocking_.image = image;
+    blocking_.rows = points(nest_.rows) / (image.height * image.width) * ceil_divide(image.height, side) *
+                     ceil_divide(image.width, side);
+    blocking_.columns = blocked.columns;
+    blocking_.panels = blocked.panels;
+    blocking_.zero_bytes = static_cast<i64>(bytes_of(product.dtype, blocked.run_length));
+
+    const auto square_bytes = static_cast<i64>(bytes_of(product.dtype, patch * (image.channels + width)));
+    const i64 fitting = host().l2_bytes / 2 / (square_bytes * host().tile_rows);
+    const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
+    blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kFewestTilesOfSquares, kTallestChainBlock));
+    if (blocking_.row_blocks > threads_) blocking_.row_blocks = std::min(round_up(blocking_.row_blocks, threads_), tiles);
+    const i64 tasks = threads_ > 1 ? kTasksPerThread / 2 * threads_ : 1;
+    const i64 tile_columns = ceil_divide(blocked.panels, host().tile_panels);
+    blocking_.chunks = std::min(tile_columns, ceil_divide(tasks, blocking_.row_blocks));
+
+    const i64 squares = ceil_divide(blocking_.rows, blocking_.row_blocks);
+    const i64 line = kAlignment / i64{sizeof(float)};  // Keeps rows out of each other's cache sets.
+    place(product.runs, squares, 1, DType::Int64);
+    place(product.patches, patch, (squares * image.channels) + line, product.dtype);
+    place(product.sums, squares, (patch * width) + line, product.dtype);
+    place(product.result, side * side, width, product.dtype);
+  }
+
   [[nodiscard]] i64 block_height() const {
     return ceil_divide(ceil_divide(blocking_.rows, host().tile_rows), blocking_.row_blocks) * host().tile_rows;
   }
@@ -185,14 +224,14 @@ class Blocker {
     return (ceil_divide(columns, width) | 1) * width;
   }
 
+  void place(TileId tile, i64 rows, i64 stride, DType dtype) {
+    if (tile == kNone) return;
+    blocking_.tiles[tile] = {.offset = blocking_.scratch_bytes, .stride = stride};
+    const i64 elements = checked_add(checked_multiply(rows, stride), host().panel_width(DType::Float32));
+    blocking_.scratch_bytes += round_up(static_cast<i64>(bytes_of(dtype, elements)), kAlignment);
+  }
+
   void place_tiles() {
-    blocking_.tiles.resize(schedule_.tiles.size());
-    const auto place = [&](TileId tile, i64 rows, i64 stride, DType dtype) {
-      if (tile == kNone) return;
-      blocking_.tiles[tile] = {.offset = blocking_.scratch_bytes, .stride = stride};
-      const i64 elements = checked_add(checked_multiply(rows, stride), host().panel_width(DType::Float32));
-      blocking_.scratch_bytes += round_up(static_cast<i64>(bytes_of(dtype, elements)), kAlignment);
-    };
     const i64 height = schedule_.products.empty() ? 1 : block_height();
     for (TileId id = 0; id < std::ssize(schedule_.tiles); ++id) {
       const Tile& tile = schedule_.tiles[id];

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/frame.h"
+#include "backend/cpu/patch_routines.h"
 #include "backend/cpu/schedule.h"
 #include "backend/cpu/tile_routines.h"
 
@@ -17,6 +18,7 @@ struct CompiledNest {
   std::vector<Routine> routines;
   /// For each product.
   std::vector<TileRoutines> tile_routines;
+  PatchRoutines patch_routines;
 };
 
 /// Part `part` of `count` things that are divided as evenly as they can be.
@@ -52,6 +54,13 @@ struct MatrixPlace {
   i64 row_stride = 0;
 };
 
+/// Of a convolution by Winograd's algorithm.
+struct ImageSizes {
+  i64 height = 0;
+  i64 width = 0;
+  i64 channels = 0;
+};
+
 struct TilePlace {
   i64 offset = 0;  ///< In bytes, in a worker's scratch memory.
   i64 stride = 0;  ///< In elements.
@@ -71,6 +80,7 @@ struct Blocking {
   /// In each row, if the nest sorts.
   i64 sorted_keys = 0;
 
+  ImageSizes image;
   std::vector<ProductBlocking> products;
   std::vector<MatrixPlace> epilogue_matrices;
   std::vector<TilePlace> tiles;

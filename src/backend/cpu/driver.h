@@ -34,4 +34,7 @@ void run_rows(const Task& task);
 /// For a nest with products.
 void run_products(const Task& task);
 
+/// For a nest whose product has a Winograd side.
+void run_winograd(const Task& task);
+
 }  // namespace fusile::cpu

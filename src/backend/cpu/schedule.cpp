@@ -199,6 +199,12 @@ class Scheduler {
       } else {
         plan_right(product, number, position);
       }
+      if (term.winograd_side != 0) {
+        FUSILE_ASSERT(is_streamed && product.locate != kNone);
+        product.winograd = {term.winograd_side};
+        product.patches = add_tile(TileUse::Patches, product.left_term, term.bound);
+        product.sums = add_tile(TileUse::PatchSums, id, stage.axes);
+      }
       if (!is_streamed && !multiplies_codes) product.mask = find_mask(nest_, id);
       if (product.mask) {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);

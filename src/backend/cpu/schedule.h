@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "fusion/loop_work.h"
+#include "fusion/winograd.h"
 #include "kernel/masking.h"
 
 namespace fusile::cpu {
@@ -26,6 +27,8 @@ enum class TileUse : std::uint8_t {
   Runs,        ///< For each row of a block, the left operand's pointer at each point of `axes`.
   LivePanels,  ///< For each row of a block, a byte for each panel of `axes`: whether the mask leaves any of it.
   Bins,        ///< The result of a Fourier transform of the row.
+  Patches,     ///< For each element of a Winograd patch, the transformed channels of each square in a block.
+  PatchSums,   ///< For each square in a block, the columns in work at each element of the patch.
   Spare,       ///< What the passes of a transform alternate with, for all transforms alike.
 };
 
@@ -91,6 +94,11 @@ struct Product {
   int pack_lane_axis = -1;
   /// If set, there are no panels: this takes the place of the register tile.
   RoutineId multiply_codes = kNone;
+
+  /// If it has a side, the product is the nest's only one, and `locate` finds its left operand.
+  Winograd winograd;
+  TileId patches = kNone;
+  TileId sums = kNone;
 
   std::optional<Mask> mask;
   RoutineId find_live = kNone;

@@ -96,6 +96,8 @@ class CpuStream final : public Stream {
     const Task task{compiled, blocked_->nests[nest], frame, workspace, number};
     if (compiled.schedule.products.empty()) {
       run_rows(task);
+    } else if (compiled.schedule.products.front().winograd.side != 0) {
+      run_winograd(task);
     } else {
       run_products(task);
     }

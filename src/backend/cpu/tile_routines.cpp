@@ -1,13 +1,13 @@
 #include "backend/cpu/tile_routines.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
 #include "backend/cpu/byte_products.h"
 #include "backend/cpu/host.h"
-#include "backend/cpu/jit.h"
+#include "backend/cpu/routine_library.h"
 #include "backend/cpu/vector_math.h"
-#include "runtime/disk_cache.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {
@@ -106,7 +106,7 @@ class TileEmitter {
     Value unrolled =
         LLVMBuildSelect(ir_, is_dense, LLVMBuildAnd(ir_, depth, ir_.int64(-kUnroll), ""), ir_.int64(0), "");
     ir_.loop(ir_.int64(0), unrolled, kUnroll, [&](Value /*step*/) {
-      multiply_steps(kUnroll, ir_.int64(kUnroll * element_bytes_), times(prefetch_step, kUnroll));
+      multiply_steps(kUnroll, ir_.int64(kUnroll * element_bytes_), prefetch_step);
     });
     ir_.loop(unrolled, depth, 1, [&](Value /*step*/) { multiply_steps(1, run_step, prefetch_step); });
   }
@@ -116,8 +116,8 @@ class TileEmitter {
     return multiplies_bytes_ ? add_byte_products(ir_, left, right, sums, pass) : multiply_add(ir_, left, right, sums);
   }
 
-  /// Takes `count` neighbouring steps of the depth, and moves on by these many bytes.
-  void multiply_steps(int count, Value run_bytes, Value prefetch_bytes) {
+  /// Takes `count` neighbouring steps of the depth, and moves on by `run_bytes`.
+  void multiply_steps(int count, Value run_bytes, Value prefetch_step) {
     // Left to itself, LLVM gives each row a pointer of its own to advance, which costs an instruction for each.
     Value along_run = ir_.opaque(ir_.get(along_run_));
     const int passes = multiplies_bytes_ && !kind_.has_small_bytes ? passes_over_bytes() : 1;
@@ -141,8 +141,12 @@ class TileEmitter {
         }
       }
     }
-    for (int panel = 0; panel < panels_; ++panel) prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
-    ir_.set(prefetch_, past(ir_.get(prefetch_), prefetch_bytes));
+    // As many lines as a row of a panel has, so that kUnroll register tiles fetch a whole panel between them.
+    const int lines = std::clamp<int>(host().panel_bytes() / kAlignment, 1, count);
+    for (int line = 0; line < lines; ++line) {
+      for (int panel = 0; panel < panels_; ++panel) prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
+      ir_.set(prefetch_, past(ir_.get(prefetch_), times(prefetch_step, count / lines)));
+    }
     ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerPanel)));
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
   }
@@ -182,29 +186,19 @@ class TileEmitter {
   std::vector<Ir::Local> sums_;
 };
 
-struct TileLibrary {
-  explicit TileLibrary(TileKind kind) {
-    const std::string name = fmt::format("{} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes);
-    const std::string object = cached_on_disk(code_key(host_target(1).id, name), [&] {
-      Ir ir;
-      for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, kind, rows).emit();
-      return compile_to_object(ir.module());
-    });
-    std::vector<std::string> names;
-    for (int rows = 1; rows <= host().tile_rows; ++rows) names.push_back(routine_name(rows));
-    code = load_object(object, names);
-    for (void* address : code.addresses) routines.push_back(reinterpret_cast<TileRoutine>(address));
-  }
-
-  LoadedObject code;
-  std::vector<TileRoutine> routines;
-};
+std::span<const TileRoutine> load_tile_routines(TileKind kind) {
+  std::vector<std::string> names;
+  for (int rows = 1; rows <= host().tile_rows; ++rows) names.push_back(routine_name(rows));
+  const std::string key = fmt::format("{} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes);
+  return load_routines<TileRoutine>(key, names, [&](Ir& ir) {
+    for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, kind, rows).emit();
+  });
+}
 
 template <TileKind kKind>
 std::span<const TileRoutine> routines_of() {
-  // Never destroyed, like the linker that holds their code.
-  static const auto* const kLibrary = new TileLibrary(kKind);
-  return kLibrary->routines;
+  static const std::span<const TileRoutine> kRoutines = load_tile_routines(kKind);
+  return kRoutines;
 }
 
 }  // namespace

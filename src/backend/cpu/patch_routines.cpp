@@ -1,0 +1,100 @@
+#include "backend/cpu/patch_routines.h"
+
+#include <algorithm>
+
+#include "backend/cpu/host.h"
+#include "backend/cpu/routine_library.h"
+#include "backend/cpu/vector_math.h"
+
+namespace fusile::cpu {
+namespace {
+
+/// The sum of each value times its weight, for the positions from `first` in steps of `step`. Null if it is empty.
+Value weighted_sum(const Ir& ir, const std::vector<double>& weights, const std::vector<Value>& values,
+                   std::size_t first, std::size_t step) {
+  std::vector<std::size_t> order;
+  for (std::size_t i = first; i < values.size(); i += step) {
+    if (weights[i] != 0) order.push_back(i);
+  }
+  // Starting from a weight of one saves a multiplication.
+  std::ranges::stable_partition(order, [&](std::size_t i) { return weights[i] == 1; });
+  Value sum = nullptr;
+  for (const std::size_t i : order) {
+    Value weight = real_like(values[i], weights[i]);
+    sum = sum != nullptr ? multiply_add(ir, values[i], weight, sum) : LLVMBuildFMul(ir, values[i], weight, "");
+  }
+  return sum;
+}
+
+// Positions 1 and 2, and 3 and 4, stand for points that differ only in their sign. Both transforms use that.
+
+std::vector<Value> transform_inputs(const Ir& ir, const Winograd::Matrix& matrix, const std::vector<Value>& values) {
+  std::vector<Value> results{weighted_sum(ir, matrix.front(), values, 0, 1)};
+  for (std::size_t row = 1; row + 1 < matrix.size(); row += 2) {
+    Value even = weighted_sum(ir, matrix[row], values, 0, 2);
+    Value odd = weighted_sum(ir, matrix[row], values, 1, 2);
+    results.push_back(LLVMBuildFAdd(ir, even, odd, ""));
+    results.push_back(LLVMBuildFSub(ir, even, odd, ""));
+  }
+  results.push_back(weighted_sum(ir, matrix.back(), values, 0, 1));
+  return results;
+}
+
+std::vector<Value> transform_outputs(const Ir& ir, const Winograd::Matrix& matrix, const std::vector<Value>& values) {
+  std::vector<Value> results;
+  for (std::size_t power = 0; power < matrix.size(); ++power) {
+    std::vector<double> weights = matrix[power];
+    std::vector<Value> folded = values;
+    for (std::size_t i = 1; i + 1 < values.size(); i += 2) {
+      folded[i] = LLVMBuildBinOp(ir, power % 2 == 0 ? LLVMFAdd : LLVMFSub, values[i], values[i + 1], "");
+      weights[i + 1] = 0;
+    }
+    results.push_back(weighted_sum(ir, weights, folded, 0, 1));
+  }
+  return results;
+}
+
+void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& matrix,
+                    decltype(transform_inputs)& transform) {
+  IrType integer = ir.integer_type(64);
+  IrType element = ir.type_of(DType::Float32);
+  const std::vector<Value> arguments = ir.begin_function(name, {ir.pointer_type(), ir.pointer_type(), integer, integer});
+  const int lanes = host().vector_lanes(DType::Float32);
+  const std::size_t side = matrix.front().size();
+  ir.loop(ir.int64(0), arguments[3], lanes, [&](Value channel) {
+    std::vector<std::vector<Value>> lines(matrix.size());
+    for (std::size_t x = 0; x < side; ++x) {
+      std::vector<Value> column(side);
+      for (std::size_t y = 0; y < side; ++y) {
+        Value pixel = ir.field(ir.pointer_type(), arguments[0], ((y * side) + x) * sizeof(void*));
+        column[y] = ir.load(with_lanes(element, lanes), ir.address(element, pixel, channel));
+      }
+      column = transform(ir, matrix, column);
+      for (std::size_t y = 0; y < lines.size(); ++y) lines[y].push_back(column[y]);
+    }
+    Value result = ir.address(element, arguments[1], channel);
+    for (const std::vector<Value>& line : lines) {
+      for (Value value : transform(ir, matrix, line)) {
+        ir.store(value, result);
+        result = ir.address(ir.integer_type(8), result, arguments[2]);
+      }
+    }
+  });
+  ir.end_function();
+}
+
+template <int kSide>
+PatchRoutines routines_of() {
+  static const auto kRoutines =
+      load_routines<PatchRoutine>(fmt::format("winograd {}", kSide), {"input", "output"}, [](Ir& ir) {
+        emit_transform(ir, "input", Winograd{kSide}.input_matrix(), transform_inputs);
+        emit_transform(ir, "output", Winograd{kSide}.output_matrix(), transform_outputs);
+      });
+  return {.input = kRoutines[0], .output = kRoutines[1]};
+}
+
+}  // namespace
+
+PatchRoutines patch_routines(Winograd algorithm) { return algorithm.side == 2 ? routines_of<2>() : routines_of<4>(); }
+
+}  // namespace fusile::cpu

@@ -1,0 +1,19 @@
+// The transforms of Winograd's algorithm, generated once for each side.
+#pragma once
+
+#include "fusion/winograd.h"
+
+namespace fusile::cpu {
+
+/// Transforms a square of pixels, each of `channels` floats, which are whole vectors. The results are `stride` bytes
+/// apart. Both go line by line.
+using PatchRoutine = void (*)(const void* const* pixels, void* results, i64 stride, i64 channels);
+
+struct PatchRoutines {
+  PatchRoutine input = nullptr;
+  PatchRoutine output = nullptr;
+};
+
+PatchRoutines patch_routines(Winograd algorithm);
+
+}  // namespace fusile::cpu
