@@ -12,6 +12,7 @@
 #include "passes/eliminate_dead_code.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
+#include "passes/gather_before_rows.h"
 #include "passes/isolate_outputs.h"
 #include "passes/lower_precision.h"
 #include "passes/lower_transforms.h"
@@ -28,6 +29,7 @@
 #include "passes/split_long_scans.h"
 #include "passes/split_long_segments.h"
 #include "passes/split_long_sorts.h"
+#include "passes/transpose_images.h"
 
 namespace fusile {
 namespace {
@@ -39,6 +41,13 @@ Graph apply_precision(Graph graph, Precision precision, const Target& target) {
   return passes::eliminate_dead_code(passes::lower_precision(graph, dtype));
 }
 
+bool has_convolution(const Graph& graph) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == Op::Convolution) return true;
+  }
+  return false;
+}
+
 Graph optimize(const Graph& traced, const Options& options, const Target& target) {
   // First, because they ask about sizes.
   Graph graph = passes::lower_transforms(passes::split_complex(passes::append_in_place(traced)), target);
@@ -47,7 +56,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::split_long_scans(passes::specialize_sizes(graph));
   graph = passes::fold_constants(graph);
   // Simplifying shows which axes of a scatter's indices only repeat.
-  graph = passes::sort_scatters(passes::simplify_algebra(graph));
+  graph = passes::sort_scatters(passes::gather_before_rows(passes::simplify_algebra(graph)));
   // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
@@ -61,13 +70,14 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
-  if (target.longest_row > 0) {
+  if (target.longest_row > 0 || has_convolution(graph)) {
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(graph);
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
   graph = passes::copy_depthwise_filters(passes::assign_layouts(graph));
+  if (target.transforms_windows) graph = passes::transpose_images(graph);
   verify(graph);
   return graph;
 }

@@ -11,6 +11,8 @@ namespace {
 
 // In instructions: a gather or a scatter takes its lanes one at a time, and so does a division of indices.
 constexpr double kStridedAccessPerLane = 2;
+// A CPU also fetches each line that it scatters into, and loses it again before the next row has its turn.
+constexpr double kScatterOverGather = 3;
 constexpr double kIndexDivisionPerLane = 2;
 // A vector that is reversed, or that has every second element, is shuffled from one or two.
 constexpr double kShuffledAccess = 3;
@@ -142,7 +144,9 @@ Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_c
     counter.count(nest.stores[store].value);
     const Expr& offset = nest.stores[store].offset;
     const bool is_paired = starts_pair(nest, store) || (store > 0 && starts_pair(nest, store - 1));
-    counter.charge(is_paired && counter.is_shuffled(offset) ? kShuffledAccess : counter.access_cost(offset));
+    const double access = counter.access_cost(offset);
+    const bool thrashes = access > 1 && setting.target.half_flops_per_us == 0;
+    counter.charge(is_paired && counter.is_shuffled(offset) ? kShuffledAccess : access * (thrashes ? kScatterOverGather : 1));
   }
   return counter.work();
 }

@@ -91,17 +91,17 @@ class ChainFinder {
   }
 
   bool follow_weights() {
-    weights_ = without_casts(term(chain_.mixture).operands[0]);
-    while (const auto step = scaling_at(weights_)) {
+    chain_.weights = without_casts(term(chain_.mixture).operands[0]);
+    while (const auto step = scaling_at(chain_.weights)) {
       const auto [scaling, inner] = *step;
       if (carries_weights(scaling.term)) return false;
       if (!is_of_row(scaling.term) && may_overflow(scaling)) return false;
       std::vector<Scaling>& list = is_of_row(scaling.term) ? chain_.of_row : chain_.of_element;
       list.insert(list.begin(), scaling);
-      weights_ = without_casts(inner);
+      chain_.weights = without_casts(inner);
     }
-    if (!applies(term(weights_), Op::Exp)) return false;
-    const Term& shifted = term(term(weights_).operands[0]);
+    if (!applies(term(chain_.weights), Op::Exp)) return false;
+    const Term& shifted = term(term(chain_.weights).operands[0]);
     if (!applies(shifted, Op::Sub) || shifted.dtype != DType::Float32) return false;
     chain_.logits = shifted.operands[0];
     chain_.peak = shifted.operands[1];
@@ -119,7 +119,7 @@ class ChainFinder {
   bool find_reductions() {
     for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
       if (term(id).kind != TermKind::Reduce || id == chain_.peak) continue;
-      if (!is_sum_of(id, weights_) && !is_any_visible(id)) return false;
+      if (!is_sum_of(id, chain_.weights) && !is_any_visible(id)) return false;
       (term(id).reducer == Reducer::Sum ? chain_.total : chain_.any_visible) = id;
     }
     return true;
@@ -141,7 +141,6 @@ class ChainFinder {
   const Nest& nest_;
   SoftmaxChain chain_;
   IndexSet keys_ = 0;
-  TermId weights_ = kNoTerm;
 };
 
 }  // namespace

@@ -32,6 +32,8 @@ struct SoftmaxChain {
   /// Any function of the scores.
   TermId logits = kNoTerm;
   TermId peak = kNoTerm;
+  /// exp(logits - peak).
+  TermId weights = kNoTerm;
   /// The sum of exp(logits - peak), and whether any logit is not -inf. The nest need not have them.
   TermId total = kNoTerm;
   TermId any_visible = kNoTerm;

@@ -8,6 +8,7 @@
 #include "fusion/report.h"
 #include "fusion/stages.h"
 #include "kernel/axis_order.h"
+#include "kernel/deferred_scaling.h"
 #include "kernel/packed_codes.h"
 #include "kernel/packing.h"
 #include "kernel/transformed_windows.h"
@@ -108,7 +109,10 @@ class Lowering {
     std::vector<std::string> names = node_names(group, graph_, plan_.placements);
     std::vector<Nest> nests;
     nests.reserve(group.nests.size());
-    for (const Nest& nest : group.nests) nests.push_back(pack_weights(order_and_join_axes(nest, setting_), names));
+    for (const Nest& planned : group.nests) {
+      const Nest nest = order_and_join_axes(planned, setting_);
+      nests.push_back(pack_weights(setting_.target.chains_contractions ? defer_row_scalings(nest) : nest, names));
+    }
     launches.push_back(launch_of(std::move(nests), std::move(names)));
   }
 

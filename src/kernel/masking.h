@@ -17,6 +17,8 @@ struct Mask {
   /// Depends on the product's axes only, and holds no loop term.
   TermId term = kNoTerm;
   Matters matters = Matters::WhereTrue;
+  /// The selection or the sum that applies it.
+  TermId masked = kNoTerm;
 };
 
 /// Where the mask says that the product does not matter, zero in its place gives the same results; only a NaN or an

@@ -8,6 +8,7 @@
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
+#include "passes/assign_layouts.h"
 
 namespace fusile::passes {
 namespace {
@@ -68,6 +69,7 @@ class Splitter {
  public:
   Splitter(const Graph& source, const Target& target)
       : source_(source), target_(target), sizes_(source.sizes().typical_values()) {
+    if (target.longest_row == 0) laid_out_ = assign_layouts(source);
     for (NodeId id = 0; id < source.size(); ++id) {
       if (source[id].op != Op::Reduce) continue;
       if (const auto x = centred_operand(source, source[id])) moments_.insert({*x, source[id].operands.front()});
@@ -78,7 +80,8 @@ class Splitter {
     if (node.op != Op::Reduce) return graph.add(std::move(node));
     const auto [reducer, axes] = node.get<Reduction>();
     const Value x{&graph, node.operands.front()};
-    const std::optional<Cut> cut = plan(x.shape(), axes, moments_.contains(source_[original].operands.front()));
+    const NodeId operand = source_[original].operands.front();
+    const std::optional<Cut> cut = laid_out_ ? plan_for_groups((*laid_out_)[operand], axes) : plan(x.shape(), axes, moments_.contains(operand));
     if (!cut || (finds_position(reducer) && axes.size() > 1)) return graph.add(std::move(node));
     if (finds_position(reducer)) return reshape(position_of_extreme(x, reducer, axes, *cut), node.type.shape).id;
 
@@ -92,6 +95,15 @@ class Splitter {
 
  private:
   [[nodiscard]] i64 typical(const Expr& size) const { return evaluate(size, sizes_); }
+
+  [[nodiscard]] std::optional<Cut> plan_for_groups(const Node& image, const std::vector<int>& axes) const {
+    std::vector<int> order = image.layout;
+    std::erase_if(order, [&](int axis) { return image.type.shape[axis] == 1; });
+    const auto is_reduced = [&](int axis) { return std::ranges::count(axes, axis) > 0; };
+    if (order.size() < 3 || !is_reduced(order.back()) || is_reduced(order[order.size() - 2])) return std::nullopt;
+    const int pixels = order[order.size() - 3];
+    return is_reduced(pixels) ? std::optional(Cut{.whole = {pixels}}) : std::nullopt;
+  }
 
   /// Both moments of a row that does not stay on chip gain from chunks, however many rows there are.
   [[nodiscard]] std::optional<Cut> plan(const Shape& shape, std::vector<int> axes, bool is_moment) const {
@@ -168,7 +180,7 @@ class Splitter {
   /// The results of the chunks may be many too.
   [[nodiscard]] Value join(Value partial, Reducer reducer, const ops::Axes& across) const {
     const std::vector<int> axes = ops::normalize_axes(across, partial.rank());
-    const std::optional<Cut> cut = plan(partial.shape(), axes, false);
+    const std::optional<Cut> cut = laid_out_ ? std::nullopt : plan(partial.shape(), axes, false);
     return cut ? in_chunks(partial, reducer, axes, *cut) : reduce(partial, reducer, across);
   }
 
@@ -228,6 +240,7 @@ class Splitter {
   std::vector<i64> sizes_;
   /// The operands of the sums that make a mean and its variance.
   std::set<NodeId> moments_;
+  std::optional<Graph> laid_out_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/faults.h"
+#include "support/mapped_file.h"
 #include "support/text.h"
 #include "support/weak_cache.h"
 
@@ -12,6 +13,7 @@ namespace {
 
 // Each is freed once it is packed, so what is copied ahead adds at most this much to the peak.
 constexpr std::size_t kMostBytesAhead = std::size_t{1} << 30U;
+constexpr std::size_t kFewestReleasedBytes = std::size_t{1} << 20U;
 
 WeakCache<void>& held_constants() {
   static WeakCache<void> constants;
@@ -133,7 +135,10 @@ std::vector<Memory> WeightRequest::fulfil(std::span<const std::shared_ptr<const 
   for (std::size_t step = 0; step < launches_.size(); ++step) {
     run(*launches_[step], *executables[step], *stream);
     for (const int tensor : launches_[step]->tensors) {
-      if (last_use[tensor] == launches_[step] && !read_at_run_[tensor]) memory_[tensor].reset();
+      if (last_use[tensor] != launches_[step] || read_at_run_[tensor]) continue;
+      memory_[tensor].reset();
+      const std::optional<Array>& literal = list_.tensors[tensor].literal;
+      if (literal && literal->bytes() >= kFewestReleasedBytes) release_file_pages(literal->data());
     }
   }
   for (std::size_t id = 0; id < memory_.size(); ++id) {

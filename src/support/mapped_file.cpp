@@ -7,6 +7,8 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <map>
+#include <mutex>
 #include <system_error>
 
 #include "support/error.h"
@@ -26,7 +28,39 @@ std::string resolved(const std::string& path) {
   return error ? path : whole.string();
 }
 
+/// The sizes of the live mappings, by their addresses.
+struct Mappings {
+  std::mutex mutex;
+  std::map<std::uintptr_t, std::size_t> sizes;
+};
+
+/// Never destroyed: a model may be freed after the static objects of this library are.
+Mappings& mappings() {
+  static auto* const kMappings = new Mappings;
+  return *kMappings;
+}
+
+std::shared_ptr<void> own_mapping(void* address, std::size_t size) {
+  std::shared_ptr<void> owner(address, [size](void* mapping) {
+    const std::scoped_lock lock(mappings().mutex);
+    mappings().sizes.erase(reinterpret_cast<std::uintptr_t>(mapping));
+    munmap(mapping, size);
+  });
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().sizes[reinterpret_cast<std::uintptr_t>(address)] = size;
+  return owner;
+}
+
 }  // namespace
+
+void release_file_pages(const void* inside) {
+  const auto address = reinterpret_cast<std::uintptr_t>(inside);
+  const std::scoped_lock lock(mappings().mutex);
+  const auto after = mappings().sizes.upper_bound(address);
+  if (after == mappings().sizes.begin()) return;
+  const auto [start, size] = *std::prev(after);
+  if (address - start < size) madvise(reinterpret_cast<void*>(start), size, MADV_DONTNEED);
+}
 
 void FileStamp::require_unchanged() const {
   struct stat status{};
@@ -54,7 +88,7 @@ SharedBytes map_file(const std::string& path) {
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) refuse();
   return {.bytes = {static_cast<const std::byte*>(address), size},
-          .owner = std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); }),
+          .owner = own_mapping(address, size),
           .file = FileStamp{resolved(path), status.st_dev, status.st_ino, status.st_size, modified_ns_of(status)}};
 }
 

@@ -33,7 +33,8 @@ Value Accumulator::total() const {
 Accumulator::State Accumulator::state() const { return {ir_.get(value_), position_ ? ir_.get(*position_) : nullptr}; }
 
 Accumulator::State Accumulator::combine(const State& a, const State& b) const {
-  if (!position_) return {.value = emit_binary(ir_, combiner_of(reducer_), dtype_, a.value, b.value)};
+  // An extreme tests its first operand for NaN, which need not wait for the running value.
+  if (!position_) return {.value = emit_binary(ir_, combiner_of(reducer_), dtype_, b.value, a.value)};
   const auto beats = [&](Value x, Value y) {
     Value further = reducer_ == Reducer::ArgMax ? emit_binary(ir_, Op::Less, dtype_, y, x)
                                                 : emit_binary(ir_, Op::Less, dtype_, x, y);

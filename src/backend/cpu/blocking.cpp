@@ -143,7 +143,7 @@ class Blocker {
   void block_chain(i64 tasks) {
     i64 row_bytes = 1;
     for (const Tile& tile : schedule_.tiles) {
-      if (tile.use == TileUse::Rows) row_bytes += static_cast<i64>(bytes_of(tile.dtype, points(tile.axes)));
+      if (tile.use == TileUse::Rows && !tile.is_fleeting) row_bytes += static_cast<i64>(bytes_of(tile.dtype, points(tile.axes)));
     }
     const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
     const i64 fitting = host().l2_bytes / 2 / (row_bytes * host().tile_rows);
@@ -237,7 +237,7 @@ class Blocker {
       const Tile& tile = schedule_.tiles[id];
       const bool holds_transform = tile.use == TileUse::Bins || tile.use == TileUse::Spare;
       if (tile.use != TileUse::Rows && tile.use != TileUse::Columns && !holds_transform) continue;
-      const bool has_one_row = schedule_.products.empty() || tile.use == TileUse::Columns;
+      const bool has_one_row = schedule_.products.empty() || tile.use == TileUse::Columns || tile.is_fleeting;
       place(id, has_one_row ? 1 : height, tile.axes == 0 ? 1 : padded(points(tile.axes)), tile.dtype);
       if (has_one_row) blocking_.tiles[id].stride = 0;  // Each row in turn uses the same one.
     }

@@ -8,6 +8,11 @@
 
 namespace fusile::cpu {
 
+struct Range {
+  i64 begin = 0;
+  i64 end = 0;
+};
+
 /// What one thread keeps from task to task within a launch.
 struct Workspace {
   std::byte* scratch = nullptr;
@@ -17,6 +22,8 @@ struct Workspace {
   const CompiledNest* nest = nullptr;
   i64 prepared_rows = -1;
   i64 packed_columns = -1;
+  /// For each register tile of the prepared rows, where keys are skipped: the panels of those that are not.
+  std::vector<Range> visible_panels;
 };
 
 struct Task {

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/host.h"
 #include "fusion/nest.h"
+#include "support/memory.h"
 
 namespace fusile::cpu {
 namespace {
@@ -237,6 +238,14 @@ void Indexing::store(DType dtype, Value value, Value base, const Expr& offset, V
   Value address = ir_.address(element, base, is_contiguous ? first_lane(offset) : narrowest(offset));
   ir_.intrinsic(is_contiguous ? "llvm.masked.store" : "llvm.masked.scatter", {LLVMTypeOf(value), LLVMTypeOf(address)},
                 {value, address, ir_.literal(DType::Int32, i64{1}), mask});
+}
+
+void Indexing::prefetch(DType dtype, Value base, const Expr& offset) const {
+  const std::optional<Expr> stride = lane_stride(offset);
+  if (stride != Expr(0) && stride != Expr(1)) return;
+  Value first = ir_.address(stored_type(dtype), base, first_lane(offset));
+  const auto bytes = static_cast<i64>(bytes_of(dtype, stride == Expr(1) ? values_.lanes : 1));
+  for (i64 byte = 0; byte < bytes; byte += kAlignment) ir_.prefetch(ir_.address(ir_.integer_type(8), first, ir_.int64(byte)));
 }
 
 void Indexing::store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset, Value active) const {

@@ -38,6 +38,8 @@ class Indexing {
   /// Stores `first` at `offset`, and `second` right behind it.
   void store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset, Value active) const;
 
+  void prefetch(DType dtype, Value base, const Expr& offset) const;
+
   /// As an array holds it: a bool is a byte.
   [[nodiscard]] IrType stored_type(DType dtype) const;
 

@@ -65,6 +65,8 @@ class Ir {
   [[nodiscard]] Value address(IrType element, Value base, Value offset) const;
   [[nodiscard]] Value load(IrType type, Value address) const;
   Value store(Value value, Value address) const;
+  /// Into the L2 cache.
+  void prefetch(Value address) const;
   /// The member at `offset` bytes in the C++ struct that `base` points to.
   [[nodiscard]] Value field(IrType type, Value base, std::size_t offset) const;
 

@@ -23,11 +23,8 @@ namespace {
 constexpr i64 kFewestTilesForSmallBytes = 3;
 constexpr i64 kMostPanelsOfThinProduct = 4;
 constexpr i64 kDeepestThinProduct = 256;
-
-struct Range {
-  i64 begin = 0;
-  i64 end = 0;
-};
+// A float32 exponential is zero from -104 down.
+constexpr double kWidestGapWithWeight = 128;
 
 /// A part of the depth: some taps, and a part of each of their runs.
 struct Piece {
@@ -168,11 +165,16 @@ class ProductTask {
       if (held.use == TileUse::LivePanels) aim(tile, 1, rows_.begin);
     }
     for (const Step& step : schedule_.steps) {
-      call(step.pass, rows_);
+      if (schedule_.skipped_keys && &step == &schedule_.steps[1]) {
+        weigh_visible_keys(step.pass, *schedule_.skipped_keys);
+      } else {
+        call(step.pass, rows_);
+      }
       for (const int number : step.products) {
         const Product& product = schedule_.products[number];
         call(product.locate, rows_);
         call(product.find_live, rows_, columns_of(number, panels_of(number)));
+        if (schedule_.skipped_keys && number == 0) find_visible_panels(product);
         if (product.left == kNone) continue;
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
         const i64 step_bytes = element_bytes(product) / product.steps_per_element;
@@ -180,6 +182,49 @@ class ProductTask {
       }
       if (!step.products.empty() && !is_streamed(step.products.front())) multiply(step.products);
     }
+  }
+
+  [[nodiscard]] Range rows_of(i64 tile) const { return {first_row_of(tile), first_row_of(tile + 1)}; }
+  [[nodiscard]] Range& visible_panels(i64 tile) const { return workspace_.visible_panels[tile - tiles_.begin]; }
+
+  void find_visible_panels(const Product& scores) {
+    workspace_.visible_panels.assign(tiles_.size(), panels_of(0));
+    for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
+      auto& [first, end] = visible_panels(tile);
+      while (end > first && is_masked_out(scores, rows_of(tile), end - 1)) --end;
+      while (first < end && is_masked_out(scores, rows_of(tile), first)) ++first;
+    }
+  }
+
+  void weigh_visible_keys(RoutineId pass, const SkippedKeys& skipped) const {
+    for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
+      const Range rows = rows_of(tile);
+      Range& panels = visible_panels(tile);
+      call(pass, rows, columns_of(0, panels));
+      bool hides_the_rest = true;
+      for (i64 row = rows.begin; row < rows.end; ++row) {
+        const float peak = *reinterpret_cast<const float*>(row_of(skipped.peaks, sizeof(float), row));
+        hides_the_rest = hides_the_rest && peak - skipped.hidden_logit > kWidestGapWithWeight;
+      }
+      if (hides_the_rest) continue;
+      const Range all = panels_of(0);
+      for (i64 row = rows.begin; row < rows.end; ++row) {
+        std::byte* scores = row_of(schedule_.products.front().result, sizeof(float), row);
+        std::memset(scores, 0, panels.begin * panel_bytes_);
+        std::memset(scores + (panels.end * panel_bytes_), 0, (all.end - panels.end) * panel_bytes_);
+      }
+      panels = all;
+      call(pass, rows, columns_of(0, panels));
+    }
+  }
+
+  /// Narrows a job of the second product to the keys `visible`.
+  void narrow_depth(Range visible, TileJob& job) const {
+    const i64 first = job.run_offset / job.run_step;
+    const i64 skipped = std::clamp<i64>(visible.begin - first, 0, job.depth);
+    job.depth = std::clamp(visible.end - first, skipped, job.depth) - skipped;
+    job.run_offset += skipped * job.run_step;
+    job.panel += skipped * panel_bytes_;
   }
 
   [[nodiscard]] std::uintptr_t panel_address(std::size_t number, i64 panel, i64 step) const {
@@ -228,7 +273,7 @@ class ProductTask {
       if (finishes) fetch_for_epilogue(jobs.front().job, round.panels);
       const Range columns = columns_of(products.front(), round.panels);
       for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
-        const Range rows{first_row_of(tile), first_row_of(tile + 1)};
+        const Range rows = rows_of(tile);
         for (const RoundJob& job : std::span(jobs).first(count)) {
           const Product& product = *job.product;
           if (reuses_lines) aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
@@ -335,7 +380,16 @@ class ProductTask {
       job.prefetch_step = prefetch_step_;
     }
     if (round.fetches_rows) fetch_rows_ahead(job, rows);
-    if (product.trims_zeros) trim_zeros(product, rows, job);
+    if (schedule_.skipped_keys && product.live == kNone) {
+      narrow_depth(columns_of(0, visible_panels(tile)), job);
+    } else if (schedule_.skipped_keys) {
+      const i64 skipped = std::max<i64>(visible_panels(tile).begin - panels.begin, 0);
+      panels = {panels.begin + skipped, std::min(panels.end, visible_panels(tile).end)};
+      job.panel += skipped * job.panel_stride;
+      job.result = static_cast<std::byte*>(job.result) + (skipped * panel_bytes_);
+    } else if (product.trims_zeros) {
+      trim_zeros(product, rows, job);
+    }
 
     const TileRoutine routine = round.routines[rows.end - rows.begin - 1];
     if (product.live == kNone) {

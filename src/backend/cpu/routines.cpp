@@ -11,6 +11,7 @@
 #include "backend/cpu/fft.h"
 #include "backend/cpu/frame.h"
 #include "backend/cpu/host.h"
+#include "backend/cpu/look_ahead.h"
 #include "backend/cpu/term_emitter.h"
 #include "fusion/term_tests.h"
 #include "fusion/transforms.h"
@@ -47,6 +48,9 @@ class RoutineEmitter {
 
   void emit(const RoutinePlan& routine) {
     for (const TileId tile : routine.readable) make_readable(tile);
+    if (schedule_.skipped_keys && &routine == &schedule_.routines[schedule_.steps[1].pass]) {
+      ranged_axis_ = schedule_.skipped_keys->keys;
+    }
     terms_.at_point(nest_.batch, kBatchCounter, batch_, [&] {
       switch (routine.kind) {
         case RoutineKind::RowPass: row_pass(nest_.rows, routine.actions); break;
@@ -94,6 +98,20 @@ class RoutineEmitter {
 
   void over_columns(IndexSet axes, int lanes, TermEmitter::Roots roots, const TermEmitter::Body& body) {
     terms_.over_vectors(axes, kColumnCounter, columns_.begin, columns_.end, lanes, roots, body);
+  }
+
+  void sweep(IndexSet axes, int lane_axis, int lanes, TermEmitter::Roots roots, const TermEmitter::Body& body) {
+    if (axes != 0 && axes == ranged_axis_) {
+      over_columns(axes, lanes, roots, body);
+    } else {
+      terms_.sweep(axes, lane_axis, lanes, roots, body);
+    }
+  }
+
+  void fetch_next_row(const Stage& stage) {
+    for (const Term& load : loads_of_next_row(nest_, &stage - nest_.stages.data())) {
+      terms_.prefetch(load.dtype, terms_.buffer(load.tensor), load.index);
+    }
   }
 
   /// The start of the current row in a tile whose elements have the size of `dtype`.
@@ -155,7 +173,8 @@ class RoutineEmitter {
     std::vector<Accumulator> accumulators;
     accumulators.reserve(stage.results.size());
     for (const TermId result : stage.results) accumulators.emplace_back(ir_, nest_, nest_.terms[result], lanes);
-    terms_.sweep(stage.axes, lane_axis, lanes, sweep_of(nest_, stage).roots, [&] {
+    sweep(stage.axes, lane_axis, lanes, sweep_of(nest_, stage).roots, [&] {
+      fetch_next_row(stage);
       for (std::size_t i = 0; i < accumulators.size(); ++i) {
         const std::vector<TermId>& operands = nest_.terms[stage.results[i]].operands;
         Value element = terms_.value(operands.front());
@@ -204,7 +223,7 @@ class RoutineEmitter {
     const int lanes = action.lane_axis >= 0 ? lanes_along(index_bit(action.lane_axis)) : 1;
     if (action.fills != kNone) {
       const Tile& tile = schedule_.tiles[action.fills];
-      terms_.sweep(tile.axes, action.lane_axis, lanes, std::span(&tile.term, 1), [&] { write_tile(action.fills); });
+      sweep(tile.axes, action.lane_axis, lanes, std::span(&tile.term, 1), [&] { write_tile(action.fills); });
     } else if (const Stage& stage = nest_.stages[action.stage]; stage.kind == StageKind::Reduce) {
       reduce(stage, action.lane_axis);
     } else if (stage.kind == StageKind::Transform) {
@@ -212,7 +231,7 @@ class RoutineEmitter {
     } else if (nest_.scan) {
       scan(stage, *nest_.scan);
     } else {
-      terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] { write_stores(stage); });
+      terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] { fetch_next_row(stage); write_stores(stage); });
     }
   }
 
@@ -324,6 +343,8 @@ class RoutineEmitter {
   TermEmitter terms_;
   std::vector<TileValues> tiles_;
   Value row_ = ir_.int64(0);
+  /// Sweeps along it take only the range of columns.
+  IndexSet ranged_axis_ = 0;
 };
 
 }  // namespace

@@ -3,14 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "fusion/nest_builder.h"
 #include "fusion/operands.h"
+#include "fusion/softmax_chain.h"
 #include "fusion/stages.h"
+#include "fusion/term_tests.h"
 
 namespace fusile::cpu {
 namespace {
 
 // With more rows, weights are decoded once, into panels, and not again for each few rows.
 constexpr i64 kMostRowsOfCodes = 16;
+// With a higher one, masked keys would often keep some weight.
+constexpr double kHighestHiddenLogit = -1000;
 
 class Scheduler {
  public:
@@ -44,6 +49,7 @@ class Scheduler {
     } else {
       schedule_.steps.push_back({.pass = finish_pass()});
     }
+    schedule_.skipped_keys = find_skipped_keys();
     return std::move(schedule_);
   }
 
@@ -100,9 +106,40 @@ class Scheduler {
     for (const Action& action : routine.actions) readable_.push_back(action.fills);
   }
 
+  [[nodiscard]] bool is_needed_after_pass(TermId kept, int position) const {
+    const auto products = std::ranges::find(nest_.stages.begin() + position, nest_.stages.end(), StageKind::Contract, &Stage::kind);
+    std::vector<TermId> roots;
+    for (const Stage& stage : std::span(products, nest_.stages.end())) {
+      std::ranges::copy(stage.results, std::back_inserter(roots));
+      for (const int store : stage.stores) std::ranges::copy(terms_of(nest_, nest_.stores[store]), std::back_inserter(roots));
+    }
+    std::vector<bool> given = on_chip_before(nest_, products - nest_.stages.begin());
+    given[kept] = false;
+    return needed_terms(nest_, roots, given)[kept];
+  }
+
+  [[nodiscard]] std::optional<SkippedKeys> find_skipped_keys() const {
+    const std::optional<SoftmaxChain> chain = find_softmax_chain(nest_);
+    if (!chain) return std::nullopt;
+    const std::optional<Mask>& mask = schedule_.products.front().mask;
+    const Product& mixture = schedule_.products.back();
+    if (!mask || mask->masked != chain->logits || !std::has_single_bit(mixture.depth) || mixture.multiply_codes != kNone) {
+      return std::nullopt;
+    }
+    const std::vector<TermId>& choices = nest_.terms[mask->masked].operands;
+    const std::optional<double> hidden = mask->matters == Mask::Matters::WhereAboveAbsorbing
+        ? kAbsorbingAddend : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
+    if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
+    const auto peaks = std::ranges::find(schedule_.tiles, chain->peak, &Tile::term);
+    return SkippedKeys{mixture.depth, static_cast<TileId>(peaks - schedule_.tiles.begin()), *hidden};
+  }
+
   void add_reductions(const Stage& stage, int position) {
     pending_.push_back({.stage = position, .lane_axis = stage.lane_axis});
-    for (const TermId kept : stage.kept) written_.push_back(add_tile(TileUse::Rows, kept, stage.axes));
+    for (const TermId kept : stage.kept) {
+      written_.push_back(add_tile(TileUse::Rows, kept, stage.axes));
+      schedule_.tiles.back().is_fleeting = !is_needed_after_pass(kept, position);
+    }
     if (!has_products_) return;  // There is one pass, and the results stay in registers.
     for (const TermId result : stage.results) written_.push_back(add_tile(TileUse::Rows, result, 0));
   }

@@ -37,6 +37,8 @@ struct Tile {
   TermId term = kNoTerm;
   IndexSet axes = 0;
   DType dtype = DType::Float32;
+  /// Of Rows: nothing reads it after its own pass, so each row in turn can use the same memory.
+  bool is_fleeting = false;
 };
 
 /// One sweep of a pass over a row: a Reduce, Transform or Store stage, or the filling of a left operand's tile.
@@ -120,6 +122,16 @@ struct Step {
   std::vector<int> products;
 };
 
+/// A softmax whose pass, the second step's, covers only the keys from the first to the last that the mask leaves. So do
+/// both products. That gives the same results if each row's peak is so far above `hidden_logit` that the weights of the
+/// other keys are zero. If one is not, the pass is repeated on all keys.
+struct SkippedKeys {
+  IndexSet keys = 0;
+  TileId peaks = kNone;
+  /// No masked logit is higher.
+  double hidden_logit = 0;
+};
+
 struct NestSchedule {
   std::vector<Tile> tiles;
   std::vector<RoutinePlan> routines;
@@ -135,6 +147,7 @@ struct NestSchedule {
   std::vector<MatrixAccess> epilogue_matrices;
   /// The stores that need no streamed product.
   RoutineId row_stores = kNone;
+  std::optional<SkippedKeys> skipped_keys;
 };
 
 NestSchedule schedule_nest(const Nest& nest, const Setting& setting);

@@ -6,6 +6,7 @@
 #include "backend/cpu/accumulator.h"
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/frame.h"
+#include "backend/cpu/look_ahead.h"
 #include "kernel/kernel.h"
 
 namespace fusile::cpu {
@@ -172,6 +173,11 @@ void TermEmitter::store_whole_vector(DType dtype, Value value, Value base, const
   indexing().store(dtype, value, base, resolved, nullptr);
 }
 
+void TermEmitter::prefetch(DType dtype, Value base, const Expr& offset) {
+  const Expr resolved = resolve(offset);
+  indexing().prefetch(dtype, base, resolved);
+}
+
 Value TermEmitter::address(DType dtype, Value base, const Expr& offset) {
   Value elements = index(offset);
   return ir_.address(indexing().stored_type(dtype), base, elements);
@@ -241,7 +247,7 @@ Value TermEmitter::segment(const Term& term) {
   Value end = value(term.operands[2]);
   const Accumulator accumulator(ir_, nest_, term, lanes_of_term(term));
   over_points(term.bound, innermost(term.bound), begin, end, Roots(term.operands).first(1),
-              [&] { accumulator.add(value(term.operands.front()), nullptr, nullptr); });
+              [&] { fetch_gathered_rows(ir_, *this, nest_, term, index(nest_.flat_index(term.bound))); accumulator.add(value(term.operands.front()), nullptr, nullptr); });
   return accumulator.each_lane();
 }
 

@@ -51,6 +51,8 @@ class TermEmitter {
   void store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset);
   /// Writes the inactive lanes too.
   void store_whole_vector(DType dtype, Value value, Value base, const Expr& offset);
+  /// Of the lanes, if they lie side by side. The address need not be valid.
+  void prefetch(DType dtype, Value base, const Expr& offset);
   Value address(DType dtype, Value base, const Expr& offset);
 
   [[nodiscard]] Value buffer(int tensor) const { return buffers_.at(tensor); }

@@ -58,12 +58,6 @@ class TileEmitter {
 
   [[nodiscard]] int vectors() const { return panels_ * kVectorsPerPanel; }
 
-  void prefetch(Value address) const {
-    const auto flag = [&](i64 value) { return ir_.literal(DType::Int32, value); };
-    ir_.intrinsic("llvm.prefetch", {ir_.pointer_type()},
-                  {address, /*to write*/ flag(0), /*into L2*/ flag(2), /*data*/ flag(1)});
-  }
-
   void multiply_panels(Value first, int count) {
     panels_ = count;
     Value skipped = LLVMBuildMul(ir_, first, number(offsetof(TileJob, panel_stride)), "");
@@ -85,7 +79,7 @@ class TileEmitter {
       Value row_stride = ir_.field(ir_.integer_type(64), operand, offsetof(EpilogueOperand, row_stride));
       for (int row = 0; row < std::ssize(runs_); ++row) {
         for (int line = 0; line < panels_ * host().panel_bytes(); line += kAlignment)
-          prefetch(past(past(first, times(row_stride, row)), ir_.int64(line)));
+          ir_.prefetch(past(past(first, times(row_stride, row)), ir_.int64(line)));
       }
     });
   }
@@ -144,7 +138,7 @@ class TileEmitter {
     // As many lines as a row of a panel has, so that kUnroll register tiles fetch a whole panel between them.
     const int lines = std::clamp<int>(host().panel_bytes() / kAlignment, 1, count);
     for (int line = 0; line < lines; ++line) {
-      for (int panel = 0; panel < panels_; ++panel) prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
+      for (int panel = 0; panel < panels_; ++panel) ir_.prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
       ir_.set(prefetch_, past(ir_.get(prefetch_), times(prefetch_step, count / lines)));
     }
     ir_.set(panel_, ir_.address(vector_, ir_.get(panel_), ir_.int64(count * kVectorsPerPanel)));

@@ -17,6 +17,23 @@ Axes axes_from(Call& call, i64 default_axis) {
   return axis_range(normalize_axis(call.integer("axis", default_axis), rank), rank);
 }
 
+/// Exporters write a group norm as this, on an image whose groups are flattened. Unflattened, it can keep its layout.
+Value import_instance_norm(Call& call) {
+  Value x = call.input(0);
+  const Shape shape = x.shape();
+  if (const Node& view = (*x.graph)[x.id]; view.op == Op::Reshape && x.rank() == 3) {
+    const Value image{x.graph, view.operands.front()};
+    Shape grouped = image.shape();
+    const bool is_image = image.rank() > 2 && image.rank() < kMaxRank && grouped[0] == shape[0];
+    if (const auto channels = is_image && shape[1].bounds().min > 0 ? exact_div(grouped[1], shape[1]) : std::nullopt) {
+      grouped[1] = *channels;
+      grouped.insert(grouped.begin() + 1, shape[1]);
+      x = reshape(image, grouped);
+    }
+  }
+  return reshape(instance_norm(x, affine_of(call), epsilon_of(call)), shape);
+}
+
 /// Before opset 13, these operators flatten everything from the axis on into one row.
 Axes row_axes(Call& call) { return call.opset() < 13 ? axes_from(call, 1) : Axes{call.integer("axis", -1)}; }
 
@@ -120,7 +137,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"GroupNormalization", 18, 3, 3, import_group_norm},
     {"Hardmax", 1, 1, 1, import_hardmax},
     {"InstanceNormalization", 6, 3, 3,
-     [](Call& call) { return instance_norm(call.input(0), affine_of(call), epsilon_of(call)); }},
+     import_instance_norm},
     {"LRN", 1, 1, 1, import_local_response_norm},
     // Standard since opset 17, but ONNX Runtime's optimiser writes it into older models.
     {"LayerNormalization", 1, 2, 3, import_layer_norm},
