@@ -14,6 +14,10 @@ constexpr double kStridedAccessPerLane = 2;
 // A CPU also fetches each line that it scatters into, and loses it again before the next row has its turn.
 constexpr double kScatterOverGather = 3;
 constexpr double kIndexDivisionPerLane = 2;
+// A CPU's vector that takes a part of a line whose rest is another row's: the line is gone again by that row's turn.
+constexpr double kSliverOfLine = 24;
+constexpr double kFloatsPerLine = 16;
+constexpr double kLinesInNearestCache = 512;
 // A vector that is reversed, or that has every second element, is shuffled from one or two.
 constexpr double kShuffledAccess = 3;
 // Of combining the lanes of an accumulator.
@@ -57,13 +61,22 @@ class Counter {
 
   [[nodiscard]] double access_cost(const Expr& offset) const {
     if (!varies(offset)) return 1;
-    if (nest_.stride(offset, lane_axis_) == Expr(1)) return 1;
+    if (nest_.stride(offset, lane_axis_) == Expr(1)) return wastes_lines(offset) ? kSliverOfLine : 1;
     return index_cost(offset) + (kStridedAccessPerLane * setting_.target.lanes);
   }
 
   [[nodiscard]] bool is_shuffled(const Expr& offset) const {
     const std::optional<Expr> stride = varies(offset) ? nest_.stride(offset, lane_axis_) : std::nullopt;
-    return stride == Expr(-1) || stride == Expr(2) || stride == Expr(-2);
+    return stride == Expr(-1) || stride == Expr(2) || stride == Expr(-2) || (varies(offset) && !stride && repeats_lanes(offset));
+  }
+
+  /// As a value for each group of channels does. A CPU spreads it with a shuffle.
+  [[nodiscard]] bool repeats_lanes(const Expr& offset) const {
+    if (setting_.target.half_flops_per_us > 0) return false;
+    for (int group = 2; group <= setting_.target.lanes; group *= 2) {
+      if (!varies(offset - floor_div(nest_.variable(lane_axis_), group))) return true;
+    }
+    return false;
   }
 
   [[nodiscard]] const Work& work() const { return work_; }
@@ -95,6 +108,15 @@ class Counter {
 
   [[nodiscard]] bool varies(const Expr& index) const {
     return lane_axis_ >= 0 && contains(nest_.axes_of(index), index_bit(lane_axis_));
+  }
+
+  [[nodiscard]] bool wastes_lines(const Expr& offset) const {
+    const Expr& length = nest_.variables[lane_axis_].extent;
+    if (setting_.target.half_flops_per_us > 0 || contains(nest_.outer(), index_bit(lane_axis_))) return false;
+    const IndexSet others = offset.indices() & ~nest_.outer() & ~index_bit(lane_axis_);
+    if (others == 0 || setting_.count(length) >= kFloatsPerLine) return false;
+    const auto continues = [&](int axis) { return nest_.stride(offset, axis) == length; };
+    return setting_.count(nest_.extent(others)) > kLinesInNearestCache && std::ranges::any_of(ids_in(nest_.outer()), continues);
   }
 
   [[nodiscard]] double index_cost(const Expr& index) const {

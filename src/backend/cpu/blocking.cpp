@@ -17,6 +17,9 @@ constexpr i64 kSparseTasksPerThread = 256;
 // In elements, or in vectors of multiply-adds. Less than this takes no longer than handing it to another thread.
 constexpr i64 kLeastTaskWork = 8192;
 
+// Each row is a stream of stores.
+constexpr i64 kTallestTransposedBlock = 64;
+
 // A register tile's rows, this deep, stay in L1 while the panels of a group pass them.
 constexpr i64 kDeepestPiece = 768;
 constexpr i64 kMostPanelsPerGroup = 16;
@@ -27,9 +30,10 @@ constexpr i64 kShortestBlock = 22;
 constexpr i64 kTallestBlock = 44;
 // A chain holds whole rows of its products, so its blocks are shorter.
 constexpr i64 kShortestChainBlock = 4;
-constexpr i64 kTallestChainBlock = 8;
+constexpr i64 kTallestChainBlock = 32;
 // Each block of Winograd squares reads all the weights, from beyond L2 if they are many.
 constexpr i64 kFewestTilesOfSquares = 5;
+constexpr i64 kMostTilesOfSquares = 8;
 
 class Blocker {
  public:
@@ -75,7 +79,7 @@ class Blocker {
       work *= kStepsOfSortedKey;
     }
     const i64 tasks = tasks_for(work);
-    blocking_.row_blocks = std::min(blocking_.rows, tasks);
+    blocking_.row_blocks = schedule_.transposes ? ceil_divide(blocking_.rows, kTallestTransposedBlock) : std::min(blocking_.rows, tasks);
     blocking_.chunks = std::min(blocking_.panels, ceil_divide(tasks, blocking_.row_blocks));
   }
 
@@ -149,7 +153,8 @@ class Blocker {
     const i64 fitting = host().l2_bytes / 2 / (row_bytes * host().tile_rows);
     const i64 for_cache = ceil_divide(tiles, std::clamp(fitting, kShortestChainBlock, kTallestChainBlock));
     const i64 for_threads = ceil_divide(std::min<i64>(tasks, threads_), blocking_.batches);
-    blocking_.row_blocks = std::min(std::max(for_cache, for_threads), tiles);
+    const i64 for_balance = std::min(ceil_divide(tasks, blocking_.batches), tiles / (2 * kShortestChainBlock));
+    blocking_.row_blocks = std::min(std::max({for_cache, for_threads, for_balance}), tiles);
   }
 
   void block_stream(i64 tasks, i64 deepest_piece, i64 unpacked_depths) {
@@ -200,7 +205,7 @@ class Blocker {
     const auto square_bytes = static_cast<i64>(bytes_of(product.dtype, patch * (image.channels + width)));
     const i64 fitting = host().l2_bytes / 2 / (square_bytes * host().tile_rows);
     const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
-    blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kFewestTilesOfSquares, kTallestChainBlock));
+    blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kFewestTilesOfSquares, kMostTilesOfSquares));
     if (blocking_.row_blocks > threads_) blocking_.row_blocks = std::min(round_up(blocking_.row_blocks, threads_), tiles);
     const i64 tasks = threads_ > 1 ? kTasksPerThread / 2 * threads_ : 1;
     const i64 tile_columns = ceil_divide(blocked.panels, host().tile_panels);
@@ -265,6 +270,7 @@ class Blocker {
 }  // namespace
 
 Share share_of_panels(i64 panels, i64 parts, i64 part) {
+  if (parts == 1) return {panels, parts, part};
   const i64 unit = ceil_divide(panels, host().tile_panels) >= parts ? host().tile_panels : 1;
   Share share(ceil_divide(panels, unit), parts, part);
   share.begin *= unit;

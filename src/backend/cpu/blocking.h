@@ -21,9 +21,9 @@ struct CompiledNest {
   PatchRoutines patch_routines;
 };
 
-/// Part `part` of `count` things that are divided as evenly as they can be.
+/// Part `part` of `count` things that are divided as evenly as they can be. One part needs no division, which is slow.
 struct Share {
-  Share(i64 count, i64 parts, i64 part) : begin(count * part / parts), end(count * (part + 1) / parts) {}
+  Share(i64 count, i64 parts, i64 part) : begin(parts == 1 ? 0 : count * part / parts), end(parts == 1 ? count : count * (part + 1) / parts) {}
   [[nodiscard]] i64 size() const { return end - begin; }
 
   i64 begin;

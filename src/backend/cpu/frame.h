@@ -1,7 +1,6 @@
 // What generated code and the drivers that call it agree on.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "support/arithmetic.h"
@@ -60,7 +59,7 @@ struct TileJob {
   i64 prefetch_step = 0;
   /// Their part for each tile is fetched while the tile is multiplied, so that the epilogue does not wait for memory.
   i64 epilogue_operand_count = 0;
-  std::array<EpilogueOperand, kMaxEpilogueOperands> epilogue_operands{};
+  const EpilogueOperand* epilogue_operands = nullptr;
 };
 
 using TileRoutine = void (*)(const TileJob* job);

@@ -65,8 +65,9 @@ class Ir {
   [[nodiscard]] Value address(IrType element, Value base, Value offset) const;
   [[nodiscard]] Value load(IrType type, Value address) const;
   Value store(Value value, Value address) const;
-  /// Into the L2 cache.
-  void prefetch(Value address) const;
+  /// As LLVM numbers them.
+  enum class Cache : std::uint8_t { Second = 2, Nearest = 3 };
+  void prefetch(Value address, Cache into = Cache::Second) const;
   /// The member at `offset` bytes in the C++ struct that `base` points to.
   [[nodiscard]] Value field(IrType type, Value base, std::size_t offset) const;
 

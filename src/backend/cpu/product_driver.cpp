@@ -7,6 +7,7 @@
 //         the epilogue, after the last piece, while the sums are still in L1
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -71,6 +72,7 @@ class ProductTask {
         short_tile_(blocking_.rows / all_tiles_),
         tall_tiles_(blocking_.rows % all_tiles_),
         tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
+        streamed_panels_(share_of_panels(blocking_.panels, blocking_.chunks, chunk_)),
         rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)},
         prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
 
@@ -92,13 +94,11 @@ class ProductTask {
   }
 
   [[nodiscard]] Range panels_of(std::size_t number) const {
-    if (!is_streamed(number)) return {0, blocking_.products[number].panels};
-    const Share share = share_of_panels(blocking_.panels, blocking_.chunks, chunk_);
-    return {share.begin, share.end};
+    return is_streamed(number) ? Range{streamed_panels_.begin, streamed_panels_.end} : Range{0, blocking_.products[number].panels};
   }
 
   [[nodiscard]] Range columns_of(std::size_t number, Range panels) const {
-    const i64 width = host().panel_width(schedule_.products[number].dtype);
+    const i64 width = panel_bytes_ >> std::countr_zero<std::uint64_t>(element_bytes(schedule_.products[number]));
     return {panels.begin * width, std::min(panels.end * width, blocking_.products[number].columns)};
   }
 
@@ -220,7 +220,7 @@ class ProductTask {
 
   /// Narrows a job of the second product to the keys `visible`.
   void narrow_depth(Range visible, TileJob& job) const {
-    const i64 first = job.run_offset / job.run_step;
+    const i64 first = job.run_offset / i64{sizeof(float)};
     const i64 skipped = std::clamp<i64>(visible.begin - first, 0, job.depth);
     job.depth = std::clamp(visible.end - first, skipped, job.depth) - skipped;
     job.run_offset += skipped * job.run_step;
@@ -254,12 +254,12 @@ class ProductTask {
       return {0, {next, next + blocking_.panels_per_group}};
     };
 
+    std::array<RoundJob, kMaxProducts> jobs;
+    Round next = round_at(0);
     for (i64 number = 0; number < pieces * groups; ++number) {
-      const Round round = round_at(number);
-      const Round next = round_at(number + 1);
+      const Round round = std::exchange(next, round_at(number + 1));
       // Sums that are finished in one piece all pass through the same few lines of their tile.
       const bool reuses_lines = streams && pieces == 1;
-      std::array<RoundJob, kMaxProducts> jobs;
       std::size_t count = 0;
       for (const int product : products) {
         const Product& multiplied = schedule_.products[product];
@@ -270,10 +270,12 @@ class ProductTask {
         if (round.piece < blocking_.products[product].pieces()) jobs[count++] = job_for(product, round, next);
       }
       const bool finishes = streams && round.piece == pieces - 1;
-      if (finishes) fetch_for_epilogue(jobs.front().job, round.panels);
+      jobs.front().job.epilogue_operands = epilogue_operands_.data();
+      jobs.front().job.epilogue_operand_count = finishes ? std::ssize(blocking_.epilogue_matrices) : 0;
       const Range columns = columns_of(products.front(), round.panels);
       for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
         const Range rows = rows_of(tile);
+        if (finishes) aim_epilogue_operands(rows.begin, round.panels.begin);
         for (const RoundJob& job : std::span(jobs).first(count)) {
           const Product& product = *job.product;
           if (reuses_lines) aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
@@ -284,10 +286,11 @@ class ProductTask {
     }
   }
 
-  void fetch_for_epilogue(TileJob& job, Range panels) const {
+  void aim_epilogue_operands(i64 row, i64 panel) {
+    auto* operand = epilogue_operands_.data();
     for (const MatrixPlace& matrix : blocking_.epilogue_matrices) {
       const auto origin = reinterpret_cast<std::uintptr_t>(task_.frame.buffers[matrix.buffer]) + matrix.origin;
-      job.epilogue_operands[job.epilogue_operand_count++] = {origin + (panels.begin * panel_bytes_), matrix.row_stride};
+      *operand++ = {origin + (row * matrix.row_stride) + (panel * panel_bytes_), matrix.row_stride};
     }
   }
 
@@ -373,7 +376,6 @@ class ProductTask {
     job.runs += (rows.begin - rows_.begin) * job.runs_per_row;
     job.result = row_of(product.result, element_bytes(product), rows.begin) + (panels.begin * panel_bytes_);
     job.prefetch = job.panel;
-    for (EpilogueOperand& operand : job.epilogue_operands) operand.address += rows.begin * operand.row_stride;
     // Each register tile of the block fetches its share of the next round's panels.
     if (const i64 fetched = (tile - tiles_.begin) * prefetch_step_; round.next_panels != 0 && fetched < panel_bytes_) {
       job.prefetch = round.next_panels + (fetched * job.taps * job.depth);
@@ -420,8 +422,10 @@ class ProductTask {
   i64 short_tile_;  ///< Its rows; the first `tall_tiles_` have one more.
   i64 tall_tiles_;
   Share tiles_;
+  Share streamed_panels_;
   Range rows_;
   i64 prefetch_step_;
+  std::array<EpilogueOperand, kMaxEpilogueOperands> epilogue_operands_{};
 };
 
 }  // namespace

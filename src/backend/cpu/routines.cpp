@@ -244,11 +244,14 @@ class RoutineEmitter {
   void across_rows(const std::vector<Action>& actions) {
     const IndexSet lane = index_bit(nest_.lane_axis);
     const std::vector<TermId> roots = stored_values(nest_.stages.back());
-    over_rows(nest_.rows & ~lane, roots, [&] {
-      over_columns(lane, lanes_along(lane), roots, [&] {
-        for (const Action& action : actions) act(action);
-      });
-    });
+    const auto body = [&] {
+      for (const Action& action : actions) act(action);
+    };
+    if (schedule_.transposes) {
+      over_columns(lane, lanes_along(lane), roots, [&] { over_rows(nest_.rows & ~lane, roots, body); });
+    } else {
+      over_rows(nest_.rows & ~lane, roots, [&] { over_columns(lane, lanes_along(lane), roots, body); });
+    }
   }
 
   void epilogue(const Stage& stage) {

@@ -50,6 +50,7 @@ class Scheduler {
       schedule_.steps.push_back({.pass = finish_pass()});
     }
     schedule_.skipped_keys = find_skipped_keys();
+    schedule_.transposes = transposes();
     return std::move(schedule_);
   }
 
@@ -132,6 +133,16 @@ class Scheduler {
     if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
     const auto peaks = std::ranges::find(schedule_.tiles, chain->peak, &Tile::term);
     return SkippedKeys{mixture.depth, static_cast<TileId>(peaks - schedule_.tiles.begin()), *hidden};
+  }
+
+  [[nodiscard]] bool transposes() const {
+    if (nest_.lane_axis < 0 || nest_.rows == index_bit(nest_.lane_axis) || nest_.stages.size() > 1) return false;
+    const int row_axis = innermost(nest_.rows & ~index_bit(nest_.lane_axis));
+    return std::ranges::any_of(nest_.terms, [&](const Term& term) {
+      if (term.kind != TermKind::Load || nest_.stride(term.index, row_axis) != Expr(1)) return false;
+      const std::optional<Expr> stride = nest_.stride(term.index, nest_.lane_axis);
+      return stride && stride->bounds().max > 1;
+    });
   }
 
   void add_reductions(const Stage& stage, int position) {
@@ -243,6 +254,10 @@ class Scheduler {
         product.sums = add_tile(TileUse::PatchSums, id, stage.axes);
       }
       if (!is_streamed && !multiplies_codes) product.mask = find_mask(nest_, id);
+      // Outside attention, an addend is a bias.
+      if (product.mask && product.mask->matters == Mask::Matters::WhereAboveAbsorbing && !is_attention_shaped(nest_, setting_)) {
+        product.mask.reset();
+      }
       if (product.mask) {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
         product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});

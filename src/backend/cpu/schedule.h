@@ -148,6 +148,8 @@ struct NestSchedule {
   /// The stores that need no streamed product.
   RoutineId row_stores = kNone;
   std::optional<SkippedKeys> skipped_keys;
+  /// Whether the lanes of a map gather from lines that the next rows read too. Its loop over the rows is then innermost.
+  bool transposes = false;
 };
 
 NestSchedule schedule_nest(const Nest& nest, const Setting& setting);

@@ -16,6 +16,8 @@ namespace {
 constexpr int kVectorsPerPanel = 2;
 // Where the left operand is dense, the loop's own instructions are shared by this many steps.
 constexpr int kUnroll = 4;
+// Two panels come from L2 faster than the processor fetches them by itself.
+constexpr i64 kStepsAhead = 12;
 
 std::string routine_name(int rows) { return fmt::format("tile_of_{}_rows", rows); }
 
@@ -73,7 +75,7 @@ class TileEmitter {
   void prefetch_for_epilogue(Value panel) const {
     ir_.loop(ir_.int64(0), number(offsetof(TileJob, epilogue_operand_count)), 1, [&](Value position) {
       Value operand =
-          past(past(job_, ir_.int64(offsetof(TileJob, epilogue_operands))), times(position, sizeof(EpilogueOperand)));
+          past(pointer(offsetof(TileJob, epilogue_operands)), times(position, sizeof(EpilogueOperand)));
       Value first = past(ir_.field(ir_.pointer_type(), operand, offsetof(EpilogueOperand, address)),
                          times(panel, host().panel_bytes()));
       Value row_stride = ir_.field(ir_.integer_type(64), operand, offsetof(EpilogueOperand, row_stride));
@@ -119,8 +121,9 @@ class TileEmitter {
       std::vector<Value> columns(vectors());
       for (int part = 0; part < vectors(); ++part) {
         Value panel = past(ir_.get(panel_), times(panel_stride_, part / kVectorsPerPanel));
-        columns[part] = ir_.load(
-            vector_, ir_.address(vector_, panel, ir_.int64((step * kVectorsPerPanel) + (part % kVectorsPerPanel))));
+        Value address = ir_.address(vector_, panel, ir_.int64((step * kVectorsPerPanel) + (part % kVectorsPerPanel)));
+        columns[part] = ir_.load(vector_, address);
+        if (panels_ > 1) ir_.prefetch(past(address, ir_.int64(kStepsAhead * host().panel_bytes())), Ir::Cache::Nearest);
       }
       for (int pass = 0; pass < passes; ++pass) {
         // Loaded anew in each pass, the left operands need no registers meanwhile.
