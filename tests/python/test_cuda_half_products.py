@@ -41,6 +41,16 @@ def test_layers(gpu, rows, depth, columns, frozen, name):
     check_half(LAYERS[name], tensors, gpu, frozen)
 
 
+@either_weights
+@pytest.mark.parametrize("name", ["epilogue", "gated", "siblings", "sum_of_products"])
+@pytest.mark.parametrize(("rows", "columns"), [(4096, 2304), (4090, 2104), (4200, 2048)])
+def test_pairs_of_blocks(gpu, rows, columns, frozen, name):
+    """Even numbers of tiles along the rows, the columns or both, and more steps of the depth than a ring has slots."""
+    weights = dict.fromkeys(["w", "w2"], (840, columns))
+    tensors = normal(np.float16, x=(rows, 840), y=(rows, 72), bias=(columns,), other=(rows, columns), **weights)
+    check_half(LAYERS[name], tensors, gpu, frozen)
+
+
 @pytest.mark.parametrize("length", [5, 77, 1500])
 def test_heads_of_symbolic_length(gpu, length):
     def graph(ops, x, wq, wk, wv):

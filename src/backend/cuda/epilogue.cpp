@@ -31,7 +31,8 @@ Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span
 
 EpilogueCost Epilogue::cost() const {
   const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
-  return {instructions_of(nest_, work_), static_cast<int>(std::ranges::count_if(loads_, is_stream))};
+  const auto streams = static_cast<int>(std::ranges::count_if(loads_, is_stream));
+  return {instructions_of(nest_, work_), streams, streams > 0 ? static_cast<int>(loads_.size()) - streams : 0};
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {

@@ -15,6 +15,8 @@ struct EpilogueCost {
   int instructions = 0;
   /// The loads that differ from row to row, as that of a residual does.
   int streams = 0;
+  /// The others, such as that of a bias, where there are streams too.
+  int column_loads = 0;
 };
 
 class Epilogue {

@@ -16,6 +16,9 @@
 namespace fusile::cuda {
 namespace {
 
+// For each multiprocessor. With more, the L1 cache gains a map more than an early start of the next launch does.
+constexpr int kBlocksOfLongMap = 128;
+
 // CUDA allows 32,764 bytes of parameters, and each takes 8.
 constexpr std::size_t kMaxParameters = 4095;
 // With its alignment.
@@ -191,7 +194,9 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
     generated.schedules = std::max(generated.schedules, part.schedules);
     headers.insert(part.headers.begin(), part.headers.end());
   }
-  generated.needs_cache = kind == PartKind::Segment;
+  const bool is_long_map =
+      kind == PartKind::Map && evaluate(shape.blocks, kernel.typical_sizes) > i64{kBlocksOfLongMap} * target.workers;
+  generated.needs_cache = kind == PartKind::Segment || is_long_map;
   shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
   constexpr std::array kNames{"fusile_map",      "fusile_reduce", "fusile_fft",
                               "fusile_contract", "fusile_chain",  "fusile_segment"};

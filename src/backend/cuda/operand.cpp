@@ -188,19 +188,19 @@ void write_fill(const Scope& scope, const Operand& operand, const Side& outer, c
 }
 
 std::string write_engine_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer,
-                              const Side& depth, std::string_view tile) {
+                              const Side& depth, std::string_view tile, bool with_partner) {
   const Side& along = operand.along_depth ? depth : outer;
   const Side& across = operand.along_depth ? outer : depth;
   std::string name = tensor_map_name(task.tensor_maps.size());
   TensorMap& map = task.tensor_maps.emplace_back(operand.map);
   map.axes[0].box = kPanelElements;
-  map.axes[1].box = across.size;
+  map.axes[1].box = with_partner ? across.size / 2 : across.size;
 
   std::vector<std::string> coordinates{along.first, across.first};
   for (const int axis : operand.mapped_batch)
     coordinates.push_back(scope.index(task.nest.variable(axis), DType::Int32));
   coordinates.resize(map.axes.size(), "0");
-  scope.code().line("slot.load({}, {}, {});", tile, name, join(coordinates));
+  scope.code().line("slot.{}({}, {}, {});", with_partner ? "load_with_partner" : "load", tile, name, join(coordinates));
   return name;
 }
 

@@ -76,8 +76,9 @@ void write_read(Scope scope, const Operand& operand, const Side& outer, const Si
 void write_fill(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
                 int threads, std::string_view thread);
 
-/// The same through the copy engine, into `slot`. It adds the tensor map to the kernel's, and returns its name.
+/// The same through the copy engine, into `slot`, or `with_partner` into that of both blocks of a pair. It adds the
+/// tensor map to the kernel's, and returns its name.
 std::string write_engine_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer,
-                              const Side& depth, std::string_view tile);
+                              const Side& depth, std::string_view tile, bool with_partner);
 
 }  // namespace fusile::cuda

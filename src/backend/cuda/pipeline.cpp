@@ -14,6 +14,7 @@ namespace fusile::cuda {
 namespace {
 
 using Crew = PipelinePlan::Crew;
+using Common = PipelinePlan::Common;
 
 // Those that tuning tries.
 constexpr int kMostSchedules = 12;
@@ -66,11 +67,12 @@ class PipelineWriter {
     const Expr tiles = product(tiles_);
     part_.blocks = plan_.crew == Crew::Single ? tiles * plan_.split : min(tiles, task_.target.workers);
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}, each by {}.",
+    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}, each by {}{}.",
                               to_string(rows_.points(nest_)), to_string(columns_.points(nest_)), plan_.rows,
-                              plan_.columns, crew_text()));
-    code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}>;", plan_.consumers(), plan_.crew == Crew::Alternate,
-               plan_.slots, plan_.slot_bytes, needs_threads(runs_));
+                              plan_.columns, crew_text(),
+                              plan_.common != Common::Nothing ? ", in pairs of blocks" : ""));
+    code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(), plan_.crew == Crew::Alternate,
+               plan_.slots, plan_.slot_bytes, needs_threads(runs_), plan_.common != Common::Nothing);
     code_.line("using Sums = Fragments<{}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows, products_of(runs_).size(),
                plan_.columns, width_);
     code_.line("const i32 rank = block % {};", plan_.split);
@@ -90,7 +92,7 @@ class PipelineWriter {
     if (moves_registers) code_.line("Ring::give_up_registers();");
     if (!needs_threads(runs_)) code_.line("if (thread % kWarpgroupThreads != 0) return;");
     write_producer(scope);
-    code_.line("Ring::end_production();");
+    code_.line("ring.end_production();");
     code_.line("return;");
     code_.close();
 
@@ -116,8 +118,9 @@ class PipelineWriter {
       code_.line("#pragma unroll 1");
       code_.open("for (i32 tile = block + {} * blocks; tile < tiles; tile += {} * blocks)", first, stride);
     }
-    code_.line("const TilePlace place = place_tile(tile, {}, {});", scope.index(tiles_[1], DType::Int32),
-               scope.index(tiles_[2], DType::Int32));
+    code_.line("const TilePlace place = {}(tile, {}, {});",
+               plan_.common == Common::Left ? "place_tile_beside_partner" : "place_tile",
+               scope.index(tiles_[1], DType::Int32), scope.index(tiles_[2], DType::Int32));
     scope.bind(ids_in(nest_.batch), scope.adopt_index(Batch, tiles_[0], {"place.batch"}));
     rows_.declare_first(scope, "place.row");
     columns_.declare_first(scope, "place.column");
@@ -145,7 +148,7 @@ class PipelineWriter {
 
       code_.open("const auto {} = [&](Slot slot, i32 step)", fill_left);
       depth.declare_first(scope, "step");
-      if (const std::string map = write_operand(scope, run.left, rows_, depth, 0); !map.empty()) {
+      if (const std::string map = write_operand(scope, run.left, rows_, depth, 0, Common::Left); !map.empty()) {
         left_maps_.push_back(map);
       }
       code_.close(";");
@@ -154,7 +157,7 @@ class PipelineWriter {
       depth.declare_first(scope, "step");
       int offset = run.left.tile_bytes(plan_.rows, kStepDepth);
       for (const Operand& right : run.rights) {
-        write_operand(scope, right, columns_, depth, offset);
+        write_operand(scope, right, columns_, depth, offset, Common::Right);
         offset += right.tile_bytes(plan_.columns, kStepDepth);
       }
       code_.close(";");
@@ -167,9 +170,10 @@ class PipelineWriter {
 
   /// Returns the name of the tensor map, if it takes one.
   std::string write_operand(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth,
-                            int offset) const {
+                            int offset, Common side) const {
     const std::string tile = fmt::format("{}{{slot.address + {}}}", operand.tile_type(outer.size, depth.size), offset);
-    if (operand.transfer == Transfer::Engine) return write_engine_fill(task_, scope, operand, outer, depth, tile);
+    if (operand.transfer == Transfer::Engine)
+      return write_engine_fill(task_, scope, operand, outer, depth, tile, plan_.common == side);
     write_fill(scope, operand, outer, depth, tile, kWarpgroupThreads, "thread % kWarpgroupThreads");
     return "";
   }
@@ -247,7 +251,7 @@ std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std:
             .shared_bytes = plan.shared_bytes(),
             .awaits_inputs = true,
             .threads = (plan.consumers() + 1) * kWarpgroupThreads,
-            .cluster = plan.split,
+            .cluster = plan.common != Common::Nothing ? 2 : plan.split,
             .resident_blocks = plan.crew == Crew::Single ? 2 : 1,
             .schedules = schedules,
             .headers = {"pipeline.cuh"}};

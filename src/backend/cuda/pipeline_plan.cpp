@@ -10,6 +10,7 @@ namespace fusile::cuda {
 namespace {
 
 using Crew = PipelinePlan::Crew;
+using Common = PipelinePlan::Common;
 
 constexpr std::array kTileColumns{16, 32, 48, 64, 96, 128, 192, 256};
 constexpr int kMostSlots = 12;
@@ -23,6 +24,9 @@ constexpr int kLargerShareOfRegisters = 232;
 // What a consumer needs besides its sums and the loads that it runs ahead with.
 constexpr int kWorkingRegisters = 40;
 
+// A thread has eight of so many columns, and needs about ten registers to load and widen them.
+constexpr int kVectorOfColumns = 32;
+constexpr int kRegistersForColumnVector = 10;
 // With fewer to spare, an epilogue cannot fetch ahead.
 constexpr int kRegistersToRunAhead = 16;
 
@@ -68,6 +72,12 @@ class Ranker {
                           : needs_threads(runs_)    ? kEvenShareOfRegisters
                                                     : kLargerShareOfRegisters;
     plan.spare_registers = registers - sums - kWorkingRegisters;
+    // The compiler keeps a bias from the first 64 rows to the next, and spills if a residual has taken the room.
+    if (plan.crew == Crew::Alternate && plan.consumer_rows() > kWgmmaRows && plan.spare_registers > 0) {
+      const int kept = epilogue_.column_loads * plan.columns * kRegistersForColumnVector / kVectorOfColumns;
+      plan.spare_registers =
+          std::max(plan.spare_registers - kept, std::min(plan.spare_registers, kRegistersToRunAhead));
+    }
     double steps = 0;
     for (const Run& run : runs_) {
       // Side by side, tiles whose lines run along the columns must end where a panel does.
@@ -89,11 +99,29 @@ class Ranker {
     if (plan.spare_registers < 0 || plan.slots < std::max(kFewestSlots, outbox_slots)) return false;
     if (plan.crew == Crew::Single)
       plan.slots = std::clamp(std::max(static_cast<int>(steps), outbox_slots), 2, plan.slots);
+    plan.common = common_operand(plan);
     plan.cycles = cycles_of(plan);
     return true;
   }
 
  private:
+  [[nodiscard]] Common common_operand(const PipelinePlan& plan) const {
+    const Nest& nest = task_.nest;
+    if (plan.crew == Crew::Single || task_.cluster || task_.target.workers % 2 != 0 ||
+        task_.target.cluster_workers < 2 || needs_threads(runs_)) {
+      return Common::Nothing;
+    }
+    const auto is_matrix = [](const Operand& operand) { return operand.mapped_batch.empty(); };
+    const bool has_matrices = std::ranges::all_of(
+        runs_, [&](const Run& run) { return is_matrix(run.left) && std::ranges::all_of(run.rights, is_matrix); });
+    const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
+    const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
+    if (!has_matrices || task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers)
+      return Common::Nothing;
+    if (exact_div(column_tiles, 2)) return Common::Left;
+    return exact_div(row_tiles, 2) ? Common::Right : Common::Nothing;
+  }
+
   [[nodiscard]] double steps_of(const Run& run, const PipelinePlan& plan) const {
     return std::ceil(task_.typical(run.steps) / plan.split);
   }

@@ -29,7 +29,11 @@ struct PipelinePlan {
     Alternate,  ///< The same, but each tile has one of them.
   };
 
+  /// The operand that a pair of blocks fetches together.
+  enum class Common : std::uint8_t { Nothing, Left, Right };
+
   Crew crew = Crew::Single;
+  Common common = Common::Nothing;
   /// Of a tile of each product.
   int rows = 0;
   int columns = 0;

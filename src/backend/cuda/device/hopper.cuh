@@ -7,6 +7,13 @@ namespace fusile {
 
 constexpr int kWarpgroupThreads = 128;
 
+/// The same place in the shared memory of block `rank` of the cluster.
+__device__ inline u32 in_block(u32 own_address, u32 rank) {
+  u32 mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(own_address), "r"(rank));
+  return mapped;
+}
+
 /// Passes from one phase to the next when all arrivals have been made, and all expected bytes have come.
 struct Barrier {
   u32 address;
@@ -22,6 +29,9 @@ struct Barrier {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
   __device__ void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  __device__ void arrive_in_block(u32 rank) const {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+  }
   /// Returns once the last phase of this parity is over. On a new barrier, that of parity 1 is.
   __device__ void wait(u32 parity) const {
     asm volatile(
@@ -58,6 +68,16 @@ __device__ inline void load_box(u32 address, Barrier barrier, const TensorMap& m
       "[%0], [%2, {%3, %4, %5, %6, %7}], [%1];"
       :
       : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y), "r"(a), "r"(b), "r"(c)
+      : "memory");
+}
+
+/// The same, to that address and barrier in both blocks of a cluster of two.
+__device__ inline void load_box_for_pair(u32 address, Barrier barrier, const TensorMap& map, i32 x, i32 y) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%2, {%3, %4}], [%1], %5;"
+      :
+      : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y), "h"(u16(3))
       : "memory");
 }
 
@@ -119,13 +139,6 @@ struct Inbox {
   static __device__ void confirm() { open(); }
   /// A block must not end before what it has sent has been read.
   static __device__ void close() { await_others(); }
-
- private:
-  static __device__ u32 in_block(u32 own_address, u32 rank) {
-    u32 mapped;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(own_address), "r"(rank));
-    return mapped;
-  }
 };
 
 }  // namespace fusile

@@ -3,6 +3,9 @@
 // One warpgroup, the producer, fills a ring of slots in shared memory, each with 64 steps of the depth of both
 // operands. One or two consumers multiply what is in the slots, and run the epilogue from their registers. Two either
 // share each tile, or alternate: then one's epilogue runs while the other has the tensor cores.
+//
+// Two blocks whose tiles have an operand in common may form a pair. Each then fetches half of it, for both, and so
+// fills a slot only when the consumers of both are done with it.
 #pragma once
 
 #include "epilogue.cuh"
@@ -27,6 +30,18 @@ struct Slot {
       load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * kPanelElements, across, batch...);
     }
   }
+
+  /// The same in a pair, with boxes of half the lines.
+  template <typename Tile>
+  __device__ void load_with_partner(Tile tile, const TensorMap& map, i32 along, i32 across) const {
+    full.expect(Tile::kBytes);
+    const i32 first_line = blockIdx.x % 2 * (Tile::kLines / 2);
+#pragma unroll
+    for (int panel = 0; panel < Tile::kPanels; ++panel) {
+      load_box_for_pair(tile.address + panel * Tile::kPanelBytes + first_line * kPanelLineBytes, full, map,
+                        along + panel * kPanelElements, across + first_line);
+    }
+  }
 };
 
 /// Stands in for a slot, and only brings the tile into the L2 cache.
@@ -45,7 +60,7 @@ struct CacheSlot {
 enum class Early { Nothing, FillRing, FillRingAndCache };
 
 /// `ByThreads`: whether any operand is moved by the producer's threads, and not by the copy engine.
-template <int Consumers, bool Alternate, int Slots, int SlotBytes, bool ByThreads>
+template <int Consumers, bool Alternate, int Slots, int SlotBytes, bool ByThreads, bool Paired>
 class Pipeline {
  public:
   static constexpr int kConsumerThreads = Consumers * kWarpgroupThreads;
@@ -54,11 +69,11 @@ class Pipeline {
   explicit __device__ Pipeline(int inbox_bytes = 0) : warpgroup_(__shfl_sync(~0u, threadIdx.x / kWarpgroupThreads, 0)) {
     if (threadIdx.x < Slots) {
       full(threadIdx.x).create(ByThreads ? kWarpgroupThreads : 1);
-      empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads);
+      empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads * kBlocks);
       if (threadIdx.x == 0 && inbox_bytes > 0) inbox().barrier.create(1);
       publish_barriers();
     }
-    __syncthreads();
+    Paired ? sync_cluster() : __syncthreads();
     if (threadIdx.x == 0 && inbox_bytes > 0) inbox().expect(inbox_bytes);
   }
 
@@ -97,9 +112,10 @@ class Pipeline {
     }
   }
 
-  /// A block must not end while its copies are under way.
-  static __device__ void end_production() {
+  /// A block must not end while its copies are under way, or while its partner may still arrive at its barriers.
+  __device__ void end_production() {
     if constexpr (ByThreads) asm volatile("cp.async.wait_all;" ::: "memory");
+    for (int n = 0; Paired && n < Slots; ++n, advance()) empty(slot_).wait(phase_ ^ 1);
   }
 
   /// Adds the products of `steps` slots, from `first_row` of the left operand on, to the sums from `FirstSum` on. The
@@ -156,6 +172,7 @@ class Pipeline {
   // As in pipeline_plan.h.
   static constexpr int kBarrierBytes = 256;
   static_assert((2 * Slots + 1) * sizeof(u64) <= kBarrierBytes && Slots > 1);
+  static constexpr int kBlocks = Paired ? 2 : 1;
   static constexpr int kMostCachedSteps = 32;
 
   static __device__ Barrier barrier(u32 n) { return {tile_memory_address() + Slots * SlotBytes + n * 8}; }
@@ -170,7 +187,9 @@ class Pipeline {
   }
 
   __device__ void release_held_slot() const {
-    if (held_slot_ >= 0 && threadIdx.x % kWarpThreads == 0) empty(held_slot_).arrive();
+    const u32 lane = threadIdx.x % kWarpThreads;
+    if (held_slot_ < 0 || lane >= kBlocks) return;
+    Paired ? empty(held_slot_).arrive_in_block(lane) : empty(held_slot_).arrive();
   }
 
   int warpgroup_;
