@@ -154,8 +154,8 @@ class NestCost {
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
     const bool is_packed = is_packable(nest_, product, graph_, placements_);
     const auto winograd = is_packed ? choose_winograd(nest_, product, setting_) : std::nullopt;
-    const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) / fullness /
-                      ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
+    const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) /
+                      fullness / ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
     total_.flops += flops;
     total_.us += us;
     product_us_ += us;

@@ -307,11 +307,11 @@ Term Formula::product_of(const Node& node, const Loop& loop, Index left, Index r
   const TermId b = element(node.operands[1], intern(std::move(right), guard));
   enclosing_axes_ = outside;
   return {.kind = TermKind::Contract,
-                     .dtype = dtype,
-                     .operands = {terms_.cast(a, dtype), terms_.cast(b, dtype)},
-                     .bound = loop.axes,
-                     .operand_dtype = graph_[node.operands[0]].type.dtype,
-                     .tf32 = multiplication_of(node) == Multiplication::TFloat32};
+          .dtype = dtype,
+          .operands = {terms_.cast(a, dtype), terms_.cast(b, dtype)},
+          .bound = loop.axes,
+          .operand_dtype = graph_[node.operands[0]].type.dtype,
+          .tf32 = multiplication_of(node) == Multiplication::TFloat32};
 }
 
 TermId Formula::dot(const Node& node, const Access& access) {

@@ -16,7 +16,8 @@ namespace fusile {
 class Formula {
  public:
   /// `members`, ascending, are computed; so are inlined nodes. All others are loaded.
-  Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members, const Target& target)
+  Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members,
+          const Target& target)
       : graph_(graph), placements_(placements), members_(members), target_(target) {}
 
   /// New axes for the elements of `shape`, numbered in `order`.

@@ -11,8 +11,10 @@ namespace {
 
 // In instructions: a gather or a scatter takes its lanes one at a time, and so does a division of indices.
 constexpr double kStridedAccessPerLane = 2;
-// A CPU also fetches each line that it scatters into, and loses it again before the next row has its turn.
-constexpr double kScatterOverGather = 3;
+// Lines that are a multiple of this many elements apart fall into the same few sets of a CPU's caches. Those that a
+// scatter has fetched are then gone again before the next row has its turn.
+constexpr i64 kCrowdingStride = 256;
+constexpr double kCrowdedScatter = 3;
 constexpr double kIndexDivisionPerLane = 2;
 // A CPU's vector that takes a part of a line whose rest is another row's: the line is gone again by that row's turn.
 constexpr double kSliverOfLine = 24;
@@ -65,9 +67,16 @@ class Counter {
     return index_cost(offset) + (kStridedAccessPerLane * setting_.target.lanes);
   }
 
+  [[nodiscard]] bool crowds_cache(const Expr& offset) const {
+    if (setting_.target.half_flops_per_us > 0 || !varies(offset)) return false;
+    const std::optional<Expr> stride = nest_.stride(offset, lane_axis_);
+    return stride && exact_div(*stride, kCrowdingStride);
+  }
+
   [[nodiscard]] bool is_shuffled(const Expr& offset) const {
     const std::optional<Expr> stride = varies(offset) ? nest_.stride(offset, lane_axis_) : std::nullopt;
-    return stride == Expr(-1) || stride == Expr(2) || stride == Expr(-2) || (varies(offset) && !stride && repeats_lanes(offset));
+    return stride == Expr(-1) || stride == Expr(2) || stride == Expr(-2) ||
+           (varies(offset) && !stride && repeats_lanes(offset));
   }
 
   /// As a value for each group of channels does. A CPU spreads it with a shuffle.
@@ -116,7 +125,8 @@ class Counter {
     const IndexSet others = offset.indices() & ~nest_.outer() & ~index_bit(lane_axis_);
     if (others == 0 || setting_.count(length) >= kFloatsPerLine) return false;
     const auto continues = [&](int axis) { return nest_.stride(offset, axis) == length; };
-    return setting_.count(nest_.extent(others)) > kLinesInNearestCache && std::ranges::any_of(ids_in(nest_.outer()), continues);
+    return setting_.count(nest_.extent(others)) > kLinesInNearestCache &&
+           std::ranges::any_of(ids_in(nest_.outer()), continues);
   }
 
   [[nodiscard]] double index_cost(const Expr& index) const {
@@ -167,8 +177,9 @@ Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_c
     const Expr& offset = nest.stores[store].offset;
     const bool is_paired = starts_pair(nest, store) || (store > 0 && starts_pair(nest, store - 1));
     const double access = counter.access_cost(offset);
-    const bool thrashes = access > 1 && setting.target.half_flops_per_us == 0;
-    counter.charge(is_paired && counter.is_shuffled(offset) ? kShuffledAccess : access * (thrashes ? kScatterOverGather : 1));
+    counter.charge(is_paired && counter.is_shuffled(offset)
+                       ? kShuffledAccess
+                       : access * (counter.crowds_cache(offset) ? kCrowdedScatter : 1));
   }
   return counter.work();
 }

@@ -5,6 +5,8 @@
 
 #include "fusion/nest_builder.h"
 
+#include "fusion/winograd.h"
+
 namespace fusile {
 namespace {
 
@@ -36,6 +38,10 @@ IndexSet padded_depth_axes(const Nest& nest) {
   for (const Term& term : nest.terms) {
     if (term.kind != TermKind::Contract) continue;
     const Term& left = nest.terms[term.operands[0]];
+    // Winograd's algorithm takes the lines of a window before its pixels, also if only those are padded.
+    for (const int axis : ids_in(term.image.empty() ? 0 : term.bound)) {
+      if (stride_along(term.index, axis) == kWinogradWindow * channels_of(nest, term)) axes |= index_bit(axis);
+    }
     if (left.kind == TermKind::Load && !left.operands.empty()) axes |= nest.terms[left.operands[0]].free & term.bound;
   }
   return axes;

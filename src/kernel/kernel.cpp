@@ -19,8 +19,8 @@ std::string terms_text(const std::vector<TermId>& ids) {
 
 std::string image_text(const Term& product) {
   if (product.winograd_side == 0) return "";
-  return fmt::format(", by Winograd in squares of {} on {}×{} pixels", product.winograd_side, to_string(product.image[0]),
-                     to_string(product.image[1]));
+  return fmt::format(", by Winograd in squares of {} on {}×{} pixels", product.winograd_side,
+                     to_string(product.image[0]), to_string(product.image[1]));
 }
 
 std::string term_text(const Term& term) {
@@ -47,7 +47,8 @@ std::string term_text(const Term& term) {
                          term.tf32 ? "tf32" : name_of(term.operand_dtype),
                          term.packed  ? ", packed"
                          : term.coded ? ", coded"
-                                      : "", image_text(term));
+                                      : "",
+                         image_text(term));
   }
   FUSILE_UNREACHABLE();
 }
@@ -92,9 +93,9 @@ std::map<int, Interval> sizes_in(const std::vector<Nest>& nests) {
   for (const Nest& nest : nests) {
     for (const Variable& variable : nest.variables) for_each_atom(variable.extent, note);
     for (const Term& term : nest.terms) {
-for_each_atom(term.index, note);
-for (const Expr& length : term.image) for_each_atom(length, note);
-}
+      for_each_atom(term.index, note);
+      for (const Expr& length : term.image) for_each_atom(length, note);
+    }
     for (const Store& store : nest.stores) for_each_atom(store.offset, note);
   }
   return sizes;

@@ -40,7 +40,8 @@ std::optional<Mask> find_mask(const Nest& nest, TermId product) {
     const Term& user = nest.terms[*id];
     if (user.kind != TermKind::Apply) break;
     if (user.op == Op::Select && can_mask(user.operands[0])) {
-      return Mask{user.operands[0], user.operands[1] == score ? Mask::Matters::WhereTrue : Mask::Matters::WhereFalse, *id};
+      return Mask{user.operands[0], user.operands[1] == score ? Mask::Matters::WhereTrue : Mask::Matters::WhereFalse,
+                  *id};
     }
     const TermId other = user.operands[user.operands[0] == score ? user.operands.size() - 1 : 0];
     if (user.op == Op::Add && is_moderate && can_mask(other)) {

@@ -81,7 +81,8 @@ class Splitter {
     const auto [reducer, axes] = node.get<Reduction>();
     const Value x{&graph, node.operands.front()};
     const NodeId operand = source_[original].operands.front();
-    const std::optional<Cut> cut = laid_out_ ? plan_for_groups((*laid_out_)[operand], axes) : plan(x.shape(), axes, moments_.contains(operand));
+    const std::optional<Cut> cut =
+        laid_out_ ? plan_for_groups((*laid_out_)[operand], axes) : plan(x.shape(), axes, moments_.contains(operand));
     if (!cut || (finds_position(reducer) && axes.size() > 1)) return graph.add(std::move(node));
     if (finds_position(reducer)) return reshape(position_of_extreme(x, reducer, axes, *cut), node.type.shape).id;
 

@@ -32,8 +32,8 @@ struct SharedBytes {
 /// Maps a regular file. Throws an Error that names the path.
 SharedBytes map_file(const std::string& path);
 
-/// If the address lies in a mapped file, its pages stop counting as this process's until they are read again. The system
-/// maps many neighbours with each page that is read, so all of the file is released.
+/// If the address lies in a mapped file, its pages stop counting as this process's until they are read again. The
+/// system maps many neighbours with each page that is read, so all of the file is released.
 void release_file_pages(const void* inside);
 
 }  // namespace fusile

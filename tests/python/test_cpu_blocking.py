@@ -82,3 +82,39 @@ def test_masked_tiles_of_attention_are_skipped(additive):
         tensors[name][:, :64] = tensors[name][:, 224:] = np.nan
     (found,) = run(attention, "cpu", keep=keep, **tensors)
     assert_close(found, expected, 1e-5)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, -1e4, float(np.finfo(np.float32).min)])
+@pytest.mark.parametrize("additive", [False, True], ids=["select", "additive"])
+@pytest.mark.parametrize("keys", [70, 1700])
+def test_masked_keys_count_where_no_visible_one_outweighs_them(keys, additive, hidden):
+    def attention(ops, q, k, v, keep, bias):
+        scores = q @ ops.transpose(k, (0, 2, 1)) + bias
+        masked = scores + ops.where(keep, bias * 0, hidden) if additive else ops.where(keep, scores, hidden)
+        return ops.softmax(masked) @ v
+
+    tensors = normal(q=(2, 40, 8), k=(2, keys, 8), v=(2, keys, 8))
+    middle = np.linspace(0, keys, 40)[:, None]
+    keep = abs(np.arange(keys) - middle) < 20
+    keep[[3, 30, 31]] = False
+    bias = np.zeros((40, keys), np.float32)
+    tensors["q"][:, 17] = 0  # So that its scores stay exact beside the bias.
+    bias[17] = np.where(keep[17], -1e5, 0)
+    (expected,) = run(attention, "reference", keep=keep, bias=bias, **tensors)
+    (found,) = run(attention, "cpu", keep=keep, bias=bias, **tensors)
+    assert_close(found, expected, 2e-3 if additive else 1e-5)  # Adding 1e4 rounds the scores.
+
+
+@pytest.mark.parametrize("shape", [(3, 130, 67), (1, 5, 1000), (2, 300, 4)])
+def test_transposing_maps(shape):
+    tensors = normal(x=shape, y=(shape[0], shape[2], shape[1]))
+    check(lambda ops, x, y: ops.transpose(x, (0, 2, 1)) + y, tensors, "cpu", 1)
+
+
+@pytest.mark.parametrize("length", [5, 512, 1031])
+def test_a_nan_anywhere_in_a_row_reaches_its_extremes_and_its_softmax(length):
+    x = normal(x=(length + 1, length))["x"]
+    np.fill_diagonal(x, np.nan)
+    x[-1, 2] = -np.inf
+    check(lambda ops, x: (ops.max(x, 1), ops.min(x, 1)), {"x": x}, "cpu")
+    check(lambda ops, x: ops.sum(ops.exp(x - ops.max(x, 1, keepdims=True)), 1), {"x": x}, "cpu")

@@ -3,11 +3,14 @@
 import ctypes
 import mmap
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, numpy_helper
 
 import fusile
+from graph_checks import assert_close, normal
 from random_programs import Program
 
 SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "40"))
@@ -53,3 +56,34 @@ def test_kernels_stay_within_their_arrays(seed):
             model.run({name: fenced(array, at_end) for name, array in feeds.items()}, out=out)
             for name, array in expected.items():
                 np.testing.assert_array_equal(out[name], array)
+
+
+def test_fetching_ahead_reads_no_index_past_the_last():
+    columns = np.arange(300) * 7 % 50
+    x = np.arange(50 * 64, dtype=np.float32).reshape(50, 64)
+    graph = fusile.GraphBuilder()
+    gathered = fusile.ops.take(graph.input("x", "float32", x.shape), graph.input("columns", "int64", [300]), 0)
+    zeros = graph.constant(np.zeros((30, 64), np.float32))
+    graph.output("y", fusile.ops.put(zeros, graph.constant(np.arange(300) // 10), gathered, 0, reduce="sum"))
+    found = graph.compile(device="cpu").run({"x": fenced(x, at_end=True), "columns": fenced(columns, at_end=True)})
+    np.testing.assert_array_equal(found["y"], x[columns].reshape(30, 10, 64).sum(1))
+
+
+def resident_bytes_of(path):
+    """Of this process's mappings of the file."""
+    mappings = Path("/proc/self/smaps").read_text().split(str(path))[1:]
+    return sum(int(mapping.partition("Rss:")[2].split()[0]) for mapping in mappings) * 1024
+
+
+def test_packed_weights_leave_none_of_their_file_in_memory(tmp_path):
+    w = normal(w=(2048, 2048))["w"]
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [4, 2048])] for name in "xy"]
+    product = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])], "product", *ports, [numpy_helper.from_array(w, "w")]
+    )
+    path = tmp_path / "product.onnx"
+    path.write_bytes(helper.make_model(product, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString())
+    model = fusile.load(path)
+    x = normal(x=(4, 2048))
+    assert_close(model.run(x)["y"], x["x"] @ w, 1e-5)
+    assert resident_bytes_of(path) < w.nbytes / 4

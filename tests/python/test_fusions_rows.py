@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from graph_checks import check, normal
+from graph_checks import build, check, normal
 from layers import gelu, layer_norm, relu, rms_norm, softmax
 
 awkward_shapes = pytest.mark.parametrize(("rows", "width"), [(7, 1), (1, 7), (7, 768), (3, 8193)])
@@ -149,3 +149,21 @@ def test_pooling_between_elementwise_work(device, kind, name):
         return ops.tanh(ops.pool(x * 0.5 - 1, kind, **window) * 0.2)
 
     check(graph, normal(x=shape), device, launches=1)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_loss_stores_no_log_probabilities(device, axis):
+    def loss(ops, logits, labels):
+        shifted = logits - ops.max(logits, axis, keepdims=True)
+        weights = ops.exp(shifted)
+        total = ops.sum(weights, axis, keepdims=True)
+        rest = ops.sum(ops.where(shifted < 0, weights, 0), axis, keepdims=True)
+        return ops.take_along_axis(shifted - ops.log(total), labels, axis), rest
+
+    labels = np.expand_dims(np.arange(700) * 11 % 1400 - 700, axis)
+    tensors = normal(logits=(700, 700)) | {"labels": labels}
+    check(loss, tensors, device)
+    if device == "cpu":
+        model = build(loss, tensors).compile()
+        model.run(tensors)
+        assert model.stats.arena_bytes < tensors["logits"].nbytes / 10

@@ -44,8 +44,8 @@ def check(node, feeds, constants, device):
         ),
         (
             'y = FusedConv<activation = "Clip", activation_params = [-0.5, 1.0], pads = [1, 1, 1, 1]>(x, w, bias, z)',
-            {"x": normal(1, 3, 6, 6), "z": normal(1, 16, 6, 6)},
-            VECTORS | {"w": normal(16, 3, 3, 3)},
+            {"x": normal(1, 20, 6, 6), "z": normal(1, 16, 6, 6)},
+            VECTORS | {"w": normal(16, 20, 3, 3) / 8},
         ),
         ("y = RotaryEmbedding(x, at, cos, sin)", X | {"at": np.array([3])}, TABLES),
         (

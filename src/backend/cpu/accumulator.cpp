@@ -1,6 +1,7 @@
 #include "backend/cpu/accumulator.h"
 
 #include "backend/cpu/elementwise.h"
+#include "backend/cpu/vector_math.h"
 #include "support/dtype.h"
 
 namespace fusile::cpu {
@@ -9,6 +10,16 @@ namespace {
 constexpr i64 kNoPosition = std::numeric_limits<i64>::max();
 constexpr i64 kLongestPlainSum = 4096;
 constexpr i64 kStepsBetweenSpills = 256;
+
+/// Only two quick instructions wait for the running value: the processor's own extreme, which keeps a running NaN, and
+/// an OR with all ones, which is a NaN.
+Value running_extreme(const Ir& ir, Reducer reducer, Value running, Value next) {
+  Value is_beyond = LLVMBuildFCmp(ir, reducer == Reducer::Max ? LLVMRealOGT : LLVMRealOLT, next, running, "");
+  IrType bits = with_lanes(ir.integer_type(32), lanes_of(running));
+  Value extreme = LLVMBuildBitCast(ir, LLVMBuildSelect(ir, is_beyond, next, running, ""), bits, "");
+  Value nan = LLVMBuildSExt(ir, LLVMBuildFCmp(ir, LLVMRealUNO, next, next, ""), bits, "");
+  return LLVMBuildBitCast(ir, LLVMBuildOr(ir, extreme, nan, ""), LLVMTypeOf(running), "");
+}
 
 }  // namespace
 
@@ -33,6 +44,9 @@ Value Accumulator::total() const {
 Accumulator::State Accumulator::state() const { return {ir_.get(value_), position_ ? ir_.get(*position_) : nullptr}; }
 
 Accumulator::State Accumulator::combine(const State& a, const State& b) const {
+  if (dtype_ == DType::Float32 && (reducer_ == Reducer::Max || reducer_ == Reducer::Min)) {
+    return {.value = running_extreme(ir_, reducer_, a.value, b.value)};
+  }
   // An extreme tests its first operand for NaN, which need not wait for the running value.
   if (!position_) return {.value = emit_binary(ir_, combiner_of(reducer_), dtype_, b.value, a.value)};
   const auto beats = [&](Value x, Value y) {
@@ -68,6 +82,16 @@ void Accumulator::add(Value value, Value position, Value active) const {
     ir_.set(value_, LLVMConstNull(value_.type));
     ir_.set(spill_->steps, ir_.int64(0));
   });
+}
+
+void Accumulator::add_product(Value left, Value right) const {
+  left = ir_.splat(left, lanes_);
+  right = ir_.splat(right, lanes_);
+  if (spill_) {
+    add(LLVMBuildFMul(ir_, left, right, ""), nullptr, nullptr);
+  } else {
+    ir_.set(value_, multiply_add(ir_, left, right, ir_.get(value_)));
+  }
 }
 
 Value Accumulator::result_of(const State& state) const { return position_ ? state.position : state.value; }

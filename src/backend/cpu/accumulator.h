@@ -15,6 +15,8 @@ class Accumulator {
 
   /// `position` is for ArgMax and ArgMin. Where `active` is given, the other lanes take nothing.
   void add(Value value, Value position, Value active) const;
+  /// To a float32 sum, with one rounding.
+  void add_product(Value left, Value right) const;
 
   /// The result of each lane, or of all lanes together.
   [[nodiscard]] Value each_lane() const;

@@ -71,7 +71,11 @@ class CpuBackend final : public Backend {
       nest.routines.resize(nest.schedule.routines.size());
       for (Routine& routine : nest.routines) routine = reinterpret_cast<Routine>(*address++);
       for (const Product& product : nest.schedule.products) {
-        nest.tile_routines.push_back(tile_routines(product.dtype, nest.nest.extent(product.columns).bounds().max));
+        // A mask may shorten the runs of an operand that is computed.
+        const auto run_length =
+            product.locate != kNone ? nest.nest.extent(product.depth & ~product.taps).as_constant() : std::nullopt;
+        nest.tile_routines.push_back(
+            tile_routines(product.dtype, nest.nest.extent(product.columns).bounds().max, run_length));
         if (product.winograd.side != 0) nest.patch_routines = patch_routines(product.winograd);
       }
     }

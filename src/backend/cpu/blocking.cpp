@@ -23,6 +23,8 @@ constexpr i64 kTallestTransposedBlock = 64;
 // A register tile's rows, this deep, stay in L1 while the panels of a group pass them.
 constexpr i64 kDeepestPiece = 768;
 constexpr i64 kMostPanelsPerGroup = 16;
+// For a task whose few rows take several panels at a time.
+constexpr i64 kFewestStreamedPanels = 8;
 // The part of L2 for one group of panels. The next group, which is being fetched, takes as much, and the rows half.
 constexpr i64 kGroupsPerCache = 5;
 // In register tiles. A block of rows must be tall enough to hide fetching the panels that it is multiplied with.
@@ -79,7 +81,8 @@ class Blocker {
       work *= kStepsOfSortedKey;
     }
     const i64 tasks = tasks_for(work);
-    blocking_.row_blocks = schedule_.transposes ? ceil_divide(blocking_.rows, kTallestTransposedBlock) : std::min(blocking_.rows, tasks);
+    blocking_.row_blocks =
+        schedule_.transposes ? ceil_divide(blocking_.rows, kTallestTransposedBlock) : std::min(blocking_.rows, tasks);
     blocking_.chunks = std::min(blocking_.panels, ceil_divide(tasks, blocking_.row_blocks));
   }
 
@@ -91,6 +94,8 @@ class Blocker {
                             .run_step = evaluate(product.run_stride, sizes_) * element};
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
     if (product.multiply_codes != kNone) return blocked;
+    if (product.rectifier && product.rectifier->bias)
+      blocked.bias_origin = evaluate(product.rectifier->bias_origin, sizes_) * element;
     if (blocked.run_length > kDeepestPiece) {
       blocked.tap_pieces = blocked.taps;
       blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);
@@ -128,7 +133,9 @@ class Blocker {
       if (product.panels != kNone) unpacked_depths += blocked.depth();
     }
     const i64 group = host().l2_bytes / kGroupsPerCache / (std::max<i64>(piece_depths, 1) * host().panel_bytes());
-    blocking_.panels_per_group = std::clamp<i64>(group - (group % host().tile_panels), host().tile_panels, kMostPanelsPerGroup);
+    blocking_.panels_per_group =
+        std::clamp<i64>(group - (group % host().tile_panels), host().tile_panels, kMostPanelsPerGroup);
+    if (host().streams_panels(blocking_.rows)) blocking_.panels_per_group = kMostPanelsPerGroup;
     for (const MatrixAccess& matrix : schedule_.epilogue_matrices) {
       if (blocking_.epilogue_matrices.size() == kMaxEpilogueOperands) break;
       const auto in_bytes = [&](const Expr& elements) {
@@ -147,14 +154,15 @@ class Blocker {
   void block_chain(i64 tasks) {
     i64 row_bytes = 1;
     for (const Tile& tile : schedule_.tiles) {
-      if (tile.use == TileUse::Rows && !tile.is_fleeting) row_bytes += static_cast<i64>(bytes_of(tile.dtype, points(tile.axes)));
+      if (tile.use == TileUse::Rows && !tile.is_fleeting)
+        row_bytes += static_cast<i64>(bytes_of(tile.dtype, points(tile.axes)));
     }
     const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
     const i64 fitting = host().l2_bytes / 2 / (row_bytes * host().tile_rows);
     const i64 for_cache = ceil_divide(tiles, std::clamp(fitting, kShortestChainBlock, kTallestChainBlock));
     const i64 for_threads = ceil_divide(std::min<i64>(tasks, threads_), blocking_.batches);
     const i64 for_balance = std::min(ceil_divide(tasks, blocking_.batches), tiles / (2 * kShortestChainBlock));
-    blocking_.row_blocks = std::min(std::max({for_cache, for_threads, for_balance}), tiles);
+    blocking_.row_blocks = std::min(ceil_divide(std::max(for_cache, for_balance), for_threads) * for_threads, tiles);
   }
 
   void block_stream(i64 tasks, i64 deepest_piece, i64 unpacked_depths) {
@@ -162,9 +170,10 @@ class Blocker {
     const i64 fitting = host().l2_bytes / 2 / (deepest_piece * 4 * host().tile_rows);
     blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kShortestBlock, kTallestBlock));
 
-    // Columns are divided first, since that reads no weight twice. Rows come first if they take work to prepare.
+    // Columns are divided first, since that reads no weight twice. Rows come first if they take work to prepare,
+    // or if the result is larger than the weights: the thread that wrote a row is then the one that reads it next.
     const auto short_of = [&](i64 wanted) { return ceil_divide(wanted, blocking_.batches); };
-    if (schedule_.steps.back().pass != kNone) {
+    if (schedule_.steps.back().pass != kNone || blocking_.rows >= blocking_.products.front().depth()) {
       const i64 blocks = std::min(short_of(std::min<i64>(tasks, threads_)), tiles / kShortestChainBlock);
       blocking_.row_blocks = std::max(blocking_.row_blocks, blocks);
     }
@@ -176,6 +185,12 @@ class Blocker {
     const i64 for_threads = ceil_divide(short_of(threads_), blocking_.row_blocks);
     const i64 most_chunks = std::clamp(for_threads, tile_columns, blocking_.panels);
     blocking_.chunks = std::min(most_chunks, ceil_divide(short_of(tasks), blocking_.row_blocks));
+    // A thread that took over a chunk would first have to sum all the windows of its rows again.
+    if (schedule_.steps.back().channels > 0) blocking_.chunks = std::min(blocking_.chunks, for_threads);
+    if (host().streams_panels(blocking_.rows)) {
+      const i64 each = std::max<i64>(blocking_.panels / (kFewestStreamedPanels * for_threads), 1);
+      blocking_.chunks = std::min(blocking_.chunks, each * for_threads);
+    }
 
     // What a task holds for all its columns must stay in the L2 cache: panels that it packs, and unfinished sums.
     const bool has_pieces =
@@ -206,7 +221,8 @@ class Blocker {
     const i64 fitting = host().l2_bytes / 2 / (square_bytes * host().tile_rows);
     const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
     blocking_.row_blocks = ceil_divide(tiles, std::clamp(fitting, kFewestTilesOfSquares, kMostTilesOfSquares));
-    if (blocking_.row_blocks > threads_) blocking_.row_blocks = std::min(round_up(blocking_.row_blocks, threads_), tiles);
+    if (blocking_.row_blocks > threads_)
+      blocking_.row_blocks = std::min(round_up(blocking_.row_blocks, threads_), tiles);
     const i64 tasks = threads_ > 1 ? kTasksPerThread / 2 * threads_ : 1;
     const i64 tile_columns = ceil_divide(blocked.panels, host().tile_panels);
     blocking_.chunks = std::min(tile_columns, ceil_divide(tasks, blocking_.row_blocks));
@@ -251,7 +267,8 @@ class Blocker {
       const ProductBlocking& blocked = blocking_.products[number];
       const i64 width = host().panel_width(product.dtype);
       const bool is_streamed = schedule_.tiles[product.result].use == TileUse::Streamed;
-      const i64 panels = is_streamed ? round_up(ceil_divide(blocked.panels, blocking_.chunks), host().tile_panels) : blocked.panels;
+      const i64 panels =
+          is_streamed ? round_up(ceil_divide(blocked.panels, blocking_.chunks), host().tile_panels) : blocked.panels;
       if (is_streamed) place(product.result, height, padded(panels * width), product.dtype);
       place(product.runs, height, blocked.taps, DType::Int64);
       place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);

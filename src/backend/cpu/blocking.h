@@ -23,7 +23,8 @@ struct CompiledNest {
 
 /// Part `part` of `count` things that are divided as evenly as they can be. One part needs no division, which is slow.
 struct Share {
-  Share(i64 count, i64 parts, i64 part) : begin(parts == 1 ? 0 : count * part / parts), end(parts == 1 ? count : count * (part + 1) / parts) {}
+  Share(i64 count, i64 parts, i64 part)
+      : begin(parts == 1 ? 0 : count * part / parts), end(parts == 1 ? count : count * (part + 1) / parts) {}
   [[nodiscard]] i64 size() const { return end - begin; }
 
   i64 begin;
@@ -42,6 +43,7 @@ struct ProductBlocking {
   /// The depth is taken in pieces: either several runs at a time, or each run in several parts.
   i64 tap_pieces = 1;
   i64 run_pieces = 1;
+  i64 bias_origin = 0;  ///< Of a rectifier, in bytes.
 
   [[nodiscard]] i64 depth() const { return taps * run_length; }
   [[nodiscard]] i64 pieces() const { return tap_pieces * run_pieces; }

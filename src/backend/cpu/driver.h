@@ -16,7 +16,7 @@ struct Range {
 /// What one thread keeps from task to task within a launch.
 struct Workspace {
   std::byte* scratch = nullptr;
-  std::vector<TileView> tiles;
+  TileView* tiles = nullptr;
 
   /// What the scratch memory holds from the last task, so that the next need not make it again; -1 for nothing.
   const CompiledNest* nest = nullptr;

@@ -1,11 +1,15 @@
 // What generated code and the drivers that call it agree on.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "support/arithmetic.h"
 
 namespace fusile::cpu {
+
+/// That `Frame::zeros` has.
+inline constexpr i64 kFewestZeroBytes = 16 << 10;
 
 /// Values on chip, in a worker's scratch memory: element (row, column) is `row * stride + column` elements past
 /// `origin`. A tile holds only some rows and columns, so the origin itself may lie outside the scratch memory.
@@ -53,6 +57,10 @@ struct TileJob {
   i64 result_stride = 0;  ///< In bytes.
   /// Whether to add to what `result` holds.
   i64 accumulates = 0;
+  /// If set, it has a float32 for each column of the panels, which is added to the sums. They are then bounded.
+  const std::byte* bias = nullptr;
+  float low = 0;
+  float high = 0;
   /// Is fetched into the cache, and moves on by `prefetch_step` bytes for each row of a panel. For each further
   /// panel it starts `panel_stride` bytes later.
   std::uintptr_t prefetch = 0;

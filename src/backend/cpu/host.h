@@ -31,6 +31,9 @@ struct Host {
   [[nodiscard]] int vector_lanes(DType dtype) const { return vector_bytes * 8 / bits_of(dtype); }
   [[nodiscard]] int panel_width(DType dtype) const { return 2 * vector_lanes(dtype); }
   [[nodiscard]] int panel_bytes() const { return 2 * vector_bytes; }
+  /// Whether a register tile of so few rows has room for further panels. It waits for memory, which gives more to
+  /// several streams than to one, and gives most if the processor fetches them by itself.
+  [[nodiscard]] bool streams_panels(i64 rows) const { return 2 * rows < tile_rows; }
 };
 
 const Host& host();

@@ -245,7 +245,8 @@ void Indexing::prefetch(DType dtype, Value base, const Expr& offset) const {
   if (stride != Expr(0) && stride != Expr(1)) return;
   Value first = ir_.address(stored_type(dtype), base, first_lane(offset));
   const auto bytes = static_cast<i64>(bytes_of(dtype, stride == Expr(1) ? values_.lanes : 1));
-  for (i64 byte = 0; byte < bytes; byte += kAlignment) ir_.prefetch(ir_.address(ir_.integer_type(8), first, ir_.int64(byte)));
+  for (i64 byte = 0; byte < bytes; byte += kAlignment)
+    ir_.prefetch(ir_.address(ir_.integer_type(8), first, ir_.int64(byte)));
 }
 
 void Indexing::store_pair(DType dtype, Value first, Value second, Value base, const Expr& offset, Value active) const {

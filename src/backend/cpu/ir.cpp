@@ -185,7 +185,8 @@ Value Ir::store(Value value, Value address) const {
 
 void Ir::prefetch(Value address, Cache into) const {
   const auto flag = [&](i64 value) { return literal(DType::Int32, value); };
-  intrinsic("llvm.prefetch", {pointer_type()}, {address, /*to write*/ flag(0), flag(static_cast<i64>(into)), /*data*/ flag(1)});
+  intrinsic("llvm.prefetch", {pointer_type()},
+            {address, /*to write*/ flag(0), flag(static_cast<i64>(into)), /*data*/ flag(1)});
 }
 
 Value Ir::field(IrType type, Value base, std::size_t offset) const {

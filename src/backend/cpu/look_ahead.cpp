@@ -58,7 +58,8 @@ void fetch_gathered_rows(Ir& ir, TermEmitter& terms, const Nest& nest, const Ter
     Value later = emit_binary(ir, Op::Min, DType::Int64, LLVMBuildAdd(ir, entry, ir.int64(ahead), ""),
                               terms.index(nest.extent(segment.bound) - 1));
     Value row = nullptr;
-    terms.at_point(segment.bound, innermost(segment.bound), later, [&] { row = terms.value(position.operands.front()); });
+    terms.at_point(segment.bound, innermost(segment.bound), later,
+                   [&] { row = terms.value(position.operands.front()); });
     // The row is not checked, since fetching any address is harmless.
     Value skipped = LLVMBuildMul(ir, row, terms.index(*row_stride), "");
     terms.prefetch(load.dtype, ir.address(ir.integer_type(bits_of(load.dtype)), terms.buffer(load.tensor), skipped),

@@ -58,7 +58,8 @@ void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& mat
                     decltype(transform_inputs)& transform) {
   IrType integer = ir.integer_type(64);
   IrType element = ir.type_of(DType::Float32);
-  const std::vector<Value> arguments = ir.begin_function(name, {ir.pointer_type(), ir.pointer_type(), integer, integer});
+  const std::vector<Value> arguments =
+      ir.begin_function(name, {ir.pointer_type(), ir.pointer_type(), integer, integer});
   const int lanes = host().vector_lanes(DType::Float32);
   const std::size_t side = matrix.front().size();
   ir.loop(ir.int64(0), arguments[3], lanes, [&](Value channel) {

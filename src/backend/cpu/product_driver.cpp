@@ -7,13 +7,13 @@
 //         the epilogue, after the last piece, while the sums are still in L1
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <utility>
 
 #include "backend/cpu/byte_products.h"
 #include "backend/cpu/driver.h"
-#include "backend/cpu/host.h"
+#include "backend/cpu/masked_work.h"
+#include "backend/cpu/product_block.h"
 #include "backend/cpu/transpose.h"
 #include "support/memory.h"
 
@@ -22,10 +22,11 @@ namespace {
 
 // With fewer register tiles, looking at the bytes takes longer than it can save.
 constexpr i64 kFewestTilesForSmallBytes = 3;
+// Fewer would fetch only some lines of the next panels, which disturbs the processor's own fetching.
+constexpr i64 kFewestTilesThatFetch = 3;
+constexpr i64 kChannelsOfStrip = 256;
 constexpr i64 kMostPanelsOfThinProduct = 4;
 constexpr i64 kDeepestThinProduct = 256;
-// A float32 exponential is zero from -104 down.
-constexpr double kWidestGapWithWeight = 128;
 
 /// A part of the depth: some taps, and a part of each of their runs.
 struct Piece {
@@ -57,24 +58,10 @@ struct Round {
   Range panels;
 };
 
-class ProductTask {
+class ProductTask : ProductBlock {
  public:
   explicit ProductTask(const Task& task)
-      : task_(task),
-        schedule_(task.compiled.schedule),
-        blocking_(task.blocking),
-        workspace_(task.workspace),
-        panel_bytes_(host().panel_bytes()),
-        chunk_(task.number % blocking_.chunks),
-        block_(task.number / blocking_.chunks),
-        batch_(block_ / blocking_.row_blocks),
-        all_tiles_(ceil_divide(blocking_.rows, host().tile_rows)),
-        short_tile_(blocking_.rows / all_tiles_),
-        tall_tiles_(blocking_.rows % all_tiles_),
-        tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
-        streamed_panels_(share_of_panels(blocking_.panels, blocking_.chunks, chunk_)),
-        rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)},
-        prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
+      : ProductBlock(task), prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
 
   void run() {
     const i64 columns = (batch_ * blocking_.chunks) + chunk_;
@@ -86,27 +73,6 @@ class ProductTask {
   }
 
  private:
-  /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
-  [[nodiscard]] i64 first_row_of(i64 tile) const { return (tile * short_tile_) + std::min(tile, tall_tiles_); }
-
-  [[nodiscard]] bool is_streamed(std::size_t number) const {
-    return schedule_.tiles[schedule_.products[number].result].use == TileUse::Streamed;
-  }
-
-  [[nodiscard]] Range panels_of(std::size_t number) const {
-    return is_streamed(number) ? Range{streamed_panels_.begin, streamed_panels_.end} : Range{0, blocking_.products[number].panels};
-  }
-
-  [[nodiscard]] Range columns_of(std::size_t number, Range panels) const {
-    const i64 width = panel_bytes_ >> std::countr_zero<std::uint64_t>(element_bytes(schedule_.products[number]));
-    return {panels.begin * width, std::min(panels.end * width, blocking_.products[number].columns)};
-  }
-
-  void call(RoutineId routine, Range rows, Range columns = {}) const {
-    if (routine != kNone)
-      task_.compiled.routines[routine](&task_.frame, batch_, rows.begin, rows.end, columns.begin, columns.end);
-  }
-
   [[nodiscard]] std::byte* start_of(TileId tile) const { return workspace_.scratch + blocking_.tiles[tile].offset; }
 
   /// Makes the tile's memory start at this row, and `column_bytes` into it.
@@ -115,13 +81,6 @@ class ProductTask {
     const auto start = reinterpret_cast<std::uintptr_t>(start_of(tile));
     workspace_.tiles[tile] = {.origin = start - (row * stride * element_bytes) - column_bytes, .stride = stride};
   }
-
-  [[nodiscard]] std::byte* row_of(TileId tile, i64 element_bytes, i64 row) const {
-    const TileView& view = workspace_.tiles[tile];
-    return reinterpret_cast<std::byte*>(view.origin + (row * view.stride * element_bytes));
-  }
-
-  static i64 element_bytes(const Product& product) { return product.dtype == DType::Float64 ? 8 : 4; }
 
   void pack(std::size_t number) {
     const Product& product = schedule_.products[number];
@@ -156,6 +115,15 @@ class ProductTask {
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) pack(number);
   }
 
+  void pass_in_strips(const Step& step) const {
+    const i64 width = host().panel_width(DType::Float32);
+    const i64 strips = ceil_divide(step.channels, kChannelsOfStrip);
+    for (i64 strip = 0; strip < strips; ++strip) {
+      const Share panels(ceil_divide(step.channels, width), strips, strip);
+      call(step.pass, rows_, {panels.begin * width, std::min(panels.end * width, step.channels)});
+    }
+  }
+
   /// Everything for this block of rows but the streamed products.
   void prepare_rows() {
     for (TileId tile = 0; tile < std::ssize(schedule_.tiles); ++tile) {
@@ -166,7 +134,9 @@ class ProductTask {
     }
     for (const Step& step : schedule_.steps) {
       if (schedule_.skipped_keys && &step == &schedule_.steps[1]) {
-        weigh_visible_keys(step.pass, *schedule_.skipped_keys);
+        weigh_visible_keys(*this, schedule_, step.pass, workspace_.visible_panels);
+      } else if (step.channels > 0) {
+        pass_in_strips(step);
       } else {
         call(step.pass, rows_);
       }
@@ -174,7 +144,7 @@ class ProductTask {
         const Product& product = schedule_.products[number];
         call(product.locate, rows_);
         call(product.find_live, rows_, columns_of(number, panels_of(number)));
-        if (schedule_.skipped_keys && number == 0) find_visible_panels(product);
+        if (schedule_.skipped_keys && number == 0) find_visible_panels(*this, product, workspace_.visible_panels);
         if (product.left == kNone) continue;
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
         const i64 step_bytes = element_bytes(product) / product.steps_per_element;
@@ -182,49 +152,6 @@ class ProductTask {
       }
       if (!step.products.empty() && !is_streamed(step.products.front())) multiply(step.products);
     }
-  }
-
-  [[nodiscard]] Range rows_of(i64 tile) const { return {first_row_of(tile), first_row_of(tile + 1)}; }
-  [[nodiscard]] Range& visible_panels(i64 tile) const { return workspace_.visible_panels[tile - tiles_.begin]; }
-
-  void find_visible_panels(const Product& scores) {
-    workspace_.visible_panels.assign(tiles_.size(), panels_of(0));
-    for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
-      auto& [first, end] = visible_panels(tile);
-      while (end > first && is_masked_out(scores, rows_of(tile), end - 1)) --end;
-      while (first < end && is_masked_out(scores, rows_of(tile), first)) ++first;
-    }
-  }
-
-  void weigh_visible_keys(RoutineId pass, const SkippedKeys& skipped) const {
-    for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
-      const Range rows = rows_of(tile);
-      Range& panels = visible_panels(tile);
-      call(pass, rows, columns_of(0, panels));
-      bool hides_the_rest = true;
-      for (i64 row = rows.begin; row < rows.end; ++row) {
-        const float peak = *reinterpret_cast<const float*>(row_of(skipped.peaks, sizeof(float), row));
-        hides_the_rest = hides_the_rest && peak - skipped.hidden_logit > kWidestGapWithWeight;
-      }
-      if (hides_the_rest) continue;
-      const Range all = panels_of(0);
-      for (i64 row = rows.begin; row < rows.end; ++row) {
-        std::byte* scores = row_of(schedule_.products.front().result, sizeof(float), row);
-        std::memset(scores, 0, panels.begin * panel_bytes_);
-        std::memset(scores + (panels.end * panel_bytes_), 0, (all.end - panels.end) * panel_bytes_);
-      }
-      panels = all;
-      call(pass, rows, columns_of(0, panels));
-    }
-  }
-
-  /// Narrows a job of the second product to the keys `visible`.
-  void narrow_depth(Range visible, TileJob& job) const {
-    const i64 first = job.run_offset / i64{sizeof(float)};
-    const i64 skipped = std::clamp<i64>(visible.begin - first, 0, job.depth);
-    job.depth = std::clamp(visible.end - first, skipped, job.depth) - skipped;
-    job.run_offset += skipped * job.run_step;
-    job.panel += skipped * panel_bytes_;
   }
 
   [[nodiscard]] std::uintptr_t panel_address(std::size_t number, i64 panel, i64 step) const {
@@ -272,18 +199,28 @@ class ProductTask {
       const bool finishes = streams && round.piece == pieces - 1;
       jobs.front().job.epilogue_operands = epilogue_operands_.data();
       jobs.front().job.epilogue_operand_count = finishes ? std::ssize(blocking_.epilogue_matrices) : 0;
+      const bool stores_directly = reuses_lines && schedule_.epilogue_copies && count == 1;
+      if (stores_directly) aim_at_output(jobs.front());
       const Range columns = columns_of(products.front(), round.panels);
       for (i64 tile = tiles_.begin; tile < tiles_.end; ++tile) {
         const Range rows = rows_of(tile);
         if (finishes) aim_epilogue_operands(rows.begin, round.panels.begin);
         for (const RoundJob& job : std::span(jobs).first(count)) {
           const Product& product = *job.product;
-          if (reuses_lines) aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
+          if (reuses_lines && !stores_directly)
+            aim(product.result, element_bytes(product), rows.begin, round.panels.begin * panel_bytes_);
           multiply_tile(job, tile, rows, round.panels);
         }
-        if (finishes) call(schedule_.epilogue, rows, columns);
+        if (finishes && !stores_directly) call(schedule_.epilogue, rows, columns);
       }
     }
+  }
+
+  void aim_at_output(RoundJob& round) {
+    const auto& [buffer, origin, row_stride] = blocking_.epilogue_matrices.front();
+    workspace_.tiles[round.product->result] = {reinterpret_cast<std::uintptr_t>(task_.frame.buffers[buffer]) + origin,
+                                               row_stride / element_bytes(*round.product)};
+    round.job.result_stride = row_stride;
   }
 
   void aim_epilogue_operands(i64 row, i64 panel) {
@@ -310,8 +247,9 @@ class ProductTask {
     const ProductBlocking& blocked = blocking_.products[number];
     if (product.multiply_codes != kNone) return {.product = &product};
     const Piece piece(blocked, round.piece);
-    const bool prefetches = product.packed_buffer != kNone && next.piece < blocked.pieces();
-    return {
+    const bool prefetches =
+        tiles_.size() >= kFewestTilesThatFetch && product.packed_buffer != kNone && next.piece < blocked.pieces();
+    RoundJob job{
         .product = &product,
         .routines = routines_for(number, round.panels, piece),
         .job = {.runs = reinterpret_cast<const void* const*>(start_of(product.runs)) + piece.taps.begin,
@@ -328,33 +266,15 @@ class ProductTask {
         .next_panels = prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0,
         .fetches_rows = product.locate != kNone && blocked.taps == 1 && blocked.panels <= kMostPanelsOfThinProduct &&
                         blocked.run_step == element_bytes(product) && blocked.depth() <= kDeepestThinProduct};
-  }
-
-  [[nodiscard]] bool is_masked_out(const Product& product, Range rows, i64 panel) const {
-    for (i64 row = rows.begin; row < rows.end; ++row) {
-      if (row_of(product.live, 1, row)[panel] != std::byte{0}) return false;
+    if (product.rectifier && round.piece == blocked.pieces() - 1) {
+      const auto& [result, bias, origin, low, high] = *product.rectifier;
+      job.job.bias = bias ? static_cast<const std::byte*>(task_.frame.buffers[*bias]) + blocked.bias_origin +
+                                (round.panels.begin * panel_bytes_)
+                          : static_cast<const std::byte*>(task_.frame.zeros);
+      job.job.low = low;
+      job.job.high = high;
     }
-    return true;
-  }
-
-  /// Narrows the job's depth by the whole cache lines at its ends that are zero in all of `rows`.
-  void trim_zeros(const Product& product, Range rows, TileJob& job) const {
-    constexpr i64 kLineBytes = 64;
-    static constexpr std::array<std::byte, kLineBytes> kZeros{};
-    const i64 element = element_bytes(product);
-    const i64 line = kLineBytes / element;
-    const auto is_zero = [&](i64 step) {
-      for (i64 row = rows.end; row-- > rows.begin;) {
-        const std::byte* first = row_of(product.left, element, row) + job.run_offset + (step * element);
-        if (std::memcmp(first, kZeros.data(), kLineBytes) != 0) return false;
-      }
-      return true;
-    };
-    while (job.depth >= line && is_zero(job.depth - line)) job.depth -= line;
-    for (; job.depth >= line && is_zero(0); job.depth -= line) {
-      job.run_offset += kLineBytes;
-      job.panel += line * panel_bytes_;
-    }
+    return job;
   }
 
   /// Of the next register tile.
@@ -382,15 +302,16 @@ class ProductTask {
       job.prefetch_step = prefetch_step_;
     }
     if (round.fetches_rows) fetch_rows_ahead(job, rows);
+    const Range visible = schedule_.skipped_keys ? workspace_.visible_panels[tile - tiles_.begin] : panels;
     if (schedule_.skipped_keys && product.live == kNone) {
-      narrow_depth(columns_of(0, visible_panels(tile)), job);
+      keep_keys(columns_of(0, visible), job);
     } else if (schedule_.skipped_keys) {
-      const i64 skipped = std::max<i64>(visible_panels(tile).begin - panels.begin, 0);
-      panels = {panels.begin + skipped, std::min(panels.end, visible_panels(tile).end)};
+      const i64 skipped = std::max<i64>(visible.begin - panels.begin, 0);
+      panels = {panels.begin + skipped, std::min(panels.end, visible.end)};
       job.panel += skipped * job.panel_stride;
       job.result = static_cast<std::byte*>(job.result) + (skipped * panel_bytes_);
     } else if (product.trims_zeros) {
-      trim_zeros(product, rows, job);
+      trim_zeros(*this, product, rows, job);
     }
 
     const TileRoutine routine = round.routines[rows.end - rows.begin - 1];
@@ -399,9 +320,9 @@ class ProductTask {
       return;
     }
     for (i64 first = panels.begin; first < panels.end; first += job.panels) {
-      const bool is_dead = is_masked_out(product, rows, first);
+      const bool is_dead = is_masked_out(*this, product, rows, first);
       job.panels = 1;
-      while (first + job.panels < panels.end && is_masked_out(product, rows, first + job.panels) == is_dead)
+      while (first + job.panels < panels.end && is_masked_out(*this, product, rows, first + job.panels) == is_dead)
         ++job.panels;
       job.taps = is_dead ? 0 : round.job.taps;  // No taps give zeros.
       routine(&job);
@@ -410,20 +331,6 @@ class ProductTask {
     }
   }
 
-  const Task& task_;
-  const NestSchedule& schedule_;
-  const Blocking& blocking_;
-  Workspace& workspace_;
-  i64 panel_bytes_;
-  i64 chunk_;
-  i64 block_;  ///< Counted through the whole batch.
-  i64 batch_;
-  i64 all_tiles_;
-  i64 short_tile_;  ///< Its rows; the first `tall_tiles_` have one more.
-  i64 tall_tiles_;
-  Share tiles_;
-  Share streamed_panels_;
-  Range rows_;
   i64 prefetch_step_;
   std::array<EpilogueOperand, kMaxEpilogueOperands> epilogue_operands_{};
 };

@@ -21,6 +21,8 @@ namespace {
 
 // Of a vector, whatever the element type.
 constexpr int kFewestLanes = 4;
+constexpr int kVectorsOfExponentials = 4;
+constexpr i64 kShortestSumOfExponentials = 512;
 
 std::vector<Value> begin_routine(Ir& ir, const std::string& name) {
   IrType integer = ir.integer_type(64);
@@ -48,9 +50,7 @@ class RoutineEmitter {
 
   void emit(const RoutinePlan& routine) {
     for (const TileId tile : routine.readable) make_readable(tile);
-    if (schedule_.skipped_keys && &routine == &schedule_.routines[schedule_.steps[1].pass]) {
-      ranged_axis_ = schedule_.skipped_keys->keys;
-    }
+    ranged_axis_ = routine.ranged_axis;
     terms_.at_point(nest_.batch, kBatchCounter, batch_, [&] {
       switch (routine.kind) {
         case RoutineKind::RowPass: row_pass(nest_.rows, routine.actions); break;
@@ -87,6 +87,20 @@ class RoutineEmitter {
     }
     const bool one_fits_better = extent.bounds().max <= one || (mod(extent, one) == 0 && mod(extent, 2 * one) != 0);
     return one_fits_better ? one : 2 * one;
+  }
+
+  /// A long sum of exponentials has nothing else to hide their latency with.
+  [[nodiscard]] int lanes_to_reduce(const Stage& stage, IndexSet axis) const {
+    const int lanes = kVectorsOfExponentials * host().vector_lanes(DType::Float32);
+    const Expr extent = nest_.extent(axis);
+    // A kept row is padded only to two vectors.
+    const bool fits = mod(extent, lanes) == 0 || stage.kept.empty();
+    if (!fits || extent.bounds().min < kShortestSumOfExponentials || axis == ranged_axis_) return lanes_along(axis);
+    const std::vector<bool> needed = needed_terms(nest_, sweep_of(nest_, stage).roots);
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      if (needed[id] && applies(nest_.terms[id], Op::Exp) && nest_.terms[id].dtype == DType::Float32) return lanes;
+    }
+    return lanes_along(axis);
   }
 
   void over_rows(IndexSet axes, TermEmitter::Roots roots, const TermEmitter::Body& body) {
@@ -169,7 +183,7 @@ class RoutineEmitter {
 
   void reduce(const Stage& stage, int lane_axis) {
     const bool lanes_within_row = lane_axis >= 0;
-    const int lanes = lanes_within_row ? lanes_along(index_bit(lane_axis)) : terms_.lanes();
+    const int lanes = lanes_within_row ? lanes_to_reduce(stage, index_bit(lane_axis)) : terms_.lanes();
     std::vector<Accumulator> accumulators;
     accumulators.reserve(stage.results.size());
     for (const TermId result : stage.results) accumulators.emplace_back(ir_, nest_, nest_.terms[result], lanes);
@@ -231,7 +245,10 @@ class RoutineEmitter {
     } else if (nest_.scan) {
       scan(stage, *nest_.scan);
     } else {
-      terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] { fetch_next_row(stage); write_stores(stage); });
+      terms_.sweep(stage.axes, action.lane_axis, lanes, stored_values(stage), [&] {
+        fetch_next_row(stage);
+        write_stores(stage);
+      });
     }
   }
 
@@ -346,7 +363,6 @@ class RoutineEmitter {
   TermEmitter terms_;
   std::vector<TileValues> tiles_;
   Value row_ = ir_.int64(0);
-  /// Sweeps along it take only the range of columns.
   IndexSet ranged_axis_ = 0;
 };
 

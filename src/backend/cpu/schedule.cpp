@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/cpu/host.h"
 #include "fusion/nest_builder.h"
 #include "fusion/operands.h"
 #include "fusion/softmax_chain.h"
@@ -50,6 +51,7 @@ class Scheduler {
       schedule_.steps.push_back({.pass = finish_pass()});
     }
     schedule_.skipped_keys = find_skipped_keys();
+    if (schedule_.skipped_keys) schedule_.routines[schedule_.steps[1].pass].ranged_axis = schedule_.skipped_keys->keys;
     schedule_.transposes = transposes();
     return std::move(schedule_);
   }
@@ -89,6 +91,10 @@ class Scheduler {
       consider(store.tensor, nest_.terms[store.value].dtype, store.offset);
       values.push_back(store.value);
     }
+    const Product& last = schedule_.products.back();
+    schedule_.epilogue_copies = last.rectifier && values == std::vector{last.rectifier->result} &&
+                                schedule_.epilogue_matrices.size() == 1 && stores.axes == last.columns &&
+                                mod(nest_.extent(last.columns), host().panel_width(last.dtype)) == 0;
     const std::vector<bool> needed = needed_terms(nest_, values, on_chip_before(nest_, *streamed_ + 1));
     for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
       const Term& term = nest_.terms[id];
@@ -108,11 +114,13 @@ class Scheduler {
   }
 
   [[nodiscard]] bool is_needed_after_pass(TermId kept, int position) const {
-    const auto products = std::ranges::find(nest_.stages.begin() + position, nest_.stages.end(), StageKind::Contract, &Stage::kind);
+    const auto products =
+        std::ranges::find(nest_.stages.begin() + position, nest_.stages.end(), StageKind::Contract, &Stage::kind);
     std::vector<TermId> roots;
     for (const Stage& stage : std::span(products, nest_.stages.end())) {
       std::ranges::copy(stage.results, std::back_inserter(roots));
-      for (const int store : stage.stores) std::ranges::copy(terms_of(nest_, nest_.stores[store]), std::back_inserter(roots));
+      for (const int store : stage.stores)
+        std::ranges::copy(terms_of(nest_, nest_.stores[store]), std::back_inserter(roots));
     }
     std::vector<bool> given = on_chip_before(nest_, products - nest_.stages.begin());
     given[kept] = false;
@@ -124,12 +132,15 @@ class Scheduler {
     if (!chain) return std::nullopt;
     const std::optional<Mask>& mask = schedule_.products.front().mask;
     const Product& mixture = schedule_.products.back();
-    if (!mask || mask->masked != chain->logits || !std::has_single_bit(mixture.depth) || mixture.multiply_codes != kNone) {
+    if (!mask || mask->masked != chain->logits || !std::has_single_bit(mixture.depth) ||
+        mixture.multiply_codes != kNone) {
       return std::nullopt;
     }
     const std::vector<TermId>& choices = nest_.terms[mask->masked].operands;
-    const std::optional<double> hidden = mask->matters == Mask::Matters::WhereAboveAbsorbing
-        ? kAbsorbingAddend : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
+    const std::optional<double> hidden =
+        mask->matters == Mask::Matters::WhereAboveAbsorbing
+            ? kAbsorbingAddend
+            : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
     if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
     const auto peaks = std::ranges::find(schedule_.tiles, chain->peak, &Tile::term);
     return SkippedKeys{mixture.depth, static_cast<TileId>(peaks - schedule_.tiles.begin()), *hidden};
@@ -143,6 +154,22 @@ class Scheduler {
       const std::optional<Expr> stride = nest_.stride(term.index, nest_.lane_axis);
       return stride && stride->bounds().max > 1;
     });
+  }
+
+  /// The axis, if all that is pending is a left operand with a reduction at each point of that one axis.
+  [[nodiscard]] IndexSet channels_of_windows() const {
+    if (!schedule_.steps.empty() || pending_.size() != 1 || pending_.front().fills == kNone ||
+        pending_.front().lane_axis < 0)
+      return 0;
+    const Tile& tile = schedule_.tiles[pending_.front().fills];
+    if (!std::has_single_bit(tile.axes) || !nest_.extent(tile.axes).is_constant()) return 0;
+    const std::vector<bool> needed = needed_terms(nest_, std::span(&tile.term, 1));
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      const Term& term = nest_.terms[id];
+      if (needed[id] && term.is_loop())
+        return term.kind == TermKind::Reduce && contains(term.free, tile.axes) ? tile.axes : 0;
+    }
+    return 0;
   }
 
   void add_reductions(const Stage& stage, int position) {
@@ -255,17 +282,26 @@ class Scheduler {
       }
       if (!is_streamed && !multiplies_codes) product.mask = find_mask(nest_, id);
       // Outside attention, an addend is a bias.
-      if (product.mask && product.mask->matters == Mask::Matters::WhereAboveAbsorbing && !is_attention_shaped(nest_, setting_)) {
+      if (product.mask && product.mask->matters == Mask::Matters::WhereAboveAbsorbing &&
+          !is_attention_shaped(nest_, setting_)) {
         product.mask.reset();
       }
       if (product.mask) {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
         product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});
       }
+      const bool has_register_tile = !multiplies_codes && term.winograd_side == 0;
+      if (has_register_tile && !product.mask) product.rectifier = find_rectifier(nest_, id, stage.axes);
+      if (product.rectifier) schedule_.tiles[product.result].term = product.rectifier->result;
       schedule_.products.push_back(product);
       step.products.push_back(number);
     }
+    const IndexSet channels = channels_of_windows();
     step.pass = finish_pass();
+    if (channels != 0) {
+      schedule_.routines[step.pass].ranged_axis = channels;
+      step.channels = nest_.extent(channels).constant_part();
+    }
     for (const int number : step.products) readable_.push_back(schedule_.products[number].result);
     schedule_.steps.push_back(std::move(step));
   }

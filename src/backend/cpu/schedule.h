@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "backend/cpu/rectifier.h"
 #include "fusion/loop_work.h"
 #include "fusion/winograd.h"
 #include "kernel/masking.h"
@@ -66,6 +67,8 @@ struct RoutinePlan {
   int product = kNone;
   /// The tiles that hold terms by the time it runs.
   std::vector<TileId> readable;
+  /// Of a RowPass: its sweeps along this axis take only the range of columns.
+  IndexSet ranged_axis = 0;
 };
 
 struct Product {
@@ -82,6 +85,8 @@ struct Product {
   TermId left_term = kNoTerm;
 
   TileId result = kNone;
+  /// If set, `result` holds what this makes of the product.
+  std::optional<Rectifier> rectifier;
   TileId runs = kNone;
   /// The left operand is either in this tile, or in a buffer, where `locate` finds it.
   TileId left = kNone;
@@ -120,6 +125,8 @@ struct MatrixAccess {
 struct Step {
   RoutineId pass = kNone;
   std::vector<int> products;
+  /// If not zero, the pass has so many channels and takes a strip of them at a time, whose windows then stay in L1.
+  i64 channels = 0;
 };
 
 /// A softmax whose pass, the second step's, covers only the keys from the first to the last that the mask leaves. So do
@@ -145,10 +152,14 @@ struct NestSchedule {
   RoutineId epilogue = kNone;
   /// Those of its accesses that are plain matrices of the products' shape and element size.
   std::vector<MatrixAccess> epilogue_matrices;
+  /// Whether it only copies whole panels of the one result to the first of those, which the register tile can do
+  /// itself.
+  bool epilogue_copies = false;
   /// The stores that need no streamed product.
   RoutineId row_stores = kNone;
   std::optional<SkippedKeys> skipped_keys;
-  /// Whether the lanes of a map gather from lines that the next rows read too. Its loop over the rows is then innermost.
+  /// Whether the lanes of a map gather from lines that the next rows read too. Its loop over the rows is then
+  /// innermost.
   bool transposes = false;
 };
 

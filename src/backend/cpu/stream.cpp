@@ -44,7 +44,7 @@ class CpuStream final : public Stream {
     blocked_ = &blocked_for(sizes);
     i64 tasks = 0;
     i64 scratch_bytes = 0;
-    i64 zero_bytes = 0;
+    i64 zero_bytes = kFewestZeroBytes;
     std::size_t tiles = 0;
     for (const Blocking& nest : blocked_->nests) {
       tasks += nest.tasks();
@@ -54,9 +54,12 @@ class CpuStream final : public Stream {
     }
     frame_ = {.buffers = buffers.data(), .sizes = sizes.data(), .zeros = zeros_.at_least(zero_bytes, true)};
     const auto threads = static_cast<int>(std::min<i64>(std::ssize(workers_), tasks));
+    // A worker moves its tiles' views all the time, so they share no cache line with anything else.
+    const i64 view_bytes = ceil_divide(static_cast<i64>(tiles * sizeof(TileView)), kAlignment) * kAlignment;
     for (Worker& worker : std::span(workers_).first(threads)) {
-      worker.workspace.scratch = worker.scratch.at_least(scratch_bytes, false);
-      worker.workspace.tiles.resize(std::max(tiles, worker.workspace.tiles.size()));
+      std::byte* scratch = worker.scratch.at_least(view_bytes + scratch_bytes + kAlignment, false);
+      worker.workspace.tiles = reinterpret_cast<TileView*>(scratch);
+      worker.workspace.scratch = scratch + view_bytes;
       worker.workspace.nest = nullptr;
     }
     const auto run = [](void* self, int worker, i64 task) { static_cast<CpuStream*>(self)->run(worker, task); };
@@ -92,7 +95,7 @@ class CpuStream final : public Stream {
       workspace.packed_columns = -1;
     }
     Frame frame = frame_;
-    frame.tiles = workspace.tiles.data();
+    frame.tiles = workspace.tiles;
     const Task task{compiled, blocked_->nests[nest], frame, workspace, number};
     if (compiled.schedule.products.empty()) {
       run_rows(task);

@@ -1,5 +1,7 @@
 #include "backend/cpu/term_emitter.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <ranges>
 
@@ -7,11 +9,34 @@
 #include "backend/cpu/elementwise.h"
 #include "backend/cpu/frame.h"
 #include "backend/cpu/look_ahead.h"
+#include "fusion/term_tests.h"
 #include "kernel/kernel.h"
+#include "support/dtype.h"
 
 namespace fusile::cpu {
+namespace {
 
-TermEmitter::TermEmitter(Ir& ir, const Nest& nest, Value frame) : ir_(ir), nest_(nest) {
+// A window of 7 × 7.
+constexpr i64 kMostUnrolledPoints = 49;
+// The processor overlaps shorter chains of additions with those of the next vector.
+constexpr i64 kLongestChain = 16;
+
+/// Whether each point of a reduction takes only loads and an operation or two, so that its loop would cost as much.
+bool is_plain(const Nest& nest, TermId id, IndexSet bound, int depth = 2) {
+  const Term& term = nest.terms[id];
+  if ((term.free & bound) == 0 || term.kind == TermKind::Condition) return true;
+  if (applies(term, Op::And)) ++depth;
+  if (term.kind == TermKind::Load) return nest.dependencies(term).size() == term.operands.size();
+  if (term.kind != TermKind::Apply || depth == 0) return false;
+  const bool is_cheap = term.op == Op::Mul || term.op == Op::Select || term.op == Op::And || term.op == Op::Cast;
+  return is_cheap &&
+         std::ranges::all_of(term.operands, [&](TermId operand) { return is_plain(nest, operand, bound, depth - 1); });
+}
+
+}  // namespace
+
+TermEmitter::TermEmitter(Ir& ir, const Nest& nest, Value frame)
+    : ir_(ir), nest_(nest), zeros_(ir.field(ir.pointer_type(), frame, offsetof(Frame, zeros))) {
   IrType pointer = ir.pointer_type();
   const auto read_buffer = [&](int tensor) {
     if (tensor < 0 || buffers_.contains(tensor)) return;
@@ -192,8 +217,7 @@ Value TermEmitter::compute(const Term& term) {
       return indexing().is_nonnegative(resolved);
     }
     case TermKind::Load:
-      return load(term.dtype, buffer(term.tensor), term.index,
-                  term.operands.empty() ? nullptr : value(term.operands[0]));
+      return term.operands.empty() ? load(term.dtype, buffer(term.tensor), term.index) : guarded_load(term);
     case TermKind::Bin: {
       Value guard = term.operands.size() > 1 ? value(term.operands[1]) : nullptr;
       return load(term.dtype, value(term.operands[0]), term.index, guard);
@@ -210,6 +234,21 @@ Value TermEmitter::compute(const Term& term) {
     case TermKind::Search: return search(term);
     default: FUSILE_UNREACHABLE();
   }
+}
+
+/// Where one guard holds for a whole run along the lanes, it chooses between the run and zeros before their loop.
+Value TermEmitter::guarded_load(const Term& term) {
+  Value guard = value(term.operands[0]);
+  const IndexSet lanes = scopes_.back().lane_axes;
+  if (std::has_single_bit(lanes) && (nest_.terms[term.operands[0]].free & lanes) == 0) {
+    const Expr along = nest_.variable(innermost(lanes));
+    const bool fits = nest_.extent(lanes).bounds().max <= kFewestZeroBytes / static_cast<i64>(bytes_of(term.dtype));
+    if (fits && (nest_.axes_of(term.index - along) & lanes) == 0) {
+      Value run = address(term.dtype, buffer(term.tensor), term.index - along);
+      return load(term.dtype, LLVMBuildSelect(ir_, guard, run, zeros_, ""), along);
+    }
+  }
+  return load(term.dtype, buffer(term.tensor), term.index, guard);
 }
 
 Value TermEmitter::position(const Term& term) {
@@ -246,8 +285,10 @@ Value TermEmitter::segment(const Term& term) {
   Value begin = value(term.operands[1]);
   Value end = value(term.operands[2]);
   const Accumulator accumulator(ir_, nest_, term, lanes_of_term(term));
-  over_points(term.bound, innermost(term.bound), begin, end, Roots(term.operands).first(1),
-              [&] { fetch_gathered_rows(ir_, *this, nest_, term, index(nest_.flat_index(term.bound))); accumulator.add(value(term.operands.front()), nullptr, nullptr); });
+  over_points(term.bound, innermost(term.bound), begin, end, Roots(term.operands).first(1), [&] {
+    fetch_gathered_rows(ir_, *this, nest_, term, index(nest_.flat_index(term.bound)));
+    accumulator.add(value(term.operands.front()), nullptr, nullptr);
+  });
   return accumulator.each_lane();
 }
 
@@ -272,11 +313,29 @@ Value TermEmitter::search(const Term& term) {
 }
 
 Value TermEmitter::nested_reduction(const Term& term) {
+  const Term& element = nest_.terms[term.operands.front()];
+  const auto add_to = [&](const Accumulator& accumulator) {
+    if (term.reducer == Reducer::Sum && applies(element, Op::Mul) && element.dtype == DType::Float32) {
+      Value left = value(element.operands[0]);
+      accumulator.add_product(left, value(element.operands[1]));
+    } else {
+      Value next = value(term.operands.front());
+      accumulator.add(next, value(term.operands.back()), nullptr);
+    }
+  };
   const Accumulator accumulator(ir_, nest_, term, lanes_of_term(term));
-  sweep(term.bound, -1, 1, term.operands, [&] {
-    Value element = value(term.operands.front());
-    accumulator.add(element, value(term.operands.back()), nullptr);
-  });
+  const i64 points = nest_.extent(term.bound).as_constant().value_or(kMostUnrolledPoints + 1);
+  if (points > kMostUnrolledPoints || lanes_of_term(term) == 1 || !is_plain(nest_, term.operands.front(), term.bound)) {
+    sweep(term.bound, -1, 1, term.operands, [&] { add_to(accumulator); });
+    return accumulator.each_lane();
+  }
+  hoist(term.operands, term.bound);
+  const bool has_two_chains = term.reducer == Reducer::Sum && points > kLongestChain;
+  const Accumulator odd(ir_, nest_, term, lanes_of_term(term));
+  for (i64 point = 0; point < points; ++point) {
+    at_position(term.bound, point, {}, [&] { add_to(has_two_chains && point % 2 == 1 ? odd : accumulator); });
+  }
+  if (has_two_chains) accumulator.add(odd.each_lane(), nullptr, nullptr);
   return accumulator.each_lane();
 }
 

@@ -82,6 +82,7 @@ class TermEmitter {
   [[nodiscard]] Indexing indexing() const { return {ir_, scopes_.back().variables}; }
 
   Value compute(const Term& term);
+  Value guarded_load(const Term& term);
   Value position(const Term& term);
   Value nested_reduction(const Term& term);
   Value segment(const Term& term);
@@ -91,6 +92,7 @@ class TermEmitter {
 
   Ir& ir_;
   const Nest& nest_;
+  Value zeros_;
   std::map<int, Value> buffers_;
   std::map<TermId, std::function<Value()>> readers_;
   std::vector<Scope> scopes_;

@@ -1,6 +1,7 @@
 #include "backend/cpu/tile_routines.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <vector>
 
@@ -18,6 +19,8 @@ constexpr int kVectorsPerPanel = 2;
 constexpr int kUnroll = 4;
 // Two panels come from L2 faster than the processor fetches them by itself.
 constexpr i64 kStepsAhead = 12;
+constexpr int kMostStreams = 4;
+constexpr int kColours = 3;
 
 std::string routine_name(int rows) { return fmt::format("tile_of_{}_rows", rows); }
 
@@ -26,6 +29,8 @@ struct TileKind {
   /// Of a panel. The sums of the others stay zero.
   int used_vectors = kVectorsPerPanel;
   bool has_small_bytes = false;
+  /// Whether each run has the three steps of a pixel's colours, for which a loop would take as long again.
+  bool has_colour_runs = false;
 };
 
 class TileEmitter {
@@ -44,7 +49,7 @@ class TileEmitter {
   void emit() {
     Value panels = number(offsetof(TileJob, panels));
     Value first = ir_.int64(0);
-    for (int width = kind_.used_vectors == kVectorsPerPanel ? host().tile_panels : 1; width > 0; width /= 2) {
+    for (int width = most_panels(); width > 0; width /= 2) {
       Value end = LLVMBuildAnd(ir_, panels, ir_.int64(-width), "");
       ir_.loop(first, end, width, [&](Value panel) { multiply_panels(panel, width); });
       first = end;
@@ -60,6 +65,14 @@ class TileEmitter {
 
   [[nodiscard]] int vectors() const { return panels_ * kVectorsPerPanel; }
 
+  [[nodiscard]] bool streams() const { return host().streams_panels(std::ssize(runs_)); }
+
+  [[nodiscard]] int most_panels() const {
+    if (kind_.used_vectors != kVectorsPerPanel) return 1;
+    return streams() ? std::min<int>(kMostStreams, std::bit_floor(kMostStreams * host().tile_panels / runs_.size()))
+                     : host().tile_panels;
+  }
+
   void multiply_panels(Value first, int count) {
     panels_ = count;
     Value skipped = LLVMBuildMul(ir_, first, number(offsetof(TileJob, panel_stride)), "");
@@ -69,13 +82,12 @@ class TileEmitter {
     sums_.resize(runs_.size() * vectors());
     for (Ir::Local& sum : sums_) sum = ir_.local(LLVMConstNull(vector_));
     ir_.loop(ir_.int64(0), number(offsetof(TileJob, taps)), 1, [&](Value tap) { multiply_tap(tap); });
-    write_result(ir_.address(vector_, pointer(offsetof(TileJob, result)), times(first, kVectorsPerPanel)));
+    write_result(times(first, kVectorsPerPanel));
   }
 
   void prefetch_for_epilogue(Value panel) const {
     ir_.loop(ir_.int64(0), number(offsetof(TileJob, epilogue_operand_count)), 1, [&](Value position) {
-      Value operand =
-          past(pointer(offsetof(TileJob, epilogue_operands)), times(position, sizeof(EpilogueOperand)));
+      Value operand = past(pointer(offsetof(TileJob, epilogue_operands)), times(position, sizeof(EpilogueOperand)));
       Value first = past(ir_.field(ir_.pointer_type(), operand, offsetof(EpilogueOperand, address)),
                          times(panel, host().panel_bytes()));
       Value row_stride = ir_.field(ir_.integer_type(64), operand, offsetof(EpilogueOperand, row_stride));
@@ -98,12 +110,15 @@ class TileEmitter {
     Value run_step = number(offsetof(TileJob, run_step));
     Value prefetch_step = number(offsetof(TileJob, prefetch_step));
 
+    if (kind_.has_colour_runs) {
+      for (int step = 0; step < kColours; ++step) multiply_steps(1, run_step, prefetch_step);
+      return;
+    }
     Value is_dense = LLVMBuildICmp(ir_, LLVMIntEQ, run_step, ir_.int64(element_bytes_), "");
     Value unrolled =
         LLVMBuildSelect(ir_, is_dense, LLVMBuildAnd(ir_, depth, ir_.int64(-kUnroll), ""), ir_.int64(0), "");
-    ir_.loop(ir_.int64(0), unrolled, kUnroll, [&](Value /*step*/) {
-      multiply_steps(kUnroll, ir_.int64(kUnroll * element_bytes_), prefetch_step);
-    });
+    ir_.loop(ir_.int64(0), unrolled, kUnroll,
+             [&](Value /*step*/) { multiply_steps(kUnroll, ir_.int64(kUnroll * element_bytes_), prefetch_step); });
     ir_.loop(unrolled, depth, 1, [&](Value /*step*/) { multiply_steps(1, run_step, prefetch_step); });
   }
 
@@ -123,7 +138,9 @@ class TileEmitter {
         Value panel = past(ir_.get(panel_), times(panel_stride_, part / kVectorsPerPanel));
         Value address = ir_.address(vector_, panel, ir_.int64((step * kVectorsPerPanel) + (part % kVectorsPerPanel)));
         columns[part] = ir_.load(vector_, address);
-        if (panels_ > 1) ir_.prefetch(past(address, ir_.int64(kStepsAhead * host().panel_bytes())), Ir::Cache::Nearest);
+        if (panels_ > 1 && !streams()) {
+          ir_.prefetch(past(address, ir_.int64(kStepsAhead * host().panel_bytes())), Ir::Cache::Nearest);
+        }
       }
       for (int pass = 0; pass < passes; ++pass) {
         // Loaded anew in each pass, the left operands need no registers meanwhile.
@@ -139,7 +156,7 @@ class TileEmitter {
       }
     }
     // As many lines as a row of a panel has, so that kUnroll register tiles fetch a whole panel between them.
-    const int lines = std::clamp<int>(host().panel_bytes() / kAlignment, 1, count);
+    const int lines = streams() ? 0 : std::clamp<int>(host().panel_bytes() / kAlignment, 1, count);
     for (int line = 0; line < lines; ++line) {
       for (int panel = 0; panel < panels_; ++panel) ir_.prefetch(past(ir_.get(prefetch_), times(panel_stride_, panel)));
       ir_.set(prefetch_, past(ir_.get(prefetch_), times(prefetch_step, count / lines)));
@@ -148,7 +165,21 @@ class TileEmitter {
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
   }
 
-  void write_result(Value result) const {
+  void rectify(Value bias) const {
+    const auto bound = [&](Value sum, LLVMRealPredicate is_beyond, std::size_t offset) {
+      Value limit = ir_.splat(ir_.field(element_, job_, offset), lanes_);
+      return LLVMBuildSelect(ir_, LLVMBuildFCmp(ir_, is_beyond, sum, limit, ""), limit, sum, "");
+    };
+    for (int sum = 0; sum < std::ssize(sums_); ++sum) {
+      Value addend = ir_.load(vector_, ir_.address(vector_, bias, ir_.int64(sum % vectors())));
+      Value biased = LLVMBuildFAdd(ir_, ir_.get(sums_[sum]), addend, "");
+      ir_.set(sums_[sum],
+              bound(bound(biased, LLVMRealOLT, offsetof(TileJob, low)), LLVMRealOGT, offsetof(TileJob, high)));
+    }
+  }
+
+  void write_result(Value first_vector) const {
+    Value result = ir_.address(vector_, pointer(offsetof(TileJob, result)), first_vector);
     std::vector<Value> addresses(sums_.size());
     for (int sum = 0; sum < std::ssize(sums_); ++sum) {
       Value row = times(number(offsetof(TileJob, result_stride)), sum / vectors());
@@ -161,6 +192,10 @@ class TileEmitter {
                                            ir_.load(vector_, addresses[sum]), ""));
       }
     });
+    if (kind_.dtype == DType::Float32) {
+      Value bias = pointer(offsetof(TileJob, bias));
+      ir_.when(LLVMBuildIsNotNull(ir_, bias, ""), [&] { rectify(ir_.address(vector_, bias, first_vector)); });
+    }
     for (std::size_t sum = 0; sum < sums_.size(); ++sum) ir_.store(ir_.get(sums_[sum]), addresses[sum]);
   }
 
@@ -186,7 +221,8 @@ class TileEmitter {
 std::span<const TileRoutine> load_tile_routines(TileKind kind) {
   std::vector<std::string> names;
   for (int rows = 1; rows <= host().tile_rows; ++rows) names.push_back(routine_name(rows));
-  const std::string key = fmt::format("{} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes);
+  const std::string key =
+      fmt::format("{} {} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes, kind.has_colour_runs);
   return load_routines<TileRoutine>(key, names, [&](Ir& ir) {
     for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, kind, rows).emit();
   });
@@ -200,7 +236,7 @@ std::span<const TileRoutine> routines_of() {
 
 }  // namespace
 
-TileRoutines tile_routines(DType dtype, i64 most_columns) {
+TileRoutines tile_routines(DType dtype, i64 most_columns, std::optional<i64> run_length) {
   if (dtype == DType::Float64) return {.general = routines_of<TileKind{.dtype = DType::Float64}>()};
   if (dtype == DType::Int32) {
     TileRoutines routines{.general = routines_of<TileKind{.dtype = DType::Int32}>()};
@@ -209,6 +245,7 @@ TileRoutines tile_routines(DType dtype, i64 most_columns) {
     return routines;
   }
   if (most_columns <= host().vector_lanes(dtype)) return {.general = routines_of<TileKind{.used_vectors = 1}>()};
+  if (run_length == kColours) return {.general = routines_of<TileKind{.has_colour_runs = true}>()};
   return {.general = routines_of<TileKind{}>()};
 }
 

@@ -1,6 +1,7 @@
 // The inner loop of every product: a register tile, generated once for each element type and number of rows.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "backend/cpu/frame.h"
@@ -16,6 +17,6 @@ struct TileRoutines {
 };
 
 /// For a product that is summed in float32, float64 or int32.
-TileRoutines tile_routines(DType dtype, i64 most_columns);
+TileRoutines tile_routines(DType dtype, i64 most_columns, std::optional<i64> run_length = std::nullopt);
 
 }  // namespace fusile::cpu

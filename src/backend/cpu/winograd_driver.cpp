@@ -54,7 +54,9 @@ class WinogradTask {
   }
 
  private:
-  [[nodiscard]] std::byte* start_of(TileId tile) const { return task_.workspace.scratch + blocking_.tiles[tile].offset; }
+  [[nodiscard]] std::byte* start_of(TileId tile) const {
+    return task_.workspace.scratch + blocking_.tiles[tile].offset;
+  }
   [[nodiscard]] i64 row_bytes(TileId tile) const { return blocking_.tiles[tile].stride * kElementBytes; }
   [[nodiscard]] const void** patch_rows() const { return reinterpret_cast<const void**>(start_of(product_.runs)); }
 

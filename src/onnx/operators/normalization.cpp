@@ -136,8 +136,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"BatchNormalization", 7, 5, 5, import_batch_norm},
     {"GroupNormalization", 18, 3, 3, import_group_norm},
     {"Hardmax", 1, 1, 1, import_hardmax},
-    {"InstanceNormalization", 6, 3, 3,
-     import_instance_norm},
+    {"InstanceNormalization", 6, 3, 3, import_instance_norm},
     {"LRN", 1, 1, 1, import_local_response_norm},
     // Standard since opset 17, but ONNX Runtime's optimiser writes it into older models.
     {"LayerNormalization", 1, 2, 3, import_layer_norm},

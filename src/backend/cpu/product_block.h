@@ -1,0 +1,80 @@
+// The rows and columns that one task of a nest with products has, and where its tiles lie.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/cpu/driver.h"
+#include "backend/cpu/host.h"
+
+namespace fusile::cpu {
+
+inline i64 element_bytes(const Product& product) { return product.dtype == DType::Float64 ? 8 : 4; }
+
+class ProductBlock {
+ public:
+  explicit ProductBlock(const Task& task)
+      : task_(task),
+        schedule_(task.compiled.schedule),
+        blocking_(task.blocking),
+        workspace_(task.workspace),
+        panel_bytes_(host().panel_bytes()),
+        chunk_(task.number % blocking_.chunks),
+        block_(task.number / blocking_.chunks),
+        batch_(block_ / blocking_.row_blocks),
+        all_tiles_(ceil_divide(blocking_.rows, host().tile_rows)),
+        short_tile_(blocking_.rows / all_tiles_),
+        tall_tiles_(blocking_.rows % all_tiles_),
+        tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
+        streamed_panels_(share_of_panels(blocking_.panels, blocking_.chunks, chunk_)),
+        rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)} {}
+
+  /// The register tiles of rows.
+  [[nodiscard]] Share tiles() const { return tiles_; }
+  [[nodiscard]] Range rows_of(i64 tile) const { return {first_row_of(tile), first_row_of(tile + 1)}; }
+
+  [[nodiscard]] bool is_streamed(std::size_t number) const {
+    return schedule_.tiles[schedule_.products[number].result].use == TileUse::Streamed;
+  }
+
+  [[nodiscard]] Range panels_of(std::size_t number) const {
+    return is_streamed(number) ? Range{streamed_panels_.begin, streamed_panels_.end}
+                               : Range{0, blocking_.products[number].panels};
+  }
+
+  [[nodiscard]] Range columns_of(std::size_t number, Range panels) const {
+    const i64 width = panel_bytes_ >> std::countr_zero<std::uint64_t>(element_bytes(schedule_.products[number]));
+    return {panels.begin * width, std::min(panels.end * width, blocking_.products[number].columns)};
+  }
+
+  [[nodiscard]] std::byte* row_of(TileId tile, i64 element_bytes, i64 row) const {
+    const TileView& view = workspace_.tiles[tile];
+    return reinterpret_cast<std::byte*>(view.origin + (row * view.stride * element_bytes));
+  }
+
+  void call(RoutineId routine, Range rows, Range columns = {}) const {
+    if (routine == kNone) return;
+    task_.compiled.routines[routine](&task_.frame, batch_, rows.begin, rows.end, columns.begin, columns.end);
+  }
+
+ protected:
+  /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
+  [[nodiscard]] i64 first_row_of(i64 tile) const { return (tile * short_tile_) + std::min(tile, tall_tiles_); }
+
+  const Task& task_;
+  const NestSchedule& schedule_;
+  const Blocking& blocking_;
+  Workspace& workspace_;
+  i64 panel_bytes_;
+  i64 chunk_;
+  i64 block_;  ///< Counted through the whole batch.
+  i64 batch_;
+  i64 all_tiles_;
+  i64 short_tile_;  ///< Its rows; the first `tall_tiles_` have one more.
+  i64 tall_tiles_;
+  Share tiles_;
+  Share streamed_panels_;
+  Range rows_;
+};
+
+}  // namespace fusile::cpu
