@@ -52,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     cpu.add_argument("--threads", type=int, default=2, help="for every contestant (default: 2)")
     cuda = parser.add_argument_group("on CUDA")
     cuda.add_argument("--profile", action="store_true", help="also list the device time of each kernel")
-    cuda.add_argument("--tune", action="store_true", help="let Fusile tune its kernels; implies --jobs 1")
+    cuda.add_argument("--tune", action="store_true", help="also time Fusile with its kernels tuned")
     cuda.add_argument("--jobs", type=int, help="workloads that compile at once (default: one for each core)")
     cuda.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="for compiling (default: 600)")
     arguments = parser.parse_args()
@@ -63,8 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     if unknown := [name for name in arguments.workloads if name not in [*known, *default]]:
         parser.error(f"unknown workloads: {', '.join(unknown)}")
     if arguments.jobs is None:
-        # Tuning times kernels, which needs the GPU alone.
-        arguments.jobs = 1 if arguments.tune else len(os.sched_getaffinity(0))
+        arguments.jobs = len(os.sched_getaffinity(0))
     if min(arguments.threads, arguments.rounds, arguments.jobs) < 1:
         parser.error("--threads, --rounds and --jobs must be at least 1")
     if not on_cuda and (arguments.profile or arguments.tune):

@@ -13,6 +13,8 @@ from bench.contestants import FUSILE, PEERS, Call
 from bench.exports import Export
 from bench.library_calls import CPU_CALLS
 
+# Fusile again, with its kernels tuned.
+TUNED = "tuned"
 TOLERANCE = 1e-4
 WARM_UP_SECONDS = 0.05
 TURN_SECONDS = 0.2
@@ -33,14 +35,14 @@ class Result:
         return statistics.median(self.seconds[contestant])
 
     def fastest_peer(self) -> str | None:
-        return min((name for name in self.seconds if name != "fusile"), key=self.median, default=None)
+        return min((name for name in self.seconds if name not in ("fusile", TUNED)), key=self.median, default=None)
 
-    def ratios(self) -> list[float]:
+    def ratios(self, own: str = "fusile") -> list[float]:
         """The fastest peer's time over Fusile's, round by round."""
         peer = self.fastest_peer()
-        if peer is None or "fusile" not in self.seconds or "fusile" in self.refusals:
+        if peer is None or own not in self.seconds or own in self.refusals:
             return []
-        return [theirs / ours for theirs, ours in zip(self.seconds[peer], self.seconds["fusile"], strict=True)]
+        return [theirs / ours for theirs, ours in zip(self.seconds[peer], self.seconds[own], strict=True)]
 
     def share_of_floor(self) -> float | None:
         if self.floor_seconds is None or "fusile" not in self.seconds:

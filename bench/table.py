@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from bench.race import Result
+from bench.race import TUNED, Result
 
 
 def line(label: str, times: Sequence[str], ratio: str = "", floor: str = "", share: str = "") -> str:
@@ -38,15 +38,16 @@ def row(result: Result, names: Sequence[str], decimals: int = 2) -> str:
     return text
 
 
-def median_ratios(results: Sequence[Result]) -> dict[str, float]:
-    return {result.workload: statistics.median(result.ratios()) for result in results if result.ratios()}
+def median_ratios(results: Sequence[Result], own: str = "fusile") -> dict[str, float]:
+    return {result.workload: statistics.median(result.ratios(own)) for result in results if result.ratios(own)}
 
 
 def footer(results: Sequence[Result], product: Result | None = None) -> str:
     lines = ["", "A ratio is the fastest peer's time over Fusile's: the median of the rounds, and their range."]
-    if ratios := median_ratios(results):
-        mean = statistics.geometric_mean(ratios.values())
-        lines.append(f"Geometric mean over {len(ratios)} of {len(results)} workloads: {mean:.2f}")
+    for own, label in [("fusile", "Geometric mean"), (TUNED, "Tuned,")]:
+        if ratios := median_ratios(results, own):
+            mean = statistics.geometric_mean(ratios.values())
+            lines.append(f"{label} over {len(ratios)} of {len(results)} workloads: {mean:.2f}")
     if product and product.ratios():
         lines.append(
             f"{product.workload}, which is not in the mean: {statistics.median(product.ratios()):.0%} of cuBLAS"
@@ -65,6 +66,7 @@ def to_json(results: Sequence[Result]) -> dict[str, Any]:
                 **asdict(result),
                 "fastest_peer": result.fastest_peer(),
                 "ratio": ratios.get(result.workload),
+                "tuned_ratio": median_ratios([result], TUNED).get(result.workload),
                 "share_of_floor": result.share_of_floor(),
             }
             for result in results

@@ -13,7 +13,7 @@ from bench.cuda.plan import MATMUL, MATMUL_SIDE, Plan
 from bench.cuda.profile import profile_text, start_profiler
 from bench.exports import as_list
 from bench.library_calls import CUDA_CALLS
-from bench.race import Result, in_turn, reason_for
+from bench.race import TUNED, Result, in_turn, reason_for
 from bench.workloads import Function
 
 TURN_SECONDS = 0.02
@@ -60,7 +60,7 @@ def relative_errors(outputs: Sequence[Any], expected: Sequence[Any]) -> list[flo
 
 
 class Contest:
-    """A worker calls `prepare` and `start_profiler` beside the others, and `race` and `profile` alone on the GPU."""
+    """A worker calls `prepare` and `start_profiler` beside the others, and the rest alone on the GPU."""
 
     def __init__(self, workload: str, plan: Plan) -> None:
         torch.set_num_threads(1)
@@ -77,19 +77,10 @@ class Contest:
         torch.cuda.empty_cache()
 
     def prepare(self) -> Result:
-        for name in self._plan.contestants_of(self._result.workload):
-            start = time.perf_counter()
-            try:
-                self._ready[name] = self._load(name)
-            except HungError:
-                raise
-            except Exception as error:  # Each library has exceptions of its own.
-                self._result.refusals[name] = reason_for(error)
-                continue
-            self._result.compile_seconds[name] = time.perf_counter() - start
-            self._check(name)
-            torch.cuda.empty_cache()
-        return self._result
+        return self._prepare([name for name in self._plan.contestants_of(self._result.workload) if name != TUNED])
+
+    def tune(self) -> Result:
+        return self._prepare([TUNED])
 
     def race(self) -> Result:
         replays = {name: math.ceil(TURN_SECONDS / ready.seconds(2)) for name, ready in self._ready.items()}
@@ -107,9 +98,24 @@ class Contest:
         workload = self._result.workload
         return "\n".join(profile_text(f"{workload}, {name}", ready) for name, ready in self._ready.items())
 
+    def _prepare(self, names: Sequence[str]) -> Result:
+        for name in names:
+            start = time.perf_counter()
+            try:
+                self._ready[name] = self._load(name)
+            except HungError:
+                raise
+            except Exception as error:  # Each library has exceptions of its own.
+                self._result.refusals[name] = reason_for(error)
+                continue
+            self._result.compile_seconds[name] = time.perf_counter() - start
+            self._check(name)
+            torch.cuda.empty_cache()
+        return self._result
+
     def _load(self, name: str) -> Replayable:
-        if name == "fusile":
-            return FUSILE[self._plan.through](self._module, self._inputs, {"tune": self._plan.tune, "libraries": False})
+        if name in ("fusile", TUNED):
+            return FUSILE[self._plan.through](self._module, self._inputs, {"tune": name == TUNED, "libraries": False})
         if name == "library":
             return PEERS["eager"](CUDA_CALLS[self._result.workload](self._module), self._inputs)
         return PEERS[name](self._module, self._inputs)
@@ -119,5 +125,5 @@ class Contest:
         worst = self._result.relative_errors
         worst[name] = max(*errors, worst.get(name, 0))
         for position, (error, own) in enumerate(zip(errors, self._own_errors, strict=True)):
-            if name == "fusile" and error > max(ERROR_FACTOR * own, FLOAT32_ROUNDING):
+            if name in ("fusile", TUNED) and error > max(ERROR_FACTOR * own, FLOAT32_ROUNDING):
                 self._result.refusals[name] = f"output {position} has an error of {error:.2g}, PyTorch's of {own:.2g}"

@@ -122,7 +122,7 @@ def timing_in_turns() -> Iterator[None]:
 
 
 FUSILE = {"torch": load_fusile, "onnx": load_fusile_through_onnx}
-PEERS = {
+PEERS: dict[str, Callable[[Any, Sequence[Any]], Replayable]] = {
     "eager": load_eager,
     "inductor": load_inductor,
     "autotune": functools.partial(load_inductor, mode="max-autotune-no-cudagraphs"),

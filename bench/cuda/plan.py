@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 
 from bench.library_calls import CUDA_CALLS
+from bench.race import TUNED
 
 PEER_NAMES = ("eager", "inductor", "autotune", "library")
+# Products are little or none of the first four, and Inductor would take many minutes over a ResNet's convolutions.
+NOT_AUTOTUNED = ("elementwise_chain", "residual_rmsnorm", "gcn_layer", "fft_conv", "resnet50_b1", "resnet50_batch")
 
 # A bare product, for which eager PyTorch calls cuBLAS. It is no part of the geometric mean.
 MATMUL_SIDE = 4096
@@ -22,5 +25,6 @@ class Plan:
     through: str
 
     def contestants_of(self, workload: str) -> list[str]:
-        peers = [peer for peer in self.peers if peer != "library" or workload in CUDA_CALLS]
-        return ["fusile", *(["eager"] if workload == MATMUL else peers)]
+        applies = {"library": workload in CUDA_CALLS, "autotune": workload not in NOT_AUTOTUNED}
+        peers = [peer for peer in self.peers if applies.get(peer, True)]
+        return ["fusile", *([TUNED] if self.tune else []), *(["eager"] if workload == MATMUL else peers)]

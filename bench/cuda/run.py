@@ -37,7 +37,9 @@ def prepare(workers: Sequence[Worker], plan: Plan) -> None:
         print(f"{time.monotonic() - start:4.0f} s  {worker.name}: {'; '.join(notes)}", file=sys.stderr, flush=True)
 
 
-def race(worker: Worker) -> Result:
+def race(worker: Worker, plan: Plan) -> Result:
+    if plan.tune:
+        list(call_all([worker], "tune", plan.timeout_seconds))
     answers = [result for _, result in call_all([worker], "race", TURN_TIMEOUT_SECONDS)]
     return Result(worker.name, refusals={"worker": worker.failure}) if worker.failure else answers[0]
 
@@ -64,7 +66,7 @@ def run(workloads: Sequence[str], plan: Plan) -> tuple[list[Result], Result | No
             if first == 0 or plan.profile:
                 print(f"\n{table.header(names, with_floor=False):<{table.width(names)}}error: fusile, eager")
             for worker in workers:
-                results.append(race(worker))
+                results.append(race(worker, plan))
                 row = table.row(results[-1], names, decimals=4)
                 print(f"{row:<{table.width(names)}}{errors_text(results[-1])}", flush=True)
             if plan.profile:

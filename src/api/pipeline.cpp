@@ -56,7 +56,9 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::split_long_scans(passes::specialize_sizes(graph));
   graph = passes::fold_constants(graph);
   // Simplifying shows which axes of a scatter's indices only repeat.
-  graph = passes::sort_scatters(passes::gather_before_rows(passes::simplify_algebra(graph)));
+  graph = passes::sort_scatters(passes::simplify_algebra(graph));
+  // A GPU does better to pick in the block of each row, than in the one block that sums the losses.
+  if (target.longest_row == 0) graph = passes::gather_before_rows(graph);
   // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));

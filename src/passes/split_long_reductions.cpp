@@ -97,7 +97,7 @@ class Splitter {
  private:
   [[nodiscard]] i64 typical(const Expr& size) const { return evaluate(size, sizes_); }
 
-  [[nodiscard]] std::optional<Cut> plan_for_groups(const Node& image, const std::vector<int>& axes) const {
+  [[nodiscard]] static std::optional<Cut> plan_for_groups(const Node& image, const std::vector<int>& axes) {
     std::vector<int> order = image.layout;
     std::erase_if(order, [&](int axis) { return image.type.shape[axis] == 1; });
     const auto is_reduced = [&](int axis) { return std::ranges::count(axes, axis) > 0; };
