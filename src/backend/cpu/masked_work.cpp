@@ -9,6 +9,7 @@ namespace {
 
 // A float32 exponential is zero from -104 down.
 constexpr double kWidestGapWithWeight = 128;
+constexpr i64 kWordBytes = sizeof(std::uint64_t);
 
 bool outweighs_hidden_keys(const ProductBlock& block, const SkippedKeys& skipped, Range rows) {
   for (i64 row = rows.begin; row < rows.end; ++row) {
@@ -20,20 +21,31 @@ bool outweighs_hidden_keys(const ProductBlock& block, const SkippedKeys& skipped
 
 }  // namespace
 
-bool is_masked_out(const ProductBlock& block, const Product& product, Range rows, i64 panel) {
-  for (i64 row = rows.begin; row < rows.end; ++row) {
-    if (block.row_of(product.live, 1, row)[panel] != std::byte{0}) return false;
+void join_live_panels(const ProductBlock& block, const Product& product, Range panels) {
+  for (i64 tile = block.tiles().begin; tile < block.tiles().end; ++tile) {
+    const Range rows = block.rows_of(tile);
+    std::byte* joined = block.row_of(product.live, 1, rows.begin);
+    for (i64 row = rows.begin + 1; row < rows.end; ++row) {
+      const std::byte* own = block.row_of(product.live, 1, row);
+      i64 panel = panels.begin;
+      for (std::array<std::uint64_t, 2> words{}; panel + kWordBytes <= panels.end; panel += kWordBytes) {
+        std::memcpy(&words.front(), joined + panel, kWordBytes);
+        std::memcpy(&words.back(), own + panel, kWordBytes);
+        words.front() |= words.back();
+        std::memcpy(joined + panel, &words.front(), kWordBytes);
+      }
+      for (; panel < panels.end; ++panel) joined[panel] |= own[panel];
+    }
   }
-  return true;
 }
 
 void find_visible_panels(const ProductBlock& block, const Product& scores, std::vector<Range>& visible) {
   visible.clear();
   for (i64 tile = block.tiles().begin; tile < block.tiles().end; ++tile) {
-    const Range rows = block.rows_of(tile);
+    const bool* is_live = live_panels(block, scores, block.rows_of(tile));
     auto& [first, end] = visible.emplace_back(block.panels_of(0));
-    while (end > first && is_masked_out(block, scores, rows, end - 1)) --end;
-    while (first < end && is_masked_out(block, scores, rows, first)) ++first;
+    while (end > first && !is_live[end - 1]) --end;
+    while (first < end && !is_live[first]) ++first;
   }
 }
 

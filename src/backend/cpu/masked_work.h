@@ -8,8 +8,13 @@
 
 namespace fusile::cpu {
 
-/// Whether no result of `product` in these rows and this panel is used.
-bool is_masked_out(const ProductBlock& block, const Product& product, Range rows, i64 panel);
+/// Once the live panels of each row are found, gathers those of each register tile in its first row.
+void join_live_panels(const ProductBlock& block, const Product& product, Range panels);
+
+/// For each panel, whether any result of `product` in the register tile of these rows is used.
+inline const bool* live_panels(const ProductBlock& block, const Product& product, Range rows) {
+  return reinterpret_cast<const bool*>(block.row_of(product.live, 1, rows.begin));
+}
 
 /// For each register tile, the panels of the first product that lie between the masked ones at either end.
 void find_visible_panels(const ProductBlock& block, const Product& scores, std::vector<Range>& visible);

@@ -144,6 +144,7 @@ class ProductTask : ProductBlock {
         const Product& product = schedule_.products[number];
         call(product.locate, rows_);
         call(product.find_live, rows_, columns_of(number, panels_of(number)));
+        if (product.live != kNone) join_live_panels(*this, product, panels_of(number));
         if (schedule_.skipped_keys && number == 0) find_visible_panels(*this, product, workspace_.visible_panels);
         if (product.left == kNone) continue;
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
@@ -319,12 +320,10 @@ class ProductTask : ProductBlock {
       routine(&job);
       return;
     }
+    const bool* is_live = live_panels(*this, product, rows);
     for (i64 first = panels.begin; first < panels.end; first += job.panels) {
-      const bool is_dead = is_masked_out(*this, product, rows, first);
-      job.panels = 1;
-      while (first + job.panels < panels.end && is_masked_out(*this, product, rows, first + job.panels) == is_dead)
-        ++job.panels;
-      job.taps = is_dead ? 0 : round.job.taps;  // No taps give zeros.
+      job.panels = std::find(is_live + first, is_live + panels.end, !is_live[first]) - (is_live + first);
+      job.taps = is_live[first] ? round.job.taps : 0;  // No taps give zeros.
       routine(&job);
       job.panel += job.panels * job.panel_stride;
       job.result = static_cast<std::byte*>(job.result) + (job.panels * panel_bytes_);
