@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 import fusile
+
+# ONNX Runtime, which many tests compare with, would report to its maker.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -303,4 +303,16 @@ enum class Pooling : std::uint8_t { Sum, Prod, Max, Min, Mean, MeanWithPadding }
 FUSILE_API Value pool(const Value& x, Pooling kind, const std::vector<Size>& window, const Sliding& sliding = {},
                       bool ceil_mode = false);
 
+/// In [0, 1): a function of `key`, one integer, that is the same on every device.
+FUSILE_API Value uniform(const Value& key, const std::vector<Size>& shape, DType dtype = DType::Float32);
+
+/// The same elements, as a value that no gradient passes through.
+FUSILE_API Value stop_gradient(const Value& x);
+
+/// For each of `inputs`, the gradient of the sum of `outputs`, each weighted by its cotangent. `saved` pairs values on
+/// the way with others that hold the same, such as inputs from an earlier run; the gradients then read those.
+FUSILE_API std::vector<Value> gradients(const std::vector<Value>& outputs, const std::vector<Value>& cotangents,
+                                        const std::vector<Value>& inputs,
+                                        const std::vector<std::pair<Value, Value>>& saved = {});
+
 }  // namespace fusile

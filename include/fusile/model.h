@@ -104,6 +104,12 @@ struct Stats {
   std::int64_t weight_bytes = 0;      ///< The most constant data that one variant reads.
 };
 
+/// One of the files that a model was loaded from. Its bytes live as long as the model.
+struct ModelFile {
+  std::string location;  ///< As the graph names its external data; empty for the graph itself.
+  std::span<const std::byte> bytes;
+};
+
 /// Runs a model again and again, and keeps some outputs on its device as the next run's inputs. Copies share what is
 /// kept, and calls from several threads take turns.
 class FUSILE_API State {
@@ -166,6 +172,11 @@ class FUSILE_API Model {
   [[nodiscard]] NamedArrays random_inputs(std::uint64_t seed = 0, const NamedArrays& given = {}) const;
 
   [[nodiscard]] Stats stats() const;
+
+  /// What another machine needs to load the same model, the graph first. None if it was not loaded from ONNX.
+  [[nodiscard]] std::vector<ModelFile> files() const;
+
+  [[nodiscard]] const std::shared_ptr<Impl>& impl() const { return impl_; }
 
  private:
   std::shared_ptr<Impl> impl_;

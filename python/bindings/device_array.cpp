@@ -59,7 +59,7 @@ void bind_device_array(nb::module_& module) {
       .def_static("_borrow", borrow)
       .def("numpy", numpy, "Return a copy on the host.")
       .def("__dlpack__", to_dlpack)
-      .def("__dlpack_device__", [](const DeviceArray& self) { return dlpack_device_of(self.array); })
+      .def("__dlpack_device__", [](const DeviceArray& self) { return dlpack_device_of(self.array.device()); })
       .def("__repr__", describe);
 }
 

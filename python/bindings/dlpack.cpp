@@ -132,6 +132,10 @@ bool is_negated_lazily(nb::handle value) {
   return answer.ptr() == Py_True;
 }
 
+int dlpack_kind_of(Device device) {
+  return device.is_host() ? int{nb::device::cpu::value} : int{nb::device::cuda::value};
+}
+
 }  // namespace
 
 std::intptr_t dlpack_number_of(void* stream) {
@@ -152,12 +156,10 @@ nb::object export_tensor(const Array& array, nb::dlpack::dtype type, const nb::k
   const nb::capsule owner(new Array(array), [](void* held) noexcept { delete static_cast<Array*>(held); });
   const std::vector<std::size_t> shape(array.shape().begin(), array.shape().end());
   const nb::ndarray<nb::array_api> tensor(array.data(), shape.size(), shape.data(), owner, nullptr, type,
-                                          nb::device::cuda::value, array.device().ordinal);
+                                          dlpack_kind_of(array.device()), array.device().ordinal);
   return nb::cast(tensor, nb::rv_policy::reference).attr("__dlpack__")(**keywords);
 }
 
-nb::tuple dlpack_device_of(const Array& array) {
-  return nb::make_tuple(int{nb::device::cuda::value}, array.device().ordinal);
-}
+nb::tuple dlpack_device_of(Device device) { return nb::make_tuple(dlpack_kind_of(device), device.ordinal); }
 
 }  // namespace fusile::python

@@ -28,7 +28,7 @@ std::optional<ForeignTensor> import_tensor(nb::handle value, void* stream, std::
 nb::object export_tensor(const Array& array, nb::dlpack::dtype type, const nb::kwargs& keywords);
 
 /// What `__dlpack_device__` returns.
-nb::tuple dlpack_device_of(const Array& array);
+nb::tuple dlpack_device_of(Device device);
 
 /// How `__dlpack__` names a cudaStream_t.
 std::intptr_t dlpack_number_of(void* stream);

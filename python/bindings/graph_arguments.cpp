@@ -62,6 +62,29 @@ std::vector<Padding> to_padding(nb::handle value) {
   });
 }
 
+Combining to_combining(nb::handle value) {
+  using enum Combining;
+  return value.is_none()
+             ? Replace
+             : to_choice<Combining>(value, "reduction", {{"sum", Sum}, {"prod", Prod}, {"max", Max}, {"min", Min}});
+}
+
+Aggregation to_aggregation(nb::handle value) {
+  using enum Aggregation;
+  return to_choice<Aggregation>(value, "reduction", {{"sum", Sum}, {"mean", Mean}, {"max", Max}, {"min", Min}});
+}
+
+Pooling to_pooling(nb::handle value) {
+  using enum Pooling;
+  return to_choice<Pooling>(value, "pooling",
+                            {{"sum", Sum},
+                             {"prod", Prod},
+                             {"max", Max},
+                             {"min", Min},
+                             {"mean", Mean},
+                             {"mean_with_padding", MeanWithPadding}});
+}
+
 Sliding to_sliding(nb::handle strides, nb::handle padding, nb::handle dilations) {
   Sliding sliding;
   if (!strides.is_none()) sliding.strides = to_list(strides, "strides", to_integer);

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "fusile/graph.h"
+#include "fusile/sparse.h"
 #include "text.h"
 
 namespace fusile::python {
@@ -39,6 +39,25 @@ Axes to_axes(nb::handle value, const Value& x);
 
 /// For each axis, an amount for both ends, `(low, high)` or `(low, high, interior)`.
 std::vector<Padding> to_padding(nb::handle value);
+
+/// The choice that a str names. `what` is their kind, as in "there is no pooling".
+template <typename Choice>
+Choice to_choice(nb::handle value, std::string_view what,
+                 std::initializer_list<std::pair<std::string_view, Choice>> choices) {
+  const std::string given = to_text(value, "the " + std::string(what));
+  std::string names;
+  for (const auto& [name, choice] : choices) {
+    if (name == given) return choice;
+    names += names.empty() ? "" : name == std::prev(choices.end())->first ? " and " : ", ";
+    names += name;
+  }
+  throw Error(quoted("there is no " + std::string(what), given) + "; the kinds are " + names);
+}
+
+/// None replaces.
+Combining to_combining(nb::handle value);
+Aggregation to_aggregation(nb::handle value);
+Pooling to_pooling(nb::handle value);
 
 /// Each may be None.
 Sliding to_sliding(nb::handle strides, nb::handle padding, nb::handle dilations);

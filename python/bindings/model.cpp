@@ -141,8 +141,7 @@ nb::dict random_inputs(const Model& model, nb::handle seed, nb::handle given) {
   return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), model.inputs(), kept);
 }
 
-Model load_model(nb::handle source, const nb::kwargs& keywords) {
-  const Options options = to_options(keywords);
+Model open_model(nb::handle source, const Options& options) {
   if (nb::isinstance<nb::str>(source) || nb::hasattr(source, "__fspath__")) {
     const auto encoded = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(source));
     const std::string path(encoded.c_str(), encoded.size());
@@ -155,6 +154,24 @@ Model load_model(nb::handle source, const nb::kwargs& keywords) {
   const nb::bytes bytes(source);
   const std::span serialised(static_cast<const std::byte*>(bytes.data()), bytes.size());
   return without_gil([&] { return load(serialised, options); });
+}
+
+nb::object load_model(nb::handle source, const nb::kwargs& keywords) {
+  nb::object model = nb::cast(open_model(source, to_options(keywords)));
+  model.attr("_options") = keywords;
+  return model;
+}
+
+nb::tuple reduce_model(nb::handle self) {
+  nb::dict files;
+  for (const ModelFile& file : nb::cast<const Model&>(self).files()) {
+    files[nb::bytes(file.location.data(), file.location.size())] = nb::bytes(file.bytes.data(), file.bytes.size());
+  }
+  if (files.empty()) {
+    throw Error("only a model that was loaded from ONNX can be pickled; pickle the function that builds this one");
+  }
+  return nb::make_tuple(nb::module_::import_("fusile._pickling").attr("restore_model"),
+                        nb::make_tuple(files, self.attr("_options")));
 }
 
 }  // namespace
@@ -170,7 +187,9 @@ void bind_model(nb::module_& module) {
            "As `Model.run`, without the inputs and outputs that are kept.")
       .def("reset", [](const ModelState& self) { self.state.reset(); }, WithoutGil(), "Start afresh.");
 
-  nb::class_<Model>(module, "Model", "A model on a device. Any number of threads may call it at once.")
+  nb::class_<Model>(module, "Model", "A model on a device. Any number of threads may call it at once.",
+                    nb::dynamic_attr())
+      .def("__reduce__", reduce_model)
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)
       .def_prop_ro("metadata", metadata_of)

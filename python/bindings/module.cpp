@@ -42,9 +42,20 @@ void bind_all(nb::module_& module) {
   bind_ops(module);
   bind_control_flow(module);
   bind_sparse(module);
+  nb::module_ tensors = module.def_submodule("tensors");
+  bind_tensor(tensors);
+  bind_tensor_functions(tensors);
+  bind_tensor_layers(tensors);
+  bind_transforms(module, tensors);
 }
 
 }  // namespace
+
+void raise_in_python() noexcept {
+  // A call through nanobind translates it as any other.
+  const auto rethrow = [thrown = std::current_exception()] { std::rethrow_exception(thrown); };
+  Py_XDECREF(PyObject_CallNoArgs(nb::cpp_function(rethrow).ptr()));
+}
 
 Unlocked::~Unlocked() {
   try {

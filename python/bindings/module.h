@@ -12,6 +12,22 @@ void bind_graph(nb::module_& module);
 void bind_ops(nb::module_& module);
 void bind_control_flow(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_tensor_functions(nb::module_& module);
+void bind_tensor_layers(nb::module_& module);
+void bind_transforms(nb::module_& module, nb::module_& tensors);
+
+/// Turns the exception that is being handled into Python's, for code that nanobind does not call.
+void raise_in_python() noexcept;
+
+PyObject* guarded(const auto& work) noexcept {
+  try {
+    return work().release().ptr();
+  } catch (...) {
+    raise_in_python();
+    return nullptr;
+  }
+}
 
 /// While it lives, other Python threads run, and this one must touch no Python object.
 class Unlocked {

@@ -1,6 +1,4 @@
 // The functions of fusile.ops, which python/fusile/ops.pyi declares to type checkers.
-#include <map>
-
 #include "arguments.h"
 #include "arrays.h"
 #include "graph_arguments.h"
@@ -78,15 +76,6 @@ void bind_gathers(nb::module_& ops) {
     return gather_nd(to_value(x, "x"), to_value(indices, "indices"));
   };
   ops.def("gather_nd", gather, any("x"), any("indices"));
-}
-
-Combining to_combining(handle value) {
-  if (value.is_none()) return Combining::Replace;
-  const std::map<std::string, Combining> kinds = {
-      {"sum", Combining::Sum}, {"prod", Combining::Prod}, {"max", Combining::Max}, {"min", Combining::Min}};
-  const std::string name = to_text(value, "reduce");
-  if (kinds.contains(name)) return kinds.at(name);
-  throw Error(quoted("there is no reduction", name) + "; the kinds are sum, prod, max and min");
 }
 
 void bind_updates(nb::module_& ops) {
@@ -200,15 +189,6 @@ void bind_quantization(nb::module_& ops) {
   ops.def("unpack", take_apart, any("bytes"), any("stored"));
 }
 
-Pooling to_pooling(handle value) {
-  const std::map<std::string, Pooling> kinds = {
-      {"sum", Pooling::Sum}, {"prod", Pooling::Prod}, {"max", Pooling::Max},
-      {"min", Pooling::Min}, {"mean", Pooling::Mean}, {"mean_with_padding", Pooling::MeanWithPadding}};
-  const std::string name = to_text(value, "kind");
-  if (kinds.contains(name)) return kinds.at(name);
-  throw Error(quoted("there is no pooling", name) + "; the kinds are sum, prod, max, min, mean and mean_with_padding");
-}
-
 void bind_windows_and_products(nb::module_& ops) {
   const auto contract = [](handle a, handle b, handle contracted, handle batch) {
     return dot_general(to_value(a, "a"), to_value(b, "b"), to_axis_pairs(contracted, "contracted"),
@@ -234,6 +214,30 @@ void bind_windows_and_products(nb::module_& ops) {
           any("padding") = nb::none(), any("dilations") = nb::none(), any("ceil_mode") = false);
 }
 
+void bind_training(nb::module_& ops) {
+  const auto differentiate = [](handle outputs, handle cotangents, handle inputs, handle saved) {
+    const auto to_pair = [](handle item, std::string_view what) {
+      const std::vector<Value> pair = to_list(item, what, to_value);
+      if (pair.size() != 2) throw Error(std::string(what) + " must hold a value and its saved copy");
+      return std::pair(pair[0], pair[1]);
+    };
+    nb::list results;
+    for (const Value& gradient :
+         gradients(to_list(outputs, "outputs", to_value), to_list(cotangents, "cotangents", to_value),
+                   to_list(inputs, "inputs", to_value), to_list(saved, "saved", to_pair))) {
+      results.append(gradient);
+    }
+    return results;
+  };
+  ops.def("gradients", differentiate, any("outputs"), any("cotangents"), any("inputs"), nb::kw_only(),
+          any("saved") = nb::tuple());
+  ops.def("stop_gradient", [](handle x) { return stop_gradient(to_value(x, "x")); }, any("x"));
+  const auto draw = [](handle key, handle shape, handle dtype) {
+    return uniform(to_value(key, "key"), to_list(shape, "shape", to_size), to_dtype(dtype, "dtype"));
+  };
+  ops.def("uniform", draw, any("key"), any("shape"), any("dtype") = "float32");
+}
+
 }  // namespace
 
 void bind_ops(nb::module_& module) {
@@ -247,6 +251,7 @@ void bind_ops(nb::module_& module) {
   bind_quantization(ops);
   bind_complex_numbers(ops);
   bind_windows_and_products(ops);
+  bind_training(ops);
 }
 
 }  // namespace fusile::python

@@ -1,8 +1,6 @@
 // fusile.SparseMatrix, and the functions of fusile.ops that sort.
 #include "fusile/sparse.h"
 
-#include <map>
-
 #include "arguments.h"
 #include "graph_arguments.h"
 #include "module.h"
@@ -11,14 +9,6 @@ namespace fusile::python {
 namespace {
 
 using nb::handle;
-
-Aggregation to_aggregation(handle value) {
-  const std::map<std::string, Aggregation> kinds = {
-      {"sum", Aggregation::Sum}, {"mean", Aggregation::Mean}, {"max", Aggregation::Max}, {"min", Aggregation::Min}};
-  const std::string name = to_text(value, "reduce");
-  if (kinds.contains(name)) return kinds.at(name);
-  throw Error(quoted("there is no reduction", name) + "; the kinds are sum, mean, max and min");
-}
 
 void bind_matrix(nb::module_& module) {
   nb::class_<SparseMatrix> type(module, "SparseMatrix", "A sparse matrix in a graph that is being built.");

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from fusile import ops
+from fusile import _tensor, ops
 from fusile._core import (
     CheckResult,
     DeviceArray,
@@ -29,6 +29,9 @@ from fusile._core import (
     load,
 )
 from fusile._session import InferenceSession, SessionOptions
+from fusile._tensor import *  # noqa: F403
+from fusile._transforms import cond, evaluate, explain, grad, hvp, jit, jvp, value_and_grad, vmap, while_loop
+from fusile._trees import tree_leaves, tree_map
 
 __all__ = [
     "CheckResult",
@@ -53,10 +56,23 @@ __all__ = [
     "Trial",
     "Value",
     "__version__",
+    "cond",
     "devices",
+    "evaluate",
+    "explain",
+    "grad",
+    "hvp",
+    "jit",
+    "jvp",
     "load",
     "ops",
+    "tree_leaves",
+    "tree_map",
+    "value_and_grad",
+    "vmap",
+    "while_loop",
 ]
+__all__ += vars(_tensor)["__all__"]
 
 
 def __getattr__(name: str) -> ModuleType:

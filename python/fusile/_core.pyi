@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from typing_extensions import Unpack
 
+from fusile._tensor import Tensor
+
 __version__: str
+# On flat lists of tensors. fusile._transforms has their public, typed forms.
+transforms: Any
 
 class _DLPackTensor(Protocol):
     def __dlpack__(self) -> object: ...
@@ -158,6 +162,7 @@ class Model:
     outputs: Final[list[TensorInfo]]
     metadata: Final[dict[str, str]]
     stats: Final[Stats]
+    def __call__(self, *inputs: Any, **named: Any) -> dict[str, Tensor]: ...
     def prepare(self) -> None: ...
     # An output is a NumPy array, a DeviceArray, or the object that `out` gives for it.
     def run(

@@ -116,7 +116,7 @@ class InferenceSession:
         self._options = SessionOptions() if sess_options is None else sess_options
         self._device = device_of(providers or [], provider_options)
         self.model = load(path_or_bytes, device=self._device, threads=threads_of(self._options))
-        self._inputs = {info.name: info for info in self.model.inputs}
+        self._input_types = {info.name: info.dtype for info in self.model.inputs if not info.is_sequence}
         self._outputs = [info.name for info in self.model.outputs]
 
     @staticmethod
@@ -126,9 +126,8 @@ class InferenceSession:
                 ignore(f"the argument {name}")
 
     def _as_input(self, name: str, value: Any) -> Any:
-        info = self._inputs.get(name)
-        is_nested_numbers = isinstance(value, list) and info is not None and not info.is_sequence
-        return np.asarray(value, info.dtype) if info and is_nested_numbers else array_of(value)
+        is_nested_numbers = isinstance(value, list) and name in self._input_types
+        return np.asarray(value, self._input_types[name]) if is_nested_numbers else array_of(value)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None

@@ -139,11 +139,7 @@ std::vector<Value> operands_of(const Value& value) {
 std::string origin_of(const Value& value) { return display_name(node_of(value)); }
 
 std::optional<double> number_of(const Value& value) {
-  const Node& node = node_of(value);
-  if (node.op == Op::Broadcast || node.op == Op::Reshape) return number_of(operands_of(value).front());
-  const auto* literal = std::get_if<Literal>(&node.attributes);
-  if (literal == nullptr || literal->array.size() != 1 || is_complex(node.type.dtype)) return std::nullopt;
-  return std::visit([](auto number) { return static_cast<double>(number); }, read_element(literal->array, 0));
+  return ops::uniform_number(BuilderCall(*BuilderCall::builder_of(value))(value));
 }
 
 }  // namespace fusile

@@ -1,8 +1,6 @@
 // The sorting and the sparse matrices of the public graph builder.
-#include <array>
-
 #include "api/graph_builder.h"
-#include "fusile/sparse.h"
+#include "api/kinds.h"
 #include "ops/indexing.h"
 #include "ops/sorting.h"
 #include "ops/sparse.h"
@@ -49,10 +47,9 @@ SparseMatrix SparseMatrix::coo(const Value& rows, const Value& columns, const Va
 }
 
 Value SparseMatrix::matmul(const Value& dense, Aggregation aggregation) const {
-  constexpr std::array<std::optional<Reducer>, 4> kReducers{Reducer::Sum, std::nullopt, Reducer::Max, Reducer::Min};
   return BuilderCall::run("sparse_matmul", dense, [&](In in) {
     return ops::sparse_matmul({in(rows_), in(columns_), in(values_), in(height_), in(width_), is_compressed_},
-                              in(dense), kReducers.at(static_cast<std::size_t>(aggregation)));
+                              in(dense), reducer_of(aggregation));
   });
 }
 

@@ -1,7 +1,6 @@
 // The views, updates, reductions and contractions of the public graph builder.
-#include <array>
-
 #include "api/graph_builder.h"
+#include "api/kinds.h"
 #include "ops/ops.h"
 
 namespace fusile {
@@ -14,33 +13,9 @@ ops::Padding to_internal(In in, const Padding& padding) {
   return {in(padding.low), in(padding.high), padding.interior};
 }
 
-std::vector<ops::WindowAxis> window_axes(In in, const Sliding& sliding, i64 count) {
-  const auto entry = [&](std::string_view what, const auto& list, i64 axis, auto absent) {
-    if (list.empty()) return absent;
-    if (std::ssize(list) != count) fail("expected {} for {} spatial axes, got {}", what, count, list.size());
-    return list[axis];
-  };
-  std::vector<ops::WindowAxis> window;
-  for (i64 axis = 0; axis < count; ++axis) {
-    const ops::WindowAxis sliding_axis{.stride = entry("strides", sliding.strides, axis, i64{1}),
-                                       .dilation = entry("dilations", sliding.dilations, axis, i64{1}),
-                                       .padding = to_internal(in, entry("padding", sliding.padding, axis, Padding{}))};
-    if (sliding_axis.stride < 1 || sliding_axis.dilation < 1) fail("strides and dilations must be positive");
-    if (sliding_axis.padding.interior != 0) fail("a window takes no interior padding");
-    window.push_back(sliding_axis);
-  }
-  return window;
-}
-
 /// A negative constant counts from the end.
 Expr start_on(In in, const Value& x, i64 axis, const Size& start) {
   return in(start) + (start.as_constant().value_or(0) < 0 ? in(x).size(axis) : 0);
-}
-
-std::optional<Reducer> reducer_of(Combining combining) {
-  constexpr std::array<std::optional<Reducer>, 5> kReducers{std::nullopt, Reducer::Sum, Reducer::Product, Reducer::Max,
-                                                            Reducer::Min};
-  return kReducers.at(static_cast<std::size_t>(combining));
 }
 
 Value reduction(Reducer reducer, const Value& x, const Axes& axes, bool keepdims) {
@@ -188,28 +163,24 @@ Value dot_general(const Value& a, const Value& b, const AxisPairs& contracted, c
 
 Value conv(const Value& x, const Value& weights, const Sliding& sliding, i64 groups) {
   return BuilderCall::run("conv", x, [&](In in) {
-    return ops::convolution(in(x), in(weights), window_axes(in, sliding, in(x).rank() - 2), groups);
+    return ops::convolution(in(x), in(weights), window_axes(sliding, in(x).rank() - 2, in), groups);
   });
 }
 
 Value conv_transpose(const Value& x, const Value& weights, const Sliding& sliding, i64 groups) {
   return BuilderCall::run("conv_transpose", x, [&](In in) {
-    return ops::transposed_convolution(in(x), in(weights), window_axes(in, sliding, in(x).rank() - 2), groups);
+    return ops::transposed_convolution(in(x), in(weights), window_axes(sliding, in(x).rank() - 2, in), groups);
   });
 }
 
 Value pool(const Value& x, Pooling kind, const std::vector<Size>& window, const Sliding& sliding, bool ceil_mode) {
   return BuilderCall::run("pool", x, [&](In in) {
-    std::vector<ops::WindowAxis> axes = window_axes(in, sliding, std::ssize(window));
+    std::vector<ops::WindowAxis> axes = window_axes(sliding, std::ssize(window), in);
     for (std::size_t axis = 0; axis < axes.size(); ++axis) {
       axes[axis].size = in(window[axis]);
       axes[axis].ceil_mode = ceil_mode;
     }
-    if (kind == Pooling::Mean || kind == Pooling::MeanWithPadding) {
-      return ops::average_pool(in(x), axes, kind == Pooling::MeanWithPadding);
-    }
-    constexpr std::array kReducers{Reducer::Sum, Reducer::Product, Reducer::Max, Reducer::Min};
-    return ops::pool(in(x), kReducers.at(static_cast<std::size_t>(kind)), axes);
+    return pool_as(kind, in(x), axes);
   });
 }
 

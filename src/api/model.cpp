@@ -45,6 +45,7 @@ const std::vector<TensorInfo>& Model::outputs() const { return impl_->ports().ou
 const std::map<std::string, std::string>& Model::metadata() const { return impl_->ports().interface().metadata; }
 Stats Model::stats() const { return impl_->stats(); }
 void Model::synchronize() const { impl_->synchronize(); }
+std::vector<ModelFile> Model::files() const { return impl_->source().files(); }
 
 NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
   refuse_misplaced(inputs, out, impl_->device(), stream.has_value());

@@ -116,7 +116,9 @@ const Compiled& Model::Impl::compiled(const Binding& binding) const {
 std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given,
                                               const std::optional<Queue>& queue) {
   const Graph& graph = binding.variant.traced();
+  const auto known = std::ranges::count_if(graph.outputs(), [&](const NamedNode& y) { return given.contains(y.name); });
   for (const auto& [name, array] : given) {
+    if (known == std::ssize(given)) break;
     if (std::ranges::find(graph.outputs(), name, &NamedNode::name) == graph.outputs().end()) {
       fail("out: the model has no output \"{}\"; it gives {}", name, quoted_names(ports_.outputs()));
     }
@@ -185,6 +187,11 @@ void Model::Impl::synchronize() const {
   for (const auto& [key, model] : derived_) model->synchronize();
 }
 
+void operator+=(Stats& total, const Stats& more) {
+  total = {total.variants + more.variants, total.kernels_compiled + more.kernels_compiled,
+           std::max(total.arena_bytes, more.arena_bytes), std::max(total.weight_bytes, more.weight_bytes)};
+}
+
 Stats Model::Impl::stats() const {
   Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
   const std::scoped_lock lock(variants_mutex_);
@@ -196,11 +203,7 @@ Stats Model::Impl::stats() const {
     stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
   }
   if (sectioned_) sectioned_->add_to(stats);
-  for (const auto& [key, model] : derived_) {
-    const Stats more = model->stats();
-    stats = {stats.variants + more.variants, stats.kernels_compiled + more.kernels_compiled,
-             std::max(stats.arena_bytes, more.arena_bytes), std::max(stats.weight_bytes, more.weight_bytes)};
-  }
+  for (const auto& [key, model] : derived_) stats += model->stats();
   return stats;
 }
 

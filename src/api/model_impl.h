@@ -26,6 +26,7 @@ class Model::Impl {
   Impl(std::shared_ptr<const Source> source, const Options& options);
 
   [[nodiscard]] const Source& source() const { return *source_; }
+  [[nodiscard]] const std::shared_ptr<const Source>& shared_source() const { return source_; }
   [[nodiscard]] const Signature& signature() const { return signature_; }
   [[nodiscard]] const Ports& ports() const { return ports_; }
 
@@ -83,6 +84,9 @@ class Model::Impl {
   ContextPool contexts_;
   OutputCache output_cache_;
 };
+
+/// The counts add up; of the sizes, the larger stays.
+void operator+=(Stats& total, const Stats& more);
 
 /// The values of `nodes` by the reference interpreter.
 std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,

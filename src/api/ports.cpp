@@ -44,7 +44,7 @@ void encode_list(const TensorInfo& list, NamedArrays& arrays) {
   while (const auto given = arrays.extract(item_name(list, items.size()))) {
     const Array& item = items.emplace_back(given.mapped());
     // What is declared of an item's shape is not held against it: the items of a sequence often differ.
-    check_input({given.key(), list.dtype}, item);
+    check_input({given.key(), list.dtype}, item.dtype(), item.shape());
     if (!item.device().is_host()) fail("input \"{}\" is a sequence or optional, so it must be on the host", list.name);
     if (item.shape().size() > kMaxRank) fail("input \"{}\" has a rank above the limit of {}", given.key(), kMaxRank);
     shapes.push_back(std::ssize(item.shape()));
@@ -100,7 +100,7 @@ NamedArrays Ports::inputs_for_graph(NamedArrays given, bool is_partial) const {
     if (Interface::is_list(port)) {
       encode_list(port, given);
     } else if (const auto array = given.find(port.name); array != given.end()) {
-      check_input(port, array->second);
+      check_input(port, array->second.dtype(), array->second.shape());
       array->second = relabelled(array->second, DType::UInt8);
     } else if (is_partial) {
       fail("input \"{}\" is of the type {}, for which no values can be made up; give it", port.name,

@@ -36,17 +36,16 @@ void narrow(TensorInfo& input, const std::vector<SizeRange>& ranges) {
 
 }  // namespace
 
-void check_input(const TensorInfo& input, const Array& array) {
-  if (array.dtype() != input.dtype) {
-    fail("input \"{}\" must be {}, but is {}", input.name, name_of(input.dtype), name_of(array.dtype()));
+void check_input(const TensorInfo& input, DType dtype, const std::vector<i64>& shape) {
+  if (dtype != input.dtype) {
+    fail("input \"{}\" must be {}, but is {}", input.name, name_of(input.dtype), name_of(dtype));
   }
   const auto fits = [](const Dim& dim, i64 size) { return dim.size.value_or(size) == size; };
-  if (input.shape && !std::ranges::equal(*input.shape, array.shape(), fits)) {
-    fail("input \"{}\" must have the shape {}, but has {}", input.name, dims_text(*input.shape),
-         shape_text(array.shape()));
+  if (input.shape && !std::ranges::equal(*input.shape, shape, fits)) {
+    fail("input \"{}\" must have the shape {}, but has {}", input.name, dims_text(*input.shape), shape_text(shape));
   }
-  if (std::ranges::any_of(array.shape(), [](i64 size) { return size > kMaxSize; })) {
-    fail("input \"{}\" has the shape {}, but no size may exceed {}", input.name, shape_text(array.shape()), kMaxSize);
+  if (std::ranges::any_of(shape, [](i64 size) { return size > kMaxSize; })) {
+    fail("input \"{}\" has the shape {}, but no size may exceed {}", input.name, shape_text(shape), kMaxSize);
   }
 }
 
@@ -96,7 +95,7 @@ std::vector<Array> Signature::arrange(const NamedArrays& given) const {
     }
   }
   if (!missing.empty()) fail("missing input{} {}", missing.size() > 1 ? "s" : "", quoted_names(missing));
-  for (std::size_t i = 0; i < inputs_.size(); ++i) check_input(inputs_[i], arrays[i]);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) check_input(inputs_[i], arrays[i].dtype(), arrays[i].shape());
   return arrays;
 }
 

@@ -39,7 +39,7 @@ class Signature {
 };
 
 /// Throws if the array is mistyped or misshapen.
-void check_input(const TensorInfo& input, const Array& array);
+void check_input(const TensorInfo& input, DType dtype, const std::vector<i64>& shape);
 
 InputShapes shapes_of(std::span<const Array> arrays);
 

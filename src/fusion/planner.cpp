@@ -81,6 +81,7 @@ class Planner {
   }
 
   void fuse() {
+    join_recomputations();
     for (const Round round : {Round::IntoRowWork, Round::IntoProducts, Round::Siblings}) {
       // Siblings that share a launch need their outputs at the same time.
       if (round == Round::Siblings && options_.lean) break;
@@ -193,8 +194,8 @@ class Planner {
     return true;
   }
 
-  /// Proposes one kernel for all of `parts`, which still stores whatever other groups read.
-  std::optional<Refusal> propose_union(const std::vector<GroupId>& parts) {
+  /// One kernel for all of `parts`, which still stores whatever other groups read.
+  std::variant<Group, Refusal> union_of(const std::vector<GroupId>& parts) {
     if (!groups_.can_merge(parts)) return Refusal::Cycle;
     const auto is_outside = [&](GroupId reader) { return std::ranges::find(parts, reader) == parts.end(); };
     std::vector<NodeId> nodes;
@@ -206,7 +207,27 @@ class Planner {
     std::erase_if(outputs, [&](NodeId node) {
       return !context_.placements[node].is_output && std::ranges::none_of(groups_.readers(node), is_outside);
     });
-    auto merged = price(nodes, std::move(outputs));
+    return price(nodes, std::move(outputs));
+  }
+
+  /// These save memory and not time, so no estimate is asked.
+  void join_recomputations() {
+    std::map<const Origin*, std::size_t> numbers;
+    std::vector<std::vector<GroupId>> sets;
+    for (const GroupId id : groups_.in_order()) {
+      const Origin* origin = on_chip_origin(context_.graph[groups_[id].nodes.front()]);
+      if (origin == nullptr || runs_at_load(id)) continue;
+      const auto [entry, is_new] = numbers.try_emplace(origin, sets.size());
+      (is_new ? sets.emplace_back() : sets[entry->second]).push_back(id);
+    }
+    for (const std::vector<GroupId>& parts : sets) {
+      auto merged = union_of(parts);
+      if (auto* group = std::get_if<Group>(&merged)) groups_.merge(parts, std::move(*group));
+    }
+  }
+
+  std::optional<Refusal> propose_union(const std::vector<GroupId>& parts) {
+    auto merged = union_of(parts);
     if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
     Merge merge{.parts = parts};
     merge.results.push_back(std::get<Group>(std::move(merged)));

@@ -42,6 +42,17 @@ std::string display_name(const Node& node) {
   return node.origin ? node.origin->name : std::string(primitive(node.op).name);
 }
 
+const Origin* on_chip_origin(const Node& node) {
+  return node.origin && node.origin->stays_on_chip ? node.origin.get() : nullptr;
+}
+
+std::optional<Reducer> reducer_of(const Node& node) {
+  if (const auto* reduction = std::get_if<Reduction>(&node.attributes)) return reduction->reducer;
+  if (const auto* window = std::get_if<Window>(&node.attributes)) return window->reducer;
+  const auto* indexed = std::get_if<GatherAxes>(&node.attributes);
+  return indexed != nullptr ? indexed->reducer : std::nullopt;
+}
+
 Multiplication multiplication_of(const Node& node) {
   return node.op == Op::Dot ? node.get<DotAxes>().multiplication : node.get<ConvolutionSteps>().multiplication;
 }

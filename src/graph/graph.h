@@ -142,6 +142,9 @@ using Attributes = std::variant<std::monostate, InputPosition, Literal, SizeList
 struct Origin {
   std::string name;
   std::string op_type;
+  /// The nodes that share this very origin repeat earlier work, so that none of it need be stored. They are not merged
+  /// with their equals, and become one kernel where the device allows it.
+  bool stays_on_chip = false;
 };
 
 struct Node {
@@ -178,6 +181,7 @@ class Graph {
 
   /// The origin of the nodes that are added from now on.
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+  [[nodiscard]] const std::shared_ptr<const Origin>& origin() const { return origin_; }
   void set_layout(NodeId id, std::vector<int> layout) { nodes_.at(id).layout = std::move(layout); }
 
   [[nodiscard]] const Node& operator[](NodeId id) const { return nodes_[id]; }
@@ -206,6 +210,12 @@ class Graph {
 
 /// The name of the node's origin, or failing that its primitive's.
 std::string display_name(const Node& node);
+
+/// The node's origin, if that stays on chip.
+const Origin* on_chip_origin(const Node& node);
+
+/// Of any primitive that has one.
+std::optional<Reducer> reducer_of(const Node& node);
 
 /// Of a Dot or a Convolution.
 Multiplication multiplication_of(const Node& node);

@@ -70,7 +70,7 @@ enum class Op : std::uint8_t {
   Select,
   Cast,     ///< Float to integer truncates and saturates, with 0 for NaN. To bool is `!= 0`.
   Bitcast,  ///< Between types of one width.
-  Copy,     ///< The operand, in memory of its own.
+  Copy,     ///< The operand, without a derivative. Once the graph is simplified: in memory of its own.
 
   // Updates: the first operand, with some elements replaced by those of the second. Only these are written, so in a
   // graph that is ready for planning, an update takes over the memory of its first operand.

@@ -50,6 +50,8 @@ class Source {
 
   /// Throws if the memory behind its constants can no longer be read.
   virtual void require_intact() const {}
+
+  [[nodiscard]] virtual std::vector<ModelFile> files() const { return {}; }
 };
 
 }  // namespace fusile

@@ -50,7 +50,7 @@ class Lowering {
     list_.typical_sizes = plan.typical_sizes;
     for (NodeId id = 0; id < graph.size(); ++id) list_.tensors.push_back(tensor_of(id));
     for (int position = 0; position < std::ssize(graph.outputs()); ++position) {
-      Tensor& output = list_.tensors[graph.outputs()[position].node];
+      StoredTensor& output = list_.tensors[graph.outputs()[position].node];
       output.position = position;
       output.donor = graph.donor(position);
     }
@@ -67,9 +67,9 @@ class Lowering {
   }
 
  private:
-  [[nodiscard]] Tensor tensor_of(NodeId id) const {
+  [[nodiscard]] StoredTensor tensor_of(NodeId id) const {
     const Node& node = graph_[id];
-    Tensor tensor{.dtype = node.type.dtype, .elements = product(node.type.shape), .node = id};
+    StoredTensor tensor{.dtype = node.type.dtype, .elements = product(node.type.shape), .node = id};
     if (node.op == Op::Input) {
       tensor.role = TensorRole::Input;
       tensor.position = node.get<InputPosition>().position;
@@ -99,7 +99,7 @@ class Lowering {
     }
   }
 
-  int add_tensor(Tensor tensor) {
+  int add_tensor(StoredTensor tensor) {
     list_.tensors.push_back(std::move(tensor));
     return static_cast<int>(list_.tensors.size()) - 1;
   }

@@ -19,7 +19,7 @@ enum class TensorRole : std::uint8_t {
   Fault,      ///< One int64, zero unless a gather has left its bad index there.
 };
 
-struct Tensor {
+struct StoredTensor {
   TensorRole role = TensorRole::Temporary;
   DType dtype = DType::Float32;
   Expr elements;
@@ -50,7 +50,7 @@ struct Launch {
 };
 
 struct LaunchList {
-  std::vector<Tensor> tensors;
+  std::vector<StoredTensor> tensors;
   std::vector<Launch> at_load;
   std::vector<Launch> at_run;
   std::vector<i64> typical_sizes;

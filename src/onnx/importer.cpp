@@ -43,7 +43,17 @@ class OnnxSource final : public Source {
   [[nodiscard]] Interface interface() const override { return ports_.interface; }
 
   void require_intact() const override {
-    for (const FileStamp& file : model_.files) file.require_unchanged();
+    for (const auto& [location, mapped] : model_.files) {
+      if (mapped.file) mapped.file->require_unchanged();
+    }
+  }
+
+  [[nodiscard]] std::vector<ModelFile> files() const override {
+    require_intact();
+    std::vector<ModelFile> files;
+    files.reserve(model_.files.size());
+    for (const auto& [location, mapped] : model_.files) files.push_back({location, mapped.bytes});
+    return files;
   }
 
   void trace(Graph& graph) const override {

@@ -90,8 +90,8 @@ struct ModelProto {
   Opsets opsets;
   std::map<FunctionKey, FunctionProto> functions;
   std::map<std::string, std::string> metadata;
-  /// Those that its tensors borrow from.
-  std::vector<FileStamp> files;
+  /// Those that its tensors borrow from, by location. The graph's own has the empty one, so it comes first.
+  std::map<std::string, SharedBytes> files;
 };
 
 /// Raw tensors borrow from `file`. External data is looked for in `folder`, and refused without one.

@@ -228,13 +228,10 @@ TensorProto TensorReader::read_sparse(Message message) {
   return tensor;
 }
 
-std::vector<FileStamp> TensorReader::files() const {
-  std::vector<FileStamp> stamps;
-  if (model_file_.file) stamps.push_back(*model_file_.file);
-  for (const auto& [location, mapped] : external_files_) {
-    if (mapped.file) stamps.push_back(*mapped.file);
-  }
-  return stamps;
+std::map<std::string, SharedBytes> TensorReader::files() const {
+  std::map<std::string, SharedBytes> files = external_files_;
+  files.emplace("", model_file_);
+  return files;
 }
 
 Array TensorReader::array_of(const Fields& fields, DType dtype) {

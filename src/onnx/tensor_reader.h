@@ -23,8 +23,8 @@ class TensorReader {
   /// A SparseTensorProto, with its zeros filled in.
   TensorProto read_sparse(Message message);
 
-  /// The files that have been mapped so far.
-  [[nodiscard]] std::vector<FileStamp> files() const;
+  /// The files that have been mapped so far, as `ModelProto` keeps them.
+  [[nodiscard]] std::map<std::string, SharedBytes> files() const;
 
  private:
   struct Fields;

@@ -1,13 +1,19 @@
 #include "ops/attention.h"
 
-#include "ops/contractions.h"
-#include "ops/elementwise.h"
+#include <algorithm>
+#include <limits>
+
+#include "ops/ops.h"
+#include "ops/random.h"
 
 namespace fusile::ops {
 namespace {
 
-/// Each head of `x`, once for every one of `heads` that shares it.
-Value shared_by(Value x, const Expr& heads) { return repeat(x, 1, max(floor_div(heads, x.size(1)), 1)); }
+/// Each head of `x`, once for every head of `heads` that shares it.
+Value shared_by(Value x, Value heads) {
+  if (x.rank() < 3 || heads.rank() < 3) return x;
+  return repeat(x, -3, max(floor_div(heads.size(-3), x.size(-3)), 1));
+}
 
 }  // namespace
 
@@ -26,15 +32,32 @@ Value join_heads(Value x) { return reshape(move_axis(x, 1, 2), {x.size(0), x.siz
 Value after_past(std::optional<Value> past, Value x) { return past ? concat({*past, x}, 2) : x; }
 
 Value attention_scores(Value queries, Value keys, std::optional<double> scale) {
-  const Value products = widen(matmul(queries, move_axis(shared_by(keys, queries.size(1)), 2, 3)));
+  const Value products = widen(matmul(queries, move_axis(shared_by(keys, queries), -2, -1)));
   return scale ? products * *scale
-               : products * (1 / sqrt(from_size(*queries.graph, queries.size(3), products.dtype())));
+               : products * (1 / sqrt(from_size(*queries.graph, queries.size(-1), products.dtype())));
 }
 
 Value soft_capped(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
 
-Value attend(Value weights, Value values) {
-  return matmul(cast(weights, values.dtype()), shared_by(values, weights.size(1)));
+Value attend(Value weights, Value values) { return matmul(cast(weights, values.dtype()), shared_by(values, weights)); }
+
+Value attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2)
+    fail("expected [..., length, width] for each operand");
+  Value scores = attention_scores(queries, keys, options.scale);
+  if (options.mask) {
+    const Value mask = broadcast_to(*options.mask, scores.shape());
+    if (is_integer(mask.dtype())) fail("a mask holds bools or floats, not {}", name_of(mask.dtype()));
+    scores = mask.dtype() == DType::Bool ? where(mask, scores, kHidden) : scores + cast(mask, scores.dtype());
+  }
+  if (options.is_causal) {
+    scores = where(less_equal(diagonal_numbers(*scores.graph, scores.size(-2), scores.size(-1)), 0), scores, kHidden);
+  }
+  const Value weights = softmax(scores, {-1});
+  const Value mixed = attend(options.key ? dropout(weights, options.dropout, *options.key) : weights, values);
+  // Causality alone always leaves a query the first key.
+  return options.mask ? where(reduce(not_equal(scores, kHidden), Reducer::Max, {-1}), mixed, 0) : mixed;
 }
 
 Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours) {

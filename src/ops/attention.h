@@ -21,6 +21,18 @@ Value soft_capped(Value scores, double cap);
 /// The sum of the values with each query's weights, which are rounded to the values' type.
 Value attend(Value weights, Value values);
 
+struct AttentionOptions {
+  /// Bools say which keys a query sees, and floats are added to the scores. A query that sees none gives zeros.
+  std::optional<Value> mask;
+  bool is_causal = false;
+  std::optional<double> scale;
+  double dropout = 0;
+  std::optional<Value> key;
+};
+
+/// All of it, for tensors of any rank from two.
+Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
+
 /// Turns pairs of the first features of `x` by the angles whose cosines and sines are [batch, length, pairs]. The two
 /// of a pair are neighbours, or else `pairs` apart.
 Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours);

@@ -23,13 +23,6 @@ Value convert(Op op, Value x, DType dtype) {
   return x.dtype() == dtype ? x : emit(*x.graph, {.op = op, .operands = {x.id}, .type = {dtype, {}}});
 }
 
-std::optional<double> single_number(Value x) {
-  const Node& node = (*x.graph)[x.id];
-  if (node.op != Op::Constant || node.get<Literal>().array.size() != 1) return std::nullopt;
-  const Scalar number = read_element(node.get<Literal>().array, 0);
-  return std::visit([](auto value) { return static_cast<double>(value); }, number);
-}
-
 bool is_always_false(Value condition) {
   const Node& node = (*condition.graph)[condition.id];
   if (node.op != Op::Constant) return false;
@@ -93,7 +86,7 @@ Value where(Value condition, Operand if_true, Operand if_false) {
 }
 
 Value sign(Value x) {
-  const Value positive_part = where(greater(x, 0), 1, x);
+  const Value positive_part = where(greater(x, 0), 1, x * 0);  // Which has no slope at 0.
   return kind_of(x.dtype()) == NumberKind::Unsigned ? positive_part : where(less(x, 0), -1, positive_part);
 }
 
@@ -108,7 +101,7 @@ Value remainder(Value a, Value b) {
 
 Value power(Value base, Value exponent) {
   const DType dtype = base.dtype();
-  if (const auto number = single_number(exponent)) {
+  if (const auto number = uniform_number(exponent)) {
     const Value expanded = broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape()));
     if (const auto result = simple_power(expanded, *number)) return *result;
   }

@@ -43,6 +43,11 @@ Value diagonal_numbers(Graph& graph, const Expr& rows, const Expr& columns) {
   return column - iota(graph, {rows, columns}, 0);
 }
 
+Value from_start(Value indices, const Expr& extent) {
+  const Value wide = cast(indices, DType::Int64);
+  return where(less(wide, 0), wide - from_size(*wide.graph, extent), wide);
+}
+
 Value take(Value x, Value indices, i64 axis) {
   const Selection selection = select_slices(x, indices, axis);
   const auto index = single_index(indices);

@@ -15,6 +15,9 @@ Value arange(Graph& graph, const Expr& start, const Expr& stop, i64 step = 1);
 /// int64: column − row, for each element of a matrix.
 Value diagonal_numbers(Graph& graph, const Expr& rows, const Expr& columns);
 
+/// int64, for indices that must not be negative. A gather would count one from the end, so it is moved out of range.
+Value from_start(Value indices, const Expr& extent);
+
 /// The axes of `indices` take the place of `axis`.
 Value take(Value x, Value indices, i64 axis);
 /// The result has the shape of `indices`, whose other axes are no longer than those of `x`.

@@ -35,6 +35,8 @@ int digits_of(DType dtype) {
 
 Value derive_key(Value key, Value number) { return split_mix(cast(key, DType::UInt64), number); }
 
+Value key_from(Value seed) { return derive_key(seed, from_size(*seed.graph, 0)); }
+
 Value uniform(Value key, const Shape& shape, DType dtype) {
   // With no more digits than the type has, none rounds up to 1.
   const int digits = digits_of(dtype);
@@ -50,6 +52,12 @@ Value normal(Value key, const Shape& shape, DType dtype) {
   // The Box-Muller transform.
   const Value radius = sqrt(log(1 - draw(0)) * -2);
   return cast(radius * unary(Op::Cos, draw(1) * (2 * std::numbers::pi)), dtype);
+}
+
+Value dropout(Value x, double rate, Value key) {
+  if (rate == 0) return x;
+  const Value is_dropped = less(uniform(key, x.shape(), DType::Float32), rate);
+  return where(is_dropped, 0, rate < 1 ? cast(widen(x) * (1 / (1 - rate)), x.dtype()) : x);
 }
 
 Value categorical(Value key, Value logits, const Expr& count) {

@@ -8,10 +8,15 @@ namespace fusile::ops {
 /// A uint64 key that is unrelated to those for any other two integers.
 Value derive_key(Value key, Value number);
 
+/// The same for one integer.
+Value key_from(Value seed);
+
 /// In [0, 1). The key is a uint64 scalar.
 Value uniform(Value key, const Shape& shape, DType dtype);
 /// With the mean 0 and the variance 1.
 Value normal(Value key, const Shape& shape, DType dtype);
+/// Zeroes each element with the probability `rate`, and scales the others to keep the mean.
+Value dropout(Value x, double rate, Value key);
 /// int64 [rows, count]: columns, drawn with the probabilities that the softmax of each row gives.
 Value categorical(Value key, Value logits, const Expr& count);
 

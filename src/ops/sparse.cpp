@@ -7,12 +7,6 @@
 namespace fusile::ops {
 namespace {
 
-/// A matrix has no negative coordinates. A gather would count one from the end, so it is moved out of range.
-Value from_start(Value indices, const Expr& extent) {
-  const Value wide = cast(indices, DType::Int64);
-  return where(less(wide, 0), wide - from_size(*wide.graph, extent), wide);
-}
-
 Value combine_rows(const SparseMatrix& matrix, Value entries, Reducer reducer, int axis) {
   if (matrix.is_compressed) return reduce_segments(entries, matrix.rows, reducer, axis);
   Shape shape = entries.shape();

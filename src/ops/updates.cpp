@@ -1,11 +1,9 @@
 #include "ops/updates.h"
 
 #include "ops/elementwise.h"
-#include "ops/selection.h"
 #include "ops/views.h"
 
 namespace fusile::ops {
-namespace {
 
 Value scatter(Value x, Selection selection, Value updates, std::optional<Reducer> reducer) {
   if (reducer == Reducer::Sum && is_complex(x.dtype())) {
@@ -16,8 +14,6 @@ Value scatter(Value x, Selection selection, Value updates, std::optional<Reducer
   return emit_indexed(reducer ? Op::ScatterReduce : Op::Scatter, {x, broadcast_to(updates, selection.shape)},
                       selection);
 }
-
-}  // namespace
 
 Value put(Value x, Value indices, Value updates, i64 axis, std::optional<Reducer> reducer) {
   return scatter(x, select_slices(x, indices, axis), updates, reducer);

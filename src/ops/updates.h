@@ -2,10 +2,11 @@
 // broadcast to the shape that the read would give. With a reducer they are combined with the elements, and may collide.
 #pragma once
 
-#include "ops/value.h"
+#include "ops/selection.h"
 
 namespace fusile::ops {
 
+Value scatter(Value x, Selection selection, Value updates, std::optional<Reducer> reducer = {});
 Value put(Value x, Value indices, Value updates, i64 axis, std::optional<Reducer> reducer = {});
 Value put_along_axis(Value x, Value indices, Value updates, i64 axis, std::optional<Reducer> reducer = {});
 /// The last axis of `indices` holds coordinates into `axes` of `x`; without any, into its first axes. The updates have

@@ -31,6 +31,14 @@ Value scalar_like(Value like, double value) {
   return scalar(*like.graph, like.dtype(), scalar_of(part_type(like.dtype()), value));
 }
 
+std::optional<double> uniform_number(Value x) {
+  const Node* node = &(*x.graph)[x.id];
+  while (node->op == Op::Broadcast || node->op == Op::Reshape) node = &(*x.graph)[node->operands.front()];
+  const auto* literal = std::get_if<Literal>(&node->attributes);
+  if (literal == nullptr || literal->array.size() != 1 || is_complex(node->type.dtype)) return std::nullopt;
+  return std::visit([](auto number) { return static_cast<double>(number); }, read_element(literal->array, 0));
+}
+
 Value from_sizes(Graph& graph, std::vector<Expr> values, const std::vector<i64>& shape) {
   for (Expr& value : values) value = graph.sizes().simplify(value);
   if (const auto numbers = fixed_shape(values)) {

@@ -34,6 +34,9 @@ Value scalar(Graph& graph, DType dtype, Scalar value);
 /// A scalar of `like`'s element type.
 Value scalar_like(Value like, double value);
 
+/// The number in all elements of a real constant, or of a broadcast of one.
+std::optional<double> uniform_number(Value x);
+
 /// An int64 tensor of a fixed shape; a constant if all of `values` are.
 Value from_sizes(Graph& graph, std::vector<Expr> values, const std::vector<i64>& shape);
 /// A size as a scalar of type `dtype`.

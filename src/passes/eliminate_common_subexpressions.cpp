@@ -32,7 +32,7 @@ std::uint64_t hash_of(const Node& node) {
 }
 
 bool compute_the_same(const Node& a, const Node& b) {
-  return a.op == b.op && a.type == b.type && a.attributes == b.attributes &&
+  return a.op == b.op && a.type == b.type && a.attributes == b.attributes && on_chip_origin(a) == on_chip_origin(b) &&
          canonical_operands(a) == canonical_operands(b);
 }
 

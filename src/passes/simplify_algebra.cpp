@@ -196,6 +196,7 @@ class Simplifier {
   }
 
   Replacement simplify_unary(const Node& node) {
+    if (node.op == Op::Copy) return node.operands[0];
     const Node& inner = graph_[node.operands.front()];
     if ((node.op == Op::Cast || node.op == Op::Bitcast) && inner.type.dtype == node.type.dtype) return node.operands[0];
     if (inner.op != node.op) return std::nullopt;

@@ -21,7 +21,7 @@ std::vector<std::size_t>::iterator best_fit(std::vector<std::size_t>& free_slots
 
 }  // namespace
 
-std::size_t bytes_of(const Tensor& tensor, std::span<const i64> sizes) {
+std::size_t bytes_of(const StoredTensor& tensor, std::span<const i64> sizes) {
   return bytes_of(tensor.dtype, std::max<i64>(evaluate(tensor.elements, sizes), 0));
 }
 
@@ -61,7 +61,7 @@ ArenaPlan::ArenaPlan(const LaunchList& list) {
   }
 }
 
-ArenaLayout ArenaPlan::layout(std::span<const Tensor> tensors, std::span<const i64> sizes) const {
+ArenaLayout ArenaPlan::layout(std::span<const StoredTensor> tensors, std::span<const i64> sizes) const {
   ArenaLayout layout;
   i64 end = 0;
   for (const std::vector<int>& slot : slots_) {

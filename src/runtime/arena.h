@@ -19,7 +19,7 @@ class ArenaPlan {
  public:
   explicit ArenaPlan(const LaunchList& list);
 
-  [[nodiscard]] ArenaLayout layout(std::span<const Tensor> tensors, std::span<const i64> sizes) const;
+  [[nodiscard]] ArenaLayout layout(std::span<const StoredTensor> tensors, std::span<const i64> sizes) const;
 
   /// For each slot, the tensors that take turns in it.
   [[nodiscard]] const std::vector<std::vector<int>>& slots() const { return slots_; }
@@ -28,6 +28,6 @@ class ArenaPlan {
   std::vector<std::vector<int>> slots_;
 };
 
-std::size_t bytes_of(const Tensor& tensor, std::span<const i64> sizes);
+std::size_t bytes_of(const StoredTensor& tensor, std::span<const i64> sizes);
 
 }  // namespace fusile

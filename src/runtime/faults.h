@@ -20,7 +20,7 @@ class FaultWords {
   /// Kernels may be running meanwhile.
   [[nodiscard]] bool any() const;
   /// Clears the words, and throws for the first that was set. `faults` are the tensors that they stand for.
-  void raise(std::span<const Tensor> tensors, std::span<const int> faults) const;
+  void raise(std::span<const StoredTensor> tensors, std::span<const int> faults) const;
 
  private:
   Memory memory_;

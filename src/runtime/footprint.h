@@ -15,7 +15,7 @@ class Footprint {
 
  private:
   ArenaPlan arena_;
-  std::vector<Tensor> tensors_;
+  std::vector<StoredTensor> tensors_;
 };
 
 }  // namespace fusile

@@ -44,7 +44,7 @@ class Program {
     std::span<const Array> inputs;
     std::span<const Array> outputs;
 
-    const Array& operator[](const Tensor& port) const {
+    const Array& operator[](const StoredTensor& port) const {
       return (port.role == TensorRole::Input ? inputs : outputs)[port.position];
     }
   };

@@ -53,7 +53,7 @@ class Track {
   Track(const Race& race, std::span<const Candidate> candidates, const Backend& backend)
       : race_(race), candidates_(candidates), backend_(backend), stream_(backend.make_stream()) {
     for (std::size_t slot = 0; slot < race.launch.tensors.size(); ++slot) {
-      const Tensor& tensor = tensor_of(slot);
+      const StoredTensor& tensor = tensor_of(slot);
       patterns_.push_back(make_pattern(tensor.dtype, slot));
       copies_.push_back({backend.make_array(tensor.dtype, {std::max<i64>(evaluate(tensor.elements, race.sizes), 0)})});
       fill(slot);
@@ -115,7 +115,9 @@ class Track {
     std::vector<void*> buffers;
   };
 
-  [[nodiscard]] const Tensor& tensor_of(std::size_t slot) const { return race_.tensors[race_.launch.tensors[slot]]; }
+  [[nodiscard]] const StoredTensor& tensor_of(std::size_t slot) const {
+    return race_.tensors[race_.launch.tensors[slot]];
+  }
 
   static Array part_of(const Array& flat, i64 first, i64 count) {
     return Array::borrow(flat.device(), static_cast<std::byte*>(flat.data()) + bytes_of(flat.dtype(), first),
@@ -200,11 +202,11 @@ class Track {
 
 }  // namespace
 
-bool is_given(const Tensor& tensor) {
+bool is_given(const StoredTensor& tensor) {
   return tensor.role == TensorRole::Input || tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
 }
 
-bool outgrow_cache(std::span<const Tensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
+bool outgrow_cache(std::span<const StoredTensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
                    const Target& target) {
   i64 bytes = 0;
   for (const int tensor : read) {

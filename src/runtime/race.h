@@ -12,7 +12,7 @@ namespace fusile {
 
 struct Race {
   const Launch& launch;
-  std::span<const Tensor> tensors;
+  std::span<const StoredTensor> tensors;
   std::span<const i64> sizes;
   /// Whether a run reads so many weights that each has left the cache by the next.
   bool has_cold_weights = false;
@@ -27,10 +27,10 @@ struct Lap {
 };
 
 /// Whether no launch of a run writes it.
-bool is_given(const Tensor& tensor);
+bool is_given(const StoredTensor& tensor);
 
 /// Whether those of the tensors in `read` that are given make for `Race::has_cold_weights`.
-bool outgrow_cache(std::span<const Tensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
+bool outgrow_cache(std::span<const StoredTensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
                    const Target& target);
 
 /// Each candidate has its executable.

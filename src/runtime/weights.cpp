@@ -20,7 +20,7 @@ WeakCache<void>& held_constants() {
   return constants;
 }
 
-bool is_constant(const Tensor& tensor) {
+bool is_constant(const StoredTensor& tensor) {
   return tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
 }
 

@@ -1,0 +1,83 @@
+#include "tensor_arguments.h"
+
+namespace fusile::python {
+namespace {
+
+bool is_sequence(nb::handle value) { return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value); }
+
+bool is_array(nb::handle value) { return nb::hasattr(value, "__array__") || nb::hasattr(value, "__dlpack__"); }
+
+Subscript to_subscript(nb::handle item) {
+  if (item.is_none()) return NewAxis{};
+  if (item.ptr() == Py_Ellipsis) return Ellipsis{};
+  if (nb::isinstance<nb::slice>(item)) {
+    const auto* slice = reinterpret_cast<PySliceObject*>(item.ptr());
+    const auto bound = [](PyObject* value) {
+      return from_python<std::optional<std::int64_t>>(value, "a slice's bound");
+    };
+    return Range{bound(slice->start), bound(slice->stop), bound(slice->step).value_or(1)};
+  }
+  if (!nb::isinstance<Tensor>(item) && is_size(item)) return to_integer(item, "an index");
+  if (!is_sequence(item) && !is_array(item))
+    refuse_type("an index", "an int, a slice, None, an ellipsis or a tensor", item);
+  // NumPy makes floats of an empty list.
+  return is_sequence(item) && nb::len(item) == 0 ? zeros({0}, DType::Int64) : to_tensor(item, "an index");
+}
+
+}  // namespace
+
+std::optional<Tensor> try_tensor(nb::handle value, std::string_view what) {
+  PyObject* object = value.ptr();
+  if (nb::isinstance<Tensor>(value) && nb::inst_ready(value)) return *nb::inst_ptr<Tensor>(value);
+  // NumPy's scalars derive from these, but keep their types.
+  if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
+  if (PyLong_CheckExact(object)) return to_integer(value, what);
+  if (PyBool_Check(object)) return object == Py_True;
+  if (PyComplex_CheckExact(object))
+    return complex(Tensor(PyComplex_RealAsDouble(object)), PyComplex_ImagAsDouble(object));
+  return is_sequence(value) || is_array(value) ? std::optional(copied_tensor(value, what)) : std::nullopt;
+}
+
+Tensor to_tensor(nb::handle value, std::string_view what) {
+  std::optional<Tensor> tensor = try_tensor(value, what);
+  if (!tensor) refuse_type(what, "a tensor, an array or a number", value);
+  return std::move(*tensor);
+}
+
+Tensor copied_tensor(nb::handle value, std::string_view what, const Placing& device) {
+  nb::object array = nb::borrow(value);
+  if (!nb::hasattr(value, "__dlpack__")) {
+    try {
+      array = nb::module_::import_("numpy").attr("asarray")(value);
+    } catch (const nb::python_error& error) {
+      if (!error.matches(PyExc_ValueError)) throw;
+      throw Error(std::string(what) + " is no array: " + nb::str(error.value()).c_str());
+    }
+  }
+  const Array elements = to_array(array, what);
+  return without_gil([&] { return tensor(elements, device); });
+}
+
+std::vector<Subscript> to_subscripts(nb::handle key) {
+  if (!nb::isinstance<nb::tuple>(key)) return {to_subscript(key)};
+  std::vector<Subscript> subscripts;
+  subscripts.reserve(nb::len(key));
+  for (const nb::handle item : nb::borrow<nb::tuple>(key)) subscripts.push_back(to_subscript(item));
+  return subscripts;
+}
+
+Extents to_extents(nb::handle value, std::string_view what) {
+  if (!is_sequence(value)) return {to_integer(value, what)};
+  Extents extents;
+  extents.reserve(nb::len(value));
+  for (const nb::handle item : nb::tuple(value)) extents.push_back(to_integer(item, what));
+  return extents;
+}
+
+nb::object from_tensors(const Tensors& tensors) {
+  nb::list items;
+  for (const Tensor& tensor : tensors) items.append(nb::cast(tensor, nb::rv_policy::copy));
+  return items;
+}
+
+}  // namespace fusile::python

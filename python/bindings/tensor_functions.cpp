@@ -1,0 +1,239 @@
+// The functions on tensors that NumPy has too. python/fusile/_tensor.pyi declares them to type checkers.
+#include <cmath>
+
+#include "tensor_arguments.h"
+
+namespace fusile::python {
+namespace {
+
+using nb::handle;
+using Type = std::optional<DType>;
+using Integer = std::int64_t;
+
+template <typename Function>
+using Table = std::initializer_list<std::pair<const char*, Function*>>;
+
+auto optional(const char* name) { return any(name) = nb::none(); }
+
+Tensor make_tensor(handle data, Type dtype, const Placing& device) {
+  Tensor x = nb::isinstance<Tensor>(data) ? to_tensor(data, "data") : copied_tensor(data, "data", device);
+  if (device) x = without_gil([&] { return to_device(x, *device); });
+  x = astype(x, dtype.value_or(x.dtype()));
+  // So that a conversion is no part of the first program that uses it.
+  if (!nb::isinstance<Tensor>(data)) without_gil([&] { evaluate({x}); });
+  return x;
+}
+
+Tensor make_range(handle first, handle second, handle step, Type dtype, const Placing& device) {
+  const nb::object start = second.is_none() ? nb::int_(0) : nb::borrow(first);
+  const handle stop = second.is_none() ? first : second;
+  if (is_size(start) && is_size(stop) && is_size(step)) {
+    const std::array bounds{to_integer(start, "start"), to_integer(stop, "stop"), to_integer(step, "step")};
+    return without_gil([&] { return arange(bounds[0], bounds[1], bounds[2], dtype.value_or(DType::Int64), device); });
+  }
+  const double origin = to_real(start, "start");
+  const double spacing = to_real(step, "step");
+  const double count = std::ceil((to_real(stop, "stop") - origin) / spacing);
+  if (!(count < 0x1p62)) throw Error("arange: the range does not end");
+  return astype((arange(0, static_cast<Integer>(std::max(count, 0.0)), 1, DType::Float64, device) * spacing) + origin,
+                dtype.value_or(DType::Float64));
+}
+
+void bind_creation(nb::module_& module) {
+  constexpr Effort kRuns = Effort::Runs;
+  define(module, "tensor", make_tensor, any("data"), optional("dtype"), optional("device"));
+  define(module, "arange", make_range, any("start"), optional("stop"), any("step") = 1, optional("dtype"),
+         optional("device"));
+  for (const auto& [name, make] : Table<decltype(zeros)>{{"zeros", zeros}, {"ones", ones}}) {
+    define<kRuns>(module, name, make, any("shape"), any("dtype") = "float64", optional("device"));
+  }
+  define<kRuns>(module, "full", full, any("shape"), any("fill_value"), optional("dtype"), optional("device"));
+  define<kRuns>(module, "full_like", full_like, any("x"), any("fill_value"), optional("dtype"));
+  define<kRuns>(
+      module, "zeros_like", +[](const Tensor& x, Type dtype) { return full_like(x, 0, dtype); }, any("x"),
+      optional("dtype"));
+  define<kRuns>(
+      module, "ones_like", +[](const Tensor& x, Type dtype) { return full_like(x, 1, dtype); }, any("x"),
+      optional("dtype"));
+  const auto identity = +[](Integer rows, std::optional<Integer> columns, DType dtype, const Placing& device) {
+    return eye(rows, columns.value_or(rows), dtype, device);
+  };
+  define<kRuns>(module, "eye", identity, any("rows"), optional("columns"), any("dtype") = "float64",
+                optional("device"));
+  using Draw = Tensor (*)(const Tensor&, const Extents&, double, double, DType, const Placing&);
+  define<kRuns>(module, "uniform", Draw{uniform}, any("key"), any("shape"), any("low") = 0, any("high") = 1,
+                any("dtype") = "float32", optional("device"));
+  define<kRuns>(module, "normal", normal, any("key"), any("shape"), any("mean") = 0, any("deviation") = 1,
+                any("dtype") = "float32", optional("device"));
+  define(module, "derive_key", derive_key, any("key"), any("number"));
+}
+
+Tensor truth(const Tensor& x) { return astype(x, DType::Bool); }
+
+void bind_elementwise(nb::module_& module) {
+  const Table<Tensor(const Tensor&)> unary = {{"abs", abs},
+                                              {"sign", sign},
+                                              {"floor", floor},
+                                              {"ceil", ceil},
+                                              {"rint", rint},
+                                              {"square", square},
+                                              {"sqrt", sqrt},
+                                              {"exp", exp},
+                                              {"expm1", expm1},
+                                              {"log", log},
+                                              {"log1p", log1p},
+                                              {"erf", erf},
+                                              {"sin", sin},
+                                              {"cos", cos},
+                                              {"tan", tan},
+                                              {"arcsin", asin},
+                                              {"arccos", acos},
+                                              {"arctan", atan},
+                                              {"sinh", sinh},
+                                              {"cosh", cosh},
+                                              {"tanh", tanh},
+                                              {"arcsinh", asinh},
+                                              {"arccosh", acosh},
+                                              {"arctanh", atanh},
+                                              {"isnan", isnan},
+                                              {"isinf", isinf},
+                                              {"isfinite", isfinite},
+                                              {"real", real},
+                                              {"imag", imag},
+                                              {"angle", angle},
+                                              {"negative", [](const Tensor& x) { return -x; }},
+                                              {"logical_not", [](const Tensor& x) { return ~truth(x); }}};
+  for (const auto& [name, apply] : unary) define(module, name, apply, any("x"));
+  const Table<Tensor(const Tensor&, const Tensor&)> of_two = {
+      {"add", binary<std::plus<>>},
+      {"subtract", binary<std::minus<>>},
+      {"multiply", binary<std::multiplies<>>},
+      {"divide", binary<std::divides<>>},
+      {"remainder", binary<std::modulus<>>},
+      {"floor_divide", floor_divide},
+      {"power", pow},
+      {"arctan2", atan2},
+      {"minimum", minimum},
+      {"maximum", maximum},
+      {"matmul", matmul},
+      {"logical_and", [](const Tensor& a, const Tensor& b) { return truth(a) & truth(b); }},
+      {"logical_or", [](const Tensor& a, const Tensor& b) { return truth(a) | truth(b); }}};
+  for (const auto& [name, apply] : of_two) define(module, name, apply, any("a"), any("b"));
+  define_with_method(module, "conj", conj);
+  define_with_method(module, "astype", astype, any("dtype"));
+  const auto bound = +[](const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high) {
+    const Tensor raised = low ? maximum(x, *low) : x;
+    return high ? minimum(raised, *high) : raised;
+  };
+  define_with_method(module, "clip", bound, optional("min"), optional("max"));
+  define(module, "where", static_cast<Tensor (*)(const Tensor&, const Tensor&, const Tensor&)>(where), any("condition"),
+         any("a"), any("b"));
+}
+
+/// An amount for both ends of all axes, one pair for all, or a pair for each.
+Tensor pad_axes(const Tensor& x, handle widths, const Tensor& fill) {
+  const bool is_nested = !is_size(widths) && nb::len(widths) > 0 && !is_size(widths[0]);
+  std::vector<Extents> pairs =
+      is_nested ? to_list(widths, "pad_width", to_extents) : std::vector<Extents>{to_extents(widths, "pad_width")};
+  if (pairs.size() == 1) pairs.assign(x.ndim(), Extents(pairs.front()));
+  std::vector<std::pair<Integer, Integer>> amounts;
+  for (const Extents& pair : pairs) {
+    if (pair.empty() || pair.size() > 2 || std::ssize(pairs) != x.ndim())
+      throw Error("pad: expected (before, after) for each axis");
+    amounts.emplace_back(pair.front(), pair.back());
+  }
+  return pad(x, amounts, fill);
+}
+
+/// Into equal parts, or at the given positions.
+Tensors split_axis(const Tensor& x, handle sections, Integer axis) {
+  if (is_size(sections)) return split(x, to_integer(sections, "sections"), axis);
+  const Tensor rows = moveaxis(x, axis, 0);
+  Tensors parts;
+  Range range{.stop = 0};
+  const auto add_part = [&](std::optional<Integer> stop) {
+    range = {range.stop, stop};
+    parts.push_back(moveaxis(select(rows, {range}), 0, axis));
+  };
+  for (const Integer stop : to_extents(sections, "sections")) add_part(stop);
+  add_part(std::nullopt);
+  return parts;
+}
+
+void bind_shapes(nb::module_& module) {
+  define_on_x(module, "reshape", reshape, any("shape"));
+  define_on_x(module, "transpose", transpose, optional("axes"));
+  define_with_method(module, "swapaxes", swapaxes, any("axis1"), any("axis2"));
+  define_on_x(module, "moveaxis", moveaxis, any("source"), any("destination"));
+  define_with_method(module, "squeeze", squeeze, optional("axis"));
+  define_on_x(module, "expand_dims", expand_dims, any("axis"));
+  define_on_x(module, "broadcast_to", broadcast_to, any("shape"));
+  define(module, "concatenate", concatenate, any("parts"), any("axis") = 0);
+  define(module, "stack", stack, any("parts"), any("axis") = 0);
+  define_on_x(module, "split", split_axis, any("sections"), any("axis") = 0);
+  define_on_x(module, "flip", flip, optional("axis"));
+  define_on_x(module, "pad", pad_axes, any("pad_width"), any("constant_values") = 0);
+  define_on_x(module, "tile", tile, any("reps"));
+  const auto each = +[](const Tensor& x, Integer repeats, std::optional<Integer> axis) {
+    return repeat(axis ? x : reshape(x, {-1}), repeats, axis.value_or(0));
+  };
+  define_on_x(module, "repeat", each, any("repeats"), optional("axis"));
+  define_on_x(module, "tril", tril, any("k") = 0);
+  define_on_x(module, "triu", triu, any("k") = 0);
+  const auto gather = +[](const Tensor& x, const Tensor& indices, std::optional<Integer> axis) {
+    return take(axis ? x : reshape(x, {-1}), indices, axis.value_or(0));
+  };
+  define_on_x(module, "take", gather, any("indices"), optional("axis"));
+  define_on_x(module, "take_along_axis", take_along_axis, any("indices"), any("axis") = -1);
+  const auto update = +[](const Tensor& x, handle index, const Tensor& values, handle reduce) {
+    return scatter(x, to_subscripts(index), values, to_combining(reduce));
+  };
+  define_on_x(module, "scatter", update, any("index"), any("values"), optional("reduce"));
+}
+
+void bind_reductions(nb::module_& module) {
+  const Table<Tensor(const Tensor&, const AxisSet&, bool)> reductions = {
+      {"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}, {"any", fusile::any}, {"all", all}};
+  for (const auto& [name, apply] : reductions)
+    define_with_method(module, name, apply, optional("axis"), any("keepdims") = false);
+  define_on_x(module, "logsumexp", logsumexp, optional("axis"), any("keepdims") = false);
+  const Table<decltype(var)> spreads = {{"var", var},
+                                        {"std", [](const Tensor& x, const AxisSet& axes, bool keepdims, Integer ddof) {
+                                           return sqrt(var(x, axes, keepdims, ddof));
+                                         }}};
+  for (const auto& [name, apply] : spreads) {
+    define_with_method(module, name, apply, optional("axis"), any("keepdims") = false, any("ddof") = 0);
+  }
+  define_with_method(module, "argmax", argmax, optional("axis"), any("keepdims") = false);
+  define_with_method(module, "argmin", argmin, optional("axis"), any("keepdims") = false);
+  define_with_method(module, "cumsum", cumsum, optional("axis"));
+  define_with_method(module, "cumprod", cumprod, optional("axis"));
+  define_on_x(module, "sort", sort, any("axis") = -1, any("descending") = false);
+  define_on_x(module, "argsort", argsort, any("axis") = -1, any("descending") = false);
+  const auto search = +[](const Tensor& sorted, const Tensor& values, const std::string& side) {
+    if (side != "left" && side != "right") throw Error(quoted(R"(side must be "left" or "right", not)", side));
+    return searchsorted(sorted, values, side == "right");
+  };
+  define_on_x(module, "searchsorted", search, any("values"), any("side") = "left");
+}
+
+void bind_products(nb::module_& module) {
+  const Table<Tensor(const Tensor&, std::optional<Integer>, Integer)> transforms = {
+      {"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
+  for (const auto& [name, apply] : transforms) define_on_x(module, name, apply, optional("n"), any("axis") = -1);
+  module.def("einsum", [](handle equation, const nb::args& operands) {
+    return einsum(to_text(equation, "the equation"), to_list(operands, "the operands", to_tensor));
+  });
+}
+
+}  // namespace
+
+void bind_tensor_functions(nb::module_& module) {
+  bind_creation(module);
+  bind_elementwise(module);
+  bind_shapes(module);
+  bind_reductions(module);
+  bind_products(module);
+}
+
+}  // namespace fusile::python

@@ -1,0 +1,87 @@
+"""Nested containers: tuples, named tuples, lists, dicts and dataclasses. None is an empty one, and all else a leaf."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from fusile._core import Error
+
+
+class Structure(NamedTuple):
+    """A container without its leaves. A leaf's own structure has no kind."""
+
+    kind: type | None
+    keys: tuple[Hashable, ...] = ()
+    children: tuple["Structure", ...] = ()
+
+    def fill(self, leaves: Iterable[Any]) -> Any:
+        return self._fill(iter(leaves))
+
+    def _fill(self, leaves: Iterator[Any]) -> Any:
+        kind = self.kind
+        if kind is None:
+            return next(leaves)
+        items = [child._fill(leaves) for child in self.children]
+        if issubclass(kind, dict):
+            filled = kind()
+            filled.update(zip(self.keys, items, strict=True))
+            return filled
+        if issubclass(kind, tuple | list):
+            return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        return kind(**dict(zip(map(str, self.keys), items, strict=True)))
+
+    def leaves_of(self, tree: Any, what: str) -> list[Any]:
+        """The parts of `tree` that stand where this has leaves. Dicts may differ in their order."""
+        if self.kind is None:
+            return [tree]
+        kind, keys, items = _open(tree)
+        is_alike = kind is self.kind or {kind, self.kind} == {tuple, list}
+        if not is_alike or len(items) != len(self.children) or set(keys) != set(self.keys):
+            expected = _describe(self.kind, self.keys, len(self.children))
+            raise Error(f"{what} must be {expected}, not {_describe(type(tree), keys, len(items))}")
+        if keys != self.keys:
+            items = [dict(zip(keys, items, strict=True))[key] for key in self.keys]
+        return [leaf for child, item in zip(self.children, items, strict=True) for leaf in child.leaves_of(item, what)]
+
+
+_LEAF = Structure(None)
+
+
+def _describe(kind: type, keys: Sequence[Hashable], count: int) -> str:
+    contents = f" with the keys {list(keys)}" if keys else f" of {count}" if issubclass(kind, tuple | list) else ""
+    return f"a {kind.__name__}{contents}"
+
+
+def _open(tree: Any) -> tuple[type | None, tuple[Hashable, ...], Sequence[Any]]:
+    if isinstance(tree, tuple | list):
+        return type(tree), (), tree
+    if isinstance(tree, dict):
+        return type(tree), tuple(tree), list(tree.values())
+    if hasattr(type(tree), "__dataclass_fields__"):
+        names = tuple(field.name for field in dataclasses.fields(tree) if field.init)
+        return type(tree), names, [getattr(tree, name) for name in names]
+    return (type(None) if tree is None else None), (), ()
+
+
+def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves, none_is_leaf)
+
+
+def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool) -> Structure:
+    kind, keys, items = _open(tree)
+    if kind is None or (none_is_leaf and tree is None):
+        leaves.append(tree)
+        return _LEAF
+    return Structure(kind, keys, tuple([_flatten(item, leaves, none_is_leaf) for item in items]))
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    """Return the leaves of nested containers, in order."""
+    return flatten(tree)[0]
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Return containers like `tree`, with `function` of each leaf and of what stands in its place in the others."""
+    leaves, structure = flatten(tree)
+    return structure.fill(map(function, leaves, *(structure.leaves_of(other, "each tree") for other in others)))

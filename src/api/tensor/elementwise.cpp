@@ -1,0 +1,200 @@
+// The elementwise operations on tensors.
+#include "ops/elementwise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "api/tensor/promotion.h"
+#include "ops/complex.h"
+#include "ops/views.h"
+
+namespace fusile {
+namespace {
+
+using lazy::Step;
+
+bool are_weak(const Tensors& operands) {
+  return std::ranges::all_of(operands, [](const Tensor& x) { return x.impl()->is_weak; });
+}
+
+/// On operands that are converted to `dtype`.
+Tensor map(std::string_view name, Tensors operands, DType dtype, lazy::Rule rule, std::vector<i64> fixed = {}) {
+  const bool is_weak = are_weak(operands);
+  return lazy::enqueue({.name = name, .role = lazy::Role::Elementwise, .fixed = std::move(fixed)},
+                       lazy::convert_all(std::move(operands), dtype), rule, is_weak);
+}
+
+Tensor primitive_in(DType dtype, Op op, Tensors operands) {
+  const auto rule = [](const Step& in) { return elementwise(static_cast<Op>(in.integer(0)), in.operands); };
+  return map(primitive(op).name, std::move(operands), dtype, rule, {static_cast<i64>(op)});
+}
+
+Tensor function(Op op, const Tensor& x) { return primitive_in(lazy::inexact_type(x.dtype()), op, {x}); }
+Tensor rounding(Op op, const Tensor& x) { return is_float(part_type(x.dtype())) ? function(op, x) : x; }
+
+/// Bools take `for_bools` in its place.
+Tensor binary(Op op, Tensors operands, std::optional<Op> for_bools = {}) {
+  const DType dtype = lazy::common_type(operands);
+  return primitive_in(dtype, dtype == DType::Bool ? for_bools.value_or(op) : op, std::move(operands));
+}
+
+DType numeric_type(const Tensors& operands) {
+  const DType dtype = lazy::common_type(operands);
+  return dtype == DType::Bool ? DType::Int8 : dtype;
+}
+
+Tensor compare(Op op, Tensors operands) {
+  DType dtype = lazy::common_type(operands);
+  if (!lazy::fits(operands[0], dtype) || !lazy::fits(operands[1], dtype)) dtype = lazy::promote(dtype, DType::Int64);
+  return primitive_in(dtype, op, std::move(operands));
+}
+
+/// A zero is a constant, so that kernels and derivatives see a ReLU.
+Tensor extreme(Op op, Tensors operands) {
+  const DType dtype = lazy::common_type(operands);
+  const bool is_weak = are_weak(operands);
+  for (Tensor& operand : operands) {
+    if (!is_weak && lazy::number_in(operand) == 0) operand = lazy::as_constant(operand, dtype);
+  }
+  return primitive_in(dtype, op, std::move(operands));
+}
+
+ops::Value is_infinite(ops::Value x) {
+  if (!is_complex(x.dtype())) return equal(abs(x), std::numeric_limits<double>::infinity());
+  return is_infinite(parts_of(x).real) | is_infinite(parts_of(x).imag);
+}
+
+ops::Value floored_quotient(const Step& in) {
+  const ops::Value rest = remainder(in[0], in[1]);
+  if (is_integer(rest.dtype()))
+    return (in[0] / in[1]) - cast(not_equal(rest, binary(Op::Rem, in[0], in[1])), rest.dtype());
+  // The floor of the rounded quotient may be one too many.
+  return ops::unary(Op::Round,
+                    where(is_nan(rest), in[0] / in[1], where(is_infinite(rest), -1, (in[0] - rest) / in[1])));
+}
+
+/// A power that a few products, a root or a division give.
+bool is_simple_exponent(double exponent, DType dtype) {
+  constexpr double kLargest = 4;
+  const double magnitude = std::fabs(exponent);
+  const bool is_whole = magnitude >= 1 && magnitude <= kLargest && magnitude == std::floor(magnitude);
+  return is_float(dtype) ? is_whole || magnitude == 0.5 : is_whole && exponent > 0;
+}
+
+}  // namespace
+
+Tensor astype(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype && !x.impl()->is_weak) return x;
+  return lazy::enqueue({.name = "astype", .role = lazy::Role::Elementwise, .fixed = {lazy::as_fixed(dtype)}}, {x},
+                       [](const Step& in) { return cast(in[0], in.dtype(0)); });
+}
+
+Tensor operator-(const Tensor& x) { return primitive_in(x.dtype(), Op::Neg, {x}); }
+Tensor operator~(const Tensor& x) { return primitive_in(x.dtype(), Op::Not, {x}); }
+Tensor floor(const Tensor& x) { return rounding(Op::Floor, x); }
+Tensor ceil(const Tensor& x) { return rounding(Op::Ceil, x); }
+Tensor rint(const Tensor& x) { return function(Op::Round, x); }
+Tensor sqrt(const Tensor& x) { return function(Op::Sqrt, x); }
+Tensor exp(const Tensor& x) { return function(Op::Exp, x); }
+Tensor expm1(const Tensor& x) { return function(Op::Expm1, x); }
+Tensor log(const Tensor& x) { return function(Op::Log, x); }
+Tensor log1p(const Tensor& x) { return function(Op::Log1p, x); }
+Tensor erf(const Tensor& x) { return function(Op::Erf, x); }
+Tensor sin(const Tensor& x) { return function(Op::Sin, x); }
+Tensor cos(const Tensor& x) { return function(Op::Cos, x); }
+Tensor tan(const Tensor& x) { return function(Op::Tan, x); }
+Tensor asin(const Tensor& x) { return function(Op::Asin, x); }
+Tensor acos(const Tensor& x) { return function(Op::Acos, x); }
+Tensor atan(const Tensor& x) { return function(Op::Atan, x); }
+Tensor sinh(const Tensor& x) { return function(Op::Sinh, x); }
+Tensor cosh(const Tensor& x) { return function(Op::Cosh, x); }
+Tensor tanh(const Tensor& x) { return function(Op::Tanh, x); }
+Tensor asinh(const Tensor& x) { return function(Op::Asinh, x); }
+Tensor acosh(const Tensor& x) { return function(Op::Acosh, x); }
+Tensor atanh(const Tensor& x) { return function(Op::Atanh, x); }
+Tensor square(const Tensor& x) { return primitive_in(numeric_type({x}), Op::Mul, {x, x}); }
+Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+Tensor isfinite(const Tensor& x) { return ~(isnan(x) | isinf(x)); }
+
+Tensor isinf(const Tensor& x) {
+  return map("isinf", {x}, lazy::inexact_type(x.dtype()), [](const Step& in) { return is_infinite(in[0]); });
+}
+
+Tensor abs(const Tensor& x) {
+  if (!is_complex(x.dtype())) return x.dtype() == DType::Bool ? x : primitive_in(x.dtype(), Op::Abs, {x});
+  return map("abs", {x}, x.dtype(), [](const Step& in) { return magnitude(parts_of(in[0])); });
+}
+
+Tensor sign(const Tensor& x) {
+  return map("sign", {x}, x.dtype(), [](const Step& in) { return sign(in[0]); });
+}
+
+Tensor real(const Tensor& z) { return is_complex(z.dtype()) ? primitive_in(z.dtype(), Op::Real, {z}) : z; }
+Tensor imag(const Tensor& z) { return is_complex(z.dtype()) ? primitive_in(z.dtype(), Op::Imag, {z}) : zeros_like(z); }
+Tensor conj(const Tensor& z) { return is_complex(z.dtype()) ? complex(real(z), -imag(z)) : z; }
+Tensor angle(const Tensor& z) { return atan2(is_complex(z.dtype()) ? imag(z) : 0, real(z)); }
+
+Tensor complex(const Tensor& real, const Tensor& imaginary) {
+  const Tensors parts{real, imaginary};
+  return primitive_in(arithmetic_type(lazy::inexact_type(lazy::common_type(parts))), Op::Complex, parts);
+}
+
+Tensor operator+(const Tensor& a, const Tensor& b) { return binary(Op::Add, {a, b}, Op::Or); }
+Tensor operator-(const Tensor& a, const Tensor& b) { return binary(Op::Sub, {a, b}); }
+Tensor operator*(const Tensor& a, const Tensor& b) { return binary(Op::Mul, {a, b}, Op::And); }
+Tensor operator&(const Tensor& a, const Tensor& b) { return binary(Op::And, {a, b}); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return binary(Op::Or, {a, b}); }
+Tensor operator^(const Tensor& a, const Tensor& b) { return binary(Op::Xor, {a, b}); }
+Tensor operator<<(const Tensor& a, const Tensor& b) { return binary(Op::ShiftLeft, {a, b}); }
+Tensor operator>>(const Tensor& a, const Tensor& b) { return binary(Op::ShiftRight, {a, b}); }
+Tensor operator==(const Tensor& a, const Tensor& b) { return compare(Op::Equal, {a, b}); }
+Tensor operator!=(const Tensor& a, const Tensor& b) { return compare(Op::NotEqual, {a, b}); }
+Tensor operator<(const Tensor& a, const Tensor& b) { return compare(Op::Less, {a, b}); }
+Tensor operator<=(const Tensor& a, const Tensor& b) { return compare(Op::LessEqual, {a, b}); }
+Tensor operator>(const Tensor& a, const Tensor& b) { return b < a; }
+Tensor operator>=(const Tensor& a, const Tensor& b) { return b <= a; }
+Tensor minimum(const Tensor& a, const Tensor& b) { return extreme(Op::Min, {a, b}); }
+Tensor maximum(const Tensor& a, const Tensor& b) { return extreme(Op::Max, {a, b}); }
+
+Tensor operator/(const Tensor& a, const Tensor& b) {
+  Tensors operands{a, b};
+  const DType dtype = lazy::common_type(operands);
+  return primitive_in(is_float(part_type(dtype)) ? dtype : DType::Float64, Op::Div, std::move(operands));
+}
+
+Tensor operator%(const Tensor& a, const Tensor& b) {
+  return map("remainder", {a, b}, numeric_type({a, b}), [](const Step& in) { return remainder(in[0], in[1]); });
+}
+
+Tensor floor_divide(const Tensor& a, const Tensor& b) {
+  return map("floor_divide", {a, b}, numeric_type({a, b}), floored_quotient);
+}
+
+Tensor pow(const Tensor& a, const Tensor& b) {
+  const DType dtype = numeric_type({a, b});
+  const std::optional<double> exponent = lazy::number_in(b);
+  if (is_integer(dtype) && exponent.value_or(0) < 0) fail("pow: an integer has no negative power");
+  if (exponent && is_simple_exponent(*exponent, dtype)) {
+    const auto rule = [](const Step& in) { return power(in[0], ops::scalar(in.graph, DType::Float64, in.real(0))); };
+    return map("pow", {a}, dtype, rule, {lazy::as_fixed(*exponent)});
+  }
+  if (!is_integer(dtype)) return primitive_in(dtype, Op::Pow, {a, b});
+  return map("pow", {a, b}, dtype, [](const Step& in) { return power(in[0], in[1]); });
+}
+
+Tensor atan2(const Tensor& y, const Tensor& x) {
+  return map("atan2", {y, x}, lazy::inexact_type(lazy::common_type(Tensors{y, x})), [](const Step& in) {
+    const Shape shape = ops::broadcast_shapes(in.graph.sizes(), in[0].shape(), in[1].shape());
+    return cast(ops::angle({broadcast_to(widen(in[1]), shape), broadcast_to(widen(in[0]), shape)}), in[0].dtype());
+  });
+}
+
+Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
+  Tensors operands = lazy::promoted({if_true, if_false});
+  operands.push_back(astype(condition, DType::Bool));
+  return lazy::enqueue({.name = "where", .role = lazy::Role::Elementwise}, std::move(operands),
+                       [](const Step& in) { return where(in[2], in[0], in[1]); });
+}
+
+}  // namespace fusile

@@ -1,0 +1,26 @@
+// Composites whose derivative is better taken whole: primitive by primitive it would overflow, cancel, or go through
+// a maximum that has no effect. They are found by their structure, so it does not matter how a model spelled them.
+#pragma once
+
+#include <optional>
+
+#include "autodiff/tangents.h"
+
+namespace fusile::autodiff {
+
+/// `exp(logits - peak) / total`, where both statistics keep their axes.
+struct Softmax {
+  Value logits;
+  Value peak;
+  Value total;
+  ops::Axes axes;
+};
+
+// Neither looks behind an input of the derivative.
+
+std::optional<Softmax> find_softmax(Value y, const Activity& activity);
+
+/// Of softmax, log-softmax, log-sum-exp, softplus, and a quotient by `1 + exp(u)`.
+std::optional<Linearization> find_stable_form(Value y, const Activity& activity);
+
+}  // namespace fusile::autodiff

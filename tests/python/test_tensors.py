@@ -1,0 +1,164 @@
+"""Tensors against NumPy: values, shapes and types."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import fusile
+
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.standard_normal((2, 3, 4, 5))
+V = RANDOM.standard_normal(5).astype(np.float32)
+N = RANDOM.integers(-9, 10, (4, 5)).astype(np.int32)
+ROWS = np.array([2, 0, 0, -1])
+
+
+def assert_like(actual, expected):
+    expected = np.asarray(expected)
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    tolerance = 0 if expected.dtype.kind in "biu" else 200 * np.finfo(expected.dtype).eps
+    np.testing.assert_allclose(actual.numpy(), expected, rtol=tolerance, atol=tolerance)
+
+
+# Each runs once with `f` as numpy, and once as fusile.
+EXPRESSIONS = """
+a + v * n - 2 / (b * b + 1)
+n / 4, n // 4, n % -4, a // 0.3, a % 0.7, n ** 2, 2 ** v, abs(a) ** b, v ** 3, v ** -1, abs(v) ** 0.5
+n & 6, n | 3, n ^ n[0], ~n, n << 2, n >> 1, ~(a > 0), (a > 0) + (b > 0), (a > 0) * (b > 0)
+a < b, n <= 0.5, v > n, n == 3, a != a, 1 >= v
+f.floor(a), f.ceil(v), f.rint(a), f.sign(n), f.sign(a), f.square(n), f.sqrt(abs(n)), f.negative(v), f.abs(n)
+f.exp(v), f.expm1(a), f.log(abs(a)), f.log1p(abs(v)), f.sin(n), f.cos(a), f.tan(a), f.arctan(a), f.arctan2(a, v)
+f.arcsin(a / 4), f.arccos(a / 4), f.sinh(a), f.cosh(a), f.tanh(v), f.arcsinh(a), f.arccosh(a * a + 2), f.arctanh(a / 4)
+f.isnan(f.sqrt(a)), f.isinf(1 / n), f.isfinite(1 / n), f.logical_not(n), f.logical_and(n, a > 0), f.logical_or(n, 0)
+f.where(a > 0, v, 2), f.where(n, 1, 2.5), f.minimum(n, v), f.maximum(a, 0), f.clip(a, -1, 0.5), n.clip(None, 3)
+a.astype("int16"), n.astype("bool"), n.astype("float32"), (a > 0).astype("uint8")
+a.sum(), a.sum(1), n.sum(), (a > 0).sum((0, 2)), v.prod(), a.max(-1, keepdims=True), n.min(0), n.mean(), v.mean()
+a.var(1), a.std((1, 2), ddof=1), (a > 2).any(0), (a > -2).all(), a.argmax(), n.argmin(1), a.argmax(0, keepdims=True)
+a.cumsum(1), n.cumsum(), v.cumprod(), f.sort(a, 1), f.argsort(v), f.searchsorted(f.sort(v), a, "right")
+a.reshape(-1, 10), a.reshape((60,)), a.T, a.mT, a.transpose(1, 0, 2), f.moveaxis(a, 0, -1), a.swapaxes(0, 1)
+f.expand_dims(v, (0, 2)), f.squeeze(a[:1, :, :1]), f.broadcast_to(v, (2, 5)), f.flip(a), f.flip(a, 1), a.flatten()
+f.concatenate([a[0], n], 1), f.stack([v, n[0]], -1), *f.split(a, 2, 1), *f.split(v, [1, 4])
+f.pad(n, 1), f.pad(n, ((0, 1), (2, 0)), constant_values=7), f.tile(v, (2, 3)), f.repeat(n, 2, 0), f.repeat(n, 2)
+f.tril(a), f.triu(n, 1), f.tril(n, -1), f.zeros_like(n), f.ones_like(a, "int8"), f.full_like(v, 2)
+a[1], a[-1, 2], a[:, 1:3], a[..., ::-2], a[None, :, None, 0], a[5:], a[:, 3:0:-1, -100:100], a[()]
+a[rows], a[:, rows], a[rows, rows], a[rows, :, rows], a[1, :, rows], a[rows[:, None], [0, 1]], a[..., [[1], [4]]]
+a[a > 0], a[:, n > 0], v[v > 100], f.take(a, rows), f.take(a, rows, 1), f.take_along_axis(n, f.argsort(a[0]), 1)
+a @ v, v @ a.mT, a @ b.mT, n @ n.T, v @ v, a[:, None] @ b.mT
+f.einsum("bij,bkj->bik", a, b), f.einsum("ii", n[:, :4]), f.einsum("...j,j", a, v), f.einsum("ij->j", a[0])
+(a + 1j * b) * (b - 2j), abs(v + 1j), f.angle(a + 1j * b), f.conj(v * 1j), (a + 1j).real, f.exp(1j * a).imag, a.imag
+f.zeros(3), f.ones((2, 0), "int8"), f.full((2,), 7), f.full(2, 0.5), f.arange(5), f.arange(9, 2, -3), f.eye(2, 3)
+f.arange(0, 1, 0.3), a[:0].sum(0), a[:, :0].prod(1), a[:0] + 1, a[0, 0, 0] * v
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("expressions", EXPRESSIONS)
+def test_an_expression_means_what_it_does_in_numpy(expressions, device):
+    arrays = {"a": A, "b": B, "v": V, "n": N, "rows": ROWS}
+    tensors = {name: fusile.tensor(x, device=device) for name, x in arrays.items()}
+    with np.errstate(all="ignore"):
+        expected = eval(f"({expressions},)", arrays | {"f": np})
+    actual = eval(f"({expressions},)", tensors | {"f": fusile})
+    fusile.evaluate(actual)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_like(ours, theirs)
+
+
+TYPES = ["bool", "uint8", "int8", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64", "complex64"]
+
+
+def test_types_promote_as_in_numpy():
+    arrays = [np.ones(2, dtype) for dtype in TYPES]
+    for x, y in itertools.product(arrays, [*arrays, True, 1, 1.5, 1j, np.float32(2)]):
+        assert (fusile.tensor(x) * y).dtype == (x * y).dtype, (x.dtype, y)
+        assert (y / fusile.tensor(x)).dtype == (y / x).dtype, (x.dtype, y)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_fourier_transforms(name, device):
+    x = A if name == "rfft" else A + 1j * B
+    for how in ({}, {"n": 8, "axis": 1}):
+        assert_like(getattr(fusile, name)(fusile.tensor(x, device=device), **how), getattr(np.fft, name)(x, **how))
+
+
+@pytest.mark.parametrize("key", [1, np.s_[:, 1:3], np.s_[..., ::-2], ROWS[:2], np.s_[ROWS[:2], :, 1], A > 0])
+def test_assignment_changes_the_object_and_no_other(key, device):
+    x, expected = fusile.tensor(A, device=device), A.copy()
+    earlier = x[:]
+    x[key] = expected[key] = B[key]
+    assert_like(x, expected)
+    assert_like(earlier, A)
+
+
+def test_scatter_combines_repeated_indices(device):
+    expected = A.copy()
+    np.add.at(expected, ROWS, 1)
+    assert_like(fusile.scatter(fusile.tensor(A, device=device), ROWS, 1, reduce="sum"), expected)
+
+
+def test_a_tensor_owns_its_elements():
+    source = np.arange(4.0)
+    x = fusile.tensor(source)
+    source[0] = 9
+    view = x.numpy()
+    x = x + 1
+    assert x.tolist() == [1, 2, 3, 4]
+    assert view.tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="read-only"):
+        view[0] = 1
+
+
+def test_conversions(device):
+    x = fusile.tensor([[1, 2], [3, 4]], device=device) * 2
+    assert (len(x), int(x[1, 0]), float(x.sum()), bool(x.min() > 1), f"{x.mean():.2f}") == (2, 6, 20.0, True, "5.00")
+    assert [row.tolist() for row in x] == np.asarray(x).tolist() == pickle.loads(pickle.dumps(x)).tolist()
+    assert np.from_dlpack(x.to_device("cpu")).tolist() == [[2, 4], [6, 8]]
+    assert repr(x.to_device("cpu")[0]) == "Tensor([2, 4], dtype=int64)"
+    assert isinstance(np.ones(2) + x, fusile.Tensor)
+
+
+def test_random_numbers_follow_their_key(device):
+    x = fusile.normal(1, 100_000, 2, 3, device=device)
+    assert (float(x.mean()), float(x.std())) == pytest.approx((2, 3), abs=0.05)
+    np.testing.assert_allclose(x, fusile.normal(1, 100_000, 2, 3), atol=1e-4)
+    first, second = (fusile.uniform(fusile.derive_key(1, i), 100_000, device=device).numpy() for i in range(2))
+    assert 0 <= first.min() < first.max() < 1
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
+    dropped = fusile.dropout(fusile.ones(100_000, device=device), 0.2, 5)
+    assert np.unique(dropped).tolist() == [0, 1.25]
+    assert float(dropped.mean()) == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("a + a[..., :2]", r"add: .*\[3, 4, 5\].*\[3, 4, 2\]"),
+        ("a @ a", r"matmul: inner dimensions differ"),
+        ("a.reshape(7, -1)", r"reshape: "),
+        ("a.sum(3)", r"sum: .*axis 3"),
+        ("a[3]", r"index 3 .*3"),
+        ("a[0, 0, 0, 0]", r"indices"),
+        ("a[a]", r"float64"),
+        ("a & 1", r"float64"),
+        ("a.astype('uint8') + 300", r"300.*uint8"),
+        ("f.concatenate([a, a[0]])", r"concatenate: "),
+        ("f.conv(a, a[:, :3])", r"conv: "),
+        ("f.zeros((2, -1))", r"negative"),
+        ("f.tensor([[1], [1, 2]])", r"no array"),
+        ("f.tensor(1, device='tpu')", r"tpu"),
+        ("bool(a)", r"one element"),
+    ],
+)
+def test_an_error_surfaces_at_the_call_that_caused_it(expression, message):
+    with pytest.raises(fusile.Error, match=message):
+        eval(expression, {"f": fusile, "a": fusile.tensor(A)})
+
+
+def test_an_index_out_of_range_fails_only_what_depends_on_it(device):
+    doubled = fusile.tensor(V, device=device) * 2
+    bad, good = doubled[fusile.tensor([5])], doubled + 1
+    assert_like(good, V * 2 + 1)
+    for _ in range(2):
+        with pytest.raises(fusile.Error, match="out of range"):
+            bad.numpy()
