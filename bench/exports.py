@@ -75,14 +75,14 @@ def mend_shifts(path: str) -> None:
         onnx.save(model, path)
 
 
-def export_module(module: Any, inputs: Sequence[Any], path: str) -> None:
+def export_module(module: Any, inputs: Sequence[Any], path: str, optimize: bool = True) -> None:
     import torch
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names = [f"input_{i}" for i in range(len(inputs))]
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, tuple(inputs), path, input_names=names, verbose=False)
+        torch.onnx.export(module, tuple(inputs), path, input_names=names, verbose=False, optimize=optimize)
     mend_shifts(path)
 
 

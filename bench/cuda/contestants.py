@@ -79,7 +79,8 @@ def load_fusile(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> 
 def load_fusile_through_onnx(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Replayable:
     feed = {f"input_{i}": x.contiguous() for i, x in enumerate(inputs)}
     with tempfile.TemporaryDirectory() as folder:
-        export_module(module, list(feed.values()), f"{folder}/model.onnx")
+        # The exporter's optimizer folds norms into bfloat16 weights wrongly, and takes minutes on a large model.
+        export_module(module, list(feed.values()), f"{folder}/model.onnx", optimize=False)
         model = load(f"{folder}/model.onnx", device="cuda", **options)
     out = {name: torch.from_dlpack(y).clone() for name, y in model.run(feed).items()}
 

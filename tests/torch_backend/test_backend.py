@@ -322,12 +322,6 @@ class TestFallbacks:
         with pytest.raises(RuntimeError, match="no roots of negative numbers"):
             fast(-torch.ones(3))
 
-    def test_training_runs_in_pytorch(self):
-        module = perceptron("cpu")
-        with torch.enable_grad(), pytest.warns(FallbackWarning, match="torch.no_grad"):
-            compiled(module)(torch.randn(4, 16)).sum().backward()
-        assert module[2].bias.grad.tolist() == [4] * 16
-
 
 @pytest.mark.parametrize("index", [10, -1])
 def test_an_index_out_of_range_is_an_error(index, device):

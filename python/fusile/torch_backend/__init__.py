@@ -2,8 +2,9 @@
 
 A graph passes through the modules in this order:
 
-    backend      checks the options, and has PyTorch trace the graph into functional ATen operators
-    composites   keeps attention and products whole meanwhile; `decompositions` says what is taken apart
+    backend      checks the options, and has PyTorch trace the graph into functional ATen operators: one
+                 graph, or for training a forward and a backward one
+    composites   keeps `attention` and products whole meanwhile; `decompositions` and `dropout` take others apart
     tidying      moves writes and assertions to where they cost least
     partition    cuts the result into regions for Fusile, with the operators that are left to PyTorch between them
     translation  writes a region into a GraphBuilder, with one rule of `operators` for each node

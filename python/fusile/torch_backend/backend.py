@@ -1,24 +1,21 @@
 """The function that Dynamo calls with each graph that it captures."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
-from torch.utils._pytree import tree_leaves
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from fusile.torch_backend.composites import keep_composites_whole
 from fusile.torch_backend.decompositions import decompositions
-from fusile.torch_backend.explanation import Fallback, announce_fallbacks
+from fusile.torch_backend.dropout import share_seeds
+from fusile.torch_backend.explanation import announce_fallbacks
 from fusile.torch_backend.options import parse_options
 from fusile.torch_backend.partition import partition
 from fusile.torch_backend.tidying import tidy
-
-_NEEDS_GRADIENTS = Fallback(
-    "a graph that needs gradients",
-    "Fusile compiles inference only, so call the module under torch.no_grad() or torch.inference_mode()",
-)
 
 
 def compile_graph(
@@ -30,27 +27,34 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The back end, which `torch.compile` also takes in place of the name "fusile"."""
     settings = parse_options(options, mode)
-    if _needs_gradients(module.graph):
-        return announce_fallbacks(module.forward, [_NEEDS_GRADIENTS])
     is_weight = [_is_weight(node) for node in module.graph.find_nodes(op="placeholder")]
 
-    def compile_aten(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
-        placeholders = aten.graph.find_nodes(op="placeholder")
-        frozen = {node for node in placeholders if settings.freeze and _stands_for_weight(node, is_weight)}
+    def compile_aten(aten: fx.GraphModule, _: Sequence[Any], frozen: Collection[fx.Node] = ()) -> Any:
         tidy(aten.graph)
         program, fallbacks = partition(aten, frozen, settings)
         return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
 
+    def compile_inference(aten: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+        placeholders = aten.graph.find_nodes(op="placeholder") if settings.freeze else ()
+        share_seeds(aten.graph)
+        return compile_aten(aten, inputs, {node for node in placeholders if _stands_for_weight(node, is_weight)})
+
     keep_composites_whole(module)
-    compiled: Callable[..., Any] = aot_module_simplified(
-        module, example_inputs, compile_aten, decompositions=decompositions(), keep_inference_input_mutations=True
+    trace = aot_autograd(
+        fw_compiler=compile_aten,
+        partition_fn=_split_passes,
+        inference_compiler=compile_inference,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
     )
+    compiled: Callable[..., Any] = trace(module, example_inputs)
     return compiled
 
 
-def _needs_gradients(graph: fx.Graph) -> bool:
-    values = tree_leaves([node.meta.get("example_value") for node in graph.nodes if node.op != "placeholder"])
-    return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
+def _split_passes(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
+    """The forward and the backward graph. What passes between them is the cut that moves the fewest bytes."""
+    share_seeds(joint.graph)
+    return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 
 def _is_weight(placeholder: fx.Node) -> bool:

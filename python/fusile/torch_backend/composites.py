@@ -6,6 +6,7 @@ own, which tracing leaves alone. A call from within another PyTorch function is 
 """
 
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,35 +16,19 @@ from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 from torch.utils._pytree import tree_leaves
 
+from fusile.torch_backend.attention import ATTENTION
+from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.nodes import attribute_of, is_body, is_control
-
-_library = torch.library.Library("fusile", "DEF")
-
-
-def _define(schema: str, meaning: Callable[..., Tensor]) -> Any:
-    """`meaning` gives the result's shape and strides while tracing, and its value if the node is left to PyTorch."""
-    name = _library.define(schema)
-    _library.impl(name, meaning, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"fusile::{name}", meaning, lib=_library)
-    return getattr(torch.ops.fusile, name).default
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, scale: Any, grouped: bool) -> Tensor:
-    # PyTorch then spells the two lengths alike.
-    torch._check(k.shape[-2] == v.shape[-2], lambda: "attention needs as many values as keys")
-    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
+from fusile.torch_backend.own_operators import define
 
 
 def _upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
     return F.interpolate(x, scale_factor=[float(factor) for factor in factors])
 
 
-MATMUL = _define("matmul(Tensor a, Tensor b) -> Tensor", torch.matmul)
-LINEAR = _define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", F.linear)
-ATTENTION = _define(
-    "attention(Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, bool grouped) -> Tensor", _attend
-)
-UPSAMPLE = _define("upsample(Tensor x, int[] factors) -> Tensor", _upsample)
+MATMUL = define("matmul(Tensor a, Tensor b) -> Tensor", torch.matmul)
+LINEAR = define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", F.linear)
+UPSAMPLE = define("upsample(Tensor x, int[] factors) -> Tensor", _upsample)
 
 
 def _autocast(*tensors: Tensor | None) -> list[Tensor | None]:
@@ -79,11 +64,8 @@ def whole_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if dropout_p != 0:
-        return F.scaled_dot_product_attention(
-            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
-    return ATTENTION(*_autocast(query, key, value, attn_mask), is_causal, scale, enable_gqa)
+    seed = SEED(query.device) if dropout_p != 0 else None
+    return ATTENTION(*_autocast(query, key, value, attn_mask), is_causal, scale, enable_gqa, dropout_p, seed)
 
 
 def whole_interpolate(
@@ -96,6 +78,14 @@ def whole_interpolate(
     return F.interpolate(input, size, scale_factor, mode, *others, **keywords)
 
 
+def _with_whole_attention(function: Any) -> Callable[..., Any]:
+    """A copy of one of PyTorch's Python functions, which calls the stand-in."""
+    names = {**function.__globals__, "scaled_dot_product_attention": whole_attention}
+    copy = types.FunctionType(function.__code__, names, f"whole_{function.__name__}", function.__defaults__)
+    names[function.__name__] = copy
+    return copy
+
+
 # By the target of a node: a function, or the name of a method.
 _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     "matmul": whole_matmul,
@@ -104,6 +94,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     F.linear: whole_linear,
     F.scaled_dot_product_attention: whole_attention,
     F.interpolate: whole_interpolate,
+    F.multi_head_attention_forward: _with_whole_attention(F.multi_head_attention_forward),
 }
 
 
@@ -114,11 +105,15 @@ def _is_plain(node: fx.Node) -> bool:
     return all(type(x) is FakeTensor and x.layout == torch.strided for x in tensors)
 
 
+def _is_checkpoint(node: fx.Node) -> bool:
+    return node.target is getattr(torch.ops.higher_order, "tag_activation_checkpoint", None)
+
+
 def keep_composites_whole(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
         is_call = node.op in ("call_function", "call_method")
         if is_call and node.target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
             node.op, node.target = "call_function", _STAND_INS[node.target]
-        for body in filter(is_body, node.all_input_nodes if is_control(node) else ()):
+        for body in filter(is_body, node.all_input_nodes if is_control(node) or _is_checkpoint(node) else ()):
             keep_composites_whole(attribute_of(body))
     module.recompile()

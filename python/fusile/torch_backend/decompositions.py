@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
+from fusile.torch_backend.dropout import native_dropout
 from fusile.torch_backend.fused_layers import LAYER_DECOMPOSITIONS
 from fusile.torch_backend.operators import RULES
 
@@ -36,4 +37,5 @@ _FURTHER = (
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     table = _core_aten_decompositions_post_autograd() | get_decompositions(_FURTHER) | LAYER_DECOMPOSITIONS
+    table[aten.native_dropout.default] = native_dropout
     return {operator: function for operator, function in table.items() if operator not in RULES}

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
 from fusile.torch_backend.nodes import example_of, examples_in, is_body, is_view, is_write, reads_storage
@@ -22,8 +23,9 @@ from fusile.torch_backend.translation import symbols_defined_by, why_untranslata
 
 aten = torch.ops.aten
 
-# They check numbers and compute nothing, so they are no fallbacks.
-_CHECKS = (
+# They check numbers or draw one, and are no fallbacks.
+_BOOKKEEPING = (
+    SEED,
     aten._assert_async.default,
     aten._assert_async.msg,
     aten._assert_scalar.default,
@@ -71,7 +73,7 @@ class _Plan:
         example = example_of(node)
         if isinstance(example, SYMBOLIC):
             self._place_number(node)
-        elif node.op != "call_function" or node.target in _CHECKS:
+        elif node.op != "call_function" or node.target in _BOOKKEEPING:
             self._leave_to_pytorch(node)
         elif node.target is operator.getitem:
             self._place_beside(node, node.args[0])

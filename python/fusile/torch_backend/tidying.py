@@ -20,8 +20,9 @@ def tidy(graph: fx.Graph) -> None:
     for node in [node for node in graph.nodes if node.target in (aten._assert_async.default, aten._assert_async.msg)]:
         graph.output_node().prepend(node)
 
-    new_results = _new_results(graph)
-    for write in [node for node in graph.nodes if is_write(node)]:
+    writes = list(filter(is_write, graph.nodes))
+    new_results = _new_results(graph) if writes else set()
+    for write in writes:
         _move_up(write)
         _read_back(write, new_results)
 

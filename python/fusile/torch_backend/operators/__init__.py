@@ -2,6 +2,7 @@
 
 from fusile.torch_backend.operators import (  # noqa: F401  Importing them fills the table.
     attention,
+    backward,
     creation,
     elementwise,
     indexing,

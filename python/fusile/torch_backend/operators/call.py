@@ -75,6 +75,10 @@ class Operand:
     def wide(self) -> Value:
         return self.to(widened(self.dtype))
 
+    def varied(self) -> "Operand":
+        """A value of its own, whose gradient counts only its own uses."""
+        return Operand(ops.stop_gradient(self.value), self.example)
+
 
 @dataclass(frozen=True)
 class Call:
@@ -127,6 +131,12 @@ class Call:
 
     def broadcast(self, x: Value, shape: Sequence[Any]) -> Value:
         return ops.broadcast_to(self.fit(x, shape), self.sizes(shape))
+
+    def like(self, x: Value, other: Value) -> Value:
+        """Gives `x` the spelling of the sizes of `other`."""
+        for axis, (actual, wanted) in enumerate(zip(x.shape, other.shape, strict=True)):
+            x = x if actual == wanted else ops.narrow(x, axis, 0, wanted)
+        return x
 
     def reshape(self, x: Value, shape: Sequence[Any]) -> Value:
         sizes = self.sizes(shape)

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from fusile import Value
-from fusile.torch_backend.operators.call import Call, aten, cast, prims, rule
+from fusile import Value, ops
+from fusile.torch_backend.dropout import UNIFORM
+from fusile.torch_backend.operators.call import Call, Operand, aten, cast, prims, rule
 
 
 @rule(aten.full.default, aten.full_like.default, aten.fill.Scalar, aten.fill.Tensor)
@@ -33,3 +34,8 @@ def _arange(call: Call, start: Any, end: Any, step: Any = 1, **_: Any) -> Value:
 @rule(prims.iota.default)
 def _iota(call: Call, length: Any, *, start: Any, step: Any, **_: Any) -> Value:
     return _arange(call, start, None, step)
+
+
+@rule(UNIFORM)
+def _uniform(call: Call, seed: Operand, shape: Any) -> Value:
+    return ops.uniform(seed.value, call.sizes(shape))

@@ -1,5 +1,6 @@
 """Softmax and the norms. A norm's scale and bias apply in float32, so that its result is rounded once."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,7 +40,7 @@ def _affine(call: Call, x: Value, weight: Operand | None, bias: Operand | None, 
 
 
 def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
-    """The mean, and the reciprocal of the standard deviation. Inference seldom reads them."""
+    """The mean, and the reciprocal of the standard deviation. Backward passes read them."""
     mean = ops.mean(x, axes, keepdims=True)
     return [mean, 1 / ops.sqrt(ops.mean((x - mean) * (x - mean), axes, keepdims=True) + epsilon)]
 
@@ -57,7 +58,9 @@ def _layer_norm(
 def _rms_norm(call: Call, x: Operand, shape: Sequence[int], weight: Operand | None, eps: float | None) -> list[Value]:
     axes = range(x.rank - len(shape), x.rank)
     epsilon = torch.finfo(widened(x.dtype)).eps if eps is None else eps
-    return [_affine(call, ops.rms_norm(x.wide(), list(axes), epsilon=epsilon), weight, None, axes.start)]
+    wide = x.wide()
+    result = _affine(call, ops.rms_norm(wide, list(axes), epsilon=epsilon), weight, None, axes.start)
+    return [result, 1 / ops.sqrt(ops.mean(wide * wide, list(axes), keepdims=True) + epsilon)]
 
 
 @rule(aten.native_group_norm.default)
@@ -65,7 +68,10 @@ def _group_norm(call: Call, x: Operand, weight: Operand | None, bias: Operand | 
     *_, groups, epsilon = others
     whole_groups = ops.narrow(x.wide(), 1, 0, call.size(x.shape[1]) // int(groups) * int(groups))
     normal = ops.group_norm(whole_groups, int(groups), epsilon=epsilon)
-    return [_affine(call, normal, weight, bias, 1)]
+    rows = [x.shape[0], int(groups)]
+    by_group = call.reshape(whole_groups, [*rows, math.prod(x.shape[1:]) // int(groups)])
+    statistics = [call.reshape(statistic, rows) for statistic in _statistics(by_group, [2], epsilon)]
+    return [_affine(call, normal, weight, bias, 1), *statistics]
 
 
 @rule(aten._native_batch_norm_legit_no_training.default, aten._batch_norm_no_update.default)

@@ -1,11 +1,18 @@
 """Pooling."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from fusile import Value, ops
 from fusile.torch_backend.operators.call import Call, Operand, Unsupported, aten, rule
+
+# The search for the position of a maximum is unrolled.
+_LARGEST_SEARCHED_WINDOW = 64
 
 
 def per_axis(numbers: Any, count: int) -> list[Any]:
@@ -24,16 +31,26 @@ def _max_pool(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> list[Value]:
-    largest = ops.pool(
-        x.value,
-        "max",
-        per_axis(kernel_size, count),
-        strides=per_axis(stride or kernel_size, count),
-        padding=per_axis(padding, count),
-        dilations=per_axis(dilation, count),
-        ceil_mode=ceil_mode,
-    )
-    return [largest]
+    window, steps = per_axis(kernel_size, count), per_axis(stride or kernel_size, count)
+    before, gaps = per_axis(padding, count), per_axis(dilation, count)
+    largest = ops.pool(x.value, "max", window, strides=steps, padding=before, dilations=gaps, ceil_mode=ceil_mode)
+    if math.prod(window) > _LARGEST_SEARCHED_WINDOW:
+        return [largest]
+
+    # PyTorch names the first element that is largest, or the last NaN, by its place among all the spatial ones.
+    sides = x.shape[-count:]
+    places = call.reshape(call.iota(math.prod(sides)), sides)
+    amounts = [(low, low + step) for low, step in zip(before, steps, strict=True)]
+    elements, places = ops.pad(x.value, amounts, 0), ops.pad(places, amounts, -1)
+    found = last_nan = call.value(-1, torch.int64)
+    for offsets in itertools.product(*map(range, window)):
+        element, place = elements, places
+        for axis, (offset, gap, step) in enumerate(zip(offsets, gaps, steps, strict=True), -count):
+            taken = call.iota(call.shape[axis]) * step + offset * gap
+            element, place = ops.take(element, taken, axis), ops.take(place, taken, axis)
+        found = ops.where((found < 0) & (element == call.like(largest, element)), place, found)
+        last_nan = ops.where(element != element, place, last_nan)
+    return [largest, ops.where(last_nan < 0, found, last_nan)]
 
 
 def _average_pool(

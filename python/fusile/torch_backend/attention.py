@@ -1,0 +1,101 @@
+"""Attention as one operator, and its backward pass as another, so that neither stores the scores."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from fusile.torch_backend.dropout import UNIFORM, dropout_scale
+from fusile.torch_backend.own_operators import define
+
+_ARGUMENTS = (
+    "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, bool grouped, float rate, Tensor? seed"
+)
+
+
+def _attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    causal: bool,
+    scale: float | None,
+    grouped: bool,
+    rate: float,
+    seed: Tensor | None,
+) -> Tensor:
+    # PyTorch then spells the two lengths alike.
+    torch._check(k.shape[-2] == v.shape[-2], lambda: "attention needs as many values as keys")
+    if seed is None:
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=grouped)
+    weights = _scores(q, k, mask, causal, scale, grouped)
+    weights = torch._safe_softmax(weights, -1) * (UNIFORM(seed, weights.shape) >= rate) * dropout_scale(rate)
+    return weights.to(v.dtype) @ _for_each_query_head(v, q, grouped)
+
+
+def _for_each_query_head(x: Tensor, q: Tensor, grouped: bool) -> Tensor:
+    return x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if grouped else x
+
+
+def _scores(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: float | None, grouped: bool) -> Tensor:
+    products = (q @ _for_each_query_head(k, q, grouped).mT).to(torch.promote_types(q.dtype, torch.float32))
+    scores = products * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        scores = scores.where(torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).tril(), -torch.inf)
+    if mask is None:
+        return scores
+    return scores.where(mask, -torch.inf) if mask.dtype == torch.bool else scores + mask
+
+
+def _attend_with_statistics(q: Tensor, k: Tensor, v: Tensor, *how: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Also each query's largest score, and its sum of exponentials."""
+    scores = _scores(q, k, *how[:4])
+    peak = scores.amax(-1, keepdim=True)
+    return _attend(q, k, v, *how), peak, (scores - peak).exp().sum(-1, keepdim=True)
+
+
+def _gradients(
+    cotangent: Tensor, mixed: Tensor, peak: Tensor, total: Tensor, q: Tensor, k: Tensor, v: Tensor, *how: Any
+) -> tuple[Tensor, ...]:
+    # An operator's meaning runs below autograd, and the mode that is set here would not reach it.
+    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
+        operands = [x.detach().requires_grad_() for x in (q, k, v)]
+        gradients = torch.autograd.grad(_attend(operands[0], operands[1], operands[2], *how), operands, cotangent)
+    return tuple(torch.empty_like(x).copy_(gradient) for x, gradient in zip((q, k, v), gradients, strict=True))
+
+
+ATTENTION_FORWARD = define(f"attention_forward({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)", _attend_with_statistics)
+ATTENTION_BACKWARD = define(
+    f"attention_backward(Tensor cotangent, Tensor mixed, Tensor peak, Tensor total, {_ARGUMENTS})"
+    " -> (Tensor, Tensor, Tensor)",
+    _gradients,
+    example=lambda *arguments: tuple(map(torch.empty_like, arguments[4:7])),
+)
+
+
+class _Attention(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *how: Any) -> Tensor:
+        results = ATTENTION_FORWARD(q, k, v, mask, *how)
+        *context.settings, seed = how
+        context.save_for_backward(*results, q, k, v, mask, seed)
+        return results[0]
+
+    @staticmethod
+    def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        *tensors, seed = context.saved_tensors
+        gradients = ATTENTION_BACKWARD(cotangent, *tensors, *context.settings, seed)
+        return *gradients, *[None] * (len(context.needs_input_grad) - len(gradients))
+
+
+def _attend_with_gradients(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *how: Any) -> Tensor:
+    # A mask's gradient is as large as the scores, and no keys have no largest score.
+    if (mask is not None and mask.requires_grad) or k.shape[-2] == 0:
+        with sdpa_kernel(SDPBackend.MATH):
+            return _attend(q, k, v, mask, *how)
+    return _Attention.apply(q, k, v, mask, *how)
+
+
+ATTENTION = define(f"attention({_ARGUMENTS}) -> Tensor", _attend, with_gradients=_attend_with_gradients)

@@ -1,0 +1,92 @@
+"""Operators of backward passes that PyTorch does not take apart, or takes apart into something slow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from fusile import Value, ops
+from fusile.torch_backend.operators import products, windows  # noqa: F401  Their rules are differentiated here.
+from fusile.torch_backend.operators.call import RULES, Call, Operand, align, aten, cast, rule
+
+# The `reduction` of a loss.
+_NONE, _MEAN = 0, 1
+
+
+def _pull_back(call: Call, forward: Any, cotangent: Operand, operands: Sequence[Operand], *others: Any) -> list[Value]:
+    varied = [x.varied() for x in operands]
+    result = cast(RULES[forward](replace(call, example=cotangent.example), *varied, *others), cotangent.dtype)
+    return ops.gradients([result], [call.like(cotangent.value, result)], [x.value for x in varied])
+
+
+@rule(aten.convolution_backward.default)
+def _convolution(call: Call, cotangent: Operand, x: Operand, weight: Operand, _: Any, *how: Any) -> list[Value]:
+    gradients = _pull_back(call, aten.convolution.default, cotangent, [x, weight], None, *how[:-1])
+    return [*gradients, ops.sum(cotangent.wide(), [0, *range(2, x.rank)])]
+
+
+def _of_pooling(backward: Any, forward: Any) -> None:
+    rule(backward)(lambda call, cotangent, x, *how: _pull_back(call, forward, cotangent, [x], *how)[0])
+
+
+_of_pooling(aten.avg_pool2d_backward.default, aten.avg_pool2d.default)
+_of_pooling(aten.avg_pool3d_backward.default, aten.avg_pool3d.default)
+
+
+@rule(aten._adaptive_avg_pool2d_backward.default, aten._adaptive_avg_pool3d_backward.default)
+def _adaptive_average_pool(call: Call, cotangent: Operand, x: Operand) -> Value:
+    """Each axis is a product with the matrix that says how much a window takes of an element."""
+    result = cotangent.wide()
+    for axis in range(max(x.rank - 3, 0), x.rank):
+        count, side = (call.value(sizes[axis], torch.int64) for sizes in (cotangent.shape, x.shape))
+        if call.size(cotangent.shape[axis]) != call.size(x.shape[axis]):
+            window, element = call.iota(cotangent.shape[axis])[:, None], call.iota(x.shape[axis])
+            start, stop = window * side / count, ((window + 1) * side + count - 1) / count
+            share = ops.where((start <= element) & (element < stop), 1 / ops.cast(stop - start, result.dtype), 0)
+            order = [*range(axis), x.rank - 1, *range(axis, x.rank - 1)]
+            result = ops.transpose(ops.dot_general(result, share, ([axis], [0])), order)
+    return result
+
+
+def _to_maxima(count: int, call: Call, cotangent: Operand, x: Operand, *others: Any) -> Value:
+    def flat(operand: Operand, value: Value) -> Value:
+        return call.reshape(value, [*x.shape[:-count], math.prod(operand.shape[-count:])])
+
+    zeros = flat(x, call.broadcast(call.value(0, call.dtype), x.shape))
+    places, updates = flat(cotangent, others[-1].value), flat(cotangent, cotangent.value)
+    return call.reshape(ops.put_along_axis(zeros, places, updates, -1, reduce="sum"), x.shape)
+
+
+@rule(aten.max_pool2d_with_indices_backward.default, aten.adaptive_max_pool2d_backward.default)
+def _max_pool_2d(*arguments: Any) -> Value:
+    return _to_maxima(2, *arguments)
+
+
+@rule(aten.max_pool3d_with_indices_backward.default, aten.adaptive_max_pool3d_backward.default)
+def _max_pool_3d(*arguments: Any) -> Value:
+    return _to_maxima(3, *arguments)
+
+
+@rule(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+def _negative_log_likelihood(
+    call: Call,
+    cotangent: Operand,
+    x: Operand,
+    target: Operand,
+    weight: Operand | None,
+    reduction: int,
+    ignore_index: Any,
+    total_weight: Operand,
+) -> Value:
+    """A comparison fuses into what reads it, where PyTorch's scatter would store a tensor as large as the logits."""
+    axis = min(x.rank - 1, 1)
+    by_example = [1 if i == axis else size for i, size in enumerate(x.shape)]
+    classes, labels = align(call.iota(x.shape[axis]), axis, x.rank), call.reshape(target.to(torch.int64), by_example)
+    factor = call.reshape(cotangent.wide(), by_example if reduction == _NONE else [])
+    if reduction == _MEAN:
+        factor = factor / total_weight.wide()
+    if weight is not None:
+        factor = factor * call.fit(align(weight.wide(), axis, x.rank), x.shape)
+    return ops.where((classes == labels) & (labels != call.value(ignore_index, torch.int64)), -factor, 0)

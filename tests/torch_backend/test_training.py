@@ -1,0 +1,167 @@
+"""Gradients through torch.compile, against eager PyTorch."""
+
+import copy
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from fusile.torch_backend import explain
+from fusile.torch_backend.attention import ATTENTION
+from torch_checks import assert_same, compiled, kernels_of
+
+
+@pytest.fixture(autouse=True)
+def training(inference):
+    with torch.enable_grad():
+        yield
+
+
+def with_gradients(function, inputs, parameters=()):
+    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    result = function(*inputs)
+    weights = torch.linspace(-1, 2, result.numel(), device=result.device).cos().reshape(result.shape)
+    varied = [x for x in [*inputs, *parameters] if x.requires_grad]
+    return result.detach(), torch.autograd.grad(result, varied, weights.to(result.dtype), allow_unused=True)
+
+
+def check_gradients(function, *inputs, fast=None):
+    theirs = copy.deepcopy(function)
+    ours, own = (list(m.parameters()) if isinstance(m, nn.Module) else [] for m in (function, theirs))
+    with explain() as explanation, torch.autograd.set_multithreading_enabled(False):
+        actual = with_gradients(fast or compiled(function), inputs, ours)
+    assert_same(actual, with_gradients(theirs, inputs, own))
+    if isinstance(function, nn.Module):
+        assert_same(list(function.buffers()), list(theirs.buffers()))
+    return explanation
+
+
+IMAGES = (3, 4, 9, 8)
+LAYERS = {
+    "perceptron": (lambda: nn.Sequential(nn.Linear(8, 20), nn.GELU(), nn.Linear(20, 5), nn.SiLU()), IMAGES),
+    "norms": (lambda: nn.Sequential(nn.LayerNorm(8), nn.RMSNorm(8), nn.GroupNorm(2, 4), nn.Softmax(1)), IMAGES),
+    "batch norm": (lambda: nn.Sequential(nn.Conv2d(4, 6, 3, bias=False), nn.BatchNorm2d(6), nn.ReLU()), IMAGES),
+    "frozen batch norm": (lambda: nn.BatchNorm2d(4).eval(), IMAGES),
+    "strided convolution": (lambda: nn.Conv2d(4, 6, (3, 2), 2, (1, 0), (1, 2), groups=2), IMAGES),
+    "transposed convolution": (lambda: nn.ConvTranspose2d(4, 3, 3, 2, 1, output_padding=1), IMAGES),
+    "convolution over time": (lambda: nn.Conv1d(4, 4, 3, padding=2, groups=4), (2, 4, 11)),
+    "max pool with ties": (
+        lambda: nn.Sequential(nn.Upsample(scale_factor=2), nn.MaxPool2d(3, 2, 1, 1, False, True)),
+        IMAGES,
+    ),
+    "average pools": (lambda: nn.Sequential(nn.AvgPool2d(2, 1, 1, False, False), nn.AdaptiveAvgPool2d((3, 4))), IMAGES),
+    "adaptive pools": (lambda: nn.Sequential(nn.AdaptiveMaxPool2d((3, 4)), nn.AdaptiveAvgPool3d((2, 1, 2))), IMAGES),
+    "bilinear": (lambda: nn.Upsample((5, 13), mode="bilinear"), IMAGES),
+    "transformer": (lambda: nn.TransformerEncoderLayer(16, 2, 32, 0, batch_first=True), (2, 7, 16)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer(name, device):
+    make, shape = LAYERS[name]
+    explanation = check_gradients(make().to(device), torch.randn(shape, device=device))
+    assert len(explanation.models) == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"reduction": "none", "ignore_index": 1}, {"label_smoothing": 0.1}], ids=str)
+def test_cross_entropy_of_an_embedding(options, device):
+    def loss(table, ids):
+        weight = torch.arange(1.0, 8, device=device)
+        return F.cross_entropy(F.embedding(ids, table, padding_idx=2), ids.flip(0), weight, **options)
+
+    check_gradients(loss, torch.randn(5, 7, device=device), torch.tensor([1, 4, 2, 4, 0, 1], device=device))
+
+
+class TestAttention:
+    @staticmethod
+    def operands(device, heads=4, length=70):
+        return [torch.randn(2, count, length, 16, device=device) for count in (4, heads, heads)]
+
+    def test_causal_and_grouped(self, device):
+        def attend(q, k, v):
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+        check_gradients(attend, *self.operands(device, heads=2))
+
+    def test_one_tensor_for_all_three(self, device):
+        check_gradients(lambda x: F.scaled_dot_product_attention(x, x, x), self.operands(device)[0])
+
+    def test_a_mask_that_hides_a_whole_row(self, device):
+        mask = torch.rand(70, 70, device=device) > 0.5
+        mask[3] = False
+        check_gradients(F.scaled_dot_product_attention, *self.operands(device), mask)
+
+    def test_a_bias_that_is_learned(self, device):
+        check_gradients(F.scaled_dot_product_attention, *self.operands(device), torch.randn(4, 70, 70, device=device))
+
+    def test_dropout_is_the_same_in_both_passes(self, device):
+        def attend(q, k, v, seed):
+            return ATTENTION(q, k, v, None, True, None, False, 0.3, seed)
+
+        inputs = [*self.operands(device), torch.tensor(5, device=device)]
+        assert_same(with_gradients(compiled(attend), inputs), with_gradients(attend, inputs))
+
+    def test_no_scores_are_stored(self):
+        operands = self.operands("cpu", length=500)
+        explanation = check_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), *operands)
+        written = [math.prod(tensor.shape) for kernel in kernels_of(explanation) for tensor in kernel.writes]
+        assert max(written) <= operands[0].numel()
+
+
+def test_new_lengths_compile_nothing(device):
+    layer = nn.TransformerEncoderLayer(16, 2, 32, 0, batch_first=True).to(device)
+    fast = compiled(layer, dynamic=True)
+    explanations = [check_gradients(layer, torch.randn(3, n, 16, device=device), fast=fast) for n in (40, 50)]
+    assert explanations[0].models == explanations[1].models
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_dropout(checkpointed, device):
+    def twice(x):
+        return F.dropout(F.dropout(x, 0.2) * 2, 0.5)
+
+    fast = compiled((lambda x: checkpoint(twice, x, use_reentrant=False)) if checkpointed else twice)
+    x, results = torch.ones(100_000, device=device, requires_grad=True), []
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        with explain() as explanation:
+            results.append(fast(x))
+        assert len(kernels_of(explanation)) == 1
+        assert_same(torch.autograd.grad(results[-1].sum(), x)[0], results[-1].detach())
+    assert results[0].unique().tolist() == [0, 5]
+    assert results[0].mean().item() == pytest.approx(2, abs=0.05)
+    assert torch.equal(results[0], results[2])
+    assert not torch.equal(results[0], results[1])
+
+
+def test_autocast(device):
+    layer = nn.TransformerEncoderLayer(32, 2, 64, 0, "gelu", batch_first=True).to(device)
+    x = torch.randn(4, 40, 32, device=device)
+    _, exact = with_gradients(layer, [x], layer.parameters())
+
+    def error_of(function):
+        _, gradients = with_gradients(torch.autocast(device, torch.bfloat16)(function), [x], layer.parameters())
+        assert {gradient.dtype for gradient in gradients} == {torch.float32}
+        return max(((a - b).norm() / b.norm()).item() for a, b in zip(gradients, exact, strict=True))
+
+    assert 1e-4 < error_of(compiled(layer)) < 1.5 * error_of(layer)
+
+
+def test_a_branch(device):
+    def choose(x, w):
+        return torch.cond(x.sum() > 0, lambda x, w: F.linear(x, w, None).sin(), lambda x, w: x @ w.T * 2, [x, w])
+
+    fast, w = compiled(choose), torch.randn(3, 4, device=device)
+    for sign in (1, -1):
+        check_gradients(choose, torch.rand(5, 4, device=device) * sign, w, fast=fast)
+
+
+def test_freezing_leaves_training_alone():
+    module = nn.Linear(3, 2)
+    fast = compiled(module, freeze=True)
+    for _ in range(2):
+        check_gradients(module, torch.randn(4, 3), fast=fast)
+        module.weight.data += 1
