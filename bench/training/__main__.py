@@ -13,7 +13,7 @@ import numpy as np
 
 import fusile
 from bench.race import in_turn
-from bench.training.contestants import CONTESTANTS, Task, Trainee
+from bench.training.contestants import CONTESTANTS, Start, Task, Trainee
 from examples.train_gpt import Gpt
 
 GPT2 = Gpt(layers=12, width=768, heads=12, context=1024, vocabulary=50304, dtype="bfloat16")
@@ -25,23 +25,48 @@ TURN_SECONDS = 0.5
 PAUSE_SECONDS = 0.2
 
 
+def start_all(workers: dict[str, ProcessPoolExecutor], task: Task) -> dict[str, Start]:
+    """The host of a GPU has the cores to compile side by side."""
+    pending = {}
+    for name, worker in workers.items():
+        pending[name] = worker.submit(Trainee.start, name, task)
+        if task.device == "cpu":
+            pending[name].result()
+    starts = {name: future.result() for name, future in pending.items()}
+    expected = next(iter(starts.values())).losses
+    for name, start in starts.items():
+        np.testing.assert_allclose(start.losses, expected, atol=LOSS_TOLERANCES[task.device], err_msg=name)
+    return starts
+
+
+def device_bytes_of(worker: ProcessPoolExecutor) -> int:
+    """Ends the worker. Every contestant pools its memory, so what it gives back is its peak."""
+    import torch
+
+    before = torch.cuda.mem_get_info()[0]
+    worker.shutdown()
+    time.sleep(PAUSE_SECONDS)
+    return int(torch.cuda.mem_get_info()[0] - before)
+
+
 def race(names: list[str], task: Task, rounds: int) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in names}
     with contextlib.ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         workers = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in names}
-        starts = {name: worker.submit(Trainee.start, name, task).result() for name, worker in workers.items()}
-        for name, (losses, _, _) in starts.items():
-            np.testing.assert_allclose(losses, starts[names[0]][0], atol=LOSS_TOLERANCES[task.device], err_msg=name)
+        starts = start_all(workers, task)
         for name in in_turn(names, rounds):
             time.sleep(PAUSE_SECONDS)
             seconds[name].append(workers[name].submit(Trainee.take_turn, TURN_SECONDS).result())
+        on_cpu = task.device == "cpu"
+        peaks = {name: starts[name].host_bytes if on_cpu else device_bytes_of(workers[name]) for name in names}
 
     print(f"{'':<10}{'step, ms':>10}{'first, s':>10}{'peak, MB':>10}   Inductor's time over this one's (range)")
-    for name, (_, first, peak) in starts.items():
+    for name, start in starts.items():
         ratios = [theirs / ours for theirs, ours in zip(seconds.get(PEER, []), seconds[name], strict=False)]
         ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
-        print(f"{name:<10}{statistics.median(seconds[name]) * 1e3:>10.1f}{first:>10.1f}{peak / 1e6:>10.0f}   {ratio}")
+        step_ms = statistics.median(seconds[name]) * 1e3
+        print(f"{name:<10}{step_ms:>10.1f}{start.first_seconds:>10.1f}{peaks[name] / 1e6:>10.0f}   {ratio}")
 
 
 def time_queueing() -> None:

@@ -78,10 +78,12 @@ def resident_bytes(field: str) -> int:
     return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024
 
 
-def free_device_bytes() -> int:
-    import torch
-
-    return int(torch.cuda.mem_get_info()[0])
+@dataclass(frozen=True)
+class Start:
+    losses: list[float]
+    first_seconds: float
+    # The peak during later steps, beyond what the libraries take.
+    host_bytes: int
 
 
 class Trainee:
@@ -90,20 +92,19 @@ class Trainee:
     step: Step
 
     @classmethod
-    def start(cls, name: str, task: Task) -> tuple[list[float], float, int]:
-        """Returns the first losses, the seconds that the first step took, and the peak memory beyond the libraries'."""
+    def start(cls, name: str, task: Task) -> Start:
         import torch._inductor.compile_fx  # noqa: F401
 
-        on_cpu = task.device == "cpu"
-        before = resident_bytes("VmRSS") if on_cpu else free_device_bytes()
+        before = resident_bytes("VmRSS")
         cls.step = CONTESTANTS[name](task)
         start = time.perf_counter()
         losses = [cls.step()]
         first_seconds = time.perf_counter() - start
-        if on_cpu:
-            Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of compiling.
+        if task.device != "cpu":
+            return Start([*losses, *(cls.step() for _ in range(CHECKED_STEPS - 1))], first_seconds, 0)
+        Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak of compiling.
         losses += [cls.step() for _ in range(CHECKED_STEPS - 1)]
-        return losses, first_seconds, resident_bytes("VmHWM") - before if on_cpu else before - free_device_bytes()
+        return Start(losses, first_seconds, resident_bytes("VmHWM") - before)
 
     @classmethod
     def take_turn(cls, seconds: float) -> float:

@@ -21,6 +21,7 @@
 #include "passes/pad_channels.h"
 #include "passes/quantize_weights.h"
 #include "passes/reassociate_products.h"
+#include "passes/rematerialize.h"
 #include "passes/simplify_algebra.h"
 #include "passes/sort_scatters.h"
 #include "passes/specialize_sizes.h"
@@ -58,7 +59,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   // Simplifying shows which axes of a scatter's indices only repeat.
   graph = passes::sort_scatters(passes::simplify_algebra(graph));
   // A GPU does better to pick in the block of each row, than in the one block that sums the losses.
-  if (target.longest_row == 0) graph = passes::gather_before_rows(graph);
+  graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.longest_row > 0);
   // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
@@ -76,7 +77,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
-  graph = passes::isolate_outputs(graph);
+  graph = passes::isolate_outputs(passes::rematerialize(std::move(graph), target));
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
   graph = passes::copy_depthwise_filters(passes::assign_layouts(graph));
   if (target.transforms_windows) graph = passes::transpose_images(graph);

@@ -161,8 +161,9 @@ class Backward {
   [[nodiscard]] Value copy_of(Value x) const { return copies_.contains(x.id) ? copies_.at(x.id) : x; }
 
   void recompute(bool by_keys) {
-    const Origin name = origin_ ? *origin_ : Origin{"attention/grad"};
-    graph_.set_origin(std::make_shared<const Origin>(name.name, name.op_type, /*stays_on_chip=*/true));
+    Origin origin = *origin_;
+    origin.stays_on_chip = true;
+    graph_.set_origin(std::make_shared<const Origin>(std::move(origin)));
     const auto multiply =
         by_keys ? swapped_dot : [](const DotAxes& axes, Value a, Value b) { return dot_general(a, b, axes); };
     copies_ = {{attention_.scores.id, alias(multiply(first_, factors_[0], factors_[1]))}};

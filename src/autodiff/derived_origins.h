@@ -1,18 +1,20 @@
 // Names the nodes of a derivative after those that they differentiate.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
-#include <string_view>
 
 #include "graph/graph.h"
 
 namespace fusile::autodiff {
 
+enum class Mode : std::uint8_t { Forward, Reverse };
+
 /// At its end, the graph has its own origin back.
 class DerivedOrigins {
  public:
-  DerivedOrigins(Graph& graph, std::string_view suffix) : graph_(graph), suffix_(suffix), outer_(graph.origin()) {}
+  DerivedOrigins(Graph& graph, Mode mode) : graph_(graph), is_reverse_(mode == Mode::Reverse), outer_(graph.origin()) {}
   DerivedOrigins(const DerivedOrigins&) = delete;
   DerivedOrigins& operator=(const DerivedOrigins&) = delete;
   ~DerivedOrigins() { graph_.set_origin(outer_); }
@@ -21,16 +23,21 @@ class DerivedOrigins {
   /// their origin.
   void follow(NodeId id) {
     const std::shared_ptr<const Origin> source = graph_[id].origin;
-    if (!source || source == outer_) return graph_.set_origin(outer_);
+    const bool is_own = !source || source == outer_;
+    if (is_own && (!is_reverse_ || (outer_ && outer_->is_backward))) return graph_.set_origin(outer_);
     std::shared_ptr<const Origin>& derived = origins_[source];
-    if (!derived)
-      derived = std::make_shared<const Origin>(fmt::format("{}/{}", source->name, suffix_), source->op_type);
+    if (!derived) {
+      const Origin of = source ? *source : Origin{"value", "Gradient"};
+      derived = std::make_shared<const Origin>(Origin{.name = of.name + (is_reverse_ ? "/grad" : "/tangent"),
+                                                      .op_type = of.op_type,
+                                                      .is_backward = is_reverse_ || of.is_backward});
+    }
     graph_.set_origin(derived);
   }
 
  private:
   Graph& graph_;
-  std::string_view suffix_;
+  bool is_reverse_;
   std::shared_ptr<const Origin> outer_;
   std::map<std::shared_ptr<const Origin>, std::shared_ptr<const Origin>> origins_;
 };

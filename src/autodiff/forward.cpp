@@ -16,7 +16,7 @@ Values push_forward(const Values& outputs, const Values& inputs, const Values& t
   for (std::size_t i = 0; i < inputs.size(); ++i) known.emplace(inputs[i].id, tangents[i]);
   const auto tangent_of = [&](Value x) { return known.contains(x.id) ? std::optional(known.at(x.id)) : std::nullopt; };
 
-  DerivedOrigins origins(graph, "tangent");
+  DerivedOrigins origins(graph, Mode::Forward);
   for (const NodeId id : activity.nodes()) {
     origins.follow(id);
     const Value y{&graph, id};

@@ -50,7 +50,7 @@ class Sweep {
   }
 
   void run(Graph& graph) {
-    DerivedOrigins origins(graph, "grad");
+    DerivedOrigins origins(graph, Mode::Reverse);
     for (const NodeId id : activity_.nodes() | std::views::reverse) {
       if (!terms_.contains(id)) continue;
       origins.follow(id);

@@ -193,6 +193,25 @@ DotAxes with_sides_swapped(const DotAxes& axes) {
   return {axes.right_batch, axes.left_batch, axes.right_contracted, axes.left_contracted, axes.multiplication};
 }
 
+/// The gradient of `w` in `x @ w.T` is multiplied the other way round, so that it lies in memory as `w` does.
+Value transpose_back(Value cotangent, const Ints& places) {
+  if (places != Ints{1, 0}) return move_axes_to(cotangent, places);
+  const Graph& graph = *cotangent.graph;
+  Value source = cotangent;
+  bool is_turned = true;
+  while (graph[source.id].op == Op::Transpose && graph[source.id].get<Permutation>().axes == places) {
+    source = operands_of(source).front();
+    is_turned = !is_turned;
+  }
+  if (is_turned && graph[source.id].op == Op::Dot) {
+    const DotAxes axes = graph[source.id].get<DotAxes>();
+    const Values in = operands_of(source);
+    const bool has_rows_and_columns = axes.left_batch.empty() && in[0].rank() == in[1].rank();
+    if (has_rows_and_columns) return ops::dot_general(in[1], in[0], with_sides_swapped(axes));
+  }
+  return move_axes_to(cotangent, places);
+}
+
 }  // namespace
 
 Value swapped_dot(const DotAxes& product, Value left, Value right) {
@@ -238,7 +257,7 @@ std::optional<Value> transpose_linear(Value y, std::size_t position, Value cotan
   }
   switch (node.op) {
     case Op::Reshape: return reshape(cotangent, x.shape());
-    case Op::Transpose: return move_axes_to(cotangent, node.get<Permutation>().axes);
+    case Op::Transpose: return transpose_back(cotangent, node.get<Permutation>().axes);
     case Op::Broadcast: return sum_to(cotangent, x.shape());
     case Op::Slice: return among_zeros(cotangent, node.get<Strided>(), x.shape());
     case Op::Pad:

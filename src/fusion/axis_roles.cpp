@@ -8,6 +8,7 @@
 #include "fusion/operands.h"
 #include "fusion/segments.h"
 #include "fusion/softmax_chain.h"
+#include "fusion/streamed_chain.h"
 #include "fusion/transforms.h"
 
 namespace fusile {
@@ -80,7 +81,7 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   // `place_segments` has the rules for sparse rows.
   const bool may_chain = target.chains_contractions || nest.count(TermKind::Segment) > 0 ||
                          is_matvec_after_statistics(nest, target) || is_narrow_chain(nest, target) ||
-                         (target.streams_chains && find_softmax_chain(nest));
+                         (target.streams_chains && find_softmax_chain(nest)) || find_streamed_chain(nest, target);
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;
@@ -108,8 +109,8 @@ bool holds_loop(const Nest& nest, TermId root) {
   return false;
 }
 
-Nest expose_structure(Nest nest) {
-  while (nest.variables.size() < kMaxVariables) {
+Nest expose_structure(Nest nest, bool splits_axes) {
+  while (splits_axes && nest.variables.size() < kMaxVariables) {
     const auto split = find_split(nest);
     if (!split) break;
     nest = apply_split(nest, *split);

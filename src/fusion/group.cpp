@@ -10,6 +10,7 @@
 #include "fusion/matvec.h"
 #include "fusion/paired_halves.h"
 #include "fusion/stages.h"
+#include "fusion/streamed_chain.h"
 
 namespace fusile {
 namespace {
@@ -31,6 +32,10 @@ bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
 }
 
 bool is_update(const Node& node) { return class_of(node.op) == OpClass::Update; }
+
+bool recomputes(const Graph& graph, const std::vector<NodeId>& nodes) {
+  return std::ranges::any_of(nodes, [&](NodeId node) { return on_chip_origin(graph[node]) != nullptr; });
+}
 
 /// The node whose elements a kernel writes to `output`, or scans or sorts into it.
 NodeId written_value(const Graph& graph, NodeId output) {
@@ -175,8 +180,14 @@ class Nester {
       }
     }
 
+    const std::optional<Nest> unsplit = recomputes(graph_, nodes_) ? std::optional(formula.nest()) : std::nullopt;
     Nest nest = expose_structure(std::move(formula.nest()));
     std::optional<Refusal> refusal = assign_roles(nest, context_.setting.target);
+    // Heads that share keys are columns of the scores, but a batch of the keys' gradients. Unsplit, both agree.
+    if (refusal && unsplit) {
+      nest = expose_structure(*unsplit, /*splits_axes=*/false);
+      refusal = assign_roles(nest, context_.setting.target);
+    }
     while (!refusal && drop_stores_that_do_not_fit(nest)) {
       nest = remap(nest, VariableMap::identity(nest));
       refusal = assign_roles(nest, context_.setting.target);
@@ -303,6 +314,9 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
     return Refusal::TooLarge;
   }
   if (const auto hazard = hazard_among_accesses(context.graph, group)) return *hazard;
+  // Elsewhere it would take a part of a softmax, and leave the statistics to scores in memory.
+  const auto streams = [&](const Nest& nest) { return find_streamed_chain(nest, target).has_value(); };
+  if (std::ranges::any_of(group.nests, streams) && !recomputes(context.graph, group.nodes)) return Refusal::NoChains;
   const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
   if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
   group.estimate = estimate(group.nests, context.graph, context.placements, context.setting);

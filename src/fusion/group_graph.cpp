@@ -34,6 +34,11 @@ void GroupGraph::remove(GroupId id) {
   entries_[id].group.reset();
 }
 
+void GroupGraph::reorder(std::span<const GroupId> order) {
+  next_position_ = 0;
+  for (const GroupId id : order) entries_[id].position = next_position_++;
+}
+
 GroupId GroupGraph::replace(GroupId old, Group group) {
   remove(old);
   return insert(std::move(group), entries_[old].position);

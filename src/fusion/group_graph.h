@@ -26,6 +26,8 @@ class GroupGraph {
   /// Puts `group` where `old` stood; its inputs must be written before that.
   GroupId replace(GroupId old, Group group);
   void remove(GroupId id);
+  /// `order` has all the groups, each after its predecessors.
+  void reorder(std::span<const GroupId> order);
 
   /// Whether no path leaves `parts` and comes back.
   bool can_merge(std::span<const GroupId> parts);
@@ -37,6 +39,7 @@ class GroupGraph {
   [[nodiscard]] const std::set<GroupId>& readers(NodeId node) const { return readers_[node]; }
   [[nodiscard]] std::vector<GroupId> producers(GroupId id) const;
   [[nodiscard]] std::vector<GroupId> consumers(GroupId id) const;
+  [[nodiscard]] std::vector<GroupId> predecessors(GroupId id) const { return neighbours(id, Direction::Earlier); }
   [[nodiscard]] std::vector<GroupId> in_order() const;
 
   /// The groups that searches for paths have visited so far.

@@ -8,12 +8,15 @@
 namespace fusile {
 namespace {
 
-/// Whether only `store` needs the term `load`, outside any loop, and then writes the element that it has read.
+/// Whether the term `load` is read outside any loop, in the step in which `store` then writes that element. Other
+/// stores of the step may share the value, as an optimizer's do, if it is read before `store` is made.
 bool is_read_for(const Nest& nest, TermId load, const Store& store) {
   if (nest.terms[load].index != store.offset) return false;
+  const bool is_read_first = needed_terms(nest, terms_of(nest, store))[load];
   std::vector<TermId> others;
   for (const Store& other : nest.stores) {
-    if (&other != &store) std::ranges::copy(terms_of(nest, other), std::back_inserter(others));
+    const bool shares = &other == &store || (is_read_first && other.axes == store.axes);
+    if (!shares) std::ranges::copy(terms_of(nest, other), std::back_inserter(others));
   }
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     if (nest.terms[id].is_loop()) others.push_back(id);
@@ -44,6 +47,21 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
     }
   }
   return std::nullopt;
+}
+
+bool can_write_over(const Group& group, NodeId old, NodeId result) {
+  for (const Nest& nest : group.nests) {
+    const auto store = std::ranges::find(nest.stores, result, &Store::tensor);
+    const bool writes = store != nest.stores.end();
+    bool reads = false;
+    for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+      if (nest.terms[id].kind != TermKind::Load || nest.terms[id].tensor != old) continue;
+      if (!writes || !is_read_for(nest, id, *store)) return false;
+      reads = true;
+    }
+    if (reads != writes || (writes && (nest.scan || nest.sorts || nest.count(TermKind::Contract) > 0))) return false;
+  }
+  return true;
 }
 
 std::optional<Refusal> hazard_among_accesses(const Graph& graph, const Group& group) {

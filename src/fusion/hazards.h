@@ -15,4 +15,7 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
 /// place without a loop.
 std::optional<Refusal> hazard_among_accesses(const Graph& graph, const Group& group);
 
+/// Whether the group could write its output `result` over its input `old`, which no later group reads.
+bool can_write_over(const Group& group, NodeId old, NodeId result);
+
 }  // namespace fusile

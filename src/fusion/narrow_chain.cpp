@@ -12,7 +12,8 @@ constexpr i64 kWidest = 128;
 // A tile's lines are padded to this.
 constexpr i64 kLineBytes = 128;
 
-/// The columns of the products that `roots` read directly, if there are such products and all have the same.
+}  // namespace
+
 std::optional<IndexSet> common_columns(const Nest& nest, std::span<const TermId> roots) {
   std::vector<bool> is_product(nest.terms.size());
   for (std::size_t id = 0; id < nest.terms.size(); ++id) is_product[id] = nest.terms[id].is_loop();
@@ -26,8 +27,6 @@ std::optional<IndexSet> common_columns(const Nest& nest, std::span<const TermId>
   if (read.empty() || std::ranges::any_of(read, differs)) return std::nullopt;
   return nest.terms[read.front()].free & ~nest.outer();
 }
-
-}  // namespace
 
 bool is_narrow_chain(const Nest& nest, const Target& target) {
   if (!target.streams_chains || nest.count(TermKind::Contract) < 2 || nest.count(TermKind::Reduce) > 0) return false;

@@ -6,8 +6,10 @@
 #include <set>
 
 #include "fusion/group_graph.h"
+#include "fusion/memory_order.h"
 #include "fusion/segments.h"
 #include "fusion/stages.h"
+#include "graph/backward_pass.h"
 
 namespace fusile {
 namespace {
@@ -23,6 +25,10 @@ constexpr double kDoubtInAnyEstimate = 1.01;
 constexpr double kDoubtInIndexing = 2;
 constexpr double kDoubtInShortRows = 2;
 constexpr double kPriceOfMemory = 8;
+// Siblings in a backward pass must gain a little, since the earlier one holds its inputs until the later one runs.
+constexpr double kPriceOfWaiting = 0.98;
+
+constexpr double kLaunchesInLongKernel = 10;
 
 // As from doubling the sides of an image.
 constexpr double kMostStreamedGrowth = 4;
@@ -74,6 +80,9 @@ class Planner {
       : context_(context),
         options_(options),
         groups_(context.graph.size()),
+        turning_point_(turning_point(context.graph)),
+        is_backward_(in_backward_pass(context.graph)),
+        is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
       if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(single_node_group(context, node));
@@ -83,6 +92,9 @@ class Planner {
   void fuse() {
     join_recomputations();
     for (const Round round : {Round::IntoRowWork, Round::IntoProducts, Round::Siblings}) {
+      if (round == Round::Siblings && turning_point_ < context_.graph.size()) {
+        groups_.reorder(order_for_memory(groups_, context_));
+      }
       // Siblings that share a launch need their outputs at the same time.
       if (round == Round::Siblings && options_.lean) break;
       round_ = round;
@@ -119,6 +131,17 @@ class Planner {
     return context_.placements[groups_[id].outputs.front()].constant;
   }
 
+  [[nodiscard]] bool is_past_turn(GroupId id) const { return groups_[id].nodes.back() >= turning_point_; }
+
+  [[nodiscard]] bool follows_gradients(GroupId id) const {
+    return std::ranges::any_of(groups_[id].nodes, [&](NodeId node) { return is_backward_[node]; });
+  }
+
+  /// `passes::rematerialize` has chosen what is held across the turn.
+  [[nodiscard]] bool spans_turn(const std::vector<GroupId>& parts) const {
+    return std::ranges::any_of(parts, [&](GroupId part) { return is_past_turn(part) != is_past_turn(parts.front()); });
+  }
+
   [[nodiscard]] bool holds_product(GroupId id) const {
     return std::ranges::any_of(groups_[id].nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
   }
@@ -151,10 +174,27 @@ class Planner {
     return merge.is_copy || merge.results.front().outputs.size() < before;
   }
 
+  /// On a GPU each nest has blocks of its own, and all get the shared memory and the registers of the largest.
+  [[nodiscard]] bool crowds_blocks(const Group& group) const {
+    const Target& target = context_.setting.target;
+    return target.streams_chains && group.nests.size() > 1 &&
+           group.estimate.us > kLaunchesInLongKernel * target.launch_us;
+  }
+
   /// By what factor a merge may be estimated slower and still be made.
   [[nodiscard]] double tolerance_for(const Merge& merge) const {
     if (options_.lean && stores_less(merge)) return kPriceOfMemory;
     if (merge.is_copy) return 1;
+    const auto multiplies = [&](GroupId part) { return holds_product(part); };
+    const bool trains = turning_point_ < context_.graph.size();
+    if (trains && !stores_less(merge) && std::ranges::any_of(merge.parts, multiplies) &&
+        crowds_blocks(merge.results.front()))
+      return 0;
+    if (is_past_turn(merge.parts.front()) && !stores_less(merge)) {
+      // An optimizer's rate must not wait for one gradient, or all updates would.
+      if (follows_gradients(merge.parts.front()) != follows_gradients(merge.parts.back())) return 0;
+      if (round_ == Round::Siblings || std::ranges::count_if(merge.parts, multiplies) > 1) return kPriceOfWaiting;
+    }
     const Group& merged = merge.results.front();
     // Attention only seems to lose on rows of a few keys, where it takes next to no time either way.
     const auto had_attention = [&](GroupId part) { return holds_attention(groups_[part]); };
@@ -227,6 +267,7 @@ class Planner {
   }
 
   std::optional<Refusal> propose_union(const std::vector<GroupId>& parts) {
+    if (spans_turn(parts)) return Refusal::SavedForBackward;
     auto merged = union_of(parts);
     if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
     Merge merge{.parts = parts};
@@ -251,14 +292,14 @@ class Planner {
     if (round_ == Round::IntoRowWork) return;
     const Group& group = groups_[producer];
     const std::vector<GroupId> consumers = groups_.consumers(producer);
-    const auto is_output = [&](NodeId node) { return context_.placements[node].is_output; };
+    const auto is_unique = [&](NodeId node) { return context_.placements[node].is_output || is_compared_[node]; };
     const auto runs_apart = [&](GroupId consumer) { return runs_at_load(consumer) != runs_at_load(producer); };
     if (is_out_of_budget() || consumers.size() < 2 || consumers.size() > kMostCopies) return;
-    if (std::ranges::any_of(group.outputs, is_output) || std::ranges::any_of(consumers, runs_apart)) return;
+    if (std::ranges::any_of(group.outputs, is_unique) || std::ranges::any_of(consumers, runs_apart)) return;
 
     std::vector<GroupId> parts = consumers;
     parts.push_back(producer);
-    if (!tried_copies_.insert(std::move(parts)).second) return;
+    if (spans_turn(parts) || !tried_copies_.insert(std::move(parts)).second) return;
 
     Merge merge{.parts = {producer}, .is_copy = true};
     for (const GroupId consumer : consumers) {
@@ -273,7 +314,9 @@ class Planner {
   /// Three kernels can pay as one where neither pair does: a softmax between two products, or the arithmetic on a mean
   /// between two passes over the row.
   void propose_bridge(GroupId middle) {
-    const std::vector<GroupId> consumers = groups_.consumers(middle);
+    std::vector<GroupId> consumers = groups_.consumers(middle);
+    // A backward pass reads the statistics of a softmax.
+    if (!follows_gradients(middle)) std::erase_if(consumers, [&](GroupId id) { return follows_gradients(id); });
     if (consumers.size() != 1 || holds_product(middle)) return;
     const GroupId consumer = consumers.front();
     if (!refusals_.contains({middle, consumer})) return;
@@ -291,6 +334,7 @@ class Planner {
       if (std::ranges::count(groups_.producers(parts[next]), last) > 0) continue;
       for (const GroupId reader : groups_.consumers(parts[next])) {
         if (reader == last || std::ranges::count(parts, reader) > 0) continue;
+        if (follows_gradients(reader) && !follows_gradients(last)) continue;
         if (holds_product(reader) || parts.size() == kMostInSpan) return;
         parts.push_back(reader);
       }
@@ -365,6 +409,9 @@ class Planner {
   std::set<std::vector<GroupId>> tried_unions_;
   std::set<std::vector<GroupId>> tried_copies_;
   Round round_ = Round::IntoRowWork;
+  NodeId turning_point_;
+  std::vector<bool> is_backward_;
+  std::vector<bool> is_compared_;
   i64 budget_;
   i64 work_ = 0;
 };

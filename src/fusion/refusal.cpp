@@ -9,6 +9,8 @@ Explanation explanation_of(Refusal refusal) {
     case Refusal::Cycle:
       return {"another kernel must run between the two",
               "the value also reaches the consumer by a longer path, as a residual does"};
+    case Refusal::SavedForBackward:
+      return {"the value is saved for the backward pass", "computing it again there would take longer"};
     case Refusal::NoGain:
       return {"one kernel is estimated to be slower than two",
               "it would recompute the value, or lose contiguous access or parallelism, for more than storing costs"};

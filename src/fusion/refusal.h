@@ -9,6 +9,7 @@ namespace fusile {
 enum class Refusal : std::uint8_t {
   Cycle,
   NoGain,
+  SavedForBackward,
   TooLarge,
   TooManyBuffers,
   TooManyProducts,

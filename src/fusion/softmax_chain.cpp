@@ -130,9 +130,11 @@ class ChainFinder {
     for (const TermId id : chain_.reductions()) given[id] = true;
     given[chain_.mixture] = true;
     std::vector<TermId> roots;
+    if (!contains(nest_.stores.front().axes, term(chain_.mixture).free)) return false;
     for (const Store& store : nest_.stores) {
-      if (!contains(store.axes, term(chain_.mixture).free)) return false;
       const std::vector<TermId> needed = nest_.dependencies({.operands = {store.value}, .index = store.offset});
+      const bool is_statistic = store.axes == nest_.outer() && !needed_terms(nest_, needed)[chain_.mixture];
+      if (!is_statistic && !contains(store.axes, term(chain_.mixture).free)) return false;
       roots.insert(roots.end(), needed.begin(), needed.end());
     }
     return !needed_terms(nest_, roots, given)[chain_.scores];

@@ -47,7 +47,7 @@ struct SoftmaxChain {
 };
 
 /// The nest's batch and rows must be set. Both products sum in float32, with a head of up to 256 elements, and
-/// every store lies behind the second.
+/// every store lies behind the second, or has one element for each row, as the statistics for a backward pass do.
 std::optional<SoftmaxChain> find_softmax_chain(const Nest& nest);
 
 }  // namespace fusile

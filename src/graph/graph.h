@@ -145,6 +145,8 @@ struct Origin {
   /// The nodes that share this very origin repeat earlier work, so that none of it need be stored. They are not merged
   /// with their equals, and become one kernel where the device allows it.
   bool stays_on_chip = false;
+  /// Whether its nodes carry gradients back.
+  bool is_backward = false;
 };
 
 struct Node {

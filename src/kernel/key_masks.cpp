@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <set>
 
 #include "fusion/axis_roles.h"
 #include "fusion/term_tests.h"
@@ -11,10 +13,83 @@ namespace {
 
 using Matters = Mask::Matters;
 
-class KeyMaskFinder {
+class AlongKeys {
+ protected:
+  AlongKeys(const Nest& nest, IndexSet keys) : nest_(nest), keys_(keys) {}
+
+  [[nodiscard]] bool varies(TermId id) const { return (nest_.terms[id].free & keys_) != 0; }
+  [[nodiscard]] bool can_mask(TermId id) const { return varies(id) && !holds_loop(nest_, id); }
+
+  [[nodiscard]] bool is_affine(TermId id) const {
+    const Term& term = nest_.terms[id];
+    if (!varies(id)) return true;
+    if (term.kind == TermKind::Index || term.kind == TermKind::Condition) {
+      return std::has_single_bit(keys_) && nest_.stride(term.index, innermost(keys_));
+    }
+    return term.dtype == DType::Int64 && (applies(term, Op::Add) || applies(term, Op::Sub)) &&
+           std::ranges::all_of(term.operands, [&](TermId operand) { return is_affine(operand); });
+  }
+
+  [[nodiscard]] bool is_monotonic(TermId id) const {
+    const Term& term = nest_.terms[id];
+    if (applies(term, Op::Not)) return is_monotonic(term.operands[0]);
+    if (term.kind == TermKind::Condition) return is_affine(id);
+    return (applies(term, Op::Less) || applies(term, Op::LessEqual)) &&
+           nest_.terms[term.operands[0]].dtype == DType::Int64 &&
+           std::ranges::all_of(term.operands, [&](TermId operand) { return is_affine(operand); });
+  }
+
+  const Nest& nest_;
+  IndexSet keys_;
+};
+
+/// Tries each condition that a selection has.
+class VanishingFinder : AlongKeys {
+ public:
+  VanishingFinder(const Nest& nest, const StreamedChain& chain) : AlongKeys(nest, chain.keys), chain_(chain) {}
+
+  [[nodiscard]] std::vector<KeyMask> find() const {
+    std::set<TermId> conditions;
+    for (const Term& term : nest_.terms) {
+      if (applies(term, Op::Select) && can_mask(term.operands[0])) conditions.insert(term.operands[0]);
+    }
+    std::vector<KeyMask> masks;
+    for (const TermId condition : conditions) {
+      for (const bool truth : {false, true}) {
+        if (!weights_vanish(condition, truth)) continue;
+        masks.push_back({.mask = {condition, truth ? Matters::WhereFalse : Matters::WhereTrue},
+                         .is_monotonic = is_monotonic(condition)});
+      }
+    }
+    return masks;
+  }
+
+ private:
+  /// As for any key that is left out, a NaN or an infinity in a factor of zero is lost.
+  [[nodiscard]] bool weights_vanish(TermId condition, bool truth) const {
+    constexpr double kHidden = -std::numeric_limits<double>::infinity();
+    std::vector<std::optional<double>> known;
+    for (const Term& term : nest_.terms) {
+      const auto operand = [&](int position) { return known[term.operands[position]]; };
+      std::optional<double> value = number_in(term);
+      if (applies(term, Op::Select) && term.operands[0] == condition) value = operand(truth ? 1 : 2);
+      if (applies(term, Op::Select) && operand(1) == 0 && operand(2) == 0) value = 0;
+      if (applies(term, Op::Cast) && is_float(term.dtype)) value = operand(0);
+      if (applies(term, Op::Mul) && (operand(0) == 0 || operand(1) == 0)) value = 0;
+      if ((applies(term, Op::Add) || applies(term, Op::Sub)) && operand(0) == kHidden) value = kHidden;
+      if (applies(term, Op::Exp) && operand(0) == kHidden) value = 0;
+      known.push_back(value);
+    }
+    return std::ranges::all_of(chain_.mixtures, [&](TermId id) { return known[nest_.terms[id].operands[0]] == 0; });
+  }
+
+  const StreamedChain& chain_;
+};
+
+class KeyMaskFinder : AlongKeys {
  public:
   KeyMaskFinder(const Nest& nest, const SoftmaxChain& chain)
-      : nest_(nest), chain_(chain), keys_(nest.terms[chain.mixture].bound) {}
+      : AlongKeys(nest, nest.terms[chain.mixture].bound), chain_(chain) {}
 
   /// Walks from the logits towards the scores, through the steps that leave -inf as it is.
   std::vector<KeyMask> find() {
@@ -43,8 +118,6 @@ class KeyMaskFinder {
 
  private:
   [[nodiscard]] bool is_of_scores(TermId id) const { return needed_terms(nest_, std::span(&id, 1))[chain_.scores]; }
-  [[nodiscard]] bool varies(TermId id) const { return (nest_.terms[id].free & keys_) != 0; }
-  [[nodiscard]] bool can_mask(TermId id) const { return varies(id) && !holds_loop(nest_, id); }
 
   /// Whether the term is the scores, after nothing but a scale or a cap.
   [[nodiscard]] bool is_moderate(TermId id) const {
@@ -74,28 +147,7 @@ class KeyMaskFinder {
     }
   }
 
-  [[nodiscard]] bool is_affine(TermId id) const {
-    const Term& term = nest_.terms[id];
-    if (!varies(id)) return true;
-    if (term.kind == TermKind::Index || term.kind == TermKind::Condition) {
-      return std::has_single_bit(keys_) && nest_.stride(term.index, innermost(keys_));
-    }
-    return term.dtype == DType::Int64 && (applies(term, Op::Add) || applies(term, Op::Sub)) &&
-           std::ranges::all_of(term.operands, [&](TermId operand) { return is_affine(operand); });
-  }
-
-  [[nodiscard]] bool is_monotonic(TermId id) const {
-    const Term& term = nest_.terms[id];
-    if (applies(term, Op::Not)) return is_monotonic(term.operands[0]);
-    if (term.kind == TermKind::Condition) return is_affine(id);
-    return (applies(term, Op::Less) || applies(term, Op::LessEqual)) &&
-           nest_.terms[term.operands[0]].dtype == DType::Int64 &&
-           std::ranges::all_of(term.operands, [&](TermId operand) { return is_affine(operand); });
-  }
-
-  const Nest& nest_;
   const SoftmaxChain& chain_;
-  IndexSet keys_;
   std::vector<KeyMask> masks_;
 };
 
@@ -103,6 +155,10 @@ class KeyMaskFinder {
 
 std::vector<KeyMask> find_key_masks(const Nest& nest, const SoftmaxChain& chain) {
   return KeyMaskFinder(nest, chain).find();
+}
+
+std::vector<KeyMask> find_key_masks(const Nest& nest, const StreamedChain& chain) {
+  return VanishingFinder(nest, chain).find();
 }
 
 }  // namespace fusile

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fusion/softmax_chain.h"
+#include "fusion/streamed_chain.h"
 #include "kernel/masking.h"
 
 namespace fusile {
@@ -19,5 +20,6 @@ struct KeyMask {
 };
 
 std::vector<KeyMask> find_key_masks(const Nest& nest, const SoftmaxChain& chain);
+std::vector<KeyMask> find_key_masks(const Nest& nest, const StreamedChain& chain);
 
 }  // namespace fusile

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
+#include <set>
 
+#include "fusion/hazards.h"
 #include "fusion/nest_builder.h"
 #include "fusion/operands.h"
 #include "fusion/report.h"
@@ -17,6 +20,7 @@
 namespace fusile {
 namespace {
 
+constexpr i64 kCachesOfLargeTensor = 4;
 constexpr std::string_view kBadOffsets = "the offsets of the rows must ascend, from 0 to at most the number of entries";
 
 /// Starts each buffer near the first element that is read of it, so that kernels which differ only in the slice that
@@ -55,8 +59,11 @@ class Lowering {
       output.donor = graph.donor(position);
     }
     for (NodeId id = graph.size(); id-- > 0;) {
-      if (class_of(graph[id].op) == OpClass::Update) homes_[graph[id].operands.front()] = home_of(id);
+      if (class_of(graph[id].op) != OpClass::Update) continue;
+      homes_[graph[id].operands.front()] = home_of(id);
+      overwritten_.insert(graph[id].operands.front());
     }
+    reuse_large_inputs();
   }
 
   LaunchList run() && {
@@ -87,6 +94,34 @@ class Lowering {
   [[nodiscard]] int home_of(int tensor) const {
     const auto home = homes_.find(tensor);
     return home != homes_.end() ? home->second : tensor;
+  }
+
+  /// A tensor that no cache holds is better written over its dead input: that halves the memory, and on a CPU spares
+  /// the read that comes before a write.
+  void reuse_large_inputs() {
+    std::set<NodeId> is_read_later;
+    for (const Group& group : plan_.at_run | std::views::reverse) {
+      std::vector<NodeId> results = group.outputs;
+      std::erase_if(results, [&](NodeId id) { return graph_[id].op == Op::Concat || !is_plain(id); });
+      for (const NodeId old : group.inputs) {
+        const StoredTensor& tensor = list_.tensors[old];
+        if (!is_read_later.insert(old).second || tensor.role != TensorRole::Temporary || !is_plain(old)) continue;
+        const double bytes = setting_.count(tensor.elements) * static_cast<double>(bytes_of(tensor.dtype));
+        if (bytes <= static_cast<double>(kCachesOfLargeTensor * setting_.target.cached_tensor_bytes)) continue;
+        const auto heir = std::ranges::find_if(results, [&](NodeId id) {
+          return list_.tensors[id].dtype == tensor.dtype && list_.tensors[id].elements == tensor.elements &&
+                 can_write_over(group, old, id);
+        });
+        if (heir == results.end()) continue;
+        homes_[old] = home_of(*heir);
+        results.erase(heir);
+      }
+    }
+  }
+
+  /// Whether the node has no part in a chain of updates.
+  [[nodiscard]] bool is_plain(NodeId id) const {
+    return class_of(graph_[id].op) != OpClass::Update && !overwritten_.contains(id);
   }
 
   void note_settled_buffers() {
@@ -199,7 +234,11 @@ class Lowering {
         if (term.kind == TermKind::Position) term.tensor = fault_tensor(term.tensor);
         if (term.tensor >= 0) bind(term.tensor, term.kind == TermKind::Position);
       }
-      for (Store& store : nest.stores) bind(store.tensor, true);
+      for (Store& store : nest.stores) {
+        const NodeId node = list_.tensors[store.tensor].node;
+        bind(store.tensor, true);
+        if (node >= 0) launch.results[store.tensor] = node;
+      }
       form_stages(nest, setting_);
     }
     launch.byte_offsets = rebase_loads(nests, launch.kernel.buffers);
@@ -215,7 +254,9 @@ class Lowering {
   Setting setting_;
   LaunchList list_;
   /// For each node whose memory an update takes over, the last update of the chain: they all use its tensor.
+  /// Likewise for one that a result is written over.
   std::map<NodeId, NodeId> homes_;
+  std::set<NodeId> overwritten_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -42,6 +43,8 @@ struct Launch {
   /// For each of the kernel's buffers: its tensor, and where in that it starts.
   std::vector<int> tensors;
   std::vector<std::size_t> byte_offsets;
+  /// By buffer, the node whose value it leaves there. Several may take turns in one tensor.
+  std::map<std::size_t, NodeId> results;
 
   /// The address of buffer number `slot`, given that of its tensor.
   [[nodiscard]] void* buffer(std::size_t slot, void* tensor) const {

@@ -39,11 +39,20 @@ NodeId add_gather(Graph& graph, Node gather, int steps) {
   return graph.add(std::move(arithmetic));
 }
 
+bool is_shared(const Graph& graph, const std::vector<int>& uses, NodeId arithmetic) {
+  const auto is_shared_row_value = [&](NodeId id) {
+    return graph[id].op == Op::Broadcast && uses[graph[id].operands.front()] > 1;
+  };
+  return uses[arithmetic] > 1 || std::ranges::any_of(graph[arithmetic].operands, is_shared_row_value);
+}
+
 }  // namespace
 
-Graph gather_before_rows(const Graph& graph) {
-  return rewrite(graph, [](Graph& target, Node node, NodeId /*original*/) {
-    const bool picks = node.op == Op::Gather && picks_from_rows(target, node);
+Graph gather_before_rows(const Graph& graph, bool only_if_shared) {
+  const std::vector<int> uses = count_uses(graph);
+  return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
+    const bool picks = node.op == Op::Gather && picks_from_rows(target, node) &&
+                       (!only_if_shared || is_shared(graph, uses, graph[original].operands.front()));
     return picks ? add_gather(target, std::move(node), kMostSteps) : target.add(std::move(node));
   });
 }

@@ -150,13 +150,12 @@ void Program::launch(Context& context, const Observer& observer) const {
 
 void Program::show(Context& context, int launch, const Observer& observer) const {
   const Launch& shown = list_.at_run[launch];
-  for (std::size_t slot = 0; slot < shown.tensors.size(); ++slot) {
+  for (const auto& [slot, node] : shown.results) {
     const StoredTensor& tensor = list_.tensors[shown.tensors[slot]];
-    if (!shown.kernel.buffers[slot].written || tensor.role == TensorRole::Fault || tensor.node < 0) continue;
     const Array copy(tensor.dtype, {evaluate(tensor.elements, context.sizes)});
     context.stream->copy(copy, backend_->array_at(context.addresses[shown.tensors[slot]], copy));
     context.stream->synchronize();
-    observer(launch, tensor.node, copy);
+    observer(launch, node, copy);
   }
 }
 

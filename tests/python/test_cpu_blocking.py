@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fusile
 from graph_checks import assert_close, build, check, normal, run
 
 WEIGHTS = pytest.mark.parametrize("constants", [("w", "wa", "wb"), ()], ids=["constant", "given"])
@@ -118,3 +119,20 @@ def test_a_nan_anywhere_in_a_row_reaches_its_extremes_and_its_softmax(length):
     x[-1, 2] = -np.inf
     check(lambda ops, x: (ops.max(x, 1), ops.min(x, 1)), {"x": x}, "cpu")
     check(lambda ops, x: ops.sum(ops.exp(x - ops.max(x, 1, keepdims=True)), 1), {"x": x}, "cpu")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "equation", ["mk,kn->mn", "mk,nk->mn", "km,kn->mn", "km,nk->mn", "akm,akn->mn", "akm,akn->amn"]
+)
+def test_large_products_of_two_inputs(equation, dtype):
+    """Both are packed in pieces, in whichever order they lie."""
+    generator = np.random.default_rng(0)
+    for sizes in ({"m": 1101, "k": 301, "n": 1203}, {"m": 203, "k": 1999, "n": 131}):
+        shapes = [[sizes.get(axis, 3) for axis in side] for side in equation.partition("->")[0].split(",")]
+        a, b = (generator.standard_normal(shape).astype(dtype) for shape in shapes)
+        if "akm" in equation:
+            a, b = fusile.tensor(a)[:, 1:, ::-1], fusile.tensor(b)[:, :-1]
+        actual = fusile.tanh(fusile.einsum(equation, a, b) / 40).numpy()
+        expected = np.tanh(np.einsum(equation, np.asarray(a), np.asarray(b), optimize=True) / 40)
+        np.testing.assert_allclose(actual, expected, atol=100 * np.finfo(dtype).eps)

@@ -163,10 +163,10 @@ def test_gradients_keep_their_arguments_types(device):
     assert f.grad(lambda z: abs(z) ** 2)(f.tensor(3 + 4j, device=device)).item() == pytest.approx(6 + 8j)
 
 
+@pytest.mark.parametrize("key_heads", [4, 2])
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"dropout": 0.1, "key": 7}], ids=str)
-def test_the_backward_pass_of_attention_stores_no_scores(options):
-    length, width = 600, 32
-    q, k, v = (f.normal(seed, (2, 3, length, width)) for seed in range(3))
+def test_the_backward_pass_of_attention_stores_no_scores(options, key_heads):
+    q, k, v = (f.normal(seed, (2, heads, 600, 32)) for seed, heads in enumerate([4, key_heads, key_heads]))
     gradient = f.grad(lambda *x: f.sin(f.attention(*x, **options)).sum(), (0, 1, 2))
     gradients = gradient(q, k, v)
     written = [np.prod(tensor.shape) for kernel in f.explain(gradients).kernels for tensor in kernel.writes]

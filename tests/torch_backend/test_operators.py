@@ -213,6 +213,6 @@ def test_the_manual_lists_the_rest_of_core_aten(pytestconfig):
     names = [name[6:].partition(".") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
     operators = [getattr(getattr(torch.ops.aten, name), overload or "default") for name, _, overload in names]
     core = [op for op in operators if torch.Tag.core in op.tags and not op._schema.is_mutable]
-    left = [op for op in core if op not in RULES and op not in decompositions() and not op._can_decompose()]
+    left = [op for op in core if op not in RULES and op not in decompositions(False) and not op._can_decompose()]
     assert len(core) > 150
     assert [op for op in left if "backward" not in op.name() and f"`{op._opname}`" not in manual] == []

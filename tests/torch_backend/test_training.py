@@ -104,8 +104,8 @@ class TestAttention:
         inputs = [*self.operands(device), torch.tensor(5, device=device)]
         assert_same(with_gradients(compiled(attend), inputs), with_gradients(attend, inputs))
 
-    def test_no_scores_are_stored(self):
-        operands = self.operands("cpu", length=500)
+    def test_no_scores_are_stored(self, device):
+        operands = self.operands(device, length=500)
         explanation = check_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), *operands)
         written = [math.prod(tensor.shape) for kernel in kernels_of(explanation) for tensor in kernel.writes]
         assert max(written) <= operands[0].numel()
@@ -165,3 +165,28 @@ def test_freezing_leaves_training_alone():
     for _ in range(2):
         check_gradients(module, torch.randn(4, 3), fast=fast)
         module.weight.data += 1
+
+
+class TestSavedLogits:
+    @staticmethod
+    def loss(x, weight, labels):
+        return F.cross_entropy(F.linear(x, weight).flatten(0, 1), labels)
+
+    @staticmethod
+    def inputs(device, length=50):
+        labels = torch.randint(3000, (2 * length,), device=device)
+        return [torch.randn(2, length, 8, device=device), torch.randn(3000, 8, device=device), labels]
+
+    @pytest.mark.parametrize("dynamic", [False, True])
+    def test_their_gradient_takes_their_place(self, dynamic, device):
+        fast = compiled(self.loss, dynamic=dynamic)
+        for length in (50, 60):
+            explanation = check_gradients(self.loss, *self.inputs(device, length), fast=fast)
+            assert max(model.stats.arena_bytes for model in explanation.models) < 100 * 3000
+
+    def test_a_pass_that_runs_twice_leaves_them(self, device):
+        x, weight, labels = self.inputs(device)
+        loss = compiled(self.loss)(x.requires_grad_(), weight, labels)
+        first, second = (torch.autograd.grad(loss, x, retain_graph=True) for _ in range(2))
+        assert_same(first, second)
+        assert_same(first, torch.autograd.grad(self.loss(x, weight, labels), x))

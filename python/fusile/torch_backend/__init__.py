@@ -6,6 +6,7 @@ A graph passes through the modules in this order:
                  graph, or for training a forward and a backward one
     composites   keeps `attention` and products whole meanwhile; `decompositions` and `dropout` take others apart
     tidying      moves writes and assertions to where they cost least
+    donation     lets a backward graph write over what was saved for it
     partition    cuts the result into regions for Fusile, with the operators that are left to PyTorch between them
     translation  writes a region into a GraphBuilder, with one rule of `operators` for each node
     region       compiles that at its first call, and runs it

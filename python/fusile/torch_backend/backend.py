@@ -8,9 +8,11 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.utils._pytree import tree_leaves
 
 from fusile.torch_backend.composites import keep_composites_whole
 from fusile.torch_backend.decompositions import decompositions
+from fusile.torch_backend.donation import reuse_saved_tensors
 from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.explanation import announce_fallbacks
 from fusile.torch_backend.options import parse_options
@@ -29,31 +31,49 @@ def compile_graph(
     settings = parse_options(options, mode)
     is_weight = [_is_weight(node) for node in module.graph.find_nodes(op="placeholder")]
 
-    def compile_aten(aten: fx.GraphModule, _: Sequence[Any], frozen: Collection[fx.Node] = ()) -> Any:
-        tidy(aten.graph)
+    def compile_aten(aten: fx.GraphModule, frozen: Collection[fx.Node] = ()) -> Any:
         program, fallbacks = partition(aten, frozen, settings)
         return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
 
-    def compile_inference(aten: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+    def compile_inference(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         placeholders = aten.graph.find_nodes(op="placeholder") if settings.freeze else ()
         share_seeds(aten.graph)
-        return compile_aten(aten, inputs, {node for node in placeholders if _stands_for_weight(node, is_weight)})
+        tidy(aten.graph)
+        return compile_aten(aten, {node for node in placeholders if _stands_for_weight(node, is_weight)})
+
+    def compile_forward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
+        tidy(aten.graph)
+        return compile_aten(aten)
+
+    def compile_backward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
+        tidy(aten.graph)
+        reuse_saved_tensors(aten.graph)
+        return compile_aten(aten)
 
     keep_composites_whole(module)
     trace = aot_autograd(
-        fw_compiler=compile_aten,
+        fw_compiler=compile_forward,
+        bw_compiler=compile_backward,
         partition_fn=_split_passes,
         inference_compiler=compile_inference,
-        decompositions=decompositions(),
+        decompositions=decompositions(_needs_gradients(module.graph)),
         keep_inference_input_mutations=True,
     )
     compiled: Callable[..., Any] = trace(module, example_inputs)
     return compiled
 
 
+def _needs_gradients(graph: fx.Graph) -> bool:
+    values = tree_leaves([node.meta.get("example_value") for node in graph.nodes if node.op != "placeholder"])
+    return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
+
+
 def _split_passes(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
     """The forward and the backward graph. What passes between them is the cut that moves the fewest bytes."""
     share_seeds(joint.graph)
+    # Autograd detaches each result that it saves, and the cut would pass no such node.
+    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
+        node.target = torch.ops.aten.alias.default
     return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 

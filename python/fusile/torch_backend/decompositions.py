@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
 
 from fusile.torch_backend.dropout import native_dropout
@@ -33,9 +34,31 @@ _FURTHER = (
     aten.view_copy,
 )
 
+# Their backward passes read their results. In pieces, they can be computed again from an input that is stored anyway.
+_CHEAPER_IN_PIECES = (aten._log_softmax,)
+
+# The `reduction` of a loss.
+_NONE, _MEAN = 0, 1
+
+
+def _nll_loss_backward(
+    cotangent: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, total: Tensor
+) -> Tensor:
+    """A comparison fuses into what reads it, where PyTorch's scatter would store a tensor as large as the logits."""
+    axis = min(x.dim() - 1, 1)
+    by_class = [-1, *[1] * (x.dim() - 1 - axis)]
+    labels = target.unsqueeze(axis)
+    factor = cotangent.unsqueeze(axis) if reduction == _NONE else cotangent / total if reduction == _MEAN else cotangent
+    if weight is not None:
+        factor = factor * weight.view(by_class)
+    is_label = torch.arange(x.shape[axis], device=x.device).view(by_class) == labels
+    return torch.where(is_label & (labels != ignored), -factor, 0)
+
 
 @functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decompositions(for_training: bool) -> dict[Any, Callable[..., Any]]:
     table = _core_aten_decompositions_post_autograd() | get_decompositions(_FURTHER) | LAYER_DECOMPOSITIONS
     table[aten.native_dropout.default] = native_dropout
-    return {operator: function for operator, function in table.items() if operator not in RULES}
+    table[aten.nll_loss_backward.default] = table[aten.nll_loss2d_backward.default] = _nll_loss_backward
+    table = {operator: function for operator, function in table.items() if operator not in RULES}
+    return table | get_decompositions(_CHEAPER_IN_PIECES) if for_training else table

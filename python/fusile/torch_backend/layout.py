@@ -13,7 +13,7 @@ FLOAT8_NAMES = {
 }
 
 
-def _typical(number: Any) -> int:
+def typical(number: Any) -> int:
     """The value in the traced call. One that depends on data counts as large."""
     if isinstance(number, int):
         return number
@@ -29,7 +29,7 @@ class Layout:
 
     @staticmethod
     def of(example: Tensor) -> "Layout":
-        sizes, strides = [_typical(n) for n in example.shape], [_typical(n) for n in example.stride()]
+        sizes, strides = [typical(n) for n in example.shape], [typical(n) for n in example.stride()]
         long = [axis for axis, size in enumerate(sizes) if size > 1]
         repeated = tuple(axis for axis in long if statically_known_true(example.stride(axis) == 0))
         moving = [axis for axis in long if axis not in repeated]

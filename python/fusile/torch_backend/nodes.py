@@ -9,6 +9,9 @@ from torch import fx
 
 aten = torch.ops.aten
 
+# In the `meta` of a write: its readers take the value from the written input, so that it is stored nowhere else.
+IS_ONLY_COPY = "fusile_is_only_copy"
+
 _CONTROL = ("cond", "while_loop", "scan")
 
 

@@ -13,6 +13,7 @@ from fusile import Error, GraphBuilder, Model, Value, ops
 from fusile.torch_backend.control_flow import CONTROL_RULES, to_value
 from fusile.torch_backend.layout import FLOAT8_NAMES, Layout
 from fusile.torch_backend.nodes import (
+    IS_ONLY_COPY,
     attribute_of,
     example_of,
     examples_in,
@@ -127,9 +128,12 @@ class Translation:
         example = example_of(destination)
         value = self._call(example).broadcast(converted(self._results[source], example.dtype), example.shape)
         self._results[write] = Operand(value, example)
-        self.builder.output(
-            destination.name, ops.transpose(value, Layout.of(example).order), donor=self._inputs[destination]
-        )
+        donor = self._inputs[destination]
+        stored = self._call(example).like(ops.transpose(value, Layout.of(example).order), donor)
+        if write.meta.get(IS_ONLY_COPY):
+            stored = ops.put_slice(donor, stored, 0, 0)
+            self._enter(write, stored, Layout.of(example))
+        self.builder.output(destination.name, stored, donor=donor)
 
     def _call(self, example: Any) -> Call:
         return Call(self.builder, self.sizes, self._scalar, example)

@@ -72,6 +72,12 @@ void check_rate(double rate, std::string_view name) {
   if (!(rate >= 0 && rate <= 1)) fail("{}: the rate of dropout must lie between 0 and 1, got {}", name, rate);
 }
 
+/// The scores stay on chip only if the heads are known to be narrow, and to share keys in a fixed way.
+void pin_heads(ops::Value x) {
+  if (x.rank() > 0) x.sizes().pin(x.size(-1));
+  if (x.rank() > 3) x.sizes().pin(x.size(-3));
+}
+
 }  // namespace
 
 Tensor relu(const Tensor& x) { return maximum(x, 0); }
@@ -139,6 +145,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
                                as_fixed(options.scale.value_or(0)), as_fixed(options.dropout)};
   return lazy::enqueue({.name = "attention", .role = Role::Tiled, .fixed = fixed}, std::move(operands),
                        [](const Step& in) {
+                         for (const ops::Value x : {in[0], in[1], in[2]}) pin_heads(x);
                          ops::AttentionOptions how{.is_causal = in.integer(1) != 0, .dropout = in.real(4)};
                          if (in.integer(0) != 0) how.mask = in.operands.back();
                          if (in.integer(2) != 0) how.scale = in.real(3);

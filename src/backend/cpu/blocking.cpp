@@ -1,6 +1,7 @@
 #include "backend/cpu/blocking.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/sort.h"
@@ -36,6 +37,15 @@ constexpr i64 kTallestChainBlock = 32;
 // Each block of Winograd squares reads all the weights, from beyond L2 if they are many.
 constexpr i64 kFewestTilesOfSquares = 5;
 constexpr i64 kMostTilesOfSquares = 8;
+
+// A large product of two operands that are both given at run time has blocks for the last-level cache: each element
+// that a task packs must serve some hundreds of rows or columns.
+constexpr i64 kFewestLargeRows = 96;
+constexpr i64 kFewestLargePanels = 4;
+constexpr i64 kLargestBlockSide = 1024;
+constexpr i64 kSmallestBlockSide = 192;
+constexpr i64 kLargeTasksPerThread = 2;
+constexpr i64 kLargestPackedBytes = 2 << 20;
 
 class Blocker {
  public:
@@ -93,6 +103,7 @@ class Blocker {
                             .run_length = ceil_divide(points(product.depth & ~product.taps), product.steps_per_element),
                             .run_step = evaluate(product.run_stride, sizes_) * element};
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
+    blocked.packed_depth = blocked.depth();
     if (product.multiply_codes != kNone) return blocked;
     if (product.rectifier && product.rectifier->bias)
       blocked.bias_origin = evaluate(product.rectifier->bias_origin, sizes_) * element;
@@ -145,6 +156,8 @@ class Blocker {
     }
     if (is_chain) {
       block_chain(tasks_for(work));
+    } else if (is_large(unpacked_depths)) {
+      block_large();
     } else {
       block_stream(tasks_for(work), deepest_piece, unpacked_depths);
     }
@@ -163,6 +176,49 @@ class Blocker {
     const i64 for_threads = ceil_divide(std::min<i64>(tasks, threads_), blocking_.batches);
     const i64 for_balance = std::min(ceil_divide(tasks, blocking_.batches), tiles / (2 * kShortestChainBlock));
     blocking_.row_blocks = std::min(ceil_divide(std::max(for_cache, for_balance), for_threads) * for_threads, tiles);
+  }
+
+  /// As in a backward pass. A task that kept its panels in L2 would have too few of them.
+  [[nodiscard]] bool is_large(i64 unpacked_depths) const {
+    const auto packs_in_pieces = [](const Product& product) {
+      return product.pack != kNone && product.steps_per_element == 1 &&
+             (product.transposed == kNone || std::has_single_bit(product.depth));
+    };
+    return std::ranges::all_of(schedule_.products, packs_in_pieces) && blocking_.rows >= kFewestLargeRows &&
+           blocking_.panels >= kFewestLargePanels &&
+           unpacked_depths * blocking_.panels * host().panel_bytes() > host().l2_bytes / 2;
+  }
+
+  void block_large() {
+    blocking_.packs_pieces = true;
+    i64 column_bytes = 0;
+    i64 row_bytes = 1;  // Of the left operands that are computed.
+    for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
+      const Product& product = schedule_.products[number];
+      ProductBlocking& blocked = blocking_.products[number];
+      blocked.packed_depth = blocked.deepest_piece();
+      column_bytes += static_cast<i64>(bytes_of(product.dtype, blocked.packed_depth));
+      if (product.left != kNone) row_bytes += static_cast<i64>(bytes_of(product.dtype, blocked.depth()));
+      // Elements that lie far apart share a few sets of the caches.
+      if (product.locate != kNone && blocked.run_step >= kAlignment) blocked.dense_rows.emplace();
+    }
+    const i64 tallest = std::clamp<i64>(kLargestPackedBytes / row_bytes, host().tile_rows, kLargestBlockSide);
+    const i64 widest = std::clamp(kLargestPackedBytes / column_bytes, kSmallestBlockSide, kLargestBlockSide);
+    const i64 tiles = ceil_divide(blocking_.rows, host().tile_rows);
+    blocking_.row_blocks = std::min(ceil_divide(blocking_.rows, tallest), tiles);
+    blocking_.chunks = ceil_divide(blocking_.columns, widest);
+    while (true) {
+      const i64 height = blocking_.rows / blocking_.row_blocks;
+      const i64 width = blocking_.columns / blocking_.chunks;
+      const i64 tasks = blocking_.tasks();
+      const bool is_balanced = tasks >= kTasksPerThread * threads_ ||
+                               (tasks % threads_ == 0 && (tasks >= kLargeTasksPerThread * threads_ || threads_ == 1));
+      const bool is_small = std::max(height, width) < (tasks < threads_ ? kFewestLargeRows : 2 * kSmallestBlockSide);
+      if (is_balanced || is_small) return;
+      const bool splits_columns = width >= height && blocking_.chunks < blocking_.panels;
+      if (!splits_columns && blocking_.row_blocks == tiles) return;
+      ++(splits_columns ? blocking_.chunks : blocking_.row_blocks);
+    }
   }
 
   void block_stream(i64 tasks, i64 deepest_piece, i64 unpacked_depths) {
@@ -246,10 +302,14 @@ class Blocker {
   }
 
   void place(TileId tile, i64 rows, i64 stride, DType dtype) {
-    if (tile == kNone) return;
-    blocking_.tiles[tile] = {.offset = blocking_.scratch_bytes, .stride = stride};
+    if (tile != kNone) blocking_.tiles[tile] = reserve(rows, stride, dtype);
+  }
+
+  TilePlace reserve(i64 rows, i64 stride, DType dtype) {
+    const TilePlace reserved{.offset = blocking_.scratch_bytes, .stride = stride};
     const i64 elements = checked_add(checked_multiply(rows, stride), host().panel_width(DType::Float32));
     blocking_.scratch_bytes += round_up(static_cast<i64>(bytes_of(dtype, elements)), kAlignment);
+    return reserved;
   }
 
   void place_tiles() {
@@ -264,15 +324,21 @@ class Blocker {
     }
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
       const Product& product = schedule_.products[number];
-      const ProductBlocking& blocked = blocking_.products[number];
+      ProductBlocking& blocked = blocking_.products[number];
       const i64 width = host().panel_width(product.dtype);
       const bool is_streamed = schedule_.tiles[product.result].use == TileUse::Streamed;
       const i64 panels =
           is_streamed ? round_up(ceil_divide(blocked.panels, blocking_.chunks), host().tile_panels) : blocked.panels;
       if (is_streamed) place(product.result, height, padded(panels * width), product.dtype);
       place(product.runs, height, blocked.taps, DType::Int64);
-      place(product.panels, checked_multiply(panels, blocked.depth()), width, product.dtype);
-      place(product.transposed, width, padded(blocked.depth()), product.dtype);
+      place(product.panels, panels, checked_multiply(blocked.packed_depth, width), product.dtype);
+      // A piece is filled from a whole vector on.
+      const i64 margin = blocking_.packs_pieces ? 2 * host().panel_width(DType::Float32) : 0;
+      place(product.transposed, width, padded(blocked.packed_depth + margin), product.dtype);
+      if (blocked.dense_rows) {
+        blocked.dense_rows = reserve(height, padded(blocked.packed_depth), product.dtype);
+        blocked.dense_runs_offset = reserve(height, 1, DType::Int64).offset;
+      }
       place(product.live, height, blocked.panels, DType::Bool);
     }
   }

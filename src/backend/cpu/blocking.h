@@ -1,6 +1,7 @@
 // Cuts a nest into tasks and its products into blocks that fit the caches, for the sizes of one run.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,6 +35,11 @@ struct Share {
 /// The same for panels, which stay together as register tiles take them, if there are enough for each part.
 Share share_of_panels(i64 panels, i64 parts, i64 part);
 
+struct TilePlace {
+  i64 offset = 0;  ///< In bytes, in a worker's scratch memory.
+  i64 stride = 0;  ///< In elements.
+};
+
 struct ProductBlocking {
   i64 columns = 0;
   i64 panels = 0;
@@ -44,9 +50,17 @@ struct ProductBlocking {
   i64 tap_pieces = 1;
   i64 run_pieces = 1;
   i64 bias_origin = 0;  ///< Of a rectifier, in bytes.
+  /// The steps that a panel has room for, where it is packed at run time.
+  i64 packed_depth = 0;
+  /// If each piece of the left operand is first copied into dense rows: where those lie, and the pointers to them.
+  std::optional<TilePlace> dense_rows;
+  i64 dense_runs_offset = 0;
 
   [[nodiscard]] i64 depth() const { return taps * run_length; }
   [[nodiscard]] i64 pieces() const { return tap_pieces * run_pieces; }
+  [[nodiscard]] i64 deepest_piece() const {
+    return ceil_divide(taps, tap_pieces) * ceil_divide(run_length, run_pieces);
+  }
 };
 
 /// A MatrixAccess for the sizes of one run, in bytes.
@@ -63,11 +77,6 @@ struct ImageSizes {
   i64 channels = 0;
 };
 
-struct TilePlace {
-  i64 offset = 0;  ///< In bytes, in a worker's scratch memory.
-  i64 stride = 0;  ///< In elements.
-};
-
 /// A task is one point of the batch, one block of rows and one chunk of columns, the last changing fastest.
 struct Blocking {
   i64 batches = 1;
@@ -79,6 +88,8 @@ struct Blocking {
   i64 chunks = 1;
   /// How many panels of a streamed product meet the same rows before the next rows are read.
   i64 panels_per_group = 1;
+  /// Whether right operands are packed a piece of the depth at a time, and not once for all of it.
+  bool packs_pieces = false;
   /// In each row, if the nest sorts.
   i64 sorted_keys = 0;
 

@@ -11,6 +11,20 @@ namespace fusile::cpu {
 
 inline i64 element_bytes(const Product& product) { return product.dtype == DType::Float64 ? 8 : 4; }
 
+/// A part of the depth: some taps, and a part of each of their runs.
+struct Piece {
+  Piece(const ProductBlocking& blocked, i64 number)
+      : taps(blocked.taps, blocked.tap_pieces, number / blocked.run_pieces),
+        run(blocked.run_length, blocked.run_pieces, number % blocked.run_pieces),
+        first_step((taps.begin * blocked.run_length) + run.begin) {}
+
+  [[nodiscard]] Range steps() const { return {first_step, first_step + (taps.size() * run.size())}; }
+
+  Share taps;
+  Share run;
+  i64 first_step;
+};
+
 class ProductBlock {
  public:
   explicit ProductBlock(const Task& task)
@@ -29,6 +43,10 @@ class ProductBlock {
         streamed_panels_(share_of_panels(blocking_.panels, blocking_.chunks, chunk_)),
         rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)} {}
 
+  [[nodiscard]] const Product& product(std::size_t number) const { return schedule_.products[number]; }
+  [[nodiscard]] const Blocking& blocking() const { return blocking_; }
+  [[nodiscard]] std::byte* scratch() const { return workspace_.scratch; }
+  [[nodiscard]] Range rows() const { return rows_; }
   /// The register tiles of rows.
   [[nodiscard]] Share tiles() const { return tiles_; }
   [[nodiscard]] Range rows_of(i64 tile) const { return {first_row_of(tile), first_row_of(tile + 1)}; }
@@ -50,6 +68,15 @@ class ProductBlock {
   [[nodiscard]] std::byte* row_of(TileId tile, i64 element_bytes, i64 row) const {
     const TileView& view = workspace_.tiles[tile];
     return reinterpret_cast<std::byte*>(view.origin + (row * view.stride * element_bytes));
+  }
+
+  [[nodiscard]] std::byte* start_of(TileId tile) const { return workspace_.scratch + blocking_.tiles[tile].offset; }
+
+  /// Makes the tile's memory start at this row, and `column_bytes` into it.
+  void aim(TileId tile, i64 element_bytes, i64 row, i64 column_bytes = 0) const {
+    const i64 stride = blocking_.tiles[tile].stride;
+    const auto start = reinterpret_cast<std::uintptr_t>(start_of(tile));
+    workspace_.tiles[tile] = {.origin = start - (row * stride * element_bytes) - column_bytes, .stride = stride};
   }
 
   void call(RoutineId routine, Range rows, Range columns = {}) const {

@@ -7,14 +7,12 @@
 //         the epilogue, after the last piece, while the sums are still in L1
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "backend/cpu/byte_products.h"
 #include "backend/cpu/driver.h"
 #include "backend/cpu/masked_work.h"
-#include "backend/cpu/product_block.h"
-#include "backend/cpu/transpose.h"
+#include "backend/cpu/operand_packing.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {
@@ -27,18 +25,6 @@ constexpr i64 kFewestTilesThatFetch = 3;
 constexpr i64 kChannelsOfStrip = 256;
 constexpr i64 kMostPanelsOfThinProduct = 4;
 constexpr i64 kDeepestThinProduct = 256;
-
-/// A part of the depth: some taps, and a part of each of their runs.
-struct Piece {
-  Piece(const ProductBlocking& blocked, i64 number)
-      : taps(blocked.taps, blocked.tap_pieces, number / blocked.run_pieces),
-        run(blocked.run_length, blocked.run_pieces, number % blocked.run_pieces),
-        first_step((taps.begin * blocked.run_length) + run.begin) {}
-
-  Share taps;
-  Share run;
-  i64 first_step;
-};
 
 /// What all register tiles of one product share in a round.
 struct RoundJob {
@@ -73,46 +59,26 @@ class ProductTask : ProductBlock {
   }
 
  private:
-  [[nodiscard]] std::byte* start_of(TileId tile) const { return workspace_.scratch + blocking_.tiles[tile].offset; }
-
-  /// Makes the tile's memory start at this row, and `column_bytes` into it.
-  void aim(TileId tile, i64 element_bytes, i64 row, i64 column_bytes = 0) {
-    const i64 stride = blocking_.tiles[tile].stride;
-    const auto start = reinterpret_cast<std::uintptr_t>(start_of(tile));
-    workspace_.tiles[tile] = {.origin = start - (row * stride * element_bytes) - column_bytes, .stride = stride};
-  }
-
-  void pack(std::size_t number) {
-    const Product& product = schedule_.products[number];
-    if (product.pack == kNone) return;
-    const Range panels = panels_of(number);
-    const i64 depth = blocking_.products[number].depth();
-    const i64 element = element_bytes(product);
-    aim(product.panels, element, 0, panels.begin * depth * panel_bytes_);
-    if (product.transposed == kNone) {
-      call(product.pack, {0, depth}, columns_of(number, panels));
-      return;
-    }
-    for (i64 panel = panels.begin; panel < panels.end; ++panel) {
-      const Range columns = columns_of(number, {panel, panel + 1});
-      aim(product.transposed, element, columns.begin);
-      call(product.pack, columns);
-      // Stale bits in the unused columns could be denormal numbers, which are slow.
-      const i64 stride = blocking_.tiles[product.transposed].stride;
-      const i64 width = panel_bytes_ / element;
-      std::memset(row_of(product.transposed, element, columns.end), 0,
-                  (columns.begin + width - columns.end) * stride * element);
-      transpose_panel(product.dtype, start_of(product.transposed), stride, width, depth,
-                      start_of(product.panels) + ((panel - panels.begin) * depth * panel_bytes_));
-    }
-  }
-
   void prepare_columns() {
     if (schedule_.fill_columns != kNone) {
       for (const Action& action : schedule_.routines[schedule_.fill_columns].actions) aim(action.fills, 0, 0);
       call(schedule_.fill_columns, {0, 1});
     }
-    for (std::size_t number = 0; number < schedule_.products.size(); ++number) pack(number);
+    for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
+      if (!packs_each_piece(number)) pack_right(*this, number, {0, blocking_.products[number].depth()});
+    }
+  }
+
+  [[nodiscard]] bool packs_each_piece(std::size_t number) const {
+    return blocking_.packs_pieces && blocking_.products[number].pieces() > 1;
+  }
+
+  void prepare_piece(std::size_t number, i64 position) const {
+    const ProductBlocking& blocked = blocking_.products[number];
+    if (!blocking_.packs_pieces || position >= blocked.pieces()) return;
+    const Piece piece(blocked, position);
+    if (packs_each_piece(number)) pack_right(*this, number, piece.steps());
+    if (blocked.dense_rows) pack_left(*this, number, piece);
   }
 
   void pass_in_strips(const Step& step) const {
@@ -159,7 +125,7 @@ class ProductTask : ProductBlock {
     const Product& product = schedule_.products[number];
     const ProductBlocking& blocked = blocking_.products[number];
     if (product.packed_buffer == kNone) {
-      return workspace_.tiles[product.panels].origin + (((panel * blocked.depth()) + step) * panel_bytes_);
+      return workspace_.tiles[product.panels].origin + (((panel * blocked.packed_depth) + step) * panel_bytes_);
     }
     const i64 row = (((batch_ * blocked.panels) + panel) * blocked.depth()) + step;
     return reinterpret_cast<std::uintptr_t>(task_.frame.buffers[product.packed_buffer]) + (row * panel_bytes_);
@@ -195,6 +161,7 @@ class ProductTask : ProductBlock {
           aim(multiplied.result, element_bytes(multiplied), rows_.begin,
               (reuses_lines ? round.panels : panels).begin * panel_bytes_);
         }
+        if (number % groups == 0) prepare_piece(product, round.piece);
         if (round.piece < blocking_.products[product].pieces()) jobs[count++] = job_for(product, round, next);
       }
       const bool finishes = streams && round.piece == pieces - 1;
@@ -248,8 +215,10 @@ class ProductTask : ProductBlock {
     const ProductBlocking& blocked = blocking_.products[number];
     if (product.multiply_codes != kNone) return {.product = &product};
     const Piece piece(blocked, round.piece);
+    const bool lies_beyond_cache =
+        product.packed_buffer != kNone || (blocking_.packs_pieces && next.piece == round.piece);
     const bool prefetches =
-        tiles_.size() >= kFewestTilesThatFetch && product.packed_buffer != kNone && next.piece < blocked.pieces();
+        tiles_.size() >= kFewestTilesThatFetch && lies_beyond_cache && next.piece < blocked.pieces();
     RoundJob job{
         .product = &product,
         .routines = routines_for(number, round.panels, piece),
@@ -260,13 +229,20 @@ class ProductTask : ProductBlock {
                 .run_offset = piece.run.begin * blocked.run_step,
                 .run_step = blocked.run_step,
                 .panel = panel_address(number, round.panels.begin, piece.first_step),
-                .panel_stride = blocked.depth() * panel_bytes_,
+                .panel_stride = blocked.packed_depth * panel_bytes_,
                 .panels = round.panels.end - round.panels.begin,
                 .result_stride = blocking_.tiles[product.result].stride * element_bytes(product),
                 .accumulates = round.piece > 0 ? 1 : 0},
         .next_panels = prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0,
         .fetches_rows = product.locate != kNone && blocked.taps == 1 && blocked.panels <= kMostPanelsOfThinProduct &&
                         blocked.run_step == element_bytes(product) && blocked.depth() <= kDeepestThinProduct};
+    if (blocked.dense_rows) {
+      job.job.runs = reinterpret_cast<const void* const*>(scratch() + blocked.dense_runs_offset);
+      job.job.depth *= std::exchange(job.job.taps, 1);
+      job.job.runs_per_row = 1;
+      job.job.run_offset = 0;
+      job.job.run_step = element_bytes(product);
+    }
     if (product.rectifier && round.piece == blocked.pieces() - 1) {
       const auto& [result, bias, origin, low, high] = *product.rectifier;
       job.job.bias = bias ? static_cast<const std::byte*>(task_.frame.buffers[*bias]) + blocked.bias_origin +

@@ -294,28 +294,28 @@ class RoutineEmitter {
     });
   }
 
-  /// The tile's rows are the depth, and its stride is the width of a panel; the panels follow each other.
+  /// The range of rows is one of the depth. The tile's stride is that from one panel to the next.
   void pack_along_columns(const Product& product) {
     const TermId right = schedule_.tiles[product.panels].term;
     const int width = host().panel_width(product.dtype);
-    const Expr column = nest_.flat_index(product.columns);
-    const Expr depth = ceil_div(nest_.extent(product.depth), product.steps_per_element);
-    const Expr offset = (floor_div(column, width) * depth * width) + mod(column, width);
+    const auto store = [&](Value value) {
+      const auto& [origin, stride] = tiles_[product.panels];
+      Value panel = terms_.index(Expr::index(kColumnCounter, ceil_div(nest_.extent(product.columns), width)));
+      Value offset =
+          LLVMBuildAdd(ir_, LLVMBuildMul(ir_, panel, stride, ""), LLVMBuildMul(ir_, row_, ir_.int64(width), ""), "");
+      terms_.store_whole_vector(product.dtype, value, ir_.address(ir_.type_of(product.dtype), origin, offset),
+                                mod(nest_.flat_index(product.columns), width));
+    };
     if (product.steps_per_element > 1) {
       ir_.loop(rows_.begin, rows_.end, 1, [&](Value word) {
         row_ = word;
-        over_columns(product.columns, width, {}, [&] {
-          Value bytes = emit_word_of_bytes(ir_, terms_, nest_, nest_.terms[product.term], word);
-          terms_.store_whole_vector(product.dtype, bytes, tile_row(product.panels, product.dtype), offset);
-        });
+        over_columns(product.columns, width, {},
+                     [&] { store(emit_word_of_bytes(ir_, terms_, nest_, nest_.terms[product.term], word)); });
       });
       return;
     }
-    over_rows(product.depth, std::span(&right, 1), [&] {
-      over_columns(product.columns, width, std::span(&right, 1), [&] {
-        terms_.store_whole_vector(product.dtype, terms_.value(right), tile_row(product.panels, product.dtype), offset);
-      });
-    });
+    over_rows(product.depth, std::span(&right, 1),
+              [&] { over_columns(product.columns, width, std::span(&right, 1), [&] { store(terms_.value(right)); }); });
   }
 
   void pack_along_depth(const Product& product) {

@@ -244,8 +244,9 @@ class Scheduler {
                                  : best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
     const bool along_depth = contains(product.depth, index_bit(product.pack_lane_axis));
     if (along_depth) product.transposed = add_tile(TileUse::Transposed, right, product.depth);
-    product.pack = add_routine(
-        {.kind = along_depth ? RoutineKind::PackAlongDepth : RoutineKind::PackAlongColumns, .product = number});
+    product.pack = add_routine({.kind = along_depth ? RoutineKind::PackAlongDepth : RoutineKind::PackAlongColumns,
+                                .product = number,
+                                .ranged_axis = along_depth && std::has_single_bit(product.depth) ? product.depth : 0});
   }
 
   void add_products(const Stage& stage, int position) {

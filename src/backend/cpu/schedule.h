@@ -67,7 +67,7 @@ struct RoutinePlan {
   int product = kNone;
   /// The tiles that hold terms by the time it runs.
   std::vector<TileId> readable;
-  /// Of a RowPass: its sweeps along this axis take only the range of columns.
+  /// Of a RowPass or a PackAlongDepth: its sweeps along this axis take only the range of columns.
   IndexSet ranged_axis = 0;
 };
 

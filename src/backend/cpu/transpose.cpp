@@ -1,5 +1,6 @@
 #include "backend/cpu/transpose.h"
 
+#include <algorithm>
 #include <cstring>
 #include <type_traits>
 
@@ -27,28 +28,35 @@ void transpose_quads(const float* rows, i64 stride, float* panel, i64 width) {
 }
 
 template <typename T>
-void transpose(const T* rows, i64 stride, i64 width, i64 depth, T* panel) {
-  i64 step = 0;
+void transpose_elements(StridedRows rows, i64 height, i64 width, std::byte* turned, i64 stride) {
+  // So many rows at a time fill whole lines of the result, and are few enough to stay in the cache at any stride.
+  constexpr i64 kRowsOfStrip = 16;
+  const auto* from = reinterpret_cast<const T*>(rows.first);
+  auto* to = reinterpret_cast<T*>(turned);
+  const i64 whole_rows = std::is_same_v<T, float> ? height / 4 * 4 : 0;
+  const i64 whole_columns = width / 4 * 4;
   if constexpr (std::is_same_v<T, float>) {
-    for (; step + 4 <= depth; step += 4) {
-      for (i64 column = 0; column < width; column += 4) {
-        transpose_quads(rows + (column * stride) + step, stride, panel + (step * width) + column, width);
+    for (i64 top = 0; top < whole_rows; top += kRowsOfStrip) {
+      const i64 bottom = std::min(top + kRowsOfStrip, whole_rows);
+      for (i64 column = 0; column < whole_columns; column += 4) {
+        for (i64 row = top; row < bottom; row += 4) {
+          transpose_quads(from + (row * rows.stride) + column, rows.stride, to + (column * stride) + row, stride);
+        }
       }
     }
   }
-  for (; step < depth; ++step) {
-    for (i64 column = 0; column < width; ++column) panel[(step * width) + column] = rows[(column * stride) + step];
+  for (i64 row = whole_columns == width ? whole_rows : 0; row < height; ++row) {
+    for (i64 column = row < whole_rows ? whole_columns : 0; column < width; ++column) {
+      to[(column * stride) + row] = from[(row * rows.stride) + column];
+    }
   }
 }
 
 }  // namespace
 
-void transpose_panel(DType dtype, const std::byte* rows, i64 stride, i64 width, i64 depth, std::byte* panel) {
-  if (dtype == DType::Float32) {
-    transpose(reinterpret_cast<const float*>(rows), stride, width, depth, reinterpret_cast<float*>(panel));
-  } else {
-    transpose(reinterpret_cast<const double*>(rows), stride, width, depth, reinterpret_cast<double*>(panel));
-  }
+void transpose(DType dtype, StridedRows rows, i64 height, i64 width, std::byte* turned, i64 stride) {
+  (dtype == DType::Float32 ? transpose_elements<float> : transpose_elements<double>)(rows, height, width, turned,
+                                                                                     stride);
 }
 
 }  // namespace fusile::cpu

@@ -7,7 +7,12 @@
 
 namespace fusile::cpu {
 
-/// Turns `width` rows, `stride` elements apart, into a panel of `depth` rows of `width`, which is a multiple of four.
-void transpose_panel(DType dtype, const std::byte* rows, i64 stride, i64 width, i64 depth, std::byte* panel);
+struct StridedRows {
+  const std::byte* first;
+  i64 stride;  ///< In elements.
+};
+
+/// Turns `height` rows of `width` elements into as many columns, of rows that lie `stride` elements apart.
+void transpose(DType dtype, StridedRows rows, i64 height, i64 width, std::byte* turned, i64 stride);
 
 }  // namespace fusile::cpu

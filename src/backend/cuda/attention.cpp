@@ -3,21 +3,18 @@
 #include "backend/cuda/attention.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backend/cuda/attention_plan.h"
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/epilogue.h"
+#include "backend/cuda/key_range.h"
 #include "backend/cuda/look_ahead.h"
-#include "kernel/key_masks.h"
 
 namespace fusile::cuda {
 namespace {
 
 // Those that tuning tries.
 constexpr int kMostSchedules = 10;
-// With fewer tiles, looking for masked ones takes longer than they do.
-constexpr double kFewestTilesToSkip = 3;
 
 Work scoring(const SoftmaxChain& chain) {
   return {.inputs = {{chain.scores, {"scores", DType::Float32}}},
@@ -76,7 +73,8 @@ class AttentionWriter {
     rows_.declare_first(scope, fmt::format("row_tiles - 1 - block / {} % row_tiles", plan_.split));
 
     write_fill(scope, shape_.queries, rows_, depth_, "Loop::queries()", plan_.threads(), "thread");
-    write_range(scope);
+    write_key_range(task_, scope, find_key_masks(nest_, chain_),
+                    {rows_, keys_, plan_.threads(), plan_.split, "Loop::scratch()"});
     write_fill_stage(scope);
     write_score(scope);
     write_scale(scope);
@@ -98,37 +96,6 @@ class AttentionWriter {
     code_.line("using Values = KeyLines<{}, {}>;", shape_.values.tile_type(columns_.size, keys_.size), key_walk_.width);
     code_.line("using Loop = Attention<{}, {}, {}, {}, Queries, Keys, Values, Fragments<1, 1, {}, {}>>;",
                plan_.row_warps, plan_.key_warps, plan_.stages, key_walk_.width, columns_.size, width_);
-  }
-
-  void write_range(Scope& scope) const {
-    const Expr tiles = ceil_div(keys_.points(nest_), keys_.size);
-    code_.line("TileRange range{{0, {}}};", scope.index(tiles, DType::Int32));
-    if (task_.typical(tiles) < kFewestTilesToSkip * plan_.split) return;
-    std::vector<KeyMask> masks = find_key_masks(nest_, chain_);
-    // Those that are quick to search leave less for the others.
-    std::ranges::stable_partition(masks, &KeyMask::is_monotonic);
-    for (const KeyMask& mask : masks) write_mask_scan(scope, mask);
-  }
-
-  void write_mask_scan(Scope scope, const KeyMask& found) const {
-    const Term& term = nest_.terms[found.mask.term];
-    const DType dtype = term.dtype == DType::Bool ? DType::UInt8 : DType::Float32;
-    const Work work{.outputs = {{found.mask.term, {"lanes", dtype}}}};
-    const Walk walk = plan_walk(nest_, keys_.axes, work, found.is_monotonic ? 1 : kVectorBytes);
-    code_.open("range = MaskScan<{}, {}, {}, {}, {}>::narrow(range, Loop::scratch(), [&](i32 line, i32 vector)",
-               plan_.threads(), (term.free & nest_.rows) != 0 ? rows_.size : 1, keys_.size,
-               found.is_monotonic ? 0 : walk.width, found.is_finite);
-    const Expr step = enter_clamped(scope, rows_, {keys_.axes, keys_.size, "0"}, walk.width);
-    code_.line("{} lanes;", vector_type(dialect().type(dtype), walk.width));
-    write_step(scope, walk, step, work);
-    code_.line("bool matters = false;");
-    const std::string test = found.mask.matters == Mask::Matters::WhereTrue ? "value != 0"
-                             : found.mask.matters == Mask::Matters::WhereFalse
-                                 ? "value == 0"
-                                 : fmt::format("!(value <= {}f)", kAbsorbingAddend);
-    code_.line("for (const auto value : lanes.lanes) matters |= {};", test);
-    code_.line("return matters;");
-    code_.close(");");
   }
 
   void write_fill_stage(Scope scope) const {
@@ -180,6 +147,12 @@ class AttentionWriter {
     scope.give(chain_.peak, "peak");
     if (chain_.total != kNoTerm) scope.give(chain_.total, "total");
     if (chain_.any_visible != kNoTerm) scope.give(chain_.any_visible, "(peak != minus_infinity())");
+    for (const Store& statistic : nest_.stores) {
+      if (statistic.axes != nest_.outer()) continue;
+      code_.open("if (vector == 0)");
+      Scope(scope).store(statistic);
+      code_.close();
+    }
     for (const Scaling& scaling : chain_.of_row) {
       const std::string by = scope.value(scaling.term);
       code_.line("for (f32& sum : products[0].lanes) sum = {};", scaled(scaling.kind, "sum", by));
@@ -206,8 +179,10 @@ class AttentionWriter {
 
 Part schedule_attention(const Task& task, const SoftmaxChain& chain) {
   const Nest& nest = task.nest;
-  std::vector<int> stores(nest.stores.size());
-  std::iota(stores.begin(), stores.end(), 0);
+  std::vector<int> stores;
+  for (int store = 0; store < std::ssize(nest.stores); ++store) {
+    if (nest.stores[store].axes != nest.outer()) stores.push_back(store);
+  }
   Epilogue epilogue(task, std::span(&chain.mixture, 1), stores);
 
   const Term& scores = nest.terms[chain.scores];

@@ -4,14 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "backend/cuda/dialect.h"
-#include "backend/cuda/epilogue.h"
+#include "backend/cuda/register_sums.h"
 #include "backend/cuda/row_product.h"
 #include "fusion/axis_roles.h"
 #include "fusion/narrow_chain.h"
-#include "support/text.h"
 
 namespace fusile::cuda {
 namespace {
@@ -33,28 +31,15 @@ struct Link {
   int width = 2;
 };
 
-/// The stores that have the same columns.
-struct Outlet {
-  std::vector<TermId> products;
-  Epilogue epilogue;
-};
-
-std::vector<TermId> products_in_reach(const Nest& nest, std::span<const TermId> roots) {
-  std::vector<TermId> products;
-  const std::vector<bool> reached = terms_in_reach(nest, roots, {});
-  for (TermId id = 0; id < std::ssize(reached); ++id) {
-    if (reached[id] && nest.terms[id].kind == TermKind::Contract) products.push_back(id);
-  }
-  return products;
-}
-
-std::string sums_name(TermId id) { return fmt::format("sums{}", id); }
-
 class ChainWriter {
  public:
-  ChainWriter(const Task& task, Part& part) : task_(task), nest_(task.nest), part_(part), code_(part.code) {
-    find_outlets();
-    rows_ = {outlets_.begin()->second.epilogue.rows(), kChainRows, "first_row"};
+  ChainWriter(const Task& task, Part& part)
+      : task_(task),
+        nest_(task.nest),
+        part_(part),
+        code_(part.code),
+        outlets_(task),
+        rows_{outlets_.rows(), kChainRows, "first_row"} {
     for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
       if (nest_.terms[id].kind == TermKind::Contract) links_.push_back(plan_link(id));
     }
@@ -92,38 +77,16 @@ class ChainWriter {
   }
 
  private:
-  [[nodiscard]] IndexSet columns_of(TermId product) const { return nest_.terms[product].free & ~nest_.outer(); }
-
-  void find_outlets() {
-    std::map<IndexSet, Work> by_columns;
-    for (int store = 0; store < std::ssize(nest_.stores); ++store) {
-      const std::vector<TermId> products = products_in_reach(nest_, Work{.stores = {store}}.roots(nest_));
-      by_columns[columns_of(products.front())].stores.push_back(store);
-    }
-    for (const auto& [columns, work] : by_columns) {
-      const std::vector<TermId> products = products_in_reach(nest_, work.roots(nest_));
-      outlets_.emplace(columns, Outlet{products, Epilogue(task_, products, work.stores)});
-    }
-  }
-
-  /// Sums that meet in registers must agree on the order of their axes.
-  [[nodiscard]] Side side_of(IndexSet axes) const {
-    const auto outlet = outlets_.find(axes);
-    return {outlet != outlets_.end() ? outlet->second.epilogue.columns() : ids_in(axes),
-            padded_side(nest_.extent(axes)), "0"};
-  }
-
   Link plan_link(TermId id) {
     const Term& product = nest_.terms[id];
-    Link link{.id = id, .depth = side_of(product.bound), .columns = side_of(columns_of(id))};
+    Link link{
+        .id = id, .depth = outlets_.side_of(product.bound), .columns = outlets_.side_of(product.free & ~nest_.outer())};
     if (!holds_loop(nest_, product.operands[0])) {
       link.depth.axes = depth_order(task_, product);
       link.left = plan_operand(task_, product, 0, rows_.axes, link.depth.axes, Transfer::Copy);
     }
     link.right = plan_operand(task_, product, 1, link.columns.axes, link.depth.axes, Transfer::Copy);
-    if (const auto outlet = outlets_.find(columns_of(id)); outlet != outlets_.end()) {
-      link.width = outlet->second.epilogue.choose_width(link.columns.size);
-    }
+    link.width = outlets_.choose_width(id);
     return link;
   }
 
@@ -180,57 +143,19 @@ class ChainWriter {
       if (link.left) {
         code_.line("product{0}.add_tile(sums{0}.sums[0], left{0}(stage), warp_row, right{0}, 0);", link.id);
       } else {
-        write_left_fragments(scope, link);
+        write_left_fragments(scope, std::span(&link.id, 1), rows_, link.depth);
         code_.line("product{0}.add_fragments(sums{0}.sums[0], left{0}, right{0}, 0);", link.id);
       }
     }
-    for (const auto& [columns, outlet] : outlets_) write_stores(scope, outlet, side_of(columns));
+    outlets_.write(scope, rows_);
     code_.close(";");
-  }
-
-  void write_left_fragments(Scope scope, const Link& link) const {
-    const TermId operand = nest_.terms[link.id].operands[0];
-    Work work{.outputs = {{operand, {"lanes", DType::Float32}}}};
-    for (const TermId id : products_in_reach(nest_, std::span(&operand, 1))) {
-      work.inputs[id] = {fmt::format("run{}", id), DType::Float32};
-    }
-    const Walk walk = plan_walk(nest_, link.depth.axes, work, 2);
-    const std::string runs = fmt::format("Runs<{}>", walk.width);
-    code_.line("f32 left{}[{}];", link.id, link.depth.size / 2);
-    code_.line("#pragma unroll");
-    code_.open("for (i32 n = 0; n < {}; n++)", link.depth.size / 2 / walk.width);
-    code_.line("const i32 line = warp_row + {0}::row(n), vector = {0}::vector(n);", runs);
-    for (const auto& [id, run] : work.inputs) {
-      code_.line("const auto {} = {}::get({}.sums[0], n);", run.name, runs, sums_name(id));
-    }
-    code_.line("{} lanes;", vector_type("f32", walk.width));
-    const Expr step = enter_clamped(scope, rows_, link.depth, walk.width);
-    write_step(scope, walk, step, work);
-    if (link.depth.points(nest_) != link.depth.size) {
-      code_.line("if (vector >= {}) lanes = {{}};", scope.index(walk.steps));
-    }
-    code_.line("{}::put(left{}, n, lanes);", runs, link.id);
-    code_.close();
-  }
-
-  void write_stores(const Scope& scope, const Outlet& outlet, const Side& columns) const {
-    code_.open("/* stores */");
-    code_.line("using Sums = decltype({});", sums_name(outlet.products.front()));
-    outlet.epilogue.write_finish(scope, rows_, columns, "");
-    code_.line("#pragma unroll");
-    code_.open("for (i32 piece = 0; piece < Sums::kPieces; piece++)");
-    code_.line("Sums::Piece products[]{{{}}};",
-               join(outlet.products, ", ", [](TermId id) { return sums_name(id) + ".take(0, piece)"; }));
-    code_.line("finish(warp_row + Sums::row(piece), Sums::vector(piece), products);");
-    code_.close();
-    code_.close();
   }
 
   const Task& task_;
   const Nest& nest_;
   Part& part_;
   Code& code_;
-  std::map<IndexSet, Outlet> outlets_;
+  Outlets outlets_;
   Side rows_;
   std::vector<Link> links_;
   int right_bytes_ = 0;

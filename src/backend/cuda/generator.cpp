@@ -8,6 +8,7 @@
 #include "backend/cuda/chain.h"
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/matvec_plan.h"
+#include "backend/cuda/streamed_chain.h"
 #include "fusion/matvec.h"
 #include "fusion/narrow_chain.h"
 #include "support/hash.h"
@@ -71,6 +72,10 @@ void schedule(const Task& task, std::vector<Part>& parts) {
   }
   if (const std::optional<SoftmaxChain> chain = find_softmax_chain(nest)) {
     parts.push_back(schedule_attention(task, *chain));
+    return;
+  }
+  if (const std::optional<StreamedChain> chain = find_streamed_chain(nest, task.target)) {
+    parts.push_back(schedule_streamed_chain(task, *chain));
     return;
   }
   if (is_narrow_chain(nest, task.target)) {

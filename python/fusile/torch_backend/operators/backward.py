@@ -1,4 +1,4 @@
-"""Operators of backward passes that PyTorch does not take apart, or takes apart into something slow."""
+"""Operators of backward passes that PyTorch does not take apart."""
 
 import math
 from collections.abc import Sequence
@@ -9,10 +9,7 @@ import torch
 
 from fusile import Value, ops
 from fusile.torch_backend.operators import products, windows  # noqa: F401  Their rules are differentiated here.
-from fusile.torch_backend.operators.call import RULES, Call, Operand, align, aten, cast, rule
-
-# The `reduction` of a loss.
-_NONE, _MEAN = 0, 1
+from fusile.torch_backend.operators.call import RULES, Call, Operand, aten, cast, rule
 
 
 def _pull_back(call: Call, forward: Any, cotangent: Operand, operands: Sequence[Operand], *others: Any) -> list[Value]:
@@ -67,26 +64,3 @@ def _max_pool_2d(*arguments: Any) -> Value:
 @rule(aten.max_pool3d_with_indices_backward.default, aten.adaptive_max_pool3d_backward.default)
 def _max_pool_3d(*arguments: Any) -> Value:
     return _to_maxima(3, *arguments)
-
-
-@rule(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
-def _negative_log_likelihood(
-    call: Call,
-    cotangent: Operand,
-    x: Operand,
-    target: Operand,
-    weight: Operand | None,
-    reduction: int,
-    ignore_index: Any,
-    total_weight: Operand,
-) -> Value:
-    """A comparison fuses into what reads it, where PyTorch's scatter would store a tensor as large as the logits."""
-    axis = min(x.rank - 1, 1)
-    by_example = [1 if i == axis else size for i, size in enumerate(x.shape)]
-    classes, labels = align(call.iota(x.shape[axis]), axis, x.rank), call.reshape(target.to(torch.int64), by_example)
-    factor = call.reshape(cotangent.wide(), by_example if reduction == _NONE else [])
-    if reduction == _MEAN:
-        factor = factor / total_weight.wide()
-    if weight is not None:
-        factor = factor * call.fit(align(weight.wide(), axis, x.rank), x.shape)
-    return ops.where((classes == labels) & (labels != call.value(ignore_index, torch.int64)), -factor, 0)

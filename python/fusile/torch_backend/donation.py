@@ -1,0 +1,67 @@
+"""Lets a backward pass write over a large saved tensor, as the gradient of the logits over the logits."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from fusile.torch_backend.layout import typical
+from fusile.torch_backend.nodes import IS_ONLY_COPY, example_of, is_view, with_views
+
+aten = torch.ops.aten
+
+# Of all that is saved. Smaller tensors take turns in the working memory anyway.
+_LEAST_SHARE = 1 / 8
+
+
+def reuse_saved_tensors(graph: fx.Graph) -> None:
+    # PyTorch lists those that nothing else holds, and none if the pass is to run twice.
+    positions = torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs or ()
+    placeholders = graph.find_nodes(op="placeholder")
+    sizes = {placeholders[i]: _bytes_of(example_of(placeholders[i])) for i in positions}
+    for saved, size in sizes.items():
+        if size >= _LEAST_SHARE * sum(sizes.values()) and (heir := _heir_of(saved)):
+            _write_over(saved, heir)
+
+
+def _bytes_of(example: Any) -> int:
+    return math.prod(map(typical, example.shape)) * example.itemsize if isinstance(example, Tensor) else 0
+
+
+def _is_pointwise(node: fx.Node) -> bool:
+    return node.target is aten._to_copy.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def _heir_of(saved: fx.Node) -> fx.Node | None:
+    """The value that all uses of `saved` lead to, element by element, if a product reads it."""
+    line = {saved}
+    for node in saved.graph.nodes:
+        if (is_view(node) or _is_pointwise(node)) and not line.isdisjoint(node.all_input_nodes):
+            line.add(node)
+    heir = max(node for node in line if not is_view(node))
+    readers = {user for alias in with_views(heir) for user in alias.users}
+    is_only_use = all(line.issuperset(node.users) for node in line.difference(with_views(heir)))
+    is_stored = any(user.target is aten.mm.default for user in readers) and saved.graph.output_node() not in readers
+    if heir is saved or example_of(saved).dim() == 0 or not is_only_use or not is_stored:
+        return None
+    old, new = example_of(saved), example_of(heir)
+    is_alike = old.dtype == new.dtype and old.device == new.device and statically_known_true(old.numel() == new.numel())
+    return heir if is_alike and old.is_contiguous() and new.is_contiguous() else None
+
+
+def _write_over(saved: fx.Node, heir: fx.Node) -> None:
+    def add(after: fx.Node, operator: Any, arguments: tuple[Any, ...], like: fx.Node) -> fx.Node:
+        with saved.graph.inserting_after(after):
+            node = saved.graph.call_function(operator, arguments)
+        node.meta["val"] = example_of(like)
+        return node
+
+    readers = list(heir.users)
+    reshaped = add(heir, aten.view.default, (heir, list(example_of(saved).shape)), saved)
+    write = add(reshaped, aten.copy_.default, (saved, reshaped), saved)
+    write.meta[IS_ONLY_COPY] = True
+    written = add(write, aten.view.default, (write, list(example_of(heir).shape)), heir)
+    for reader in readers:
+        reader.replace_input_with(heir, written)
