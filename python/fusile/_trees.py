@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fusile._core import Error
+from fusile._tensor import Tensor
 
 
 class Structure(NamedTuple):
@@ -21,7 +22,7 @@ class Structure(NamedTuple):
         kind = self.kind
         if kind is None:
             return next(leaves)
-        items = [child._fill(leaves) for child in self.children]
+        items = [next(leaves) if child is _LEAF else child._fill(leaves) for child in self.children]
         if issubclass(kind, dict):
             filled = kind()
             filled.update(zip(self.keys, items, strict=True))
@@ -69,6 +70,9 @@ def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure
 
 
 def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool) -> Structure:
+    if type(tree) is Tensor:  # Most are, and a training step flattens hundreds.
+        leaves.append(tree)
+        return _LEAF
     kind, keys, items = _open(tree)
     if kind is None or (none_is_leaf and tree is None):
         leaves.append(tree)

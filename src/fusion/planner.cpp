@@ -192,7 +192,10 @@ class Planner {
       return 0;
     if (is_past_turn(merge.parts.front()) && !stores_less(merge)) {
       // An optimizer's rate must not wait for one gradient, or all updates would.
-      if (follows_gradients(merge.parts.front()) != follows_gradients(merge.parts.back())) return 0;
+      const bool follows = follows_gradients(merge.parts.front());
+      if (follows != follows_gradients(merge.parts.back())) return 0;
+      // Nor may it gather the decays of all weights, in a graph so long that their own updates are proposed later.
+      if (!follows && round_ != Round::Siblings) return 0;
       if (round_ == Round::Siblings || std::ranges::count_if(merge.parts, multiplies) > 1) return kPriceOfWaiting;
     }
     const Group& merged = merge.results.front();

@@ -76,3 +76,12 @@ def test_a_loss_of_16_bit_logits_stores_no_wider_copy(device):
     results = fusile.value_and_grad(lambda w: fusile.cross_entropy(x @ w, labels).mean())(w)
     writes = [tensor for kernel in kernels_of(results) for tensor in kernel.writes]
     assert {str(tensor.dtype) for tensor in writes if tensor.shape == [512, 8192]} == {"bfloat16"}
+
+
+def test_a_deep_model_updates_each_weight_in_a_kernel_of_its_own():
+    gpt = Gpt(layers=12, width=128, context=256)
+    tokens = fusile.tensor(np.arange(4 * gpt.context).reshape(4, -1) % gpt.vocabulary)
+    state = State.at_start(gpt.initial_weights(0, "cpu"))
+    results = fusile.jit(train_step, static_argnums=0)(gpt, state, tokens, tokens, 1e-3)
+    writes = [sum(tensor.shape == [128, 512] for tensor in kernel.writes) for kernel in kernels_of(results)]
+    assert [count for count in writes if count] == [3] * gpt.layers
