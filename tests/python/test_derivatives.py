@@ -102,6 +102,12 @@ def as_one_real_vector(function):
     return call
 
 
+def case_on(device, name):
+    if device != "cpu" and name == "scatter with repeats":
+        pytest.skip("on a GPU, any of the updates of one element may win")
+    return f.jit(as_one_real_vector(CASES[name][0])), CASES[name][1:]
+
+
 def drawn(shapes, seed, device):
     generator = np.random.default_rng(seed)
     return [f.tensor(generator.standard_normal(shape), device=device) for shape in shapes]
@@ -109,7 +115,7 @@ def drawn(shapes, seed, device):
 
 @pytest.mark.parametrize("name", CASES)
 def test_both_modes_agree_with_finite_differences(name, device):
-    function, shapes = f.jit(as_one_real_vector(CASES[name][0])), CASES[name][1:]
+    function, shapes = case_on(device, name)
     point = drawn(shapes, 0, device)
     (weights,) = drawn([function(*point).shape], 1, device)
     gradients = f.jit(f.grad(lambda *x: (function(*x) * weights).sum(), range(len(point))))(*point)
@@ -130,7 +136,7 @@ def test_both_modes_agree_with_finite_differences(name, device):
 
 @pytest.mark.parametrize("name", CASES)
 def test_vmap_agrees_with_a_loop(name, device):
-    function, shapes = f.jit(as_one_real_vector(CASES[name][0])), CASES[name][1:]
+    function, shapes = case_on(device, name)
     members = [drawn(shapes, seed, device) for seed in range(3)]
     everything = range(len(shapes))
     for mapped in {tuple(everything), (0,), (everything[-1],)}:

@@ -32,7 +32,7 @@ def check_gradients(function, *inputs, fast=None):
     theirs = copy.deepcopy(function)
     ours, own = (list(m.parameters()) if isinstance(m, nn.Module) else [] for m in (function, theirs))
     with explain() as explanation, torch.autograd.set_multithreading_enabled(False):
-        actual = with_gradients(fast or compiled(function), inputs, ours)
+        actual = with_gradients(compiled(function) if fast is None else fast, inputs, ours)
     assert_same(actual, with_gradients(theirs, inputs, own))
     if isinstance(function, nn.Module):
         assert_same(list(function.buffers()), list(theirs.buffers()))
@@ -152,7 +152,7 @@ def test_autocast(device):
 
 def test_a_branch(device):
     def choose(x, w):
-        return torch.cond(x.sum() > 0, lambda x, w: F.linear(x, w, None).sin(), lambda x, w: x @ w.T * 2, [x, w])
+        return torch.cond(x.sum() > 0, lambda x, w: F.linear(x, w, None).sin(), lambda x, w: x @ w.t() * 2, [x, w])
 
     fast, w = compiled(choose), torch.randn(3, 4, device=device)
     for sign in (1, -1):
