@@ -8,7 +8,7 @@ namespace fusile::passes {
 namespace {
 
 // Of the arithmetic that a gather passes, which bounds the recursion.
-constexpr int kMostSteps = 4;
+constexpr int kMostSteps = 8;
 
 /// Whether a gather picks one element along one axis, and keeps all other axes whole and in place.
 bool picks_from_rows(const Graph& graph, const Node& gather) {
@@ -23,11 +23,18 @@ bool picks_from_rows(const Graph& graph, const Node& gather) {
   return shape == gather.type.shape;
 }
 
+bool is_elementwise(const Node& node, std::size_t operands) {
+  return class_of(node.op) == OpClass::Elementwise && node.operands.size() == operands;
+}
+
 NodeId add_gather(Graph& graph, Node gather, int steps) {
   Node arithmetic = graph[gather.operands.front()];
-  if (steps == 0 || class_of(arithmetic.op) != OpClass::Elementwise || arithmetic.operands.size() != 2) {
-    return graph.add(std::move(gather));
+  if (steps > 0 && is_elementwise(arithmetic, 1)) {
+    gather.operands.front() = arithmetic.operands.front();
+    arithmetic.operands.front() = add_gather(graph, std::move(gather), steps - 1);
+    return graph.add(std::move(arithmetic));
   }
+  if (steps == 0 || !is_elementwise(arithmetic, 2)) return graph.add(std::move(gather));
   const auto is_of_row = [&](NodeId id) {
     return graph[id].op == Op::Broadcast && graph[graph[id].operands.front()].type.shape == gather.type.shape;
   };
@@ -40,6 +47,7 @@ NodeId add_gather(Graph& graph, Node gather, int steps) {
 }
 
 bool is_shared(const Graph& graph, const std::vector<int>& uses, NodeId arithmetic) {
+  while (uses[arithmetic] == 1 && is_elementwise(graph[arithmetic], 1)) arithmetic = graph[arithmetic].operands.front();
   const auto is_shared_row_value = [&](NodeId id) {
     return graph[id].op == Op::Broadcast && uses[graph[id].operands.front()] > 1;
   };

@@ -167,6 +167,19 @@ def test_freezing_leaves_training_alone():
         module.weight.data += 1
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_saved_slices_are_read_in_place(dynamic, device):
+    def gated(x):
+        gate, up = x.cumsum(0).chunk(2, 1)
+        return gate.T * up.T
+
+    fast = compiled(gated, dynamic=dynamic)
+    for rows in (5, 7):
+        explanation = check_gradients(gated, torch.randn(rows, 600, device=device), fast=fast)
+        saved = [x for kernel in explanation.reports[1].kernels for x in kernel.reads if x.role == "input"]
+        assert {math.prod(x.shape) for x in saved if not x.name.startswith("tangents")} == {rows * 600}
+
+
 class TestSavedLogits:
     @staticmethod
     def loss(x, weight, labels):
@@ -183,6 +196,15 @@ class TestSavedLogits:
         for length in (50, 60):
             explanation = check_gradients(self.loss, *self.inputs(device, length), fast=fast)
             assert max(model.stats.arena_bytes for model in explanation.models) < 100 * 3000
+
+    def test_widening_their_log_softmax_stores_nothing(self, device):
+        """As autocast does on CUDA."""
+
+        def loss(x, weight, labels):
+            return F.nll_loss(F.log_softmax(F.linear(x, weight).flatten(0, 1), 1).double(), labels).float()
+
+        explanation = check_gradients(loss, *self.inputs(device))
+        assert max(model.stats.arena_bytes for model in explanation.models) < 100 * 3000
 
     def test_a_pass_that_runs_twice_leaves_them(self, device):
         x, weight, labels = self.inputs(device)

@@ -7,7 +7,6 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._pytree import tree_leaves
 
 from fusile.torch_backend.composites import keep_composites_whole
@@ -17,6 +16,7 @@ from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.explanation import announce_fallbacks
 from fusile.torch_backend.options import parse_options
 from fusile.torch_backend.partition import partition
+from fusile.torch_backend.saving import split_passes
 from fusile.torch_backend.tidying import tidy
 
 
@@ -54,7 +54,7 @@ def compile_graph(
     trace = aot_autograd(
         fw_compiler=compile_forward,
         bw_compiler=compile_backward,
-        partition_fn=_split_passes,
+        partition_fn=split_passes,
         inference_compiler=compile_inference,
         decompositions=decompositions(_needs_gradients(module.graph)),
         keep_inference_input_mutations=True,
@@ -66,15 +66,6 @@ def compile_graph(
 def _needs_gradients(graph: fx.Graph) -> bool:
     values = tree_leaves([node.meta.get("example_value") for node in graph.nodes if node.op != "placeholder"])
     return any(isinstance(value, torch.Tensor) and value.grad_fn is not None for value in values)
-
-
-def _split_passes(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
-    """The forward and the backward graph. What passes between them is the cut that moves the fewest bytes."""
-    share_seeds(joint.graph)
-    # Autograd detaches each result that it saves, and the cut would pass no such node.
-    for node in joint.graph.find_nodes(op="call_function", target=torch.ops.aten.detach.default):
-        node.target = torch.ops.aten.alias.default
-    return min_cut_rematerialization_partition(joint, *arguments, **keywords)
 
 
 def _is_weight(placeholder: fx.Node) -> bool:

@@ -52,16 +52,20 @@ def _heir_of(saved: fx.Node) -> fx.Node | None:
 
 
 def _write_over(saved: fx.Node, heir: fx.Node) -> None:
-    def add(after: fx.Node, operator: Any, arguments: tuple[Any, ...], like: fx.Node) -> fx.Node:
-        with saved.graph.inserting_after(after):
-            node = saved.graph.call_function(operator, arguments)
-        node.meta["val"] = example_of(like)
+    def add(operator: Any, arguments: tuple[Any, ...], example: Any) -> fx.Node:
+        node = saved.graph.call_function(operator, arguments)
+        node.meta["val"] = example
         return node
 
+    def view(x: fx.Node, like: fx.Node) -> fx.Node:
+        sizes = enumerate(example_of(like).shape)
+        shape = [n if isinstance(n, int) else add(aten.sym_size.int, (like, axis), n) for axis, n in sizes]
+        return add(aten.view.default, (x, shape), example_of(like))
+
     readers = list(heir.users)
-    reshaped = add(heir, aten.view.default, (heir, list(example_of(saved).shape)), saved)
-    write = add(reshaped, aten.copy_.default, (saved, reshaped), saved)
+    with saved.graph.inserting_before(heir.next):
+        write = add(aten.copy_.default, (saved, view(heir, saved)), example_of(saved))
+        written = view(write, heir)
     write.meta[IS_ONLY_COPY] = True
-    written = add(write, aten.view.default, (write, list(example_of(heir).shape)), heir)
     for reader in readers:
         reader.replace_input_with(heir, written)

@@ -1,5 +1,6 @@
 """Strides. Fusile reads and writes row-major arrays, so a strided tensor crosses as a row-major view of itself."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +60,13 @@ def is_dense(example: Tensor) -> bool:
             return False
         step = step * size
     return True
+
+
+def has_gaps(example: Tensor) -> bool:
+    """In the traced call: the answer adds no guard, so only speed may depend on it."""
+    axes = [(typical(size), typical(stride)) for size, stride in zip(example.shape, example.stride(), strict=True)]
+    span = 1 + sum((size - 1) * stride for size, stride in axes)
+    return span > math.prod(size for size, stride in axes if stride != 0)
 
 
 def geometry_of(example: Tensor) -> tuple[Any, ...]:
