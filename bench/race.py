@@ -3,7 +3,7 @@
 import statistics
 import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,7 +81,7 @@ def wait_until_idle() -> None:
             return
 
 
-def time_calls(call: Call, seconds: float, fewest: int) -> list[float]:
+def time_calls(call: Callable[[], object], seconds: float, fewest: int) -> list[float]:
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < fewest or time.perf_counter() < end:

@@ -87,7 +87,7 @@ def jit(
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        given = {**dict(enumerate(arguments)), **keywords}
+        given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
         fixed = {name: given.pop(name) for name in list(given) if name in static}
         leaves, form = _Form.split(given)
         key = (form, *((name, type(value), value) for name, value in fixed.items()))
@@ -243,4 +243,5 @@ def evaluate(*trees: Any) -> None:
 
 def explain(*trees: Any, source: bool = False, profile: bool = False) -> Report:
     """Report the kernels that `evaluate` would launch."""
-    return _flat.explain(_tensors_in(trees), source, profile)
+    report: Report = _flat.explain(_tensors_in(trees), source, profile)
+    return report
