@@ -24,7 +24,10 @@ class DerivedOrigins {
   void follow(NodeId id) {
     const std::shared_ptr<const Origin> source = graph_[id].origin;
     const bool is_own = !source || source == outer_;
-    if (is_own && (!is_reverse_ || (outer_ && outer_->is_backward))) return graph_.set_origin(outer_);
+    if (is_own && (!is_reverse_ || (outer_ && outer_->is_backward))) {
+      graph_.set_origin(outer_);
+      return;
+    }
     std::shared_ptr<const Origin>& derived = origins_[source];
     if (!derived) {
       const Origin of = source ? *source : Origin{"value", "Gradient"};

@@ -19,7 +19,7 @@ std::vector<bool> in_backward_pass(const Graph& graph) {
 NodeId turning_point(const Graph& graph) {
   const std::vector<bool> is_backward = in_backward_pass(graph);
   NodeId id = 0;
-  while (id < graph.size() && !(is_backward[id] && class_of(graph[id].op) == OpClass::Contraction)) ++id;
+  while (id < graph.size() && (!is_backward[id] || class_of(graph[id].op) != OpClass::Contraction)) ++id;
   if (id == graph.size() || on_chip_origin(graph[id]) == nullptr) return id;
   return static_cast<NodeId>(std::ranges::find(is_backward, true) - is_backward.begin());
 }

@@ -7,7 +7,7 @@
 
 namespace fusile::lazy {
 
-const Extents& as_extents(const Extents& shape, std::string_view operation) {
+Extents as_extents(Extents shape, std::string_view operation) {
   if (std::ranges::any_of(shape, [](i64 size) { return size < 0; })) {
     fail("{}: {} has a negative size", operation, shape_text(shape));
   }

@@ -8,7 +8,7 @@
 namespace fusile::lazy {
 
 /// Throws for a negative size, which `Operation::sizes` would take for a position.
-const Extents& as_extents(const Extents& shape, std::string_view operation);
+Extents as_extents(Extents shape, std::string_view operation);
 
 /// The length of Python's `range(start, stop, step)`.
 i64 count_steps(i64 start, i64 stop, i64 step);

@@ -83,7 +83,10 @@ class Subscripts {
 
   void add(const Range& range) {
     if (range.step == 0) fail("a slice's step cannot be 0");
-    if (!range.start && !range.stop && range.step == 1) return keep(1);
+    if (!range.start && !range.stop && range.step == 1) {
+      keep(1);
+      return;
+    }
     const i64 size = shape_[axis_];
     const i64 lowest = range.step > 0 ? 0 : -1;
     const auto resolve = [&](std::optional<i64> bound, bool is_upper) {
@@ -103,7 +106,10 @@ class Subscripts {
   }
 
   void add(const Tensor& tensor) {
-    if (tensor.dtype() == DType::Bool) return add_mask(tensor);
+    if (tensor.dtype() == DType::Bool) {
+      add_mask(tensor);
+      return;
+    }
     indices.push_back(tensor);
     use(Use::Indexed);
   }

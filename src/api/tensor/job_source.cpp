@@ -118,11 +118,15 @@ Expr JobSource::size(std::size_t slot, std::optional<Value> carrier) const {
 }
 
 void JobSource::trace(Graph& graph) const {
-  if (script_) return flow::trace_whole(*script_, graph);
+  if (script_) {
+    flow::trace_whole(*script_, graph);
+    return;
+  }
   const auto input = [&](std::size_t position) { return Value{&graph, graph.inputs()[position].node}; };
   Values arguments;
   for (std::size_t i = 0; i < places_.size(); ++i) arguments.push_back(argument(i, input(places_[i].input)));
   std::vector<Expr> sizes;
+  sizes.reserve(function_->sizes.size());
   for (std::size_t slot = 0; slot < function_->sizes.size(); ++slot) {
     sizes.push_back(size(slot, carriers_.contains(slot) ? std::optional(input(carriers_.at(slot))) : std::nullopt));
   }

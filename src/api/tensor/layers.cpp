@@ -2,6 +2,7 @@
 #include "fusile/layers.h"
 
 #include <array>
+#include <cmath>
 
 #include "api/kinds.h"
 #include "api/tensor/arguments.h"
@@ -69,7 +70,8 @@ Tensor convolve(std::string_view name, const Tensor& x, const Tensor& weights, c
 }
 
 void check_rate(double rate, std::string_view name) {
-  if (!(rate >= 0 && rate <= 1)) fail("{}: the rate of dropout must lie between 0 and 1, got {}", name, rate);
+  if (std::isnan(rate) || rate < 0 || rate > 1)
+    fail("{}: the rate of dropout must lie between 0 and 1, got {}", name, rate);
 }
 
 /// The scores stay on chip only if the heads are known to be narrow, and to share keys in a fixed way.

@@ -17,7 +17,7 @@ std::uint64_t Tensor::Impl::next_serial() {
 
 Tensor::Impl::~Impl() {
   // A chain may be longer than the stack is deep, so the outermost destructor releases all of it.
-  thread_local Tensors* orphans = nullptr;
+  static thread_local Tensors* orphans = nullptr;
   if (orphans != nullptr) {
     std::ranges::move(operands, std::back_inserter(*orphans));
     return;

@@ -16,6 +16,7 @@ std::vector<TensorType> infer_results(const Operation& operation, const Tensors&
   Graph graph(std::make_shared<SizeEnv>());
   Values inputs;
   std::vector<Expr> sizes;
+  sizes.reserve(operation.sizes.size());
   for (const i64 size : operation.sizes) sizes.emplace_back(value_of_size(size));
   std::vector<TensorType> types;
   try {
@@ -50,8 +51,8 @@ Values Operation::trace(Graph& graph, Values operands, std::span<const Expr> val
 }
 
 std::shared_ptr<const Operation> complete(Operation operation, const Tensors& operands) {
-  thread_local std::unordered_map<Digest, std::shared_ptr<const Operation>, DigestHash> remembered;
-  thread_local Fingerprint print;
+  static thread_local std::unordered_map<Digest, std::shared_ptr<const Operation>, DigestHash> remembered;
+  static thread_local Fingerprint print;
   print.clear();
   for (const void* address : std::initializer_list<const void*>{operation.name.data(), operation.model.get(),
                                                                 reinterpret_cast<const void*>(operation.rule),

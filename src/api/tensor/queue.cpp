@@ -213,8 +213,9 @@ class Queue {
     // Those without a device come last, so that they are computed where they are needed.
     std::map<std::pair<bool, std::string>, Tensors> by_device;
     for (const Tensor& x : roots) by_device[{!x.impl()->device, name_of(x.device())}].push_back(x);
-    if (by_device.size() == 2 && by_device.begin()->first == std::pair(false, std::string("cpu"))) {
-      if (by_device.rbegin()->first.first) return run(roots, lock);
+    if (by_device.size() == 2 && by_device.contains({false, "cpu"}) && by_device.rbegin()->first.first) {
+      run(roots, lock);
+      return;
     }
     for (const auto& [device, own] : by_device) run(own, lock);
   }

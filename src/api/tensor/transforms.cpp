@@ -90,7 +90,8 @@ TensorFunction value_and_grad(TensorFunction function, Positions by) {
 }
 
 TensorFunction grad(TensorFunction function, Positions by) {
-  return [both = value_and_grad(std::move(function), by), by](const Tensors& arguments) {
+  TensorFunction both = value_and_grad(std::move(function), by);
+  return [both = std::move(both), by = std::move(by)](const Tensors& arguments) {
     const Tensors all = both(arguments);
     return lazy::part_of(all, all.size() - positions_among(arguments, by).size());
   };
