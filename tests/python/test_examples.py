@@ -1,5 +1,6 @@
 """The examples, as a user starts them."""
 
+import math
 import os
 import re
 import subprocess
@@ -23,12 +24,15 @@ def run_example(name, *arguments, **environment):
     return result.stdout
 
 
-def test_the_gpt_learns(device):
-    losses = [
-        float(loss) for loss in re.findall(r"loss (\S+)", run_example("train_gpt", "--steps", 60, "--device", device))
-    ]
+def test_the_gpt_learns(device, tmp_path):
+    sentence = "the quick brown fox jumps over the lazy dog, and then it sleeps. "
+    (tmp_path / "text").write_text(sentence * 100)
+    output = run_example("train_gpt", tmp_path / "text", "--steps", 60, "--device", device)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    # No model that ignores the context does better than the letters' entropy.
+    entropy = -sum(math.log(sentence.count(letter) / len(sentence)) for letter in sentence) / len(sentence)
     assert losses[0] > 5
-    assert losses[-1] < 3.4
+    assert losses[-1] < entropy
 
 
 def test_batch_inference_on_a_local_ray_cluster(tmp_path):
