@@ -9,8 +9,6 @@ namespace fusile {
 namespace {
 
 constexpr i64 kWidest = 128;
-// A tile's lines are padded to this.
-constexpr i64 kLineBytes = 128;
 
 }  // namespace
 
@@ -38,7 +36,7 @@ bool is_narrow_chain(const Nest& nest, const Target& target) {
     const i64 columns = nest.extent(product.free & ~nest.outer()).bounds().max;
     if (product.dtype != DType::Float32 || std::max(depth, columns) > kWidest) return false;
     const auto element = static_cast<i64>(bytes_of(multiplied_type(product)));
-    const auto padded = [line = kLineBytes / element](i64 side) { return (side + line - 1) / line * line; };
+    const auto padded = [line = kChainLineBytes / element](i64 side) { return (side + line - 1) / line * line; };
     bytes += padded(depth) * padded(columns) * element;
     if (!holds_loop(nest, product.operands[0])) {
       bytes += padded(depth) * 2 * kChainRows * element;

@@ -9,6 +9,8 @@ namespace fusile {
 
 /// The rows of which a worker holds two tiles of each left operand that comes from memory.
 inline constexpr int kChainRows = 64;
+/// A tile's lines are padded to this.
+inline constexpr i64 kChainLineBytes = 128;
 
 /// The columns of the products that `roots` read directly, if there are such products and all have the same.
 std::optional<IndexSet> common_columns(const Nest& nest, std::span<const TermId> roots);

@@ -80,8 +80,8 @@ class Planner {
       : context_(context),
         options_(options),
         groups_(context.graph.size()),
-        turning_point_(turning_point(context.graph)),
         is_backward_(in_backward_pass(context.graph)),
+        turning_point_(turning_point(context.graph, is_backward_)),
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
@@ -412,8 +412,8 @@ class Planner {
   std::set<std::vector<GroupId>> tried_unions_;
   std::set<std::vector<GroupId>> tried_copies_;
   Round round_ = Round::IntoRowWork;
-  NodeId turning_point_;
   std::vector<bool> is_backward_;
+  NodeId turning_point_;
   std::vector<bool> is_compared_;
   i64 budget_;
   i64 work_ = 0;

@@ -13,7 +13,6 @@ namespace {
 constexpr i64 kWidest = 256;
 // Two stages of the smallest tile.
 constexpr i64 kFewestKeysOnChip = 32;
-constexpr i64 kLineBytes = 128;
 
 bool fits_on_chip(const Nest& nest, const StreamedChain& chain, const Target& target) {
   i64 bytes = 0;
@@ -23,9 +22,9 @@ bool fits_on_chip(const Nest& nest, const StreamedChain& chain, const Target& ta
     const bool mixes = product.bound == chain.keys;
     const i64 side = nest.extent(mixes ? product.free & ~nest.outer() : product.bound).bounds().max;
     if (product.dtype != DType::Float32 || side > kWidest) return false;
-    const i64 line = round_up(static_cast<i64>(bytes_of(multiplied_type(product), side)), kLineBytes);
+    const i64 line = round_up(static_cast<i64>(bytes_of(multiplied_type(product), side)), kChainLineBytes);
     // A tile's lines may also run along the keys.
-    bytes += std::max(line * kFewestKeysOnChip, 2 * round_up(side, kFewestKeysOnChip) * kLineBytes);
+    bytes += std::max(line * kFewestKeysOnChip, 2 * round_up(side, kFewestKeysOnChip) * kChainLineBytes);
     bytes += mixes ? 0 : line * kChainRows;
     sums += mixes ? side : 0;
   }

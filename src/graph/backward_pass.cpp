@@ -16,8 +16,7 @@ std::vector<bool> in_backward_pass(const Graph& graph) {
   return is_backward;
 }
 
-NodeId turning_point(const Graph& graph) {
-  const std::vector<bool> is_backward = in_backward_pass(graph);
+NodeId turning_point(const Graph& graph, const std::vector<bool>& is_backward) {
   NodeId id = 0;
   while (id < graph.size() && (!is_backward[id] || class_of(graph[id].op) != OpClass::Contraction)) ++id;
   if (id == graph.size() || on_chip_origin(graph[id]) == nullptr) return id;

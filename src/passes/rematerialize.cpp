@@ -125,9 +125,9 @@ class Repeater {
 }  // namespace
 
 Graph rematerialize(Graph graph, const Target& target) {
-  // Without a product between them, the two passes fuse, and nothing need be saved.
-  if (turning_point(graph) == graph.size()) return graph;
   const std::vector<bool> is_backward = in_backward_pass(graph);
+  // Without a product between them, the two passes fuse, and nothing need be saved.
+  if (turning_point(graph, is_backward) == graph.size()) return graph;
   Repeater repeater(graph, is_backward, Chooser(graph, is_backward, target).recomputed());
   return rewrite(graph, std::bind_front(&Repeater::add, &repeater));
 }

@@ -21,8 +21,9 @@ def reuse_saved_tensors(graph: fx.Graph) -> None:
     positions = torch._guards.TracingContext.get().fw_metadata.bw_donated_idxs or ()
     placeholders = graph.find_nodes(op="placeholder")
     sizes = {placeholders[i]: _bytes_of(example_of(placeholders[i])) for i in positions}
+    least = _LEAST_SHARE * sum(sizes.values())
     for saved, size in sizes.items():
-        if size >= _LEAST_SHARE * sum(sizes.values()) and (heir := _heir_of(saved)):
+        if size >= least and (heir := _heir_of(saved)):
             _write_over(saved, heir)
 
 

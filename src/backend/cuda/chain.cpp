@@ -17,8 +17,6 @@ namespace {
 constexpr int kThreads = kWarpsInGroup * kWarpThreads;
 static_assert(kChainRows == kWarpsInGroup * kWarpRows);
 constexpr int kMostStages = 4;
-constexpr int kMostResidentBlocks = 4;
-constexpr int kWorkingRegisters = 56;
 
 struct Link {
   TermId id = kNoTerm;
@@ -95,14 +93,12 @@ class ChainWriter {
     for (const Link& link : links_) {
       right_bytes_ += link.right.tile_bytes(link.columns.size, link.depth.size);
       stage_bytes_ += link.left ? link.left->tile_bytes(kChainRows, link.depth.size) : 0;
-      registers = std::max(registers, kWorkingRegisters + ((link.depth.size + link.columns.size) / 2));
+      registers = std::max(registers, (link.depth.size + link.columns.size) / 2);
     }
-    const auto blocks_with = [&](int stages) {
-      return resident_blocks(task_.target, kThreads, registers, right_bytes_ + (stages * stage_bytes_));
-    };
-    part_.resident_blocks = std::min(blocks_with(2), kMostResidentBlocks);
-    FUSILE_ASSERT(part_.resident_blocks > 0);
-    while (stages_ < kMostStages && blocks_with(stages_ + 1) >= part_.resident_blocks) ++stages_;
+    const Residence residence = reside(task_.target, {kThreads, registers, right_bytes_, stage_bytes_}, kMostStages);
+    FUSILE_ASSERT(residence.blocks > 0);
+    part_.resident_blocks = residence.blocks;
+    stages_ = residence.stages;
     part_.shared_bytes = right_bytes_ + (stages_ * stage_bytes_);
   }
 

@@ -1,5 +1,7 @@
 #include "backend/cuda/register_sums.h"
 
+#include <algorithm>
+
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/row_product.h"
 #include "support/text.h"
@@ -19,6 +21,18 @@ std::vector<TermId> products_in_reach(const Nest& nest, std::span<const TermId> 
 IndexSet columns_of(const Nest& nest, TermId product) { return nest.terms[product].free & ~nest.outer(); }
 
 }  // namespace
+
+Residence reside(const Target& target, const BlockNeeds& needs, int most_stages) {
+  constexpr int kWorkingRegisters = 56;
+  constexpr int kMostResidentBlocks = 4;
+  const auto blocks_with = [&](int stages) {
+    return resident_blocks(target, needs.threads, needs.registers + kWorkingRegisters,
+                           needs.fixed_bytes + (stages * needs.stage_bytes));
+  };
+  Residence residence{.blocks = std::min(blocks_with(2), kMostResidentBlocks)};
+  while (residence.stages < most_stages && blocks_with(residence.stages + 1) >= residence.blocks) ++residence.stages;
+  return residence;
+}
 
 Outlets::Outlets(const Task& task) : nest_(task.nest) {
   std::map<IndexSet, Work> by_columns;

@@ -12,6 +12,24 @@ namespace fusile::cuda {
 inline std::string sums_name(TermId product) { return "sums" + std::to_string(product); }
 inline std::string left_name(TermId product) { return "left" + std::to_string(product); }
 
+struct BlockNeeds {
+  int threads = 0;
+  /// For a thread's sums and fragments.
+  int registers = 0;
+  /// Of shared memory.
+  int fixed_bytes = 0;
+  int stage_bytes = 0;
+};
+
+struct Residence {
+  /// On one multiprocessor. None, if a block with two stages does not fit.
+  int blocks = 0;
+  int stages = 2;
+};
+
+/// As many blocks as two stages allow, and then as many stages as cost no block.
+Residence reside(const Target& target, const BlockNeeds& needs, int most_stages);
+
 /// The stores of a nest, by the columns of the products that they read.
 class Outlets {
  public:

@@ -20,8 +20,6 @@ struct Tiling {
 
 // The fastest first, where the registers suffice.
 constexpr std::array<Tiling, 5> kTilings{{{4, 64}, {4, 32}, {8, 64}, {8, 32}, {4, 16}}};
-constexpr int kWorkingRegisters = 56;
-constexpr int kMostResidentBlocks = 4;
 constexpr int kMostStages = 3;
 
 struct Factor {
@@ -139,18 +137,17 @@ class StreamWriter {
 
   [[nodiscard]] Plan plan_for(Tiling tiling) const {
     Plan plan{tiling};
-    int registers = kWorkingRegisters;
+    int registers = 0;
     for (const Factor& factor : factors_) {
       plan.left_bytes += factor.left ? factor.left->tile_bytes(plan.rows(), factor.head.size) : 0;
       plan.stage_bytes += factor.right_bytes(tiling.keys);
       // Weights are packed in pairs as they are made.
       registers += factor.mixes() ? (factor.head.size / 2) + (tiling.keys / 4) : tiling.keys / 2;
     }
-    const auto blocks_with = [&](int stages) {
-      return resident_blocks(task_.target, plan.threads(), registers, plan.left_bytes + (stages * plan.stage_bytes));
-    };
-    plan.resident_blocks = std::min(blocks_with(2), kMostResidentBlocks);
-    while (plan.stages < kMostStages && blocks_with(plan.stages + 1) >= plan.resident_blocks) ++plan.stages;
+    const Residence residence =
+        reside(task_.target, {plan.threads(), registers, plan.left_bytes, plan.stage_bytes}, kMostStages);
+    plan.resident_blocks = residence.blocks;
+    plan.stages = residence.stages;
     return plan;
   }
 
