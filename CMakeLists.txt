@@ -34,6 +34,8 @@ set_source_files_properties(src/support/version.cpp PROPERTIES COMPILE_DEFINITIO
 
 file(GLOB cuda_device_files CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)
 fusile_embed(fusile_objects backend/cuda/device_files.h fusile::cuda kDeviceFile ${cuda_device_files})
+file(GLOB webgpu_device_files CONFIGURE_DEPENDS src/backend/webgpu/device/*.wgsl)
+fusile_embed(fusile_objects backend/webgpu/device_files.h fusile::webgpu kDeviceFile ${webgpu_device_files})
 file(GLOB page_files CONFIGURE_DEPENDS src/api/page/*)
 fusile_embed(fusile_objects api/page_files.h fusile kPageFile ${page_files})
 

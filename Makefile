@@ -13,13 +13,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 DONE := .venv/done
 BUILD := build/release
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgtest-dev libprotozero-dev libxxhash-dev \
   libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
-TEST_PACKAGES := chromium-headless-shell
+TEST_PACKAGES := chromium-headless-shell libvulkan1 mesa-vulkan-drivers
 FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
+
+# These run a second time, with no more than WebGPU promises.
+UNDER_DEFAULT_LIMITS := tests/python/test_webgpu.py tests/python/test_random_graphs.py tests/models/test_minilm.py
 
 # Folders are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
@@ -41,7 +45,8 @@ test: build $(DONE)/group-test
 	@scripts/install-debian-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
-	$(BIN)/python -m pytest
+	$(PYTEST)
+	FUSILE_WEBGPU_LIMITS=default $(PYTEST) -k webgpu $(UNDER_DEFAULT_LIMITS)
 	@$(MAKE) --no-print-directory test-torch
 
 # In a process of their own, so that the other tests show Fusile working without PyTorch's libraries.

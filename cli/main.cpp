@@ -26,7 +26,7 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* descrip
   command->add_option("--shape", job.shapes, "Pins an input's sizes, as in x=1x128; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME=SIZES");
-  command->add_option("--device", job.device, "cpu, cuda, cuda:N, auto or reference")->capture_default_str();
+  command->add_option("--device", job.device, "cpu, cuda[:N], webgpu[:N], auto or reference")->capture_default_str();
   command->add_option("--threads", job.threads, "CPU threads for one run. Default: all")
       ->check(CLI::Range(0, INT_MAX).description(""));
   command->add_flag_callback("--no-fuse", [&job] { job.fuse = false; }, "One launch for each primitive");

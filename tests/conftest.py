@@ -6,6 +6,8 @@ import fusile
 
 # ONNX Runtime, which many tests compare with, would report to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Mesa would look for a display, and complain of none.
+os.environ["NODEVICE_SELECT"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,7 +25,7 @@ def available(kind):
     return kind
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=["cpu", "cuda", "webgpu"])
 def device(request):
     """Each device that compiles kernels."""
     return available(request.param)
@@ -31,4 +33,9 @@ def device(request):
 
 @pytest.fixture(scope="session", params=["cuda"])
 def gpu(request):
+    return available(request.param)
+
+
+@pytest.fixture(scope="session", params=["webgpu"])
+def webgpu(request):
     return available(request.param)

@@ -14,7 +14,7 @@ namespace fusile {
 
 /// Where an array's elements lie.
 struct Device {
-  enum class Kind : std::uint8_t { Host, Cuda };
+  enum class Kind : std::uint8_t { Host, Cuda, WebGpu };
 
   Kind kind = Kind::Host;
   int ordinal = 0;
@@ -23,7 +23,7 @@ struct Device {
   [[nodiscard]] bool is_host() const { return kind == Kind::Host; }
 };
 
-/// As `Options::device` takes it: "cpu" or "cuda:N".
+/// As `Options::device` takes it: "cpu", "cuda:N" or "webgpu:N".
 FUSILE_API std::string name_of(Device device);
 
 /// Elements in the memory of the host or of a GPU. Copies share them. Only an array that is borrowed from a GPU can be
@@ -45,6 +45,7 @@ class FUSILE_API Array {
   [[nodiscard]] const std::vector<std::int64_t>& shape() const { return shape_; }
   [[nodiscard]] std::int64_t size() const { return size_; }
   [[nodiscard]] std::size_t bytes() const;
+  /// On WebGPU it is a handle that only Fusile can use.
   [[nodiscard]] void* data() const { return data_.get(); }
   [[nodiscard]] Device device() const { return device_; }
   /// Empty if the array is dense and row-major.

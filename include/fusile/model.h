@@ -67,7 +67,7 @@ struct Limits {
 struct Extensions;
 
 struct Options {
-  /// "cpu", "cuda", "cuda:N" or "auto"; or "reference", the slow interpreter that `check` compares with.
+  /// "cpu", "cuda[:N]", "webgpu[:N]" or "auto"; or "reference", the slow interpreter that `check` compares with.
   std::string device = "cpu";
   /// The CPU threads that one run may use; 0 for all that the process has.
   int threads = 0;

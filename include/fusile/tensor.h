@@ -21,7 +21,7 @@ namespace fusile {
 
 using Extents = std::vector<std::int64_t>;
 
-/// "cpu", "cuda", "cuda:N" or "auto". A tensor without a device joins that of the tensors beside it.
+/// "cpu", "cuda[:N]", "webgpu[:N]" or "auto". A tensor without a device joins that of the tensors beside it.
 using Placing = std::optional<std::string>;
 
 /// A value that never changes. Copies are cheap, and any thread may use them.

@@ -133,6 +133,9 @@ bool is_negated_lazily(nb::handle value) {
 }
 
 int dlpack_kind_of(Device device) {
+  if (device.kind == Device::Kind::WebGpu) {
+    throw Error("an array on " + name_of(device) + " cannot be shared through DLPack: call numpy() on it");
+  }
   return device.is_host() ? int{nb::device::cpu::value} : int{nb::device::cuda::value};
 }
 

@@ -56,7 +56,9 @@ bool is_donor(const Graph& graph, const std::string& input, const std::string& o
 }  // namespace
 
 void refuse_misplaced(const NamedArrays& inputs, const NamedArrays& out, Device device, bool has_stream) {
-  if (has_stream && device.is_host()) fail("a stream was given, but the model is on the CPU, which has none");
+  if (has_stream && device.kind != Device::Kind::Cuda) {
+    fail("a stream was given, but the model is on {}, which has none", device.is_host() ? "the CPU" : name_of(device));
+  }
   const auto check = [&](const NamedArrays& arrays, std::string_view role) {
     for (const auto& [name, array] : arrays) {
       if (array.device() == device || (array.device().is_host() && !has_stream)) continue;

@@ -6,25 +6,27 @@
 
 #include "backend/cpu/backend.h"
 #include "backend/cuda/backend.h"
+#include "backend/webgpu/backend.h"
 #include "support/weak_cache.h"
 
 namespace fusile {
 namespace {
 
-std::optional<int> cuda_ordinal(std::string_view device) {
-  constexpr std::string_view kPrefix = "cuda:";
-  if (device == "cuda") return 0;
-  if (!device.starts_with(kPrefix)) return std::nullopt;
+/// Of "kind" or "kind:N".
+std::optional<int> ordinal_in(std::string_view device, std::string_view kind) {
+  if (device == kind) return 0;
+  if (!device.starts_with(kind) || device[kind.size()] != ':') return std::nullopt;
   int ordinal = 0;
-  const auto [end, error] = std::from_chars(device.data() + kPrefix.size(), device.data() + device.size(), ordinal);
+  const auto [end, error] = std::from_chars(device.data() + kind.size() + 1, device.data() + device.size(), ordinal);
   return error == std::errc() && end == device.data() + device.size() && ordinal >= 0 ? std::optional(ordinal)
                                                                                       : std::nullopt;
 }
 
+/// An adapter that is software is slower than the CPU's own back end.
 std::string best_device() {
   const std::vector<DeviceInfo> cards = cuda::devices();
-  const auto card = std::ranges::find_if(cards, &DeviceInfo::available);
-  return card != cards.end() ? card->name : "cpu";
+  if (const auto card = std::ranges::find_if(cards, &DeviceInfo::available); card != cards.end()) return card->name;
+  return name_of(webgpu::best_hardware().value_or(Device{}));
 }
 
 }  // namespace
@@ -34,13 +36,14 @@ std::shared_ptr<const Backend> open_device(const Options& options) {
   const std::string device = options.device == "auto" ? best_device() : options.device;
   if (device == "reference") return nullptr;
   if (device == "cpu") return cpu::make_backend(options.threads);
-  if (const auto ordinal = cuda_ordinal(device)) return cuda::make_backend(*ordinal);
-  fail(R"(there is no device "{}"; the devices are "cpu", "cuda", "cuda:N", "auto" and "reference")", device);
+  if (const auto ordinal = ordinal_in(device, "cuda")) return cuda::make_backend(*ordinal);
+  if (const auto ordinal = ordinal_in(device, "webgpu")) return webgpu::make_backend(*ordinal);
+  fail(R"(there is no device "{}"; the devices are "cpu", "cuda[:N]", "webgpu[:N]", "auto" and "reference")", device);
 }
 
 Array to_host(const Array& array) {
   if (array.device().is_host()) return array;
-  const std::shared_ptr<const Backend> backend = cuda::make_backend(array.device().ordinal);
+  const std::shared_ptr<const Backend> backend = open_device({.device = name_of(array.device())});
   const std::unique_ptr<Stream> stream = backend->make_stream();
   stream->attach(backend->queue_of(nullptr));
   Array dense = array;
@@ -72,6 +75,7 @@ Array shared_copy(const Array& array) {
 std::vector<DeviceInfo> devices() {
   std::vector<DeviceInfo> all = cuda::devices();
   all.insert(all.begin(), cpu::device());
+  std::ranges::move(webgpu::devices(), std::back_inserter(all));
   return all;
 }
 

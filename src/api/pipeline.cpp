@@ -59,7 +59,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   // Simplifying shows which axes of a scatter's indices only repeat.
   graph = passes::sort_scatters(passes::simplify_algebra(graph));
   // A GPU does better to pick in the block of each row, than in the one block that sums the losses.
-  graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.longest_row > 0);
+  graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.is_gpu);
   // These two count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(graph));

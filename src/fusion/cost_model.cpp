@@ -76,7 +76,7 @@ class NestCost {
       const std::vector<bool> on_chip = on_chip_before(nest_, position);
       if (stage.kind == StageKind::Contract) {
         for (const TermId id : stage.results) {
-          if (target_.half_flops_per_us > 0 && !is_matvec(nest_, target_)) {
+          if (target_.is_gpu && !is_matvec(nest_, target_)) {
             add_tiled_product(nest_.terms[id], stage.axes, on_chip, needs_whole_rows);
           } else {
             const double before_us = total_.us;
@@ -108,7 +108,7 @@ class NestCost {
     return (std::ceil(tasks / target_.workers) * target_.workers / tasks) - 1;
   }
 
-  void add_work(const Work& work, double repeats) {
+  void add_work(const LoopWork& work, double repeats) {
     // A reduction nested in few rows keeps the other workers idle, though it could have been a kernel of its own.
     const double busy = std::min<double>(target_.workers, points(nest_.outer()));
     const double spread = (work.instructions - work.nested_instructions) / target_.workers;
@@ -185,10 +185,10 @@ class NestCost {
            });
   }
 
-  /// On a device with matrix units. In a chain, the left operand stays on chip.
+  /// On a GPU. In a chain, the left operand stays on chip.
   void add_tiled_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, bool is_chained) {
-    const bool uses_units = is_half(product.operand_dtype) || multiplies_bytes(product);
     const double unit_rate = multiplies_bytes(product) ? target_.byte_flops_per_us : target_.half_flops_per_us;
+    const bool uses_units = unit_rate > 0 && (is_half(product.operand_dtype) || multiplies_bytes(product));
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
     const double full_rate = product.tf32 ? target_.tf32_flops_per_us : target_.flops_per_us;
     const double us = flops / ((uses_units ? unit_rate : full_rate) * target_.workers);

@@ -68,7 +68,7 @@ class Counter {
   }
 
   [[nodiscard]] bool crowds_cache(const Expr& offset) const {
-    if (setting_.target.half_flops_per_us > 0 || !varies(offset)) return false;
+    if (setting_.target.is_gpu || !varies(offset)) return false;
     const std::optional<Expr> stride = nest_.stride(offset, lane_axis_);
     return stride && exact_div(*stride, kCrowdingStride);
   }
@@ -81,14 +81,14 @@ class Counter {
 
   /// As a value for each group of channels does. A CPU spreads it with a shuffle.
   [[nodiscard]] bool repeats_lanes(const Expr& offset) const {
-    if (setting_.target.half_flops_per_us > 0) return false;
+    if (setting_.target.is_gpu) return false;
     for (int group = 2; group <= setting_.target.lanes; group *= 2) {
       if (!varies(offset - floor_div(nest_.variable(lane_axis_), group))) return true;
     }
     return false;
   }
 
-  [[nodiscard]] const Work& work() const { return work_; }
+  [[nodiscard]] const LoopWork& work() const { return work_; }
 
  private:
   struct Scope {
@@ -102,7 +102,7 @@ class Counter {
   }
 
   void count_nested_loop(const Term& loop, double steps) {
-    const Work before = work_;
+    const LoopWork before = work_;
     push(loop.bound, 1);
     scopes_.back().steps = steps * mean_trips(nest_, loop, setting_.sizes);
     // The lanes of a bisection part ways.
@@ -121,7 +121,7 @@ class Counter {
 
   [[nodiscard]] bool wastes_lines(const Expr& offset) const {
     const Expr& length = nest_.variables[lane_axis_].extent;
-    if (setting_.target.half_flops_per_us > 0 || contains(nest_.outer(), index_bit(lane_axis_))) return false;
+    if (setting_.target.is_gpu || contains(nest_.outer(), index_bit(lane_axis_))) return false;
     const IndexSet others = offset.indices() & ~nest_.outer() & ~index_bit(lane_axis_);
     if (others == 0 || setting_.count(length) >= kFloatsPerLine) return false;
     const auto continues = [&](int axis) { return nest_.stride(offset, axis) == length; };
@@ -135,7 +135,7 @@ class Counter {
   }
 
   [[nodiscard]] double cost_of(Op op) const {
-    const bool has_special_function_units = setting_.target.half_flops_per_us > 0;
+    const bool has_special_function_units = setting_.target.is_gpu;
     return std::min<double>(primitive(op).cost, has_special_function_units ? kSpecialFunction : primitive(op).cost);
   }
 
@@ -155,14 +155,14 @@ class Counter {
   const std::vector<bool>& on_chip_;
   const Setting& setting_;
   std::vector<Scope> scopes_;
-  Work work_;
+  LoopWork work_;
 };
 
 }  // namespace
 
 double Setting::count(const Expr& size) const { return static_cast<double>(std::max<i64>(evaluate(size, sizes), 1)); }
 
-Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting) {
+LoopWork work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting) {
   Counter counter(nest, sweep.lane_axis, on_chip, setting);
   counter.enter(sweep.outer);
   const bool lanes_within_row = sweep.lane_axis >= 0 && contains(sweep.inner, index_bit(sweep.lane_axis));
@@ -184,15 +184,15 @@ Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_c
   return counter.work();
 }
 
-Work choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const std::vector<bool>& on_chip,
-                      const Setting& setting) {
+LoopWork choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const std::vector<bool>& on_chip,
+                          const Setting& setting) {
   sweep.lane_axis = -1;
   if (candidates == 0) return work_of(nest, sweep, on_chip, setting);
-  Work least;
+  LoopWork least;
   int best = -1;
   for (const int axis : ids_in(candidates)) {
     sweep.lane_axis = axis;
-    const Work work = work_of(nest, sweep, on_chip, setting);
+    const LoopWork work = work_of(nest, sweep, on_chip, setting);
     if (best < 0 || work.instructions <= least.instructions) {
       least = work;
       best = axis;

@@ -29,18 +29,18 @@ struct Sweep {
   std::vector<int> stores;
 };
 
-struct Work {
+struct LoopWork {
   double instructions = 0;
   /// Those of them that stand in reductions which are nested in the sweep.
   double nested_instructions = 0;
 };
 
 /// The terms marked in `on_chip` are read, not computed.
-Work work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting);
+LoopWork work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting);
 
 /// Sets the sweep's lane axis to the candidate that needs the fewest instructions, and returns that work.
-Work choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const std::vector<bool>& on_chip,
-                      const Setting& setting);
+LoopWork choose_lane_axis(const Nest& nest, Sweep& sweep, IndexSet candidates, const std::vector<bool>& on_chip,
+                          const Setting& setting);
 
 /// The sweep of a Reduce or Store stage.
 Sweep sweep_of(const Nest& nest, const Stage& stage);

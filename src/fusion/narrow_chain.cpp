@@ -50,7 +50,8 @@ bool is_narrow_chain(const Nest& nest, const Target& target) {
     const auto columns = common_columns(nest, nest.dependencies({.operands = {store.value}, .index = store.offset}));
     return columns && contains(store.axes, nest.outer() | *columns);
   };
-  return is_chained && bytes <= target.local_bytes && std::ranges::all_of(nest.stores, follows_products);
+  const bool fits = !target.holds_chain_operands || bytes <= target.local_bytes;
+  return is_chained && fits && std::ranges::all_of(nest.stores, follows_products);
 }
 
 }  // namespace fusile

@@ -4,6 +4,8 @@
 
 namespace fusile {
 
+bool Nest::has_stage(StageKind kind) const { return std::ranges::count(stages, kind, &Stage::kind) > 0; }
+
 std::vector<int> ids_in(IndexSet set) {
   std::vector<int> ids;
   ids.reserve(std::popcount(set));

@@ -163,10 +163,16 @@ struct Nest {
   /// How far `offset` moves for a step along `axis`, if that is always the same.
   [[nodiscard]] std::optional<Expr> stride(const Expr& offset, int axis) const;
   [[nodiscard]] int count(TermKind kind) const;
+  [[nodiscard]] bool has_stage(StageKind kind) const;
 };
 
 /// The ids in a set, ascending.
 std::vector<int> ids_in(IndexSet set);
+constexpr IndexSet set_of(std::span<const int> ids) {
+  IndexSet set = 0;
+  for (const int id : ids) set |= index_bit(id);
+  return set;
+}
 constexpr bool contains(IndexSet set, IndexSet subset) { return (set & subset) == subset; }
 constexpr int innermost(IndexSet set) { return static_cast<int>(std::bit_width(set)) - 1; }
 

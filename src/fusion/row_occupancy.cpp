@@ -66,7 +66,7 @@ double idle_workers_us(const Nest& nest, const Setting& setting) {
 
   double instructions = 0;
   for (std::size_t position = 0; position < nest.stages.size(); ++position) {
-    const Work work = work_of(nest, sweep_of(nest, nest.stages[position]), on_chip_before(nest, position), setting);
+    const LoopWork work = work_of(nest, sweep_of(nest, nest.stages[position]), on_chip_before(nest, position), setting);
     instructions += work.instructions - work.nested_instructions;
   }
   double bytes = 0;

@@ -28,7 +28,7 @@ bool fits_on_chip(const Nest& nest, const StreamedChain& chain, const Target& ta
     bytes += mixes ? 0 : line * kChainRows;
     sums += mixes ? side : 0;
   }
-  return sums <= kWidest && bytes <= target.local_bytes;
+  return sums <= kWidest && (!target.holds_chain_operands || bytes <= target.local_bytes);
 }
 
 bool stores_only_mixtures(const Nest& nest, const StreamedChain& chain) {

@@ -31,6 +31,13 @@ i64 longest_transform(DType part, const Target& target) {
 
 i64 length_of(const Nest& nest, const Term& transform) { return nest.extent(transform.bound).as_constant().value(); }
 
+std::vector<int> axes_in_row_order(const Term& transform) {
+  std::vector<int> axes = ids_in(transform.bound);
+  std::ranges::sort(axes, std::greater{},
+                    [&](int axis) { return stride_along(transform.index, axis).value().constant_part(); });
+  return axes;
+}
+
 std::optional<Refusal> assign_transform_roles(Nest& nest, const Target& target) {
   if (nest.count(TermKind::Contract) > 0) return Refusal::TransformWithProduct;
   nest.batch = nest.rows = 0;
@@ -50,7 +57,7 @@ std::optional<Refusal> assign_transform_roles(Nest& nest, const Target& target) 
   return std::nullopt;
 }
 
-Work butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting) {
+LoopWork butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting) {
   const double length = setting.count(nest.extent(stage.axes));
   const double points = setting.count(nest.extent(nest.rows)) * length * static_cast<double>(stage.results.size());
   return {.instructions = points * std::log2(length) * kInstructionsPerLevel / setting.target.lanes};

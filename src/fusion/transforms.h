@@ -14,10 +14,13 @@ i64 longest_transform(DType part, const Target& target);
 /// The points of a Transform term.
 i64 length_of(const Nest& nest, const Term& transform);
 
+/// The transformed axes, from the one with the largest step in the row.
+std::vector<int> axes_in_row_order(const Term& transform);
+
 /// As `assign_roles`. The rows are all that any transform depends on, so one that depends on less is repeated.
 std::optional<Refusal> assign_transform_roles(Nest& nest, const Target& target);
 
 /// The work of a Transform stage, apart from that on its operands.
-Work butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting);
+LoopWork butterfly_work(const Nest& nest, const Stage& stage, const Setting& setting);
 
 }  // namespace fusile

@@ -101,6 +101,15 @@ std::map<int, Interval> sizes_in(const std::vector<Nest>& nests) {
   return sizes;
 }
 
+std::set<int> buffers_in(const Nest& nest) {
+  std::set<int> buffers;
+  for (const Term& term : nest.terms) {
+    if (term.kind == TermKind::Load) buffers.insert(term.tensor);
+  }
+  for (const Store& store : nest.stores) buffers.insert(store.tensor);
+  return buffers;
+}
+
 std::string to_string(const Kernel& kernel) {
   std::string text;
   for (std::size_t id = 0; id < kernel.buffers.size(); ++id) {

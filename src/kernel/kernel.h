@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ struct Kernel {
 
 /// The size symbols that `nests` use, by id, with their bounds.
 std::map<int, Interval> sizes_in(const std::vector<Nest>& nests);
+
+/// The positions of the buffers that the nest's loads and stores use.
+std::set<int> buffers_in(const Nest& nest);
 
 /// The kernel in full, but for `node_names`: kernels with the same text are interchangeable.
 std::string to_string(const Kernel& kernel);

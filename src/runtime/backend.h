@@ -114,7 +114,10 @@ class Backend {
 
   /// Aligned to at least 64 bytes; `bytes` may be zero.
   [[nodiscard]] virtual Memory allocate(std::size_t bytes) const = 0;
-  /// Host memory that kernels can write, at the same address.
+  /// If set, kernels bind whole allocations of up to so many bytes, each either to read or to write. So tensors that
+  /// live at the same time cannot share one.
+  [[nodiscard]] virtual std::optional<std::size_t> largest_binding() const { return std::nullopt; }
+  /// Host memory in which kernels can leave a fault. It is there when the stream has synchronized.
   [[nodiscard]] virtual Memory allocate_mapped(std::size_t bytes) const = 0;
 
   [[nodiscard]] virtual std::unique_ptr<Stream> make_stream() const = 0;

@@ -13,16 +13,36 @@ bool is_captured(const std::optional<Queue>& queue) { return queue && queue->is_
 
 }  // namespace
 
-std::byte* Workspace::at_least(std::size_t bytes, const Backend& backend) {
-  if (!memory_ || bytes > capacity_) {
-    const std::size_t capacity = std::max(bytes, capacity_ + (capacity_ / kGrowthDivisor));
-    memory_.reset();
-    capacity_ = 0;
-    memory_ = backend.allocate(capacity);
-    capacity_ = capacity;
+std::byte* Workspace::Block::at_least(std::size_t bytes, const Backend& backend) {
+  if (!memory || bytes > capacity) {
+    const std::size_t grown = capacity + (capacity / kGrowthDivisor);
+    const std::size_t wanted = std::max(bytes, std::min(grown, backend.largest_binding().value_or(grown)));
+    *this = {};
+    *this = {backend.allocate(wanted), wanted};
   }
+  return static_cast<std::byte*>(memory.get());
+}
+
+std::byte* Workspace::at_least(std::size_t bytes, const Backend& backend) {
+  std::byte* start = whole_.at_least(bytes, backend);
   most_asked_ = std::max(most_asked_, bytes);
-  return static_cast<std::byte*>(memory_.get());
+  return start;
+}
+
+std::vector<std::byte*> Workspace::place(const ArenaLayout& layout, const Backend& backend) {
+  std::vector<std::byte*> addresses(layout.offsets.size());
+  if (!backend.largest_binding()) {
+    std::byte* start = at_least(layout.bytes, backend);
+    std::ranges::transform(layout.offsets, addresses.begin(), [&](std::size_t offset) { return start + offset; });
+    return addresses;
+  }
+  slots_.resize(std::max(slots_.size(), addresses.size()));
+  for (std::size_t slot = 0; slot < addresses.size(); ++slot) {
+    const std::size_t end = slot + 1 < addresses.size() ? layout.offsets[slot + 1] : layout.bytes;
+    addresses[slot] = slots_[slot].at_least(end - layout.offsets[slot], backend);
+  }
+  most_asked_ = std::max(most_asked_, layout.bytes);
+  return addresses;
 }
 
 std::unique_ptr<Context> ContextPool::take(const std::optional<Queue>& queue) {

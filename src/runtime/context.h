@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/arena.h"
 #include "runtime/backend.h"
 #include "runtime/faults.h"
 #include "runtime/value_pool.h"
@@ -22,13 +23,22 @@ class Workspace {
  public:
   /// What it held is lost if it must grow.
   std::byte* at_least(std::size_t bytes, const Backend& backend);
+  /// The address of each slot. They lie in `memory`, unless the back end binds allocations.
+  std::vector<std::byte*> place(const ArenaLayout& layout, const Backend& backend);
 
-  [[nodiscard]] const Memory& memory() const { return memory_; }
+  [[nodiscard]] const Memory& memory() const { return whole_.memory; }
   [[nodiscard]] std::size_t most_asked() const { return most_asked_; }
 
  private:
-  Memory memory_;
-  std::size_t capacity_ = 0;
+  struct Block {
+    Memory memory;
+    std::size_t capacity = 0;
+
+    std::byte* at_least(std::size_t bytes, const Backend& backend);
+  };
+
+  Block whole_;
+  std::vector<Block> slots_;
   std::size_t most_asked_ = 0;
 };
 

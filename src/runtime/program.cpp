@@ -65,36 +65,34 @@ void Program::form_block(std::span<const std::shared_ptr<const Executable>> exec
 
 void Program::lay_out(Context& context, std::span<const i64> sizes) const {
   context.program = nullptr;
-  const ArenaLayout layout = arena_.layout(list_.tensors, sizes);
-  std::byte* arena = context.arena.at_least(layout.bytes, *backend_);
+  const std::vector<std::byte*> slots = context.arena.place(arena_.layout(list_.tensors, sizes), *backend_);
   context.addresses.resize(list_.tensors.size());
   std::ranges::transform(constants_, context.addresses.begin(), &Memory::get);
-  for (std::size_t slot = 0; slot < layout.offsets.size(); ++slot) {
-    for (const int tensor : arena_.slots()[slot]) context.addresses[tensor] = arena + layout.offsets[slot];
+  for (std::size_t slot = 0; slot < slots.size(); ++slot) {
+    for (const int tensor : arena_.slots()[slot]) context.addresses[tensor] = slots[slot];
   }
   context.sizes.assign(sizes.begin(), sizes.end());
   context.program = this;
 }
 
 void Program::place_ports(Context& context, const Ports& arrays) const {
-  const auto staged_bytes = [&](const Array& array) { return round_up(static_cast<i64>(array.bytes()), kAlignment); };
-  i64 total = 0;
+  ArenaLayout staged;
   for (const int port : ports_) {
     const Array& array = arrays[list_.tensors[port]];
     context.addresses[port] = array.data();
-    if (!backend_->can_address(array)) total = checked_add(total, staged_bytes(array));
+    if (backend_->can_address(array)) continue;
+    staged.offsets.push_back(staged.bytes);
+    staged.bytes = checked_add(static_cast<i64>(staged.bytes), round_up(static_cast<i64>(array.bytes()), kAlignment));
   }
-  if (total == 0) return;
+  if (staged.offsets.empty()) return;
   const auto is_on_host = [&](int port) { return arrays[list_.tensors[port]].device().is_host(); };
-  if (context.pending && context.pending->is_captured && std::ranges::any_of(ports_, is_on_host)) {
+  if (staged.bytes > 0 && context.pending && context.pending->is_captured && std::ranges::any_of(ports_, is_on_host)) {
     fail("the host gives this run its random numbers, so it cannot be captured into a CUDA graph");
   }
-  std::byte* next = context.staging.at_least(total, *backend_);
+  const std::vector<std::byte*> places = context.staging.place(staged, *backend_);
+  auto next = places.begin();
   for (const int port : ports_) {
-    const Array& array = arrays[list_.tensors[port]];
-    if (backend_->can_address(array)) continue;
-    context.addresses[port] = next;
-    next += staged_bytes(array);
+    if (!backend_->can_address(arrays[list_.tensors[port]])) context.addresses[port] = *next++;
   }
 }
 

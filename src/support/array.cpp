@@ -32,7 +32,10 @@ i64 element_count(const std::vector<i64>& shape) {
   return count;
 }
 
-std::string name_of(Device device) { return device.is_host() ? "cpu" : fmt::format("cuda:{}", device.ordinal); }
+std::string name_of(Device device) {
+  if (device.is_host()) return "cpu";
+  return fmt::format("{}:{}", device.kind == Device::Kind::Cuda ? "cuda" : "webgpu", device.ordinal);
+}
 
 Array::Array(std::shared_ptr<void> data, DType dtype, std::vector<i64> shape)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(std::move(data)) {}

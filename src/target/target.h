@@ -19,6 +19,8 @@ struct Target {
   /// Everything besides the kernel that generated code depends on. Part of every cache key.
   std::string id;
 
+  /// Whether many threads hide the latency of memory, and products are tiled in memory that a block of them shares.
+  bool is_gpu = false;
   /// Cores or multiprocessors.
   int workers = 1;
   /// The float32 elements that one instruction works on: a vector, or a warp.
@@ -35,7 +37,7 @@ struct Target {
   double instructions_per_us = 0;
   /// In matrix products, on one worker.
   double flops_per_us = 0;
-  /// The same where both operands are float16 or bfloat16, if the device has matrix units for them.
+  /// The same where both operands are float16 or bfloat16, if the device has matrix units for them; else 0.
   double half_flops_per_us = 0;
   /// And where float32 operands may be rounded to TF32, if it has them for that.
   double tf32_flops_per_us = 0;
@@ -69,11 +71,15 @@ struct Target {
   /// Limits on a fused kernel. A single primitive always gets its kernel.
   int max_operations = 256;
   int max_buffers = 128;
+  /// If not 0, the buffers that the device can give to one nest, packed weights included. Its faults count as one.
+  int max_bindings = 0;
   int max_contractions_per_nest = 4;
   /// Whether a nest may hold a product together with reductions, or a product that feeds another.
   bool chains_contractions = false;
   /// If not, whether it may still hold products with a softmax between them, or narrow ones in a chain.
   bool streams_chains = false;
+  /// Whether such a chain keeps whole operands on chip, which must then fit `local_bytes`.
+  bool holds_chain_operands = false;
 
   [[nodiscard]] int panel_width(DType dtype) const { return tile_columns * 32 / bits_of(dtype); }
 };

@@ -8,14 +8,22 @@ import fusile
 
 class Comparison:
     def __init__(self, path):
+        self.path = path
         self.model = fusile.load(path)
         self.session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
     def relative_error(self, inputs):
-        (ours,) = self.model.run(inputs).values()
-        (theirs,) = self.session.run(None, inputs)
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        return np.linalg.norm(ours - theirs.astype(np.float64)) / np.linalg.norm(theirs)
+        return relative_error(*self.model.run(inputs).values(), *self.session.run(None, inputs))
+
+    def error_on(self, device, inputs):
+        """Against Fusile on the CPU."""
+        elsewhere = fusile.load(self.path, device=device)
+        return relative_error(*elsewhere.run(inputs).values(), *self.model.run(inputs).values())
+
+
+def relative_error(ours, theirs):
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    return np.linalg.norm(ours - theirs.astype(np.float64)) / np.linalg.norm(theirs)
 
 
 def padded_tokens(batch, length, vocabulary):

@@ -65,6 +65,10 @@ def test_resnet50_matches_onnx_runtime(resnet, batch):
     assert resnet.relative_error(images(batch)) <= 1e-4
 
 
+def test_resnet50_on_a_webgpu_adapter_matches_the_cpu(resnet, webgpu):
+    assert resnet.error_on(webgpu, images(1)) <= 1e-5
+
+
 @pytest.mark.parametrize(("batch", "length"), [(1, 1), (1, 9), (1, 300), (2, 1), (3, 37), (8, 16)])
 def test_distilgpt2_matches_onnx_runtime(gpt2, batch, length):
     assert gpt2.relative_error(tokens(batch, length)) <= 1e-4

@@ -51,6 +51,11 @@ def test_takes_at_most_50_launches_with_attention_fused(comparison, batch, lengt
     assert with_softmax == ["chain"] * LAYERS
 
 
+@pytest.mark.parametrize(("batch", "length"), [(1, 3), (3, 70)])
+def test_a_webgpu_adapter_matches_the_cpu(comparison, webgpu, batch, length):
+    assert comparison.error_on(webgpu, tokens(batch, length)) <= 1e-5
+
+
 def test_many_sizes_share_few_variants(path):
     model = fusile.load(path)
     lengths = np.unique(np.geomspace(1, 512, 168).round().astype(int))

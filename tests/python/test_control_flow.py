@@ -12,7 +12,7 @@ from fusile import ops
 from graph_checks import assert_close, build, normal
 
 
-@pytest.fixture(params=["reference", "cpu", "cuda"])
+@pytest.fixture(params=["reference", "cpu", "cuda", "webgpu"])
 def anywhere(request):
     return request.param if request.param == "reference" else available(request.param)
 

@@ -22,12 +22,18 @@ def kinds(function, tensors, device, constants=()):
     return [kernel.kind for kernel in report.kernels], [miss.reason for miss in report.missed]
 
 
+def one_launch_if_on_chip(device, n, dtype):
+    """WebGPU gives a workgroup far less memory than CUDA does."""
+    return None if device == "webgpu" and n * np.dtype(dtype).itemsize > 8192 else 1
+
+
 @pytest.mark.parametrize(
     ("n", "dtype"),
     [(2**power, np.complex64) for power in range(13)] + [(n, np.complex128) for n in (2, 16, 128, 512, 2048)],
 )
 def test_a_power_of_two_takes_one_launch(device, n, dtype):
-    check(lambda ops, z: ops.fft(z), normal(dtype, z=(3, n)), device, launches=1, tolerance=TOLERANCES[dtype])
+    launches = one_launch_if_on_chip(device, n, dtype)
+    check(lambda ops, z: ops.fft(z), normal(dtype, z=(3, n)), device, launches, tolerance=TOLERANCES[dtype])
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 6, 64, 97, 400, 8193, 16384, 65536])
@@ -63,7 +69,7 @@ def test_gated_convolution_is_one_launch(device, rows, length):
         return convolve(ops, ops.tanh(x), h, 2 * length)[..., :length] * gate + x
 
     tensors = normal(x=(*rows, length), gate=(*rows, length), h=(rows[1], length))
-    check(graph, tensors, device, launches=1, constants=["h"])
+    check(graph, tensors, device, one_launch_if_on_chip(device, 2 * length, np.float32), constants=["h"])
 
 
 @pytest.mark.parametrize(("n", "dtype"), [(8, np.complex64), (256, np.complex64), (1024, np.complex128)])
@@ -71,7 +77,8 @@ def test_complex_filter_is_one_launch(device, n, dtype):
     def graph(ops, z, response):
         return abs(ops.ifft(ops.conj(response) * ops.fft(z))) + 1
 
-    check(graph, normal(dtype, z=(7, n), response=(n,)), device, launches=1, tolerance=TOLERANCES[dtype])
+    launches = one_launch_if_on_chip(device, n, dtype)
+    check(graph, normal(dtype, z=(7, n), response=(n,)), device, launches, tolerance=TOLERANCES[dtype])
 
 
 def test_two_signals_given_at_run_time_are_one_launch(device):

@@ -12,7 +12,7 @@ awkward_shapes = pytest.mark.parametrize(("rows", "width"), [(7, 1), (1, 7), (7,
 
 def long_rows(device, width):
     """A GPU may take a second launch for them."""
-    return device == "cuda" and width > 8192
+    return device != "cpu" and width > 8192
 
 
 def resize(source, result, scales, mode):

@@ -326,7 +326,7 @@ def test_two_dequantized_operands_multiply_as_integers_unless_a_scale_varies_alo
         device,
     )
     source = model.explain({"x": x}, source=True).kernels[0].source
-    assert ("int32 = contract" in source or "Operand<u8" in source) == is_integer
+    assert any(sign in source for sign in ("int32 = contract", "Operand<u8", "tiles_i32")) == is_integer
 
 
 @pytest.mark.parametrize(("quantize", "bits", "error"), [("int8", 8, 0.01), ("int4", 5, 0.12)])

@@ -45,7 +45,7 @@ def test_reduction_between_elementwise_work(device, shape, axes, reducer):
     def graph(ops, x, y):
         return ops.sqrt(getattr(ops, reducer)(abs(x * y), axes) + 1)
 
-    too_long_for_a_block = device == "cuda" and np.prod([shape[axis] for axis in axes]) > 8192
+    too_long_for_a_block = device != "cpu" and np.prod([shape[axis] for axis in axes]) > 8192
     check(graph, normal(x=shape, y=shape[1:]), device, launches=1 + too_long_for_a_block, tolerance=1e-4)
 
 

@@ -90,7 +90,7 @@ def test_one_row_may_have_nearly_all_entries(device, constants, nodes):
     tensors["dst"][100:] = nodes // 2
     kinds = kinds_after_check(layer, tensors, device, constants)
     is_known_to_be_long = bool(constants) or nodes == 1
-    assert kinds.count("segment") == (2 if device == "cuda" and is_known_to_be_long else 1)
+    assert kinds.count("segment") == (2 if device != "cpu" and is_known_to_be_long else 1)
 
 
 def log_softmax(ops, x):
@@ -98,7 +98,7 @@ def log_softmax(ops, x):
     return shifted - ops.log(ops.sum(ops.exp(shifted), 1, keepdims=True))
 
 
-# Each is a function of the aggregated rows, with its launches on the CPU and on CUDA.
+# Each is a function of the aggregated rows, with its launches on the CPU and on a GPU.
 AROUND = {
     "a root term": (lambda ops, a, x, w: a @ w + x @ (w * w), 1, 1),
     "a softmax of few classes": (lambda ops, a, x, w: log_softmax(ops, a), 1, 1),
@@ -120,7 +120,7 @@ def test_neighbours_and_near_misses(device, name):
     def function(ops, x, src, dst, norm, w, bias):
         return finish(ops, aggregate(ops, x, src, dst, norm), x, w)
 
-    assert len(kinds_after_check(function, layer_tensors(800, 12, 12), device)) <= launches[device == "cuda"]
+    assert len(kinds_after_check(function, layer_tensors(800, 12, 12), device)) <= launches[device != "cpu"]
 
 
 def test_rows_are_never_combined_again_for_each_edge(device):

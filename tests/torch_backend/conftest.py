@@ -16,8 +16,9 @@ def inference():
         yield
 
 
-@pytest.fixture
-def device(device):
-    if device == "cuda" and not torch.cuda.is_available():
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """Those on which PyTorch has tensors."""
+    if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("cuda: this PyTorch cannot use the GPU")
-    return device
+    return request.param

@@ -144,7 +144,8 @@ class PlanCache {
     print.add(job.function->structure);
     print.add_all(job.results);
     for (const Job::Argument& argument : job.arguments) print.add(argument.array.has_value());
-    print.add(job.device.is_host() ? -1 : job.device.ordinal);
+    print.add(static_cast<int>(job.device.kind));
+    print.add(job.device.ordinal);
     const Digest key = print.digest();
     if (!structures_.contains(key)) {
       if (structures_.size() == kMostStructures) {

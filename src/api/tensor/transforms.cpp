@@ -25,7 +25,8 @@ class Recordings {
     for (const Tensor& argument : arguments) {
       print.add(argument.impl()->type);
       print.add(argument.impl()->is_weak);
-      print.add(argument.device().is_host() ? -1 : argument.device().ordinal);
+      print.add(static_cast<int>(argument.device().kind));
+      print.add(argument.device().ordinal);
     }
     const Digest key = print.digest();
     {

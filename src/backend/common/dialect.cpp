@@ -7,7 +7,7 @@
 namespace fusile {
 namespace {
 
-/// The operator that means exactly `op` in every dialect, if there is one. Integer arithmetic has none: it must wrap,
+/// The operator that means exactly `op` in C, if there is one. Integer arithmetic has none: it must wrap,
 /// and divide by zero.
 std::string_view operator_for(Op op, DType dtype) {
   const auto only_if = [](bool applies, std::string_view symbol) { return applies ? symbol : ""; };
@@ -32,9 +32,9 @@ std::string_view operator_for(Op op, DType dtype) {
 }  // namespace
 
 std::string spell(const Dialect& dialect, Op op, DType operand, DType result, std::span<const std::string> operands) {
-  if (op == Op::Select) return dialect.guarded(operands[0], operands[1], operands[2]);
+  if (op == Op::Select) return dialect.select(operands[0], operands[1], operands[2]);
   const std::string_view symbol = operator_for(op, operand);
-  if (symbol.empty()) return dialect.call(op, operand, result, operands);
+  if (symbol.empty() || !dialect.trusts_operator(op, operand)) return dialect.call(op, operand, result, operands);
   if (operands.size() == 1) return fmt::format("{}{}", symbol, operands[0]);
   return fmt::format("{} {} {}", operands[0], symbol, operands[1]);
 }

@@ -36,13 +36,26 @@ DType index_type(const Expr& expr) { return type_for(magnitude(expr.bounds())); 
 std::string size_name(int id) { return fmt::format("s{}", id); }
 
 std::string IndexPrinter::convert(const Text& value, DType type) const {
-  return value.type == type ? value.text : fmt::format("{}({})", dialect_->type(type), value.text);
+  return value.type == type ? value.text
+                            : fmt::format("{}({})", dialect_->helper(dialect_->type(type), value.type), value.text);
 }
 
-std::string IndexPrinter::print(const Expr& expr, DType type) { return convert(print(expr), type); }
+std::string IndexPrinter::print(const Expr& expr, DType type) {
+  return expr.is_constant() && type == DType::Int64 ? dialect_->literal(type, expr.constant_part())
+                                                    : convert(print(expr), type);
+}
 
-IndexPrinter::Text IndexPrinter::print(const Expr& expr) {
-  Text sum{.type = type_for(largest_part(expr))};
+std::string IndexPrinter::print_wrapping(const Expr& expr) {
+  const auto is_wide = [](const Monomial& monomial) { return index_type(monomial.coefficient) == DType::Int64; };
+  const bool has_wide_number =
+      index_type(expr.constant_part()) == DType::Int64 || std::ranges::any_of(expr.monomials(), is_wide);
+  return has_wide_number ? print(expr, DType::Int32) : print_sum(expr, DType::Int32).text;
+}
+
+IndexPrinter::Text IndexPrinter::print(const Expr& expr) { return print_sum(expr, type_for(largest_part(expr))); }
+
+IndexPrinter::Text IndexPrinter::print_sum(const Expr& expr, DType type) {
+  Text sum{.type = type};
   if (expr.is_constant()) return {dialect_->literal(sum.type, expr.constant_part()), sum.type};
 
   const auto append = [&](i64 coefficient, const std::string& factors) {
@@ -83,15 +96,14 @@ IndexPrinter::Text IndexPrinter::print(const Atom& atom) {
 
 IndexPrinter::Text IndexPrinter::print_operation(const Atom& atom) {
   const Expr right = atom.is_division() ? max(atom.right, 1) : atom.right;
-  const std::array operands{print(atom.left), print(right)};
-  const DType type = operands[0].type == operands[1].type ? operands[0].type : DType::Int64;
-  const std::array texts{convert(operands[0], type), convert(operands[1], type)};
+  const DType type = type_for(std::max(largest_part(atom.left), largest_part(right)));
+  const std::array texts{print(atom.left, type), print(right, type)};
   if (!atom.is_division()) {
     return {dialect_->call(atom.kind == AtomKind::Min ? Op::Min : Op::Max, type, type, texts), type};
   }
   const bool is_quotient = atom.kind == AtomKind::FloorDiv;
   if (atom.left.bounds().min < 0) {
-    return {fmt::format("{}({}, {})", is_quotient ? "floor_div" : "floor_mod", texts[0], texts[1]), type};
+    return {fmt::format("{}({})", dialect_->helper(is_quotient ? "floor_div" : "floor_mod", type), join(texts)), type};
   }
   const auto grouped = [](const Expr& expr, const std::string& text) {
     return expr.is_constant() || expr.as_atom() != nullptr ? text : fmt::format("({})", text);

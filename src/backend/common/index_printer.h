@@ -18,7 +18,8 @@ std::string size_name(int id);
 
 /// Knows what has been declared in one block of code. Copy it for a block inside that one.
 ///
-/// The language must define `floor_div` and `floor_mod`, for a positive divisor.
+/// The language must have the helpers `floor_div` and `floor_mod`, for a positive divisor, and one with the name of
+/// each index type, which converts from the other.
 class IndexPrinter {
  public:
   struct Text {
@@ -34,8 +35,11 @@ class IndexPrinter {
   /// Declares the divisions, minima and maxima in `expr` that have no name yet, and returns the sum that is left.
   Text print(const Expr& expr);
   std::string print(const Expr& expr, DType type);
+  /// As an int32, for a value that is known to fit one although its bounds do not. The sum may wrap on the way.
+  std::string print_wrapping(const Expr& expr);
 
  private:
+  Text print_sum(const Expr& expr, DType type);
   Text print(const Atom& atom);
   Text print_operation(const Atom& atom);
   [[nodiscard]] std::string convert(const Text& value, DType type) const;

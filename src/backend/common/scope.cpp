@@ -7,6 +7,11 @@
 #include "support/dtype.h"
 
 namespace fusile {
+namespace {
+
+Reducer reducer_of(const Term& loop) { return loop.kind == TermKind::Contract ? Reducer::Sum : loop.reducer; }
+
+}  // namespace
 
 std::string buffer_name(int position) { return fmt::format("b{}", position); }
 
@@ -40,7 +45,8 @@ Scope::Scope(const Nest& nest, const Dialect& dialect, Code& code)
     : nest_(&nest),
       dialect_(&dialect),
       code_(&code),
-      shortcuts_(std::make_shared<const std::vector<Shortcut>>(find_shortcuts(nest))),
+      shortcuts_(std::make_shared<const std::vector<Shortcut>>(
+          dialect.has_shortcuts() ? find_shortcuts(nest) : std::vector<Shortcut>(nest.terms.size()))),
       indices_(dialect, code),
       values_(nest.terms.size()) {}
 
@@ -78,6 +84,10 @@ Expr Scope::resolve(const Expr& expr) {
 std::string Scope::index(const Expr& expr) { return indices_.print(resolve(expr)).text; }
 std::string Scope::index(const Expr& expr, DType type) { return indices_.print(resolve(expr), type); }
 
+std::string Scope::offset(const Expr& expr) {
+  return dialect_->has_narrow_offsets() ? indices_.print_wrapping(resolve(expr)) : index(expr);
+}
+
 std::string Scope::value(TermId id) {
   if (values_[id].empty()) compute(std::array{id}, 0);
   return values_[id];
@@ -101,9 +111,10 @@ void Scope::compute(std::span<const TermId> roots, IndexSet unless_along) {
 
 void Scope::compute(TermId id) {
   const Term& term = nest_->terms[id];
-  FUSILE_ASSERT(term.kind != TermKind::Segment);  // Its schedule gives it.
   if (term.kind == TermKind::Search) {
     bisect(id);
+  } else if (term.kind == TermKind::Segment) {
+    combine_segment(id);
   } else if (term.is_loop()) {
     hoist(term.operands, term.bound);
     const Accumulator accumulator = start(id);
@@ -128,14 +139,36 @@ void Scope::bisect(TermId id) {
   code_->line("{} = 0;", dialect_->variable(type, base));
   code_->open("for ({0} = {1} + 1; {2} > 1; {2} -= {2} / 2)", dialect_->variable(type, rest), index(extent, type),
               rest);
-  Scope inside = *this;
-  const int axis = innermost(term.bound);
-  inside.forget(term.bound);
-  inside.bindings_.erase(axis);
-  inside.adopt_index(axis, extent, {declare(type, "probe", fmt::format("{} + {} / 2 - 1", base, rest)), type});
+  Scope inside = inside_loop(term, declare(type, "probe", fmt::format("{} + {} / 2 - 1", base, rest)));
   code_->line("if ({}) {{ {} += {} / 2; }}", inside.value(term.operands.front()), base, rest);
   code_->close();
-  give(id, declare(DType::Int64, fmt::format("t{}", id), base));
+  give(id, declare(DType::Int64, fmt::format("t{}", id),
+                   type == DType::Int64 ? base : dialect_->call(Op::Cast, type, DType::Int64, std::array{base})));
+}
+
+void Scope::combine_segment(TermId id) {
+  const Term& term = nest_->terms[id];
+  const DType type = index_type(nest_->extent(term.bound));
+  const std::string begin = value(term.operands[1]);
+  const std::string end = value(term.operands[2]);
+  const Accumulator accumulator = start(id);
+  const std::string entry = code_->fresh("entry");
+  code_->open("for ({0} = {1}({2}); {3} < {1}({4}); {3}++)", dialect_->variable(type, entry), dialect_->type(type),
+              begin, entry, end);
+  inside_loop(term, entry).accumulate(accumulator);
+  code_->close();
+  finish(accumulator);
+}
+
+/// For a loop term with one axis.
+Scope Scope::inside_loop(const Term& loop, const std::string& counter) const {
+  const int axis = innermost(loop.bound);
+  const Expr extent = nest_->extent(loop.bound);
+  Scope inside = *this;
+  inside.forget(loop.bound);
+  inside.bindings_.erase(axis);
+  inside.adopt_index(axis, extent, {counter, index_type(extent)});
+  return inside;
 }
 
 /// A shortcut that reaches behind a given term cannot be taken.
@@ -156,16 +189,16 @@ std::string Scope::expression(const Term& term) {
     case TermKind::Condition: return index(term.index) + " >= 0";
     case TermKind::Position: return clamped_position(term);
     case TermKind::Load: {
-      std::string element =
-          dialect_->from_stored(term.dtype, fmt::format("{}[{}]", buffer_name(term.tensor), index(term.index)));
-      if (term.operands.empty()) return element;
-      return dialect_->guarded(value(term.operands[0]), element,
-                               dialect_->literal(term.dtype, scalar_of(term.dtype, 0)));
+      const std::string place = offset(term.index);
+      return dialect_->load(term.tensor, term.dtype, place, term.operands.empty() ? "" : value(term.operands[0]));
     }
     case TermKind::Bin: {
-      std::string number = fmt::format("{}[{}]", value(term.operands[0]), index(term.index));
-      if (term.operands.size() == 1) return number;
-      return dialect_->guarded(value(term.operands[1]), number, dialect_->literal(term.dtype, 0.0));
+      const std::string bins = value(term.operands[0]);
+      const std::string place = offset(term.index);
+      if (term.operands.size() == 1) return fmt::format("{}[{}]", bins, place);
+      const std::string guard = value(term.operands[1]);
+      return dialect_->select(guard, fmt::format("{}[{}]", bins, dialect_->select(guard, place, "0")),
+                              dialect_->literal(term.dtype, 0.0));
     }
     case TermKind::Apply: {
       std::vector<std::string> operands;
@@ -186,12 +219,11 @@ std::string Scope::clamped_position(const Term& term) {
   const DType type = is_narrow ? DType::Int32 : DType::Int64;
   const std::string given = value(is_narrow ? wanted.operands[0] : term.operands[0]);
   const std::string extent = declare(type, "extent", index(term.index, type));
-  const std::string counted =
-      declare(type, "counted", dialect_->guarded(given + " < 0", given + " + " + extent, given));
+  const std::string counted = declare(type, "counted", dialect_->select(given + " < 0", given + " + " + extent, given));
   std::string is_fault = fmt::format("{0} < 0 || {0} >= {1}", counted, extent);
   if (term.operands.size() > 1) is_fault = fmt::format("{} && ({})", value(term.operands[1]), is_fault);
   code_->open("if ({})", is_fault);
-  code_->line("{}[0] = {};", buffer_name(term.tensor), given);
+  code_->append(dialect_->report_fault(term.tensor, type, given));
   code_->close();
   const std::string clamped =
       apply(Op::Max, type, {apply(Op::Min, type, {counted, extent + " - 1"}), dialect_->literal(type, i64{0})});
@@ -210,7 +242,7 @@ std::string Scope::apply(Op op, DType dtype, std::initializer_list<std::string> 
 
 void Scope::store(const Store& store) {
   const std::string stored = value(store.value);
-  code_->line("{}[{}] = {};", buffer_name(store.tensor), index(store.offset), stored);
+  code_->append(dialect_->store(store.tensor, offset(store.offset), stored));
 }
 
 void Scope::loop(IndexSet axes, const std::function<void(Scope&)>& body) const {
@@ -236,7 +268,7 @@ Scope::Accumulator Scope::start(TermId loop_term) {
     code_->line("{} = {};", dialect_->variable(dtype, name), dialect_->literal(dtype, initial));
     return name;
   };
-  const Reducer reducer = term.kind == TermKind::Contract ? Reducer::Sum : term.reducer;
+  const Reducer reducer = reducer_of(term);
   const DType dtype = nest_->terms[term.operands[0]].dtype;
   Accumulator accumulator{.term = loop_term, .value = variable(name_of(reducer), dtype, identity_of(reducer, dtype))};
   if (finds_position(reducer)) accumulator.position = variable("where", DType::Int64, highest_of(DType::Int64));
@@ -253,18 +285,27 @@ void Scope::accumulate(const Accumulator& accumulator) {
                              addend.kind == TermKind::Apply && addend.op == Op::Mul;
   const auto factors = sums_products ? spell_shortcut({"{}, {}", addend.operands}) : std::nullopt;
   if (term.kind == TermKind::Contract) {
-    code_->line("{0} = fma({1}, {2}, {0});", total, next, value(term.operands[1]));
+    code_->line("{0} = {1}({2}, {3}, {0});", total, dialect_->helper("fma", dtype), next, value(term.operands[1]));
   } else if (factors) {
-    code_->line("{0} = fma({1}, {0});", total, *factors);
-  } else if (accumulator.position.empty()) {
-    code_->line("{} = {};", total, apply(combiner_of(term.reducer), dtype, {total, next}));
+    code_->line("{0} = {1}({2}, {0});", total, dialect_->helper("fma", dtype), *factors);
   } else {
-    const std::string position = value(term.operands[1]);
-    code_->open("if (wins_{}({}, {}, {}, {}))", name_of(term.reducer), next, position, total, accumulator.position);
-    code_->line("{} = {};", total, next);
-    code_->line("{} = {};", accumulator.position, position);
-    code_->close();
+    merge(accumulator, next, accumulator.position.empty() ? "" : value(term.operands[1]));
   }
+}
+
+void Scope::merge(const Accumulator& accumulator, const std::string& value, const std::string& position) const {
+  const Term& term = nest_->terms[accumulator.term];
+  const DType dtype = nest_->terms[term.operands[0]].dtype;
+  const std::string& total = accumulator.value;
+  if (accumulator.position.empty()) {
+    code_->line("{} = {};", total, apply(combiner_of(reducer_of(term)), dtype, {total, value}));
+    return;
+  }
+  code_->open("if ({}({}, {}, {}, {}))", dialect_->helper(fmt::format("wins_{}", name_of(term.reducer)), dtype), value,
+              position, total, accumulator.position);
+  code_->line("{} = {};", total, value);
+  code_->line("{} = {};", accumulator.position, position);
+  code_->close();
 }
 
 void Scope::finish(const Accumulator& accumulator) {

@@ -24,7 +24,8 @@ std::vector<bool> terms_in_reach(const Nest& nest, std::span<const TermId> roots
 
 /// The values of the axes and of the terms in one block of code. Copy it for a block inside that one.
 ///
-/// The language must define `wins_argmax` and `wins_argmin`: whether (value, position) replaces (best, its position).
+/// The language must have the helpers `fma`, and `wins_argmax` and `wins_argmin`: whether (value, position) replaces
+/// (best, its position).
 class Scope {
  public:
   /// The variables that hold a partial result of a loop term.
@@ -52,6 +53,8 @@ class Scope {
   /// `expr` at the current point.
   std::string index(const Expr& expr);
   std::string index(const Expr& expr, DType type);
+  /// The same, for a place in a buffer.
+  std::string offset(const Expr& expr);
 
   /// A name or a literal. Writes the statements that compute the term, unless it is known.
   std::string value(TermId id);
@@ -67,6 +70,8 @@ class Scope {
   Accumulator start(TermId loop_term);
   /// Adds in the current point.
   void accumulate(const Accumulator& accumulator);
+  /// Adds in another partial result. `position` is empty unless the accumulator has one.
+  void merge(const Accumulator& accumulator, const std::string& value, const std::string& position) const;
   /// From now on, the term's value is what has been accumulated.
   void finish(const Accumulator& accumulator);
 
@@ -78,6 +83,8 @@ class Scope {
   std::string expression(const Term& term);
   [[nodiscard]] std::optional<std::string> spell_shortcut(const Shortcut& shortcut) const;
   void bisect(TermId id);
+  void combine_segment(TermId id);
+  [[nodiscard]] Scope inside_loop(const Term& loop, const std::string& counter) const;
   std::string clamped_position(const Term& term);
   std::string declare(DType dtype, const std::string& stem, const std::string& value);
   [[nodiscard]] std::string apply(Op op, DType dtype, std::initializer_list<std::string> operands) const;

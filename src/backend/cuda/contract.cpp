@@ -10,10 +10,6 @@
 namespace fusile::cuda {
 namespace {
 
-// A product is thin with fewer rows or columns than this, and shallow up to this depth.
-constexpr int kThinSide = 8;
-constexpr int kShallowDepth = 64;
-
 // Of `cp.async`.
 constexpr int kLeastCopiedBytes = 4;
 // Those that tuning tries.
@@ -179,12 +175,6 @@ void declare_reads(const Scope& scope, const TiledProduct& product, const std::a
     write_read(inside, product.operands[side], sides[side], depth);
     scope.code().close(";");
   }
-}
-
-bool deserves_tiles(const Task& task, const Stage& stage) {
-  return std::min(task.points(task.nest.rows), task.points(stage.axes)) >= kThinSide ||
-         std::ranges::any_of(stage.results,
-                             [&](TermId id) { return task.points(task.nest.terms[id].bound) > kShallowDepth; });
 }
 
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/common/scope.h"
 #include "support/arithmetic.h"
 #include "support/dtype.h"
 #include "support/text.h"
@@ -77,13 +78,32 @@ class CudaDialect final : public Dialect {
     return fmt::format("{}({})", function, join(operands));
   }
 
-  [[nodiscard]] std::string from_stored(DType dtype, const std::string& element) const override {
-    return dtype == DType::Bool ? fmt::format("bool({})", element) : element;
+  [[nodiscard]] bool trusts_operator(Op /*op*/, DType /*operand*/) const override { return true; }
+  [[nodiscard]] std::string helper(std::string_view name, DType /*operand*/) const override {
+    return std::string(name);
+  }
+  [[nodiscard]] bool has_shortcuts() const override { return true; }
+
+  [[nodiscard]] std::string select(std::string_view condition, std::string_view if_true,
+                                   std::string_view if_false) const override {
+    return guarded(condition, if_true, if_false);
   }
 
-  [[nodiscard]] std::string guarded(std::string_view condition, std::string_view if_true,
-                                    std::string_view if_false) const override {
-    return fmt::format("{} ? {} : {}", condition, if_true, if_false);
+  [[nodiscard]] bool has_narrow_offsets() const override { return false; }
+
+  [[nodiscard]] std::string load(int buffer, DType dtype, std::string_view offset,
+                                 std::string_view guard) const override {
+    std::string element = fmt::format("{}[{}]", buffer_name(buffer), offset);
+    if (dtype == DType::Bool) element = fmt::format("bool({})", element);
+    return guard.empty() ? element : guarded(guard, element, literal(dtype, scalar_of(dtype, 0)));
+  }
+
+  [[nodiscard]] std::string store(int buffer, std::string_view offset, std::string_view value) const override {
+    return fmt::format("{}[{}] = {};", buffer_name(buffer), offset, value);
+  }
+
+  [[nodiscard]] std::string report_fault(int buffer, DType /*dtype*/, std::string_view index) const override {
+    return store(buffer, "0", index);
   }
 };
 
@@ -92,6 +112,10 @@ class CudaDialect final : public Dialect {
 const Dialect& dialect() {
   static const CudaDialect kDialect;
   return kDialect;
+}
+
+std::string guarded(std::string_view condition, std::string_view if_true, std::string_view if_false) {
+  return fmt::format("{} ? {} : {}", condition, if_true, if_false);
 }
 
 std::string_view stored_type(DType dtype) { return dialect().type(dtype == DType::Bool ? DType::UInt8 : dtype); }

@@ -7,6 +7,9 @@ namespace fusile::cuda {
 /// CUDA C++, with the types and functions of device/scalar.cuh.
 const Dialect& dialect();
 
+/// `if_true` is not evaluated where the condition is false.
+std::string guarded(std::string_view condition, std::string_view if_true, std::string_view if_false);
+
 /// The type of a buffer's elements. A bool is a byte, since the user's may hold any value.
 std::string_view stored_type(DType dtype);
 

@@ -1,6 +1,6 @@
 #include "backend/cuda/driver.h"
 
-#include "backend/cuda/shared_library.h"
+#include "backend/cuda/nvidia_library.h"
 #include "support/error.h"
 
 namespace fusile::cuda {

@@ -103,14 +103,6 @@ class TransformPlan {
   int slot_bytes_ = 0;
 };
 
-/// The transformed axes, from the one with the largest step in the row.
-std::vector<int> axes_in_row_order(const Term& transform) {
-  std::vector<int> axes = ids_in(transform.bound);
-  std::ranges::sort(axes, std::greater{},
-                    [&](int axis) { return stride_along(transform.index, axis).value().constant_part(); });
-  return axes;
-}
-
 void write_transform(Scope& scope, const TransformPlan& plan, TermId id) {
   const Term& term = scope.nest().terms[id];
   const i64 length = length_of(scope.nest(), term);

@@ -1,9 +1,9 @@
 #include "backend/cuda/generator.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
+#include "backend/common/store_groups.h"
 #include "backend/cuda/attention.h"
 #include "backend/cuda/chain.h"
 #include "backend/cuda/dialect.h"
@@ -11,7 +11,6 @@
 #include "backend/cuda/streamed_chain.h"
 #include "fusion/matvec.h"
 #include "fusion/narrow_chain.h"
-#include "support/hash.h"
 #include "support/text.h"
 
 namespace fusile::cuda {
@@ -25,40 +24,17 @@ constexpr std::size_t kMaxParameters = 4095;
 // With its alignment.
 constexpr std::size_t kWordsOfTensorMap = 23;
 
-bool has_stage(const Nest& nest, StageKind kind) { return std::ranges::count(nest.stages, kind, &Stage::kind) > 0; }
-
-/// The stage in whose tiles a store is written, if any. A product of another stage is then a serial loop.
-const Stage* tiled_stage_of(const Task& task, int store) {
-  const Nest& nest = task.nest;
-  const std::vector<bool> needed = terms_in_reach(nest, Work{.stores = {store}}.roots(nest), {});
-  const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
-    return stage.kind == StageKind::Contract && contains(nest.stores[store].axes, stage.axes) &&
-           std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) &&
-           (deserves_tiles(task, stage) || has_stage(nest, StageKind::Reduce));
-  });
-  return found == nest.stages.end() ? nullptr : &*found;
-}
-
-/// Whether the teams that reduce the nest's rows write this store. Beside products, they write only what they must.
-bool goes_with_rows(const Nest& nest, int store) {
-  if (!has_stage(nest, StageKind::Contract)) return has_stage(nest, StageKind::Reduce);
-  const std::vector<bool> needed = needed_terms(nest, Work{.stores = {store}}.roots(nest));
-  return std::ranges::any_of(nest.stages, [&](const Stage& stage) {
-    return stage.kind == StageKind::Reduce && std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; });
-  });
-}
-
 Part schedule_products(const Task& task, const Stage& stage, std::span<const int> stores) {
   if (is_matvec(task.nest, task.target) && !is_faster_in_tiles(task, stage))
     return schedule_matvec(task, stage, stores);
-  FUSILE_ASSERT(!has_stage(task.nest, StageKind::Reduce));
+  FUSILE_ASSERT(!task.nest.has_stage(StageKind::Reduce));
   std::optional<Part> part = schedule_pipeline(task, stage, stores);
   return part ? *std::move(part) : schedule_contract(task, stage, stores);
 }
 
 void schedule(const Task& task, std::vector<Part>& parts) {
   const Nest& nest = task.nest;
-  if (has_stage(nest, StageKind::Transform)) {
+  if (nest.has_stage(StageKind::Transform)) {
     parts.push_back(schedule_transforms(task));
     return;
   }
@@ -82,18 +58,7 @@ void schedule(const Task& task, std::vector<Part>& parts) {
     parts.push_back(schedule_chain(task));
     return;
   }
-  // Stores of different shapes get blocks of their own: computing a shared term twice costs less than idle threads.
-  std::map<const Stage*, std::vector<int>> tiled;
-  std::map<IndexSet, std::vector<int>> mapped;
-  std::vector<int> reduced;
-  for (int store = 0; store < std::ssize(nest.stores); ++store) {
-    const Stage* stage = tiled_stage_of(task, store);
-    if (stage != nullptr) {
-      tiled[stage].push_back(store);
-    } else {
-      (goes_with_rows(nest, store) ? reduced : mapped[nest.stores[store].axes]).push_back(store);
-    }
-  }
+  const auto [tiled, reduced, mapped] = group_stores(task);
   for (const auto& [stage, stores] : tiled) parts.push_back(schedule_products(task, *stage, stores));
   if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
   for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
@@ -105,7 +70,7 @@ std::vector<Part> schedule_all(const Kernel& kernel, const Target& target, std::
   std::vector<Part> parts;
   tensor_maps.clear();
   for (const Nest& nest : kernel.nests) {
-    schedule({nest, kernel, target, kernel.typical_sizes, tensor_maps, cluster}, parts);
+    schedule({{nest, kernel, target, kernel.typical_sizes}, tensor_maps, cluster}, parts);
   }
   std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
   std::ranges::stable_sort(parts, std::greater{}, [](const Part& part) { return std::pair{part.cluster, part.kind}; });
@@ -203,11 +168,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
       kind == PartKind::Map && evaluate(shape.blocks, kernel.typical_sizes) > i64{kBlocksOfLongMap} * target.workers;
   generated.needs_cache = kind == PartKind::Segment || is_long_map;
   shape.blocks = ceil_div(shape.blocks, shape.cluster) * shape.cluster;
-  constexpr std::array kNames{"fusile_map",      "fusile_reduce", "fusile_fft",
-                              "fusile_contract", "fusile_chain",  "fusile_segment"};
-  // The suffix tells kernels apart in a profiler.
-  generated.name =
-      fmt::format("{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)), digest_of(to_string(kernel)).hex());
+  generated.name = kernel_name(kernel, kind);
 
   Code code;
   for (const std::string& name : kernel.node_names) code.comment(name);

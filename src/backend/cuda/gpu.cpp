@@ -100,6 +100,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       // The ordinal is there because a loaded module belongs to one device.
       .id = fmt::format("cuda:{} {} as {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), capability,
                         gpu.multiprocessors, compiler_version),
+      .is_gpu = true,
       .workers = gpu.multiprocessors,
       .lanes = kWarpThreads,
       .local_bytes = gpu.shared_bytes_per_block,
@@ -125,6 +126,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .max_contractions_per_nest = kMaxProductsPerTile,
       .chains_contractions = false,
       .streams_chains = true,
+      .holds_chain_operands = true,
   };
 }
 

@@ -14,14 +14,6 @@ namespace {
 constexpr int kPanelLineBytes = 128;
 constexpr std::size_t kMostMappedBatchAxes = 3;
 
-IndexSet set_of(std::span<const int> axes) {
-  IndexSet set = 0;
-  for (const int axis : axes) set |= index_bit(axis);
-  return set;
-}
-
-Work reading(TermId term, DType dtype) { return {.outputs = {{term, {"lanes", dtype}}}}; }
-
 /// The terms behind a load: its guard and its positions, with all that they need.
 std::vector<TermId> terms_behind(const Nest& nest, TermId id) {
   const std::vector<bool> needed = needed_terms(nest, std::array{id});
@@ -107,18 +99,6 @@ int Operand::tile_bytes(int outer, int depth) const {
   const auto line_bytes = static_cast<int>(bytes_of(dtype, along_depth ? depth : outer));
   const int panels = (line_bytes + kPanelLineBytes - 1) / kPanelLineBytes;
   return panels * (along_depth ? outer : depth) * kPanelLineBytes;
-}
-
-std::vector<int> depth_order(const Task& task, const Term& product) {
-  if (product.coded) return ids_in(product.bound);
-  std::array<int, 2> contiguous{};
-  for (int side = 0; side < 2; ++side) {
-    contiguous[side] = contiguous_axis(
-        task, product.bound, reading(operand_of(task.nest, product, side), multiplied_type(task.nest, product, side)));
-  }
-  // Packed weights follow the order of the ids.
-  const bool follows_right = contiguous[0] < 0 || contiguous[1] == innermost(product.bound);
-  return order_axes(product.bound, contiguous[follows_right ? 1 : 0]);
 }
 
 Operand plan_operand(const Task& task, const Term& product, int side, const std::vector<int>& outer,

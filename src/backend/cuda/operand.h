@@ -62,9 +62,6 @@ struct Operand {
   [[nodiscard]] int tile_bytes(int outer, int depth) const;
 };
 
-/// An order of the summed axes that suits both operands.
-std::vector<int> depth_order(const Task& task, const Term& product);
-
 Operand plan_operand(const Task& task, const Term& product, int side, const std::vector<int>& outer,
                      const std::vector<int>& depth, Transfer cheapest);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/common/scope.h"
+#include "backend/common/task.h"
 #include "backend/cuda/generator.h"
 
 namespace fusile::cuda {
@@ -14,39 +15,19 @@ namespace fusile::cuda {
 // As in device/block.cuh.
 inline constexpr int kWarpThreads = 32;
 inline constexpr int kBlockThreads = 256;
-inline constexpr int kVectorBytes = 16;
 
 /// The results of so many products fit in shared memory together, in tiles of the usual side.
 inline constexpr int kMaxProductsPerTile = 4;
 inline constexpr int kUsualTileSide = 64;
 
-/// The ids of the indices that schedules introduce.
-enum ScheduleIndex : int { Block = kMaxVariables, Thread, Batch, Row, Column, Depth, Lane, InTile };
-static_assert(InTile < kMaxIndices);
-
-/// What a schedule is given.
-struct Task {
-  const Nest& nest;
-  const Kernel& kernel;
-  const Target& target;
-  std::span<const i64> typical_sizes;
+struct Task : NestTask {
   /// Of the whole kernel. A schedule appends those that it needs.
   std::vector<TensorMap>& tensor_maps;
   /// The blocks in a cluster, if the parts of the kernel have to agree on it.
   std::optional<int> cluster;
-
-  /// As a double, because it is only compared, and products of it must not overflow.
-  [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }
-  [[nodiscard]] double points(IndexSet axes) const {
-    double count = 1;
-    for (const int axis : ids_in(axes)) count *= typical(nest.variables[axis].extent);
-    return count;
-  }
 };
 
 inline std::string tensor_map_name(std::size_t position) { return "map" + std::to_string(position); }
-
-enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain, Segment };
 
 /// The code of a range of blocks. It finds its place in `block`, which counts from zero, and in `thread`.
 struct Part {
@@ -102,7 +83,5 @@ Part schedule_segments(const Task& task);
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);
 /// The same with wgmma, if the GPU has it and the operands are 16-bit floats.
 std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std::span<const int> stores);
-/// False for products so thin and shallow that a tile would be almost all padding, as in a depthwise convolution.
-bool deserves_tiles(const Task& task, const Stage& stage);
 
 }  // namespace fusile::cuda

@@ -38,12 +38,6 @@ constexpr int kSlots = 2;
 // As in device/tile.cuh.
 constexpr int kOuterPadding = 8;
 
-IndexSet set_of(std::span<const int> axes) {
-  IndexSet set = 0;
-  for (const int axis : axes) set |= index_bit(axis);
-  return set;
-}
-
 Expr flat_index(const Nest& nest, std::span<const int> axes) {
   Expr position = 0;
   for (const int axis : axes) position = (position * nest.variables[axis].extent) + nest.variable(axis);
@@ -249,7 +243,7 @@ class SegmentWriter {
   /// Returns the bytes of the ring, which afterwards holds the results.
   int plan_products() {
     const Nest& nest = with_tile();
-    const Task task{nest, kernel_, task_.target, task_.typical_sizes, task_.tensor_maps, task_.cluster};
+    const Task task{{nest, kernel_, task_.target, task_.typical_sizes}, task_.tensor_maps, task_.cluster};
     int bytes = static_cast<int>(products_.size()) * result_bytes();
     for (const TermId id : terms_of_kind(nest, TermKind::Contract)) {
       TiledProduct product = plan_tiled_product(task, id, {rows_, columns_}, depth_order(task, nest.terms[id]));

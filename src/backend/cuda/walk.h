@@ -1,54 +1,14 @@
-// How threads go through a set of axes: flattened, and in steps of several neighbouring points, the lanes. Where the
-// index simplifier proves that an access is contiguous and aligned across the lanes, it is one vector access.
+// Writes the steps of a walk in CUDA.
 #pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
+#include "backend/common/walk.h"
 #include "backend/cuda/schedule.h"
 
 namespace fusile::cuda {
-
-struct Walk {
-  /// The outermost first.
-  std::vector<int> axes;
-  /// A power of two that divides the number of points.
-  int width = 1;
-  Expr steps;
-
-  bool operator==(const Walk&) const = default;
-};
-
-/// What a thread does in each lane of a step.
-struct Work {
-  /// A variable of the type Vector<dtype, width>.
-  struct Lanes {
-    std::string name;
-    DType dtype;
-    /// So many neighbouring lanes share an element, and the vector is that much shorter.
-    int sharing = 1;
-  };
-
-  /// Terms whose values are already in such variables, and terms to put there. Both are cast as needed.
-  std::map<TermId, Lanes> inputs;
-  std::map<TermId, Lanes> outputs;
-  std::vector<Scope::Accumulator> reductions;
-  /// Positions in `Nest::stores`.
-  std::vector<int> stores;
-
-  [[nodiscard]] std::vector<TermId> roots(const Nest& nest) const;
-};
-
-/// The one of `axes` along which most of the elements accessed are contiguous, stores counting double; -1 if none is.
-int contiguous_axis(const Task& task, IndexSet axes, const Work& work);
-
-/// The ids of `axes` in order, but with `innermost` last if it is among them.
-std::vector<int> order_axes(IndexSet axes, int innermost);
-
-/// Chooses the width that makes most accesses of `work` vector accesses. The variables' names do not matter yet.
-Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width = kVectorBytes,
-               int max_bytes = kVectorBytes);
 
 /// Writes the code of one step.
 void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work);

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "backend/cuda/library/routine.h"
-#include "backend/cuda/shared_library.h"
+#include "backend/cuda/nvidia_library.h"
 #include "support/error.h"
 
 namespace fusile::cuda {

@@ -1,13 +1,13 @@
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
 
-namespace fusile::cuda {
+namespace fusile {
 
-/// A library that was opened at run time. It is never closed: NVIDIA's libraries start threads and register exit
-/// handlers, which would outlive their code.
+/// A library that was opened at run time. It is never closed: those of GPUs start threads and register exit handlers,
+/// which would outlive their code.
 class SharedLibrary {
  public:
   /// `name` is a path, or a file name for the loader to find.
@@ -32,8 +32,7 @@ class SharedLibrary {
   std::string failure_;
 };
 
-/// Looks for a library of CUDA `major` on the loader's path, among pip's packages beside Fusile, and in the toolkit.
-/// `package` is its folder in pip's `nvidia` folder, where it has one of its own.
-std::optional<SharedLibrary> find_nvidia_library(const std::string& file, std::string_view package, int major);
+/// The folder that holds Fusile's own package and its neighbours, if Fusile was installed by pip.
+std::optional<std::filesystem::path> package_folder();
 
-}  // namespace fusile::cuda
+}  // namespace fusile
