@@ -1,9 +1,17 @@
 cmake_minimum_required(VERSION 3.24)
-project(fusile VERSION 0.1.0 LANGUAGES C CXX)
+project(fusile VERSION 0.1.0 LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  message(FATAL_ERROR "Building Fusile needs a C++20 compiler. On Debian:\n  apt-get install g++\n")
+endif()
+enable_language(CXX)
 
 option(FUSILE_BUILD_TESTS "Build the C++ tests" OFF)
 option(FUSILE_BUILD_FUZZER "Add the libFuzzer target" OFF)
 option(FUSILE_BUILD_PYTHON "Build the Python package" OFF)
+set(FUSILE_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +28,12 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 # The disk cache tells builds apart by this hash.
 add_link_options(LINKER:--build-id=sha1)
+
+if(FUSILE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=${FUSILE_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${FUSILE_SANITIZE})
+endif()
 
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
@@ -40,12 +54,14 @@ file(GLOB page_files CONFIGURE_DEPENDS src/api/page/*)
 fusile_embed(fusile_objects api/page_files.h fusile kPageFile ${page_files})
 
 add_library(fusile SHARED)
-target_include_directories(fusile PUBLIC include)
+add_library(fusile::fusile ALIAS fusile)
+target_include_directories(fusile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(fusile PUBLIC cxx_std_20)
 target_link_libraries(fusile PRIVATE fusile_objects)
-target_link_options(fusile PRIVATE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+target_link_options(fusile PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/Exports.map LINKER:--gc-sections)
 
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(FUSILE_BUILD_PYTHON)
   add_subdirectory(python)

@@ -1,10 +1,13 @@
 # Every target installs what it needs: Debian packages with apt-get, Python packages into .venv.
 #
 #   make build        the Python package and the fusile command, in .venv
+#   make wheel        a self-contained wheel, in dist/
 #   make demo         embeds a few sentences with all-MiniLM-L6-v2
-#   make test         the C++ and Python tests, and then test-torch
+#   make test         the C++ and Python tests, and then test-torch and test-package
 #   make test-torch   the torch.compile back end (installs PyTorch, which is 5 GB with its CUDA libraries)
+#   make test-package the wheel, the CMake package and the examples in the manual
 #   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
+#   make sanitize     the C++ tests under ASan and UBSan, and under TSan
 #   make fuzz         ten minutes of libFuzzer on the model and array readers, under ASan and UBSan
 #   make lint         clang-format, clang-tidy, ruff and mypy
 #   make bench        Fusile against its peers (installs PyTorch); takes ARGS="bert_b1 --peers onnxruntime"
@@ -13,6 +16,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DONE := .venv/done
 BUILD := build/release
+BUILD_SETTINGS := -C build-dir=$(BUILD) -C cmake.define.FUSILE_BUILD_TESTS=ON
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
@@ -29,7 +33,7 @@ UNDER_DEFAULT_LIMITS := tests/python/test_webgpu.py tests/python/test_random_gra
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: build demo test test-torch test-models fuzz lint bench build-packages
+.PHONY: build wheel demo test test-torch test-package test-models sanitize fuzz lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
 # Or make would try to build the folder src/onnx/operators from operators.cpp.
@@ -37,6 +41,11 @@ CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cp
 .PRECIOUS: $(DONE)/group-%
 
 build: $(DONE)/fusile
+
+wheel: build $(DONE)/group-wheel
+	@rm -rf dist build/wheel
+	@CXX=$${CXX:-c++} $(PIP) wheel --no-build-isolation --no-deps . -w build/wheel $(BUILD_SETTINGS)
+	@PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair build/wheel/*.whl -w dist
 
 demo: build $(DONE)/group-demo
 	@$(BIN)/python -m examples.demo
@@ -47,15 +56,27 @@ test: build $(DONE)/group-test
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	$(PYTEST)
 	FUSILE_WEBGPU_LIMITS=default $(PYTEST) -k webgpu $(UNDER_DEFAULT_LIMITS)
-	@$(MAKE) --no-print-directory test-torch
+	@$(MAKE) --no-print-directory test-torch test-package
 
 # In a process of their own, so that the other tests show Fusile working without PyTorch's libraries.
 test-torch: build $(DONE)/group-torch
-	$(BIN)/python -m pytest tests/torch_backend
+	$(PYTEST) tests/torch_backend
+
+test-package: wheel $(DONE)/group-torch
+	$(PYTEST) tests/package
 
 test-models: build $(DONE)/group-models
 	$(BIN)/python -m pytest tests/models
 	$(BIN)/python -m bench.models $(ARGS)
+
+# TSan cannot run under the wide address randomisation of recent kernels.
+sanitize: build-packages
+	set -e; for sanitizers in address,undefined thread; do \
+	  folder=build/$${sanitizers%,*}; \
+	  cmake -S . -B $$folder -G Ninja -DFUSILE_BUILD_TESTS=ON -DFUSILE_SANITIZE=$$sanitizers; \
+	  cmake --build $$folder --target fusile_tests train_convnet; \
+	  setarch -R ctest --test-dir $$folder --parallel $$(nproc) --output-on-failure --no-tests=error; \
+	done
 
 fuzz: $(DONE)/group-test
 	@scripts/install-debian-packages $(FUZZ_PACKAGES)
@@ -93,8 +114,7 @@ $(DONE)/group-%: pyproject.toml $(DONE)/venv
 # ccache goes by the compiler's name: with c++, it also shares objects with a plain CMake build.
 $(DONE)/fusile: $(SOURCES) $(DONE)/group-build $(BUILD)/build.ninja | build-packages
 	@echo "Building Fusile in $(BUILD); the first time takes some minutes"
-	@CXX=$${CXX:-c++} $(PIP) install --no-build-isolation --no-deps --force-reinstall . \
-	  -C build-dir=$(BUILD) -C cmake.define.FUSILE_BUILD_TESTS=ON
+	@CXX=$${CXX:-c++} $(PIP) install --no-build-isolation --no-deps --force-reinstall . $(BUILD_SETTINGS)
 	@echo "Installed the package into .venv, and the command as $(BIN)/fusile"
 	@touch $@
 

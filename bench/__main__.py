@@ -40,6 +40,7 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="time from load to first result instead (default: bert_b1, against onnxruntime on the CPU)",
     )
+    parser.add_argument("--saved", action="store_true", help="with --startup, Fusile loads a file that it has saved")
     parser.add_argument("--precision", choices=["bf16", "f16", "tf32"], help="with --startup, Fusile's precision=")
     parser.add_argument(
         "--exports",
@@ -68,8 +69,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads, --rounds and --jobs must be at least 1")
     if not on_cuda and (arguments.profile or arguments.tune):
         parser.error("--profile and --tune need --device cuda")
-    if arguments.precision and not arguments.startup:
-        parser.error("--precision needs --startup")
+    if (arguments.precision or arguments.saved) and not arguments.startup:
+        parser.error(f"--{'saved' if arguments.saved else 'precision'} needs --startup")
     if arguments.startup and arguments.through != "onnx":
         parser.error("--startup times the way from an ONNX file")
     arguments.workloads = arguments.workloads or (["bert_b1"] if arguments.startup else default)
@@ -92,7 +93,7 @@ def measure(workload: str, names: list[str], ceilings: Ceilings | None, argument
         return Result(workload, refusals={"export": reason_for(error)})
     if arguments.startup:
         return race_to_first_result(
-            export, names, arguments.threads, arguments.rounds, arguments.device, arguments.precision
+            export, names, arguments.threads, arguments.rounds, arguments.device, arguments.precision, arguments.saved
         )
     result = race(export, names, arguments.threads, arguments.rounds, arguments.through)
     if ceilings:

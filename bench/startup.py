@@ -6,9 +6,11 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench.contestants import CONTESTANTS, load_fusile
 from bench.exports import Export
@@ -21,6 +23,29 @@ ROUNDED_TOLERANCE = 2e-2
 def peak_resident_bytes() -> int:
     """From /proc, because getrusage also counts the parent that this process was forked from."""
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
+@dataclass(frozen=True)
+class SavedExport(Export):
+    """Its model is the file that Fusile has saved."""
+
+    path: str = ""
+
+    @property
+    def model(self) -> str:
+        return self.path
+
+
+def save(export: Export, path: str, threads: int, device: str, precision: str | None) -> None:
+    import fusile
+
+    shapes = {name: x.shape for name, x in export.inputs().items()}
+    fusile.load(export.model, device=device, threads=threads, shapes=shapes, precision=precision).save(path)
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def start_once(export: Export, name: str, threads: int, device: str, precision: str | None) -> tuple[float, int, float]:
@@ -46,17 +71,26 @@ def start_once(export: Export, name: str, threads: int, device: str, precision: 
 
 
 def race_to_first_result(
-    export: Export, names: Sequence[str], threads: int, rounds: int, device: str, precision: str | None = None
+    export: Export,
+    names: Sequence[str],
+    threads: int,
+    rounds: int,
+    device: str,
+    precision: str | None = None,
+    saved: bool = False,
 ) -> Result:
     result = Result(export.workload)
+    own = SavedExport(export.folder, str(export.folder.with_suffix(".fusile"))) if saved else export
+    if saved:
+        in_fresh_process(save, export, own.model, threads, device, precision)
     for file in export.folder.iterdir():
         file.read_bytes()  # Nobody pays for the disk.
     for name in in_turn(names, rounds):
         if name in result.refusals:
             continue
         try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                seconds, peak, error = process.submit(start_once, export, name, threads, device, precision).result()
+            source = own if name == "fusile" else export
+            seconds, peak, error = in_fresh_process(start_once, source, name, threads, device, precision)
         except RuntimeError as refusal:
             result.refusals[name] = str(refusal)
             result.seconds.pop(name, None)

@@ -18,6 +18,7 @@ void run_command(const Job& job, const std::string& output_path);
 void explain_command(const Job& job, const ExplainOptions& options, const ReportFormat& format);
 void check_command(const Job& job);
 void bench_command(const Job& job, double seconds);
+void compile_command(const Job& job, const std::string& output_path);
 void devices_command();
 
 }  // namespace fusile::cli

@@ -23,6 +23,7 @@ using File = std::unique_ptr<std::FILE, FileCloser>;
 
 bool write_and_close(File file, std::string_view bytes) {
   return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
+         std::fflush(file.get()) == 0 && (fsync(fileno(file.get())) == 0 || errno == EINVAL) &&
          std::fclose(file.release()) == 0;
 }
 

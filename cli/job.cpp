@@ -13,7 +13,9 @@ namespace fusile::cli {
 namespace {
 
 void add_shape(std::string_view argument, Options& options) {
-  const auto refuse_argument = [&] { refuse("--shape takes NAME=SIZES, such as x=1x128, not \"{}\"", argument); };
+  const auto refuse_argument = [&] {
+    refuse("--shape takes NAME=SIZES, such as x=1x128 or x=1x1..512, not \"{}\"", argument);
+  };
   const std::size_t equals = argument.rfind('=');
   if (equals == std::string_view::npos) refuse_argument();
 
@@ -21,8 +23,9 @@ void add_shape(std::string_view argument, Options& options) {
   for (std::string_view rest = argument.substr(equals + 1); !rest.empty();) {
     if (!sizes.empty() && !take(rest, "x")) refuse_argument();
     const std::optional<std::int64_t> size = take_count(rest);
-    if (!size) refuse_argument();
-    sizes.emplace_back(*size);
+    const std::optional<std::int64_t> greatest = take(rest, "..") ? take_count(rest) : size;
+    if (!size || !greatest) refuse_argument();
+    sizes.emplace_back(size.value(), greatest.value());
   }
   const std::string_view name = argument.substr(0, equals);
   if (!options.shapes.emplace(name, std::move(sizes)).second) refuse("--shape names \"{}\" twice", name);

@@ -19,11 +19,13 @@ constexpr int kBadUsage = 2;
 
 CLI::App* add_model_command(CLI::App& app, const char* name, const char* description, Job& job) {
   CLI::App* command = app.add_subcommand(name, description);
-  command->add_option("model", job.model_path, "An ONNX file")->required()->type_name("FILE");
+  command->add_option("model", job.model_path, "An ONNX file, or one that `compile` wrote")
+      ->required()
+      ->type_name("FILE");
   command->add_option("-i,--input", job.inputs, "inputs.npz or NAME=x.npy; may be repeated. Default: random values")
       ->allow_extra_args(false)
       ->type_name("FILE");
-  command->add_option("--shape", job.shapes, "Pins an input's sizes, as in x=1x128; may be repeated")
+  command->add_option("--shape", job.shapes, "An input's sizes or ranges, as in x=1x128 or x=1x1..512; may be repeated")
       ->allow_extra_args(false)
       ->type_name("NAME=SIZES");
   command->add_option("--device", job.device, "cpu, cuda[:N], webgpu[:N], auto or reference")->capture_default_str();
@@ -74,11 +76,18 @@ void dispatch(int argc, char** argv) {
       ->check(CLI::Range(0.0, 3600.0).description(""));
   bench->callback([&] { bench_command(job, seconds); });
 
+  CLI::App* compile = add_model_command(app, "compile", "Save a model with its kernels and packed weights", job);
+  compile->add_option("-o,--output", output_path, "The file to write, such as model.fusile")
+      ->required()
+      ->type_name("FILE");
+  compile->callback([&] { compile_command(job, output_path); });
+
   app.add_subcommand("devices", "List the devices")->callback(devices_command);
 
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command (run, explain, check, bench or devices)");
+    if (app.get_subcommands().empty())
+      throw CLI::RequiredError("A command (run, explain, check, bench, compile or devices)");
   } catch (const CLI::Success& request) {
     app.exit(request);
   }

@@ -1,4 +1,3 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(
   COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
@@ -23,5 +22,5 @@ file(WRITE ${metadata}/METADATA "Metadata-Version: 2.1\nName: fusile\nVersion: $
 file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nfusile = fusile.torch_backend:compile_graph\n")
 
 if(SKBUILD)
-  install(TARGETS fusile fusile_cli fusile_python DESTINATION fusile)
+  install(TARGETS fusile fusile_cli fusile_python DESTINATION fusile COMPONENT wheel EXCLUDE_FROM_ALL)
 endif()

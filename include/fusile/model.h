@@ -173,7 +173,11 @@ class FUSILE_API Model {
 
   [[nodiscard]] Stats stats() const;
 
-  /// What another machine needs to load the same model, the graph first. None if it was not loaded from ONNX.
+  /// Writes one file with the graph, the options, and the kernels and packed weights of every variant so far, which
+  /// `load` opens without compiling. If `prepare` has a size or a range for every dimension, that comes first.
+  void save(const std::string& path) const;
+
+  /// What another machine needs to load the same model, the graph first. None if it was built in code.
   [[nodiscard]] std::vector<ModelFile> files() const;
 
   [[nodiscard]] const std::shared_ptr<Impl>& impl() const { return impl_; }
@@ -182,10 +186,12 @@ class FUSILE_API Model {
   std::shared_ptr<Impl> impl_;
 };
 
-/// Opens an ONNX file. Its weights are mapped, not copied, so the file must not change while the model lives.
+/// Opens an ONNX file, or one that `save` wrote. Weights are mapped, not copied, so the file must not change while the
+/// model lives. A saved file holds machine code, so trust it like a program. Its own options stand, but for the device,
+/// wherever `options` has the default.
 FUSILE_API Model load(const std::string& path, const Options& options = {});
 
-/// Opens a copy of a serialised ONNX model.
+/// Opens a copy of the bytes of such a file.
 FUSILE_API Model load(std::span<const std::byte> bytes, const Options& options = {});
 
 struct DeviceInfo {
@@ -195,6 +201,10 @@ struct DeviceInfo {
 };
 
 FUSILE_API std::vector<DeviceInfo> devices();
+
+/// While a thread compiles, tunes, saves or runs a model's loop, it calls `check` about ten times a second. What that
+/// throws ends the call, and leaves the model usable. Null removes it.
+FUSILE_API void set_interrupt_check(void (*check)());
 
 FUSILE_API std::string_view version();
 

@@ -141,11 +141,24 @@ nb::dict random_inputs(const Model& model, nb::handle seed, nb::handle given) {
   return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), model.inputs(), kept);
 }
 
+bool is_path(nb::handle value) { return nb::isinstance<nb::str>(value) || nb::hasattr(value, "__fspath__"); }
+
+std::string to_path(nb::handle value) {
+  if (!is_path(value)) refuse_type("the model's path", "a str or a path", value);
+  const auto encoded = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(value));
+  std::string path(encoded.c_str(), encoded.size());
+  if (path.find('\0') != std::string::npos) throw Error("the model's path contains a null character");
+  return path;
+}
+
+void save(const Model& model, nb::handle destination) {
+  const std::string path = to_path(destination);
+  without_gil([&] { model.save(path); });
+}
+
 Model open_model(nb::handle source, const Options& options) {
-  if (nb::isinstance<nb::str>(source) || nb::hasattr(source, "__fspath__")) {
-    const auto encoded = nb::borrow<nb::bytes>(nb::module_::import_("os").attr("fsencode")(source));
-    const std::string path(encoded.c_str(), encoded.size());
-    if (path.find('\0') != std::string::npos) throw Error("the model's path contains a null character");
+  if (is_path(source)) {
+    const std::string path = to_path(source);
     return without_gil([&] { return load(path, options); });
   }
   if (!PyBytes_Check(source.ptr()) && !PyByteArray_Check(source.ptr()) && !PyMemoryView_Check(source.ptr())) {
@@ -199,6 +212,8 @@ void bind_model(nb::module_& module) {
           "run", run_model, "inputs"_a.none(), nb::kw_only(), "out"_a = nb::none(), "stream"_a = nb::none(),
           "Return every output by name. Those named in `out` are written into the arrays given there. Given the handle "
           "of a CUDA stream, queue the work there and return at once.")
+      .def("save", save, "path"_a.none(),
+           "Write the graph, the options, and the kernels and packed weights of every variant so far, for `load`.")
       .def("state", make_state, "feedback"_a.none(), nb::kw_only(), "capacity"_a.none() = kDefaultCapacity,
            "Return a State that keeps the outputs in `feedback` on the device, as the inputs that it names for them.")
       .def("synchronize", &Model::synchronize, WithoutGil(),
@@ -216,7 +231,7 @@ void bind_model(nb::module_& module) {
              nb::sig("def load(model, *, device='cpu', threads=None, shapes=None, outputs=None, fuse=True, tune=False, "
                      "limits=None, memory_limit=None, composites=None, passes=None, libraries=True, precision=None, "
                      "quantize=None) -> Model"),
-             "Open an ONNX model, given its path or its bytes.");
+             "Open an ONNX model or a saved one, given its path or its bytes. Trust a saved one like a program.");
   module.def("devices", devices, WithoutGil(), "List the devices, each with its hardware or why it cannot be used.");
 }
 

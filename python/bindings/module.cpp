@@ -30,10 +30,19 @@ void bind_error(nb::module_& module) {
   nb::register_exception_translator(translate_error, type);
 }
 
+/// Python runs its signal handlers on the main thread alone, so no other need ask for the lock. That thread's number is
+/// the process's, also in a forked child.
+void check_signals() {
+  if (gettid() != getpid() || Py_IsInitialized() == 0) return;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void bind_all(nb::module_& module) {
   // A model that a daemon thread or a traceback holds at exit is no fault worth a message.
   nb::set_leak_warnings(false);
   module.attr("__version__") = to_str(version());
+  set_interrupt_check(check_signals);
   bind_error(module);
   bind_reports(module);
   bind_device_array(module);

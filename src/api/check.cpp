@@ -89,7 +89,7 @@ FirstDifference first_difference(sections::SectionedModel& model, std::span<cons
   int kernels = 0;
   for (const sections::Station& station : model.tour(inputs)) {
     if (!station.variant->compiled) continue;
-    first_kernels[station.variant] = kernels;
+    first_kernels[station.variant.get()] = kernels;
     kernels += static_cast<int>(station.variant->compiled->program.launches().size());
   }
   FirstDifference first;
@@ -109,7 +109,8 @@ CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
     const auto& compiled = visit.binding.variant.compiled;
     if (compiled) tolerance = std::max(tolerance, float_tolerance(compiled->graph));
   });
-  const NamedArrays references = sections::SectionedModel({*model.source().script()}, model.signature()).run(inputs);
+  const NamedArrays references =
+      sections::SectionedModel({{}, *model.source().script()}, model.signature()).run(inputs);
   CheckResult result;
   for (const TensorInfo& output : model.source().outputs()) {
     const Array& value = values.at(output.name);

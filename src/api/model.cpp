@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "api/call_checks.h"
-#include "api/extensions.h"
 #include "api/model_impl.h"
-#include "onnx/importer.h"
+#include "api/saved/saved_model.h"
 
 namespace fusile {
 namespace {
@@ -45,7 +44,11 @@ const std::vector<TensorInfo>& Model::outputs() const { return impl_->ports().ou
 const std::map<std::string, std::string>& Model::metadata() const { return impl_->ports().interface().metadata; }
 Stats Model::stats() const { return impl_->stats(); }
 void Model::synchronize() const { impl_->synchronize(); }
-std::vector<ModelFile> Model::files() const { return impl_->source().files(); }
+
+std::vector<ModelFile> Model::files() const {
+  const std::vector<ModelFile> files = impl_->source().files();
+  return impl_->origin() != nullptr ? std::vector<ModelFile>{{"", impl_->origin()->file.bytes}} : files;
+}
 
 NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
   refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
@@ -58,20 +61,13 @@ NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::o
   return ports.outputs_for_caller(run_graph(*impl_, ports.inputs_for_graph(inputs), ports.out_for_graph(out), stream));
 }
 
-Model make_model(std::shared_ptr<const Source> source, const Options& options) {
-  auto impl = std::make_shared<Model::Impl>(std::move(source), options);
+Model make_model(std::shared_ptr<const Source> source, const Options& options,
+                 std::shared_ptr<const saved::Origin> origin) {
+  auto impl = std::make_shared<Model::Impl>(std::move(source), options, std::move(origin));
   // Where all sizes are known, a model that cannot run is refused now and not at its first call.
   if (const auto shapes = fixed_shapes(impl->signature()))
     const Variant trial(impl->source(), impl->signature(), *shapes);
   return Model(std::move(impl));
-}
-
-Model load(const std::string& path, const Options& options) {
-  return make_model(onnx::open_file(path, composites_of(options), options.outputs), options);
-}
-
-Model load(std::span<const std::byte> bytes, const Options& options) {
-  return make_model(onnx::open_bytes(bytes, composites_of(options), options.outputs), options);
 }
 
 }  // namespace fusile

@@ -8,6 +8,11 @@
 
 namespace fusile {
 
-Model make_model(std::shared_ptr<const Source> source, const Options& options);
+namespace saved {
+struct Origin;
+}  // namespace saved
+
+Model make_model(std::shared_ptr<const Source> source, const Options& options,
+                 std::shared_ptr<const saved::Origin> origin = nullptr);
 
 }  // namespace fusile

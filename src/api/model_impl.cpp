@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "api/devices.h"
+#include "api/saved/saved_model.h"
 #include "passes/split_complex.h"
 #include "reference/interpreter.h"
 #include "support/complex.h"
@@ -11,6 +13,9 @@
 
 namespace fusile {
 namespace {
+
+// Beyond so many kinds of state, those that nobody uses are dropped.
+constexpr std::size_t kMostDerived = 8;
 
 bool is_on_device(const Array& array) { return !array.device().is_host(); }
 
@@ -54,57 +59,66 @@ std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> 
   return reference::evaluate(graph, nodes, reals, sizes, reference::Rounding::AtCasts);
 }
 
-Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options)
+Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
+                  std::shared_ptr<const saved::Origin> origin)
     : source_(std::move(source)),
       signature_(source_->inputs(), options),
       ports_(source_->interface(), signature_.inputs(), source_->outputs()),
-      backend_(open_device(options)),
-      options_(options) {
+      origin_(std::move(origin)),
+      toolchain_{open_device(options), options, origin_ ? origin_->constants : nullptr} {
   if (const flow::Script* script = source_->script()) {
-    sectioned_ = std::make_unique<sections::SectionedModel>(sections::Setup{*script, backend_, options_}, signature_);
+    sectioned_ = std::make_unique<sections::SectionedModel>(sections::Setup{toolchain_, *script}, signature_);
   }
 }
 
 std::shared_ptr<Model::Impl> Model::Impl::derived(const std::string& key, const Derivation& derive) {
-  const std::scoped_lock lock(variants_mutex_);
-  if (const auto known = derived_.find(key); known != derived_.end()) return known->second;
-  Options options = options_;
+  if (const std::scoped_lock lock(derived_mutex_); derived_.contains(key)) return derived_.at(key);
+  Options options = toolchain_.options;
   options.shapes.clear();  // The new source has the pinned sizes already.
-  return derived_[key] = std::make_shared<Impl>(derive(source_), options);
+  const auto made = std::make_shared<Impl>(derive(source_), options, origin_);
+  std::vector<std::shared_ptr<Impl>> dropped;  // Freed after the lock.
+  const std::scoped_lock lock(derived_mutex_);
+  std::shared_ptr<Impl> model = derived_.try_emplace(key, made).first->second;
+  for (auto other = derived_.begin(); other != derived_.end() && derived_.size() > kMostDerived;) {
+    if (other->second.use_count() > 1) {
+      ++other;
+      continue;
+    }
+    dropped_stats_ += dropped.emplace_back(std::move(other->second))->stats();
+    other = derived_.erase(other);
+  }
+  return model;
 }
 
-std::optional<Binding> Model::Impl::find(const InputShapes& shapes) const {
-  const std::scoped_lock lock(variants_mutex_);
-  for (const std::unique_ptr<const Variant>& variant : variants_) {
-    auto sizes = variant->bind(shapes);
-    if (sizes && (!variant->compiled || variant->compiled->fits(*sizes, options_)))
-      return Binding{*variant, std::move(*sizes)};
-  }
-  return std::nullopt;
+std::vector<std::shared_ptr<Model::Impl>> Model::Impl::derived_models() const {
+  const std::scoped_lock lock(derived_mutex_);
+  const auto models = std::views::values(derived_);
+  return {models.begin(), models.end()};
 }
 
 Binding Model::Impl::bind(const InputShapes& shapes) {
   source_->require_intact();
-  if (auto binding = find(shapes)) return std::move(*binding);
-  const std::scoped_lock compiling(compiling_);
-  if (auto binding = find(shapes)) return std::move(*binding);  // Another call may have compiled it meanwhile.
+  return variants_.bind(
+      shapes, toolchain_.options, [&] { return std::make_shared<Variant>(*source_, signature_, shapes); },
+      [&](Variant& variant, std::span<const i64> sizes) {
+        if (toolchain_.backend && !variant.has_sections())
+          variant.compiled = compile(variant.traced(), sizes, toolchain_);
+      });
+}
 
-  auto variant = std::make_unique<Variant>(*source_, signature_, shapes);
-  const auto bound_sizes = [&] {
-    auto sizes = variant->bind(shapes);
-    if (!sizes) FUSILE_UNREACHABLE();
-    return std::move(*sizes);
-  };
-  if (backend_ && !variant->has_sections())
-    variant->compiled = compile(variant->traced(), bound_sizes(), backend_, options_);
-  std::vector<i64> sizes = bound_sizes();
-  const std::scoped_lock lock(variants_mutex_);
-  return {*variants_.emplace_back(std::move(variant)), std::move(sizes)};
+std::vector<std::shared_ptr<const Compiled>> Model::Impl::programs() const {
+  std::vector<std::shared_ptr<const Compiled>> programs;
+  if (sectioned_) programs = sectioned_->programs();
+  for (const auto& variant : variants_.all()) {
+    if (variant->compiled) programs.push_back(variant->compiled);
+  }
+  for (const auto& model : derived_models()) std::ranges::move(model->programs(), std::back_inserter(programs));
+  return programs;
 }
 
 const Backend& Model::Impl::backend() const {
-  if (!backend_) fail("the reference device interprets the graph: it has no kernels to explain or check");
-  return *backend_;
+  if (!toolchain_.backend) fail("the reference device interprets the graph: it has no kernels to explain or check");
+  return *toolchain_.backend;
 }
 
 const Compiled& Model::Impl::compiled(const Binding& binding) const {
@@ -133,8 +147,8 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
     const auto found = given.find(name);
     if (found == given.end()) {
       arrays.push_back(
-          queue ? output_cache_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *backend_)
-                : output_cache_.make_host_array(arrays.size(), type.dtype, std::move(shape), backend_.get()));
+          queue ? output_cache_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *toolchain_.backend)
+                : output_cache_.make_host_array(arrays.size(), type.dtype, std::move(shape), toolchain_.backend.get()));
       continue;
     }
     const Array& array = arrays.emplace_back(found->second);
@@ -156,54 +170,39 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
     queue = backend().queue_of(stream.value_or(nullptr));
   }
   std::vector<Array> outputs = output_arrays(binding, out, on_device ? queue : std::nullopt);
-  if (!backend_) {
+  if (!toolchain_.backend) {
     interpret(binding, inputs, outputs);
     return outputs;
   }
   const bool is_captured = queue && queue->is_captured;
-  if (!is_captured) raise_late_faults();
-  contexts_.with_context(*backend_, queue, [&](Context& context) {
+  if (!is_captured && !device().is_host()) {
+    for (const auto& variant : variants_.all()) {
+      if (variant->compiled) variant->compiled->program.raise_late_faults();
+    }
+  }
+  contexts_.with_context(*toolchain_.backend, queue, [&](Context& context) {
     context.pending = stream ? queue : std::nullopt;
     context.profiler = profiler;
+    context.hold(binding.variant.compiled, binding.owner);
     compiled(binding).program.run(context, inputs, outputs, binding.sizes, observer);
     if (is_captured) context.stream->tie_to_capture(captured_call(binding.variant, context, outputs, out));
   });
   return outputs;
 }
 
-void Model::Impl::raise_late_faults() const {
-  const std::scoped_lock lock(variants_mutex_);
-  for (const std::unique_ptr<const Variant>& variant : variants_) {
-    if (variant->compiled) variant->compiled->program.raise_late_faults();
-  }
-}
-
 void Model::Impl::synchronize() const {
-  if (!backend_) return;
-  backend_->synchronize();
-  raise_late_faults();
-  if (sectioned_) sectioned_->raise_late_faults();
-  const std::scoped_lock lock(variants_mutex_);
-  for (const auto& [key, model] : derived_) model->synchronize();
-}
-
-void operator+=(Stats& total, const Stats& more) {
-  total = {total.variants + more.variants, total.kernels_compiled + more.kernels_compiled,
-           std::max(total.arena_bytes, more.arena_bytes), std::max(total.weight_bytes, more.weight_bytes)};
+  if (!toolchain_.backend) return;
+  toolchain_.backend->synchronize();
+  for (const auto& compiled : programs()) compiled->program.raise_late_faults();
 }
 
 Stats Model::Impl::stats() const {
-  Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
-  const std::scoped_lock lock(variants_mutex_);
-  for (const std::unique_ptr<const Variant>& variant : variants_) {
-    if (!variant->has_sections()) ++stats.variants;
-    if (!variant->compiled) continue;
-    stats.kernels_compiled +=
-        variant->compiled->program.kernels_compiled() + variant->compiled->tuning.kernels_compiled;
-    stats.weight_bytes = std::max(stats.weight_bytes, variant->compiled->program.weight_bytes());
-  }
-  if (sectioned_) sectioned_->add_to(stats);
-  for (const auto& [key, model] : derived_) stats += model->stats();
+  Stats stats = variants_.stats();
+  stats.arena_bytes = static_cast<i64>(contexts_.most_working_bytes());
+  if (sectioned_) stats += sectioned_->stats();
+  for (const auto& model : derived_models()) stats += model->stats();
+  const std::scoped_lock lock(derived_mutex_);
+  stats += dropped_stats_;
   return stats;
 }
 

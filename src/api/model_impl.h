@@ -4,31 +4,32 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "api/model.h"
 #include "api/ports.h"
 #include "api/sections/sectioned_model.h"
 #include "api/variant.h"
+#include "api/variant_cache.h"
 #include "runtime/context.h"
 #include "runtime/output_cache.h"
 
 namespace fusile {
 
-/// A variant, and the values that its size symbols have for one call.
-struct Binding {
-  const Variant& variant;
-  std::vector<i64> sizes;
-};
+using Binding = Bound<Variant>;
 
 class Model::Impl {
  public:
-  Impl(std::shared_ptr<const Source> source, const Options& options);
+  Impl(std::shared_ptr<const Source> source, const Options& options,
+       std::shared_ptr<const saved::Origin> origin = nullptr);
 
   [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] const std::shared_ptr<const Source>& shared_source() const { return source_; }
   [[nodiscard]] const Signature& signature() const { return signature_; }
   [[nodiscard]] const Ports& ports() const { return ports_; }
+  [[nodiscard]] const Toolchain& toolchain() const { return toolchain_; }
+  /// Null unless it was loaded from a saved file.
+  [[nodiscard]] const saved::Origin* origin() const { return origin_.get(); }
 
   /// The graph's inputs for a caller's, in order.
   [[nodiscard]] std::vector<Array> arrange(const NamedArrays& inputs) const {
@@ -42,6 +43,10 @@ class Model::Impl {
   /// Compiles a variant if none serves these shapes. Meanwhile, calls that need none go on.
   Binding bind(const InputShapes& shapes);
 
+  [[nodiscard]] std::vector<std::shared_ptr<const Variant>> variants() const { return variants_.all(); }
+  /// Of its variants, its sections and the models derived from it.
+  [[nodiscard]] std::vector<std::shared_ptr<const Compiled>> programs() const;
+
   /// The program of a binding, and the device that it is for. They throw on the reference device, which has neither.
   [[nodiscard]] const Compiled& compiled(const Binding& binding) const;
   [[nodiscard]] const Backend& backend() const;
@@ -50,7 +55,7 @@ class Model::Impl {
   [[nodiscard]] sections::SectionedModel& sectioned() const { return *sectioned_; }
 
   /// Where its kernels run; the host for the reference device too.
-  [[nodiscard]] Device device() const { return backend_ ? backend_->device() : Device{}; }
+  [[nodiscard]] Device device() const { return toolchain_.backend ? toolchain_.backend->device() : Device{}; }
 
   /// Returns the outputs in order: the arrays that `out` names, and new ones for the rest. As `Model::run`, which has
   /// checked where the arrays lie.
@@ -63,30 +68,27 @@ class Model::Impl {
   [[nodiscard]] Stats stats() const;
 
  private:
-  std::optional<Binding> find(const InputShapes& shapes) const;
+  [[nodiscard]] std::vector<std::shared_ptr<Impl>> derived_models() const;
   /// New arrays lie on the device if they are for a queue.
   [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given,
                                                  const std::optional<Queue>& queue);
-  void raise_late_faults() const;
 
   std::shared_ptr<const Source> source_;
   Signature signature_;
   Ports ports_;
-  std::shared_ptr<const Backend> backend_;  ///< Null on the reference device.
-  Options options_;
+  std::shared_ptr<const saved::Origin> origin_;
+  Toolchain toolchain_;
   std::unique_ptr<sections::SectionedModel> sectioned_;  ///< Null if the source has no script.
 
-  std::mutex compiling_;
+  VariantCache<Variant> variants_;
 
-  mutable std::mutex variants_mutex_;
-  std::vector<std::unique_ptr<const Variant>> variants_;
+  mutable Mutex derived_mutex_;
   std::map<std::string, std::shared_ptr<Impl>> derived_;
+  Stats dropped_stats_;
+
   ContextPool contexts_;
   OutputCache output_cache_;
 };
-
-/// The counts add up; of the sizes, the larger stays.
-void operator+=(Stats& total, const Stats& more);
 
 /// The values of `nodes` by the reference interpreter.
 std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,

@@ -1,5 +1,7 @@
 #include "api/pipeline.h"
 
+#include <algorithm>
+
 #include "api/extensions.h"
 #include "api/planning.h"
 #include "graph/verifier.h"
@@ -31,6 +33,7 @@
 #include "passes/split_long_segments.h"
 #include "passes/split_long_sorts.h"
 #include "passes/transpose_images.h"
+#include "support/progress.h"
 
 namespace fusile {
 namespace {
@@ -98,14 +101,20 @@ LibraryUse library_use(const Graph& graph, const Options& options) {
 
 }  // namespace
 
-std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes,
-                                        const std::shared_ptr<const Backend>& backend, const Options& options) {
+void operator+=(Stats& total, const Stats& more) {
+  total = {total.variants + more.variants, total.kernels_compiled + more.kernels_compiled,
+           std::max(total.arena_bytes, more.arena_bytes), std::max(total.weight_bytes, more.weight_bytes)};
+}
+
+std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes, const Toolchain& toolchain) {
+  const auto& [backend, options, saved] = toolchain;
+  const Progress progress;
   Graph graph =
       optimize(options.extensions ? apply_own_passes(traced, *options.extensions) : traced, options, backend->target());
   auto [plan, list] = plan_within_limits(graph, sizes, backend->target(), options);
   std::optional<Footprint> footprint = options.memory_limit ? std::optional(Footprint(list)) : std::nullopt;
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
-  Program program(std::move(list), backend, tuning.executables);
+  Program program(std::move(list), backend, tuning.executables, saved.get());
   return std::make_shared<const Compiled>(
       Compiled{std::move(graph), std::move(plan), std::move(tuning), std::move(program), std::move(footprint)});
 }

@@ -3,6 +3,8 @@
 
 #include "api/model_impl.h"
 
+#include "support/progress.h"
+
 namespace fusile {
 namespace {
 
@@ -50,6 +52,7 @@ std::vector<FreeSize> free_sizes(const Signature& signature, InputShapes& shapes
 }  // namespace
 
 void Model::prepare() const {
+  const Progress progress;
   InputShapes least;
   const std::vector<FreeSize> sizes = free_sizes(impl_->signature(), least);
 
@@ -57,6 +60,7 @@ void Model::prepare() const {
   std::optional<Error> first_refusal;
   bool any_served = false;
   const auto attempt = [&](const InputShapes& shapes) {
+    allow_interrupt();
     try {
       if (impl_->bind(shapes).variant.has_sections()) impl_->sectioned().rehearse(shapes);
       any_served = true;

@@ -8,7 +8,7 @@
 namespace fusile {
 
 Variant::Variant(const Source& source, const Signature& signature, const InputShapes& shapes)
-    : traced_(std::make_shared<SizeEnv>()) {
+    : example_(shapes), traced_(std::make_shared<SizeEnv>()) {
   // A name is only a hint: two dimensions become one symbol if they also have the same size, here and in `bind`.
   std::map<std::pair<std::string, i64>, Expr> named;
   bool has_symbols = false;

@@ -24,12 +24,17 @@ class Variant {
 
   /// Whether these sizes make more than one graph of the model. `traced` is then only its beginning.
   [[nodiscard]] bool has_sections() const { return has_sections_; }
+  [[nodiscard]] bool is_counted() const { return !has_sections_; }
+
+  /// Those that it was traced for.
+  [[nodiscard]] const InputShapes& example() const { return example_; }
 
   /// Absent on the reference device, and if there are sections. Compiling adds guards, so it must come before the
   /// variant is shared.
   std::shared_ptr<const Compiled> compiled;
 
  private:
+  InputShapes example_;
   Graph traced_;
   bool has_sections_ = false;
   /// For each supplied symbol: the input and the axis that it is read from.

@@ -9,6 +9,7 @@
 #include "ops/folding.h"
 #include "ops/host_values.h"
 #include "ops/views.h"
+#include "support/progress.h"
 
 namespace fusile::flow {
 namespace {
@@ -111,6 +112,7 @@ Tracer::Stop Tracer::trace(const Block& block, std::size_t first) {
   // A section takes in one size that was read, so that the variants for several add up and do not multiply.
   std::optional<Variable> read_size;
   for (std::size_t position = first; position < block.statements.size(); ++position) {
+    allow_interrupt();
     const Statement& statement = block.statements[position];
     for (const Variable v : statement.operands) {
       if (v == kAbsent || !past_.answer || !script_.facts[v].is_read_size) continue;

@@ -135,7 +135,7 @@ class Counter {
   }
 
   [[nodiscard]] double cost_of(Op op) const {
-    const bool has_special_function_units = setting_.target.is_gpu;
+    const bool has_special_function_units = setting_.target.half_flops_per_us > 0;
     return std::min<double>(primitive(op).cost, has_special_function_units ? kSpecialFunction : primitive(op).cost);
   }
 

@@ -10,6 +10,7 @@
 #include "fusion/segments.h"
 #include "fusion/stages.h"
 #include "graph/backward_pass.h"
+#include "support/progress.h"
 
 namespace fusile {
 namespace {
@@ -99,7 +100,10 @@ class Planner {
       if (round == Round::Siblings && options_.lean) break;
       round_ = round;
       std::size_t seen = 0;
-      for (const GroupId id : groups_.in_order()) {
+      const std::vector<GroupId> order = groups_.in_order();
+      Progress progress(fmt::format("planning, round {} of 3", static_cast<int>(round) + 1), std::ssize(order));
+      for (const GroupId id : order) {
+        progress.advance();
         if (++seen % kWindow == 0) drain_queue();
         if (!groups_.is_alive(id)) continue;
         if (round == Round::Siblings) {
@@ -385,6 +389,7 @@ class Planner {
 
   void drain_queue() {
     while (!queue_.empty()) {
+      allow_interrupt();
       const std::shared_ptr<Merge> merge = queue_.top();
       queue_.pop();
       if (!std::ranges::all_of(merge->parts, [&](GroupId part) { return groups_.is_alive(part); })) continue;

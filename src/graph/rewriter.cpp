@@ -1,5 +1,7 @@
 #include "graph/rewriter.h"
 
+#include "support/progress.h"
+
 namespace fusile {
 
 std::vector<int> count_uses(const Graph& graph) {
@@ -34,6 +36,7 @@ std::vector<NodeId> rewrite_nodes(const Graph& source, Graph& target, const Rewr
   std::vector<NodeId> replacements(source.size(), -1);
   for (NodeId id = 0; id < source.size(); ++id) {
     if (uses[id] == 0) continue;
+    allow_interrupt();
     const Node& original = source[id];
     if (original.op == Op::Input) {
       replacements[id] = target.inputs().at(original.get<InputPosition>().position).node;

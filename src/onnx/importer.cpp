@@ -93,21 +93,20 @@ class OnnxSource final : public Source {
 
 }  // namespace
 
-std::shared_ptr<const Source> open_file(const std::string& path, const Composites& composites,
-                                        std::span<const std::string> outputs) {
-  const SharedBytes file = map_file(path);
-  try {
-    return std::make_shared<OnnxSource>(parse_model(file, std::filesystem::path(path).parent_path()), composites,
-                                        outputs);
-  } catch (const Error& error) {
-    fail("{}: {}", path, error.what());
-  }
+std::shared_ptr<const Source> open_model(const SharedBytes& file, const ExternalData& external,
+                                         const Composites& composites, std::span<const std::string> outputs) {
+  return std::make_shared<OnnxSource>(parse_model(file, external), composites, outputs);
 }
 
-std::shared_ptr<const Source> open_bytes(std::span<const std::byte> bytes, const Composites& composites,
-                                         std::span<const std::string> outputs) {
-  const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
-  return std::make_shared<OnnxSource>(parse_model({*copy, copy}, std::nullopt), composites, outputs);
+ExternalData files_beside(const std::string& model_path) {
+  return [folder = std::filesystem::path(model_path).parent_path()](const std::string& location) {
+    // The path is judged as written, not as resolved: the Hugging Face cache keeps each file behind a symbolic link.
+    const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
+      fail("its external data \"{}\" must lie inside the model's folder", location);
+    }
+    return map_file(folder / relative);
+  };
 }
 
 }  // namespace fusile::onnx

@@ -261,10 +261,10 @@ void refuse_lookalikes(std::string_view content) {
 
 }  // namespace
 
-ModelProto parse_model(const SharedBytes& file, const std::optional<std::string>& folder) {
+ModelProto parse_model(const SharedBytes& file, const ExternalData& external) {
   std::string fault;
   try {
-    return ModelReader({file, folder}).read_model(Message(file.bytes));
+    return ModelReader({file, external}).read_model(Message(file.bytes));
   } catch (const Malformed& error) {
     fault = error.what();
   } catch (const protozero::end_of_buffer_exception&) {

@@ -1,6 +1,7 @@
 // An ONNX model as plain structs: the parts of onnx.proto that inference needs, under the same names.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -94,8 +95,11 @@ struct ModelProto {
   std::map<std::string, SharedBytes> files;
 };
 
-/// Raw tensors borrow from `file`. External data is looked for in `folder`, and refused without one.
-ModelProto parse_model(const SharedBytes& file, const std::optional<std::string>& folder);
+/// Gives the external data at a location, or throws.
+using ExternalData = std::function<SharedBytes(const std::string& location)>;
+
+/// Raw tensors borrow from `file`.
+ModelProto parse_model(const SharedBytes& file, const ExternalData& external);
 
 /// Such as `MatMul "encoder/q_proj"`.
 std::string describe(const NodeProto& node);

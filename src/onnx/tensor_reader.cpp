@@ -5,7 +5,6 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
-#include <filesystem>
 
 #include "support/dtype.h"
 #include "support/scalar.h"
@@ -270,13 +269,7 @@ SharedBytes TensorReader::external_bytes(const std::map<std::string, std::string
 
 const SharedBytes& TensorReader::external_file(const std::string& location) {
   if (const auto known = external_files_.find(location); known != external_files_.end()) return known->second;
-  if (!folder_) fail("its external data \"{}\" cannot be found from bytes; load the model by its path", location);
-  // The path is judged as written, not as resolved: the Hugging Face cache keeps each file behind a symbolic link.
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-    fail("its external data \"{}\" must lie inside the model's folder", location);
-  }
-  return external_files_.emplace(location, map_file(*folder_ / relative)).first->second;
+  return external_files_.emplace(location, external_(location)).first->second;
 }
 
 }  // namespace fusile::onnx

@@ -16,8 +16,8 @@ void read_entry(Message message, std::map<std::string, std::string>& entries);
 
 class TensorReader {
  public:
-  TensorReader(SharedBytes model_file, std::optional<std::string> folder)
-      : model_file_(std::move(model_file)), folder_(std::move(folder)) {}
+  TensorReader(SharedBytes model_file, ExternalData external)
+      : model_file_(std::move(model_file)), external_(std::move(external)) {}
 
   TensorProto read(Message message);
   /// A SparseTensorProto, with its zeros filled in.
@@ -34,7 +34,7 @@ class TensorReader {
   const SharedBytes& external_file(const std::string& location);
 
   SharedBytes model_file_;
-  std::optional<std::string> folder_;
+  ExternalData external_;
   std::map<std::string, SharedBytes> external_files_;
   std::size_t filled_bytes_ = 0;
 };

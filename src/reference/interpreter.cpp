@@ -10,6 +10,7 @@
 #include "reference/sorting.h"
 #include "reference/views.h"
 #include "support/dtype.h"
+#include "support/progress.h"
 #include "support/text.h"
 
 namespace fusile::reference {
@@ -36,6 +37,7 @@ class Interpreter {
   std::vector<Array> run(std::span<const NodeId> wanted) {
     std::map<NodeId, int> reads = count_reads(graph_, wanted);
     for (const auto& entry : reads) {
+      allow_interrupt();
       const Node& node = graph_[entry.first];
       if (node.operands.empty()) continue;
       value_of(entry.first);

@@ -68,9 +68,10 @@ void ContextPool::give_back(std::unique_ptr<Context> context) {
   const std::scoped_lock lock(mutex_);
   most_working_bytes_ = std::max(most_working_bytes_,
                                  context->arena.most_asked() + context->staging.most_asked() + context->values.bytes());
+  const auto is_orphan = [](const auto& program) { return program.second.second.expired(); };
   if (is_captured(context->pending)) {
     std::swap(captured_, context);
-  } else {
+  } else if (std::ranges::none_of(context->programs, is_orphan)) {
     idle_.push_back(std::move(context));
   }
 }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "runtime/backend.h"
 #include "runtime/faults.h"
 #include "runtime/value_pool.h"
+#include "support/fork.h"
 
 namespace fusile {
 
@@ -44,6 +44,15 @@ class Workspace {
 
 /// One call borrows it at a time, and any program of the same device may use it.
 struct Context {
+  /// Keeps a program alive, since the context and its stream know it by its address. When the program's `owner` is
+  /// gone, the pool drops the context.
+  template <typename Program, typename Owner>
+  void hold(const std::shared_ptr<Program>& held, const std::shared_ptr<Owner>& owner) {
+    if (!programs.contains(held.get())) programs[held.get()] = {held, owner};
+  }
+
+  std::map<const void*, std::pair<std::shared_ptr<const void>, std::weak_ptr<const void>>> programs;
+
   Workspace arena;
   /// For the inputs and outputs that kernels cannot address.
   Workspace staging;
@@ -67,8 +76,7 @@ struct Context {
   std::unique_ptr<Stream> stream;
 };
 
-/// As many contexts as calls have overlapped, on the host or on the device. It must not outlive the programs that have
-/// run in them.
+/// As many contexts as calls have overlapped, on the host or on the device.
 class ContextPool {
  public:
   /// Calls `use` with a context that nothing else can be using, apart from earlier work on `queue`.
@@ -87,7 +95,7 @@ class ContextPool {
   std::unique_ptr<Context> take(const std::optional<Queue>& queue);
   void give_back(std::unique_ptr<Context> context);
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::vector<std::unique_ptr<Context>> idle_;
   /// The one that was last captured. Its memory belongs to a graph that may run at any time, so only further calls of
   /// the same capture may share it.

@@ -3,18 +3,31 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <optional>
+#include <vector>
 
+#include "support/arithmetic.h"
 #include "support/build_id.h"
+#include "support/error.h"
+#include "support/weak_cache.h"
 
 namespace fusile {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr i64 kDefaultLimit = i64{1} << 30U;
+// What a file takes at least.
+constexpr i64 kBlockBytes = 4096;
+// Listing the folder is slow, so it is done each time that about this share of the limit has been written.
+constexpr i64 kTrimsPerLimit = 16;
 
 std::optional<fs::path> folder_from(const char* variable, const char* below) {
   const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
@@ -43,7 +56,64 @@ std::optional<std::string> read_entry(const fs::path& path, const Digest& key) {
   std::string entry(size, '\0');
   if (!std::ifstream(path, std::ios::binary).read(entry.data(), std::ssize(entry))) return std::nullopt;
   std::string content = entry.substr(seal_size);
-  return entry.starts_with(seal_of(key, content)) ? std::optional(std::move(content)) : std::nullopt;
+  if (!entry.starts_with(seal_of(key, content))) return std::nullopt;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+  return content;
+}
+
+i64 byte_limit() {
+  const char* value = std::getenv("FUSILE_CACHE_BYTES");  // NOLINT(concurrency-mt-unsafe)
+  if (value == nullptr || *value == '\0') return kDefaultLimit;
+  i64 limit = -1;
+  const char* end = value + std::strlen(value);
+  if (std::from_chars(value, end, limit).ptr != end || limit < 0) {
+    fail(R"(FUSILE_CACHE_BYTES is "{}", but must be a number of bytes)", value);
+  }
+  return limit;
+}
+
+/// An entry, or a draft of one. The folder may hold other files.
+bool is_own(const std::string& name) {
+  const std::size_t digits = Digest().hex().size();
+  return name.find_first_not_of("0123456789abcdef") == digits && name.substr(digits).starts_with(".kernel");
+}
+
+/// It leaves room for what will be written until the next time.
+void trim(const fs::path& folder, i64 limit) {
+  struct Entry {
+    fs::file_time_type used;
+    i64 bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error); !error && next != fs::directory_iterator(); next.increment(error)) {
+    std::error_code is_gone;
+    const auto bytes = static_cast<i64>(next->file_size(is_gone));
+    if (is_gone || !is_own(next->path().filename())) continue;
+    entries.push_back({next->last_write_time(is_gone), round_up(bytes, kBlockBytes), next->path()});
+  }
+  std::ranges::sort(entries, std::greater{}, &Entry::used);
+  i64 room = limit - (limit / 4);
+  for (const Entry& entry : entries) {
+    room -= entry.bytes;
+    if (room < 0) fs::remove(entry.path, error);
+  }
+}
+
+WeakCache<const std::string>& lent_entries() {
+  static WeakCache<const std::string> entries;
+  return entries;
+}
+
+struct SharedCode {
+  Mutex mutex;
+  std::map<Digest, std::string> entries;
+};
+
+SharedCode& code_of_process() {
+  static SharedCode code;
+  return code;
 }
 
 void write_entry(const fs::path& path, const Digest& key, const std::string& content) {
@@ -64,12 +134,19 @@ Digest code_key(std::string_view target_id, std::string_view text) {
 }
 
 std::optional<std::string> find_on_disk(const Digest& key) {
+  if (const auto lent = lent_entries().find(key)) return *lent;
   const auto path = path_of(key);
   return path ? read_entry(*path, key) : std::nullopt;
 }
 
 void store_on_disk(const Digest& key, const std::string& content) {
-  if (const auto path = path_of(key)) write_entry(*path, key, content);
+  const auto path = path_of(key);
+  const i64 limit = byte_limit();
+  if (!path || limit == 0) return;
+  write_entry(*path, key, content);
+  // The key serves as a random number, so that processes need no common count.
+  const auto draw = static_cast<i64>(key.low % static_cast<std::uint64_t>((limit / kTrimsPerLimit) + 1));
+  if (draw < round_up(std::ssize(content) + 1, kBlockBytes)) trim(path->parent_path(), limit);
 }
 
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce) {
@@ -77,6 +154,22 @@ std::string cached_on_disk(const Digest& key, const std::function<std::string()>
   std::string content = produce();
   store_on_disk(key, content);
   return content;
+}
+
+std::string shared_code(const Digest& key, const std::function<std::string()>& produce) {
+  std::string content = cached_on_disk(key, produce);
+  const std::scoped_lock lock(code_of_process().mutex);
+  code_of_process().entries.emplace(key, content);
+  return content;
+}
+
+std::map<Digest, std::string> all_shared_code() {
+  const std::scoped_lock lock(code_of_process().mutex);
+  return code_of_process().entries;
+}
+
+std::shared_ptr<const std::string> lend_entry(const Digest& key, std::string content) {
+  return lent_entries().share(key, std::make_shared<const std::string>(std::move(content)));
 }
 
 }  // namespace fusile

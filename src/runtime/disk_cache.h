@@ -1,8 +1,10 @@
 // Machine code and the results of tuning on disk, by content. The cache may be absent, read-only, full, damaged or
-// shared: at worst it misses.
+// shared: at worst it misses. Beyond its limit, the entries that were used least recently go.
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -18,5 +20,12 @@ void store_on_disk(const Digest& key, const std::string& content);
 
 /// What is stored under `key`; on a miss, what `produce` returns, which is then stored.
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce);
+
+/// The same for code that no one kernel owns. Every saved model gets all of it that the process has asked for.
+std::string shared_code(const Digest& key, const std::function<std::string()>& produce);
+std::map<Digest, std::string> all_shared_code();
+
+/// While the result lives, the process finds this entry without the disk.
+std::shared_ptr<const std::string> lend_entry(const Digest& key, std::string content);
 
 }  // namespace fusile

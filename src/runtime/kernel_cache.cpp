@@ -5,6 +5,7 @@
 
 #include "runtime/disk_cache.h"
 #include "support/parallel.h"
+#include "support/progress.h"
 #include "support/weak_cache.h"
 
 namespace fusile {
@@ -15,7 +16,22 @@ WeakCache<const Executable>& loaded_kernels() {
   return kernels;
 }
 
+std::shared_ptr<const Executable> load(const Kernel& kernel, const Digest& key, const Backend& backend,
+                                       std::atomic<int>& compiled) {
+  // The compilers have locks of their own.
+  const ForkDelay delay;
+  const std::string binary = cached_on_disk(key, [&] {
+    ++compiled;
+    return backend.compile(kernel);
+  });
+  return backend.load(kernel, binary);
+}
+
 }  // namespace
+
+Digest code_key(const Kernel& kernel, const Backend& backend) {
+  return code_key(backend.target().id, to_string(kernel));
+}
 
 Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend,
                             const std::function<void()>& meanwhile) {
@@ -23,12 +39,13 @@ Executables executables_for(std::span<const Kernel* const> kernels, const Backen
   std::map<Digest, std::shared_ptr<const Executable>> distinct;
   std::vector<std::size_t> missing;
   for (const Kernel* kernel : kernels) {
-    keys.push_back(code_key(backend.target().id, to_string(*kernel)));
+    keys.push_back(code_key(*kernel, backend));
     const auto [entry, is_new] = distinct.try_emplace(keys.back(), loaded_kernels().find(keys.back()));
     if (is_new && !entry->second) missing.push_back(keys.size() - 1);
   }
 
   std::atomic<int> compiled = 0;
+  Progress progress("compiling kernels", std::ssize(missing));
   in_parallel(1 + missing.size(), [&](std::size_t job) {
     if (job == 0) {
       if (meanwhile) meanwhile();
@@ -36,11 +53,8 @@ Executables executables_for(std::span<const Kernel* const> kernels, const Backen
     }
     const Kernel& kernel = *kernels[missing[job - 1]];
     const Digest& key = keys[missing[job - 1]];
-    const std::string binary = cached_on_disk(key, [&] {
-      ++compiled;
-      return backend.compile(kernel);
-    });
-    distinct.at(key) = loaded_kernels().share(key, backend.load(kernel, binary));
+    distinct.at(key) = loaded_kernels().share(key, load(kernel, key, backend, compiled));
+    progress.advance();
   });
 
   Executables result{.compiled = compiled};

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/backend.h"
+#include "support/hash.h"
 
 namespace fusile {
 
@@ -15,6 +16,9 @@ struct Executables {
   std::vector<std::shared_ptr<const Executable>> each;
   int compiled = 0;
 };
+
+/// What the caches hold its machine code under.
+Digest code_key(const Kernel& kernel, const Backend& backend);
 
 /// Compiles on all processors, one of which first runs `meanwhile`.
 Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend,

@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <vector>
 
 #include "runtime/backend.h"
+#include "support/fork.h"
 
 namespace fusile {
 
@@ -31,7 +31,7 @@ class OutputCache {
 
   Memory take(std::size_t position, std::size_t bytes, const Queue& queue, const Backend& backend);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   /// By position; the oldest first.
   std::map<std::size_t, std::vector<Entry>> entries_;
 };

@@ -13,9 +13,9 @@
 namespace fusile {
 
 Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
-                 std::span<const std::shared_ptr<const Executable>> chosen)
+                 std::span<const std::shared_ptr<const Executable>> chosen, const SavedConstants* saved)
     : list_(std::move(list)), backend_(std::move(backend)), arena_(list_) {
-  WeightRequest weights(list_, *backend_);
+  WeightRequest weights(list_, *backend_, saved);
   std::vector<const Kernel*> kernels;
   kernels.reserve(list_.at_run.size() + weights.launches().size());
   for (const Launch& launch : list_.at_run) kernels.push_back(&launch.kernel);
@@ -23,7 +23,6 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
   const Executables executables = executables_for(kernels, *backend_, [&] { weights.copy_literals(); });
   kernels_compiled_ = executables.compiled;
   constants_ = std::move(weights).fulfil(std::span(executables.each).subspan(list_.at_run.size()));
-  list_.at_load.clear();
   form_block(executables.each);
   for (std::size_t step = 0; step < chosen.size(); ++step) {
     if (chosen[step]) block_[step].executable = chosen[step];
@@ -178,6 +177,11 @@ void Program::run(Context& context, std::span<const Array> inputs, std::span<con
     context.stream->synchronize();
     raise_faults(context.faults);
   }
+}
+
+void Program::await_late_faults() const {
+  if (may_fault()) backend_->synchronize();
+  raise_late_faults();
 }
 
 void Program::raise_late_faults() const {

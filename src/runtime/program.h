@@ -11,12 +11,14 @@
 
 namespace fusile {
 
+struct SavedConstants;
+
 /// Immutable, so that calls may overlap.
 class Program {
  public:
   /// Compiles the kernels and makes the constants. Where `chosen` has an executable for a launch, that one runs it.
   Program(LaunchList list, std::shared_ptr<const Backend> backend,
-          std::span<const std::shared_ptr<const Executable>> chosen = {});
+          std::span<const std::shared_ptr<const Executable>> chosen, const SavedConstants* saved);
 
   /// Sees a copy of what launch number `launch` has written for `node`, flat and in the node's layout.
   using Observer = std::function<void(int launch, NodeId node, const Array& elements)>;
@@ -33,8 +35,13 @@ class Program {
 
   /// Throws, once, if a run that nobody waited for has met an index out of range by now.
   void raise_late_faults() const;
+  /// The same after all such runs have ended, for a program that nobody will ask again.
+  void await_late_faults() const;
 
   [[nodiscard]] const std::vector<Launch>& launches() const { return list_.at_run; }
+  [[nodiscard]] const LaunchList& list() const { return list_; }
+  /// By tensor; null for all that a run does not read, or that are not constant.
+  [[nodiscard]] const std::vector<Memory>& constants() const { return constants_; }
   [[nodiscard]] int kernels_compiled() const { return kernels_compiled_; }
   [[nodiscard]] i64 weight_bytes() const { return weight_bytes_; }
 

@@ -9,6 +9,7 @@
 #include "runtime/kernel_cache.h"
 #include "runtime/race.h"
 #include "support/parallel.h"
+#include "support/progress.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -113,10 +114,14 @@ class Tuner {
       }
     }
     load(std::move(needed));
+    Progress progress("tuning kernels", std::ssize(contests_));
     for (Contest& contest : contests_) {
-      if (!contest.laps.empty()) continue;
-      contest.laps = run_race({launch_of(contest), list_.tensors, sizes_, is_cold}, contest.candidates, backend_);
-      store_on_disk(contest.key, to_text(contest.laps));
+      if (contest.laps.empty()) {
+        contest.laps = run_race({launch_of(contest), list_.tensors, sizes_, is_cold}, contest.candidates, backend_);
+        store_on_disk(contest.key, to_text(contest.laps));
+      }
+      tuning_.records[contest.key] = to_text(contest.laps);
+      progress.advance();
     }
   }
 

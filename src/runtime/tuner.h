@@ -1,6 +1,7 @@
 // Chooses for each launch of a run the fastest of the ways that the back end offers.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "fusile/report.h"
 #include "kernel/lowering.h"
 #include "runtime/backend.h"
+#include "support/hash.h"
 
 namespace fusile {
 
@@ -17,6 +19,8 @@ struct Tuning {
   std::vector<std::string> libraries;
   /// Null where there was no choice.
   std::vector<std::shared_ptr<const Executable>> executables;
+  /// What the disk cache holds of the races.
+  std::map<Digest, std::string> records;
   int kernels_compiled = 0;
 };
 

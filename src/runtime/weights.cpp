@@ -5,6 +5,7 @@
 #include "runtime/arena.h"
 #include "runtime/faults.h"
 #include "support/mapped_file.h"
+#include "support/progress.h"
 #include "support/text.h"
 #include "support/weak_cache.h"
 
@@ -24,15 +25,26 @@ bool is_constant(const StoredTensor& tensor) {
   return tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
 }
 
-std::string identity_of(const Array& literal) {
+std::string address_identity_of(const Array& literal) {
   if (Literal{literal}.is_small()) return digest_of(literal.data(), literal.bytes()).hex();
   return fmt::format("{} bytes at {}", literal.bytes(), literal.data());
 }
 
-std::vector<Digest> keys_of(const LaunchList& list, const Target& target) {
+std::string portable_identity_of(const Array& literal, std::span<const ModelFile> files) {
+  for (std::size_t number = 0; number < files.size() && !Literal{literal}.is_small(); ++number) {
+    const std::span<const std::byte> file = files[number].bytes;
+    const auto offset =
+        reinterpret_cast<std::uintptr_t>(literal.data()) - reinterpret_cast<std::uintptr_t>(file.data());
+    if (offset < file.size()) return fmt::format("{} bytes at {} of file {}", literal.bytes(), offset, number);
+  }
+  return digest_of(literal.data(), literal.bytes()).hex();
+}
+
+std::vector<Digest> keys_of(const LaunchList& list, const Target& target,
+                            const std::function<std::string(const Array&)>& identify) {
   std::vector<Digest> keys(list.tensors.size());
   for (std::size_t id = 0; id < keys.size(); ++id) {
-    if (const auto& literal = list.tensors[id].literal) keys[id] = digest_of(target.id + identity_of(*literal));
+    if (const auto& literal = list.tensors[id].literal) keys[id] = digest_of(target.id + identify(*literal));
   }
   for (const Launch& launch : list.at_load) {
     std::string recipe = target.id + to_string(launch.kernel) + join(launch.byte_offsets) + "\n";
@@ -46,17 +58,30 @@ std::vector<Digest> keys_of(const LaunchList& list, const Target& target) {
 
 }  // namespace
 
-WeightRequest::WeightRequest(const LaunchList& list, const Backend& backend)
+std::vector<Digest> portable_keys(const LaunchList& list, const Target& target, std::span<const ModelFile> files) {
+  return keys_of(list, target, [&](const Array& literal) { return portable_identity_of(literal, files); });
+}
+
+WeightRequest::WeightRequest(const LaunchList& list, const Backend& backend, const SavedConstants* saved)
     : list_(list),
       backend_(backend),
-      keys_(keys_of(list, backend.target())),
+      keys_(keys_of(list, backend.target(), address_identity_of)),
       memory_(keys_.size()),
+      on_host_(keys_.size()),
       read_at_run_(keys_.size()) {
   for (const Launch& launch : list.at_run) {
     for (const int tensor : launch.tensors) read_at_run_[tensor] = is_constant(list.tensors[tensor]);
   }
   for (std::size_t id = 0; id < keys_.size(); ++id) {
     if (is_constant(list.tensors[id])) memory_[id] = held_constants().find(keys_[id]);
+    if (const std::optional<Array>& literal = list.tensors[id].literal) on_host_[id] = &*literal;
+  }
+  if (saved != nullptr) {
+    const std::vector<Digest> names = portable_keys(list, backend.target(), saved->files);
+    for (std::size_t id = 0; id < keys_.size(); ++id) {
+      const auto found = saved->arrays.find(names[id]);
+      if (found != saved->arrays.end() && read_at_run_[id]) on_host_[id] = &found->second;
+    }
   }
   find_launches();
 }
@@ -68,7 +93,8 @@ void WeightRequest::find_launches() {
     bool runs = false;
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
       const int tensor = launch.tensors[slot];
-      runs = runs || (launch.kernel.buffers[slot].written && needed[tensor] && !memory_[tensor]);
+      runs = runs ||
+             (launch.kernel.buffers[slot].written && needed[tensor] && !memory_[tensor] && on_host_[tensor] == nullptr);
     }
     if (!runs) continue;
     for (const int tensor : launch.tensors) needed[tensor] = true;
@@ -78,8 +104,8 @@ void WeightRequest::find_launches() {
 }
 
 void WeightRequest::copy_literal(int tensor, Stream& stream) {
-  const std::optional<Array>& literal = list_.tensors[tensor].literal;
-  if (!literal || memory_[tensor]) return;
+  const Array* literal = on_host_[tensor];
+  if (literal == nullptr || memory_[tensor]) return;
   if (backend_.can_address(*literal)) {
     memory_[tensor] = {std::make_shared<Array>(*literal), literal->data()};
     return;
@@ -132,8 +158,10 @@ std::vector<Memory> WeightRequest::fulfil(std::span<const std::shared_ptr<const 
     for (const int tensor : launch->tensors) last_use[tensor] = launch;
   }
   const std::unique_ptr<Stream> stream = backend_.make_stream();
+  Progress progress("packing weights", std::ssize(launches_));
   for (std::size_t step = 0; step < launches_.size(); ++step) {
     run(*launches_[step], *executables[step], *stream);
+    progress.advance();
     for (const int tensor : launches_[step]->tensors) {
       if (last_use[tensor] != launches_[step] || read_at_run_[tensor]) continue;
       memory_[tensor].reset();

@@ -5,19 +5,32 @@
 // whoever holds a constant also holds the launch list that it was made for.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
+#include "fusile/model.h"
 #include "kernel/lowering.h"
 #include "runtime/backend.h"
 #include "support/hash.h"
 
 namespace fusile {
 
+/// Names the constants of a list, by tensor, in a way that holds in every process with the same build of Fusile and the
+/// same `files`.
+std::vector<Digest> portable_keys(const LaunchList& list, const Target& target, std::span<const ModelFile> files);
+
+/// What launches at load have made before, as bytes, by its portable key.
+struct SavedConstants {
+  std::vector<ModelFile> files;
+  std::map<Digest, Array> arrays;
+};
+
 /// What one launch list still lacks of its constants.
 class WeightRequest {
  public:
-  WeightRequest(const LaunchList& list, const Backend& backend);
+  /// `saved` may be null.
+  WeightRequest(const LaunchList& list, const Backend& backend, const SavedConstants* saved);
 
   /// Those that must run to make the missing constants, in order.
   [[nodiscard]] const std::vector<const Launch*>& launches() const { return launches_; }
@@ -40,6 +53,8 @@ class WeightRequest {
   // By tensor.
   std::vector<Digest> keys_;
   std::vector<Memory> memory_;
+  /// The literals, and what was saved.
+  std::vector<const Array*> on_host_;
   std::vector<bool> read_at_run_;
 };
 

@@ -8,10 +8,10 @@
 #include <cerrno>
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <system_error>
 
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace fusile {
 namespace {
@@ -30,7 +30,7 @@ std::string resolved(const std::string& path) {
 
 /// The sizes of the live mappings, by their addresses.
 struct Mappings {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::uintptr_t, std::size_t> sizes;
 };
 

@@ -20,6 +20,7 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& job)
         job(item);
       } catch (...) {
         failures[item] = std::current_exception();
+        next = count;
       }
     }
   };

@@ -2,8 +2,8 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "support/fork.h"
 #include "support/hash.h"
 
 namespace fusile {
@@ -32,7 +32,7 @@ class WeakCache {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Digest, std::weak_ptr<T>> entries_;
   std::size_t sweep_at_ = 0;
 };

@@ -33,7 +33,8 @@ void read(std::string_view bytes) {
     } else if (bytes.starts_with("PK")) {
       cli::decode_npz(bytes);
     } else {
-      trace(*onnx::open_bytes(std::as_bytes(std::span(bytes)), {}, {}));
+      const auto no_file = [](const std::string& location) -> SharedBytes { throw Error("there is no " + location); };
+      trace(*onnx::open_model({std::as_bytes(std::span(bytes))}, no_file, {}, {}));
     }
   } catch (const Error& error) {
     // A message may quote a name, and the fuzzer learns these words.

@@ -58,3 +58,14 @@ def identity(dtype, rank):
 def assert_close(actual, expected):
     assert actual.shape == expected.shape
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def run_dense(model, batch):
+    x = floats(batch, 8, seed=batch)
+    assert_close(model.run({"x": x})["y"], dense(x))
+
+
+def long_chain(nodes):
+    """A model that takes some seconds to compile for each thousand nodes."""
+    steps = " ".join(f"t{n + 1} = {('Softmax', 'Tanh', 'Neg')[n % 3]}(t{n})" for n in range(nodes))
+    return model_bytes(f"(float[batch, 8] t0) => (float[batch, 8] t{nodes}) {{ {steps} }}")

@@ -39,7 +39,7 @@ def test_example(device, example):
     reports = []
     names = {"print": reports.append}
     exec(PRELUDE.replace('device="cpu"', f'device="{device}"'), names)
-    exec(example.code, names)
+    exec(example.code.replace('device="cuda"', f'device="{device}"'), names)
     (report,) = reports
     if most:
         assert 0 < len(report.kernels) <= int(most), str(report)

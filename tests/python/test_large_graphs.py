@@ -33,8 +33,8 @@ def test_layers_that_read_slices_of_one_tensor_compile_once(device):
     tensors["cache"] /= 18
     model = build(stack, tensors).compile(device=device)
     model.run(tensors)
-    # On a GPU the first differs: it need not wait for its left operand, which no kernel writes.
-    assert model.stats.kernels_compiled == (1 if device == "cpu" else 2)
+    # On CUDA the first differs: it need not wait for its left operand, which no kernel writes.
+    assert model.stats.kernels_compiled == (2 if device == "cuda" else 1)
     for constants in ((), ("cache",)):
         check(stack, tensors, device, constants=constants)
 

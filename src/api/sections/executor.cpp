@@ -103,6 +103,7 @@ void Executor::launch(const SectionBinding& binding, std::span<const Array> inpu
     return;
   }
   const Program& program = binding.variant.compiled->program;
+  context_->hold(binding.variant.compiled, binding.owner);
   const Program::Observer observer = inspector_ ? inspect(binding, inputs) : nullptr;
   if (program.may_fault()) unchecked_.insert(&program);
   program.enqueue(*context_, context_->section_faults[&program], inputs, outputs, binding.sizes, observer);

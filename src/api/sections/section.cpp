@@ -42,43 +42,12 @@ std::optional<std::vector<i64>> SectionVariant::bind(const Frame& frame) const {
   return traced.sizes().bind(std::move(supplied));
 }
 
-std::optional<SectionBinding> Section::find(const Frame& frame, const Options& options) const {
-  const std::scoped_lock lock(variants_mutex_);
-  for (const std::unique_ptr<const SectionVariant>& variant : variants_) {
-    auto sizes = variant->bind(frame);
-    if (sizes && (!variant->compiled || variant->compiled->fits(*sizes, options))) {
-      return SectionBinding{*variant, std::move(*sizes)};
-    }
-  }
-  return std::nullopt;
-}
-
 SectionBinding Section::bind(const Setup& setup, const Place& place, const Frame& frame) {
-  if (auto binding = find(frame, setup.options)) return std::move(*binding);
-  const std::scoped_lock compiling(compiling_);
-  if (auto binding = find(frame, setup.options))
-    return std::move(*binding);  // Another call may have compiled it meanwhile.
-
-  std::unique_ptr<SectionVariant> variant = trace_section(setup.script, place, frame, history_);
-  const auto bound_sizes = [&] {
-    auto sizes = variant->bind(frame);
-    if (!sizes) FUSILE_UNREACHABLE();
-    return std::move(*sizes);
-  };
-  if (setup.backend && !variant->traced.outputs().empty()) {
-    variant->compiled = compile(variant->traced, bound_sizes(), setup.backend, setup.options);
-  }
-  std::vector<i64> sizes = bound_sizes();
-  const std::scoped_lock lock(variants_mutex_);
-  return {*variants_.emplace_back(std::move(variant)), std::move(sizes)};
-}
-
-std::vector<const SectionVariant*> Section::variants() const {
-  const std::scoped_lock lock(variants_mutex_);
-  std::vector<const SectionVariant*> all;
-  all.reserve(variants_.size());
-  for (const std::unique_ptr<const SectionVariant>& variant : variants_) all.push_back(variant.get());
-  return all;
+  return variants_.bind(
+      frame, setup.options, [&] { return trace_section(setup.script, place, frame, history_); },
+      [&](SectionVariant& variant, std::span<const i64> sizes) {
+        if (setup.backend && variant.is_counted()) variant.compiled = compile(variant.traced, sizes, setup);
+      });
 }
 
 }  // namespace fusile::sections

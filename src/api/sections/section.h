@@ -7,23 +7,21 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "api/pipeline.h"
 #include "api/sections/datum.h"
+#include "api/variant_cache.h"
 #include "flow/obstacle.h"
 #include "flow/script.h"
 
 namespace fusile::sections {
 
 /// What all sections of a model have in common.
-struct Setup {
+struct Setup : Toolchain {
   const flow::Script& script;
-  std::shared_ptr<const Backend> backend;  ///< Null on the reference device.
-  Options options;
 };
 
 /// A value from before the section, as its trace took it. Each size and number is a constant or a symbol of its own.
@@ -91,12 +89,11 @@ struct SectionVariant {
   bool asks_at_start = false;
   /// One for each of `defined`; then the answer, or the block's results if it ends here.
   std::vector<Product> products;
+
+  [[nodiscard]] bool is_counted() const { return !traced.outputs().empty(); }
 };
 
-struct SectionBinding {
-  const SectionVariant& variant;
-  std::vector<i64> sizes;
-};
+using SectionBinding = Bound<SectionVariant>;
 
 /// Where a section starts.
 struct Place {
@@ -114,19 +111,15 @@ class Section {
   /// Compiles a variant if none serves `frame`.
   SectionBinding bind(const Setup& setup, const Place& place, const Frame& frame);
 
-  [[nodiscard]] std::vector<const SectionVariant*> variants() const;
+  [[nodiscard]] const VariantCache<SectionVariant>& variants() const { return variants_; }
 
   /// By whether a parameter is a variable, and its key: its first datum, and what has not differed from that since.
   using History = std::map<std::pair<bool, int>, Datum>;
 
  private:
-  [[nodiscard]] std::optional<SectionBinding> find(const Frame& frame, const Options& options) const;
-
-  std::mutex compiling_;
+  /// Only the thread whose turn it is to compile touches it.
   History history_;
-
-  mutable std::mutex variants_mutex_;
-  std::vector<std::unique_ptr<const SectionVariant>> variants_;
+  VariantCache<SectionVariant> variants_;
 };
 
 }  // namespace fusile::sections

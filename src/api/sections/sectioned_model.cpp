@@ -100,7 +100,9 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
     if (on_device || std::ranges::any_of(out, is_on_device, &NamedArrays::value_type::second)) {
       queue = backend->queue_of(stream.value_or(nullptr));
     }
-    if (!backend->device().is_host() && !(queue && queue->is_captured)) raise_late_faults();
+    if (!backend->device().is_host() && !(queue && queue->is_captured)) {
+      for (const auto& compiled : programs()) compiled->program.raise_late_faults();
+    }
     contexts_.with_context(*backend, queue, [&](Context& context) {
       context.pending = stream ? queue : std::nullopt;
       context.profiler = profiler;
@@ -138,7 +140,7 @@ std::vector<Station> SectionedModel::tour(std::span<const Array> inputs) {
     const auto key = std::pair(visit.place, variant.asks_at_start ? variant.question : std::nullopt);
     const auto [entry, is_new] = numbers.try_emplace(key, stations.size());
     if (is_new) stations.emplace_back();
-    stations[entry->second] = {&variant, visit.binding.sizes, visit.scope,
+    stations[entry->second] = {visit.binding.owner, visit.binding.sizes, visit.scope,
                                variant.stop < statements.size() ? &statements[variant.stop] : nullptr};
   };
   try {
@@ -151,29 +153,26 @@ std::vector<Station> SectionedModel::tour(std::span<const Array> inputs) {
   return stations;
 }
 
-void SectionedModel::raise_late_faults() const {
-  for (const std::vector<const SectionVariant*>& section : table_.variants()) {
-    for (const SectionVariant* variant : section) {
-      if (variant->compiled) variant->compiled->program.raise_late_faults();
+std::vector<std::shared_ptr<const Compiled>> SectionedModel::programs() const {
+  std::vector<std::shared_ptr<const Compiled>> programs;
+  for (const Section* section : table_.sections()) {
+    for (const auto& variant : section->variants().all()) {
+      if (variant->compiled) programs.push_back(variant->compiled);
     }
   }
+  return programs;
 }
 
-void SectionedModel::add_to(Stats& stats) const {
-  stats.arena_bytes = std::max(stats.arena_bytes, static_cast<i64>(contexts_.most_working_bytes()));
+Stats SectionedModel::stats() const {
+  Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
   i64 weight_bytes = 0;
-  for (const std::vector<const SectionVariant*>& section : table_.variants()) {
-    i64 most_bytes = 0;
-    for (const SectionVariant* variant : section) {
-      if (!variant->traced.outputs().empty()) ++stats.variants;
-      if (!variant->compiled) continue;
-      stats.kernels_compiled +=
-          variant->compiled->program.kernels_compiled() + variant->compiled->tuning.kernels_compiled;
-      most_bytes = std::max(most_bytes, variant->compiled->program.weight_bytes());
-    }
-    weight_bytes += most_bytes;
+  for (const Section* section : table_.sections()) {
+    const Stats own = section->variants().stats();
+    stats += own;
+    weight_bytes += own.weight_bytes;
   }
-  stats.weight_bytes = std::max(stats.weight_bytes, weight_bytes);
+  stats.weight_bytes = weight_bytes;
+  return stats;
 }
 
 }  // namespace fusile::sections

@@ -13,7 +13,7 @@ namespace fusile::sections {
 
 /// A section, as a run finds it.
 struct Station {
-  const SectionVariant* variant = nullptr;
+  std::shared_ptr<const SectionVariant> variant;
   std::vector<i64> sizes;
   std::vector<std::string> scope;
   /// The statement that ends it, unless its block does.
@@ -37,8 +37,8 @@ class SectionedModel {
   /// Each section once, in the model's order; of a loop, as in its last trip. It runs the model only if it must.
   std::vector<Station> tour(std::span<const Array> inputs);
 
-  void raise_late_faults() const;
-  void add_to(Stats& stats) const;
+  [[nodiscard]] std::vector<std::shared_ptr<const Compiled>> programs() const;
+  [[nodiscard]] Stats stats() const;
 
  private:
   [[nodiscard]] std::shared_ptr<Datum> input_datum(std::size_t position, const std::vector<i64>& shape) const;

@@ -22,11 +22,11 @@ SectionBinding SectionTable::bind(const Place& place, const Frame& frame) {
   return section.bind(setup_, place, frame);
 }
 
-std::vector<std::vector<const SectionVariant*>> SectionTable::variants() const {
+std::vector<const Section*> SectionTable::sections() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<std::vector<const SectionVariant*>> all;
+  std::vector<const Section*> all;
   all.reserve(sections_.size());
-  for (const auto& [place, section] : sections_) all.push_back(section.variants());
+  for (const auto& [place, section] : sections_) all.push_back(&section);
   return all;
 }
 

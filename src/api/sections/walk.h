@@ -4,12 +4,12 @@
 #include <exception>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "api/sections/executor.h"
+#include "support/fork.h"
 
 namespace fusile::sections {
 
@@ -20,12 +20,11 @@ class SectionTable {
 
   [[nodiscard]] const Setup& setup() const { return setup_; }
   SectionBinding bind(const Place& place, const Frame& frame);
-  /// Of each section.
-  [[nodiscard]] std::vector<std::vector<const SectionVariant*>> variants() const;
+  [[nodiscard]] std::vector<const Section*> sections() const;
 
  private:
   Setup setup_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::map<Place, Section> sections_;
 };
 

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "api/sections/walk.h"
+#include "support/progress.h"
 #include "support/text.h"
 
 namespace fusile::sections {
@@ -106,6 +107,7 @@ class Walk::Trips {
 
   std::vector<DatumPtr> run() && {
     while (goes_on_ != 0 && trip_ < limit_.value_or(Interval{}.max)) {
+      allow_interrupt();
       if (walk_.executor_ != nullptr) {
         if (trip_ == 0) release_initial_values();
         make_trip();

@@ -7,6 +7,7 @@
 
 #include "api/model_impl.h"
 #include "api/tensor/job_source.h"
+#include "support/fork.h"
 
 namespace fusile::lazy {
 namespace {
@@ -161,7 +162,7 @@ class PlanCache {
     return structure;
   }
 
-  std::mutex mutex_;
+  TurnMutex mutex_;
   std::unordered_map<Digest, Structure, DigestHash> structures_;
   std::uint64_t uses_ = 0;
   Stats retired_;

@@ -1,5 +1,7 @@
 #include "api/tensor/queue.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <limits>
@@ -231,8 +233,11 @@ class Queue {
 };
 
 Queue& queue() {
-  // Never destroyed: other threads may outlive `main`.
-  static auto* const instance = new Queue;
+  // Never destroyed: other threads may outlive `main`. In a forked child, the old one may be another thread's for good.
+  static Queue* instance = [] {
+    pthread_atfork(nullptr, nullptr, [] { instance = new Queue; });
+    return new Queue;
+  }();
   return *instance;
 }
 

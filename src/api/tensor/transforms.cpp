@@ -6,6 +6,7 @@
 #include "api/tensor/derivatives.h"
 #include "api/tensor/promotion.h"
 #include "autodiff/derivatives.h"
+#include "support/fork.h"
 
 namespace fusile {
 namespace {
@@ -45,7 +46,7 @@ class Recordings {
  private:
   static constexpr std::size_t kMostRecordings = 1024;
 
-  std::mutex mutex_;
+  TurnMutex mutex_;
   std::unordered_map<Digest, Recording, lazy::DigestHash> recordings_;
 };
 

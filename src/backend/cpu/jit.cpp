@@ -6,10 +6,10 @@
 
 #include <algorithm>
 #include <future>
-#include <mutex>
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/llvm_handle.h"
+#include "support/fork.h"
 
 namespace fusile::cpu {
 namespace {
@@ -122,7 +122,7 @@ class Linker {
     return reinterpret_cast<void*>(address);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   LLVMOrcLLJITRef jit_ = nullptr;
   LLVMOrcExecutionSessionRef session_ = nullptr;
   std::vector<LLVMOrcJITDylibRef> empty_libraries_;

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <list>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +11,7 @@
 #include "backend/cpu/ir.h"
 #include "backend/cpu/jit.h"
 #include "runtime/disk_cache.h"
+#include "support/fork.h"
 
 namespace fusile::cpu {
 
@@ -25,9 +25,9 @@ std::span<const Function> load_routines(const std::string& key, const std::vecto
     LoadedObject code;
   };
   static auto* const kLibraries = new std::list<Library>;
-  static std::mutex mutex;
+  static Mutex mutex;
 
-  const std::string object = cached_on_disk(code_key(host_target(1).id, key), [&] {
+  const std::string object = shared_code(code_key(host_target(1).id, key), [&] {
     Ir ir;
     emit(ir);
     return compile_to_object(ir.module());

@@ -114,7 +114,7 @@ class CudaBackend final : public Backend {
 
  private:
   [[nodiscard]] std::string compile_cached(const std::string& source) const {
-    return cached_on_disk(code_key(target_.id, source), [&] { return compiler_.compile(source, gpu_.architecture()); });
+    return shared_code(code_key(target_.id, source), [&] { return compiler_.compile(source, gpu_.architecture()); });
   }
 
   Gpu gpu_;

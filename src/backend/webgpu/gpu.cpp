@@ -62,6 +62,8 @@ Gpu::Gpu(const Adapter& adapter) : adapter_(adapter) {
 
 void Gpu::check(std::string_view action) const {
   const std::optional<Failure> failure = std::exchange(first_failure(), std::nullopt);
+  if (fork_count() != fork_count_)
+    fail("{} cannot be used in a child that was forked after it was opened", adapter_.name);
   if (is_lost_ || (failure && failure->message.find("device is lost") != std::string::npos)) {
     fail("{} could not {}: the device is lost, as after a reset of its driver, until the process ends", adapter_.name,
          action);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backend/webgpu/adapter.h"
+#include "support/fork.h"
 
 namespace fusile::webgpu {
 
@@ -44,6 +45,7 @@ class Gpu {
   DeviceObject* device_ = nullptr;
   QueueObject* queue_ = nullptr;
   std::atomic<bool> is_lost_ = false;
+  int fork_count_ = fork_count();
 };
 
 }  // namespace fusile::webgpu
