@@ -112,8 +112,11 @@ def race_kernel(workload: str, names: list[str], rounds: int) -> Result:
 
 def main() -> None:
     kernels = ["matmul", "elementwise_chain"]
+    has_cuda = any(info.available and info.name.startswith("cuda") for info in fusile.devices())
     parser = argparse.ArgumentParser("python -m bench.webgpu", description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*MODELS, *kernels], help="the last two need CUDA")
+    parser.add_argument(
+        "workloads", nargs="*", default=[*MODELS, *(kernels if has_cuda else [])], help="the last two need CUDA"
+    )
     parser.add_argument("--rounds", type=int, default=7, help="turns for each contestant (default: 7)")
     parser.add_argument("--tune", action="store_true", help="also time Fusile with its kernels tuned")
     arguments = parser.parse_args()

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <complex>
 #include <cstring>
 #include <limits>
 
@@ -31,6 +32,7 @@ double from_float16(std::uint16_t bits) {
 
 std::string element_text(const Array& array, std::int64_t at) {
   const auto real = [](double value) { return fmt::format("{:.6g}", value); };
+  const auto complex = [](auto value) { return fmt::format("{:.6g}{:+.6g}j", value.real(), value.imag()); };
   switch (array.dtype()) {
     case DType::Bool: return element_at<std::uint8_t>(array, at) != 0 ? "true" : "false";
     case DType::Int8: return std::to_string(element_at<std::int8_t>(array, at));
@@ -45,6 +47,8 @@ std::string element_text(const Array& array, std::int64_t at) {
     case DType::BFloat16: return real(std::bit_cast<float>(std::uint32_t{element_at<std::uint16_t>(array, at)} << 16));
     case DType::Float32: return real(element_at<float>(array, at));
     case DType::Float64: return real(element_at<double>(array, at));
+    case DType::Complex64: return complex(element_at<std::complex<float>>(array, at));
+    case DType::Complex128: return complex(element_at<std::complex<double>>(array, at));
     default: return "?";
   }
 }
@@ -57,6 +61,14 @@ void print_summary(const std::string& name, const Array& array) {
   fmt::print("{}\n", array.size() > kElementsShown ? " ..." : "");
 }
 
+void print_output(const TensorInfo& info, const NamedArrays& outputs) {
+  const auto name_at = [&](int item) { return info.is_sequence ? fmt::format("{}[{}]", info.name, item) : info.name; };
+  if (!outputs.contains(name_at(0))) fmt::print("{}: empty\n", info.name);
+  for (int item = 0; (item == 0 || info.is_sequence) && outputs.contains(name_at(item)); ++item) {
+    print_summary(name_at(item), outputs.at(name_at(item)));
+  }
+}
+
 }  // namespace
 
 void run_command(const Job& job, const std::string& output_path) {
@@ -67,7 +79,9 @@ void run_command(const Job& job, const std::string& output_path) {
   }
   const NamedArrays outputs = model.run(load_inputs(job, model));
   if (output_path.empty()) {
-    for (const TensorInfo& info : model.outputs()) print_summary(info.name, outputs.at(info.name));
+    for (const TensorInfo& info : model.outputs()) print_output(info, outputs);
+  } else if (as_npy && outputs.size() != 1) {
+    refuse("the output holds {} tensors, so -o needs a .npz file, not {}", outputs.size(), output_path);
   } else {
     write_file(output_path, as_npy ? encode_npy(outputs.begin()->second) : encode_npz(outputs));
   }

@@ -203,7 +203,7 @@ struct DeviceInfo {
 FUSILE_API std::vector<DeviceInfo> devices();
 
 /// While a thread compiles, tunes, saves or runs a model's loop, it calls `check` about ten times a second. What that
-/// throws ends the call, and leaves the model usable. Null removes it.
+/// throws ends the call, and leaves the model usable; it must not be an `Error`. Null removes the check.
 FUSILE_API void set_interrupt_check(void (*check)());
 
 FUSILE_API std::string_view version();

@@ -1,5 +1,6 @@
 // The class fusile.Tensor: its operators, and its ways out to Python and NumPy.
 #include <nanobind/stl/vector.h>
+#include <algorithm>
 
 #include "dlpack.h"
 #include "fusile/transforms.h"
@@ -125,14 +126,24 @@ void bind_operators(nb::class_<Tensor>& type) {
   };
   // The object then stands for the new value. Other tensors, slices of it among them, keep theirs.
   const auto assign = [](Tensor& x, handle key, handle value) {
-    x = scatter(Tensor(x), to_subscripts(key), to_tensor(value, "the value"));
+    const Tensor old = x;
+    const std::vector<Subscript> subscripts = to_subscripts(key);
+    const Tensor updates = to_tensor(value, "the value");
+    x = without_gil([&] { return scatter(old, subscripts, updates); });
+  };
+  // A mask is read, which may wait for another thread's work.
+  const auto part = [](const Tensor& x, handle key) {
+    const Tensor whole = x;
+    const std::vector<Subscript> subscripts = to_subscripts(key);
+    const auto is_tensor = [](const Subscript& subscript) { return std::holds_alternative<Tensor>(subscript); };
+    const auto call = [&] { return select(whole, subscripts); };
+    return std::ranges::any_of(subscripts, is_tensor) ? without_gil(call) : call();
   };
   type.def("__neg__", [](const Tensor& x) { return -x; })
       .def("__pos__", [](const Tensor& x) { return x; })
       .def("__invert__", [](const Tensor& x) { return ~x; })
       .def("__abs__", [](const Tensor& x) { return abs(x); })
-      .def(
-          "__getitem__", [](const Tensor& x, handle key) { return select(x, to_subscripts(key)); }, any("key"))
+      .def("__getitem__", part, any("key"))
       .def("__setitem__", assign, any("key"), any("value"))
       .def("__len__", length_of)
       .def("__iter__", rows);
@@ -175,7 +186,7 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("T", [](const Tensor& x) { return transpose(x); })
       .def_prop_ro("mT", [](const Tensor& x) { return swapaxes(x, -2, -1); })
       .def_prop_ro("real", [](const Tensor& x) { return real(x); })
-      .def_prop_ro("imag", [](const Tensor& x) { return imag(x); })
+      .def_prop_ro("imag", [](const Tensor& x) { return without_gil([z = x] { return imag(z); }); })
       .def("reshape",
            [](const Tensor& x, const nb::args& shape) { return reshape(x, spread_or_listed(shape, "shape")); })
       .def("transpose", permute)

@@ -21,7 +21,8 @@ Subscript to_subscript(nb::handle item) {
   if (!is_sequence(item) && !is_array(item))
     refuse_type("an index", "an int, a slice, None, an ellipsis or a tensor", item);
   // NumPy makes floats of an empty list.
-  return is_sequence(item) && nb::len(item) == 0 ? zeros({0}, DType::Int64) : to_tensor(item, "an index");
+  if (is_sequence(item) && nb::len(item) == 0) return without_gil([] { return zeros({0}, DType::Int64); });
+  return to_tensor(item, "an index");
 }
 
 }  // namespace

@@ -99,11 +99,11 @@ void bind_elementwise(nb::module_& module) {
                                               {"isinf", isinf},
                                               {"isfinite", isfinite},
                                               {"real", real},
-                                              {"imag", imag},
                                               {"angle", angle},
                                               {"negative", [](const Tensor& x) { return -x; }},
                                               {"logical_not", [](const Tensor& x) { return ~truth(x); }}};
   for (const auto& [name, apply] : unary) define(module, name, apply, any("x"));
+  define<Effort::Runs>(module, "imag", static_cast<Tensor (*)(const Tensor&)>(imag), any("x"));
   const Table<Tensor(const Tensor&, const Tensor&)> of_two = {
       {"add", binary<std::plus<>>},
       {"subtract", binary<std::minus<>>},
@@ -186,7 +186,9 @@ void bind_shapes(nb::module_& module) {
   define_on_x(module, "take", gather, any("indices"), optional("axis"));
   define_on_x(module, "take_along_axis", take_along_axis, any("indices"), any("axis") = -1);
   const auto update = +[](const Tensor& x, handle index, const Tensor& values, handle reduce) {
-    return scatter(x, to_subscripts(index), values, to_combining(reduce));
+    const std::vector<Subscript> subscripts = to_subscripts(index);
+    const Combining combining = to_combining(reduce);
+    return without_gil([&] { return scatter(x, subscripts, values, combining); });
   };
   define_on_x(module, "scatter", update, any("index"), any("values"), optional("reduce"));
 }

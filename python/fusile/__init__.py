@@ -76,7 +76,7 @@ __all__ += vars(_tensor)["__all__"]
 
 
 def __getattr__(name: str) -> ModuleType:
-    # It needs the onnx package, so it is imported at its first use.
-    if name == "onnx_backend":
-        return importlib.import_module("fusile.onnx_backend")
+    # They need the onnx and torch packages, so they are imported at their first use.
+    if name in ("onnx_backend", "torch_backend"):
+        return importlib.import_module(f"fusile.{name}")
     raise AttributeError(f"module 'fusile' has no attribute {name!r}")

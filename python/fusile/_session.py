@@ -12,7 +12,7 @@ from fusile._core import DeviceArray, Error, TensorInfo, devices, load
 from fusile._io_binding import IOBinding, array_of
 
 CPU = "CPUExecutionProvider"
-CUDA = "CUDAExecutionProvider"
+PROVIDERS = {"cpu": CPU, "cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
 ONNX_TYPE_NAMES = {"float32": "float", "float64": "double"}
 # ONNX Runtime's session options that change nothing here, with their defaults as text.
 IGNORED_DEFAULTS = {
@@ -69,11 +69,12 @@ def device_of(providers: Sequence[Any], provider_options: Sequence[Mapping[str, 
     for position, provider in enumerate(providers):
         name, options = (provider, {}) if isinstance(provider, str) else provider
         options = dict(provider_options[position] if provider_options else options)
-        if name not in (CPU, CUDA):
+        kind = next((kind for kind, known in PROVIDERS.items() if known == name), None)
+        if kind is None:
             ignore(f"the provider {name}")
             continue
-        device = f"cuda:{int(options.pop('device_id', 0))}" if name == CUDA else "cpu"
-        gpus = [info for info in devices() if info.name.startswith("cuda")] if name == CUDA else []
+        device = f"cuda:{int(options.pop('device_id', 0))}" if kind == "cuda" else kind
+        gpus = [] if kind == "cpu" else [info for info in devices() if info.name.startswith(kind)]
         if gpus and not any(info.available for info in gpus):
             ignore(f"the provider {name}: {gpus[0].description}")
             continue
@@ -157,7 +158,7 @@ class InferenceSession:
         return ModelMetadata(self.model.metadata)
 
     def get_providers(self) -> list[str]:
-        return [CPU] if self._device == "cpu" else [CUDA, CPU]
+        return [CPU] if self._device == "cpu" else [PROVIDERS[self._device.partition(":")[0]], CPU]
 
     def get_session_options(self) -> Any:
         return self._options

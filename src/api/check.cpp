@@ -87,7 +87,8 @@ FirstDifference first_difference(Model::Impl& model, const Binding& binding, std
 FirstDifference first_difference(sections::SectionedModel& model, std::span<const Array> inputs) {
   std::map<const sections::SectionVariant*, int> first_kernels;
   int kernels = 0;
-  for (const sections::Station& station : model.tour(inputs)) {
+  const std::vector<sections::Station> stations = model.tour(inputs);  // They keep their variants alive.
+  for (const sections::Station& station : stations) {
     if (!station.variant->compiled) continue;
     first_kernels[station.variant.get()] = kernels;
     kernels += static_cast<int>(station.variant->compiled->program.launches().size());

@@ -133,11 +133,10 @@ Report Model::explain(const NamedArrays& inputs, const ExplainOptions& options) 
   if (options.profile) refuse_misplaced(inputs, {}, impl_->device(), false);
   const Binding binding = impl_->bind(shapes_of(arrays));
   const bool has_sections = binding.variant.has_sections();
-  if (has_sections) {
-    for (const sections::Station& station : impl_->sectioned().tour(arrays)) reporter.add(station);
-  } else {
-    reporter.add(impl_->compiled(binding), binding.sizes);
-  }
+  // They keep their variants alive for the reporter.
+  const auto stations = has_sections ? impl_->sectioned().tour(arrays) : std::vector<sections::Station>();
+  for (const sections::Station& station : stations) reporter.add(station);
+  if (!has_sections) reporter.add(impl_->compiled(binding), binding.sizes);
   if (options.profile) {
     const auto run = [&](Profiler* profiler) {
       if (has_sections) {

@@ -5,10 +5,10 @@
 
 #include "api/devices.h"
 #include "api/model.h"
+#include "flow/source.h"
 #include "flow/tracer.h"
 #include "graph/printer.h"
 #include "graph/rewriter.h"
-#include "graph/source.h"
 #include "ops/indexing.h"
 
 namespace fusile {

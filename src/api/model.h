@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "flow/source.h"
 #include "fusile/model.h"
-#include "graph/source.h"
 
 namespace fusile {
 

@@ -36,7 +36,7 @@ class Model::Impl {
     return ports_.are_plain() ? signature_.arrange(inputs) : signature_.arrange(ports_.inputs_for_graph(inputs));
   }
 
-  /// The model of a source that is made from this one's. It is made once for each `key`, and its counts add to these.
+  /// The model of a source that is made from this one's. Some are kept, by `key`, and their counts add to these.
   using Derivation = std::function<std::shared_ptr<const Source>(std::shared_ptr<const Source>)>;
   std::shared_ptr<Impl> derived(const std::string& key, const Derivation& derive);
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <vector>
 
-#include "graph/source.h"
+#include "flow/source.h"
 
 namespace fusile {
 

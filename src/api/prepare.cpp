@@ -1,8 +1,8 @@
 // Model::prepare: compiles the variants that the caller's ranges of sizes need.
 #include <algorithm>
+#include <set>
 
 #include "api/model_impl.h"
-
 #include "support/progress.h"
 
 namespace fusile {
@@ -58,17 +58,20 @@ void Model::prepare() const {
 
   // A model may refuse some sizes in a range (an odd width, two lengths that differ) and still serve the rest.
   std::optional<Error> first_refusal;
-  bool any_served = false;
+  std::set<std::shared_ptr<const Variant>> needed;
   const auto attempt = [&](const InputShapes& shapes) {
     allow_interrupt();
     try {
-      if (impl_->bind(shapes).variant.has_sections()) impl_->sectioned().rehearse(shapes);
-      any_served = true;
-      return true;
+      const Binding binding = impl_->bind(shapes);
+      if (binding.variant.has_sections()) impl_->sectioned().rehearse(shapes);
+      needed.insert(binding.owner);
     } catch (const Error& error) {
       if (!first_refusal) first_refusal = error;
       return false;
     }
+    if (needed.size() > kMostVariants)
+      fail("prepare: the ranges in `shapes` need more than the {} variants that a model keeps", kMostVariants);
+    return true;
   };
   const std::size_t independent = std::min(sizes.size(), kMostIndependentRanges);
   for (std::size_t corner = 0; corner < (std::size_t{1} << independent); ++corner) {
@@ -85,7 +88,7 @@ void Model::prepare() const {
       }
     }
   }
-  if (!any_served && first_refusal) throw Error(*first_refusal);
+  if (needed.empty() && first_refusal) throw Error(*first_refusal);
 }
 
 }  // namespace fusile

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/source.h"
+#include "flow/source.h"
 #include "support/text.h"
 #include "symbolic/size_env.h"
 

@@ -6,6 +6,7 @@
 
 #include "api/model_impl.h"
 #include "api/stateful_source.h"
+#include "support/fork.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -146,7 +147,7 @@ class State::Impl {
   }
 
   std::shared_ptr<Model::Impl> model_;
-  std::mutex mutex_;
+  TurnMutex mutex_;
   std::vector<Slot> slots_;
   i64 capacity_;
   bool is_fresh_ = true;

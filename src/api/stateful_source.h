@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/source.h"
+#include "flow/source.h"
 
 namespace fusile {
 

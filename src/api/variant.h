@@ -7,7 +7,7 @@
 
 #include "api/pipeline.h"
 #include "api/signature.h"
-#include "graph/source.h"
+#include "flow/source.h"
 
 namespace fusile {
 

@@ -88,9 +88,10 @@ class Matcher {
   [[nodiscard]] std::optional<Softmax> normalized_by(Value total) const {
     const Maybe shifted = operand(reduced(total, Reducer::Sum), Op::Exp, 0);
     const Maybe logits = operand(shifted, Op::Sub, 0);
-    Maybe peak = unbroadcast(operand(shifted, Op::Sub, 1));
-    if (const Maybe stopped = operand(peak, Op::Copy, 0)) peak = stopped;
-    if (!same(logits, reduced(peak, Reducer::Max)) || axes_of(*peak) != axes_of(total)) return std::nullopt;
+    const Maybe peak = unbroadcast(operand(shifted, Op::Sub, 1));
+    const Maybe before_stop = operand(peak, Op::Copy, 0);
+    const Maybe largest = before_stop ? before_stop : peak;
+    if (!same(logits, reduced(largest, Reducer::Max)) || axes_of(*largest) != axes_of(total)) return std::nullopt;
     return Softmax{*logits, *peak, total, axes_of(total)};
   }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "fusion/winograd.h"
+#include "graph/winograd_form.h"
 #include "support/dtype.h"
 #include "support/hash.h"
 

@@ -342,6 +342,7 @@ class Planner {
       for (const GroupId reader : groups_.consumers(parts[next])) {
         if (reader == last || std::ranges::count(parts, reader) > 0) continue;
         if (follows_gradients(reader) && !follows_gradients(last)) continue;
+        if (runs_at_load(reader) != runs_at_load(first)) continue;
         if (holds_product(reader) || parts.size() == kMostInSpan) return;
         parts.push_back(reader);
       }

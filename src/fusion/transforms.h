@@ -5,11 +5,9 @@
 
 #include "fusion/loop_work.h"
 #include "fusion/refusal.h"
+#include "target/transform_limits.h"
 
 namespace fusile {
-
-/// The most complex points of a transform that stays on chip: a power of two. `part` is float32 or float64.
-i64 longest_transform(DType part, const Target& target);
 
 /// The points of a Transform term.
 i64 length_of(const Nest& nest, const Term& transform);

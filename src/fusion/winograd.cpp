@@ -9,8 +9,6 @@ namespace fusile {
 namespace {
 
 constexpr int kTaps = kWinogradWindow * kWinogradWindow;
-// With fewer, the transforms take longer than the products, and their rounding is not averaged out.
-constexpr i64 kFewestChannels = 32;
 // For each vector of a transformed patch, with its way through the cache.
 constexpr double kInstructionsToTransform = 12;
 // It rounds more and its weights are larger, so it must be clearly faster.
@@ -76,14 +74,6 @@ Winograd::Matrix Winograd::output_matrix() const {
   return matrix;
 }
 
-bool suits_winograd(const Node& convolution, const Shape& filter) {
-  const auto& steps = convolution.get<ConvolutionSteps>();
-  const std::vector<i64> ones{1, 1};
-  return convolution.type.dtype == DType::Float32 && steps.groups == 1 && steps.strides == ones &&
-         steps.dilations == ones && filter[2] == kWinogradWindow && filter[3] == kWinogradWindow &&
-         filter[1].bounds().min >= kFewestChannels;
-}
-
 Expr channels_of(const Nest& nest, const Term& product) { return floor_div(nest.extent(product.bound), kTaps); }
 
 bool is_in_image_order(const Nest& nest, const Term& product) {
@@ -96,7 +86,7 @@ std::optional<WinogradChoice> choose_winograd(const Nest& nest, const Term& prod
   const Target& target = setting.target;
   const i64 channels = channels_of(nest, product).as_constant().value_or(0);
   const double columns = setting.count(nest.extent(product.free & ~nest.outer()));
-  if (channels == 0 || channels % target.lanes != 0 || columns < kFewestChannels) return std::nullopt;
+  if (channels == 0 || channels % target.lanes != 0 || columns < kFewestWinogradChannels) return std::nullopt;
   if (nest.batch != 0 || streamed_stage(nest) != 0 || !has_contiguous_channels(nest, product)) return std::nullopt;
 
   const auto products_us = [&](double rows, double count) {

@@ -8,11 +8,9 @@
 #include <vector>
 
 #include "fusion/loop_work.h"
-#include "graph/graph.h"
+#include "graph/winograd_form.h"
 
 namespace fusile {
-
-inline constexpr int kWinogradWindow = 3;
 
 struct Winograd {
   using Matrix = std::vector<std::vector<double>>;
@@ -27,9 +25,6 @@ struct Winograd {
   [[nodiscard]] Matrix window_matrix() const;
   [[nodiscard]] Matrix output_matrix() const;
 };
-
-/// Whether a convolution is a plain one of float32, with a 3×3 window.
-bool suits_winograd(const Node& convolution, const Shape& filter);
 
 struct WinogradChoice {
   Winograd algorithm;

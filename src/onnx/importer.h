@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "graph/source.h"
+#include "flow/source.h"
 #include "onnx/composites.h"
 #include "onnx/proto.h"
 

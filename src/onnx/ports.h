@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "flow/script.h"
-#include "graph/source.h"
+#include "flow/source.h"
 #include "onnx/proto.h"
 
 namespace fusile::onnx {

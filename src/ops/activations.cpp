@@ -49,7 +49,9 @@ Value mish(Value x) {
 
 Value elu(Value x, double alpha, double width) {
   return rounded_once(x, [&](Value v) {
-    const Value tail = alpha * unary(Op::Expm1, width == 1 ? v : v / width);
+    // An overflow in the side that is not chosen would make its gradient NaN.
+    const Value negative = where(greater(v, 0), 0, v);
+    const Value tail = alpha * unary(Op::Expm1, width == 1 ? negative : negative / width);
     return where(greater(v, 0), v, tail);
   });
 }

@@ -1,6 +1,7 @@
 #include "ops/complex.h"
 
 #include <array>
+#include <cmath>
 #include <numbers>
 
 #include "ops/elementwise.h"
@@ -103,14 +104,21 @@ Value magnitude(Parts z) {
   const Parts sizes = each_part(z, abs);
   const Value larger = maximum(sizes.real, sizes.imag);
   const Value smaller = minimum(sizes.real, sizes.imag);
-  return larger * sqrt(1 + square(where(equal(smaller, larger), 1, smaller / larger)));
+  // The quotient that is not chosen has a gradient too, which must not be NaN.
+  const Value ratio = smaller / where(equal(larger, 0), 1, larger);
+  return larger * sqrt(1 + square(where(equal(smaller, larger), 1, ratio)));
 }
 
 Value angle(Parts z) {
-  const auto [x, y] = each_part(z, abs);
-  const Value slope = where(equal(x, y), cast(not_equal(x, 0), x.dtype()), y / x);
-  const Value acute = unary(Op::Atan, slope);
-  return with_sign_of(where(has_sign_bit(z.real), std::numbers::pi - acute, acute), z.imag);
+  // From the nearest axis, with signed parts, so that the gradient is right on the axes and the diagonals too.
+  const auto [x, y] = z;
+  const Value is_steep = greater(abs(y), abs(x));
+  const Value axis = where(is_steep, std::numbers::pi / 2, cast(has_sign_bit(x), x.dtype()) * std::numbers::pi);
+  // The quotient of two zeros or of two infinities is no number, but their angle is.
+  const Value lacks_quotient = equal(abs(x), abs(y)) & (equal(x, 0) | equal(abs(x), HUGE_VAL));
+  const Value rise = where(lacks_quotient, with_sign_of(cast(not_equal(x, 0), x.dtype()), y), where(is_steep, -x, y));
+  const Value run = where(lacks_quotient, with_sign_of(scalar_like(x, 1), x), where(is_steep, y, x));
+  return with_sign_of(axis, y) + unary(Op::Atan, rise / run);
 }
 
 Parts complex_function(Op op, Parts z) {

@@ -34,9 +34,11 @@ bool is_always_false(Value condition) {
 std::optional<Value> simple_power(Value base, double exponent) {
   const double magnitude = std::fabs(exponent);
   const bool is_whole = magnitude >= 1 && magnitude <= kLargestUnrolledPower && magnitude == std::floor(magnitude);
-  if (is_float(base.dtype()) ? !is_whole && magnitude != 0.5 : !is_whole || exponent < 0) return std::nullopt;
+  // A square root differs at -∞ and at -0, which `simplify_algebra` minds.
+  if (is_float(base.dtype()) && magnitude == 0.5) return binary(Op::Pow, base, scalar_like(base, exponent));
+  if (!is_whole || (exponent < 0 && !is_float(base.dtype()))) return std::nullopt;
   const Value factor = exponent < 0 ? 1 / widen(base) : base;
-  Value result = is_whole ? factor : sqrt(factor);
+  Value result = factor;
   for (int done = 1; done < magnitude; ++done) result = result * factor;
   return cast(result, base.dtype());
 }

@@ -83,6 +83,10 @@ std::optional<Value> fold(Graph& graph, Node node) {
   return Value{&graph, graph.add({.op = Op::Constant, .attributes = result, .origin = node.origin})};
 }
 
+bool is_fixed_itself(const Node& node) {
+  return node.op != Op::Input && node.op != Op::Sizes && fixed_shape(node.type.shape) && has_fixed_attributes(node);
+}
+
 }  // namespace
 
 std::optional<i64> small_count(const Shape& shape, i64 limit) {
@@ -111,11 +115,17 @@ std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
 }
 
 bool is_fixed(const Graph& graph, NodeId id) {
-  const auto is_fixed_itself = [](const Node& node) {
-    return node.op != Op::Input && node.op != Op::Sizes && fixed_shape(node.type.shape) && has_fixed_attributes(node);
-  };
   return std::ranges::all_of(ancestors(graph, {&id, 1}, is_fixed_itself),
                              [&](NodeId other) { return is_fixed_itself(graph[other]); });
+}
+
+std::vector<bool> find_fixed(const Graph& graph) {
+  std::vector<bool> fixed(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    fixed[id] = is_fixed_itself(graph[id]) &&
+                std::ranges::all_of(graph[id].operands, [&](NodeId operand) { return fixed[operand]; });
+  }
+  return fixed;
 }
 
 NodeId copy_with_ancestors(const Graph& from, Node node, Graph& to) {

@@ -25,6 +25,8 @@ std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
 
 /// Whether the node depends on no input and no size, so that `evaluate_on_host` can find its value.
 bool is_fixed(const Graph& graph, NodeId id);
+/// The same for each node.
+std::vector<bool> find_fixed(const Graph& graph);
 
 /// Copies `node` and all that it depends on from `from` into `to`, and returns the copy.
 NodeId copy_with_ancestors(const Graph& from, Node node, Graph& to);

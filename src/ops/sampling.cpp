@@ -47,8 +47,14 @@ std::vector<Tap> taps_around(Value position, const Expr& size, Interpolation int
     const Value wanted = cast(whole + offset, DType::Int64);
     const Value index = clip(wanted, 0, from_size(*position.graph, size - 1));
     taps.push_back({.index = index, .is_inside = equal(index, wanted)});
-    if (!is_nearest)
-      taps.back().weight = filter_weight(abs(position - whole - offset), interpolation, cubic_coefficient);
+    if (is_nearest) continue;
+    // A linear filter has corners at whole distances, where its gradient would be neither side's.
+    const Value fraction = position - whole;
+    if (interpolation == Interpolation::Linear) {
+      taps.back().weight = offset == 0 ? 1 - fraction : fraction;
+    } else {
+      taps.back().weight = filter_weight(abs(fraction - offset), interpolation, cubic_coefficient);
+    }
   }
   return taps;
 }

@@ -6,6 +6,7 @@
 
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
+#include "ops/folding.h"
 #include "support/dtype.h"
 
 namespace fusile::passes {
@@ -25,17 +26,6 @@ struct Chain {
   std::vector<double> scale;
   std::vector<double> shift;
 };
-
-/// For each node, whether it is computed from constants alone.
-std::vector<bool> find_constants(const Graph& graph) {
-  std::vector<bool> is_constant(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    is_constant[id] = node.op != Op::Input && node.op != Op::Sizes && ops::fixed_shape(node.type.shape) &&
-                      std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant[operand]; });
-  }
-  return is_constant;
-}
 
 std::optional<Channels> find_channels(const Graph& graph, const Node& node, const std::vector<bool>& is_constant) {
   if (!is_float(node.type.dtype)) return std::nullopt;
@@ -93,7 +83,7 @@ std::optional<Chain> extend(const Graph& graph, Chain chain, NodeId end, const N
 /// The chains worth folding, by their last node.
 std::map<NodeId, Chain> find_chains(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
-  const std::vector<bool> is_constant = find_constants(graph);
+  const std::vector<bool> is_constant = ops::find_fixed(graph);
   std::vector<std::optional<NodeId>> only_user(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     for (const NodeId operand : graph[id].operands) {

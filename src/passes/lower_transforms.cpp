@@ -3,12 +3,12 @@
 #include <bit>
 #include <numbers>
 
-#include "fusion/transforms.h"
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
 #include "ops/fft.h"
 #include "ops/folding.h"
 #include "ops/indexing.h"
+#include "target/transform_limits.h"
 
 namespace fusile::passes {
 namespace {

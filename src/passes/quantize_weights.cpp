@@ -45,20 +45,10 @@ Value as_int4(Value weights, int axis) {
   return dequantize(binary(Op::And, codes, 15), scale, zero_point, {axis, kBlockSize});
 }
 
-std::vector<bool> find_constants(const Graph& graph) {
-  std::vector<bool> is_constant(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    is_constant[id] = node.op != Op::Input && node.op != Op::Sizes && ops::fixed_shape(node.type.shape) &&
-                      std::ranges::all_of(node.operands, [&](NodeId operand) { return is_constant[operand]; });
-  }
-  return is_constant;
-}
-
 }  // namespace
 
 Graph quantize_weights(const Graph& graph, Quantize quantize) {
-  const std::vector<bool> is_constant = find_constants(graph);
+  const std::vector<bool> is_constant = ops::find_fixed(graph);
   const std::vector<bool> is_quantized = find_decoding(graph);
   return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
     const auto* axes = std::get_if<DotAxes>(&node.attributes);

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "fusion/winograd.h"
 #include "graph/rewriter.h"
+#include "graph/winograd_form.h"
 
 namespace fusile::passes {
 

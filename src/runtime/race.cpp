@@ -11,6 +11,7 @@
 #include "runtime/arena.h"
 #include "runtime/context.h"
 #include "support/difference.h"
+#include "support/fork.h"
 #include "support/scalar.h"
 
 namespace fusile {
@@ -217,7 +218,7 @@ bool outgrow_cache(std::span<const StoredTensor> tensors, const std::set<int>& r
 
 std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend) {
   // Two races at once would time each other.
-  static std::mutex racing;
+  static TurnMutex racing;
   const std::scoped_lock lock(racing);
 
   Track track(race, candidates, backend);

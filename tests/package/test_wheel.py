@@ -47,7 +47,7 @@ def test_it_is_small_repaired_and_typed(wheel):
     assert wheel.stat().st_size < 40e6
     assert "manylinux" in wheel.name
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"fusile/py.typed", "fusile/_core.pyi", "fusile/ops.pyi"} <= set(names)
+    assert {"fusile/py.typed", "fusile/_core.pyi", "fusile/ops.pyi", "fusile/licenses/llvm-19-dev.txt"} <= set(names)
     assert all(name.startswith(("fusile/", "fusile-", "fusile.libs/")) for name in names)
 
 

@@ -295,3 +295,10 @@ def test_a_damaged_npz_is_refused_or_read_right(save):
     for length in range(0, len(good), 40):
         Path("bad.npz").write_bytes(good[:length])
         fails("run dense.onnx -i bad.npz", "cut short")
+
+
+def test_run_shows_each_item_of_a_sequence():
+    Path("split.onnx").write_bytes(model_bytes("(float[3, 8] x) => (seq(float[1, 8]) y) { y = SplitToSequence(x) }"))
+    lines = succeeds("run split.onnx -i x=x.npy").splitlines()
+    assert [line.split(":")[0] for line in lines] == ["y[0]", "y[1]", "y[2]"]
+    fails("run split.onnx -i x=x.npy -o y.npy", "holds 3 tensors")

@@ -154,6 +154,20 @@ def test_ties_share_a_gradient_evenly(device):
     assert f.grad(lambda x: f.softplus(x)[3])(x).tolist() == [0, 0, 0, 0.5]
 
 
+def test_angles_on_the_axes_and_the_diagonals(device):
+    x, y = np.array([[1.0, 0, -2, 0, 3, -3, 0], [0, 2, 0, -4, 3, 3, 0]])
+    point = f.tensor(y, device=device), f.tensor(x, device=device)
+    squares = np.maximum(x * x + y * y, 1)
+    np.testing.assert_allclose(f.arctan2(*point), np.arctan2(y, x))
+    gradients = f.grad(lambda y, x: f.arctan2(y, x).sum(), (0, 1))(*point)
+    np.testing.assert_allclose(np.stack(gradients), [x / squares, -y / squares], atol=1e-15)
+
+
+def test_a_complex_magnitude_has_a_gradient_at_zero(device):
+    gradient = f.grad(lambda z: abs(z).sum())(f.tensor([0j, 3 + 4j], device=device))
+    np.testing.assert_allclose(gradient, [0, 0.6 + 0.8j])
+
+
 def test_a_recomputed_maximum_still_finds_its_place(device):
     """Two kernels may round the same expression differently."""
     x, y, z = (f.tensor(np.random.default_rng(i).standard_normal((300, 700)), "float32", device) for i in range(3))

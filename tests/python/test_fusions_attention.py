@@ -40,6 +40,13 @@ def test_attention(device, queries, keys, size):
     check_attention(attention, qkv(queries, keys, size), device)
 
 
+def test_a_residual_that_is_an_output_too(device):
+    def graph(ops, q, k, v, a, b):
+        return a * b, attention(ops, q, k, v) + a * b
+
+    check(graph, qkv(70, 133) | normal(np.float32, a=(2, 4, 70, 16), b=(2, 4, 70, 16)), device)
+
+
 @lengths
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_of_symbolic_size(device, queries, keys, causal):

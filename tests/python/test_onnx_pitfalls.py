@@ -65,12 +65,19 @@ def test_rewrites(device, name):
     agrees_with_onnxruntime(*REWRITES[name], device, opset=17)
 
 
+def test_an_old_batch_norm_trains_even_if_nothing_reads_its_statistics(device):
+    feeds, constants = {"x": floats([4], [8])}, {"one": floats(1), "zero": floats(0)}
+    nodes = "y, a, b, c, d = BatchNormalization<epsilon = 0.0>(x, one, zero, zero, one)"
+    assert_same(load(around(nodes, feeds, constants, opset=9), device).run(feeds), {"y": floats([-1], [1])})
+
+
 @pytest.mark.parametrize(
     ("nodes", "x", "constants", "expected"),
     [
         ("y = LayerNormalization(x, w)", np.float16([[500, -500]]), {"w": np.float16([2, 2])}, np.float16([[2, -2]])),
         ("y = LayerNormalization<epsilon = 0.0>(x, w)", floats([30001, 29999]), {"w": floats(1, 1)}, floats([1, -1])),
         ("a = Relu(x) b = Max(w, a) y = Min(b, w)", floats(np.nan, 7), {"w": floats(3)}, floats(np.nan, 3)),
+        ("y = Pow(x, w)", floats(-np.inf, -0.0, 4), {"w": floats(-0.5)}, floats(0, np.inf, 0.5)),
         ("y = ReduceMin<keepdims = 0>(x)", np.zeros((3, 0), np.float32), {}, np.array(np.inf, np.float32)),
     ],
 )

@@ -113,6 +113,13 @@ print(resident_bytes() - before)
     assert int(output_of(python(RESIDENT_BYTES + script))) < 1 << 20
 
 
+def test_prepare_refuses_more_variants_than_are_kept():
+    graph = fusile.GraphBuilder()
+    graph.output("y", fusile.ops.concat([graph.input(str(n), "int32", [f"n{n}"]) for n in range(5)], 0))
+    with pytest.raises(fusile.Error, match="more than the 64 variants"):
+        graph.compile(shapes={str(n): [(0, 5)] for n in range(5)}).prepare()
+
+
 def test_variants_are_bounded(device):
     """Each choice of empty inputs is a variant of its own."""
     graph = fusile.GraphBuilder()

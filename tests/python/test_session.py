@@ -20,12 +20,13 @@ Y = [[0, 2], [3, 0]]
 
 
 def providers_for(device):
-    return [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"] if device == "cuda" else None
+    first = {"cuda": ("CUDAExecutionProvider", {"device_id": 0}), "webgpu": "WebGpuExecutionProvider"}.get(device)
+    return [first, "CPUExecutionProvider"] if first else None
 
 
 def test_answers_as_onnxruntime_does(device):
     ours, theirs = fusile.InferenceSession(FILE, providers=providers_for(device)), onnxruntime.InferenceSession(FILE)
-    assert ours.get_providers()[0] == f"{device.upper()}ExecutionProvider"
+    assert ours.get_providers()[0].lower() == f"{device}executionprovider"
     described = [[(x.name, x.type, x.shape[1:]) for x in (*s.get_inputs(), *s.get_outputs())] for s in (ours, theirs)]
     assert described[0] == described[1]
     assert ours.get_inputs()[0].shape == ["N", 2]

@@ -16,6 +16,13 @@ def close(actual, expected):
 
 
 class TestJit:
+    def test_two_waiting_calls_are_explained(self):
+        double = jit(lambda x: x + x)
+        results = [double(tensor([1.0, 2])), double(tensor([3.0]))]
+        with pytest.raises(fusile.Error, match="computed already"):
+            fusile.explain(results)
+        assert [x.tolist() for x in results] == [[2, 4], [6]]
+
     def test_it_traces_once_for_each_shape_and_not_for_numbers(self, device):
         shapes = []
 
@@ -195,6 +202,15 @@ class TestLoadedModels:
         close(model(x)["y"], model.run({"x": x.numpy()})["y"])
         close(grad(lambda x: model(x=x)["y"][:, 0].sum())(x), grad(lambda x: by_hand(x)[:, 0].sum())(x))
         close(vmap(model)({"x": x[:, None]})["y"][:, 0], by_hand(x))
+
+    def test_the_side_of_elu_that_overflows_leaves_the_gradient_alone(self, device):
+        model = load(parse("(float[2] x) => (float[2] y) { y = Elu(x) }"))
+        close(grad(lambda x: model(x)["y"].sum())(tensor([200, -1], "float32", device)), [1, np.exp(-1)])
+
+    def test_a_sample_on_a_pixel_takes_the_slope_to_the_next(self, device):
+        text = "(float[1, 1, 1, 2] x) => (float[1, 1, 1, 1] y) { y = GridSample<align_corners = 1>(w, x) }"
+        model = load(parse(text, w=np.float32([[[[1, 2, 4], [8, 16, 32], [64, 128, 256]]]])))
+        close(grad(lambda x: model(x)["y"].sum())(fusile.zeros((1, 1, 1, 2), "float32", device)), [[[[16, 112]]]])
 
     def test_a_registered_composite_differentiates(self, device):
         model = self.model(

@@ -84,7 +84,6 @@ Manifest manifest_in(const Json& json) {
   json.at("passes").get_to(manifest.passes);
   if (json.at("build") != build_id()) return manifest;
   const Json& compiled = json.at("compiled");
-  manifest.build = build_id();
   compiled.at("target").get_to(manifest.target);
   compiled.at("variants").get_to(manifest.variants);
   manifest.cache_entries = pieces_in(compiled.at("code"));

@@ -3,6 +3,7 @@
 
 #include "api/model_impl.h"
 #include "api/saved/manifest.h"
+#include "api/saved/saved_model.h"
 #include "fusile/extensions.h"
 #include "runtime/disk_cache.h"
 #include "runtime/kernel_cache.h"
@@ -51,6 +52,10 @@ class ModelWriter {
       progress.advance();
     }
     for (const auto& [key, code] : all_shared_code()) add_entry(key, code);
+    // The kernels of states and sections that have not run since the model was loaded.
+    if (const saved::Origin* origin = model_.origin(); origin != nullptr && origin->target == manifest_.target) {
+      for (const auto& [key, content] : origin->cache_entries) add_entry(key, *content);
+    }
     model_.source().require_intact();
     container_.finish(encode(manifest_));
   }

@@ -39,6 +39,7 @@ lazy::Values trace_model(const lazy::Step& in) {
 
 Tensors call(const Model& model, const Tensors& inputs) {
   const Model::Impl& impl = *model.impl();
+  impl.source().require_intact();
   if (!impl.ports().are_plain())
     fail("call: the model has sequences, packed types or random numbers, so only `run` can take it");
   const std::vector<TensorInfo>& declared = impl.signature().inputs();

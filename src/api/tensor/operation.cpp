@@ -77,8 +77,8 @@ std::shared_ptr<const Operation> complete(Operation operation, const Tensors& op
   }
   if (operation.bodies.empty()) operation.results = infer_results(operation, operands);
   auto completed = std::make_shared<const Operation>(std::move(operation));
-  // One with bodies needed no inference, and is large.
-  if (!completed->bodies.empty()) return completed;
+  // One with bodies needed no inference, and is large. One with a model would keep it alive.
+  if (!completed->bodies.empty() || completed->model) return completed;
   if (remembered.size() == kMostRemembered) remembered.clear();
   return remembered[completed->identity] = completed;
 }

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "flow/source.h"
 #include "fusile/tensor.h"
-#include "graph/source.h"
 #include "ops/value.h"
 #include "support/hash.h"
 

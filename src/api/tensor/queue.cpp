@@ -75,7 +75,8 @@ class Queue {
     const auto is_of_call = [](const Node* node) {
       return is_call(*node) || (node->kind == Kind::Part && is_call(*node->operands[0].impl()));
     };
-    if (!std::ranges::all_of(nodes, is_of_call)) run_calls(wanted, lock);
+    const auto calls = std::ranges::count_if(nodes, [](const Node* node) { return is_call(*node); });
+    if (calls > 1 || !std::ranges::all_of(nodes, is_of_call)) run_calls(wanted, lock);
     const Batch batch(related_ends(wanted, /*all=*/false));
     if (batch.is_empty()) fail("explain: these tensors have been computed already");
     const Unlocking unlocked(lock);

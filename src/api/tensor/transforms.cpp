@@ -38,15 +38,16 @@ class Recordings {
     const lazy::Operation call{
         .name = "jit", .role = lazy::Role::Call, .bodies = {traced.function}, .results = traced.results};
     const Recording recording{std::make_shared<const lazy::Operation>(call), traced.captured};
+    decltype(recordings_) dropped;  // Freed after the lock.
     const std::scoped_lock lock(mutex_);
-    if (recordings_.size() == kMostRecordings) recordings_.clear();
+    if (recordings_.size() == kMostRecordings) dropped.swap(recordings_);
     return recordings_.try_emplace(key, recording).first->second;
   }
 
  private:
   static constexpr std::size_t kMostRecordings = 1024;
 
-  TurnMutex mutex_;
+  Mutex mutex_;
   std::unordered_map<Digest, Recording, lazy::DigestHash> recordings_;
 };
 

@@ -7,6 +7,7 @@
 #include "backend/cpu/speed_probe.h"
 #include "backend/cpu/stream.h"
 #include "backend/cpu/tile_routines.h"
+#include "support/fork.h"
 #include "support/memory.h"
 #include "support/processors.h"
 #include "support/text.h"
@@ -42,6 +43,7 @@ class CpuBackend final : public Backend {
   void synchronize() const override {}
 
   [[nodiscard]] std::string source(const Kernel& kernel) const override {
+    const ForkDelay delay;
     Ir ir;
     emit(ir, kernel);
     optimize(ir.module());

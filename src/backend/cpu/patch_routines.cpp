@@ -5,6 +5,7 @@
 #include "backend/cpu/host.h"
 #include "backend/cpu/routine_library.h"
 #include "backend/cpu/vector_math.h"
+#include "support/fork.h"
 
 namespace fusile::cpu {
 namespace {
@@ -86,6 +87,7 @@ void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& mat
 
 template <int kSide>
 PatchRoutines routines_of() {
+  const ForkDelay delay;  // A child would wait for this initialisation for ever.
   static const auto kRoutines =
       load_routines<PatchRoutine>(fmt::format("winograd {}", kSide), {"input", "output"}, [](Ir& ir) {
         emit_transform(ir, "input", Winograd{kSide}.input_matrix(), transform_inputs);

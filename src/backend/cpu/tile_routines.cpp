@@ -9,6 +9,7 @@
 #include "backend/cpu/host.h"
 #include "backend/cpu/routine_library.h"
 #include "backend/cpu/vector_math.h"
+#include "support/fork.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {
@@ -230,6 +231,7 @@ std::span<const TileRoutine> load_tile_routines(TileKind kind) {
 
 template <TileKind kKind>
 std::span<const TileRoutine> routines_of() {
+  const ForkDelay delay;  // A child would wait for this initialisation for ever.
   static const std::span<const TileRoutine> kRoutines = load_tile_routines(kKind);
   return kRoutines;
 }

@@ -14,7 +14,7 @@ namespace {
 class WebGpuBackend final : public Backend {
  public:
   explicit WebGpuBackend(const Adapter& adapter)
-      : gpu_(adapter), target_(target_of(adapter.abilities, adapter.name)), array_copy_(gpu_) {}
+      : gpu_(adapter), target_(target_of(adapter.abilities, adapter.description)), array_copy_(gpu_) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
   [[nodiscard]] Device device() const override { return {Device::Kind::WebGpu, gpu_.adapter().ordinal}; }

@@ -170,9 +170,10 @@ void ChainWriter::write_stores(const Results& results) {
   for (int store = 0; store < std::ssize(nest.stores); ++store) {
     if (nest.stores[store].axes == nest.outer()) continue;
     const std::vector<bool> needed = terms_of(nest, {.stores = {store}});
-    const auto product = std::ranges::find_if(results, [&](const auto& result) {
-      return needed[result.first] && nest.terms[result.first].kind == TermKind::Contract;
-    });
+    const auto is_product = [&](const auto& result) { return nest.terms[result.first].kind == TermKind::Contract; };
+    auto product =
+        std::ranges::find_if(results, [&](const auto& result) { return needed[result.first] && is_product(result); });
+    if (product == results.end()) product = std::ranges::find_if(results, is_product);
     FUSILE_ASSERT(product != results.end());
     by_columns[nest.terms[product->first].free].push_back(store);
   }

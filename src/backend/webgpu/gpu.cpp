@@ -9,7 +9,7 @@
 namespace fusile::webgpu {
 namespace {
 
-// Waking from the driver's own wait takes about as long as a small model runs.
+// A short run should not wait for the driver to wake this thread.
 constexpr std::chrono::microseconds kSpinning{2000};
 // Generated code stays within its arrays by itself, and its loops end.
 constexpr std::uint64_t kNoRunTimeChecks = 0;
@@ -74,6 +74,7 @@ void Gpu::check(std::string_view action) const {
 }
 
 Owned<BufferObject> Gpu::make_buffer(std::size_t bytes, Usage usage) const {
+  check("allocate memory");  // Before the driver is called, which a forked child must not do.
   const BufferDescriptor descriptor{.usage = usage, .bytes = bytes};
   Owned<BufferObject> buffer(api().create_buffer(device_, &descriptor), api().release_buffer);
   check(fmt::format("allocate {} bytes", bytes));
@@ -82,6 +83,7 @@ Owned<BufferObject> Gpu::make_buffer(std::size_t bytes, Usage usage) const {
 
 Pipeline Gpu::make_pipeline(std::string_view name, std::string_view source,
                             std::span<const BindingType> storage) const {
+  check("compile a kernel");
   const WgslSource code{.code = Text::of(source)};
   const Labelled header{&code.header, Text::of(name)};
   const Owned<ShaderModule> module(api().create_module(device_, &header, kNoRunTimeChecks), api().release_module);

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/fork.h"
 
 namespace fusile::webgpu {
 namespace {
@@ -38,7 +39,7 @@ class AddressSpace {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::uintptr_t, Place> places_;
   std::uintptr_t next_ = kFirstAddress;
 };

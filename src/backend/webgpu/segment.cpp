@@ -11,7 +11,7 @@
 namespace fusile::webgpu {
 namespace {
 
-// Going through so many takes about as long as sharing a row out.
+// A longer row is worth sharing out.
 constexpr int kOwnEntries = 32;
 constexpr int kMostAlong = 16;
 // For the list of long rows.

@@ -8,7 +8,7 @@
 namespace fusile::webgpu {
 namespace {
 
-// Reading so many partial results takes about as long as a further pair of barriers.
+// More partial results are worth a further pair of barriers.
 constexpr int kMostRead = 16;
 
 }  // namespace

@@ -82,7 +82,7 @@ Value import_group_norm(Call& call) {
 Values import_batch_norm(Call& call) {
   const Value given = call.input(0);
   const double momentum = call.real("momentum", 0.9F);
-  const bool trains = call.opset() < 14 ? call.is_output_used(1) || call.is_output_used(2) : call.flag("training_mode");
+  const bool trains = call.opset() < 14 ? call.output_count() > 1 : call.flag("training_mode");
   // Without `spatial`, each element of an image is a channel. A vector has one channel.
   Value x = given.rank() == 1 ? expand_dims(given, {1}) : given;
   if (!call.flag("spatial", true)) x = reshape(x, {x.size(0), -1});

@@ -105,9 +105,13 @@ fn sqrt_F(a: F) -> F { return opaque_F(sqrt(a)); }
 
 // A GPU multiplies by an approximate reciprocal, so that 6 / 3 may fall short of 2. The remainder mends that.
 fn div_f32(a: f32, b: f32) -> f32 {
-  let rough = a / b;
-  if (divides_exactly) { return rough; }
-  let correction = fma(-rough, b, a) / b;
+  if (divides_exactly) { return a / b; }
+  // The reciprocal of a huge divisor would be flushed to zero.
+  let scale = select(1.0, 0.25, abs(b) > 0x1p126f);
+  let dividend = a * scale;
+  let divisor = b * scale;
+  let rough = dividend / divisor;
+  let correction = fma(-rough, divisor, dividend) / divisor;
   return select(rough, rough + correction, is_finite_f32(correction) && correction != 0.0);
 }
 

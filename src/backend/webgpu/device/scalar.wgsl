@@ -27,10 +27,11 @@ fn lowest_i64() -> i64 { return bitcast<i64>(0x8000000000000000lu); }
 
 fn fma_I(a: I, b: I, c: I) -> I { return a * b + c; }
 
-// WGSL itself gives the dividend for the lowest value over -1, and no remainder there or for a divisor of zero.
+// WGSL itself gives the dividend for the lowest value over -1.
 fn div_I(a: I, b: I) -> I { return select(a / b, I(0), b == 0); }
 
-fn fmod_I(a: I, b: I) -> I { return a % b; }
+// Vulkan leaves `%` undefined for negative operands.
+fn fmod_I(a: I, b: I) -> I { return select(a - a / b * b, I(0), b == 0); }
 
 // For indices, whose divisors are positive.
 fn floor_div_I(a: I, b: I) -> I { return a / b - select(I(0), I(1), a / b * b > a); }
