@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import statistics
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import tokenizers
 import fusile
 from bench.contestants import Call, onnxruntime_call
 from bench.race import Result, take_turns
+from bench.table import spread
 from examples import minilm
 
 SIZES = [(1, 16), (1, 128), (8, 64)]
@@ -46,7 +46,7 @@ def main() -> None:
         ratios = result.ratios()
         print(
             f"{batch:2} x {length:<4}{1e3 * result.median('fusile'):10.2f}{1e3 * result.median('onnxruntime'):16.2f}"
-            f"{statistics.median(ratios):7.2f} ({min(ratios):.2f}-{max(ratios):.2f})  {errors[0]:13.4f} {errors[1]:.4f}"
+            f"{spread(ratios):>19}  {errors[0]:13.4f} {errors[1]:.4f}"
         )
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import statistics
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -12,6 +11,7 @@ from bench.contestants import Call, onnxruntime_call
 from bench.exports import Arrays
 from bench.minilm_int8 import run_fusile
 from bench.race import Result, take_turns
+from bench.table import spread
 from examples import minilm
 
 LENGTHS = np.linspace(1, 512, 100).round().astype(int)
@@ -27,7 +27,7 @@ def compare(label: str, calls: dict[str, Call], rounds: int) -> None:
     result = Result(label, take_turns(calls, rounds))
     ratios = result.ratios()
     times = ", ".join(f"{name} {1e6 * result.median(name):.1f} µs" for name in calls)
-    print(f"{label}: {times}; ratio {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})", flush=True)
+    print(f"{label}: {times}; ratio {spread(ratios)}", flush=True)
 
 
 def open_sizes(threads: int, rounds: int) -> None:

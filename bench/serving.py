@@ -14,6 +14,7 @@ import onnxruntime
 import fusile
 from bench.exports import Arrays
 from bench.race import check_outputs, in_turn, wait_until_idle
+from bench.table import spread
 from examples import minilm
 
 LENGTHS = [16, 24, 32, 48, 64, 96, 128]
@@ -69,7 +70,7 @@ def main() -> None:
         rate, latency = (statistics.median(column) for column in zip(*own, strict=True))
         pairs = list(zip(turns["fusile"], own, strict=True))
         gains = [[ours[0] / theirs[0] for ours, theirs in pairs], [theirs[1] / ours[1] for ours, theirs in pairs]]
-        ratios = "  ".join(f"{statistics.median(gain):.2f} ({min(gain):.2f}-{max(gain):.2f})" for gain in gains)
+        ratios = "  ".join(map(spread, gains))
         print(f"{name:<26}{rate:>11.1f}{latency * 1e3:>9.1f}   {ratios if name != 'fusile' else ''}")
 
 

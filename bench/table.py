@@ -8,6 +8,11 @@ from typing import Any
 from bench.race import TUNED, Result
 
 
+def spread(ratios: Sequence[float]) -> str:
+    """The median, and the range in brackets."""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
+
+
 def line(label: str, times: Sequence[str], ratio: str = "", floor: str = "", share: str = "") -> str:
     return f"{label:<19}{''.join(f'{time:>13}' for time in times)}   {ratio:<20}{floor:>9}{share:>9}".rstrip()
 
@@ -27,7 +32,7 @@ def row(result: Result, names: Sequence[str], decimals: int = 2) -> str:
     text = line(
         result.workload,
         times,
-        f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-",
+        spread(ratios),
         f"{result.floor_seconds * 1e3:.2f}" if result.floor_seconds else "",
         f"{share:.0%}" if share else "",
     )

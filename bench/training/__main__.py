@@ -13,6 +13,7 @@ import numpy as np
 
 import fusile
 from bench.race import in_turn
+from bench.table import spread
 from bench.training.contestants import CONTESTANTS, Start, Task, Trainee
 from examples.train_gpt import Gpt
 
@@ -64,7 +65,7 @@ def race(names: list[str], task: Task, rounds: int) -> None:
     print(f"{'':<10}{'step, ms':>10}{'first, s':>10}{'peak, MB':>10}   Inductor's time over this one's (range)")
     for name, start in starts.items():
         ratios = [theirs / ours for theirs, ours in zip(seconds.get(PEER, []), seconds[name], strict=False)]
-        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})" if ratios else "-"
+        ratio = spread(ratios)
         step_ms = statistics.median(seconds[name]) * 1e3
         print(f"{name:<10}{step_ms:>10.1f}{start.first_seconds:>10.1f}{peaks[name] / 1e6:>10.0f}   {ratio}")
 

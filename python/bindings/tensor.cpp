@@ -1,5 +1,6 @@
 // The class fusile.Tensor: its operators, and its ways out to Python and NumPy.
 #include <nanobind/stl/vector.h>
+
 #include <algorithm>
 
 #include "dlpack.h"
@@ -133,10 +134,9 @@ void bind_operators(nb::class_<Tensor>& type) {
   };
   // A mask is read, which may wait for another thread's work.
   const auto part = [](const Tensor& x, handle key) {
-    const Tensor whole = x;
     const std::vector<Subscript> subscripts = to_subscripts(key);
     const auto is_tensor = [](const Subscript& subscript) { return std::holds_alternative<Tensor>(subscript); };
-    const auto call = [&] { return select(whole, subscripts); };
+    const auto call = [&subscripts, x] { return select(x, subscripts); };
     return std::ranges::any_of(subscripts, is_tensor) ? without_gil(call) : call();
   };
   type.def("__neg__", [](const Tensor& x) { return -x; })

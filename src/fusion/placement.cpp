@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/decoding.h"
+#include "graph/views.h"
 #include "support/dtype.h"
 
 namespace fusile {
@@ -41,7 +42,7 @@ bool is_free_to_recompute(const Graph& graph, const Node& node) {
            (node.type.dtype == DType::Int32 && is_byte(source));
   }
   if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
-  return node.op == Op::Sizes || node.op == Op::Iota || (class_of(node.op) == OpClass::View && node.op != Op::Concat);
+  return node.op == Op::Sizes || node.op == Op::Iota || is_view_of_one(node);
 }
 
 /// Such as a causal mask. Where it is used, a kernel can tell from it which tiles to leave out.

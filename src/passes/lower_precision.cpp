@@ -1,6 +1,7 @@
 #include "passes/lower_precision.h"
 
 #include "graph/rewriter.h"
+#include "graph/views.h"
 #include "ops/elementwise.h"
 
 namespace fusile::passes {
@@ -35,7 +36,7 @@ void set_multiplication(Node& product, Multiplication multiplication) {
 bool passes_rounding_on(const Graph& graph, const Node& node, DType dtype) {
   if (node.type.dtype == dtype) return false;
   if (node.op == Op::Cast) return is_float(graph[node.operands[0]].type.dtype);
-  return class_of(node.op) == OpClass::View && node.op != Op::Concat;
+  return is_view_of_one(node);
 }
 
 std::vector<bool> nodes_to_round(const Graph& graph, DType dtype) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/rewriter.h"
+#include "graph/views.h"
 #include "ops/ops.h"
 
 namespace fusile::passes {
@@ -46,7 +47,7 @@ class Reader {
     if (is_byte(node.type.dtype)) return Affine{.bytes = {&graph_, id}};
     if (steps == kLongestPath || node.operands.empty()) return std::nullopt;
     if (node.op == Op::Mul) return scaled(node, steps);
-    if (node.op != Op::Cast && node.op != Op::Sub && (class_of(node.op) != OpClass::View || node.op == Op::Concat)) {
+    if (node.op != Op::Cast && node.op != Op::Sub && !is_view_of_one(node)) {
       return std::nullopt;
     }
     // Unsigned types would wrap a difference, and a cast between floats rounds.
@@ -65,7 +66,7 @@ class Reader {
 
  private:
   [[nodiscard]] NodeId source_of(NodeId id) const {
-    while (class_of(graph_[id].op) == OpClass::View && graph_[id].op != Op::Concat) id = graph_[id].operands[0];
+    while (is_view_of_one(graph_[id])) id = graph_[id].operands[0];
     return id;
   }
 

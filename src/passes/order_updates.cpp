@@ -4,12 +4,10 @@
 #include <set>
 
 #include "graph/rewriter.h"
+#include "graph/views.h"
 
 namespace fusile::passes {
 namespace {
-
-/// Whether the node's users may read its operands' memory, and not its own.
-bool is_transparent(const Node& node) { return class_of(node.op) == OpClass::View && node.op != Op::Concat; }
 
 /// Emits the nodes in their old order, except that an update waits for its readers.
 class Sequencer {
@@ -67,7 +65,7 @@ class Sequencer {
     for (const NodeId alias : hazard.aliases) {  // Those that are added come later in the set.
       for (const NodeId user : users_[alias]) {
         if (user != update) readers.insert(user);
-        if (is_transparent(graph_[user])) hazard.aliases.insert(user);
+        if (is_view_of_one(graph_[user])) hazard.aliases.insert(user);
       }
     }
     for (const NodeId reader : readers) held_up_[reader].push_back(update);

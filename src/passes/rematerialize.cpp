@@ -6,14 +6,13 @@
 
 #include "graph/backward_pass.h"
 #include "graph/rewriter.h"
+#include "graph/views.h"
 #include "support/min_cut.h"
 
 namespace fusile::passes {
 namespace {
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
-
-bool is_view(const Node& node) { return class_of(node.op) == OpClass::View && node.op != Op::Concat; }
 
 class Chooser {
  public:
@@ -31,9 +30,9 @@ class Chooser {
       // A product reads each element many times, and a row's statistics come before its other readers.
       const bool multiplies = class_of(node.op) == OpClass::Contraction;
       for (const NodeId operand : node.operands) {
-        if (multiplies || (is_view(node) && must_be_saved_[id])) must_be_saved_[operand] = true;
+        if (multiplies || (is_view_of_one(node) && must_be_saved_[id])) must_be_saved_[operand] = true;
         if (!is_backward[id] && node.op == Op::Reduce && uses[operand] > 1) is_stored_anyway_[operand] = true;
-        if (is_view(node) && is_stored_anyway_[id]) is_stored_anyway_[operand] = true;
+        if (is_view_of_one(node) && is_stored_anyway_[id]) is_stored_anyway_[operand] = true;
       }
     }
   }
@@ -64,7 +63,7 @@ class Chooser {
 
   [[nodiscard]] double saving_us(NodeId id) const {
     const Node& node = graph_[id];
-    if (is_view(node)) return kNever;
+    if (is_view_of_one(node)) return kNever;
     if (node.op == Op::Iota) return 0;
     const double passes = is_stored_anyway_[id] || must_be_saved_[id] || node.operands.empty() ? 1 : 2;
     return passes * elements_of(node) * static_cast<double>(bytes_of(node.type.dtype)) / target_.memory_bytes_per_us;
@@ -72,7 +71,7 @@ class Chooser {
 
   [[nodiscard]] double recomputing_us(NodeId id) const {
     const Node& node = graph_[id];
-    if (is_view(node)) return 0;
+    if (is_view_of_one(node)) return 0;
     if (class_of(node.op) != OpClass::Elementwise || node.op == Op::Copy || must_be_saved_[id]) return kNever;
     const double instructions = std::max(primitive(node.op).cost, 1) * (bits_of(node.type.dtype) > 32 ? 2 : 1);
     return elements_of(node) * instructions / (target_.lanes * target_.workers * target_.instructions_per_us);

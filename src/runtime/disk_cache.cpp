@@ -106,16 +106,6 @@ WeakCache<const std::string>& lent_entries() {
   return entries;
 }
 
-struct SharedCode {
-  Mutex mutex;
-  std::map<Digest, std::string> entries;
-};
-
-SharedCode& code_of_process() {
-  static SharedCode code;
-  return code;
-}
-
 void write_entry(const fs::path& path, const Digest& key, const std::string& content) {
   std::error_code error;
   fs::create_directories(path.parent_path(), error);
@@ -154,18 +144,6 @@ std::string cached_on_disk(const Digest& key, const std::function<std::string()>
   std::string content = produce();
   store_on_disk(key, content);
   return content;
-}
-
-std::string shared_code(const Digest& key, const std::function<std::string()>& produce) {
-  std::string content = cached_on_disk(key, produce);
-  const std::scoped_lock lock(code_of_process().mutex);
-  code_of_process().entries.emplace(key, content);
-  return content;
-}
-
-std::map<Digest, std::string> all_shared_code() {
-  const std::scoped_lock lock(code_of_process().mutex);
-  return code_of_process().entries;
 }
 
 std::shared_ptr<const std::string> lend_entry(const Digest& key, std::string content) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,10 +19,6 @@ void store_on_disk(const Digest& key, const std::string& content);
 
 /// What is stored under `key`; on a miss, what `produce` returns, which is then stored.
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce);
-
-/// The same for code that no one kernel owns. Every saved model gets all of it that the process has asked for.
-std::string shared_code(const Digest& key, const std::function<std::string()>& produce);
-std::map<Digest, std::string> all_shared_code();
 
 /// While the result lives, the process finds this entry without the disk.
 std::shared_ptr<const std::string> lend_entry(const Digest& key, std::string content);

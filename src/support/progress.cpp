@@ -57,7 +57,7 @@ bool show(std::string_view text) { return write(STDERR_FILENO, text.data(), text
 void set_interrupt_check(void (*check)()) { interrupt_check() = check; }
 
 void allow_interrupt() {
-  thread_local milliseconds next{};
+  static thread_local milliseconds next{};
   const milliseconds now = coarse_now();
   if (now < next || ForkDelay::is_held()) return;
   next = now + kInterval;

@@ -26,6 +26,7 @@ void on_threads(const std::function<void(int)>& work) {
 Model sum_of_all() {
   GraphBuilder g;
   std::vector<Value> parts;
+  parts.reserve(kInputs);
   for (int n = 0; n < kInputs; ++n) {
     parts.push_back(g.input(std::to_string(n), DType::Float32, {g.size("n" + std::to_string(n))}));
   }

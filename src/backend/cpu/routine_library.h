@@ -10,7 +10,7 @@
 #include "backend/cpu/host.h"
 #include "backend/cpu/ir.h"
 #include "backend/cpu/jit.h"
-#include "runtime/disk_cache.h"
+#include "runtime/shared_code.h"
 #include "support/fork.h"
 
 namespace fusile::cpu {

@@ -11,7 +11,7 @@
 #include "backend/cuda/nvrtc.h"
 #include "backend/cuda/schedule.h"
 #include "backend/cuda/stream.h"
-#include "runtime/disk_cache.h"
+#include "runtime/shared_code.h"
 
 namespace fusile::cuda {
 namespace {

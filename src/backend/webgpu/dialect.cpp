@@ -61,7 +61,7 @@ std::string between_integers(const std::string& value, DType from, DType to) {
 }
 
 std::string float_to_integer(const std::string& value, DType from, DType to) {
-  const std::string truncated = typed_call(fmt::format("truncate_to_{}", type_of(to)), from, value);
+  std::string truncated = typed_call(fmt::format("truncate_to_{}", type_of(to)), from, value);
   if (bits_of(to) >= 32) return truncated;
   const i64 highest = std::get<i64>(highest_of(to));
   return fmt::format("clamp({}, {}, {})", truncated, is_signed(to) ? -highest - 1 : 0, highest);
