@@ -85,8 +85,8 @@ Precision to_precision(nb::handle value) {
   if (value.is_none()) return Precision::Full;
   const std::string name = to_text(value, "precision");
   if (name == "tf32") return Precision::TFloat32;
-  if (name == "bf16" || name == "bfloat16") return Precision::BFloat16;
-  if (name == "f16" || name == "fp16" || name == "float16") return Precision::Float16;
+  if (name == "bf16") return Precision::BFloat16;
+  if (name == "f16") return Precision::Float16;
   throw Error(quoted(R"(precision must be "bf16", "f16", "tf32" or None, not)", name));
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "api/model_impl.h"
+#include "api/reference_run.h"
 #include "support/complex.h"
 #include "support/difference.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "api/devices.h"
+#include "api/host_copies.h"
 #include "api/model.h"
 #include "flow/source.h"
 #include "flow/tracer.h"

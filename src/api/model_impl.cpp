@@ -5,10 +5,8 @@
 #include <ranges>
 
 #include "api/devices.h"
+#include "api/reference_run.h"
 #include "api/saved/saved_model.h"
-#include "passes/split_complex.h"
-#include "reference/interpreter.h"
-#include "support/complex.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -45,20 +43,6 @@ std::shared_ptr<const CapturedCall> captured_call(const Variant& variant, const 
 
 }  // namespace
 
-std::vector<Array> reference_outputs(const Graph& graph, std::span<const Array> inputs, std::span<const i64> sizes) {
-  const Graph reals = passes::split_complex_privately(graph);
-  std::vector<NodeId> nodes;
-  for (const NamedNode& output : reals.outputs()) nodes.push_back(output.node);
-  return reference_values(reals, nodes, inputs, sizes);
-}
-
-std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,
-                                    std::span<const i64> sizes) {
-  std::vector<Array> reals(inputs.begin(), inputs.end());
-  std::ranges::transform(reals, reals.begin(), as_pairs);
-  return reference::evaluate(graph, nodes, reals, sizes, reference::Rounding::AtCasts);
-}
-
 Model::Impl::Impl(std::shared_ptr<const Source> source, const Options& options,
                   std::shared_ptr<const saved::Origin> origin)
     : source_(std::move(source)),
@@ -76,8 +60,8 @@ std::shared_ptr<Model::Impl> Model::Impl::derived(const std::string& key, const 
   Options options = toolchain_.options;
   options.shapes.clear();  // The new source has the pinned sizes already.
   const auto made = std::make_shared<Impl>(derive(source_), options, origin_);
-  std::vector<std::shared_ptr<Impl>> dropped;  // Freed after the lock.
-  const std::scoped_lock lock(derived_mutex_);
+  std::vector<std::shared_ptr<Impl>> dropped;
+  std::unique_lock lock(derived_mutex_);
   std::shared_ptr<Impl> model = derived_.try_emplace(key, made).first->second;
   for (auto other = derived_.begin(); other != derived_.end() && derived_.size() > kMostDerived;) {
     if (other->second.use_count() > 1) {
@@ -86,6 +70,10 @@ std::shared_ptr<Model::Impl> Model::Impl::derived(const std::string& key, const 
     }
     dropped_stats_ += dropped.emplace_back(std::move(other->second))->stats();
     other = derived_.erase(other);
+  }
+  lock.unlock();
+  for (const auto& gone : dropped) {
+    for (const auto& compiled : gone->programs()) compiled->program.await_late_faults();
   }
   return model;
 }

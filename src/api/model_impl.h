@@ -90,10 +90,4 @@ class Model::Impl {
   OutputCache output_cache_;
 };
 
-/// The values of `nodes` by the reference interpreter.
-std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> nodes, std::span<const Array> inputs,
-                                    std::span<const i64> sizes);
-/// Those of the outputs. A complex one comes as pairs of reals.
-std::vector<Array> reference_outputs(const Graph& graph, std::span<const Array> inputs, std::span<const i64> sizes);
-
 }  // namespace fusile

@@ -30,13 +30,4 @@ class Activity {
   std::vector<NodeId> nodes_;
 };
 
-/// Throws unless each of `seeds` has the type of its value. `what` names a seed.
-void check_seeds(const Values& values, const Values& seeds, std::string_view what);
-
-Value zeros_like(Value x);
-
-/// The node with other operands.
-Value with_operands(Node node, const Values& operands);
-Values operands_of(Value x);
-
 }  // namespace fusile::autodiff

@@ -7,6 +7,7 @@
 
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
+#include "autodiff/values.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {

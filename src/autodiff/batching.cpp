@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "autodiff/activity.h"
+#include "autodiff/values.h"
 #include "ops/folding.h"
 #include "ops/ops.h"
 

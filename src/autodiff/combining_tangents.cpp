@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "autodiff/values.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {

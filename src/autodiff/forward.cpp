@@ -4,6 +4,7 @@
 
 #include "autodiff/derived_origins.h"
 #include "autodiff/stable_forms.h"
+#include "autodiff/values.h"
 
 namespace fusile::autodiff {
 

@@ -8,6 +8,7 @@
 #include "autodiff/derived_origins.h"
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
+#include "autodiff/values.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "autodiff/combining_tangents.h"
+#include "autodiff/values.h"
 #include "ops/elementwise.h"
 
 namespace fusile::autodiff {

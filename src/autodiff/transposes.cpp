@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "autodiff/combining_tangents.h"
+#include "autodiff/values.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {

@@ -18,10 +18,4 @@ struct Estimate {
 Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<const Placement> placements,
                   const Setting& setting);
 
-/// Whether the right operand of `product` is read from constants of static size.
-bool has_constant_right(const Nest& nest, const Term& product, std::span<const Placement> placements);
-
-/// Whether such an operand can be packed whole, at load: it is not much larger than those constants are.
-bool is_packable(const Nest& nest, const Term& product, const Graph& graph, std::span<const Placement> placements);
-
 }  // namespace fusile

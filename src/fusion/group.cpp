@@ -17,18 +17,7 @@ namespace {
 
 /// Whether `offset` takes each value in [0, size) exactly once.
 bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
-  if (nest.axes_of(offset) != offset.indices()) return false;
-  Expr covered = 1;
-  Expr rest = offset;
-  for (IndexSet axes = offset.indices(); axes != 0;) {
-    const std::vector<int> ids = ids_in(axes);
-    const auto next = std::ranges::find_if(ids, [&](int axis) { return stride_along(offset, axis) == covered; });
-    if (next == ids.end()) return false;
-    rest = rest - (nest.variable(*next) * covered);
-    covered = covered * nest.variables[*next].extent;
-    axes &= ~index_bit(*next);
-  }
-  return rest == 0 && covered == size;
+  return nest.axes_flattened_by(offset) && nest.extent(offset.indices()) == size;
 }
 
 bool is_update(const Node& node) { return class_of(node.op) == OpClass::Update; }

@@ -35,6 +35,22 @@ IndexSet Nest::axes_of(const Expr& expr) const {
   return axes;
 }
 
+std::optional<std::vector<int>> Nest::axes_flattened_by(const Expr& offset) const {
+  if (axes_of(offset) != offset.indices()) return std::nullopt;
+  std::vector<int> axes;
+  std::vector<int> rest = ids_in(offset.indices());
+  Expr flat = 0;
+  for (Expr inner = 1; !rest.empty();) {
+    const auto next = std::ranges::find_if(rest, [&](int axis) { return stride_along(offset, axis) == inner; });
+    if (next == rest.end()) return std::nullopt;
+    flat = flat + (variable(*next) * inner);
+    inner = inner * variables[*next].extent;
+    axes.insert(axes.begin(), *next);
+    rest.erase(next);
+  }
+  return flat == offset ? std::optional(axes) : std::nullopt;
+}
+
 std::vector<TermId> Nest::dependencies(const Term& term) const {
   std::vector<TermId> ids = term.operands;
   for (IndexSet rest = term.index.indices(); rest != 0; rest &= rest - 1) {

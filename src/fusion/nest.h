@@ -158,6 +158,8 @@ struct Nest {
   [[nodiscard]] Expr flat_index(IndexSet axes) const;
   /// The axes that `expr` depends on, directly or through positions.
   [[nodiscard]] IndexSet axes_of(const Expr& expr) const;
+  /// If `offset` counts the points of some axes from zero, without gaps: those axes, the outermost first.
+  [[nodiscard]] std::optional<std::vector<int>> axes_flattened_by(const Expr& offset) const;
   /// The operands, and the positions that `index` uses.
   [[nodiscard]] std::vector<TermId> dependencies(const Term& term) const;
   /// How far `offset` moves for a step along `axis`, if that is always the same.

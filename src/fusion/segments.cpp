@@ -61,22 +61,6 @@ bool fits_tile(const Nest& nest, TermId id, const Target& target) {
 
 }  // namespace
 
-std::optional<std::vector<int>> segment_axes(const Nest& nest, const Term& segment) {
-  if (nest.axes_of(segment.index) != segment.index.indices()) return std::nullopt;
-  std::vector<int> axes;
-  std::vector<int> rest = ids_in(segment.index.indices());
-  Expr flat = 0;
-  for (Expr inner = 1; !rest.empty();) {
-    const auto next = std::ranges::find_if(rest, [&](int axis) { return stride_along(segment.index, axis) == inner; });
-    if (next == rest.end()) return std::nullopt;
-    flat = flat + (nest.variable(*next) * inner);
-    inner = inner * nest.variables[*next].extent;
-    axes.insert(axes.begin(), *next);
-    rest.erase(next);
-  }
-  return flat == segment.index ? std::optional(axes) : std::nullopt;
-}
-
 std::optional<Refusal> place_segments(Nest& nest, const Target& target) {
   const bool has_products = nest.count(TermKind::Contract) > 0;
   const bool has_transforms = nest.count(TermKind::Transform) > 0;
@@ -94,7 +78,7 @@ std::optional<Refusal> place_segments(Nest& nest, const Target& target) {
       return Refusal::LoopInSegment;
     }
     const IndexSet rows = term.index.indices();
-    if (has_transforms || !segment_axes(nest, term) || !contains(nest.outer(), rows) ||
+    if (has_transforms || !nest.axes_flattened_by(term.index) || !contains(nest.outer(), rows) ||
         (nest.terms[term.operands.front()].free & rows) != 0) {
       return Refusal::SegmentsOutOfOrder;
     }

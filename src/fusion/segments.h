@@ -17,9 +17,6 @@ namespace fusile {
 /// products only the axes that number its segments.
 std::optional<Refusal> place_segments(Nest& nest, const Target& target);
 
-/// The axes that the number of a Segment term flattens, the outermost first; nothing if it is any other expression.
-std::optional<std::vector<int>> segment_axes(const Nest& nest, const Term& segment);
-
 /// Whether a Segment term of the nest reads `tensor` at its entries, and not at positions that they hold.
 bool streams_entries(const Nest& nest, int tensor);
 

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "fusion/constant_operands.h"
 #include "fusion/hazards.h"
 #include "fusion/nest_builder.h"
 #include "fusion/operands.h"

@@ -10,8 +10,6 @@
 namespace fusile::ops {
 namespace {
 
-Value zeros_like(Value x) { return broadcast_to(scalar_like(x, 0), x.shape()); }
-
 /// Whether `x` is a view of the scalar zero, as the imaginary part of a real value is.
 bool is_zero(Value x) {
   const Node* node = &(*x.graph)[x.id];

@@ -30,13 +30,10 @@ bool is_always_false(Value condition) {
   return std::ranges::all_of(std::span(static_cast<const char*>(array.data()), array.size()), std::logical_not());
 }
 
-/// The powers that products, a root and a division give.
-std::optional<Value> simple_power(Value base, double exponent) {
+Value simple_power(Value base, double exponent) {
   const double magnitude = std::fabs(exponent);
-  const bool is_whole = magnitude >= 1 && magnitude <= kLargestUnrolledPower && magnitude == std::floor(magnitude);
   // A square root differs at -∞ and at -0, which `simplify_algebra` minds.
-  if (is_float(base.dtype()) && magnitude == 0.5) return binary(Op::Pow, base, scalar_like(base, exponent));
-  if (!is_whole || (exponent < 0 && !is_float(base.dtype()))) return std::nullopt;
+  if (magnitude == 0.5) return binary(Op::Pow, base, scalar_like(base, exponent));
   const Value factor = exponent < 0 ? 1 / widen(base) : base;
   Value result = factor;
   for (int done = 1; done < magnitude; ++done) result = result * factor;
@@ -101,11 +98,16 @@ Value remainder(Value a, Value b) {
   return where(signs_differ & not_equal(truncated, 0), truncated + b, truncated);
 }
 
+bool is_simple_exponent(double exponent, DType dtype) {
+  const double magnitude = std::fabs(exponent);
+  const bool is_whole = magnitude >= 1 && magnitude <= kLargestUnrolledPower && magnitude == std::floor(magnitude);
+  return is_float(dtype) ? is_whole || magnitude == 0.5 : is_whole && exponent > 0;
+}
+
 Value power(Value base, Value exponent) {
   const DType dtype = base.dtype();
-  if (const auto number = uniform_number(exponent)) {
-    const Value expanded = broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape()));
-    if (const auto result = simple_power(expanded, *number)) return *result;
+  if (const auto number = uniform_number(exponent); number && is_simple_exponent(*number, dtype)) {
+    return simple_power(broadcast_to(base, broadcast_shapes(base.sizes(), base.shape(), exponent.shape())), *number);
   }
   if (exponent.dtype() == dtype && is_float(dtype)) return binary(Op::Pow, base, exponent);
   if (is_integer(dtype) && is_integer(exponent.dtype())) return integer_power(base, exponent);

@@ -21,6 +21,7 @@ Value move_axis(Value x, i64 from, i64 to);
 
 Shape broadcast_shapes(SizeEnv& sizes, const Shape& a, const Shape& b);
 Value broadcast_to(Value x, const Shape& shape);
+inline Value zeros_like(Value x) { return broadcast_to(scalar_like(x, 0), x.shape()); }
 /// Repeats the whole of `x` along each axis.
 Value tile(Value x, const Shape& repeats);
 /// Repeats each element along one axis.

@@ -11,6 +11,7 @@ import pytest
 import fusile
 from graph_checks import build, check, normal, run
 from layers import attention, softmax
+from processes import output_of, python
 
 HAS_DEFAULT_LIMITS = os.environ.get("FUSILE_WEBGPU_LIMITS") == "default"
 MIB = 1 << 20
@@ -159,6 +160,24 @@ def test_tensors_stay_on_the_device_and_are_not_shared(webgpu):
     assert (x.device, pickle.loads(pickle.dumps(x)).tolist()) == ("webgpu:0", [1, 2, 3])
     with pytest.raises(fusile.Error, match="cannot be shared through DLPack"):
         np.from_dlpack(x)
+
+
+FORKED = """
+model = fusile.load(DENSE, device="webgpu")
+run_dense(model, 3)
+if os.fork() == 0:
+    try:
+        run_dense(model, 3)
+    except fusile.Error as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+run_dense(model, 3)
+"""
+
+
+def test_a_forked_child_is_refused(webgpu):
+    assert "cannot be used in a child that was forked" in output_of(python(FORKED))
 
 
 def test_refusals(webgpu):

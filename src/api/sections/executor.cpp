@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "api/model_impl.h"
+#include "api/reference_run.h"
 #include "support/memory.h"
 
 namespace fusile::sections {

@@ -74,14 +74,6 @@ ops::Value floored_quotient(const Step& in) {
                     where(is_nan(rest), in[0] / in[1], where(is_infinite(rest), -1, (in[0] - rest) / in[1])));
 }
 
-/// A power that a few products, a root or a division give.
-bool is_simple_exponent(double exponent, DType dtype) {
-  constexpr double kLargest = 4;
-  const double magnitude = std::fabs(exponent);
-  const bool is_whole = magnitude >= 1 && magnitude <= kLargest && magnitude == std::floor(magnitude);
-  return is_float(dtype) ? is_whole || magnitude == 0.5 : is_whole && exponent > 0;
-}
-
 }  // namespace
 
 Tensor astype(const Tensor& x, DType dtype) {
@@ -175,7 +167,7 @@ Tensor pow(const Tensor& a, const Tensor& b) {
   const DType dtype = numeric_type({a, b});
   const std::optional<double> exponent = lazy::number_in(b);
   if (is_integer(dtype) && exponent.value_or(0) < 0) fail("pow: an integer has no negative power");
-  if (exponent && is_simple_exponent(*exponent, dtype)) {
+  if (exponent && ops::is_simple_exponent(*exponent, dtype)) {
     const auto rule = [](const Step& in) { return power(in[0], ops::scalar(in.graph, DType::Float64, in.real(0))); };
     return map("pow", {a}, dtype, rule, {lazy::as_fixed(*exponent)});
   }

@@ -1,15 +1,15 @@
 #include "backend/cpu/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <mutex>
 #include <system_error>
 #include <thread>
 #include <vector>
 
+#include "support/fork.h"
 #include "support/memory.h"
 #include "support/processors.h"
 
@@ -43,6 +43,8 @@ bool spin_until(const Ready& is_ready) {
 class ThreadPool {
  public:
   ThreadPool() : workers_(usable_processors()) {}
+
+  [[nodiscard]] bool is_of_this_process() const { return fork_count_ == fork_count(); }
 
   bool try_run(const Tasks& tasks, int threads) {
     const std::unique_lock lock(busy_, std::try_to_lock);
@@ -106,6 +108,7 @@ class ThreadPool {
     }
   }
 
+  int fork_count_ = fork_count();
   std::mutex busy_;
   std::vector<Worker> workers_;
   int started_ = 1;
@@ -118,11 +121,12 @@ class ThreadPool {
 
 /// Never destroyed, since its threads never end. A forked child has none of them, and gets a new pool.
 ThreadPool& pool() {
-  static ThreadPool* current = [] {
-    pthread_atfork(nullptr, nullptr, [] { current = new ThreadPool; });
-    return new ThreadPool;
-  }();
-  return *current;
+  static std::atomic<ThreadPool*> current = nullptr;
+  for (ThreadPool* found = current;;) {
+    if (found != nullptr && found->is_of_this_process()) return *found;
+    auto made = std::make_unique<ThreadPool>();
+    if (current.compare_exchange_strong(found, made.get())) return *made.release();
+  }
 }
 
 }  // namespace

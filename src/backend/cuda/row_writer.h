@@ -2,22 +2,10 @@
 // partial results at the end of it.
 #pragma once
 
+#include "backend/common/team.h"
 #include "backend/cuda/walk.h"
 
 namespace fusile::cuda {
-
-/// As in device/team.cuh.
-struct Team {
-  int size = 1;
-  int stride = 1;
-
-  [[nodiscard]] int span() const { return size * stride; }
-  /// Which member of its team a thread is, and which team of its block that is.
-  [[nodiscard]] Expr member(const Expr& thread) const { return mod(floor_div(thread, stride), size); }
-  [[nodiscard]] Expr number(const Expr& thread) const {
-    return (floor_div(thread, span()) * stride) + mod(thread, stride);
-  }
-};
 
 /// A Reduce or Store stage, and how the members go through it.
 struct Pass {

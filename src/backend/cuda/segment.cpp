@@ -71,7 +71,7 @@ class SegmentWriter {
         segment_(nest_.terms[terms_of_kind(nest_, TermKind::Segment).front()]),
         products_(terms_of_kind(nest_, TermKind::Contract)),
         kernel_(task.kernel),
-        rows_{.axes = segment_axes(nest_, segment_).value(), .first = "first_row"},
+        rows_{.axes = nest_.axes_flattened_by(segment_.index).value(), .first = "first_row"},
         batch_(nest_.outer() & ~segment_.index.indices()) {
     plan_tile();
   }

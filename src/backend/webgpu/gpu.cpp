@@ -60,10 +60,23 @@ Gpu::Gpu(const Adapter& adapter) : adapter_(adapter) {
   queue_ = api().queue_of(device_);
 }
 
-void Gpu::check(std::string_view action) const {
-  const std::optional<Failure> failure = std::exchange(first_failure(), std::nullopt);
+void Gpu::refuse_forked_child() const {
   if (fork_count() != fork_count_)
     fail("{} cannot be used in a child that was forked after it was opened", adapter_.name);
+}
+
+DeviceObject* Gpu::device() const {
+  refuse_forked_child();
+  return device_;
+}
+
+QueueObject* Gpu::queue() const {
+  refuse_forked_child();
+  return queue_;
+}
+
+void Gpu::check(std::string_view action) const {
+  const std::optional<Failure> failure = std::exchange(first_failure(), std::nullopt);
   if (is_lost_ || (failure && failure->message.find("device is lost") != std::string::npos)) {
     fail("{} could not {}: the device is lost, as after a reset of its driver, until the process ends", adapter_.name,
          action);
@@ -74,19 +87,17 @@ void Gpu::check(std::string_view action) const {
 }
 
 Owned<BufferObject> Gpu::make_buffer(std::size_t bytes, Usage usage) const {
-  check("allocate memory");  // Before the driver is called, which a forked child must not do.
   const BufferDescriptor descriptor{.usage = usage, .bytes = bytes};
-  Owned<BufferObject> buffer(api().create_buffer(device_, &descriptor), api().release_buffer);
+  Owned<BufferObject> buffer(api().create_buffer(device(), &descriptor), api().release_buffer);
   check(fmt::format("allocate {} bytes", bytes));
   return buffer;
 }
 
 Pipeline Gpu::make_pipeline(std::string_view name, std::string_view source,
                             std::span<const BindingType> storage) const {
-  check("compile a kernel");
   const WgslSource code{.code = Text::of(source)};
   const Labelled header{&code.header, Text::of(name)};
-  const Owned<ShaderModule> module(api().create_module(device_, &header, kNoRunTimeChecks), api().release_module);
+  const Owned<ShaderModule> module(api().create_module(device(), &header, kNoRunTimeChecks), api().release_module);
   check("compile a kernel");
 
   std::vector<LayoutEntry> entries{{.type = BindingType::Uniform}};
@@ -111,7 +122,7 @@ Owned<BindGroup> Gpu::make_group(const Pipeline& pipeline, std::span<GroupEntry>
   for (std::uint32_t binding = 0; GroupEntry & entry : entries) entry.binding = binding++;
   const GroupDescriptor descriptor{
       .layout = pipeline.layout.get(), .entry_count = entries.size(), .entries = entries.data()};
-  Owned<BindGroup> group(api().create_group(device_, &descriptor), api().release_group);
+  Owned<BindGroup> group(api().create_group(device(), &descriptor), api().release_group);
   check("bind a kernel's buffers");
   return group;
 }

@@ -24,8 +24,9 @@ class Gpu {
   ~Gpu() = default;
 
   [[nodiscard]] const Adapter& adapter() const { return adapter_; }
-  [[nodiscard]] DeviceObject* device() const { return device_; }
-  [[nodiscard]] QueueObject* queue() const { return queue_; }
+  /// They throw in a forked child, which must not call the driver.
+  [[nodiscard]] DeviceObject* device() const;
+  [[nodiscard]] QueueObject* queue() const;
 
   /// Throws if the device is lost, or if a call of this thread has failed since the last check.
   void check(std::string_view action) const;
@@ -41,6 +42,8 @@ class Gpu {
   void wait_for(std::uint64_t submission) const;
 
  private:
+  void refuse_forked_child() const;
+
   const Adapter& adapter_;
   DeviceObject* device_ = nullptr;
   QueueObject* queue_ = nullptr;

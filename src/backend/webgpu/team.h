@@ -1,21 +1,10 @@
-// The threads of a workgroup that work on one row.
+// Joins the partial results of a team's members.
 #pragma once
 
+#include "backend/common/team.h"
 #include "backend/webgpu/schedule.h"
 
 namespace fusile::webgpu {
-
-/// Both numbers are powers of two. Neighbouring threads are in `stride` different teams.
-struct Team {
-  int size = 1;
-  int stride = 1;
-
-  [[nodiscard]] int span() const { return size * stride; }
-  [[nodiscard]] Expr member(const Expr& thread) const { return mod(floor_div(thread, stride), size); }
-  [[nodiscard]] Expr number(const Expr& thread) const {
-    return (floor_div(thread, span()) * stride) + mod(thread, stride);
-  }
-};
 
 /// A partial result: one variable, or two that go together.
 using Partial = std::vector<std::pair<std::string, DType>>;
