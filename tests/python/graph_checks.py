@@ -1,5 +1,6 @@
 """Builds a graph from a function of `(ops, **tensors)`, and compares it with the same function in NumPy."""
 
+import functools
 import zlib
 from types import SimpleNamespace
 
@@ -43,6 +44,23 @@ def build(function, tensors, constants=(), dims=None, donors=()):
 
 def run(function, device, **tensors):
     return list(build(function, tensors).compile(device=device).run(tensors).values())
+
+
+@functools.cache
+def flushes_subnormals(device):
+    """Only WebGPU allows it."""
+    return device == "webgpu" and run(lambda ops, x: x + x, device, x=np.float32([1e-40]))[0] == 0
+
+
+def flushed(x, device):
+    """The numbers that the device's arithmetic takes `x` for."""
+    if x.dtype.name not in ("float32", "bfloat16") or not flushes_subnormals(device):
+        return x
+    return np.where(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.zeros_like(x), x), x)
+
+
+def is_software(device):
+    return any(info.name == f"{device}:0" and "software" in info.description for info in fusile.devices())
 
 
 def assert_close(found, expected, tolerance):

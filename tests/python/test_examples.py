@@ -11,7 +11,9 @@ import numpy as np
 import onnx
 import pyarrow
 import pyarrow.parquet
+import pytest
 
+from graph_checks import is_software
 from onnx_models import normal, parse
 
 
@@ -25,6 +27,8 @@ def run_example(name, *arguments, **environment):
 
 
 def test_the_gpt_learns(device, tmp_path):
+    if is_software(device):
+        pytest.skip("a software adapter would take ten minutes")
     sentence = "the quick brown fox jumps over the lazy dog, and then it sleeps. "
     (tmp_path / "text").write_text(sentence * 100)
     output = run_example("train_gpt", tmp_path / "text", "--steps", 60, "--device", device)

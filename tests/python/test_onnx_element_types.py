@@ -6,6 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import fusile
+from graph_checks import flushed
 from onnx_models import around, ints, load
 
 FLOATS = "float4_e2m1fn float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz"
@@ -52,6 +53,7 @@ def test_floats_round_to_the_nearest_even(device, name):
 @pytest.mark.parametrize("mode", ["up", "down", "nearest"])
 def test_powers_of_two(device, mode):
     x = np.outer(2.0 ** np.array([-130, -127, -126, -3, 0, 126, 127]), [0, 1, 1.01, 1.49, 1.5, 1.99]).astype(np.float32)
+    x = flushed(x, device)
     y = load(around(f'y = Cast<to = 24, round_mode = "{mode}">(x)', {"x": x}, {}, 25), device).run({"x": x})["y"]
     assert_same_numbers(y, numpy_helper.to_float8e8m0(x, round_mode=mode))
 

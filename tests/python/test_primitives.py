@@ -1,5 +1,6 @@
 """Each primitive on each element type against NumPy, special values included."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -10,7 +11,7 @@ import pytest
 
 import fusile
 import numpy_ops
-from graph_checks import as_tuple, run
+from graph_checks import as_tuple, flushed, run
 
 FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -23,10 +24,19 @@ def for_each(dtypes):
     return pytest.mark.parametrize("dtype", dtypes, ids=str)
 
 
+@dataclasses.dataclass
+class Evaluator:
+    device: str
+
+    def __call__(self, function, **tensors):
+        """Runs a function of `(ops, **tensors)`."""
+        return run(function, self.device, **tensors)
+
+
 @pytest.fixture(params=[True, False], ids=["compiled", "reference"])
 def evaluate(request, device):
-    """Runs a function of `(ops, **tensors)`. The interpreter is held to NumPy too, since it judges everything else."""
-    return lambda function, **tensors: run(function, device if request.param else "reference", **tensors)
+    """The interpreter is held to NumPy too, since it judges everything else."""
+    return Evaluator(device if request.param else "reference")
 
 
 def special_values(dtype):
@@ -65,13 +75,15 @@ def assert_matches(name, found, expected, ulps=0, signed_zeros=True):
 
 def check_table(evaluate, table, tensors, **tolerance):
     """`table` maps an operator, or a name in fusile.ops, to its oracle."""
+    tensors = {name: flushed(array, evaluate.device) for name, array in tensors.items()}
     arrays = [numpy_ops.widen(array) for array in tensors.values()]
 
     def graph(ops, **values):
         return [(getattr(ops, key) if isinstance(key, str) else key)(*values.values()) for key in table]
 
     for (key, oracle), found in zip(table.items(), evaluate(graph, **tensors), strict=True):
-        assert_matches(str(key), found, oracle(*arrays), **tolerance)
+        expected = np.asarray(oracle(*arrays)).astype(found.dtype)
+        assert_matches(str(key), flushed(found, evaluate.device), flushed(expected, evaluate.device), **tolerance)
 
 
 def itself(*operators):
@@ -98,6 +110,7 @@ def test_transcendental_functions(evaluate, dtype):
 def test_accuracy_over_all_of_float32(device, name):
     every_binade = np.arange(0, 2**32, 20011, dtype=np.uint64).astype(np.uint32).view(np.float32)
     x = np.concatenate([every_binade, np.linspace(-105, 90, 100_000), np.linspace(-5, 5, 100_000)], dtype=np.float32)
+    x = flushed(x, device)
     (found,) = run(lambda ops, x: getattr(ops, name)(x), device, x=x)
     assert_matches(name, found, getattr(numpy_ops, name)(x.astype(np.float64)), ulps=4)
 
@@ -108,6 +121,13 @@ def test_arithmetic_on_floats(evaluate, dtype):
     exact = itself(operator.add, operator.sub, operator.mul, operator.truediv) | {"fmod": np.fmod}
     check_table(evaluate, exact, {"a": a, "b": b})
     check_table(evaluate, itself(operator.pow), {"a": a, "b": b}, ulps=4)
+
+
+def test_quotients_and_roots_of_whole_numbers_are_exact(evaluate):
+    a, b = (grid.ravel() for grid in np.meshgrid(*[np.arange(1, 500, dtype=np.float32)] * 2))
+    quotient, root = evaluate(lambda ops, ab, b, aa: (ab / b, ops.sqrt(aa)), ab=a * b, b=b, aa=a * a)
+    assert_matches("quotient", quotient, a)
+    assert_matches("root", root, a)
 
 
 @for_each(FLOATS)
@@ -242,7 +262,7 @@ def test_extremes(evaluate, dtype):
     def graph(ops, x):
         return [getattr(ops, name)(x, axis) for name in ("max", "min", "argmax", "argmin") for axis in (0, 1)]
 
-    x = np.random.default_rng(0).choice(special_values(dtype), (19, 37))
+    x = np.random.default_rng(0).choice(flushed(special_values(dtype), evaluate.device), (19, 37))
     check_against_numpy_ops(evaluate, graph, {"x": x}, signed_zeros=False)
 
 

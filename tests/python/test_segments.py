@@ -43,6 +43,13 @@ def kinds_after_check(function, tensors, device, constants=(*EDGES, "w"), dims=N
     return [kernel.kind for kernel in model.explain(inputs).kernels]
 
 
+def test_long_rows_of_bools(device):
+    rng = np.random.default_rng(0)
+    tensors = {"x": np.zeros((3, 40), bool), "at": rng.integers(0, 3, 600), "new": rng.random((600, 40)) < 0.004}
+    kinds = kinds_after_check(lambda ops, x, at, new: ops.put(x, at, new, 0, reduce="max"), tensors, device, ["at"])
+    assert "segment" in kinds
+
+
 @pytest.mark.parametrize(
     ("nodes", "features", "columns"),
     [

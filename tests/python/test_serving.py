@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import fusile
+from graph_checks import is_software
 from processes import output_of, python
 from small_models import DENSE, floats, run_dense
 
@@ -144,9 +145,9 @@ def test_freeing_a_model_frees_its_memory(device):
     """Each holds 64 MiB of weights, and as much again in its arena."""
     script = f"""
 def used_bytes():
-    if {device != "cpu" and "software" not in str(fusile.devices()[-1:] if device == "webgpu" else "")}:
+    if {device != "cpu" and not is_software(device)}:
         import subprocess
-        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "-i0"]
+        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--id=0"]
         return int(subprocess.check_output(query)) << 20
     return resident_bytes()
 def serve():
@@ -179,6 +180,8 @@ work = lambda: model.run(dict(x=np.float32(1e30)))
 @pytest.mark.parametrize("name", INTERRUPTED)
 def test_ctrl_c_stops_long_work_and_leaves_fusile_usable(name):
     ending = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 print("started", flush=True)
 try:
     work()

@@ -112,6 +112,14 @@ def test_auto_prefers_hardware_to_the_cpu_and_the_cpu_to_software(shim, adapter,
     assert lines_of(SURVEY, shim, adapter) == ["True", "-3.0", chosen]
 
 
+def test_a_run_waits_for_a_card_that_is_still_busy(shim):
+    script = """
+attempt(lambda: graph.compile(device="webgpu"))
+print(ctypes.c_int.in_dll(ctypes.CDLL(os.environ["WGPU_LIB_PATH"]), "waits").value > 0)
+"""
+    assert lines_of(script, shim, "hardware") == ["-3.0", "True"]
+
+
 def test_a_lost_device(shim):
     script = """
 model = graph.compile(device="webgpu")

@@ -9,6 +9,7 @@
 #define REAL(name) ((__typeof__(name)*)dlsym(RTLD_NEXT, #name))
 
 static WGPUDevice opened;
+int waits;
 
 static int is(const char* kind) { return strcmp(getenv("MOCK_ADAPTER"), kind) == 0; }
 
@@ -32,6 +33,13 @@ WGPUBool wgpuAdapterHasFeature(WGPUAdapter adapter, WGPUFeatureName feature) {
 WGPUQueue wgpuDeviceGetQueue(WGPUDevice device) {
   opened = device;
   return REAL(wgpuDeviceGetQueue)(device);
+}
+
+// Work never ends unless it is waited for. As in the library, only the lowest byte of the answer says so.
+WGPUBool wgpuDevicePoll(WGPUDevice device, WGPUBool wait, WGPUSubmissionIndex const* submission) {
+  waits += wait != 0;
+  const WGPUBool is_idle = REAL(wgpuDevicePoll)(device, wait, submission);
+  return wait ? is_idle : 0xffffff00;
 }
 
 void lose_device(void) { wgpuDeviceDestroy(opened); }

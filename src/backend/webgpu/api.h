@@ -200,7 +200,8 @@ struct Api {
   std::uint32_t (*has_feature)(AdapterObject*, Feature);
   std::uint64_t (*request_device)(AdapterObject*, const DeviceDescriptor*, Callback<std::uint32_t, DeviceObject*>);
   QueueObject* (*queue_of)(DeviceObject*);
-  std::uint32_t (*poll)(DeviceObject*, std::uint32_t waits, const std::uint64_t* submission);
+  /// The header promises 32 bits, but the library sets only the lowest byte.
+  bool (*poll)(DeviceObject*, std::uint32_t waits, const std::uint64_t* submission);
 
   BufferObject* (*create_buffer)(DeviceObject*, const BufferDescriptor*);
   void (*write_buffer)(QueueObject*, BufferObject*, std::uint64_t offset, const void* data, std::size_t bytes);

@@ -97,7 +97,6 @@ std::string call_on_floats(Op op, DType dtype, std::span<const std::string> oper
     case Op::Abs: return fmt::format("abs({})", operands[0]);
     case Op::Floor: return fmt::format("floor({})", operands[0]);
     case Op::Ceil: return fmt::format("ceil({})", operands[0]);
-    case Op::Round: return fmt::format("round({})", operands[0]);
     case Op::Equal: return fmt::format("(!{})", typed_call("not_equal", dtype, join(operands)));
     default: return typed_call(primitive(op).name, dtype, join(operands));
   }
@@ -192,7 +191,9 @@ std::string bitcast(const std::string& value, DType from, DType to) {
   if (is_half(from)) return bitcast(fmt::format("bits_of_{}({})", name_of(from), value), DType::UInt16, to);
   if (is_half(to)) return fmt::format("{}_from_bits({})", name_of(to), cast(value, from, DType::UInt16));
   if (is_integer(from) && is_integer(to)) return between_integers(value, from, to);
-  return fmt::format("bitcast<{}>({}({}))", type_of(to), type_of(from), value);
+  const std::string same_bits = fmt::format("bitcast<{}>({}({}))", type_of(to), type_of(from), value);
+  // Such a float may be a large bias that cancels exactly. If a driver knew it, (x - bias) * c would be multiplied out.
+  return is_float(to) ? typed_call("opaque", to, same_bits) : same_bits;
 }
 
 std::string vector_type(DType dtype) { return fmt::format("vec4<{}>", type_of(dtype)); }

@@ -156,7 +156,7 @@ Shader write_shader(const Bundle& bundle, const Kernel& kernel, const Abilities&
   for (const std::string& name : kernel.node_names) header.comment(name);
   const Identifiers used = identifiers_in(body);
   if (used.contains("f16")) header.line("enable f16;");
-  if (used.contains("divides_exactly")) header.line("const divides_exactly = {};", abilities.is_software);
+  if (used.contains("rounds_exactly")) header.line("const rounds_exactly = {};", abilities.is_software);
   shader.source = header.text() + "\n" + body;
   return shader;
 }

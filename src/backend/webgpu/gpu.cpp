@@ -141,7 +141,7 @@ void Gpu::wait_for(std::uint64_t submission) const {
   // Software needs the processors itself.
   const auto deadline = std::chrono::steady_clock::now() + (adapter_.abilities.is_software ? 0 : 1) * kSpinning;
   bool is_idle = false;
-  while (!is_idle && std::chrono::steady_clock::now() < deadline) is_idle = api().poll(device_, 0, nullptr) != 0;
+  while (!is_idle && std::chrono::steady_clock::now() < deadline) is_idle = api().poll(device_, 0, nullptr);
   if (!is_idle) api().poll(device_, 1, &submission);
   check("finish a run");
 }

@@ -62,18 +62,18 @@ Part schedule_scan(const Task& task) {
   code.line("{} = {};", dialect().variable(dtype, "running"), identity);
   if (team.size > 1) {
     write_run(false);
-    const std::string totals = reserve_partials(part, dtype);
+    const Partials totals(part, dtype);
     code.open("for (var distance = 1; distance < {}; distance *= 2)", team.size);
-    code.line("{}[thread] = running;", totals);
+    code.append(totals.publish("running"));
     code.line("workgroupBarrier();");
     code.open("if (thread % {} >= distance)", team.size);
-    add_in(totals + "[thread - distance]");
+    add_in(totals.of("thread - distance"));
     code.close();
     code.line("workgroupBarrier();");
     code.close();
-    code.line("{}[thread] = running;", totals);
+    code.append(totals.publish("running"));
     code.line("workgroupBarrier();");
-    code.line("running = select({}[max(thread - 1, 0)], {}, thread % {} == 0);", totals, identity, team.size);
+    code.line("running = select({}, {}, thread % {} == 0);", totals.of("max(thread - 1, 0)"), identity, team.size);
   }
   write_run(true);
   return part;

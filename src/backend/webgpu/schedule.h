@@ -26,6 +26,9 @@ struct SharedArray {
   i64 count = 0;
 };
 
+/// The type in which a workgroup's memory holds a value. NVIDIA's driver loses bools there.
+inline DType shared_type(DType dtype) { return dtype == DType::Bool ? DType::UInt32 : dtype; }
+
 /// By name. The parts of a shader share those of one name.
 class SharedMemory {
  public:

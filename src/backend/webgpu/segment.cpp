@@ -62,12 +62,12 @@ class SegmentWriter {
     code_.line("let range = {};", range_of(scope, line));
     const std::string share = add_entries(scope, line, quad, fmt::format("range.x + {} + {}", kOwnEntries, across),
                                           "range.y", tile_.grid.across);
-    const std::string memory = reserve_tiles(part_, segment_.dtype, kThreads);
-    code_.line("{}[thread] = {};", memory, share);
+    const std::string memory = reserve_tiles(part_, shared_type(segment_.dtype), kThreads);
+    code_.line("{}[thread] = {}({});", memory, vector_type(shared_type(segment_.dtype)), share);
     code_.line("workgroupBarrier();");
     code_.open("if ({} == line)", across);
     code_.open("for (var other = {}; other < {}; other += {})", along, kThreads, tile_.grid.along);
-    add_in(total, memory + "[other]");
+    add_in(total, fmt::format("{}({}[other])", vector_type(segment_.dtype), memory));
     code_.close();
     code_.close();
     code_.line("workgroupBarrier();");

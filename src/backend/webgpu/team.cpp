@@ -13,10 +13,18 @@ constexpr int kMostRead = 16;
 
 }  // namespace
 
-std::string reserve_partials(Part& part, DType dtype, std::size_t number) {
-  const std::string type(dialect().type(dtype));
-  return part.memory.reserve(fmt::format("partials{}_{}", number, type),
-                             {type, std::max(bits_of(dtype) / 8, 4), kThreads});
+Partials::Partials(Part& part, DType dtype, std::size_t number) : dtype_(dtype) {
+  const std::string type(dialect().type(shared_type(dtype)));
+  name_ = part.memory.reserve(fmt::format("partials{}_{}", number, type),
+                              {type, std::max(bits_of(dtype) / 8, 4), kThreads});
+}
+
+std::string Partials::publish(const std::string& value) const {
+  return fmt::format("{}[thread] = {};", name_, cast(value, dtype_, shared_type(dtype_)));
+}
+
+std::string Partials::of(std::string_view thread) const {
+  return cast(fmt::format("{}[{}]", name_, thread), shared_type(dtype_), dtype_);
 }
 
 void write_join(const Task& task, Part& part, Team team, const Partial& partial,
@@ -32,20 +40,20 @@ void write_join(const Task& task, Part& part, Team team, const Partial& partial,
     merge(std::span(&other, 1));
   }
 
-  std::vector<std::string> arrays;
+  std::vector<Partials> arrays;
   while (distance < team.span()) {
     const int count = std::min(team.span() / distance, kMostRead);
     const std::string leader = code.fresh("leader");
     std::vector<std::string> others;
     code.line("workgroupBarrier();");
     for (const auto& [name, dtype] : partial) {
-      arrays.push_back(reserve_partials(part, dtype, others.size()));
-      code.line("{}[thread] = {};", arrays.back(), name);
-      others.push_back(fmt::format("{}[{} + n * {}]", arrays.back(), leader, distance));
+      const Partials& array = arrays.emplace_back(part, dtype, others.size());
+      code.append(array.publish(name));
+      others.push_back(array.of(fmt::format("{} + n * {}", leader, distance)));
     }
     code.line("workgroupBarrier();");
     code.line("let {} = thread & ~{};", leader, (count - 1) * distance);
-    for (std::size_t n = 0; n < partial.size(); ++n) code.line("{} = {}[{}];", partial[n].first, arrays[n], leader);
+    for (std::size_t n = 0; n < partial.size(); ++n) code.line("{} = {};", partial[n].first, arrays[n].of(leader));
     code.open("for (var n = 1; n < {}; n++)", count);
     merge(others);
     code.close();

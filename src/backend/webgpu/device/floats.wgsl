@@ -100,19 +100,46 @@ fn factors_f64(a: f64) -> Factors_f64 {
   return Factors_f64(bitcast<f64>(bits - (exponent << digits_f64)), i32(exponent) - select(0, 1074, is_subnormal));
 }
 
+fn rint_f32(a: f32) -> f32 { return round(a); }
+
+// On some processors, Mesa's own takes 1.5 to 1.
+fn rint_f64(a: f64) -> f64 {
+  let below = floor(abs(a));
+  let rest = abs(a) - below;
+  let goes_up = rest > 0.5 || (rest == 0.5 && (u64(below) & 1) != 0);
+  return copysign_f64(select(below, below + 1, goes_up), a);
+}
+
+// Neither zero nor infinite nor a NaN.
+fn is_ordinary_f32(a: f32) -> bool { return (bitcast<u32>(a) & 0x7fffffff) - 1 < 0x7f7fffff; }
+
+// A GPU's root is approximate, and the remainder mends it. That of a tiny number would be flushed to zero.
+fn sqrt_f32(a: f32) -> f32 {
+  if (rounds_exactly) { return opaque_f32(sqrt(a)); }
+  let is_tiny = a < 0x1p-90f;
+  let scaled = a * select(1.0, 0x1p32f, is_tiny);
+  let rough = opaque_f32(sqrt(scaled));
+  // Newton's step errs upwards, if at all.
+  let mended = opaque_f32(fma(fma(-rough, rough, scaled), 0.5 / rough, rough));
+  let below = bitcast<f32>(bitcast<u32>(mended) - 1);
+  let nearest = select(mended, below, fma(-below, mended, scaled) <= 0.0);
+  return select(rough, nearest, is_ordinary_f32(rough)) * select(1.0, 0x1p-16f, is_tiny);
+}
+
 // Drivers take a root to be positive, though that of -0 is -0.
-fn sqrt_F(a: F) -> F { return opaque_F(sqrt(a)); }
+fn sqrt_f64(a: f64) -> f64 { return opaque_f64(sqrt(a)); }
 
 // A GPU multiplies by an approximate reciprocal, so that 6 / 3 may fall short of 2. The remainder mends that.
 fn div_f32(a: f32, b: f32) -> f32 {
-  if (divides_exactly) { return a / b; }
-  // The reciprocal of a huge divisor would be flushed to zero.
-  let scale = select(1.0, 0.25, abs(b) > 0x1p126f);
+  if (rounds_exactly) { return a / b; }
+  // The reciprocal of a huge divisor would be flushed to zero, and so would the remainder of a tiny dividend.
+  let scale = select(select(1.0, 0x1p32f, abs(a) < 0x1p-90f), 0.25, abs(b) > 0x1p126f);
   let dividend = a * scale;
   let divisor = b * scale;
-  let rough = dividend / divisor;
-  let correction = fma(-rough, divisor, dividend) / divisor;
-  return select(rough, rough + correction, is_finite_f32(correction) && correction != 0.0);
+  let reciprocal = 1 / divisor;
+  let rough = opaque_f32(dividend * reciprocal);
+  let mended = fma(fma(-rough, divisor, dividend), reciprocal, rough);
+  return select(rough, mended, is_ordinary_f32(rough));
 }
 
 fn div_f64(a: f64, b: f64) -> f64 { return a / b; }
