@@ -11,7 +11,7 @@
 namespace fusile {
 
 /// The sizes have no hints, so an operation is accepted only where it is right for all of their values.
-class GraphBuilder::Impl {
+class [[gnu::visibility("hidden")]] GraphBuilder::Impl {
  public:
   Graph graph{std::make_shared<SizeEnv>()};
   std::map<std::string, Expr, std::less<>> sizes_by_name;
@@ -27,7 +27,7 @@ class GraphBuilder::Impl {
   BuiltFlow flow;
 };
 
-struct Size::Impl {
+struct [[gnu::visibility("hidden")]] Size::Impl {
   Expr expr;
   /// Null for a constant.
   std::shared_ptr<GraphBuilder::Impl> owner;

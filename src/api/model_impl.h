@@ -18,7 +18,7 @@ namespace fusile {
 
 using Binding = Bound<Variant>;
 
-class Model::Impl {
+class [[gnu::visibility("hidden")]] Model::Impl {
  public:
   Impl(std::shared_ptr<const Source> source, const Options& options,
        std::shared_ptr<const saved::Origin> origin = nullptr);

@@ -67,7 +67,7 @@ Slot slot_for(const std::string& output, const TensorInfo& input, const std::vec
 
 }  // namespace
 
-class State::Impl {
+class [[gnu::visibility("hidden")]] State::Impl {
  public:
   Impl(std::shared_ptr<Model::Impl> model, std::vector<Slot> slots, i64 capacity)
       : model_(std::move(model)), slots_(std::move(slots)), capacity_(capacity) {}

@@ -59,8 +59,12 @@ def flushed(x, device):
     return np.where(abs(x) < np.finfo(np.float32).tiny, np.copysign(np.zeros_like(x), x), x)
 
 
+def description_of(device):
+    return next(info.description for info in fusile.devices() if info.name in (device, f"{device}:0"))
+
+
 def is_software(device):
-    return any(info.name == f"{device}:0" and "software" in info.description for info in fusile.devices())
+    return "software" in description_of(device)
 
 
 def assert_close(found, expected, tolerance):

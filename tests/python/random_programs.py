@@ -64,7 +64,8 @@ def whole_numbers(seed, dtype, shape):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, has_float64=True):
+        self.dtypes = [name for name in DTYPES if has_float64 or name != "float64"]
         self.random = random.Random(seed)
         self.lines = []
         self.scope = {"math": math, "fusile": fusile, "ops": fusile.ops, "whole_numbers": whole_numbers}
@@ -105,7 +106,7 @@ class Program:
             try:
                 if not results or self.chance(0.05):
                     shape = [self.size() for _ in range(self.random.choice([0, 1, 2, 2, 2, 3, 3, 4]))]
-                    source = self.fresh(self.random.choice(DTYPES), shape)
+                    source = self.fresh(self.random.choice(self.dtypes), shape)
                 else:
                     source = results[-1] if self.chance(0.6) else self.random.choice(results)
                 results.append(self.random.choice(steps)(source))
@@ -235,7 +236,7 @@ class Program:
     def step_cast(self, x):
         require(x.noise == 0)
         source = self.random.choice([f"{x} > 0", f"ops.minimum(ops.relu({x}), 9)"])
-        return self.define(f"ops.cast({source}, '{self.random.choice(DTYPES)}')", 9)
+        return self.define(f"ops.cast({source}, '{self.random.choice(self.dtypes)}')", 9)
 
     def step_iota(self, x):
         positions = f"ops.cast(ops.fmod(g.iota({self.spell(x.shape)}, {self.axis(x)}), 5), '{x.dtype}')"

@@ -9,6 +9,7 @@ import os
 import numpy as np
 import pytest
 
+from graph_checks import description_of
 from random_programs import Program
 
 SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "120"))
@@ -17,7 +18,7 @@ ROUNDING = 2.0**-22
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_graph(device, seed):
-    program = Program(seed)
+    program = Program(seed, has_float64="no float64" not in description_of(device))
     # pytest shows what a failing test printed.
     print(program)
     reference = program.graph.compile(device="reference")

@@ -9,16 +9,12 @@ import numpy as np
 import pytest
 
 import fusile
-from graph_checks import build, check, normal, run
+from graph_checks import build, check, description_of, is_software, normal, run
 from layers import attention, softmax
 from processes import output_of, python
 
 HAS_DEFAULT_LIMITS = os.environ.get("FUSILE_WEBGPU_LIMITS") == "default"
 MIB = 1 << 20
-
-
-def description():
-    return next(info.description for info in fusile.devices() if info.name == "webgpu:0")
 
 
 def test_an_arena_beyond_the_largest_buffer(webgpu):
@@ -104,7 +100,7 @@ def test_masks_of_minus_infinity_and_their_guard(webgpu, size):
 
 def test_float64_runs_or_is_refused_by_name(webgpu):
     tensors = normal(np.float64, x=(5,))
-    if "no float64" not in description():
+    if "no float64" not in description_of(webgpu):
         assert not HAS_DEFAULT_LIMITS
         check(lambda ops, x: ops.exp(x), tensors, webgpu, tolerance=1e-15)
         return
@@ -118,7 +114,7 @@ def test_a_loop_that_the_driver_ends_early_gives_no_wrong_number(webgpu):
     try:
         assert (windows.compile(device=webgpu).run(tensors)["0"] == 300_000).all()
     except fusile.Error as error:
-        assert "software" in description()
+        assert is_software(webgpu)
         assert "ended a loop of a kernel early" in str(error)
 
 

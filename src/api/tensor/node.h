@@ -12,7 +12,7 @@
 
 namespace fusile {
 
-class Tensor::Impl {
+class [[gnu::visibility("hidden")]] Tensor::Impl {
  public:
   enum class Kind : std::uint8_t {
     Data,
