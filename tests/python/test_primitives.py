@@ -147,6 +147,19 @@ def test_comparisons_and_choices(evaluate, dtype):
     check_table(evaluate, {"where": np.where}, {"chosen": np.arange(a.size) % 3 == 0, "a": a, "b": b})
 
 
+@for_each(FLOATS)
+def test_choices_between_constants(evaluate, dtype):
+    numbers = [0, 1, -1, 0.5, -60000, np.inf, -np.inf]
+    pairs = [(a, b) for a in numbers for b in numbers]
+    x = np.arange(-4, 4).astype(dtype)
+    graph = fusile.GraphBuilder()
+    value, ops = graph.input("x", dtype, x.shape), fusile.ops
+    choices = [ops.where(value > 0, *(graph.constant(np.array(n, dtype)) for n in pair)) for pair in pairs]
+    graph.output("y", ops.concat([value + choice for choice in choices], 0))
+    found = graph.compile(device=evaluate.device).run({"x": x})["y"]
+    assert_matches("where", found, np.concatenate([x.astype(float) + np.where(x > 0, a, b) for a, b in pairs]))
+
+
 def on_whole_numbers(function):
     """An oracle that computes exactly, given the width in bits, and then wraps."""
 

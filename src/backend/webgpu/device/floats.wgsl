@@ -3,7 +3,8 @@
 
 fn float32_from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
 
-fn float64_from_bits(bits: u64) -> f64 { return bitcast<f64>(bits); }
+// NVIDIA's driver 580 gets a choice between 0 and an infinity wrong if it knows both.
+fn float64_from_bits(bits: u64) -> f64 { return opaque_f64(bitcast<f64>(bits)); }
 
 fn infinity_f32() -> f32 { return float32_from_bits(0x7f800000u); }
 

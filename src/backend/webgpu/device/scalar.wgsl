@@ -16,10 +16,11 @@ fn widen_i32(a: i32) -> i64 { return i64(a) + i64(arguments.zero); }
 
 fn widen_u32(a: u32) -> u64 { return u64(a); }
 
-// As functions, because wgpu refuses to convert a constant of 64 bits.
-fn narrow_i64(a: i64) -> i32 { return i32(a); }
+// As functions, because wgpu refuses to convert a constant of 64 bits. NVIDIA's driver 580 gets a narrowed
+// `a % 2` wrong if it can see how that is used.
+fn narrow_i64(a: i64) -> i32 { return i32(a) + i32(arguments.zero); }
 
-fn narrow_u64(a: u64) -> u32 { return u32(a); }
+fn narrow_u64(a: u64) -> u32 { return u32(a) + arguments.zero; }
 
 fn same_T(a: T) -> T { return a; }
 
