@@ -1,6 +1,7 @@
 #include "backend/cpu/jit.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Transforms/PassBuilder.h>
 
@@ -26,9 +27,20 @@ void check(LLVMErrorRef error, std::string_view doing) {
   if (error != nullptr) fail("LLVM failed {}: {}", doing, take_error(error));
 }
 
+/// LLVM makes the lock of its timers on first use, and publishes it in a way that a sanitizer cannot see.
+void run_no_passes() {
+  const Handle<LLVMContextRef, LLVMContextDispose> context(LLVMContextCreate());
+  const Handle<LLVMModuleRef, LLVMDisposeModule> module(LLVMModuleCreateWithNameInContext("", context.get()));
+  const Handle<LLVMPassBuilderOptionsRef, LLVMDisposePassBuilderOptions> options(LLVMCreatePassBuilderOptions());
+  check(LLVMRunPasses(module.get(), "no-op-module", nullptr, options.get()), "to start");
+}
+
 void initialize_llvm() {
-  static const bool kFailed = LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0 ||
-                              LLVMInitializeNativeAsmParser() != 0;
+  static const bool kFailed = [] {
+    run_no_passes();
+    return LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0 ||
+           LLVMInitializeNativeAsmParser() != 0;
+  }();
   if (kFailed) fail("LLVM cannot generate code for {}", host().triple);
 }
 
