@@ -5,6 +5,7 @@
 #include <queue>
 #include <set>
 
+#include "fusion/group_cache.h"
 #include "fusion/group_graph.h"
 #include "fusion/memory_order.h"
 #include "fusion/segments.h"
@@ -80,13 +81,15 @@ class Planner {
   Planner(const PlanningContext& context, const PlanOptions& options)
       : context_(context),
         options_(options),
+        cache_(context),
         groups_(context.graph.size()),
         is_backward_(in_backward_pass(context.graph)),
         turning_point_(turning_point(context.graph, is_backward_)),
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
-      if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(single_node_group(context, node));
+      if (needs_kernel(context.graph[node], context.placements[node]))
+        groups_.append(std::get<Group>(cache_.group({node}, {node})));
     }
   }
 
@@ -161,7 +164,7 @@ class Planner {
 
   std::variant<Group, Refusal> price(const std::vector<NodeId>& nodes, std::vector<NodeId> outputs) {
     work_ += std::ssize(nodes);
-    auto priced = make_group(context_, nodes, std::move(outputs));
+    auto priced = cache_.group(nodes, std::move(outputs));
     const auto* group = std::get_if<Group>(&priced);
     if (group != nullptr && std::ssize(group->inputs) > options_.max_inputs) return Refusal::TooManyBuffers;
     return priced;
@@ -412,6 +415,7 @@ class Planner {
 
   const PlanningContext& context_;
   const PlanOptions& options_;
+  GroupCache cache_;
   GroupGraph groups_;
   std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/operation_hash.h"
 #include "graph/rewriter.h"
 #include "support/hash.h"
 
@@ -15,19 +16,9 @@ std::vector<NodeId> canonical_operands(const Node& node) {
   return operands;
 }
 
-/// Leaves out the lists of axes and steps, in which few nodes with the same operands differ.
 std::uint64_t hash_of(const Node& node) {
-  std::uint64_t hash = mix(static_cast<std::uint64_t>(node.op), static_cast<std::uint64_t>(node.type.dtype));
+  std::uint64_t hash = hash_of_operation(node);
   for (const NodeId operand : canonical_operands(node)) hash = mix(hash, operand);
-  map_sizes(node, [&](const Expr& size) {
-    hash = mix(hash, size.hash());
-    return size;
-  });
-  if (const auto* literal = std::get_if<Literal>(&node.attributes)) {
-    const Array& array = literal->array;
-    hash =
-        mix(hash, literal->is_small() ? digest_of(array.data(), array.bytes()).low : std::hash<void*>()(array.data()));
-  }
   return hash;
 }
 
