@@ -62,6 +62,8 @@ void ForkDelay::end() {
 
 bool ForkDelay::is_held() { return own_delays() > 0; }
 
+void ForkDelay::share() { ++own_delays(); }
+
 void TurnMutex::lock() {
   const int own = fork_count() + 1;
   while (holder_.exchange(own) == own) holder_.wait(own);

@@ -9,7 +9,8 @@ namespace fusile {
 /// How many forks lie between this process and the first.
 int fork_count();
 
-/// While one lives, `fork` waits. Its thread must not wait for another thread, or run a user's code, meanwhile.
+/// While one lives, `fork` waits. Its thread must not run a user's code meanwhile, or wait for another thread, unless
+/// that shares the delay.
 class ForkDelay {
  public:
   ForkDelay() { begin(); }
@@ -21,6 +22,8 @@ class ForkDelay {
   static void end();
   /// By this thread.
   static bool is_held();
+  /// For the whole life of a thread that the holder of a delay has started, and will join.
+  static void share();
 };
 
 /// For short work, under the same rule. No fork happens while it is held.

@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "support/fork.h"
 #include "support/processors.h"
 
 namespace fusile {
@@ -24,10 +25,15 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& job)
       }
     }
   };
+  // Or a helper's first lock would wait for a fork, which waits for the caller, which waits for the helper.
+  const auto help = [&, delays_fork = ForkDelay::is_held()] {
+    if (delays_fork) ForkDelay::share();
+    work();
+  };
   {
     std::vector<std::jthread> helpers;
     try {
-      while (helpers.size() + 1 < std::min<std::size_t>(count, usable_processors())) helpers.emplace_back(work);
+      while (helpers.size() + 1 < std::min<std::size_t>(count, usable_processors())) helpers.emplace_back(help);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
     }
     work();

@@ -85,15 +85,24 @@ void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& mat
   ir.end_function();
 }
 
+PatchRoutines load_patch_routines(const Winograd& algorithm) {
+  const std::vector<std::string> names{"input", "output"};
+  const auto routines =
+      load_routines<PatchRoutine>(fmt::format("winograd {}", algorithm.side), names, [&](Ir& ir, std::size_t number) {
+        if (number == 0) {
+          emit_transform(ir, names[number], algorithm.input_matrix(), transform_inputs);
+        } else {
+          emit_transform(ir, names[number], algorithm.output_matrix(), transform_outputs);
+        }
+      });
+  return {.input = routines[0], .output = routines[1]};
+}
+
 template <int kSide>
 PatchRoutines routines_of() {
   const ForkDelay delay;  // A child would wait for this initialisation for ever.
-  static const auto kRoutines =
-      load_routines<PatchRoutine>(fmt::format("winograd {}", kSide), {"input", "output"}, [](Ir& ir) {
-        emit_transform(ir, "input", Winograd{kSide}.input_matrix(), transform_inputs);
-        emit_transform(ir, "output", Winograd{kSide}.output_matrix(), transform_outputs);
-      });
-  return {.input = kRoutines[0], .output = kRoutines[1]};
+  static const PatchRoutines kRoutines = load_patch_routines(Winograd{kSide});
+  return kRoutines;
 }
 
 }  // namespace

@@ -219,21 +219,21 @@ class TileEmitter {
   std::vector<Ir::Local> sums_;
 };
 
-std::span<const TileRoutine> load_tile_routines(TileKind kind) {
+std::vector<TileRoutine> load_tile_routines(TileKind kind) {
   std::vector<std::string> names;
   for (int rows = 1; rows <= host().tile_rows; ++rows) names.push_back(routine_name(rows));
   const std::string key =
       fmt::format("{} {} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes, kind.has_colour_runs);
-  return load_routines<TileRoutine>(key, names, [&](Ir& ir) {
-    for (int rows = 1; rows <= host().tile_rows; ++rows) TileEmitter(ir, kind, rows).emit();
-  });
+  return load_routines<TileRoutine>(
+      key, names, [&](Ir& ir, std::size_t number) { TileEmitter(ir, kind, static_cast<int>(number) + 1).emit(); });
 }
 
 template <TileKind kKind>
 std::span<const TileRoutine> routines_of() {
   const ForkDelay delay;  // A child would wait for this initialisation for ever.
-  static const std::span<const TileRoutine> kRoutines = load_tile_routines(kKind);
-  return kRoutines;
+  // Never destroyed: another thread may run a model while the process exits.
+  static const auto* const kRoutines = new std::vector(load_tile_routines(kKind));
+  return *kRoutines;
 }
 
 }  // namespace
