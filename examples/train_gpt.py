@@ -34,10 +34,13 @@ class Gpt:
             return fusile.normal(next(keys), (rows, columns), deviation=0.02, device=device)
 
         def linear(rows: int, columns: int) -> Weights:
-            return {"weight": matrix(rows, columns), "bias": fusile.zeros(columns, "float32", device)}
+            return {"weight": matrix(rows, columns), "bias": fusile.zeros(columns, "float32", device=device)}
 
         def norm() -> Weights:
-            return {"weight": fusile.ones(width, "float32", device), "bias": fusile.zeros(width, "float32", device)}
+            return {
+                "weight": fusile.ones(width, "float32", device=device),
+                "bias": fusile.zeros(width, "float32", device=device),
+            }
 
         def block() -> Weights:
             attention = {"norm_1": norm(), "qkv": linear(width, 3 * width), "out": linear(width, width)}
@@ -80,7 +83,7 @@ class State(NamedTuple):
     @staticmethod
     def at_start(weights: Weights) -> "State":
         first, second = (fusile.tree_map(fusile.zeros_like, weights) for _ in range(2))
-        return State(weights, first, second, fusile.zeros((), "float32", weights["tokens"].device))
+        return State(weights, first, second, fusile.zeros((), "float32", device=weights["tokens"].device))
 
 
 def adamw(state: State, gradients: Weights, rate: float, decay: float = 0.01) -> State:

@@ -84,7 +84,7 @@ inline Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
 inline Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
 FUSILE_API Tensor arange(std::int64_t start, std::int64_t stop, std::int64_t step = 1, DType dtype = DType::Int64,
                          const Placing& device = {});
-FUSILE_API Tensor eye(std::int64_t rows, std::int64_t columns, DType dtype = DType::Float64,
+FUSILE_API Tensor eye(std::int64_t rows, std::int64_t columns, std::int64_t diagonal = 0, DType dtype = DType::Float64,
                       const Placing& device = {});
 
 // Random numbers are a function of `key`, one integer, and are the same on every device.
@@ -172,6 +172,11 @@ struct AxisSet {
   std::optional<Axes> axes;
 };
 
+/// The amounts before and after each of the last axes.
+using PadWidths = std::vector<std::pair<std::int64_t, std::int64_t>>;
+/// Which of a tensor's own elements fill its padding.
+enum class PadMode : std::uint8_t { Edge, Reflect, Wrap };
+
 /// One size may be -1, to be inferred.
 FUSILE_API Tensor reshape(const Tensor& x, const Extents& shape);
 /// By default it reverses the axes.
@@ -186,9 +191,8 @@ FUSILE_API Tensor stack(const Tensors& parts, std::int64_t axis = 0);
 /// Into `count` equal parts.
 FUSILE_API Tensors split(const Tensor& x, std::int64_t count, std::int64_t axis = 0);
 FUSILE_API Tensor flip(const Tensor& x, const AxisSet& axes = {});
-/// The amounts before and after each of the last axes.
-FUSILE_API Tensor pad(const Tensor& x, const std::vector<std::pair<std::int64_t, std::int64_t>>& amounts,
-                      const Tensor& fill = 0);
+FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill = 0);
+FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode);
 FUSILE_API Tensor tile(const Tensor& x, const Extents& repeats);
 FUSILE_API Tensor repeat(const Tensor& x, std::int64_t repeats, std::int64_t axis);
 FUSILE_API Tensor tril(const Tensor& x, std::int64_t diagonal = 0);

@@ -139,12 +139,16 @@ void bind_operators(nb::class_<Tensor>& type) {
     const auto call = [&subscripts, x] { return select(x, subscripts); };
     return std::ranges::any_of(subscripts, is_tensor) ? without_gil(call) : call();
   };
+  const auto contains = [](const Tensor& x, handle value) {
+    return only_element(fusile::any(x == to_tensor(value, "the value")));
+  };
   type.def("__neg__", [](const Tensor& x) { return -x; })
       .def("__pos__", [](const Tensor& x) { return x; })
       .def("__invert__", [](const Tensor& x) { return ~x; })
       .def("__abs__", [](const Tensor& x) { return abs(x); })
       .def("__getitem__", part, any("key"))
       .def("__setitem__", assign, any("key"), any("value"))
+      .def("__contains__", contains, any("value"))
       .def("__len__", length_of)
       .def("__iter__", rows);
   type.attr("__hash__") = nb::none();

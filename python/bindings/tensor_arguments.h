@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "arguments.h"
@@ -68,6 +69,14 @@ namespace detail {
 template <typename>
 using Handle = nb::handle;
 
+inline std::tuple<const char*> name_in(const auto& argument) { return {argument.name_}; }
+inline std::tuple<> name_in(nb::kw_only /*marker*/) { return {}; }
+
+auto names_in(const auto&... arguments) {
+  return std::apply([](auto... names) { return std::array<const char*, sizeof...(names)>{names...}; },
+                    std::tuple_cat(name_in(arguments)...));
+}
+
 template <Effort kEffort, typename Result, typename... Parameters, std::size_t... kPositions>
 auto checked(Result (*function)(Parameters...), std::array<const char*, sizeof...(Parameters)> names,
              std::index_sequence<kPositions...> /*unused*/) {
@@ -85,10 +94,11 @@ auto checked(Result (*function)(Parameters...), std::array<const char*, sizeof..
 
 }  // namespace detail
 
-/// Binds a function with a name for each parameter.
+/// Binds a function with a name for each parameter, and perhaps `nb::kw_only()` among them.
 template <Effort kEffort = Effort::Queues, typename Result, typename... Parameters, typename... Names>
 void define(nb::module_& module, const char* name, Result (*function)(Parameters...), const Names&... names) {
-  module.def(name, detail::checked<kEffort>(function, {names.name_...}, std::index_sequence_for<Parameters...>()),
+  module.def(name,
+             detail::checked<kEffort>(function, detail::names_in(names...), std::index_sequence_for<Parameters...>()),
              names...);
 }
 
@@ -106,7 +116,7 @@ void define_with_method(nb::module_& module, const char* name, Result (*function
   define_on_x(module, name, function, names...);
   nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
       .def(name,
-           detail::checked<Effort::Queues>(function, {"x", names.name_...},
+           detail::checked<Effort::Queues>(function, detail::names_in(any("x"), names...),
                                            std::index_sequence_for<Tensor, Parameters...>()),
            names...);
 }

@@ -1,4 +1,5 @@
 // The functions on tensors that NumPy has too. python/fusile/_tensor.pyi declares them to type checkers.
+// A position means what it does in NumPy: from the first parameter that differs on, they go by keyword only.
 #include <cmath>
 
 #include "tensor_arguments.h"
@@ -43,11 +44,12 @@ void bind_creation(nb::module_& module) {
   constexpr Effort kRuns = Effort::Runs;
   define(module, "tensor", make_tensor, any("data"), optional("dtype"), optional("device"));
   define(module, "arange", make_range, any("start"), optional("stop"), any("step") = 1, optional("dtype"),
-         optional("device"));
+         nb::kw_only(), optional("device"));
   for (const auto& [name, make] : Table<decltype(zeros)>{{"zeros", zeros}, {"ones", ones}}) {
-    define<kRuns>(module, name, make, any("shape"), any("dtype") = "float64", optional("device"));
+    define<kRuns>(module, name, make, any("shape"), any("dtype") = "float64", nb::kw_only(), optional("device"));
   }
-  define<kRuns>(module, "full", full, any("shape"), any("fill_value"), optional("dtype"), optional("device"));
+  define<kRuns>(module, "full", full, any("shape"), any("fill_value"), optional("dtype"), nb::kw_only(),
+                optional("device"));
   define<kRuns>(module, "full_like", full_like, any("x"), any("fill_value"), optional("dtype"));
   define<kRuns>(
       module, "zeros_like", +[](const Tensor& x, Type dtype) { return full_like(x, 0, dtype); }, any("x"),
@@ -55,11 +57,10 @@ void bind_creation(nb::module_& module) {
   define<kRuns>(
       module, "ones_like", +[](const Tensor& x, Type dtype) { return full_like(x, 1, dtype); }, any("x"),
       optional("dtype"));
-  const auto identity = +[](Integer rows, std::optional<Integer> columns, DType dtype, const Placing& device) {
-    return eye(rows, columns.value_or(rows), dtype, device);
-  };
-  define<kRuns>(module, "eye", identity, any("rows"), optional("columns"), any("dtype") = "float64",
-                optional("device"));
+  const auto identity = +[](Integer rows, std::optional<Integer> columns, Integer k, DType dtype,
+                            const Placing& device) { return eye(rows, columns.value_or(rows), k, dtype, device); };
+  define<kRuns>(module, "eye", identity, any("rows"), optional("columns"), any("k") = 0, any("dtype") = "float64",
+                nb::kw_only(), optional("device"));
   using Draw = Tensor (*)(const Tensor&, const Extents&, double, double, DType, const Placing&);
   define<kRuns>(module, "uniform", Draw{uniform}, any("key"), any("shape"), any("low") = 0, any("high") = 1,
                 any("dtype") = "float32", optional("device"));
@@ -131,18 +132,23 @@ void bind_elementwise(nb::module_& module) {
 }
 
 /// An amount for both ends of all axes, one pair for all, or a pair for each.
-Tensor pad_axes(const Tensor& x, handle widths, const Tensor& fill) {
+Tensor pad_axes(const Tensor& x, handle widths, handle mode, const std::optional<Tensor>& fill) {
   const bool is_nested = !is_size(widths) && nb::len(widths) > 0 && !is_size(widths[0]);
   std::vector<Extents> pairs =
       is_nested ? to_list(widths, "pad_width", to_extents) : std::vector<Extents>{to_extents(widths, "pad_width")};
   if (pairs.size() == 1) pairs.assign(x.ndim(), Extents(pairs.front()));
-  std::vector<std::pair<Integer, Integer>> amounts;
+  PadWidths amounts;
   for (const Extents& pair : pairs) {
     if (pair.empty() || pair.size() > 2 || std::ssize(pairs) != x.ndim())
       throw Error("pad: expected (before, after) for each axis");
     amounts.emplace_back(pair.front(), pair.back());
   }
-  return pad(x, amounts, fill);
+  const auto border = to_choice<std::optional<PadMode>>(
+      mode, "mode",
+      {{"constant", std::nullopt}, {"edge", PadMode::Edge}, {"reflect", PadMode::Reflect}, {"wrap", PadMode::Wrap}});
+  if (border && fill) throw Error(R"(pad: only the mode "constant" takes constant_values)");
+  if (fill && fill->size() != 1) throw Error("pad: constant_values must be one number");
+  return border ? pad(x, amounts, *border) : pad(x, amounts, fill.value_or(0));
 }
 
 /// Into equal parts, or at the given positions.
@@ -172,7 +178,8 @@ void bind_shapes(nb::module_& module) {
   define(module, "stack", stack, any("parts"), any("axis") = 0);
   define_on_x(module, "split", split_axis, any("sections"), any("axis") = 0);
   define_on_x(module, "flip", flip, optional("axis"));
-  define_on_x(module, "pad", pad_axes, any("pad_width"), any("constant_values") = 0);
+  define_on_x(module, "pad", pad_axes, any("pad_width"), any("mode") = "constant", nb::kw_only(),
+              optional("constant_values"));
   define_on_x(module, "tile", tile, any("reps"));
   const auto each = +[](const Tensor& x, Integer repeats, std::optional<Integer> axis) {
     return repeat(axis ? x : reshape(x, {-1}), repeats, axis.value_or(0));
@@ -193,25 +200,48 @@ void bind_shapes(nb::module_& module) {
   define_on_x(module, "scatter", update, any("index"), any("values"), optional("reduce"));
 }
 
+using Reduce = Tensor(const Tensor&, const AxisSet&, bool);
+using Accumulate = Tensor(const Tensor&, std::optional<Integer>);
+
+Tensor in_type(const Tensor& x, Type dtype) { return dtype ? astype(x, *dtype) : x; }
+
+template <Reduce* kApply>
+Tensor reduce_in_type(const Tensor& x, const AxisSet& axes, Type dtype, bool keepdims) {
+  return in_type(kApply(in_type(x, dtype), axes, keepdims), dtype);
+}
+
+template <Accumulate* kApply>
+Tensor accumulate_in_type(const Tensor& x, std::optional<Integer> axis, Type dtype) {
+  return in_type(kApply(in_type(x, dtype), axis), dtype);
+}
+
+template <Tensor (*kApply)(const Tensor&, Integer, bool)>
+Tensor order_along(const Tensor& x, std::optional<Integer> axis, bool descending) {
+  return kApply(axis ? x : reshape(x, {-1}), axis.value_or(0), descending);
+}
+
 void bind_reductions(nb::module_& module) {
-  const Table<Tensor(const Tensor&, const AxisSet&, bool)> reductions = {
-      {"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}, {"any", fusile::any}, {"all", all}};
-  for (const auto& [name, apply] : reductions)
-    define_with_method(module, name, apply, optional("axis"), any("keepdims") = false);
-  define_on_x(module, "logsumexp", logsumexp, optional("axis"), any("keepdims") = false);
+  const auto axis = optional("axis");
+  const auto keepdims = any("keepdims") = false;
+  const Table<Tensor(const Tensor&, const AxisSet&, Type, bool)> typed = {
+      {"sum", reduce_in_type<sum>}, {"prod", reduce_in_type<prod>}, {"mean", reduce_in_type<mean>}};
+  for (const auto& [name, apply] : typed)
+    define_with_method(module, name, apply, axis, optional("dtype"), nb::kw_only(), keepdims);
+  for (const auto& [name, apply] : Table<Reduce>{{"max", max}, {"min", min}, {"any", fusile::any}, {"all", all}})
+    define_with_method(module, name, apply, axis, nb::kw_only(), keepdims);
+  define_on_x(module, "logsumexp", logsumexp, axis, nb::kw_only(), keepdims);
   const Table<decltype(var)> spreads = {{"var", var},
-                                        {"std", [](const Tensor& x, const AxisSet& axes, bool keepdims, Integer ddof) {
-                                           return sqrt(var(x, axes, keepdims, ddof));
+                                        {"std", [](const Tensor& x, const AxisSet& axes, bool keeps, Integer ddof) {
+                                           return sqrt(var(x, axes, keeps, ddof));
                                          }}};
-  for (const auto& [name, apply] : spreads) {
-    define_with_method(module, name, apply, optional("axis"), any("keepdims") = false, any("ddof") = 0);
-  }
-  define_with_method(module, "argmax", argmax, optional("axis"), any("keepdims") = false);
-  define_with_method(module, "argmin", argmin, optional("axis"), any("keepdims") = false);
-  define_with_method(module, "cumsum", cumsum, optional("axis"));
-  define_with_method(module, "cumprod", cumprod, optional("axis"));
-  define_on_x(module, "sort", sort, any("axis") = -1, any("descending") = false);
-  define_on_x(module, "argsort", argsort, any("axis") = -1, any("descending") = false);
+  for (const auto& [name, apply] : spreads)
+    define_with_method(module, name, apply, axis, nb::kw_only(), keepdims, any("ddof") = 0);
+  define_with_method(module, "argmax", argmax, axis, nb::kw_only(), keepdims);
+  define_with_method(module, "argmin", argmin, axis, nb::kw_only(), keepdims);
+  define_with_method(module, "cumsum", accumulate_in_type<cumsum>, axis, optional("dtype"));
+  define_with_method(module, "cumprod", accumulate_in_type<cumprod>, axis, optional("dtype"));
+  define_on_x(module, "sort", order_along<sort>, any("axis") = -1, nb::kw_only(), any("descending") = false);
+  define_on_x(module, "argsort", order_along<argsort>, any("axis") = -1, nb::kw_only(), any("descending") = false);
   const auto search = +[](const Tensor& sorted, const Tensor& values, const std::string& side) {
     if (side != "left" && side != "right") throw Error(quoted(R"(side must be "left" or "right", not)", side));
     return searchsorted(sorted, values, side == "right");

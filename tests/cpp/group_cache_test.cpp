@@ -26,7 +26,7 @@ class GroupCacheTest : public GraphFixture {
   ops::Value add_layer(ops::Value x, const Layer& layer) {
     const auto weights = layer.has_constant_weights ? constant({8, 8}, {1.0 * graph.size(), 2}) : input({8, 8});
     const auto rows = ops::slice(input({9, 8}), 0, layer.first_row, layer.first_row + 8);
-    const auto product = ops::matmul(x, weights);
+    const auto product = ops::matmul(x, add(Op::Neg, {weights}));
     if (layer.is_column_major) graph.set_layout(product.id, {1, 0});
     const auto other = ops::take(rows, input({8}, {0}, DType::Int64), 0) * layer.scale;
     const auto totals = ops::reduce(product, layer.reducer, {1});

@@ -44,7 +44,7 @@ def test_new_sizes_and_new_numbers_reuse_a_plan(device):
 def test_a_training_loop_compiles_nothing_after_its_first_iteration(device):
     inputs, truth = normal(640, 8), normal(8)
     x, y = fusile.tensor(inputs, device=device), fusile.tensor(inputs @ truth, device=device)
-    w, counts = fusile.zeros(8, "float32", device), []
+    w, counts = fusile.zeros(8, "float32", device=device), []
     for step in range(40):
         batch = slice(step % 10 * 64, step % 10 * 64 + 64)
         loss, slope = fusile.value_and_grad(lambda w, x, y: ((x @ w - y) ** 2).mean())(w, x[batch], y[batch])

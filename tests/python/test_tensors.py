@@ -41,6 +41,9 @@ a.reshape(-1, 10), a.reshape((60,)), a.T, a.mT, a.transpose(1, 0, 2), f.moveaxis
 f.expand_dims(v, (0, 2)), f.squeeze(a[:1, :, :1]), f.broadcast_to(v, (2, 5)), f.flip(a), f.flip(a, 1), a.flatten()
 f.concatenate([a[0], n], 1), f.stack([v, n[0]], -1), *f.split(a, 2, 1), *f.split(v, [1, 4])
 f.pad(n, 1), f.pad(n, ((0, 1), (2, 0)), constant_values=7), f.tile(v, (2, 3)), f.repeat(n, 2, 0), f.repeat(n, 2)
+f.pad(n, ((0, 1), (5, 6)), "reflect"), f.pad(v, 7, "wrap"), f.pad(a, (2, 0), mode="edge"), f.pad(v[:1], 2, "reflect")
+n.sum(0, "int8"), (n * 30).sum(dtype="uint8"), v.prod(0, "float64"), n.mean(1, "float32", keepdims=True), n.sum(1, bool)
+n.cumsum(0, "float32"), n.cumprod(1, "int16"), f.sort(n, None), f.argsort(a, None), f.eye(3, 4, 1), f.eye(3, k=-1)
 f.tril(a), f.triu(n, 1), f.tril(n, -1), f.zeros_like(n), f.ones_like(a, "int8"), f.full_like(v, 2)
 a[1], a[-1, 2], a[:, 1:3], a[..., ::-2], a[None, :, None, 0], a[5:], a[:, 3:0:-1, -100:100], a[()]
 a[rows], a[:, rows], a[rows, rows], a[rows, :, rows], a[1, :, rows], a[rows[:, None], [0, 1]], a[..., [[1], [4]]]
@@ -115,6 +118,7 @@ def test_conversions(device):
     assert [row.tolist() for row in x] == np.asarray(x).tolist() == pickle.loads(pickle.dumps(x)).tolist()
     assert np.from_dlpack(x.to_device("cpu")).tolist() == [[2, 4], [6, 8]]
     assert repr(x.to_device("cpu")[0]) == "Tensor([2, 4], dtype=int64)"
+    assert (6 in x, 5 in x) == (True, False)
     assert isinstance(np.ones(2) + x, fusile.Tensor)
 
 
@@ -147,11 +151,21 @@ def test_random_numbers_follow_their_key(device):
         ("f.zeros((2, -1))", r"negative"),
         ("f.tensor([[1], [1, 2]])", r"no array"),
         ("f.tensor(1, device='tpu')", r"tpu"),
+        ("f.pad(a, 1, 'median')", r"median.*reflect"),
+        ("f.pad(a, 1, 'edge', constant_values=1)", r"only the mode"),
+        ("f.pad(a[0, 0], 2, constant_values=(1, 2))", r"one number"),
+        ("f.pad(a[:0], 1, 'wrap')", r"empty"),
         ("bool(a)", r"one element"),
     ],
 )
 def test_an_error_surfaces_at_the_call_that_caused_it(expression, message):
     with pytest.raises(fusile.Error, match=message):
+        eval(expression, {"f": fusile, "a": fusile.tensor(A)})
+
+
+@pytest.mark.parametrize("expression", ["a.max(0, True)", "a.std(0, None, None, 1)", "f.sort(a, 0, 'stable')"])
+def test_a_position_that_numpy_gives_another_meaning_is_refused(expression):
+    with pytest.raises(TypeError):
         eval(expression, {"f": fusile, "a": fusile.tensor(A)})
 
 

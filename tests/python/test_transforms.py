@@ -32,7 +32,7 @@ class TestJit:
             return x * factor
 
         for size, factor in [(3, 2.0), (3, 5.0), (4, 2.0), (3, 1.5)]:
-            result = scaled(fusile.ones(size, "float32", device), factor)
+            result = scaled(fusile.ones(size, "float32", device=device), factor)
             assert (result.tolist(), result.dtype) == ([factor] * size, np.float32)
         assert shapes == [(3,), (4,)]
 
@@ -210,7 +210,9 @@ class TestLoadedModels:
     def test_a_sample_on_a_pixel_takes_the_slope_to_the_next(self, device):
         text = "(float[1, 1, 1, 2] x) => (float[1, 1, 1, 1] y) { y = GridSample<align_corners = 1>(w, x) }"
         model = load(parse(text, w=np.float32([[[[1, 2, 4], [8, 16, 32], [64, 128, 256]]]])))
-        close(grad(lambda x: model(x)["y"].sum())(fusile.zeros((1, 1, 1, 2), "float32", device)), [[[[16, 112]]]])
+        close(
+            grad(lambda x: model(x)["y"].sum())(fusile.zeros((1, 1, 1, 2), "float32", device=device)), [[[[16, 112]]]]
+        )
 
     def test_a_registered_composite_differentiates(self, device):
         model = self.model(

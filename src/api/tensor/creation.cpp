@@ -43,13 +43,14 @@ Tensor arange(i64 start, i64 stop, i64 step, DType dtype, const Placing& device)
       {lazy::convert(start, DType::Int64), lazy::as_constant(step, DType::Int64)}, rule, lazy::device_named(device));
 }
 
-Tensor eye(i64 rows, i64 columns, DType dtype, const Placing& device) {
+Tensor eye(i64 rows, i64 columns, i64 diagonal, DType dtype, const Placing& device) {
   const auto rule = [](const Step& in) {
-    return cast(equal(ops::diagonal_numbers(in.graph, in.sizes[0], in.sizes[1]), 0), in.dtype(0));
+    const ops::Value numbers = ops::diagonal_numbers(in.graph, in.sizes[0], in.sizes[1]);
+    return cast(equal(numbers, ops::from_size(in.graph, in.integer(1))), in.dtype(0));
   };
   return lazy::create(
-      {.name = "eye", .fixed = {lazy::as_fixed(dtype)}, .sizes = lazy::as_extents({rows, columns}, "eye")}, {}, rule,
-      lazy::device_named(device));
+      {.name = "eye", .fixed = {lazy::as_fixed(dtype), diagonal}, .sizes = lazy::as_extents({rows, columns}, "eye")},
+      {}, rule, lazy::device_named(device));
 }
 
 Tensor uniform(const Tensor& key, const Extents& shape, double low, double high, DType dtype, const Placing& device) {

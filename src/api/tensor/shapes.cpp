@@ -1,5 +1,6 @@
 // The operations on tensors that only move elements.
 #include <algorithm>
+#include <array>
 
 #include "api/tensor/arguments.h"
 #include "api/tensor/function.h"
@@ -33,6 +34,18 @@ Tensor triangle(std::string_view name, const Tensor& x, i64 diagonal, bool is_lo
         const ops::Value limit = ops::from_size(in.graph, in.integer(0));
         return where(in.integer(1) != 0 ? less_equal(numbers, limit) : less_equal(limit, numbers), in[0], 0);
       });
+}
+
+Extents sizes_of(const PadWidths& widths) {
+  Extents sizes;
+  for (const auto& [low, high] : widths) sizes.insert(sizes.end(), {low, high});
+  return lazy::as_extents(sizes, "pad");
+}
+
+std::vector<ops::Padding> padding_of(const Step& in) {
+  std::vector<ops::Padding> padding;
+  for (std::size_t i = 0; i < in.sizes.size(); i += 2) padding.push_back({in.sizes[i], in.sizes[i + 1]});
+  return padding;
 }
 
 }  // namespace
@@ -121,16 +134,18 @@ Tensor flip(const Tensor& x, const AxisSet& axes) {
   });
 }
 
-Tensor pad(const Tensor& x, const std::vector<std::pair<i64, i64>>& amounts, const Tensor& fill) {
-  Extents sizes;
-  for (const auto& [low, high] : amounts) sizes.insert(sizes.end(), {low, high});
+Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill) {
   const Tensor value =
       lazy::number_in(fill) == 0 ? lazy::as_constant(false, x.dtype()) : lazy::as_fill(fill, x.dtype());
-  return lazy::enqueue({.name = "pad", .sizes = lazy::as_extents(sizes, "pad")}, {x, value}, [](const Step& in) {
-    std::vector<ops::Padding> padding;
-    for (std::size_t i = 0; i < in.sizes.size(); i += 2) padding.push_back({in.sizes[i], in.sizes[i + 1]});
-    return pad(in[0], padding, in[1]);
-  });
+  return lazy::enqueue({.name = "pad", .sizes = sizes_of(widths)}, {x, value},
+                       [](const Step& in) { return pad(in[0], padding_of(in), in[1]); });
+}
+
+Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode) {
+  // By the values of PadMode.
+  static constexpr std::array kBorders{ops::Border::Edge, ops::Border::Reflect, ops::Border::Wrap};
+  return lazy::enqueue({.name = "pad", .fixed = {static_cast<i64>(mode)}, .sizes = sizes_of(widths)}, {x},
+                       [](const Step& in) { return pad(in[0], padding_of(in), kBorders.at(in.integer(0))); });
 }
 
 Tensor tile(const Tensor& x, const Extents& repeats) {
