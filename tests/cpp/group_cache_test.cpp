@@ -34,7 +34,7 @@ class GroupCacheTest : public GraphFixture {
     return ops::softmax(difference * (layer.reads_twice ? product : other), {layer.softmax_axis});
   }
 
-  [[nodiscard]] std::string text_of(const std::variant<Group, Refusal>& answer) const {
+  static std::string text_of(const std::variant<Group, Refusal>& answer) {
     const auto* group = std::get_if<Group>(&answer);
     if (group == nullptr) return std::string(explanation_of(std::get<Refusal>(answer)).reason);
     return fmt::format("{} from {} to {} in {} us\n{}", join(group->nodes), join(group->inputs), join(group->outputs),
