@@ -132,4 +132,10 @@ std::variant<Group, Refusal> GroupCache::group(const std::vector<NodeId>& nodes,
   return answer;
 }
 
+Group GroupCache::alone(NodeId node) {
+  auto answer = group({node}, {node});
+  FUSILE_ASSERT(std::holds_alternative<Group>(answer));
+  return std::get<Group>(std::move(answer));
+}
+
 }  // namespace fusile

@@ -19,6 +19,8 @@ class GroupCache {
 
   /// What `make_group` gives.
   std::variant<Group, Refusal> group(const std::vector<NodeId>& nodes, std::vector<NodeId> outputs);
+  /// The kernel for one node.
+  Group alone(NodeId node);
 
   [[nodiscard]] std::size_t hits() const { return hits_; }
 

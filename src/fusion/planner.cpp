@@ -88,8 +88,7 @@ class Planner {
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
-      if (needs_kernel(context.graph[node], context.placements[node]))
-        groups_.append(std::get<Group>(cache_.group({node}, {node})));
+      if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(cache_.alone(node));
     }
   }
 
@@ -433,12 +432,6 @@ class Planner {
 
 bool needs_kernel(const Node& node, const Placement& placement) {
   return placement.is_output || (!placement.inlined && class_of(node.op) != OpClass::Leaf);
-}
-
-Group single_node_group(const PlanningContext& context, NodeId node) {
-  auto group = make_group(context, {node}, {node});
-  FUSILE_ASSERT(std::holds_alternative<Group>(group));
-  return std::get<Group>(std::move(group));
 }
 
 Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options) {

@@ -46,9 +46,6 @@ struct PlanOptions {
 /// Plans for the typical values of the graph's sizes. The plan is correct for all.
 Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options = {});
 
-/// The kernel for one node alone.
-Group single_node_group(const PlanningContext& context, NodeId node);
-
 /// Whether the node has a kernel of its own when nothing is fused.
 bool needs_kernel(const Node& node, const Placement& placement);
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "fusion/group_cache.h"
 #include "fusion/report_graph.h"
 
 namespace fusile {
@@ -74,10 +75,11 @@ std::vector<std::string> node_names(const Group& group, const Graph& graph, std:
 Report report_of(const Plan& plan, const Graph& graph, const Target& target, std::span<const i64> sizes) {
   const PlanningContext context{graph, plan.placements, {target, sizes}};
   Report report;
+  GroupCache cache(context);
   std::vector<double> alone_us(graph.size());
   for (NodeId node = 0; node < graph.size(); ++node) {
     if (!needs_kernel(graph[node], plan.placements[node]) || plan.placements[node].constant) continue;
-    const Group alone = single_node_group(context, node);
+    const Group alone = cache.alone(node);
     if (alone.nests.empty()) continue;
     alone_us[node] = alone.estimate.us;
     report.unfused_launches += 1;
