@@ -147,7 +147,6 @@ Tensor pad_axes(const Tensor& x, handle widths, handle mode, const std::optional
       mode, "mode",
       {{"constant", std::nullopt}, {"edge", PadMode::Edge}, {"reflect", PadMode::Reflect}, {"wrap", PadMode::Wrap}});
   if (border && fill) throw Error(R"(pad: only the mode "constant" takes constant_values)");
-  if (fill && fill->size() != 1) throw Error("pad: constant_values must be one number");
   return border ? pad(x, amounts, *border) : pad(x, amounts, fill.value_or(0));
 }
 
@@ -166,6 +165,9 @@ Tensors split_axis(const Tensor& x, handle sections, Integer axis) {
   return parts;
 }
 
+/// Without an axis, NumPy works along the flattened tensor.
+Tensor flat_without(std::optional<Integer> axis, const Tensor& x) { return axis ? x : reshape(x, {-1}); }
+
 void bind_shapes(nb::module_& module) {
   define_on_x(module, "reshape", reshape, any("shape"));
   define_on_x(module, "transpose", transpose, optional("axes"));
@@ -182,13 +184,13 @@ void bind_shapes(nb::module_& module) {
               optional("constant_values"));
   define_on_x(module, "tile", tile, any("reps"));
   const auto each = +[](const Tensor& x, Integer repeats, std::optional<Integer> axis) {
-    return repeat(axis ? x : reshape(x, {-1}), repeats, axis.value_or(0));
+    return repeat(flat_without(axis, x), repeats, axis.value_or(0));
   };
   define_on_x(module, "repeat", each, any("repeats"), optional("axis"));
   define_on_x(module, "tril", tril, any("k") = 0);
   define_on_x(module, "triu", triu, any("k") = 0);
   const auto gather = +[](const Tensor& x, const Tensor& indices, std::optional<Integer> axis) {
-    return take(axis ? x : reshape(x, {-1}), indices, axis.value_or(0));
+    return take(flat_without(axis, x), indices, axis.value_or(0));
   };
   define_on_x(module, "take", gather, any("indices"), optional("axis"));
   define_on_x(module, "take_along_axis", take_along_axis, any("indices"), any("axis") = -1);
@@ -217,7 +219,7 @@ Tensor accumulate_in_type(const Tensor& x, std::optional<Integer> axis, Type dty
 
 template <Tensor (*kApply)(const Tensor&, Integer, bool)>
 Tensor order_along(const Tensor& x, std::optional<Integer> axis, bool descending) {
-  return kApply(axis ? x : reshape(x, {-1}), axis.value_or(0), descending);
+  return kApply(flat_without(axis, x), axis.value_or(0), descending);
 }
 
 void bind_reductions(nb::module_& module) {

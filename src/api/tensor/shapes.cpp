@@ -135,6 +135,7 @@ Tensor flip(const Tensor& x, const AxisSet& axes) {
 }
 
 Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill) {
+  if (fill.size() != 1) fail("pad: the fill must be one number, but has the shape {}", shape_text(fill.shape()));
   const Tensor value =
       lazy::number_in(fill) == 0 ? lazy::as_constant(false, x.dtype()) : lazy::as_fill(fill, x.dtype());
   return lazy::enqueue({.name = "pad", .sizes = sizes_of(widths)}, {x, value},
