@@ -121,6 +121,8 @@ FUSILE_API Value exp(const Value& x);
 FUSILE_API Value expm1(const Value& x);
 FUSILE_API Value log(const Value& x);
 FUSILE_API Value log1p(const Value& x);
+FUSILE_API Value log2(const Value& x);
+FUSILE_API Value log10(const Value& x);
 FUSILE_API Value tanh(const Value& x);
 FUSILE_API Value erf(const Value& x);
 FUSILE_API Value sin(const Value& x);

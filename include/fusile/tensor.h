@@ -84,6 +84,8 @@ inline Tensor zeros_like(const Tensor& like) { return full_like(like, 0); }
 inline Tensor ones_like(const Tensor& like) { return full_like(like, 1); }
 FUSILE_API Tensor arange(std::int64_t start, std::int64_t stop, std::int64_t step = 1, DType dtype = DType::Int64,
                          const Placing& device = {});
+FUSILE_API Tensor linspace(double start, double stop, std::int64_t count, bool endpoint = true,
+                           DType dtype = DType::Float64, const Placing& device = {});
 FUSILE_API Tensor eye(std::int64_t rows, std::int64_t columns, std::int64_t diagonal = 0, DType dtype = DType::Float64,
                       const Placing& device = {});
 
@@ -105,13 +107,17 @@ FUSILE_API Tensor abs(const Tensor& x);
 FUSILE_API Tensor sign(const Tensor& x);
 FUSILE_API Tensor floor(const Tensor& x);
 FUSILE_API Tensor ceil(const Tensor& x);
+FUSILE_API Tensor trunc(const Tensor& x);
 FUSILE_API Tensor rint(const Tensor& x);
+FUSILE_API Tensor round(const Tensor& x, std::int64_t decimals = 0);
 FUSILE_API Tensor square(const Tensor& x);
 FUSILE_API Tensor sqrt(const Tensor& x);
 FUSILE_API Tensor exp(const Tensor& x);
 FUSILE_API Tensor expm1(const Tensor& x);
 FUSILE_API Tensor log(const Tensor& x);
 FUSILE_API Tensor log1p(const Tensor& x);
+FUSILE_API Tensor log2(const Tensor& x);
+FUSILE_API Tensor log10(const Tensor& x);
 FUSILE_API Tensor erf(const Tensor& x);
 FUSILE_API Tensor sin(const Tensor& x);
 FUSILE_API Tensor cos(const Tensor& x);
@@ -155,6 +161,8 @@ FUSILE_API Tensor operator>=(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor floor_divide(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor pow(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor atan2(const Tensor& y, const Tensor& x);
+FUSILE_API Tensor hypot(const Tensor& a, const Tensor& b);
+FUSILE_API Tensor logaddexp(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor minimum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor maximum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
@@ -179,6 +187,7 @@ enum class PadMode : std::uint8_t { Edge, Reflect, Wrap };
 
 /// One size may be -1, to be inferred.
 FUSILE_API Tensor reshape(const Tensor& x, const Extents& shape);
+inline Tensor ravel(const Tensor& x) { return reshape(x, {-1}); }
 /// By default it reverses the axes.
 FUSILE_API Tensor transpose(const Tensor& x, const AxisSet& axes = {});
 FUSILE_API Tensor swapaxes(const Tensor& x, std::int64_t first, std::int64_t second);
@@ -191,12 +200,14 @@ FUSILE_API Tensor stack(const Tensors& parts, std::int64_t axis = 0);
 /// Into `count` equal parts.
 FUSILE_API Tensors split(const Tensor& x, std::int64_t count, std::int64_t axis = 0);
 FUSILE_API Tensor flip(const Tensor& x, const AxisSet& axes = {});
+FUSILE_API Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t axis);
 FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill = 0);
 FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode);
 FUSILE_API Tensor tile(const Tensor& x, const Extents& repeats);
 FUSILE_API Tensor repeat(const Tensor& x, std::int64_t repeats, std::int64_t axis);
 FUSILE_API Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
 FUSILE_API Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
+FUSILE_API Tensor diagonal(const Tensor& x, std::int64_t offset = 0, std::int64_t rows = 0, std::int64_t columns = 1);
 
 // Indexing, as in NumPy. A tensor of bools must be readable, and an integer out of range makes the run fail.
 
@@ -239,6 +250,8 @@ FUSILE_API Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool 
 // Products and transforms. Those that the graph builder has too mean the same.
 
 FUSILE_API Tensor matmul(const Tensor& a, const Tensor& b);
+FUSILE_API Tensor dot(const Tensor& a, const Tensor& b);
+FUSILE_API Tensor outer(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor einsum(std::string_view equation, const Tensors& operands);
 FUSILE_API Tensor fft(const Tensor& z, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);
 FUSILE_API Tensor ifft(const Tensor& z, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);

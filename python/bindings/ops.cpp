@@ -14,11 +14,11 @@ using Table = std::initializer_list<std::pair<const char*, Function*>>;
 
 void bind_elementwise(nb::module_& ops) {
   const Table<Value(const Value&)> unary = {
-      {"floor", floor}, {"ceil", ceil}, {"rint", rint},       {"sqrt", sqrt},   {"exp", exp},
-      {"expm1", expm1}, {"log", log},   {"log1p", log1p},     {"tanh", tanh},   {"erf", erf},
-      {"sin", sin},     {"cos", cos},   {"tan", tan},         {"asin", asin},   {"acos", acos},
-      {"atan", atan},   {"sinh", sinh}, {"cosh", cosh},       {"asinh", asinh}, {"acosh", acosh},
-      {"atanh", atanh}, {"relu", relu}, {"sigmoid", sigmoid}, {"silu", silu},   {"gelu", gelu}};
+      {"floor", floor},     {"ceil", ceil},   {"rint", rint},   {"sqrt", sqrt},   {"exp", exp},     {"expm1", expm1},
+      {"log", log},         {"log1p", log1p}, {"log2", log2},   {"log10", log10}, {"tanh", tanh},   {"erf", erf},
+      {"sin", sin},         {"cos", cos},     {"tan", tan},     {"asin", asin},   {"acos", acos},   {"atan", atan},
+      {"sinh", sinh},       {"cosh", cosh},   {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh}, {"relu", relu},
+      {"sigmoid", sigmoid}, {"silu", silu},   {"gelu", gelu}};
   for (const auto& [name, apply] : unary) {
     ops.def(name, [apply](handle x) { return apply(to_value(x, "x")); }, any("x"));
   }

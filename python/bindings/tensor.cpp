@@ -14,7 +14,7 @@ using nb::handle;
 using Binary = Tensor (*)(const Tensor&, const Tensor&);
 
 /// A slot of the type, which spares an operator the look-up and the dispatch of a method.
-template <Binary kApply>
+template <auto kApply>
 PyObject* binary_slot(PyObject* left, PyObject* right) noexcept {
   return guarded([&]() -> nb::object {
     const std::optional<Tensor> a = try_tensor(left, "the operand");
@@ -24,14 +24,15 @@ PyObject* binary_slot(PyObject* left, PyObject* right) noexcept {
 }
 
 PyObject* power_slot(PyObject* base, PyObject* exponent, PyObject* modulus) noexcept {
-  return modulus == Py_None ? binary_slot<pow>(base, exponent) : Py_NewRef(Py_NotImplemented);
+  return modulus == Py_None ? binary_slot<Binary{pow}>(base, exponent) : Py_NewRef(Py_NotImplemented);
 }
 
-template <Binary kApply>
+template <auto kApply>
 PyType_Slot slot(int number) {
   return {number, reinterpret_cast<void*>(binary_slot<kApply>)};
 }
 
+nb::tuple divmod(const Tensor& a, const Tensor& b) { return nb::make_tuple(floor_divide(a, b), a % b); }
 Tensor shift_left(const Tensor& x, const Tensor& bits) { return x << bits; }
 Tensor shift_right(const Tensor& x, const Tensor& bits) { return x >> bits; }
 
@@ -165,12 +166,13 @@ void bind_tensor(nb::module_& module) {
                                  slot<binary<std::divides<>>>(Py_nb_true_divide),
                                  slot<floor_divide>(Py_nb_floor_divide),
                                  slot<binary<std::modulus<>>>(Py_nb_remainder),
+                                 slot<divmod>(Py_nb_divmod),
                                  slot<binary<std::bit_and<>>>(Py_nb_and),
                                  slot<binary<std::bit_or<>>>(Py_nb_or),
                                  slot<binary<std::bit_xor<>>>(Py_nb_xor),
                                  slot<shift_left>(Py_nb_lshift),
                                  slot<shift_right>(Py_nb_rshift),
-                                 slot<matmul>(Py_nb_matrix_multiply),
+                                 slot<Binary{matmul}>(Py_nb_matrix_multiply),
                                  PyType_Slot{Py_nb_power, reinterpret_cast<void*>(power_slot)},
                                  PyType_Slot{}};
   nb::class_<Tensor> type(module, "Tensor", nb::type_slots(kSlots.data()),
@@ -194,7 +196,7 @@ void bind_tensor(nb::module_& module) {
       .def("reshape",
            [](const Tensor& x, const nb::args& shape) { return reshape(x, spread_or_listed(shape, "shape")); })
       .def("transpose", permute)
-      .def("flatten", [](const Tensor& x) { return reshape(x, {-1}); })
+      .def("flatten", ravel)
       .def("to_device", move, any("device"));
   bind_conversions(type);
   bind_operators(type);

@@ -45,6 +45,8 @@ void bind_creation(nb::module_& module) {
   define(module, "tensor", make_tensor, any("data"), optional("dtype"), optional("device"));
   define(module, "arange", make_range, any("start"), optional("stop"), any("step") = 1, optional("dtype"),
          nb::kw_only(), optional("device"));
+  define<kRuns>(module, "linspace", linspace, any("start"), any("stop"), any("num") = 50, any("endpoint") = true,
+                nb::kw_only(), any("dtype") = "float64", optional("device"));
   for (const auto& [name, make] : Table<decltype(zeros)>{{"zeros", zeros}, {"ones", ones}}) {
     define<kRuns>(module, name, make, any("shape"), any("dtype") = "float64", nb::kw_only(), optional("device"));
   }
@@ -76,6 +78,7 @@ void bind_elementwise(nb::module_& module) {
                                               {"sign", sign},
                                               {"floor", floor},
                                               {"ceil", ceil},
+                                              {"trunc", trunc},
                                               {"rint", rint},
                                               {"square", square},
                                               {"sqrt", sqrt},
@@ -83,6 +86,8 @@ void bind_elementwise(nb::module_& module) {
                                               {"expm1", expm1},
                                               {"log", log},
                                               {"log1p", log1p},
+                                              {"log2", log2},
+                                              {"log10", log10},
                                               {"erf", erf},
                                               {"sin", sin},
                                               {"cos", cos},
@@ -114,13 +119,17 @@ void bind_elementwise(nb::module_& module) {
       {"floor_divide", floor_divide},
       {"power", pow},
       {"arctan2", atan2},
+      {"hypot", hypot},
+      {"logaddexp", logaddexp},
       {"minimum", minimum},
       {"maximum", maximum},
       {"matmul", matmul},
+      {"outer", outer},
       {"logical_and", [](const Tensor& a, const Tensor& b) { return truth(a) & truth(b); }},
       {"logical_or", [](const Tensor& a, const Tensor& b) { return truth(a) | truth(b); }}};
   for (const auto& [name, apply] : of_two) define(module, name, apply, any("a"), any("b"));
   define_with_method(module, "conj", conj);
+  define_with_method(module, "round", round, any("decimals") = 0);
   define_with_method(module, "astype", astype, any("dtype"));
   const auto bound = +[](const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high) {
     const Tensor raised = low ? maximum(x, *low) : x;
@@ -166,10 +175,21 @@ Tensors split_axis(const Tensor& x, handle sections, Integer axis) {
 }
 
 /// Without an axis, NumPy works along the flattened tensor.
-Tensor flat_without(std::optional<Integer> axis, const Tensor& x) { return axis ? x : reshape(x, {-1}); }
+Tensor flat_without(std::optional<Integer> axis, const Tensor& x) { return axis ? x : ravel(x); }
+
+Tensor roll_axes(const Tensor& x, const Extents& shifts, const std::optional<Extents>& listed) {
+  if (!listed) return reshape(roll_axes(ravel(x), shifts, Extents{0}), x.shape());
+  const std::size_t count = shifts.size() == 1 ? listed->size() : shifts.size();
+  if (listed->size() != 1 && listed->size() != count) throw Error("roll: expected one shift, or one for each axis");
+  Tensor rolled = x;
+  for (std::size_t i = 0; i < count; ++i)
+    rolled = roll(rolled, shifts[i % shifts.size()], (*listed)[i % listed->size()]);
+  return rolled;
+}
 
 void bind_shapes(nb::module_& module) {
   define_on_x(module, "reshape", reshape, any("shape"));
+  define_with_method(module, "ravel", ravel);
   define_on_x(module, "transpose", transpose, optional("axes"));
   define_with_method(module, "swapaxes", swapaxes, any("axis1"), any("axis2"));
   define_on_x(module, "moveaxis", moveaxis, any("source"), any("destination"));
@@ -180,6 +200,7 @@ void bind_shapes(nb::module_& module) {
   define(module, "stack", stack, any("parts"), any("axis") = 0);
   define_on_x(module, "split", split_axis, any("sections"), any("axis") = 0);
   define_on_x(module, "flip", flip, optional("axis"));
+  define_on_x(module, "roll", roll_axes, any("shift"), optional("axis"));
   define_on_x(module, "pad", pad_axes, any("pad_width"), any("mode") = "constant", nb::kw_only(),
               optional("constant_values"));
   define_on_x(module, "tile", tile, any("reps"));
@@ -189,6 +210,7 @@ void bind_shapes(nb::module_& module) {
   define_on_x(module, "repeat", each, any("repeats"), optional("axis"));
   define_on_x(module, "tril", tril, any("k") = 0);
   define_on_x(module, "triu", triu, any("k") = 0);
+  define_with_method(module, "diagonal", diagonal, any("offset") = 0, any("axis1") = 0, any("axis2") = 1);
   const auto gather = +[](const Tensor& x, const Tensor& indices, std::optional<Integer> axis) {
     return take(flat_without(axis, x), indices, axis.value_or(0));
   };
@@ -255,6 +277,7 @@ void bind_products(nb::module_& module) {
   const Table<Tensor(const Tensor&, std::optional<Integer>, Integer)> transforms = {
       {"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
   for (const auto& [name, apply] : transforms) define_on_x(module, name, apply, optional("n"), any("axis") = -1);
+  define_with_method(module, "dot", dot, any("b"));
   module.def("einsum", [](handle equation, const nb::args& operands) {
     return einsum(to_text(equation, "the equation"), to_list(operands, "the operands", to_tensor));
   });

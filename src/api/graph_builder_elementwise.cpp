@@ -2,6 +2,7 @@
 #include "api/graph_builder.h"
 #include "ops/activations.h"
 #include "ops/complex.h"
+#include "ops/logarithms.h"
 
 namespace fusile {
 namespace {
@@ -66,6 +67,14 @@ Value maximum(const Operand& a, const Operand& b) { return binary(Op::Max, a, b)
 Value abs(const Value& x) {
   if (!is_complex(x.dtype())) return unary(Op::Abs, x);
   return BuilderCall::run("abs", x, [&](const BuilderCall& in) { return magnitude(parts_of(in(x))); });
+}
+
+Value log2(const Value& x) {
+  return BuilderCall::run("log2", x, [&](const BuilderCall& in) { return logarithm(in(x), 2); });
+}
+
+Value log10(const Value& x) {
+  return BuilderCall::run("log10", x, [&](const BuilderCall& in) { return logarithm(in(x), 10); });
 }
 
 Value where(const Value& condition, const Operand& if_true, const Operand& if_false) {

@@ -99,12 +99,12 @@ Parts polar(Value magnitude, Value angle) {
 }
 
 Value magnitude(Parts z) {
-  const Parts sizes = each_part(z, abs);
-  const Value larger = maximum(sizes.real, sizes.imag);
-  const Value smaller = minimum(sizes.real, sizes.imag);
-  // The quotient that is not chosen has a gradient too, which must not be NaN.
-  const Value ratio = smaller / where(equal(larger, 0), 1, larger);
-  return larger * sqrt(1 + square(where(equal(smaller, larger), 1, ratio)));
+  // With selects and signed parts, so that second derivatives are right on the axes and the diagonals too.
+  const auto [x, y] = z;
+  const Value is_steep = greater(abs(y), abs(x)) | equal(abs(y), HUGE_VAL);
+  const Value larger = abs(where(is_steep, y, x));
+  const Value smaller = where(equal(larger, HUGE_VAL), 0, where(is_steep, x, y));
+  return larger * sqrt(1 + square(smaller / where(equal(larger, 0), 1, larger)));
 }
 
 Value angle(Parts z) {

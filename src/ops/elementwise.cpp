@@ -40,16 +40,9 @@ Value simple_power(Value base, double exponent) {
   return cast(result, base.dtype());
 }
 
-/// By squaring. The power of a negative exponent truncates to 0, unless the base is 1 or -1.
+/// The power of a negative exponent truncates to 0, unless the base is 1 or -1.
 Value integer_power(Value base, Value exponent) {
-  const Value one = scalar_like(base, 1);
-  const auto has_bit = [&](int bit) { return not_equal(binary(Op::And, binary(Op::ShiftRight, exponent, bit), 1), 0); };
-  Value result = one;
-  Value factor = base;
-  for (int bit = 0; bit < bits_of(exponent.dtype()); ++bit) {
-    result = result * where(has_bit(bit), factor, one);
-    factor = square(factor);
-  }
+  const Value result = power_by_squaring(base, exponent, bits_of(exponent.dtype()));
   return where(less(exponent, 0) & not_equal(abs(base), 1), 0, result);
 }
 
@@ -85,7 +78,8 @@ Value where(Value condition, Operand if_true, Operand if_false) {
 }
 
 Value sign(Value x) {
-  const Value positive_part = where(greater(x, 0), 1, x * 0);  // Which has no slope at 0.
+  const Value neither = is_float(x.dtype()) ? where(is_nan(x), x, 0) : scalar_like(x, 0);
+  const Value positive_part = where(greater(x, 0), 1, neither);
   return kind_of(x.dtype()) == NumberKind::Unsigned ? positive_part : where(less(x, 0), -1, positive_part);
 }
 
@@ -102,6 +96,18 @@ bool is_simple_exponent(double exponent, DType dtype) {
   const double magnitude = std::fabs(exponent);
   const bool is_whole = magnitude >= 1 && magnitude <= kLargestUnrolledPower && magnitude == std::floor(magnitude);
   return is_float(dtype) ? is_whole || magnitude == 0.5 : is_whole && exponent > 0;
+}
+
+Value power_by_squaring(Value base, Value exponent, int bits) {
+  const Value one = scalar_like(base, 1);
+  const auto has_bit = [&](int bit) { return not_equal(binary(Op::And, binary(Op::ShiftRight, exponent, bit), 1), 0); };
+  Value result = one;
+  Value factor = base;
+  for (int bit = 0; bit < bits; ++bit) {
+    result = result * where(has_bit(bit), factor, one);
+    factor = square(factor);
+  }
+  return result;
 }
 
 Value power(Value base, Value exponent) {

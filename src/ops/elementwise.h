@@ -68,6 +68,8 @@ Value sign(Value x);
 Value remainder(Value a, Value b);
 /// Has the base's element type; the exponent may have any. Integer powers are exact, and wrap.
 Value power(Value base, Value exponent);
+/// For the lowest `bits` bits of an integer exponent.
+Value power_by_squaring(Value base, Value exponent, int bits);
 /// Whether `power` needs only a few products, a root or a division for this constant.
 bool is_simple_exponent(double exponent, DType dtype);
 

@@ -10,6 +10,7 @@
 #include "ops/grid_sample.h"
 #include "ops/host_values.h"
 #include "ops/indexing.h"
+#include "ops/logarithms.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
 #include "ops/reductions.h"

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/elementwise.h"
+#include "ops/logarithms.h"
 #include "ops/views.h"
 
 namespace fusile::ops {
@@ -54,10 +55,7 @@ Value cumulative_log_sum_exp(Value x, i64 axis) {
   for (i64 reach = 1; !x.sizes().is_at_most(x.size(along), reach); reach *= 2) {
     std::vector<Padding> shift(x.rank());
     shift[along] = {reach, -reach};
-    const Value earlier = pad(totals, shift, nothing);
-    // Equal infinities have no difference.
-    const Value gap = where(equal(earlier, totals), 0, abs(earlier - totals));
-    totals = maximum(earlier, totals) + unary(Op::Log1p, exp(-gap));
+    totals = log_add_exp(pad(totals, shift, nothing), totals);
   }
   return cast(totals, x.dtype());
 }

@@ -25,12 +25,13 @@ def looped(x, y):
 
 # The function, and the shape of each argument.
 CASES = {
-    **each("abs sign floor square exp expm1 erf sin cos arctan sinh cosh tanh arcsinh negative"),
+    **each("abs sign floor trunc round square exp expm1 erf sin cos arctan sinh cosh tanh arcsinh negative"),
     **each("relu sigmoid silu softplus gelu softmax log_softmax layer_norm rms_norm batch_norm"),
-    **each("sum prod max min mean var std logsumexp cumsum cumprod sort flip tril transpose"),
-    **each("sqrt log log1p arccosh", lambda function, x: function(x * x + 1.5)),
+    **each("sum prod max min mean var std logsumexp cumsum cumprod sort flip tril transpose diagonal"),
+    **each("sqrt log log1p log2 log10 arccosh", lambda function, x: function(x * x + 1.5)),
     **each("tan arcsin arccos arctanh", lambda function, x: function(x / 4)),
     **each("add subtract multiply divide remainder arctan2 minimum maximum", lambda g, *x: g(*x), [(3, 1, 4), (2, 1)]),
+    **each("hypot logaddexp dot outer", lambda g, *x: g(*x), [MATRIX, (4,)]),
     **each("squared_error huber_loss binary_cross_entropy cross_entropy", lambda g, *x: g(*x), [MATRIX, MATRIX]),
     "gelu by tanh": (lambda x: f.gelu(x, approximate=True), MATRIX),
     "powers": (lambda x, y: (abs(x) ** y, x**3, x**2, 2**y, x**-1, (x * 0) ** 2), MATRIX, (4,)),
@@ -41,6 +42,7 @@ CASES = {
     "products with zeros": (lambda x: ((x * MASK).prod(1), (x * MASK).cumprod(1)), (4, 5)),
     "views": (lambda x: (x.reshape(2, 6).T, x[1:, ::-2], x[None, -1], f.broadcast_to(x[:, None], (3, 2, 4))), MATRIX),
     "joins": (lambda x, y: (f.concatenate([x, y, x]), f.stack([x[0], y[0]], 1), f.repeat(x, 2, 1)), MATRIX, (2, 4)),
+    "roll": (lambda x: (f.roll(x, 1, 0), f.roll(x, -5)), MATRIX),
     "split": (lambda x: [part * i for i, part in enumerate(f.split(x, [1, 3], 1))], MATRIX),
     "pad": (lambda x, fill: f.pad(x, ((1, 0), (2, 1)), constant_values=fill), MATRIX, ()),
     "pad with its own elements": (lambda x: [f.pad(x, (1, 5), mode) for mode in ("edge", "reflect", "wrap")], MATRIX),
@@ -162,6 +164,15 @@ def test_angles_on_the_axes_and_the_diagonals(device):
     np.testing.assert_allclose(f.arctan2(*point), np.arctan2(y, x))
     gradients = f.grad(lambda y, x: f.arctan2(y, x).sum(), (0, 1))(*point)
     np.testing.assert_allclose(np.stack(gradients), [x / squares, -y / squares], atol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["hypot", "logaddexp"])
+def test_second_derivatives_on_the_axes_and_the_diagonals(name, device):
+    x, y = np.array([[1.0, 0, -2, 3, -3], [0, 2, 0, 3, 3]])
+    function = getattr(np, name)
+    expected = (function(x + 1e-4, y) - 2 * function(x, y) + function(x - 1e-4, y)) / 1e-8
+    curvature = f.grad(lambda x: f.grad(lambda x: getattr(f, name)(x, y).sum())(x).sum())
+    np.testing.assert_allclose(curvature(f.tensor(x, device=device)), expected, atol=1e-6)
 
 
 def test_a_complex_magnitude_has_a_gradient_at_zero(device):

@@ -52,6 +52,12 @@ a @ v, v @ a.mT, a @ b.mT, n @ n.T, v @ v, a[:, None] @ b.mT
 f.einsum("bij,bkj->bik", a, b), f.einsum("ii", n[:, :4]), f.einsum("...j,j", a, v), f.einsum("ij->j", a[0])
 (a + 1j * b) * (b - 2j), abs(v + 1j), f.angle(a + 1j * b), f.conj(v * 1j), (a + 1j).real, f.exp(1j * a).imag, a.imag
 f.zeros(3), f.ones((2, 0), "int8"), f.full((2,), 7), f.full(2, 0.5), f.arange(5), f.arange(9, 2, -3), f.eye(2, 3)
+f.trunc(a * 3), f.trunc(n), f.round(a * 9), a.round(2), v.round(1), f.round(a * 999, -2), (n * 5).round(-1), n.round(3)
+f.log2(abs(a)), f.log10(abs(v)), f.log2(n * n + 1), f.log10(a + 1j * b), f.hypot(a, v), f.logaddexp(a * 999, v)
+f.linspace(0, 1), f.linspace(3, -1, 7, False), f.linspace(-4, 5, 6, dtype="int8"), f.linspace(2, 3, 1), *divmod(n, 4)
+f.roll(a, 2), f.roll(a, -7, 1), f.roll(a, (1, 2), (0, -1)), f.roll(n, 1, (0, 1)), f.roll(v, 5), f.roll(a[:0], 1, 0)
+f.diagonal(n), n.diagonal(2), n.diagonal(-1), n.diagonal(9), a.diagonal(1, -1, 0), a.ravel(), f.linspace(0, 1, 0)
+f.dot(v, v), a.dot(v), f.dot(a, n.T), f.dot(a, b.mT), f.dot(v, b.mT), f.dot(a, 2), f.outer(n, v), *divmod(7.5, v)
 f.arange(0, 1, 0.3), a[:0].sum(0), a[:, :0].prod(1), a[:0] + 1, a[0, 0, 0] * v
 """.strip().splitlines()
 
@@ -66,6 +72,30 @@ def test_an_expression_means_what_it_does_in_numpy(expressions, device):
     fusile.evaluate(actual)
     for ours, theirs in zip(actual, expected, strict=True):
         assert_like(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["sign", "trunc", "log2", "log10", "remainder", "floor_divide", "hypot", "logaddexp"])
+def test_zeros_and_infinities_are_numpys(name, dtype, device):
+    x = np.array([0, -0.0, 0.5, -0.5, 1, 3, -3, 7.25, 1e30, np.inf, -np.inf, np.nan], dtype)
+    operands = [x[:, None], x][: getattr(np, name).nin]
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(*operands)
+    actual = getattr(fusile, name)(*(fusile.tensor(operand, device=device) for operand in operands)).numpy()
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
+    # A WebGPU driver may treat the two zeros alike.
+    if not device.startswith("webgpu"):
+        np.testing.assert_array_equal(np.signbit(actual[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("base", [2, 10])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(base, dtype, device):
+    exponents = np.arange(
+        np.ceil(np.emath.logn(base, np.finfo(dtype).tiny)), np.emath.logn(base, np.finfo(dtype).max / 2)
+    )
+    powers = fusile.tensor([float(base) ** int(n) for n in exponents], dtype, device)
+    np.testing.assert_array_equal(getattr(fusile, f"log{base}")(powers), exponents)
 
 
 TYPES = ["bool", "uint8", "int8", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64", "complex64"]
@@ -155,6 +185,10 @@ def test_random_numbers_follow_their_key(device):
         ("f.pad(a, 1, 'edge', constant_values=1)", r"only the mode"),
         ("f.pad(a[0, 0], 2, constant_values=(1, 2))", r"one number"),
         ("f.pad(a[:0], 1, 'wrap')", r"empty"),
+        ("f.roll(a, 1, 3)", r"roll: .*axis 3"),
+        ("f.roll(a, (1, 2), (0, 1, 2))", r"one for each axis"),
+        ("a.diagonal(0, 1, -2)", r"diagonal: .*axis"),
+        ("f.linspace(0, 1, -1)", r"linspace: .*negative"),
         ("bool(a)", r"one element"),
     ],
 )

@@ -31,6 +31,13 @@ def test_special_values(device):
     check(lambda x: (unary(x), binary(x[:, None], x), x**0.5, x**-0.5, x**3), x)
 
 
+@pytest.mark.parametrize("base", [2, 10])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(base, device):
+    exponents = torch.arange(-30, 31, device=device)
+    powers = (base ** exponents.double()).float()
+    assert compiled(lambda x: getattr(torch, f"log{base}")(x).floor().long())(powers).equal(exponents)
+
+
 def test_integers_and_truths(device):
     def function(n, m, small):
         divisions = n // m, n % m, n / m, n.fmod(m), n.div(m, rounding_mode="trunc")

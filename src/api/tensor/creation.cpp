@@ -1,4 +1,6 @@
 // Tensors that are made from numbers.
+#include <algorithm>
+
 #include "api/tensor/arguments.h"
 #include "api/tensor/promotion.h"
 #include "ops/ops.h"
@@ -41,6 +43,19 @@ Tensor arange(i64 start, i64 stop, i64 step, DType dtype, const Placing& device)
   return lazy::create(
       {.name = "arange", .fixed = {lazy::as_fixed(dtype)}, .sizes = {lazy::count_steps(start, stop, step)}},
       {lazy::convert(start, DType::Int64), lazy::as_constant(step, DType::Int64)}, rule, lazy::device_named(device));
+}
+
+Tensor linspace(double start, double stop, i64 count, bool endpoint, DType dtype, const Placing& device) {
+  const auto rule = [](const Step& in) {
+    const ops::Value steps = cast(ops::iota(in.graph, in.shape()), DType::Float64);
+    const ops::Value points = where(equal(steps, in[3]), in[2], (steps * in[1]) + in[0]);
+    return cast(is_integer(in.dtype(0)) ? floor(points) : points, in.dtype(0));
+  };
+  const auto intervals = static_cast<double>(std::max<i64>(endpoint ? count - 1 : count, 1));
+  return lazy::create(
+      {.name = "linspace", .fixed = {lazy::as_fixed(dtype)}, .sizes = lazy::as_extents({count}, "linspace")},
+      lazy::convert_all({start, (stop - start) / intervals, stop, intervals}, DType::Float64), rule,
+      lazy::device_named(device));
 }
 
 Tensor eye(i64 rows, i64 columns, i64 diagonal, DType dtype, const Placing& device) {

@@ -7,6 +7,7 @@
 
 #include "api/tensor/promotion.h"
 #include "ops/complex.h"
+#include "ops/logarithms.h"
 #include "ops/views.h"
 
 namespace fusile {
@@ -65,13 +66,36 @@ ops::Value is_infinite(ops::Value x) {
   return is_infinite(parts_of(x).real) | is_infinite(parts_of(x).imag);
 }
 
-ops::Value floored_quotient(const Step& in) {
+/// A zero takes the divisor's sign too.
+ops::Value signed_remainder(const Step& in) {
   const ops::Value rest = remainder(in[0], in[1]);
-  if (is_integer(rest.dtype()))
-    return (in[0] / in[1]) - cast(not_equal(rest, binary(Op::Rem, in[0], in[1])), rest.dtype());
+  // Unlike a select of a zero, these keep the derivative.
+  return is_integer(rest.dtype()) ? rest : where(less(in[1], 0), -(0 - rest), rest + 0);
+}
+
+ops::Value floored_quotient(const Step& in) {
+  const ops::Value rest = binary(Op::Rem, in[0], in[1]);
+  const ops::Value excess = cast(not_equal(rest, 0) & not_equal(less(rest, 0), less(in[1], 0)), rest.dtype());
+  const ops::Value quotient = in[0] / in[1];
+  if (is_integer(rest.dtype())) return quotient - excess;
   // The floor of the rounded quotient may be one too many.
-  return ops::unary(Op::Round,
-                    where(is_nan(rest), in[0] / in[1], where(is_infinite(rest), -1, (in[0] - rest) / in[1])));
+  const ops::Value whole = ops::unary(Op::Round, (in[0] - rest) / in[1]) - excess;
+  return where(equal(in[1], 0) | equal(whole, 0), floor(quotient), whole);
+}
+
+/// The operands as the two parts of a complex number.
+ops::Parts point(ops::Value x, ops::Value y) {
+  const Shape shape = ops::broadcast_shapes(x.sizes(), x.shape(), y.shape());
+  return {broadcast_to(widen(x), shape), broadcast_to(widen(y), shape)};
+}
+
+Tensor function_of_two(std::string_view name, const Tensors& operands, lazy::Rule rule) {
+  return map(name, operands, lazy::inexact_type(lazy::common_type(operands)), rule);
+}
+
+Tensor logarithm(std::string_view name, const Tensor& x, int base) {
+  const auto rule = [](const Step& in) { return logarithm(in[0], static_cast<int>(in.integer(0))); };
+  return map(name, {x}, lazy::inexact_type(x.dtype()), rule, {base});
 }
 
 }  // namespace
@@ -92,6 +116,8 @@ Tensor exp(const Tensor& x) { return function(Op::Exp, x); }
 Tensor expm1(const Tensor& x) { return function(Op::Expm1, x); }
 Tensor log(const Tensor& x) { return function(Op::Log, x); }
 Tensor log1p(const Tensor& x) { return function(Op::Log1p, x); }
+Tensor log2(const Tensor& x) { return logarithm("log2", x, 2); }
+Tensor log10(const Tensor& x) { return logarithm("log10", x, 10); }
 Tensor erf(const Tensor& x) { return function(Op::Erf, x); }
 Tensor sin(const Tensor& x) { return function(Op::Sin, x); }
 Tensor cos(const Tensor& x) { return function(Op::Cos, x); }
@@ -108,6 +134,24 @@ Tensor atanh(const Tensor& x) { return function(Op::Atanh, x); }
 Tensor square(const Tensor& x) { return primitive_in(numeric_type({x}), Op::Mul, {x, x}); }
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 Tensor isfinite(const Tensor& x) { return ~(isnan(x) | isinf(x)); }
+
+Tensor trunc(const Tensor& x) {
+  if (!is_float(part_type(x.dtype()))) return x;
+  return map("trunc", {x}, x.dtype(), [](const Step& in) { return where(less(in[0], 0), ceil(in[0]), floor(in[0])); });
+}
+
+Tensor round(const Tensor& x, i64 decimals) {
+  const bool is_whole = is_integer(x.dtype());
+  if (is_whole && decimals >= 0) return x;
+  if (decimals == 0) return rint(x);
+  const DType dtype = is_whole ? x.dtype() : lazy::inexact_type(x.dtype());
+  const Tensor wide = astype(x, is_whole ? DType::Float64 : arithmetic_type(dtype));
+  const double scale = std::pow(10.0, std::fabs(static_cast<double>(decimals)));
+  if (decimals < 0) return astype(rint(wide / scale) * scale, dtype);
+  // A number that overflows on the way has no such decimals.
+  const Tensor scaled = wide * scale;
+  return astype(where(isfinite(scaled), rint(scaled) / scale, wide), dtype);
+}
 
 Tensor isinf(const Tensor& x) {
   return map("isinf", {x}, lazy::inexact_type(x.dtype()), [](const Step& in) { return is_infinite(in[0]); });
@@ -156,7 +200,7 @@ Tensor operator/(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator%(const Tensor& a, const Tensor& b) {
-  return map("remainder", {a, b}, numeric_type({a, b}), [](const Step& in) { return remainder(in[0], in[1]); });
+  return map("remainder", {a, b}, numeric_type({a, b}), signed_remainder);
 }
 
 Tensor floor_divide(const Tensor& a, const Tensor& b) {
@@ -176,10 +220,17 @@ Tensor pow(const Tensor& a, const Tensor& b) {
 }
 
 Tensor atan2(const Tensor& y, const Tensor& x) {
-  return map("atan2", {y, x}, lazy::inexact_type(lazy::common_type(Tensors{y, x})), [](const Step& in) {
-    const Shape shape = ops::broadcast_shapes(in.graph.sizes(), in[0].shape(), in[1].shape());
-    return cast(ops::angle({broadcast_to(widen(in[1]), shape), broadcast_to(widen(in[0]), shape)}), in[0].dtype());
-  });
+  return function_of_two("atan2", {y, x},
+                         [](const Step& in) { return cast(angle(point(in[1], in[0])), in[0].dtype()); });
+}
+
+Tensor hypot(const Tensor& a, const Tensor& b) {
+  return function_of_two("hypot", {a, b},
+                         [](const Step& in) { return cast(magnitude(point(in[0], in[1])), in[0].dtype()); });
+}
+
+Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  return function_of_two("logaddexp", {a, b}, [](const Step& in) { return log_add_exp(in[0], in[1]); });
 }
 
 Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {

@@ -35,6 +35,15 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
                        [](const Step& in) { return matmul(in[0], in[1]); });
 }
 
+Tensor dot(const Tensor& a, const Tensor& b) {
+  if (a.ndim() == 0 || b.ndim() == 0) return a * b;
+  if (b.ndim() <= 2) return matmul(a, b);
+  // Every row of `a` meets every matrix of `b`.
+  return squeeze(matmul(expand_dims(a, ops::axis_range(a.ndim() - 1, a.ndim() + b.ndim() - 2)), b), -2);
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) { return expand_dims(ravel(a), {1}) * ravel(b); }
+
 Tensor einsum(std::string_view equation, const Tensors& operands) {
   if (operands.empty()) fail("einsum: there are no operands");
   return lazy::enqueue({.name = "einsum", .role = Role::Tiled, .fixed = {equation.begin(), equation.end()}},

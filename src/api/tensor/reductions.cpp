@@ -40,7 +40,7 @@ Tensor extreme(Reducer reducer, const Tensor& x, const AxisSet& axes, bool keepd
 
 Tensor position(Reducer reducer, const Tensor& x, std::optional<i64> axis, bool keepdims) {
   if (axis) return extreme(reducer, x, *axis, keepdims);
-  const Tensor flat = extreme(reducer, reshape(x, {-1}), 0, /*keepdims=*/false);
+  const Tensor flat = extreme(reducer, ravel(x), 0, /*keepdims=*/false);
   return keepdims ? reshape(flat, Extents(x.ndim(), 1)) : flat;
 }
 
@@ -49,7 +49,7 @@ Tensor averaging(const Tensor& x) { return is_float(part_type(x.dtype())) ? x : 
 
 Tensor running(std::string_view name, Reducer reducer, const Tensor& x, std::optional<i64> axis) {
   return lazy::enqueue(
-      {.name = name, .fixed = {static_cast<i64>(reducer), axis.value_or(0)}}, {counting(axis ? x : reshape(x, {-1}))},
+      {.name = name, .fixed = {static_cast<i64>(reducer), axis.value_or(0)}}, {counting(axis ? x : ravel(x))},
       [](const Step& in) { return cumulative(in[0], static_cast<Reducer>(in.integer(0)), in.integer(1)); });
 }
 

@@ -134,6 +134,18 @@ Tensor flip(const Tensor& x, const AxisSet& axes) {
   });
 }
 
+Tensor roll(const Tensor& x, i64 shift, i64 axis) {
+  if (axis < -x.ndim() || axis >= x.ndim()) fail("roll: the shape {} has no axis {}", shape_text(x.shape()), axis);
+  const i64 length = x.shape()[(axis + x.ndim()) % x.ndim()];
+  const i64 moved = length == 0 ? 0 : ((shift % length) + length) % length;
+  if (moved == 0) return x;
+  return lazy::enqueue({.name = "roll", .fixed = {axis}, .sizes = {lazy::as_position(length - moved)}}, {x},
+                       [](const Step& in) {
+                         const i64 along = in.integer(0);
+                         return narrow(ops::concat({in[0], in[0]}, along), along, in.sizes[0], in[0].size(along));
+                       });
+}
+
 Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill) {
   if (fill.size() != 1) fail("pad: the fill must be one number, but has the shape {}", shape_text(fill.shape()));
   const Tensor value =
@@ -166,5 +178,18 @@ Tensor repeat(const Tensor& x, i64 repeats, i64 axis) {
 
 Tensor tril(const Tensor& x, i64 diagonal) { return triangle("tril", x, diagonal, /*is_lower=*/true); }
 Tensor triu(const Tensor& x, i64 diagonal) { return triangle("triu", x, diagonal, /*is_lower=*/false); }
+
+Tensor diagonal(const Tensor& x, i64 offset, i64 rows, i64 columns) {
+  return lazy::enqueue({.name = "diagonal", .fixed = {offset, rows, columns}}, {x}, [](const Step& in) {
+    const std::vector<int> last = ops::normalize_axes(in.integers(1), in[0].rank());
+    Axes order = ops::axis_range(0, in[0].rank());
+    std::erase_if(order, [&](i64 axis) { return axis == last[0] || axis == last[1]; });
+    const ops::Value matrices = transpose(in[0], lazy::joined(order, {last[0], last[1]}));
+    const Expr top = min(Expr(std::max<i64>(-in.integer(0), 0)), matrices.size(-2));
+    const Expr left = min(Expr(std::max<i64>(in.integer(0), 0)), matrices.size(-1));
+    const Expr length = min(matrices.size(-2) - top, matrices.size(-1) - left);
+    return ops::einsum("...ii->...i", {narrow(narrow(matrices, -2, top, length), -1, left, length)});
+  });
+}
 
 }  // namespace fusile

@@ -190,7 +190,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 for _name in ("sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sigmoid"):
     rule(getattr(aten, _name).default)(_in_result_type(getattr(ops, _name)))
 
-for _name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "relu", "silu"):
+for _name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "log2", "log10", "relu", "silu"):
     rule(getattr(aten, _name).default)(_in_result_type(getattr(ops, _name)))
 
 for _packet, _function in (
@@ -251,8 +251,6 @@ def _elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
     return ops.where(x > 0, x * scale, ops.expm1(x * input_scale) * (alpha * scale))
 
 
-rule(aten.log2.default)(_rounded_once(lambda x: ops.log(x) / math.log(2)))
-rule(aten.log10.default)(_rounded_once(lambda x: ops.log(x) / math.log(10)))
 rule(aten.exp2.default)(_rounded_once(lambda x: 2**x))
 rule(aten.elu.default)(_rounded_once(_elu))
 rule(aten.leaky_relu.default)(_rounded_once(lambda x, slope=0.01: ops.where(x > 0, x, x * slope)))
