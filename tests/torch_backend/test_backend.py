@@ -299,6 +299,15 @@ class TestFallbacks:
         names = " ".join(fallback.operator for fallback in explanation.fallbacks)
         assert all(name in names for name in ("tanh", "double_"))
 
+    def test_a_position_that_depends_on_data(self, device):
+        def function(x, position):
+            return (x * 2).select(1, position.item()).sin()
+
+        fast, x = compiled(function), torch.randn(4, 5, device=device)
+        with pytest.warns(FallbackWarning, match="depends on data"):
+            for position in (3, -1):
+                check(function, x, torch.tensor(position), fast=fast)
+
     def test_random_numbers_are_pytorchs(self, device):
         def function(x):
             return torch.rand_like(x.sin()) + torch.randn(5, device=x.device) * x

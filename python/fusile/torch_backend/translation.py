@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fusile import Error, GraphBuilder, Model, Value, ops
 from fusile.torch_backend.control_flow import CONTROL_RULES, to_value
@@ -181,6 +182,8 @@ def why_untranslatable(node: fx.Node, is_defined: Callable[[Any], bool]) -> str 
         Translation(_tensor_operands(node), {}).add(node)
     except (Unsupported, Error) as error:
         return str(error)
+    except GuardOnDataDependentSymNode:
+        return "an argument depends on data"
     return None
 
 
