@@ -69,6 +69,14 @@ class TestShapes:
         for length, start, scale in (9, 2, 0.5), (12, 5, -3.25), (20, 7, 1.5):
             check(function, torch.randn(length, device=device), start, scale, fast=fast)
 
+    def test_more_such_numbers_than_a_tensor_has_axes(self, device):
+        def function(x, *starts):
+            return sum(x[start:].sum() for start in starts)
+
+        fast = compiled(function, dynamic=True)
+        for first in 2, 9:
+            check(function, torch.randn(50, device=device), *range(first, first + 16), fast=fast)
+
     def test_empty_tensors_and_scalars(self, device):
         def function(empty, scalar, on_host):
             return empty @ empty.T, empty.T @ empty, empty.sum(0) + scalar * on_host

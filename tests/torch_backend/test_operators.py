@@ -104,7 +104,9 @@ def accumulations(x, y):
 
 def sorting(x, y):
     ranked = x.sort(), x.round().sort(dim=1, descending=True, stable=True), x.argsort(0), x.topk(3), x.topk(2, 1, False)
-    return ranked, torch.searchsorted(ranked[0].values, y), torch.searchsorted(ranked[0].values[0, 0], x, right=True)
+    table = ranked[0].values[0, 0]
+    buckets = torch.bucketize(y, table), torch.bucketize(table[1], table, out_int32=True, right=True)
+    return ranked, buckets, torch.searchsorted(ranked[0].values, y), torch.searchsorted(table, x, right=True)
 
 
 def products(x, y):

@@ -58,6 +58,13 @@ def test_arithmetic_and_lazy_conjugates(device):
     check(arithmetic, a, a.flip(0))
 
 
+def test_a_complex_range_keeps_its_fractions(device):
+    expected = torch.tensor([-0.75, 1.25], dtype=torch.complex64, device=device)
+    assert compiled(lambda x: x + torch.arange(-0.75, 2, 2, dtype=x.dtype, device=x.device))(expected * 0).equal(
+        expected
+    )
+
+
 def test_an_input_that_is_conjugated_lazily(device):
     z = randn(6, device=device, dtype=torch.complex64).conj()
     torch.testing.assert_close(compiled(lambda z: z * 2j)(z), z * 2j)

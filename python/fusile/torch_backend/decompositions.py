@@ -20,7 +20,6 @@ _FURTHER = (
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
     aten.as_strided_copy,
-    aten.bucketize,
     aten.dist,
     aten.grid_sampler_2d,
     aten.linalg_vector_norm,

@@ -13,7 +13,7 @@ from fusile.torch_backend.explanation import note_run
 from fusile.torch_backend.layout import FLOAT8_NAMES, Layout, geometry_of
 from fusile.torch_backend.nodes import example_of, is_write
 from fusile.torch_backend.sizes import evaluator, symbols_of
-from fusile.torch_backend.translation import CARRIER, Translation
+from fusile.torch_backend.translation import Translation
 
 
 @dataclass(eq=False)
@@ -72,9 +72,10 @@ class _Runner:
         self._adapters = [(node.name, adapt) for node in variables if (adapt := _adapter(node, device))]
         self._outputs = [(node.name, example_of(node).dtype, _adapter(node, device)) for node in sized]
         self._written = [node.args[0].name for node in outline.nodes if is_write(node)]
+        self._carrier_names = list(translation.sizes.carried)
         self._scalar_names = list(translation.scalars)
         geometry = [geometry_of(example_of(node)) for node in sized]
-        numbers = [geometry, translation.sizes.carried, list(translation.scalars.values())]
+        numbers = [geometry, list(translation.sizes.carried.values()), list(translation.scalars.values())]
         self._numbers = evaluator(outline.symbols, numbers)
 
     def run(self, tensors: Sequence[Tensor], symbols: Sequence[Any]) -> list[Tensor]:
@@ -85,8 +86,8 @@ class _Runner:
             inputs[name] = adapt(inputs[name])
         for name, number in zip(self._scalar_names, scalars, strict=True):
             inputs[name] = torch.full((), number, dtype=torch.float64, device=device)
-        if carried:
-            inputs[CARRIER] = torch.empty((0, *carried), dtype=torch.uint8, device=device)
+        for name, size in zip(self._carrier_names, carried, strict=True):
+            inputs[name] = torch.empty((0, size), dtype=torch.uint8, device=device)
 
         results, out = [], {name: inputs[name] for name in self._written}
         for (name, dtype, view), (shape, strides, offset) in zip(self._outputs, geometry, strict=True):

@@ -48,11 +48,11 @@ class Sizes:
     """Gives each symbolic integer a `Size`.
 
     A model learns its sizes from the shapes of its inputs. A number that is no dimension of any, or that `Size` cannot
-    express, is computed by the caller and *carried* in the shape of an empty input.
+    express, is computed by the caller and *carried* in the shape of an empty input of its own.
     """
 
     def __init__(self, builder: GraphBuilder, dimensions: Iterable[Any]) -> None:
-        self.carried: list[Any] = []
+        self.carried: dict[str, Any] = {}  # By the name of the size, and of its input.
         self._builder = builder
         self._bound: set[Any] = set()
         symbols = [expression_of(size) for size in dimensions if not isinstance(size, int)]
@@ -82,9 +82,6 @@ class Sizes:
         if expression.free_symbols & self._bound:
             raise Error(f"Fusile cannot compute {expression} inside a branch or a loop")
 
-    def carrier_shape(self) -> list[int | str]:
-        return [0, *(f"={expression}" for expression in self.carried)]
-
     def _translate(self, expression: Any) -> int | Size:
         if expression.is_Integer:
             return int(expression)
@@ -112,6 +109,6 @@ class Sizes:
         if expression.is_Integer:
             return int(expression)
         self.require_known_to_caller(expression)
-        if expression not in self.carried:
-            self.carried.append(expression)
-        return self._builder.size(f"={expression}")
+        name = f"={expression}"
+        self.carried[name] = expression
+        return self._builder.size(name)

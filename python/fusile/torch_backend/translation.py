@@ -29,7 +29,6 @@ from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsu
 from fusile.torch_backend.operators.elementwise import converted
 from fusile.torch_backend.sizes import SYMBOLIC, Sizes, expression_of, symbols_of
 
-CARRIER = "sizes"
 _CONVERSIONS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
 
 
@@ -75,8 +74,8 @@ class Translation:
         self.builder.output(node.name, ops.bitcast(value, "int16") if as_bits else value)
 
     def compile(self, **options: Any) -> Model:
-        if self.sizes.carried:
-            self.builder.input(CARRIER, "uint8", self.sizes.carrier_shape())
+        for name in self.sizes.carried:
+            self.builder.input(name, "uint8", [0, name])
         return self.builder.compile(**options)
 
     def _add_control(self, node: fx.Node, call: Call, results: Sequence[Value]) -> None:

@@ -27,7 +27,8 @@ def _empty(call: Call, *_: Any, **__: Any) -> Value:
 @rule(aten.arange.start_step)
 def _arange(call: Call, start: Any, end: Any, step: Any = 1, **_: Any) -> Value:
     is_whole = all(isinstance(number, int | torch.SymInt) for number in (start, step))
-    dtype = torch.int64 if is_whole or not call.dtype.is_floating_point else torch.float64
+    is_inexact = call.dtype.is_floating_point or call.dtype.is_complex
+    dtype = torch.float64 if is_inexact and not is_whole else torch.int64
     return cast(call.iota(call.shape[0]), dtype) * call.value(step, dtype) + call.value(start, dtype)
 
 

@@ -41,3 +41,8 @@ def _searchsorted(
     dtype = torch.result_type(sequence.example, values.example if isinstance(values, Operand) else values)
     table = sequence.value if sorter is None else ops.take_along_axis(sequence.value, sorter.value, -1)
     return ops.searchsorted(cast(table, dtype), call.value(values, dtype), right=right or side == "right")
+
+
+@rule(aten.bucketize.Tensor, aten.bucketize.Scalar)
+def _bucketize(call: Call, values: Any, boundaries: Operand, *, out_int32: bool = False, right: bool = False) -> Value:
+    return _searchsorted(call, boundaries, values, right=right)
