@@ -27,10 +27,9 @@ Value log_add_exp(Value a, Value b) {
   // Unlike `maximum` and `abs`, selects leave all derivatives right where the two are equal.
   const Value is_first = greater(a, b);
   const Value larger = widen(where(is_first, a, b));
-  const Value smaller = widen(where(is_first, b, a));
   // Equal infinities have no difference.
-  const Value gap = where(equal(a, b) & equal(abs(larger), HUGE_VAL), 0, smaller - larger);
-  return cast(larger + unary(Op::Log1p, exp(gap)), a.dtype());
+  const Value gap = where(equal(a, b) & equal(abs(larger), HUGE_VAL), 0, widen(a) - widen(b));
+  return cast(larger + unary(Op::Log1p, exp(where(is_first, -gap, gap))), a.dtype());
 }
 
 }  // namespace fusile::ops
