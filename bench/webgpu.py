@@ -32,7 +32,10 @@ def provider_device() -> Any:
     import onnxruntime_ep_webgpu as provider
 
     onnxruntime.register_execution_provider_library("webgpu", provider.get_library_path())
-    return next(device for device in onnxruntime.get_ep_devices() if device.ep_name == provider.get_ep_name())
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == provider.get_ep_name()]
+    if not devices:
+        raise RuntimeError("ONNX Runtime's WebGPU provider finds no GPU")
+    return devices[0]
 
 
 def load_onnxruntime(export: Export, inputs: Arrays) -> Call:
