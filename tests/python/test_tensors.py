@@ -210,3 +210,12 @@ def test_an_index_out_of_range_fails_only_what_depends_on_it(device):
     for _ in range(2):
         with pytest.raises(fusile.Error, match="out of range"):
             bad.numpy()
+
+
+def test_plans_of_rolls_and_diagonals_serve_other_sizes(device):
+    for shift, shape in enumerate([(4, 6), (7, 5), (9, 9), (3, 2), (6, 11)], 1):
+        x = RANDOM.standard_normal(shape).astype(np.float32)
+        ours = fusile.tensor(x, device=device)
+        assert_like(fusile.roll(ours, shift, 1) * 2, np.roll(x, shift, 1) * 2)
+        for offset in (2, -4):
+            assert_like(ours.diagonal(offset) * 2, x.diagonal(offset) * 2)
