@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "fusile/sparse.h"
+#include "fusile/tensor.h"
+#include "ops/indexing.h"
 #include "ops/pooling.h"
 
 namespace fusile {
@@ -19,6 +21,11 @@ inline std::optional<Reducer> reducer_of(Combining combining) {
 inline std::optional<Reducer> reducer_of(Aggregation aggregation) {
   constexpr std::array<std::optional<Reducer>, 4> kReducers{Reducer::Sum, std::nullopt, Reducer::Max, Reducer::Min};
   return kReducers.at(static_cast<std::size_t>(aggregation));
+}
+
+inline ops::Border border_of(PadMode mode) {
+  constexpr std::array kBorders{ops::Border::Edge, ops::Border::Reflect, ops::Border::Wrap};
+  return kBorders.at(static_cast<std::size_t>(mode));
 }
 
 inline ops::Value pool_as(Pooling kind, ops::Value x, const std::vector<ops::WindowAxis>& window) {

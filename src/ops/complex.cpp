@@ -101,7 +101,7 @@ Parts polar(Value magnitude, Value angle) {
 Value magnitude(Parts z) {
   // With selects and signed parts, so that second derivatives are right on the axes and the diagonals too.
   const auto [x, y] = z;
-  const Value is_steep = greater(abs(y), abs(x)) | equal(abs(y), HUGE_VAL);
+  const Value is_steep = greater(abs(y), abs(x)) | is_infinite(y);
   const Value larger = abs(where(is_steep, y, x));
   const Value smaller = where(equal(larger, HUGE_VAL), 0, where(is_steep, x, y));
   return larger * sqrt(1 + square(smaller / where(equal(larger, 0), 1, larger)));
@@ -113,7 +113,7 @@ Value angle(Parts z) {
   const Value is_steep = greater(abs(y), abs(x));
   const Value axis = where(is_steep, std::numbers::pi / 2, cast(has_sign_bit(x), x.dtype()) * std::numbers::pi);
   // The quotient of two zeros or of two infinities is no number, but their angle is.
-  const Value lacks_quotient = equal(abs(x), abs(y)) & (equal(x, 0) | equal(abs(x), HUGE_VAL));
+  const Value lacks_quotient = equal(abs(x), abs(y)) & (equal(x, 0) | is_infinite(x));
   const Value rise = where(lacks_quotient, with_sign_of(cast(not_equal(x, 0), x.dtype()), y), where(is_steep, -x, y));
   const Value run = where(lacks_quotient, with_sign_of(scalar_like(x, 1), x), where(is_steep, y, x));
   return with_sign_of(axis, y) + unary(Op::Atan, rise / run);

@@ -77,6 +77,8 @@ Value where(Value condition, Operand if_true, Operand if_false) {
   return elementwise(Op::Select, {condition, left, right});
 }
 
+Value is_infinite(Value x) { return equal(abs(x), HUGE_VAL); }
+
 Value sign(Value x) {
   const Value neither = is_float(x.dtype()) ? where(is_nan(x), x, 0) : scalar_like(x, 0);
   const Value positive_part = where(greater(x, 0), 1, neither);

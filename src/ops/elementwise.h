@@ -61,6 +61,7 @@ inline Value tanh(Value x) { return unary(Op::Tanh, x); }
 inline Value erf(Value x) { return unary(Op::Erf, x); }
 inline Value square(Value x) { return x * x; }
 inline Value is_nan(Value x) { return not_equal(x, x); }
+Value is_infinite(Value x);
 
 /// -1, 0 or 1; NaN stays.
 Value sign(Value x);

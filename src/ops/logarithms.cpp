@@ -28,7 +28,7 @@ Value log_add_exp(Value a, Value b) {
   const Value is_first = greater(a, b);
   const Value larger = widen(where(is_first, a, b));
   // Equal infinities have no difference.
-  const Value gap = where(equal(a, b) & equal(abs(larger), HUGE_VAL), 0, widen(a) - widen(b));
+  const Value gap = where(equal(a, b) & is_infinite(larger), 0, widen(a) - widen(b));
   return cast(larger + unary(Op::Log1p, exp(where(is_first, -gap, gap))), a.dtype());
 }
 

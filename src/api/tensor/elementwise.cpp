@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "api/tensor/promotion.h"
 #include "ops/complex.h"
@@ -61,8 +60,8 @@ Tensor extreme(Op op, Tensors operands) {
   return primitive_in(dtype, op, std::move(operands));
 }
 
-ops::Value is_infinite(ops::Value x) {
-  if (!is_complex(x.dtype())) return equal(abs(x), std::numeric_limits<double>::infinity());
+ops::Value has_infinite_part(ops::Value x) {
+  if (!is_complex(x.dtype())) return is_infinite(x);
   return is_infinite(parts_of(x).real) | is_infinite(parts_of(x).imag);
 }
 
@@ -154,7 +153,7 @@ Tensor round(const Tensor& x, i64 decimals) {
 }
 
 Tensor isinf(const Tensor& x) {
-  return map("isinf", {x}, lazy::inexact_type(x.dtype()), [](const Step& in) { return is_infinite(in[0]); });
+  return map("isinf", {x}, lazy::inexact_type(x.dtype()), [](const Step& in) { return has_infinite_part(in[0]); });
 }
 
 Tensor abs(const Tensor& x) {

@@ -1,11 +1,12 @@
 // The operations on tensors that only move elements.
 #include <algorithm>
-#include <array>
 
+#include "api/kinds.h"
 #include "api/tensor/arguments.h"
 #include "api/tensor/function.h"
 #include "api/tensor/promotion.h"
 #include "ops/ops.h"
+#include "support/arithmetic.h"
 #include "support/text.h"
 
 namespace fusile {
@@ -136,8 +137,8 @@ Tensor flip(const Tensor& x, const AxisSet& axes) {
 
 Tensor roll(const Tensor& x, i64 shift, i64 axis) {
   if (axis < -x.ndim() || axis >= x.ndim()) fail("roll: the shape {} has no axis {}", shape_text(x.shape()), axis);
-  const i64 length = x.shape()[(axis + x.ndim()) % x.ndim()];
-  const i64 moved = length == 0 ? 0 : ((shift % length) + length) % length;
+  const i64 length = x.shape()[floor_remainder(axis, x.ndim())];
+  const i64 moved = length == 0 ? 0 : floor_remainder(shift, length);
   if (moved == 0) return x;
   return lazy::enqueue({.name = "roll", .fixed = {axis}, .sizes = {lazy::as_position(length - moved)}}, {x},
                        [](const Step& in) {
@@ -155,10 +156,9 @@ Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill) {
 }
 
 Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode) {
-  // By the values of PadMode.
-  static constexpr std::array kBorders{ops::Border::Edge, ops::Border::Reflect, ops::Border::Wrap};
-  return lazy::enqueue({.name = "pad", .fixed = {static_cast<i64>(mode)}, .sizes = sizes_of(widths)}, {x},
-                       [](const Step& in) { return pad(in[0], padding_of(in), kBorders.at(in.integer(0))); });
+  return lazy::enqueue(
+      {.name = "pad", .fixed = {static_cast<i64>(border_of(mode))}, .sizes = sizes_of(widths)}, {x},
+      [](const Step& in) { return pad(in[0], padding_of(in), static_cast<ops::Border>(in.integer(0))); });
 }
 
 Tensor tile(const Tensor& x, const Extents& repeats) {
