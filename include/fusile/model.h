@@ -87,6 +87,10 @@ struct Options {
   /// The bytes that one run may take for intermediate tensors. Weights, inputs and outputs do not count.
   std::optional<std::int64_t> memory_limit;
   std::shared_ptr<const Extensions> extensions;
+  /// Runs the machine code of a saved file that another user or machine wrote. Trust such a file like a program.
+  bool trusted = false;
+  /// Maps the model's files in place of reading them. They must then not change while the model lives.
+  bool map_files = false;
 };
 
 struct ExplainOptions {
@@ -117,7 +121,7 @@ class FUSILE_API State {
   class Impl;
   explicit State(std::shared_ptr<Impl> impl);
 
-  /// As `Model::run`, without the inputs and outputs that are kept. A run that is refused changes nothing.
+  /// As `Model::run`, without the inputs and outputs that are kept. A run that fails changes nothing.
   // NOLINTNEXTLINE(modernize-use-nodiscard)
   NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}, std::optional<void*> stream = {}) const;
 
@@ -186,9 +190,9 @@ class FUSILE_API Model {
   std::shared_ptr<Impl> impl_;
 };
 
-/// Opens an ONNX file, or one that `save` wrote. Weights are mapped, not copied, so the file must not change while the
-/// model lives. A saved file holds machine code, so trust it like a program. Its own options stand, but for the device,
-/// wherever `options` has the default.
+/// Opens an ONNX file, or one that `save` wrote. What happens to the file afterwards does not reach the model. A saved
+/// file's machine code runs only if this user wrote it on this machine, or with `Options::trusted`. Its own options
+/// stand, but for the device, wherever `options` has the default.
 FUSILE_API Model load(const std::string& path, const Options& options = {});
 
 /// Opens a copy of the bytes of such a file.
