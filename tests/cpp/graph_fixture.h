@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
@@ -45,12 +46,14 @@ inline Numbers counting(int count) {
 /// NaNs, infinities and the signs of zeros must agree exactly.
 inline void expect_numbers(const Numbers& found, const Numbers& expected, double tolerance = 0) {
   ASSERT_EQ(found.size(), expected.size());
+  double peak = 0;
+  for (const double number : expected) peak = std::isfinite(number) ? std::max(peak, std::fabs(number)) : peak;
   for (std::size_t i = 0; i < found.size(); ++i) {
     const bool same = std::isnan(expected[i])
                           ? std::isnan(found[i])
                           : found[i] == expected[i] && std::signbit(found[i]) == std::signbit(expected[i]);
-    const bool close =
-        std::isfinite(expected[i]) && std::fabs(found[i] - expected[i]) < tolerance * (1 + std::fabs(expected[i]));
+    const bool close = std::isfinite(expected[i]) &&
+                       std::fabs(found[i] - expected[i]) < tolerance * (std::min(peak, 1.0) + std::fabs(expected[i]));
     EXPECT_TRUE(same || close) << "element " << i << " is " << found[i] << ", expected " << expected[i];
   }
 }

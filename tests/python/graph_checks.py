@@ -8,6 +8,7 @@ import numpy as np
 
 import fusile
 import numpy_ops
+from closeness import assert_close
 
 
 def normal(dtype=np.float32, **shapes):
@@ -65,17 +66,6 @@ def description_of(device):
 
 def is_software(device):
     return "software" in description_of(device)
-
-
-def assert_close(found, expected, tolerance):
-    """Floats agree relative to the largest finite element, with the same NaNs and infinities; others exactly."""
-    expected = np.asarray(expected)
-    assert (found.shape, found.dtype.kind == "c") == (expected.shape, expected.dtype.kind == "c")
-    if found.dtype.kind in "biu":
-        np.testing.assert_array_equal(found, expected)
-    else:
-        peak = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        np.testing.assert_allclose(numpy_ops.widen(found), expected, rtol=0, atol=tolerance * max(peak, 1))
 
 
 def check(function, tensors, device, launches=None, constants=(), dims=None, tolerance=2e-5):

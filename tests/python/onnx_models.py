@@ -7,6 +7,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import fusile
+from closeness import assert_each_close
 
 TOLERANCES = {"float16": 4e-3, "float32": 1e-4, "float64": 1e-10}
 
@@ -67,6 +68,7 @@ def assert_same(actual, expected):
     assert sorted(actual) == sorted(expected)
     for name, want in expected.items():
         if tolerance := TOLERANCES.get(want.dtype.name):
-            np.testing.assert_allclose(actual[name], want, tolerance, tolerance, err_msg=name, strict=True)
+            assert actual[name].dtype == want.dtype, name
+            assert_each_close(actual[name], want, tolerance, name)
         else:
             np.testing.assert_array_equal(actual[name], want, err_msg=name, strict=True)

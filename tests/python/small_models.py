@@ -3,6 +3,8 @@
 import numpy as np
 from onnx import numpy_helper, parser
 
+from closeness import assert_each_close
+
 _rng = np.random.default_rng(0)
 WEIGHT = _rng.standard_normal((8, 5), np.float32)
 BIAS = _rng.standard_normal(5, np.float32)
@@ -56,8 +58,7 @@ def identity(dtype, rank):
 
 
 def assert_close(actual, expected):
-    assert actual.shape == expected.shape
-    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5)
+    assert_each_close(actual, expected, 1e-5)
 
 
 def run_dense(model, batch):

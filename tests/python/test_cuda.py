@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import fusile
+from closeness import assert_close
 from fusile import ops
 
 CARDS = [info for info in fusile.devices() if info.name.startswith("cuda")]
@@ -44,6 +45,7 @@ def assert_matches_reference(function, *arrays, dynamic=False):
     actual, expected = (run(function, *arrays, dynamic=dynamic, device=device) for device in ("cuda", "reference"))
     for got, wanted in zip(actual, expected, strict=True) if isinstance(actual, tuple) else [(actual, expected)]:
         np.testing.assert_allclose(got, wanted, rtol=2e-5, atol=1e-5)
+        assert_close(got, wanted, 2e-5)
 
 
 @pytest.mark.skipif(CARDS[0].available, reason="this machine has a GPU")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fusile
+from closeness import assert_each_close
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.standard_normal((2, 3, 4, 5))
@@ -19,7 +20,7 @@ def assert_like(actual, expected):
     expected = np.asarray(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     tolerance = 0 if expected.dtype.kind in "biu" else 200 * np.finfo(expected.dtype).eps
-    np.testing.assert_allclose(actual.numpy(), expected, rtol=tolerance, atol=tolerance)
+    assert_each_close(actual.numpy(), expected, tolerance)
 
 
 # Each runs once with `f` as numpy, and once as fusile.

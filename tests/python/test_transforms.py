@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 import fusile
+from closeness import assert_close
 from fusile import cond, grad, hvp, jit, jvp, ops, tensor, value_and_grad, vmap, while_loop
 from onnx_models import load, normal, parse
 
 
 def close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
+    assert_close(actual, np.broadcast_to(expected, np.shape(actual)), 1e-4)
 
 
 class TestJit:

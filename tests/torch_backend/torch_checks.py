@@ -3,6 +3,7 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
+from closeness import assert_close
 from fusile.torch_backend import explain
 
 TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -13,6 +14,10 @@ def compiled(function, *, dynamic=None, fullgraph=True, **options):
     return torch.compile(function, backend="fusile", dynamic=dynamic, fullgraph=fullgraph, options=options)
 
 
+def as_array(x):
+    return x.detach().to_dense().to("cpu", torch.complex128 if x.is_complex() else torch.float64).numpy(force=True)
+
+
 def assert_same(actual, expected):
     assert len(tree_leaves(actual)) == len(tree_leaves(expected))
     for position, (got, wanted) in enumerate(zip(tree_leaves(actual), tree_leaves(expected), strict=True)):
@@ -20,6 +25,8 @@ def assert_same(actual, expected):
         torch.testing.assert_close(
             got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True, msg=f"result {position}: {{}}".format
         )
+        if tolerance:
+            assert_close(as_array(got), as_array(wanted), tolerance, f"result {position}")
 
 
 def copy_of(x):
