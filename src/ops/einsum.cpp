@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "ops/contraction_order.h"
 #include "ops/contractions.h"
 #include "ops/indexing.h"
 #include "ops/reductions.h"
@@ -80,7 +81,8 @@ Labels result_labels(const std::string& equation, const std::vector<Term>& terms
   return result;
 }
 
-void broadcast_terms(std::vector<Term>& terms) {
+/// Returns the size of each label. An axis that would only be repeated is dropped.
+std::map<char, Shape> broadcast_terms(std::vector<Term>& terms) {
   std::map<char, Shape> sizes;
   for (const auto& [value, labels] : terms) {
     for (int axis = 0; axis < value.rank(); ++axis) {
@@ -88,10 +90,27 @@ void broadcast_terms(std::vector<Term>& terms) {
     }
   }
   for (auto& [value, labels] : terms) {
-    Shape shape;
-    for (const char label : labels) shape.push_back(sizes[label].front());
-    value = broadcast_to(value, shape);
+    for (int axis = value.rank(); axis-- > 0;) {
+      if (value.sizes().is_equal(value.size(axis), sizes[labels[axis]].front())) continue;
+      value = squeeze(value, {axis});
+      labels.erase(axis, 1);
+    }
   }
+  return sizes;
+}
+
+std::vector<Pairing> order_of(const std::vector<Term>& terms, const std::map<char, Shape>& sizes,
+                              const Labels& wanted) {
+  Shape extents;
+  for (const auto& [label, size] : sizes) extents.push_back(size.front());
+  const auto axes_of = [&](const Labels& labels) {
+    AxisSet axes = 0;
+    for (const char label : labels) axes |= AxisSet{1} << std::distance(sizes.begin(), sizes.find(label));
+    return axes;
+  };
+  std::vector<AxisSet> operands(terms.size());
+  std::ranges::transform(terms, operands.begin(), axes_of, &Term::labels);
+  return contraction_order(terms.front().value.sizes(), extents, operands, axes_of(wanted));
 }
 
 /// Takes the diagonal of repeated labels, and sums over those that are not `needed`.
@@ -142,14 +161,15 @@ Value einsum(std::string_view equation, const std::vector<Value>& operands) {
   std::erase(text, ' ');
   std::vector<Term> terms = parse_terms(std::string_view(text).substr(0, text.find("->")), operands);
   const Labels wanted = result_labels(text, terms);
-  broadcast_terms(terms);
-  Term result = terms.front();
-  for (std::size_t i = 1; i < terms.size(); ++i) {
+  const std::map<char, Shape> sizes = broadcast_terms(terms);
+  for (const auto& [first, second] : order_of(terms, sizes, wanted)) {
+    const Term right = terms[second];
+    terms.erase(terms.begin() + static_cast<std::ptrdiff_t>(second));
     Labels needed = wanted;
-    for (std::size_t later = i + 1; later < terms.size(); ++later) needed += terms[later].labels;
-    result = contract(result, terms[i], needed);
+    for (std::size_t other = 0; other < terms.size(); ++other) needed += other != first ? terms[other].labels : "";
+    terms[first] = contract(terms[first], right, needed);
   }
-  result = tidy(result, wanted);
+  const Term result = tidy(terms.front(), wanted);
   Axes order;
   for (const char label : wanted) order.push_back(result.axis_of(label));
   return transpose(result.value, order);

@@ -7,7 +7,7 @@
 
 namespace fusile::ops {
 
-/// NumPy's einsum, with ellipses, diagonals and broadcasting. Operands are contracted from left to right.
+/// NumPy's einsum, with ellipses, diagonals and broadcasting. Operands are contracted in the cheapest order.
 Value einsum(std::string_view equation, const std::vector<Value>& operands);
 
 }  // namespace fusile::ops
