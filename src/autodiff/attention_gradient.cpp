@@ -1,10 +1,10 @@
 #include "autodiff/attention_gradient.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <set>
 
+#include "autodiff/on_chip.h"
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
 #include "autodiff/values.h"
@@ -30,18 +30,20 @@ class Finder {
   Finder(Value mixture, const Activity& activity)
       : graph_(*mixture.graph), activity_(activity), found_{.mixture = mixture} {}
 
+  /// Finds the product with the weights of a softmax. Its tile is empty unless that can be computed again.
   std::optional<Attention> find() {
     const Node& node = graph_[found_.mixture.id];
     if (node.op != Op::Dot) return std::nullopt;
-    const auto& axes = node.get<DotAxes>();
     const Value weights{&graph_, node.operands[0]};
+    if (weights.rank() == 0 || !find_softmax_behind(weights)) return std::nullopt;
+    const auto& axes = node.get<DotAxes>();
     const bool sums_rows = axes.left_contracted == std::vector{weights.rank() - 1} &&
                            std::ranges::equal(axes.left_batch, ops::axis_range(0, std::ssize(axes.left_batch)));
-    if (!sums_rows || !is_narrow(found_.mixture, ops::axis_range(weights.rank() - 1, found_.mixture.rank()))) {
-      return std::nullopt;
-    }
-    const bool matches = find_softmax_behind(weights) && collect_tile(weights) && has_keys_for_columns(weights);
-    return matches ? std::optional(found_) : std::nullopt;
+    const bool has_tile = sums_rows &&
+                          is_narrow(found_.mixture, ops::axis_range(weights.rank() - 1, found_.mixture.rank())) &&
+                          collect_tile(weights) && has_keys_for_columns(weights);
+    if (!has_tile) found_.tile.clear();
+    return found_;
   }
 
  private:
@@ -124,7 +126,6 @@ class Backward {
   Backward(Attention attention, Value cotangent)
       : attention_(std::move(attention)),
         graph_(*cotangent.graph),
-        origin_(graph_.origin()),
         first_(graph_[attention_.scores.id].get<DotAxes>()),
         second_(graph_[attention_.mixture.id].get<DotAxes>()),
         factors_(operands_of(attention_.scores)),
@@ -132,11 +133,10 @@ class Backward {
         values_(operands_of(attention_.mixture)[1]),
         cotangent_(cotangent) {
     const auto& [logits, peak, total, axes] = attention_.softmax;
-    // A query that sees no key has NaN for its statistics, which would reach every key's gradient.
-    const Value is_blind = equal(peak, -std::numeric_limits<double>::infinity());
+    const Value is_blind = attention_.softmax.is_blind();
     const Value terms = cast(cotangent, peak.dtype()) * cast(attention_.mixture, peak.dtype());
     peak_ = where(is_blind, 0, peak);
-    scale_ = where(is_blind, 0, 1 / total);
+    scale_ = where(is_blind, 0, 1 / where(is_blind, 1, total));
     correction_ =
         where(is_blind, 0, reshape(sum(terms, ops::axis_range(weights_.rank() - 1, terms.rank())), peak.shape()));
   }
@@ -144,9 +144,11 @@ class Backward {
   std::vector<std::pair<Value, Value>> run(const Activity& activity) {
     std::vector<std::pair<Value, Value>> results;
     if (activity.is_active(factors_[0].id)) {
+      const OnChip along_queries(graph_);
       recompute(/*by_keys=*/false);
       results.emplace_back(factors_[0], transpose_dot(first_, factors_, 0, of_scores(/*by_keys=*/false), true));
     }
+    const OnChip along_keys(graph_);
     recompute(/*by_keys=*/true);
     if (activity.is_active(factors_[1].id)) {
       results.emplace_back(factors_[1], transpose_dot(first_, factors_, 1, of_scores(/*by_keys=*/true), true));
@@ -154,7 +156,6 @@ class Backward {
     if (activity.is_active(values_.id)) {
       results.emplace_back(values_, transpose_dot(second_, {copy_of(weights_), values_}, 1, cotangent_, false));
     }
-    graph_.set_origin(origin_);
     return results;
   }
 
@@ -162,9 +163,6 @@ class Backward {
   [[nodiscard]] Value copy_of(Value x) const { return copies_.contains(x.id) ? copies_.at(x.id) : x; }
 
   void recompute(bool by_keys) {
-    Origin origin = *origin_;
-    origin.stays_on_chip = true;
-    graph_.set_origin(std::make_shared<const Origin>(std::move(origin)));
     const auto multiply =
         by_keys ? swapped_dot : [](const DotAxes& axes, Value a, Value b) { return dot_general(a, b, axes); };
     copies_ = {{attention_.scores.id, alias(multiply(first_, factors_[0], factors_[1]))}};
@@ -189,7 +187,6 @@ class Backward {
 
   Attention attention_;
   Graph& graph_;
-  std::shared_ptr<const Origin> origin_;
   DotAxes first_;
   DotAxes second_;
   Values factors_;
@@ -204,12 +201,29 @@ class Backward {
   std::map<NodeId, Value> copies_;
 };
 
+/// As for any product, but for the rows of queries that see no key, whose NaNs would reach every value's gradient.
+std::vector<std::pair<Value, Value>> pull_back_stored(const Attention& attention, Value cotangent,
+                                                      const Activity& activity) {
+  Values operands = operands_of(attention.mixture);
+  const Value weights = operands.front();
+  const Value values = operands.back();
+  Shape rows = weights.shape();
+  rows.back() = 1;
+  operands.front() = where(reshape(attention.softmax.is_blind(), rows), 0, weights);
+  const Value guarded = with_operands((*cotangent.graph)[attention.mixture.id], operands);
+  std::vector<std::pair<Value, Value>> results;
+  if (activity.is_active(weights.id)) results.emplace_back(weights, *transpose_linear(guarded, 0, cotangent));
+  if (activity.is_active(values.id)) results.emplace_back(values, *transpose_linear(guarded, 1, cotangent));
+  return results;
+}
+
 }  // namespace
 
 std::optional<std::vector<std::pair<Value, Value>>> pull_back_attention(Value mixture, Value cotangent,
                                                                         const Activity& activity) {
   std::optional<Attention> attention = Finder(mixture, activity).find();
   if (!attention) return std::nullopt;
+  if (attention->tile.empty()) return pull_back_stored(*attention, cotangent, activity);
   return Backward(std::move(*attention), cotangent).run(activity);
 }
 

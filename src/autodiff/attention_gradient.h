@@ -13,7 +13,8 @@
 
 namespace fusile::autodiff {
 
-/// If `mixture` is such a second product: those of Q, K and V that are active, each with its cotangent.
+/// If `mixture` is such a second product: those of Q, K and V that are active, each with its cotangent. If it is any
+/// other product with the weights of a softmax, the same for its own operands.
 std::optional<std::vector<std::pair<Value, Value>>> pull_back_attention(Value mixture, Value cotangent,
                                                                         const Activity& activity);
 

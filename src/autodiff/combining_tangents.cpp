@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "autodiff/values.h"
+#include "autodiff/window_derivatives.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {
@@ -30,9 +31,7 @@ Value as_stored(Value x) { return is_half(x.dtype()) ? bitcast(bitcast(x, DType:
 Value extreme_tangent(const Grouping& groups, const Values& x, Value y, const Values& t) {
   const DType wide = arithmetic_type(y.dtype());
   Values wins;
-  for (std::size_t i = 0; i < x.size(); ++i) {
-    wins.push_back(equal(as_stored(x[i]), groups.spread(as_stored(y), i)) | is_nan(x[i]));
-  }
+  for (std::size_t i = 0; i < x.size(); ++i) wins.push_back(is_extreme(x[i], groups.spread(y, i)));
   const Value count = groups.combine_each(x.size(), Reducer::Sum, [&](std::size_t i) { return cast(wins[i], wide); });
   const Value total =
       groups.combine_each(x.size(), Reducer::Sum, [&](std::size_t i) { return where(wins[i], t[i], 0); });
@@ -42,17 +41,18 @@ Value extreme_tangent(const Grouping& groups, const Values& x, Value y, const Va
 /// Each element's slope is the product of the others. Zeros are kept out of the division; a single one among the
 /// others stays a factor, which the second derivative needs.
 Value product_tangent(const Grouping& groups, const Values& x, const Values& t) {
-  const auto is_zero = [&](std::size_t i) { return cast(equal(x[i], 0), DType::Int32); };
-  const auto if_zero = [&](std::size_t i) { return where(equal(x[i], 0), x[i], 0); };
-  const auto nonzero = [&](std::size_t i) { return where(equal(x[i], 0), 1, x[i]); };
-  const Value zeros = groups.combine_each(x.size(), Reducer::Sum, is_zero);
-  const Value zero = groups.combine_each(x.size(), Reducer::Sum, if_zero);
+  const auto total = [&](const auto& term) { return groups.combine_each(x.size(), Reducer::Sum, term); };
+  const auto at_zeros = [&](std::size_t i, Value term) { return where(equal(x[i], 0), term, 0); };
+  const auto nonzero = [&](std::size_t i) { return widen(where(equal(x[i], 0), 1, x[i])); };
+  const Value zeros = total([&](std::size_t i) { return cast(equal(x[i], 0), DType::Int32); });
+  const Value zero = total([&](std::size_t i) { return at_zeros(i, widen(x[i])); });
+  const Value of_rest = total([&](std::size_t i) { return where(equal(x[i], 0), 0, widen(t[i]) / nonzero(i)); });
+  const Value of_zeros = total([&](std::size_t i) { return at_zeros(i, widen(t[i])); });
+  const Value of_own = total([&](std::size_t i) { return at_zeros(i, widen(t[i]) * widen(x[i])); });
+  const Value with_two = where(equal(zeros, 2), (zero * of_zeros) - of_own, 0);
+  const Value with_any = where(equal(zeros, 1), of_zeros + (zero * of_rest), with_two);
   const Value rest = groups.combine_each(x.size(), Reducer::Product, nonzero);
-  return groups.combine_each(x.size(), Reducer::Sum, [&](std::size_t i) {
-    const Value other_zeros = groups.spread(zeros, i) - is_zero(i);
-    const Value vanishing = where(equal(other_zeros, 1), groups.spread(zero, i) - if_zero(i), 0);
-    return t[i] * (groups.spread(rest, i) / nonzero(i) * where(equal(other_zeros, 0), 1, vanishing));
-  });
+  return cast(rest * where(equal(zeros, 0), of_rest, with_any), x.front().dtype());
 }
 
 Value grouped_tangent(Reducer reducer, const Grouping& groups, const Values& x, Value y, const Values& t) {
@@ -69,44 +69,10 @@ Value combined_as(Value y, const Values& members, Reducer reducer) {
   Node node = (*y.graph)[y.id];
   if (auto* axes = std::get_if<GatherAxes>(&node.attributes)) axes->reducer = reducer;
   if (auto* reduction = std::get_if<Reduction>(&node.attributes)) reduction->reducer = reducer;
+  if (auto* window = std::get_if<Window>(&node.attributes)) window->reducer = reducer;
   Values operands = operands_of(y);
   std::ranges::copy(members, operands.begin());
   return with_operands(std::move(node), operands);
-}
-
-/// Each axis that has windows becomes two: the windows, and the places within one.
-Value as_patches(Value x, const Window& window, const Shape& counts) {
-  for (int axis = x.rank(); axis-- > 0;) {
-    const Expr& size = window.sizes[axis];
-    if (size == 1) {
-      x = narrow(x, axis, 0, counts[axis], window.strides[axis]);
-    } else if (window.dilations[axis] == 1 && (size == window.strides[axis] || counts[axis] == 1)) {
-      Shape shape = x.shape();
-      shape[axis] = size;
-      shape.insert(shape.begin() + axis, counts[axis]);
-      x = reshape(narrow(x, axis, 0, counts[axis] * size), shape);
-    } else {
-      Values places;
-      for (i64 place = 0; place < x.sizes().pin(size); ++place) {
-        const Value run = narrow(x, axis, place * window.dilations[axis], counts[axis], window.strides[axis]);
-        places.push_back(expand_dims(run, {axis + 1}));
-      }
-      x = concat(places, axis + 1);
-    }
-  }
-  return x;
-}
-
-Value window_tangent(Value y, Value x, Value t) {
-  const Window window = (*y.graph)[y.id].get<Window>();
-  const Shape counts = y.shape();
-  Axes places;
-  for (i64 axis = 0; axis < y.rank(); ++axis) {
-    if (window.sizes[axis] != 1) places.push_back(axis + std::ssize(places) + 1);
-  }
-  const Value tangent = grouped_tangent(window.reducer, over_axes(places), {as_patches(x, window, counts)},
-                                        expand_dims(y, places), {as_patches(t, window, counts)});
-  return reshape(tangent, counts);
 }
 
 /// That of a scan in rounds, each of which doubles the run that every element has taken in.
@@ -130,7 +96,9 @@ Value combining_tangent(Value y, const Values& tangents) {
   const Values x = operands_of(y);
   const Value t = tangents.front();
   switch (node.op) {
-    case Op::WindowReduce: return window_tangent(y, x[0], t);
+    case Op::WindowReduce:
+      if (reducer != Reducer::Product) return window_extreme_tangent(y, t);
+      return product_tangent({std::bind_front(combined_as, y)}, {x[0]}, {t});
     case Op::Scan: return scan_tangent(x[0], t, reducer, node.get<Reduction>().axes.front());
     case Op::Segment: {
       const auto spread = [y](Value per_group, std::size_t) { return spread_over_segments(y, per_group); };
@@ -148,6 +116,8 @@ Value combining_tangent(Value y, const Values& tangents) {
     }
   }
 }
+
+Value is_extreme(Value x, Value extreme) { return equal(as_stored(x), as_stored(extreme)) | is_nan(x); }
 
 Value spread_over_segments(Value segments, Value per_segment) {
   Graph& graph = *segments.graph;

@@ -9,6 +9,7 @@
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
 #include "autodiff/values.h"
+#include "autodiff/window_derivatives.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 
@@ -72,6 +73,10 @@ class Sweep {
   void step(Value y, Value cotangent) {
     if (const auto factors = pull_back_attention(y, cotangent, activity_)) {
       for (const auto& [x, of_x] : *factors) add(x, of_x);
+      return;
+    }
+    if (const auto of_operand = pull_back_windows(y, cotangent)) {
+      add(operands_of(y).front(), *of_operand);
       return;
     }
     const std::optional<Linearization> form = find_stable_form(y, activity_);

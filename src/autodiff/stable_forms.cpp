@@ -1,5 +1,7 @@
 #include "autodiff/stable_forms.h"
 
+#include <limits>
+
 #include "ops/activations.h"
 #include "ops/reductions.h"
 
@@ -34,6 +36,16 @@ class Matcher {
     if (!same(operand(y, Op::Add, 1), unbroadcast(operand(shifted, Op::Sub, 1)))) return std::nullopt;
     return of_one(*operand(shifted, Op::Sub, 0),
                   [weights, total](Value t) { return sum(*weights * t, axes_of(*total)) / *total; });
+  }
+
+  /// `sum(exp(x - max(x)))`, which a backward pass reads, and so a second derivative meets.
+  [[nodiscard]] std::optional<Linearization> softmax_total(Value y) const {
+    const std::optional<Softmax> found = normalized_by(y);
+    if (!found) return std::nullopt;
+    const Value weights = *reduced(y, Reducer::Sum);
+    return of_one(*operand(weights, Op::Exp, 0), [weights, softmax = *found](Value t) {
+      return sum(where(softmax.is_blind(), 0, weights) * t, softmax.axes);
+    });
   }
 
   /// `max(x, 0) + log1p(exp(-|x|))`, whose two kinks cancel.
@@ -78,7 +90,11 @@ class Matcher {
     return Value{x->graph, node_of(*x).operands[position]};
   }
 
-  [[nodiscard]] Maybe unbroadcast(Maybe x) const { return operand(x, Op::Broadcast, 0); }
+  [[nodiscard]] Maybe unbroadcast(Maybe x) const {
+    // A row of one element needs none.
+    const Maybe source = operand(x, Op::Broadcast, 0);
+    return source ? source : x;
+  }
 
   [[nodiscard]] Maybe reduced(Maybe x, Reducer reducer) const {
     return x && reducer_of(node_of(*x)) == reducer ? operand(x, Op::Reduce, 0) : std::nullopt;
@@ -100,18 +116,22 @@ class Matcher {
 
 }  // namespace
 
+Value Softmax::is_blind() const { return equal(peak, -std::numeric_limits<double>::infinity()); }
+
 std::optional<Softmax> find_softmax(Value y, const Activity& activity) { return Matcher(activity).softmax(y); }
 
 std::optional<Linearization> find_stable_form(Value y, const Activity& activity) {
   const Matcher matcher(activity);
   if (const std::optional<Softmax> found = matcher.softmax(y)) {
-    const auto tangent = [y, axes = found->axes](const Tangents& in) {
+    const auto tangent = [y, softmax = *found](const Tangents& in) {
       const Value t = in.front().value();
-      return y * (t - sum(y * t, axes));
+      const Value weights = where(softmax.is_blind(), 0, y);
+      return weights * (t - sum(weights * t, softmax.axes));
     };
     return Linearization{{found->logits}, tangent};
   }
-  for (const auto find : {&Matcher::log_softmax, &Matcher::log_sum_exp, &Matcher::softplus, &Matcher::logistic}) {
+  for (const auto find : {&Matcher::log_softmax, &Matcher::log_sum_exp, &Matcher::softmax_total, &Matcher::softplus,
+                          &Matcher::logistic}) {
     if (auto found = (matcher.*find)(y)) return found;
   }
   return std::nullopt;

@@ -14,13 +14,17 @@ struct Softmax {
   Value peak;
   Value total;
   ops::Axes axes;
+
+  /// For each row, whether all its logits are -inf, as for a query that sees no key. Its weights and its total are
+  /// then NaN. Derivatives take them for zeros, since no guard on the result could keep a NaN out of other rows'.
+  [[nodiscard]] Value is_blind() const;
 };
 
 // Neither looks behind an input of the derivative.
 
 std::optional<Softmax> find_softmax(Value y, const Activity& activity);
 
-/// Of softmax, log-softmax, log-sum-exp, softplus, and a quotient by `1 + exp(u)`.
+/// Of softmax and its total, log-softmax, log-sum-exp, softplus, and a quotient by `1 + exp(u)`.
 std::optional<Linearization> find_stable_form(Value y, const Activity& activity);
 
 }  // namespace fusile::autodiff

@@ -40,7 +40,7 @@ def test_a_fault_in_the_small_late_rows_of_causal_attention_is_caught():
     expected = attention(numpy_ops, *map(numpy_ops.widen, qkv(600, 600).values()), causal=True)
     found = expected.astype(BFLOAT16)
     assert_close(found, expected, TOLERANCES["bfloat16"])
-    found[:, :, 300:] *= BFLOAT16(1.1)
+    found[:, :, 100:] *= BFLOAT16(1.04)
     with pytest.raises(AssertionError, match="relative error"):
         assert_close(found, expected, TOLERANCES["bfloat16"])
 
