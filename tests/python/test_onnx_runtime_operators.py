@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fusile
+from closeness import assert_each_close
 from onnx_models import agrees_with_onnxruntime, around, load, normal
 
 int32 = partial(np.array, dtype=np.int32)
@@ -86,7 +87,7 @@ def test_those_that_onnxruntime_has_on_gpus_only(device):
                u = Transpose<perm = [0, 2, 3, 1]>(n) o = Sigmoid(u) y2 = Mul(u, o)"""
     actual, expected = (load(around(nodes, feeds, VECTORS), device).run(feeds) for nodes in (fused, plain))
     for name, array in expected.items():
-        np.testing.assert_allclose(actual[name], array, 1e-5, 1e-5)
+        assert_each_close(actual[name], array, 1e-5)
 
 
 def test_embedding(device):
@@ -147,22 +148,47 @@ def test_attention_is_one_chain(device):
     assert [kernel.kind for kernel in model.explain(feeds).kernels] == ["chain"]
 
 
-@pytest.mark.parametrize(
-    "attributes", ["", ", do_rotary = 1, softcap = 2.0", ", local_window_size = 3, smooth_softmax = 1"]
-)
-@pytest.mark.parametrize(
-    ("length", "room", "ends"), [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7])], ids=["prompt", "token", "later prompt"]
-)
-def test_group_query_attention(device, attributes, length, room, ends):
-    batch = len(ends)
-    filled = (np.arange(room) < np.array(ends)[:, None] - length)[:, None, :, None]
-    feeds = {"q": normal(batch, length, 64), "k": normal(batch, length, 32), "v": normal(batch, length, 32) ** 2}
+def check_grouped(device, attributes, length, room, ends, more=None, fresh=None):
+    batch, fresh = len(ends), length if fresh is None else fresh
+    filled = (np.arange(room) < np.array(ends)[:, None] - fresh)[:, None, :, None]
+    feeds = {"q": normal(batch, length, 64), "k": normal(batch, fresh, 32), "v": normal(batch, fresh, 32) ** 2}
     feeds |= {"keys": normal(batch, 2, room, 16) * filled, "values": normal(batch, 2, room, 16) ** 3 * filled}
     feeds |= {"last": int32(ends) - 1, "total": int32(max(ends))}
     tables = {"cos": np.cos(normal(20, 8)), "sin": np.sin(normal(20, 8))}
-    inputs = ", ".join(feeds | tables)
+    inputs = ", ".join(feeds | tables | (more or {}))
     node = f"y0, y1, y2 = GroupQueryAttention<num_heads = 4, kv_num_heads = 2{attributes}>({inputs})"
-    check(node, feeds, tables, device)
+    check(node, feeds | (more or {}), tables, device)
+
+
+grouped_steps = pytest.mark.parametrize(
+    ("length", "room", "ends"), [(5, 0, [5, 5]), (1, 6, [7, 4]), (3, 4, [7])], ids=["prompt", "token", "later prompt"]
+)
+
+
+@pytest.mark.parametrize(
+    "attributes", ["", ", do_rotary = 1, softcap = 2.0", ", local_window_size = 3, smooth_softmax = 1"]
+)
+@grouped_steps
+def test_group_query_attention(device, attributes, length, room, ends):
+    check_grouped(device, attributes, length, room, ends)
+
+
+@grouped_steps
+def test_group_query_attention_with_positions_a_bias_and_sinks(device, length, room, ends):
+    """Of a first prompt's positions, only the first counts."""
+    positions = np.random.default_rng(0).integers(1, 12, (len(ends), length))
+    more = {"positions": positions, "bias": normal(len(ends), 1, length, max(ends)), "sinks": normal(4)}
+    check_grouped(device, ', do_rotary = 1, softcap = 2.0, k_quant_type = "NONE"', length, room, ends, more)
+
+
+def test_group_query_attention_on_the_keys_of_another_layer(device):
+    check_grouped(device, ", do_rotary = 1", 1, 7, [7, 4], fresh=0)
+
+
+def test_a_negative_position_is_refused():
+    feeds = X | {"at": np.arange(-1, 9).reshape(2, 5)}
+    with pytest.raises(fusile.Error, match="out of range"):
+        load(around("y = com.microsoft.RotaryEmbedding(x, at, cos, sin)", feeds, TABLES)).run(feeds)
 
 
 def test_what_is_not_implemented_is_refused():

@@ -103,7 +103,9 @@ Values import_multi_head_attention(Call& call) {
 
 /// The tables have a row for each position.
 Value rotated(Value x, Value cos, Value sin, Value positions, const Expr& pairs, bool are_neighbours) {
-  const auto rows = [&](Value table) { return take(narrow(table, 1, 0, pairs), positions, 0); };
+  const auto rows = [&](Value table) {
+    return take(narrow(table, 1, 0, pairs), from_start(positions, table.size(0)), 0);
+  };
   return rotate_pairs(x, rows(cos), rows(sin), pairs, are_neighbours);
 }
 
@@ -124,6 +126,8 @@ Value import_rotary_embedding(Call& call) {
 /// A cache of at least `total` positions, with `fresh` written at `positions`, which are [batch, length].
 Value updated_cache(std::optional<Value> past, Value fresh, Value positions, const Expr& total) {
   if (!past) return fresh;
+  // A layer may share the keys of another, and bring none.
+  if (fresh.size(2) == 0) return *past;
   Value cache = *past;
   if (!cache.sizes().is_at_most(total, cache.size(2))) {
     Shape room = cache.shape();
@@ -131,6 +135,17 @@ Value updated_cache(std::optional<Value> past, Value fresh, Value positions, con
     cache = concat({cache, broadcast_to(scalar_like(cache, 0), room)}, 2);
   }
   return put_along_axis(cache, broadcast_to(expand_dims(positions, {1, 3}), fresh.shape()), fresh, 2);
+}
+
+/// Of a first prompt only the first element counts: every sequence starts there.
+Value given_positions(Value ids, const Expr& batch, const Expr& length, bool is_first_prompt) {
+  const Value flat = reshape(cast(ids, DType::Int64), {product(ids.shape())});
+  if (!ids.sizes().is_at_most(is_first_prompt ? 1 : batch * length, flat.size(0))) {
+    fail("expected positions of the shape {}, got {}", ids.sizes().describe(Shape{batch, length}),
+         ids.sizes().describe(ids.shape()));
+  }
+  if (is_first_prompt) return narrow(flat, 0, 0, 1) + iota(*ids.graph, {length});
+  return reshape(narrow(flat, 0, 0, batch * length), {batch, length});
 }
 
 /// A sink takes its share of the weight, and has no value.
@@ -145,6 +160,9 @@ Values import_group_query_attention(Call& call) {
   call.refuse_inputs_from(12);
   call.require_default("qk_output", 0);
   call.require_default("sliding_window_cache", 0);
+  call.require_default("kv_cache_bit_width", 0);
+  for (const char* name : {"k_quant_type", "v_quant_type"}) call.choice<bool>(name, {{"NONE", false}});
+  call.disregard("qk_norm_epsilon");
   const i64 heads = call.integer("num_heads");
   const i64 key_heads = call.integer("kv_num_heads");
   Values parts;
@@ -158,13 +176,15 @@ Values import_group_query_attention(Call& call) {
   const Expr total = call.size_input(6);
   const Value ends = cast(reshape(call.input(5), {parts[0].size(0), 1}), DType::Int64) + 1;
   // A first prompt starts at 0 and is padded at its end. Later tokens end where the sequence does.
-  const Value starts = graph.sizes().is_equal(total, length) ? ends * 0 : ends - from_size(graph, length);
+  const bool is_first_prompt = graph.sizes().is_equal(total, length);
+  const Value starts = is_first_prompt ? ends * 0 : ends - from_size(graph, length);
   const Value positions = starts + iota(graph, {length});
   const bool are_neighbours = call.flag("rotary_interleaved");
   if (call.flag("do_rotary")) {
-    const Value angles = call.optional_input(9).value_or(positions);
-    for (const int i : {0, 1})
-      parts[i] = rotated(parts[i], call.input(7), call.input(8), angles, call.input(7).size(1), are_neighbours);
+    const std::optional<Value> ids = call.optional_input(9);
+    const Value angles = ids ? given_positions(*ids, parts[0].size(0), length, is_first_prompt) : positions;
+    for (Value& x : std::span(parts).first(parts[1].size(2) == 0 ? 1 : 2))
+      x = rotated(x, call.input(7), call.input(8), angles, call.input(7).size(1), are_neighbours);
   }
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, total);
   const Value values = updated_cache(call.optional_input(4), parts[2], positions, total);
