@@ -4,6 +4,7 @@
 
 #include "onnx/operators.h"
 #include "onnx/packed_types.h"
+#include "onnx/spectral_angles.h"
 #include "ops/ops.h"
 #include "ops/packed.h"
 
@@ -108,7 +109,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Clip", 11, 1, 3, import_clip},
     {"Cos", 7, 1, 1, map<Op::Cos>},
     {"Cosh", 9, 1, 1, map<Op::Cosh>},
-    {"Div", 7, 2, 2, combine<Op::Div>},
+    {"Div", 7, 2, 2, [](Call& call) { return quotient(call.input(0), call.input(1)); }},
     {"Equal", 7, 2, 2, combine<Op::Equal>},
     {"Erf", 9, 1, 1, map<Op::Erf>},
     {"Exp", 6, 1, 1, map<Op::Exp>},
@@ -141,7 +142,7 @@ constexpr auto kOperators = std::to_array<Operator>({
     {"Sum", 6, 1, kAnyNumber, combine<Op::Add>},
     {"Tan", 7, 1, 1, map<Op::Tan>},
     {"Tanh", 6, 1, 1, map<Op::Tanh>},
-    {"Where", 9, 3, 3, [](Call& call) { return elementwise(Op::Select, call.inputs()); }},
+    {"Where", 9, 3, 3, [](Call& call) { return selection(call.input(0), call.input(1), call.input(2)); }},
     {"Xor", 7, 2, 2, combine<Op::Xor>},
 });
 
