@@ -21,7 +21,9 @@ Value brought_inside(Value position, const Expr& size, const Sampling& sampling)
 
 std::vector<Tap> taps_of(Value coordinate, const Expr& size, const Sampling& sampling) {
   const Value extent = from_size(*coordinate.graph, sampling.align_corners ? size - 1 : size, coordinate.dtype());
-  const Value position = ((coordinate + 1) * extent * 0.5) - (sampling.align_corners ? 0 : 0.5);
+  Value position = ((coordinate + 1) * extent * 0.5) - (sampling.align_corners ? 0 : 0.5);
+  // Before it is reflected, which may change the even neighbour of a tie.
+  if (sampling.interpolation == Interpolation::Nearest) position = unary(Op::Round, position);
   if (sampling.outside == Outside::Zero) return taps_around(position, size, sampling.interpolation);
   if (sampling.interpolation != Interpolation::Cubic)
     return taps_around(brought_inside(position, size, sampling), size, sampling.interpolation);

@@ -2,6 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
+#include "ops/nearest.h"
 #include "ops/reductions.h"
 #include "ops/sampling.h"
 
@@ -20,7 +21,7 @@ std::optional<Expr> repetitions(const Expr& size, const ResizedAxis& axis, const
   return method.interpolation == Interpolation::Nearest && (floors || rounds) ? factor : std::nullopt;
 }
 
-/// In the order of operations that ONNX Runtime has, because rounding decides which element is the nearest.
+/// In the order of operations that ONNX Runtime has, so that the weights round alike.
 Value source_positions(Graph& graph, const Expr& size, const ResizedAxis& axis, Coordinates coordinates, DType dtype) {
   const Value position = cast(iota(graph, {axis.size}), dtype);
   const Value before = from_size(graph, size, dtype);
@@ -36,7 +37,7 @@ Value source_positions(Graph& graph, const Expr& size, const ResizedAxis& axis, 
     case Coordinates::Asymmetric: return position / scale;
     case Coordinates::Cropped: {
       const Value start = cast(axis.crop.value().front(), dtype) * (before - 1);
-      const Value width = cast(axis.crop->back() - axis.crop->front(), dtype) * (before - 1);
+      const Value width = (cast(axis.crop->back(), dtype) - cast(axis.crop->front(), dtype)) * (before - 1);
       return start + where(greater(after, 1), position * width / maximum(after - 1, 1), width * 0.5);
     }
   }
@@ -92,8 +93,11 @@ Value resize_axis(Value x, const ResizedAxis& resized, const ResizeMethod& metho
   const Expr size = x.size(axis);
   if (const auto factor = repetitions(size, resized, method)) return repeat(x, axis, *factor);
   const bool nearest = method.interpolation == Interpolation::Nearest;
-  // Worth a guard, because each interpolated axis multiplies the samples that one element of the result takes.
-  if (!nearest && !resized.scale && !resized.crop && x.sizes().is_equal(size, resized.size)) return x;
+  // Worth a guard, because each interpolated axis multiplies the samples that one element of the result takes. And
+  // TensorFlow's formula would shift an axis that keeps its size.
+  const bool may_guard = !nearest || method.coordinates == Coordinates::TensorFlowHalfPixel;
+  if (may_guard && !resized.scale && !resized.crop && x.sizes().is_equal(size, resized.size)) return x;
+  if (nearest && !resized.crop) return take(x, clamped(nearest_positions(*x.graph, size, resized, method), size), axis);
   const Value position =
       source_positions(*x.graph, size, resized, method.coordinates, nearest ? DType::Float32 : x.dtype());
   Value result;

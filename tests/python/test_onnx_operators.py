@@ -47,7 +47,9 @@ def resizes():
     for mode, coordinates in product(modes, ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")):
         resize = f'Resize<mode = {mode}, coordinate_transformation_mode = "{coordinates}">'
         nodes = f"y0 = {resize}(x, , scales) y1 = {resize}(x, , , sizes)"
-        yield case(nodes, IMAGE, scales=floats(1, 1, 1.7, 3), sizes=ints(2, 4, 1, 11))
+        # The middle of 7 rows is row 3, where ONNX Runtime's float32 falls just short. test_nearest.py has that case.
+        rows = 2 if '"floor"' in mode and coordinates == "half_pixel" else 1
+        yield case(nodes, IMAGE, scales=floats(1, 1, 1.7, 3), sizes=ints(2, 4, rows, 11))
     yield case("y = Resize(x, scales)", IMAGE, 10, scales=floats(1, 1, 1.5, 0.6))
     yield case('y = Upsample<mode = "linear">(x, scales)', IMAGE, 9, scales=floats(1, 1, 2, 3))
     for outside, align in product(("zeros", "border", "reflection"), (0, 1)):
