@@ -19,7 +19,7 @@ std::vector<Array> reference_values(const Graph& graph, std::span<const NodeId> 
                                     std::span<const i64> sizes) {
   std::vector<Array> reals(inputs.begin(), inputs.end());
   std::ranges::transform(reals, reals.begin(), as_pairs);
-  return reference::evaluate(graph, nodes, reals, sizes, reference::Rounding::AtCasts);
+  return reference::evaluate(graph, nodes, reals, sizes, reference::Rounding::WhereSeen);
 }
 
 }  // namespace fusile

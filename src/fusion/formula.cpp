@@ -57,7 +57,13 @@ Formula::AccessId Formula::intern(Index index, TermId guard) {
 TermId Formula::element(NodeId id, AccessId access) {
   if (const auto known = elements_.find({id, access}); known != elements_.end()) return known->second;
   if (members_.size() > 1 && elements_.size() > kMaxElements) throw NestTooLarge("a kernel would be too long");
-  const TermId term = terms_.cast(compute(id, access), arithmetic_type(graph_[id].type.dtype));
+  const DType dtype = graph_[id].type.dtype;
+  TermId term = compute(id, access);
+  // Readers within the kernel must see what those outside do.
+  if (is_half(dtype) && (placements_[id].is_rounded || std::ranges::binary_search(stored_, id))) {
+    term = terms_.cast(term, dtype);
+  }
+  term = terms_.cast(term, arithmetic_type(dtype));
   elements_.emplace(std::pair(id, access), term);
   return term;
 }

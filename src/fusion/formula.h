@@ -15,10 +15,10 @@ namespace fusile {
 
 class Formula {
  public:
-  /// `members`, ascending, are computed; so are inlined nodes. All others are loaded.
+  /// `members`, ascending, are computed; so are inlined nodes. All others are loaded. `stored` ascends too.
   Formula(const Graph& graph, std::span<const Placement> placements, std::span<const NodeId> members,
-          const Target& target)
-      : graph_(graph), placements_(placements), members_(members), target_(target) {}
+          std::span<const NodeId> stored, const Target& target)
+      : graph_(graph), placements_(placements), members_(members), stored_(stored), target_(target) {}
 
   /// New axes for the elements of `shape`, numbered in `order`.
   Index add_output_axes(const Shape& shape, std::span<const int> order);
@@ -79,6 +79,7 @@ class Formula {
   const Graph& graph_;
   std::span<const Placement> placements_;
   std::span<const NodeId> members_;
+  std::span<const NodeId> stored_;
   const Target& target_;
 
   NestBuilder terms_;

@@ -85,8 +85,8 @@ void add_store(Formula& formula, const Graph& graph, const Piece& piece, const I
 
 class Nester {
  public:
-  Nester(const PlanningContext& context, const std::vector<NodeId>& nodes)
-      : context_(context), graph_(context.graph), nodes_(nodes) {}
+  Nester(const PlanningContext& context, const Group& group)
+      : context_(context), graph_(context.graph), nodes_(group.nodes), stored_(group.outputs) {}
 
   /// Gives each piece in turn a nest, unless an earlier nest could take it on.
   std::variant<std::vector<Nest>, Refusal> nests_for(const std::vector<NodeId>& outputs) const {
@@ -148,7 +148,7 @@ class Nester {
   /// Removes from `others` those that the nest takes on.
   [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, std::vector<Piece>& others,
                                                      Company company) const {
-    Formula formula(graph_, context_.placements, nodes_, context_.setting.target);
+    Formula formula(graph_, context_.placements, nodes_, stored_, context_.setting.target);
     const Shape& shape = graph_[piece.value].type.shape;
     const Index index = formula.add_output_axes(
         shape, storage_order(graph_[is_update(graph_[piece.output]) ? piece.value : piece.output]));
@@ -229,6 +229,7 @@ class Nester {
   const PlanningContext& context_;
   const Graph& graph_;
   const std::vector<NodeId>& nodes_;
+  const std::vector<NodeId>& stored_;
 };
 
 /// Fills in the nodes that the outputs need, and the inputs that those read.
@@ -264,7 +265,7 @@ std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& conte
   std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
   std::erase_if(outputs,
                 [&](NodeId output) { return context.placements[written_value(context.graph, output)].is_empty; });
-  const Nester nester(context, group.nodes);
+  const Nester nester(context, group);
   auto nests = nester.nests_for(outputs);
 
   // A reduction can take on a full-size sibling, but not the other way round.

@@ -4,6 +4,7 @@
 #include <new>
 #include <stdexcept>
 
+#include "graph/rounding.h"
 #include "reference/elementwise.h"
 #include "reference/fourier.h"
 #include "reference/reductions.h"
@@ -32,7 +33,9 @@ std::map<NodeId, int> count_reads(const Graph& graph, std::span<const NodeId> wa
 class Interpreter {
  public:
   Interpreter(const Graph& graph, std::span<const Array> inputs, std::span<const i64> sizes, Rounding rounding)
-      : graph_(graph), inputs_(inputs), sizes_(sizes), rounding_(rounding) {}
+      : graph_(graph), inputs_(inputs), sizes_(sizes), rounding_(rounding) {
+    if (rounding == Rounding::WhereSeen) is_rounded_ = must_be_rounded(graph);
+  }
 
   std::vector<Array> run(std::span<const NodeId> wanted) {
     std::map<NodeId, int> reads = count_reads(graph_, wanted);
@@ -63,7 +66,8 @@ class Interpreter {
     Tensor result = compute(node, operands);
     result.dtype = node.type.dtype;  // A product may be wider than its operands.
     const bool is_exact = class_of(node.op) == OpClass::Leaf || class_of(node.op) == OpClass::View;
-    if (!is_exact && (rounding_ == Rounding::AtEveryNode || !is_float(result.dtype))) result.round_to_type();
+    const bool rounds = rounding_ == Rounding::AtEveryNode || is_rounded_[id] || !is_float(result.dtype);
+    if (!is_exact && rounds) result.round_to_type();
     return values_.emplace(id, std::move(result)).first->second;
   }
 
@@ -128,6 +132,7 @@ class Interpreter {
   std::span<const Array> inputs_;
   std::span<const i64> sizes_;
   Rounding rounding_;
+  std::vector<bool> is_rounded_;
   std::map<NodeId, Tensor> values_;
 };
 

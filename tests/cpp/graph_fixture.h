@@ -109,7 +109,8 @@ class GraphFixture : public ::testing::Test {
 
   void output(ops::Value value) { graph.add_output("y" + std::to_string(graph.outputs().size()), value.id); }
 
-  Numbers value_of(const Graph& source, NodeId id, reference::Rounding rounding = reference::Rounding::AtCasts) const {
+  Numbers value_of(const Graph& source, NodeId id,
+                   reference::Rounding rounding = reference::Rounding::WhereSeen) const {
     return numbers_in(reference::evaluate(source, {&id, 1}, inputs, size_values, rounding).front());
   }
   Numbers value_of(ops::Value value) const { return value_of(graph, value.id); }

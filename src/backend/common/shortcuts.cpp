@@ -29,17 +29,25 @@ bool amplifies(Op op) {
   }
 }
 
+/// Whether the last bit of a float operand can change the result by a whole step.
+bool makes_decision(const Term& term) {
+  return !is_float(term.dtype) || applies(term, Op::Floor) || applies(term, Op::Ceil) || applies(term, Op::Round);
+}
+
 class ShortcutFinder {
  public:
-  explicit ShortcutFinder(const Nest& nest) : nest_(nest), is_exact_(nest.terms.size()), uses_(nest.terms.size()) {
+  explicit ShortcutFinder(const Nest& nest)
+      : nest_(nest), is_exact_(nest.terms.size()), is_compared_(nest.terms.size()), uses_(nest.terms.size()) {
     for (const Store& store : nest.stores) {
       is_exact_[store.value] = true;
       ++uses_[store.value];
     }
     for (TermId id = static_cast<TermId>(nest.terms.size()) - 1; id >= 0; --id) {
       const bool is_demanding = needs_exact_operands(id);
+      const bool decides = is_demanding && (is_compared_[id] || makes_decision(nest.terms[id]));
       for (const TermId operand : nest.terms[id].operands) {
         if (is_demanding) is_exact_[operand] = true;
+        if (decides) is_compared_[operand] = true;
         ++uses_[operand];
       }
     }
@@ -68,7 +76,7 @@ class ShortcutFinder {
   [[nodiscard]] bool needs_exact_operands(TermId id) const {
     const Term& term = nest_.terms[id];
     if (term.kind == TermKind::Contract && is_half(term.operand_dtype)) return false;
-    if (applies(term, Op::Cast) && is_half(term.dtype)) return false;
+    if (applies(term, Op::Cast) && is_half(term.dtype)) return is_compared_[id];
     if (term.kind == TermKind::Apply && primitive(term.op).gives_bool) return !only_classifies(term);
     if (term.dtype != DType::Float32 || is_exact_[id]) return true;
     return term.kind == TermKind::Apply && (amplifies(term.op) || subtracts_foreign_peak(term));
@@ -130,6 +138,8 @@ class ShortcutFinder {
   const Nest& nest_;
   /// Whether some user needs the term to float32's own accuracy.
   std::vector<bool> is_exact_;
+  /// Whether it leads to a decision, for which even its rounding to 16 bits must be the right one.
+  std::vector<bool> is_compared_;
   std::vector<int> uses_;
 };
 
