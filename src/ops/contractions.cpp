@@ -4,8 +4,16 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/overlap_add.h"
+#include "ops/polyphase.h"
+
 namespace fusile::ops {
 namespace {
+
+// Fewer multiplications take less time than the launch that another form of a transposed convolution adds.
+constexpr double kLeastWorkToReform = 1 << 18;
+// The other forms have two axes for each spatial one, and must leave some for `vmap`.
+constexpr std::size_t kMostAxesToReform = 3;
 
 Value with_batch(Value matrices, Shape batch) {
   batch.insert(batch.end(), {matrices.size(-2), matrices.size(-1)});
@@ -28,15 +36,26 @@ void require_spatial_rank(Value x, Value weights, std::size_t spatial_rank) {
 /// From [C, O / groups, window…] to [O, C / groups, window…].
 Value swap_channels(Value weights, i64 groups) {
   Shape shape = weights.shape();
-  if (groups < 1 || !weights.sizes().is_equal(mod(shape[0], groups), 0)) {
-    fail("the weights {} do not divide into {} groups", weights.sizes().describe(shape), groups);
-  }
   Shape grouped = shape;
   grouped[0] = floor_div(shape[0], groups);
   grouped.insert(grouped.begin(), groups);
   shape[0] = grouped[2] * groups;
   shape[1] = grouped[1];
   return reshape(move_axis(reshape(weights, grouped), 1, 2), shape);
+}
+
+/// Whether the zeros in and around a transposed convolution's input could cost enough to matter. What is malformed is
+/// left to the plain form, which refuses it.
+bool is_worth_reforming(Value x, Value weights, const std::vector<WindowAxis>& window) {
+  if (window.size() > kMostAxesToReform || !x.sizes().is_equal(x.size(1), weights.size(0))) return false;
+  const auto most = [](const Expr& size) { return static_cast<double>(size.bounds().max); };
+  double work = most(x.size(0)) * most(weights.size(0)) * most(weights.size(1));
+  for (i64 i = 0; i < std::ssize(window); ++i) {
+    const Expr& taps = weights.size(i + 2);
+    if ((!taps.is_constant() && !x.sizes().has_hints()) || window[i].stride < 1 || window[i].dilation < 1) return false;
+    work *= most(taps) * most(x.size(i + 2)) * static_cast<double>(window[i].stride);
+  }
+  return x.dtype() == weights.dtype() && work >= kLeastWorkToReform;
 }
 
 }  // namespace
@@ -80,6 +99,14 @@ Value convolution(Value x, Value weights, const std::vector<WindowAxis>& window,
 
 Value transposed_convolution(Value x, Value weights, std::vector<WindowAxis> window, i64 groups) {
   require_spatial_rank(x, weights, window.size());
+  if (groups < 1 || !weights.sizes().is_equal(mod(weights.size(0), groups), 0)) {
+    fail("the weights {} do not divide into {} groups", weights.sizes().describe(weights.shape()), groups);
+  }
+  if (is_worth_reforming(x, weights, window)) {
+    if (const auto added = convolve_by_overlap_add(x, weights, window, groups)) return *added;
+    const auto is_strided = [](const WindowAxis& axis) { return axis.stride > 1; };
+    if (std::ranges::any_of(window, is_strided)) return convolve_by_phases(x, weights, window, groups);
+  }
   weights = swap_channels(weights, groups);
   for (i64 i = 0; i < std::ssize(window); ++i) {
     WindowAxis& axis = window[i];
