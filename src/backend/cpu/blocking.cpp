@@ -159,8 +159,32 @@ class Blocker {
     } else if (is_large(unpacked_depths)) {
       block_large();
     } else {
+      // Not even one register tile's panels would stay in L2.
+      const bool is_deep = unpacked_depths * host().tile_panels * host().panel_bytes() > host().l2_bytes;
+      if (is_deep && can_pack_in_pieces()) unpacked_depths = pack_in_pieces();
       block_stream(tasks_for(work), deepest_piece, unpacked_depths);
     }
+  }
+
+  [[nodiscard]] bool can_pack_in_pieces() const {
+    return std::ranges::all_of(schedule_.products, [](const Product& product) {
+      return product.transposed == kNone || std::has_single_bit(product.depth);
+    });
+  }
+
+  /// Returns the steps that are then packed at a time, for all products together.
+  i64 pack_in_pieces() {
+    blocking_.packs_pieces = true;
+    i64 steps = 0;
+    for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
+      const Product& product = schedule_.products[number];
+      ProductBlocking& blocked = blocking_.products[number];
+      if (product.pack == kNone) continue;
+      steps += blocked.packed_depth = blocked.deepest_piece();
+      // Elements that lie far apart share a few sets of the caches.
+      if (product.locate != kNone && blocked.run_step >= kAlignment) blocked.dense_rows.emplace();
+    }
+    return steps;
   }
 
   /// Whole rows stay on chip, so only the rows can be divided.
@@ -176,31 +200,34 @@ class Blocker {
     const i64 for_threads = ceil_divide(std::min<i64>(tasks, threads_), blocking_.batches);
     const i64 for_balance = std::min(ceil_divide(tasks, blocking_.batches), tiles / (2 * kShortestChainBlock));
     blocking_.row_blocks = std::min(ceil_divide(std::max(for_cache, for_balance), for_threads) * for_threads, tiles);
+
+    // Each block then packs anew, which only a few can afford.
+    const auto is_deep = [](const ProductBlocking& blocked) { return blocked.depth() > kDeepestWholeOperand; };
+    if (blocking_.rows < kFewestLargeRows && !schedule_.skipped_keys &&
+        std::ranges::any_of(blocking_.products, is_deep) && can_pack_in_pieces()) {
+      pack_in_pieces();
+    }
   }
 
   /// As in a backward pass. A task that kept its panels in L2 would have too few of them.
   [[nodiscard]] bool is_large(i64 unpacked_depths) const {
-    const auto packs_in_pieces = [](const Product& product) {
-      return product.pack != kNone && product.steps_per_element == 1 &&
-             (product.transposed == kNone || std::has_single_bit(product.depth));
+    const auto packs_floats = [](const Product& product) {
+      return product.pack != kNone && product.steps_per_element == 1;
     };
-    return std::ranges::all_of(schedule_.products, packs_in_pieces) && blocking_.rows >= kFewestLargeRows &&
-           blocking_.panels >= kFewestLargePanels &&
+    return std::ranges::all_of(schedule_.products, packs_floats) && can_pack_in_pieces() &&
+           blocking_.rows >= kFewestLargeRows && blocking_.panels >= kFewestLargePanels &&
            unpacked_depths * blocking_.panels * host().panel_bytes() > host().l2_bytes / 2;
   }
 
   void block_large() {
-    blocking_.packs_pieces = true;
+    pack_in_pieces();
     i64 column_bytes = 0;
     i64 row_bytes = 1;  // Of the left operands that are computed.
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
       const Product& product = schedule_.products[number];
-      ProductBlocking& blocked = blocking_.products[number];
-      blocked.packed_depth = blocked.deepest_piece();
+      const ProductBlocking& blocked = blocking_.products[number];
       column_bytes += static_cast<i64>(bytes_of(product.dtype, blocked.packed_depth));
       if (product.left != kNone) row_bytes += static_cast<i64>(bytes_of(product.dtype, blocked.depth()));
-      // Elements that lie far apart share a few sets of the caches.
-      if (product.locate != kNone && blocked.run_step >= kAlignment) blocked.dense_rows.emplace();
     }
     const i64 tallest = std::clamp<i64>(kLargestPackedBytes / row_bytes, host().tile_rows, kLargestBlockSide);
     const i64 widest = std::clamp(kLargestPackedBytes / column_bytes, kSmallestBlockSide, kLargestBlockSide);

@@ -239,7 +239,10 @@ class Scheduler {
       return;
     }
     product.panels = add_tile(TileUse::Panels, right, product.columns);
-    product.pack_lane_axis = term.coded || multiplies_bytes(term)
+    // Only along the columns can a piece of several axes be packed.
+    const bool needs_pieces =
+        !std::has_single_bit(product.depth) && setting_.count(nest_.extent(product.depth)) > kDeepestWholeOperand;
+    product.pack_lane_axis = term.coded || multiplies_bytes(term) || (needs_pieces && product.columns != 0)
                                  ? innermost(product.columns)
                                  : best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
     const bool along_depth = contains(product.depth, index_bit(product.pack_lane_axis));

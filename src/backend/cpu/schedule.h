@@ -19,6 +19,9 @@ using TileId = int;
 using RoutineId = int;
 inline constexpr int kNone = -1;
 
+/// A panel of so many steps takes 16 MiB or more. A deeper right operand is packed a piece at a time.
+inline constexpr i64 kDeepestWholeOperand = i64{1} << 18;
+
 enum class TileUse : std::uint8_t {
   Rows,        ///< For each row of a block, a value at each point of `axes`.
   Streamed,    ///< The same, for only the columns in work.
