@@ -3,11 +3,13 @@
 #include <chrono>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "api/call_checks.h"
 #include "api/model_impl.h"
 #include "fusion/report.h"
 #include "runtime/profiler.h"
+#include "support/text.h"
 
 namespace fusile {
 namespace {
@@ -41,6 +43,7 @@ class Reporter {
       const Launch& launch = *launches_.emplace_back(&compiled.program.launches()[i]);
       kernel.scope = scope;
       kernel.code = codes_.try_emplace(to_string(launch.kernel), static_cast<int>(codes_.size())).first->second;
+      note_winograd(launch.kernel, first + static_cast<int>(i));
       if (with_source_) kernel.source = backend_.source(launch.kernel);
       if (i < compiled.tuning.trials.size()) {
         kernel.trials = compiled.tuning.trials[i];
@@ -88,9 +91,25 @@ class Reporter {
     profile.well_estimated = profile.kernels_us > 0 ? well_estimated_us / profile.kernels_us : 1;
   }
 
-  Report finish() && { return std::move(whole_); }
+  Report finish() && {
+    for (const auto& [side, kernels] : winograd_kernels_) {
+      whole_.notes.push_back(fmt::format(
+          "Winograd's algorithm F({0}×{0}, 3×3) runs in kernel{1} {2}; squares whose error could be seen are convolved "
+          "directly",
+          side, kernels.size() == 1 ? "" : "s", join(kernels)));
+    }
+    return std::move(whole_);
+  }
 
  private:
+  void note_winograd(const Kernel& kernel, int position) {
+    for (const Nest& nest : kernel.nests) {
+      for (const Term& term : nest.terms) {
+        if (term.winograd_side != 0) winograd_kernels_[term.winograd_side].insert(position);
+      }
+    }
+  }
+
   void scale_estimates(double speed) {
     for (KernelReport& kernel : whole_.kernels) {
       kernel.estimated_us /= speed;
@@ -105,6 +124,8 @@ class Reporter {
   Report whole_;
   std::vector<const Launch*> launches_;  ///< Of each kernel of the report.
   std::map<std::string, int> codes_;     ///< By the kernel's text.
+  /// By the side of their squares.
+  std::map<int, std::set<int>> winograd_kernels_;
 };
 
 /// Runs the model in turns with and without the profiler. Returns the median time of the runs without.

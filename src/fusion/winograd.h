@@ -2,6 +2,9 @@
 //
 // A square of `side`² outputs is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ d B)]A, for the window w and the patch d of (`side` + 2)² inputs.
 // The sum over the channels goes inside, so it is one matrix product for each element of the patch.
+//
+// The transforms mix a whole patch, so an output's error follows the patch and not its own window, and nothing stays
+// exact. A square takes the direct algorithm wherever that could be seen.
 #pragma once
 
 #include <optional>
@@ -12,6 +15,10 @@
 
 namespace fusile {
 
+/// The *grain* of some floats is the lowest bit that is set in any of their significands. Products are exact if their
+/// factors' grains multiply to this. It is also the grain of numbers that the algorithm must not be given at all.
+inline constexpr i64 kCoarsestGrain = i64{1} << 23;
+
 struct Winograd {
   using Matrix = std::vector<std::vector<double>>;
 
@@ -20,6 +27,11 @@ struct Winograd {
 
   [[nodiscard]] int patch_side() const { return side + kWinogradWindow - 1; }
   [[nodiscard]] int patch_size() const { return patch_side() * patch_side(); }
+  /// The planes of a panel of weights: one for each element of a patch, one for each tap of the plain window, and one
+  /// whose rows all hold each column's grain.
+  [[nodiscard]] int window_plane() const { return patch_size(); }
+  [[nodiscard]] int grain_plane() const { return window_plane() + (kWinogradWindow * kWinogradWindow); }
+  [[nodiscard]] int planes() const { return grain_plane() + 1; }
   /// Bᵀ, G and Aᵀ.
   [[nodiscard]] Matrix input_matrix() const;
   [[nodiscard]] Matrix window_matrix() const;

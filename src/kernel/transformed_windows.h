@@ -7,7 +7,7 @@
 namespace fusile {
 
 /// `panels` loads the packed windows, which are `elements` in all. The load that is returned has the same offsets, but
-/// its tensor lies as [panel][element of the patch][channel][column in panel].
+/// its tensor lies as [panel][plane][channel][column in panel].
 Term transform_windows(Term panels, const Expr& elements, const Expr& channels, Winograd algorithm,
                        const Target& target, const AddPacker& add_packer);
 

@@ -95,14 +95,75 @@ def test_the_error_stays_near_that_of_the_direct_algorithm():
     assert np.linalg.norm(found - exact) / np.linalg.norm(exact) < 2e-6
 
 
-def test_a_nan_reaches_its_window_and_no_further_than_its_squares():
-    tensors = normal(x=(1, 64, 32, 32), w=(64, 64, 3, 3))
-    tensors["x"][0, 5, 17, 9] = np.nan
-    model = build(lambda ops, x, w: ops.conv(x, w, padding=[1, 1]), tensors, WEIGHTS).compile()
-    is_nan = np.isnan(model.run({"x": tensors["x"]})["0"])
-    assert is_nan[:, :, 16:19, 8:11].all()
-    is_nan[:, :, 13:22, 5:14] = False
-    assert not is_nan.any()
+def convolved(x, w):
+    """By a kernel that has Winograd's algorithm, and in float64."""
+    model = build(lambda ops, x, w: ops.conv(x, w, padding=[1, 1]), {"x": x, "w": w}, WEIGHTS).compile(threads=2)
+    assert any("Winograd" in note for note in model.explain({"x": x}).notes)
+    with np.errstate(all="ignore"):
+        return model.run({"x": x})["0"], numpy_ops.conv(x.astype(np.float64), w.astype(np.float64), padding=[1, 1])
+
+
+def assert_each_pixel_is_right(found, exact):
+    """Relative to its own channels, whatever its neighbours hold."""
+    np.testing.assert_array_equal(np.isfinite(found), np.isfinite(exact))
+    found, exact = (np.where(np.isfinite(exact), y, 0) for y in (found, exact))
+    assert (np.linalg.norm(found - exact, axis=1) <= 2e-5 * np.linalg.norm(exact, axis=1)).all()
+
+
+# For squares of 4 and of 2.
+either_side = pytest.mark.parametrize(("channels", "side"), [(64, 31), (256, 10)])
+
+
+@either_side
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 30, 1e3, 1e9, 1e36])
+def test_an_outlier_stays_in_its_windows(channels, side, outlier):
+    x, w = normal(x=(1, channels, side, side), w=(channels, channels, 3, 3)).values()
+    x[0, 5, 6, 1] = x[0, :, 0, 8] = x[0, 7, side - 1] = outlier
+    assert_each_pixel_is_right(*convolved(x, w))
+
+
+@either_side
+@pytest.mark.parametrize("scale", [0, 1e-3, 1e-30])
+@pytest.mark.parametrize("unit", [1, 1e-25])
+def test_a_faint_region_keeps_its_digits_and_its_zeros(channels, side, scale, unit):
+    x, w = normal(x=(1, channels, side, side), w=(channels, channels, 3, 3)).values()
+    x[:, :, 2:5, 3:9] *= scale
+    x[:, :, :, :3] *= unit
+    x[:, :, :, 9:] *= unit
+    assert_each_pixel_is_right(*convolved(x, w))
+
+
+@either_side
+@pytest.mark.parametrize(("largest_x", "largest_w"), [(1, 100), (255, 3), (5000, 1), (40, 40)])
+def test_whole_numbers_stay_whole_beside_a_fraction(channels, side, largest_x, largest_w):
+    random = np.random.default_rng(0)
+    x = random.integers(0, largest_x, (1, channels, side, side), endpoint=True).astype(np.float32)
+    w = random.integers(1, largest_w, (channels, channels, 3, 3), endpoint=True) * random.choice(
+        [-1, 1], (channels, 3, 3)
+    )
+    x[0, 0, 5, 5] = 0.1
+    found, exact = convolved(x, w.astype(np.float32))
+    found[:, :, 4:7, 4:7] = exact[:, :, 4:7, 4:7] = 0
+    np.testing.assert_array_equal(found, exact)
+
+
+def test_a_filter_that_is_blind_to_a_channel_takes_nothing_from_it():
+    x, w = normal(x=(1, 64, 30, 30), w=(64, 64, 3, 3)).values()
+    w[20, 1:] = w[40] = w[50] = 0
+    w[40, 3, 0, 2] = 1
+    x[0, 0, 10:20] = 0
+    found, exact = convolved(x, w)
+    assert not found[0, 20, 11:19].any()
+    np.testing.assert_array_equal(found[0, [40, 50]], exact[0, [40, 50]])
+    assert_each_pixel_is_right(found, exact)
+
+
+@pytest.mark.parametrize("outlier", [1e9, np.inf])
+def test_an_outlier_among_the_weights_stays_at_its_tap(outlier):
+    x, w = normal(x=(1, 64, 30, 30), w=(64, 64, 3, 3)).values()
+    x[0, 9, ::2] *= outlier == np.inf
+    w[33, 9, 1, 1] = outlier
+    assert_each_pixel_is_right(*convolved(x, w))
 
 
 @pytest.mark.parametrize(("channels", "groups"), [(128, 32), (80, 8), (64, 1), (24, 24)])

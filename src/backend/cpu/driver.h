@@ -24,6 +24,8 @@ struct Workspace {
   i64 packed_columns = -1;
   /// For each register tile of the prepared rows, where keys are skipped: the panels of those that are not.
   std::vector<Range> visible_panels;
+  /// For each prepared square of Winograd's algorithm.
+  std::vector<i64> grains;
 };
 
 struct Task {

@@ -55,12 +55,54 @@ std::vector<Value> transform_outputs(const Ir& ir, const Winograd::Matrix& matri
   return results;
 }
 
+std::vector<Value> begin_patch_routine(Ir& ir, const std::string& name) {
+  return ir.begin_function(name, {ir.pointer_type(), ir.pointer_type(), ir.integer_type(64), ir.integer_type(64)});
+}
+
+Value join_lanes(const Ir& ir, LLVMOpcode op, Value vector) {
+  for (int half = lanes_of(vector) / 2; half > 0; half /= 2) {
+    vector = LLVMBuildBinOp(ir, op, ir.shuffle(vector, 0, half), ir.shuffle(vector, half, half), "");
+  }
+  return vector;
+}
+
+/// A line of pixels at a time, which hides the latency of each one's sum.
+void emit_measure(Ir& ir, const std::string& name, int side) {
+  const std::vector<Value> arguments = begin_patch_routine(ir, name);
+  const int lanes = host().vector_lanes(DType::Float32);
+  IrType element = ir.type_of(DType::Float32);
+  ir.loop(ir.int64(0), ir.int64(side * side), side, [&](Value first) {
+    std::vector<Value> pixels;
+    std::vector<Ir::Local> energies;
+    std::vector<Ir::Local> bits;
+    for (int x = 0; x < side; ++x) {
+      pixels.push_back(
+          ir.field(ir.pointer_type(), ir.address(ir.pointer_type(), arguments[0], first), x * sizeof(void*)));
+      energies.push_back(ir.local(ir.splat(ir.literal(DType::Float32, 0.0), lanes)));
+      bits.push_back(ir.local(ir.splat(ir.literal(DType::Int32, i64{0}), lanes)));
+    }
+    ir.loop(ir.int64(0), arguments[3], lanes, [&](Value channel) {
+      for (int x = 0; x < side; ++x) {
+        Value values = ir.load(with_lanes(element, lanes), ir.address(element, pixels[x], channel));
+        ir.set(energies[x], multiply_add(ir, values, values, ir.get(energies[x])));
+        ir.set(bits[x], LLVMBuildOr(ir, ir.get(bits[x]), LLVMBuildBitCast(ir, values, bits[x].type, ""), ""));
+      }
+    });
+    Value result = ir.address(ir.integer_type(8), arguments[1], LLVMBuildMul(ir, first, arguments[2], ""));
+    for (int x = 0; x < side; ++x) {
+      ir.store(join_lanes(ir, LLVMFAdd, ir.get(energies[x])), result);
+      ir.store(join_lanes(ir, LLVMOr, ir.get(bits[x])),
+               ir.address(ir.integer_type(8), result, ir.int64(offsetof(PixelMeasure, bits))));
+      result = ir.address(ir.integer_type(8), result, arguments[2]);
+    }
+  });
+  ir.end_function();
+}
+
 void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& matrix,
                     decltype(transform_inputs)& transform) {
-  IrType integer = ir.integer_type(64);
   IrType element = ir.type_of(DType::Float32);
-  const std::vector<Value> arguments =
-      ir.begin_function(name, {ir.pointer_type(), ir.pointer_type(), integer, integer});
+  const std::vector<Value> arguments = begin_patch_routine(ir, name);
   const int lanes = host().vector_lanes(DType::Float32);
   const std::size_t side = matrix.front().size();
   ir.loop(ir.int64(0), arguments[3], lanes, [&](Value channel) {
@@ -86,16 +128,18 @@ void emit_transform(Ir& ir, const std::string& name, const Winograd::Matrix& mat
 }
 
 PatchRoutines load_patch_routines(const Winograd& algorithm) {
-  const std::vector<std::string> names{"input", "output"};
+  const std::vector<std::string> names{"input", "output", "measure"};
   const auto routines =
       load_routines<PatchRoutine>(fmt::format("winograd {}", algorithm.side), names, [&](Ir& ir, std::size_t number) {
         if (number == 0) {
           emit_transform(ir, names[number], algorithm.input_matrix(), transform_inputs);
-        } else {
+        } else if (number == 1) {
           emit_transform(ir, names[number], algorithm.output_matrix(), transform_outputs);
+        } else {
+          emit_measure(ir, names[number], algorithm.patch_side());
         }
       });
-  return {.input = routines[0], .output = routines[1]};
+  return {.input = routines[0], .output = routines[1], .measure = routines[2]};
 }
 
 template <int kSide>
