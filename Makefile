@@ -5,6 +5,7 @@
 #   make demo         embeds a few sentences with all-MiniLM-L6-v2
 #   make test         the C++ and Python tests, and then test-torch and test-package
 #   make test-torch   the torch.compile back end (installs PyTorch, which is 5 GB with its CUDA libraries)
+#   make sweep-torch  that back end against eager PyTorch, on all its operator samples; takes ARGS="--device cuda"
 #   make test-package the wheel, the CMake package and the examples in the manual
 #   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
 #   make sanitize     the C++ tests under ASan and UBSan, and under TSan
@@ -33,7 +34,7 @@ UNDER_DEFAULT_LIMITS := tests/python/test_webgpu.py tests/python/test_random_gra
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cpp' -o -name '*.h' -o -name '*.cuh')
 
-.PHONY: build wheel demo test test-torch test-package test-models sanitize fuzz lint bench build-packages
+.PHONY: build wheel demo test test-torch sweep-torch test-package test-models sanitize fuzz lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
 # Or make would try to build the folder src/onnx/operators from operators.cpp.
@@ -61,6 +62,9 @@ test: build $(DONE)/group-test
 # In a process of their own, so that the other tests show Fusile working without PyTorch's libraries.
 test-torch: build $(DONE)/group-torch
 	$(PYTEST) tests/torch_backend
+
+sweep-torch: build $(DONE)/group-torch
+	$(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)
 
 test-package: wheel $(DONE)/group-torch
 	$(PYTEST) tests/package

@@ -30,12 +30,26 @@ def assert_same(actual, expected):
 
 
 def copy_of(x):
-    """With the same strides, also where they leave gaps."""
+    """With the same strides, also where they leave gaps, and as lazily conjugated or negated."""
     if not isinstance(x, torch.Tensor):
         return x
-    return torch.empty(0, dtype=x.dtype, device=x.device).set_(
+    copy = torch.empty(0, dtype=x.dtype, device=x.device).set_(
         x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride()
     )
+    torch._C._set_conj(copy, x.is_conj())
+    torch._C._set_neg(copy, x.is_neg())
+    return copy
+
+
+def strides_of(tensors):
+    """Those that mean something: of axes with several elements, in tensors that are not empty."""
+    return [[step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1 and x.numel()] for x in tensors]
+
+
+def aliases_among(tensors):
+    """For each tensor that is not empty, the first that has its memory."""
+    storages = [x.untyped_storage().data_ptr() for x in tensors if x.numel()]
+    return [storages.index(storage) for storage in storages]
 
 
 def check(function, *arguments, fast=None, **options):

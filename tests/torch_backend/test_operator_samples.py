@@ -1,0 +1,20 @@
+"""A slice of `make sweep-torch`. Importing PyTorch's samples changes its settings, so it has its own process."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Those that once differed, and a draw from all.
+SLICES = {
+    "chosen": ["view_copy", "linspace", "linalg.polar", "roll", "floor_divide", "--trials", "6"],
+    "drawn": ["--operators", "90", "--trials", "2"],
+}
+
+
+@pytest.mark.parametrize("name", SLICES)
+def test_nothing_differs_from_eager(name, device):
+    command = [sys.executable, Path(__file__).with_name("sweep.py"), "--device", device, *SLICES[name]]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
