@@ -16,6 +16,11 @@ def inference():
         yield
 
 
+@pytest.fixture
+def with_fallbacks(inference):
+    warnings.simplefilter("ignore", FallbackWarning)
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """Those on which PyTorch has tensors."""

@@ -12,7 +12,7 @@ from torch import nn
 
 import fusile
 from fusile.torch_backend import FallbackWarning, explain
-from torch_checks import assert_same, check, compiled, kernels_of
+from torch_checks import aliases_among, assert_same, check, compiled, copy_of, kernels_of, strides_of
 
 
 def perceptron(device, width=16):
@@ -119,6 +119,51 @@ class TestStrides:
         assert view.data_ptr() == x.data_ptr()
         assert dense.data_ptr() != y.data_ptr()
 
+    @pytest.mark.parametrize("dynamic", [False, True])
+    @pytest.mark.parametrize("order", [(0, 3, 1, 2), (2, 0, 3, 1)], ids=["channels last", "shuffled"])
+    def test_where_decompositions_and_fake_tensors_have_others(self, order, dynamic, device):
+        def function(x):
+            moved = x.roll(1, 1), x.roll(0, 0), x.tril(), F.pixel_shuffle(x, 2), F.pad(x, (1, 1, 1, 1), "reflect")
+            pooled = F.adaptive_avg_pool2d(x, (5, 3)), F.max_pool2d(x, 2), F.interpolate(x, (7, 7), mode="bilinear")
+            others = x.contiguous() // x, x // x.contiguous(), F.logsigmoid(x), x.sort(1).values, F.group_norm(x, 2)
+            return [x, *moved, *pooled, *others, moved[0].contiguous(), others[1].flatten(2)]
+
+        x = torch.randn(12, 12, 12, 12, device=device).permute(order)
+        got, expected = compiled(function, dynamic=dynamic)(x), function(x)
+        assert_same(got, expected)
+        assert strides_of(got) == strides_of(expected)
+        assert aliases_among(got) == aliases_among(expected)
+
+
+LAZY = {"conjugated": lambda z: z.conj(), "negated": lambda z: z.conj().imag, "scalar": lambda z: z[0, 0].conj()}
+
+
+@pytest.mark.usefixtures("with_fallbacks")
+@pytest.mark.parametrize("kind", LAZY)
+class TestLazyInputs:
+    @staticmethod
+    def compare(function, kind, device):
+        """One compiled function meets the lazy tensor, and a plain one with the same memory."""
+        fast, lazy = compiled(function), LAZY[kind](torch.randn(4, 4, dtype=torch.complex64, device=device))
+        plain = lazy.conj() if lazy.is_conj() else lazy._neg_view()
+        for x in plain, lazy:
+            ours, theirs = copy_of(x), copy_of(x)
+            assert_same((fast(ours), ours), (function(theirs), theirs))
+
+    def test_read(self, kind, device):
+        def function(x):
+            square = x.expand(4, 4)
+            views = x[None], x.conj(), square.mH, x.real
+            return views, x + 1, x.clone(), x.sum(), square @ square, square.mH @ square, torch.stack([x, x.conj()])
+
+        self.compare(function, kind, device)
+
+    def test_written(self, kind, device):
+        self.compare(lambda x: (x * 2, x.mul_(x + 1), x - 1), kind, device)
+
+    def test_written_in_part(self, kind, device):
+        self.compare(lambda x: x[None].conj()[..., :1].copy_(x.sum() * 3) + x, kind, device)
+
 
 def write_by_index(cache, at, new):
     cache[:, at] = new
@@ -191,6 +236,28 @@ class TestWrites:
         cache = torch.randn(4, 2048, 16, device=device)
         explanation = check(function, cache, torch.tensor([5], device=device), torch.rand(4, 1, 16, device=device))
         assert sum(kernel.bytes for kernel in kernels_of(explanation)) < cache.nbytes / 100
+
+    @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.float8_e4m3fn], ids=str)
+    @pytest.mark.usefixtures("with_fallbacks")
+    def test_views_of_another_type_before_and_after(self, dtype, device):
+        def function(x, small):
+            before = x.view(dtype).double().flip(0), small.view(torch.float8_e5m2).float() * 2
+            x.mul_(3)
+            small.add_(4)
+            return before, x.view(dtype).double(), x.view(dtype)[1:].view(torch.uint8)
+
+        check(function, torch.arange(1.0, 9, device=device), torch.arange(8, dtype=torch.uint8, device=device))
+
+    @pytest.mark.usefixtures("with_fallbacks")
+    def test_through_the_bytes_of_an_fp8_input(self, device):
+        def function(x):
+            before = x.float()
+            x.view(torch.uint8)[2:].add_(8)
+            return before, x.float()
+
+        ours = torch.arange(8.0, device=device).to(torch.float8_e4m3fn)
+        theirs = ours.clone()
+        assert_same((compiled(function)(ours), ours.float()), (function(theirs), theirs.float()))
 
     def test_into_inputs_that_overlap(self, device):
         def function(a, b):

@@ -75,6 +75,14 @@ def test_cross_entropy_of_an_embedding(options, device):
     check_gradients(loss, torch.randn(5, 7, device=device), torch.tensor([1, 4, 2, 4, 0, 1], device=device))
 
 
+def test_ties_share_the_gradient_as_in_eager(device):
+    def function(x, y):
+        pairs = x.maximum(y), x.minimum(y * 1), x.fmax(y), x.clamp(min=y), x.clamp(0, 1), x.relu(), x.abs()
+        return torch.stack(pairs) + x.amax() + y.min() + x.max(0).values
+
+    check_gradients(function, *torch.tensor([[0.0, 1, 2, 2], [0, 1, 0, 2]], device=device))
+
+
 class TestAttention:
     @staticmethod
     def operands(device, heads=4, length=70):
@@ -89,10 +97,14 @@ class TestAttention:
     def test_one_tensor_for_all_three(self, device):
         check_gradients(lambda x: F.scaled_dot_product_attention(x, x, x), self.operands(device)[0])
 
-    def test_a_mask_that_hides_a_whole_row(self, device):
-        mask = torch.rand(70, 70, device=device) > 0.5
-        mask[3] = False
-        check_gradients(F.scaled_dot_product_attention, *self.operands(device), mask)
+    @pytest.mark.parametrize("is_added", [False, True])
+    @pytest.mark.parametrize(("queries", "keys", "width"), [(70, 70, 16), (9, 9, 300), (4, 1, 8), (1, 6, 8)])
+    def test_a_mask_that_hides_a_whole_row(self, queries, keys, width, is_added, device):
+        mask = torch.rand(2, 1, queries, keys, device=device) > 0.5
+        mask[0, 0, 0] = False
+        operands = [torch.randn(2, 2, length, width, device=device) for length in (queries, keys, keys)]
+        given = mask.float().log() if is_added else mask
+        check_gradients(lambda *x: F.scaled_dot_product_attention(*x, given), *operands)
 
     def test_a_bias_that_is_learned(self, device):
         check_gradients(F.scaled_dot_product_attention, *self.operands(device), torch.randn(4, 70, 70, device=device))

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from fusile.torch_backend.dropout import UNIFORM, dropout_scale
 from fusile.torch_backend.own_operators import define
+from fusile.torch_backend.tangents import has_tangent
 
 _ARGUMENTS = (
     "Tensor q, Tensor k, Tensor v, Tensor? mask, bool causal, float? scale, bool grouped, float rate, Tensor? seed"
@@ -91,8 +92,8 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _attend_with_gradients(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *how: Any) -> Tensor:
-    # A mask's gradient is as large as the scores, and no keys have no largest score.
-    if (mask is not None and mask.requires_grad) or k.shape[-2] == 0:
+    # A mask's gradient is as large as the scores, no keys have no largest score, and only this kernel passes tangents.
+    if (mask is not None and mask.requires_grad) or k.shape[-2] == 0 or any(map(has_tangent, (q, k, v, mask))):
         with sdpa_kernel(SDPBackend.MATH):
             return _attend(q, k, v, mask, *how)
     return _Attention.apply(q, k, v, mask, *how)

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from fusile.torch_backend.assertions import drop_needless_assertions
 from fusile.torch_backend.composites import keep_composites_whole
-from fusile.torch_backend.decompositions import decompositions
+from fusile.torch_backend.decompositions import tracing_table
 from fusile.torch_backend.donation import reuse_saved_tensors
 from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.explanation import announce_fallbacks
+from fusile.torch_backend.nodes import example_of
 from fusile.torch_backend.options import parse_options
 from fusile.torch_backend.partition import partition
+from fusile.torch_backend.resizing import resize_nearest
 from fusile.torch_backend.saving import split_passes
+from fusile.torch_backend.tangents import compile_with_tangents
 from fusile.torch_backend.tidying import tidy
 
 
@@ -33,11 +39,13 @@ def compile_graph(
 
     def compile_aten(aten: fx.GraphModule, frozen: Collection[fx.Node] = ()) -> Any:
         program, fallbacks = partition(aten, frozen, settings)
-        return make_boxed_func(announce_fallbacks(program.forward, fallbacks))
+        run = _without_modes(program.forward) if fallbacks and _has_complex(aten.graph) else program.forward
+        return make_boxed_func(announce_fallbacks(run, fallbacks))
 
     def compile_inference(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         placeholders = aten.graph.find_nodes(op="placeholder") if settings.freeze else ()
         share_seeds(aten.graph)
+        drop_needless_assertions(aten.graph)
         tidy(aten.graph)
         return compile_aten(aten, {node for node in placeholders if _stands_for_weight(node, is_weight)})
 
@@ -56,11 +64,26 @@ def compile_graph(
         bw_compiler=compile_backward,
         partition_fn=split_passes,
         inference_compiler=compile_inference,
-        decompositions=decompositions(_needs_gradients(module.graph)),
+        decompositions=tracing_table(_needs_gradients(module.graph)),
         keep_inference_input_mutations=True,
     )
-    compiled: Callable[..., Any] = trace(module, example_inputs)
-    return compiled
+    # PyTorch takes nearest resizing apart before any table of decompositions is asked.
+    with mock.patch("torch._decomp.decompositions._upsample_nearest", resize_nearest):
+        return compile_with_tangents(module, lambda: trace(module, example_inputs))
+
+
+def _has_complex(graph: fx.Graph) -> bool:
+    return any(isinstance(x, torch.Tensor) and x.is_complex() for x in tree_leaves(list(map(example_of, graph.nodes))))
+
+
+def _without_modes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch watches a graph's first call through a dispatch mode, in which its own kernels miss lazy conjugations."""
+
+    def call(*arguments: Any) -> Any:
+        with _disable_current_modes():
+            return function(*arguments)
+
+    return call
 
 
 def _needs_gradients(graph: fx.Graph) -> bool:

@@ -1,13 +1,14 @@
 """Operators that PyTorch would take apart before a back end sees them, and that Fusile wants whole.
 
 Attention would become one of five library calls or be widened to float32, products would have their batch axes
-flattened, and nearest-neighbour upsampling would become a gather. So Dynamo's calls are redirected to operators of our
-own, which tracing leaves alone. A call from within another PyTorch function is not seen here, and arrives in pieces.
+flattened, and `one_hot` would lose its check. So Dynamo's calls are redirected to stand-ins, most of which call
+operators of our own that tracing leaves alone. A call from within another PyTorch function is not seen here, and
+arrives in pieces.
 """
 
 import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,19 +17,14 @@ from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 from torch.utils._pytree import tree_leaves
 
+from fusile.torch_backend.assertions import require
 from fusile.torch_backend.attention import ATTENTION
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.nodes import attribute_of, is_body, is_control
 from fusile.torch_backend.own_operators import define
 
-
-def _upsample(x: Tensor, factors: Sequence[int]) -> Tensor:
-    return F.interpolate(x, scale_factor=[float(factor) for factor in factors])
-
-
 MATMUL = define("matmul(Tensor a, Tensor b) -> Tensor", torch.matmul)
 LINEAR = define("linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor", F.linear)
-UPSAMPLE = define("upsample(Tensor x, int[] factors) -> Tensor", _upsample)
 
 
 def _autocast(*tensors: Tensor | None) -> list[Tensor | None]:
@@ -68,14 +64,11 @@ def whole_attention(
     return ATTENTION(*_autocast(query, key, value, attn_mask), is_causal, scale, enable_gqa, dropout_p, seed)
 
 
-def whole_interpolate(
-    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", *others: Any, **keywords: Any
-) -> Tensor:
-    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor] * (input.dim() - 2)
-    repeats = mode == "nearest" and all(isinstance(factor, int | float) and factor % 1 == 0 for factor in factors)
-    if repeats and not torch.is_autocast_enabled(input.device.type):
-        return UPSAMPLE(input, [int(factor) for factor in factors])
-    return F.interpolate(input, size, scale_factor, mode, *others, **keywords)
+def whole_one_hot(tensor: Tensor, num_classes: Any = -1) -> Tensor:
+    result = F.one_hot(tensor, num_classes)
+    if tensor.device.type == "cpu":
+        require((tensor >= 0) & (tensor < result.shape[-1]), "one_hot: a class is out of range")
+    return result
 
 
 def _with_whole_attention(function: Any) -> Callable[..., Any]:
@@ -93,7 +86,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     torch.matmul: whole_matmul,
     F.linear: whole_linear,
     F.scaled_dot_product_attention: whole_attention,
-    F.interpolate: whole_interpolate,
+    F.one_hot: whole_one_hot,
     F.multi_head_attention_forward: _with_whole_attention(F.multi_head_attention_forward),
 }
 

@@ -8,7 +8,7 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusile.torch_backend.layout import typical
-from fusile.torch_backend.nodes import IS_ONLY_COPY, example_of, is_view, with_views
+from fusile.torch_backend.nodes import IS_ONLY_COPY, example_of, is_pointwise, is_view, with_views
 
 aten = torch.ops.aten
 
@@ -31,15 +31,11 @@ def _bytes_of(example: Any) -> int:
     return math.prod(map(typical, example.shape)) * example.itemsize if isinstance(example, Tensor) else 0
 
 
-def _is_pointwise(node: fx.Node) -> bool:
-    return node.target is aten._to_copy.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
-
-
 def _heir_of(saved: fx.Node) -> fx.Node | None:
     """The value that all uses of `saved` lead to, element by element, if a product reads it."""
     line = {saved}
     for node in saved.graph.nodes:
-        if (is_view(node) or _is_pointwise(node)) and not line.isdisjoint(node.all_input_nodes):
+        if (is_view(node) or is_pointwise(node)) and not line.isdisjoint(node.all_input_nodes):
             line.add(node)
     heir = max(node for node in line if not is_view(node))
     readers = {user for alias in with_views(heir) for user in alias.users}

@@ -1,6 +1,7 @@
 """Strides. Fusile reads and writes row-major arrays, so a strided tensor crosses as a row-major view of itself."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,15 @@ class Layout:
         for axis in self.repeated:
             tensor = tensor.narrow(axis, 0, 1)
         return (tensor.view(torch.uint8) if tensor.dtype in FLOAT8_NAMES else tensor).permute(self.order)
+
+
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """Unlike `Layout`, it places axes of one element too: they decide whether a tensor counts as channels-last."""
+    return tuple(sorted(range(len(shape)), key=lambda axis: (-strides[axis], shape[axis] <= 1)))
+
+
+def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    return [math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
 
 
 def is_dense(example: Tensor) -> bool:

@@ -11,6 +11,8 @@ aten = torch.ops.aten
 
 # In the `meta` of a write: its readers take the value from the written input, so that it is stored nowhere else.
 IS_ONLY_COPY = "fusile_is_only_copy"
+# In the `meta` of a node whose operands eager PyTorch does not take: what it says of them.
+REFUSAL = "fusile_refusal"
 
 _CONTROL = ("cond", "while_loop", "scan")
 
@@ -57,6 +59,24 @@ def is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])
     return node.target is aten._unsafe_view.default or bool(getattr(node.target, "is_view", False))
+
+
+def base_of(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.args[0]
+    return node
+
+
+def is_pointwise(node: fx.Node) -> bool:
+    return node.target is aten._to_copy.default or torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def is_backward(node: fx.Node) -> bool:
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
+
+
+def is_assertion(node: fx.Node) -> bool:
+    return node.target is aten._assert_async.msg
 
 
 def is_write(node: fx.Node) -> bool:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fusile.torch_backend.tangents import has_tangent
+
 _library = torch.library.Library("fusile", "DEF")
 
 
@@ -19,13 +21,15 @@ def define(
 ) -> Any:
     """`meaning` gives the value of a node that is left to PyTorch, and `example` its shape and strides while tracing.
 
-    A call that needs gradients goes to `with_gradients`, which autograd follows. Both default to `meaning`.
+    A call that needs gradients or has tangents goes to `with_gradients`, which autograd follows. Both default to
+    `meaning`.
     """
     name = _library.define(schema, tags=tags)
     operator = getattr(torch.ops.fusile, name).default
 
     def dispatch(*arguments: Any) -> Any:
-        if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments):
+        needs_gradients = torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in arguments)
+        if needs_gradients or any(map(has_tangent, arguments)):
             return (with_gradients or meaning)(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return operator(*arguments)

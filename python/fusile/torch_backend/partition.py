@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
-from fusile.torch_backend.nodes import example_of, examples_in, is_body, is_view, is_write, reads_storage
+from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_view, is_write, reads_storage
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
@@ -26,9 +26,9 @@ aten = torch.ops.aten
 # They check numbers or draw one, and are no fallbacks.
 _BOOKKEEPING = (
     SEED,
-    aten._assert_async.default,
     aten._assert_async.msg,
     aten._assert_scalar.default,
+    aten._linalg_check_errors.default,
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 )
@@ -123,11 +123,15 @@ class _Plan:
             region is not None and self._homes.get(source) is region and example_of(destination).device == region.device
         )
         # A region gets a copy of a tensor that is conjugated lazily.
-        if is_beside and not example_of(destination).is_conj():
+        if is_beside and not example_of(destination).is_conj() and not self._reads_alias_of(destination):
             self._add_to_region(node, example_of(destination).device)
         else:
             self._open = None
             self._leave_to_pytorch(node)
+
+    def _reads_alias_of(self, node: fx.Node) -> bool:
+        """The open region cannot know that a view which PyTorch made, such as one of the bytes, is that same memory."""
+        return self._open is not None and any(x is not node and base_of(x) is node for x in self._open.inputs)
 
     def _add_to_region(self, node: fx.Node, device: Any) -> None:
         if self._open is None or self._open.device != device:

@@ -4,8 +4,17 @@ import torch
 from torch import fx
 from torch._functorch._aot_autograd.schemas import OutputType
 
+from fusile.torch_backend.assertions import guards_effects
 from fusile.torch_backend.layout import have_same_strides
-from fusile.torch_backend.nodes import example_of, is_view, is_write, reads_storage, with_views
+from fusile.torch_backend.nodes import (
+    example_of,
+    is_assertion,
+    is_control,
+    is_view,
+    is_write,
+    reads_storage,
+    with_views,
+)
 
 aten = torch.ops.aten
 
@@ -16,15 +25,18 @@ def tidy(graph: fx.Graph) -> None:
         graph.erase_node(node)
     graph.eliminate_dead_code()
 
-    # At the end, an assertion about data splits no region.
-    for node in [node for node in graph.nodes if node.target in (aten._assert_async.default, aten._assert_async.msg)]:
-        graph.output_node().prepend(node)
-
     writes = list(filter(is_write, graph.nodes))
     new_results = _new_results(graph) if writes else set()
     for write in writes:
         _move_up(write)
         _read_back(write, new_results)
+
+    # At the end, an assertion splits no region. But one that fails must keep a write or a loop from going wrong.
+    effects = [write.args[1] for write in writes] + list(filter(is_control, graph.nodes))
+    last_effect = max(effects, default=None)
+    for node in list(filter(is_assertion, graph.nodes)):
+        if last_effect is None or node > last_effect or not guards_effects(node):
+            graph.output_node().prepend(node)
 
 
 def _new_results(graph: fx.Graph) -> set[fx.Node]:

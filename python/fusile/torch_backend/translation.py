@@ -15,9 +15,11 @@ from fusile.torch_backend.control_flow import CONTROL_RULES, to_value
 from fusile.torch_backend.layout import FLOAT8_NAMES, Layout
 from fusile.torch_backend.nodes import (
     IS_ONLY_COPY,
+    REFUSAL,
     attribute_of,
     example_of,
     examples_in,
+    is_assertion,
     is_body,
     is_control,
     is_write,
@@ -30,6 +32,7 @@ from fusile.torch_backend.operators.elementwise import converted
 from fusile.torch_backend.sizes import SYMBOLIC, Sizes, expression_of, symbols_of
 
 _CONVERSIONS = (torch.ops.aten._to_copy.default, torch.ops.prims.convert_element_type.default)
+_ASSERT_METADATA = torch.ops.aten._assert_tensor_metadata.default
 
 
 class Translation:
@@ -96,7 +99,7 @@ class Translation:
             for node in graph.nodes:
                 if node.op == "get_attr" and not is_body(node):
                     self._add_constant(node, attribute_of(node))
-                if node.op != "call_function" or node.target is torch.ops.aten._assert_tensor_metadata.default:
+                if node.op != "call_function" or node.target is _ASSERT_METADATA or is_assertion(node):
                     continue
                 if reason := _why_not_in_body(node, symbols):
                     raise Unsupported(f"its body has {node.target}: {reason}")
@@ -105,7 +108,17 @@ class Translation:
                     symbols |= symbols_defined_by(node)
             results = fx.node.map_arg(graph.output_node().args[0], self._argument)
             call = self._call(None)
-            return [to_value(call, x) for x in (results if isinstance(results, list | tuple) else [results])]
+            values = [to_value(call, x) for x in (results if isinstance(results, list | tuple) else [results])]
+            for node in filter(is_assertion, graph.nodes):
+                values = self._assert(node, values)
+            return values
+
+    def _assert(self, assertion: fx.Node, results: Sequence[Value]) -> list[Value]:
+        """PyTorch cannot reach into a body, so its results pass a gather that fails unless the assertion holds."""
+        condition, complaint = assertion.args
+        self.builder.name_nodes(complaint)
+        position = ops.cast(~ops.reshape(self._results[condition].to(torch.bool), []), "int64")
+        return [ops.take(x[None], position, 0) for x in results]
 
     def _pass(self, parameter: fx.Node, argument: Any) -> None:
         example = example_of(parameter)
@@ -199,6 +212,8 @@ def _why_not_in_body(node: fx.Node, symbols: set[Any]) -> str | None:
 
 
 def _why_unfit(node: fx.Node, is_defined: Callable[[Any], bool]) -> str | None:
+    if REFUSAL in node.meta:
+        return f"eager may refuse it: {node.meta[REFUSAL]}"
     if node.target not in RULES and not is_control(node):
         return "Fusile has no rule for it"
     operands = _tensor_operands(node)

@@ -20,6 +20,7 @@ def _scalar(call: Call, number: Any, **_: Any) -> Value:
 
 
 @rule(aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default, aten.new_empty_strided.default)
+@rule(aten._efficientzerotensor.default)
 def _empty(call: Call, *_: Any, **__: Any) -> Value:
     return call.value(0, call.dtype)
 

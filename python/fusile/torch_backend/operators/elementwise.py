@@ -135,8 +135,8 @@ def _power(call: Call, base: Any, exponent: Any) -> Value:
         # PyTorch takes roots for these two, which differ from powers at -∞.
         is_root = isinstance(exponent, float) and abs(exponent) == 0.5
         return x**y if not is_root else ops.sqrt(x) if exponent > 0 else 1 / ops.sqrt(x)
-    if not isinstance(exponent, int):
-        raise Unsupported("Fusile raises integers to constant powers only")
+    if not isinstance(exponent, int) or exponent < 0:
+        raise Unsupported("Fusile raises integers only to constant powers that are not negative")
     result = call.value(1, call.dtype)
     for bit in f"{exponent:b}":
         result = result * result * x if bit == "1" else result * result

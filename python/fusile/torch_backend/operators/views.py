@@ -8,9 +8,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from fusile import Value, ops
-from fusile.torch_backend.composites import UPSAMPLE
 from fusile.torch_backend.layout import Layout, is_dense
-from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported, aten, repeat_elements, rule
+from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported, aten, rule
 
 
 @rule(aten.alias.default, aten.detach.default, aten.expand.default)
@@ -146,14 +145,6 @@ def _repeat(call: Call, x: Operand, repeats: Sequence[Any]) -> Value:
     apart = call.reshape(x.value, [n for size in shape for n in (1, size)])
     spread = call.broadcast(apart, [n for pair in zip(repeats, shape, strict=True) for n in pair])
     return call.reshape(spread, call.shape)
-
-
-@rule(UPSAMPLE)
-def _upsample(call: Call, x: Operand, factors: Sequence[int]) -> Value:
-    result = x.value
-    for axis, factor in enumerate(factors, 2):
-        result = repeat_elements(result, axis, factor)
-    return result
 
 
 @rule(aten.cat.default)
