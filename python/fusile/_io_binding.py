@@ -15,7 +15,10 @@ ELEMENT_TYPES = """float32 uint8 int8 uint16 int16 int32 int64 string bool float
                    complex128 bfloat16"""
 
 
-def borrow(device_type: str, device_id: int, element_type: Any, shape: Sequence[int], address: int) -> Any:
+def borrow(
+    device_type: str, device_id: int, element_type: Any, shape: Sequence[int], address: int, owner: Any = None
+) -> Any:
+    """An array on the host keeps `owner` alive, and so does every view of it."""
     if isinstance(element_type, int):
         names = dict(enumerate(ELEMENT_TYPES.split(), 1))
         element_type = names.get(element_type, f"number {element_type}")
@@ -27,7 +30,9 @@ def borrow(device_type: str, device_id: int, element_type: Any, shape: Sequence[
     size = dtype.itemsize * math.prod(shape)
     if size != 0 and not address:
         raise Error(f"a buffer of shape {list(shape)} has no address")
-    return np.frombuffer(memoryview((ctypes.c_byte * size).from_address(address)), dtype).reshape(shape)
+    memory: Any = (ctypes.c_byte * size).from_address(address)
+    memory.owner = owner
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 class OrtValue:
@@ -35,6 +40,7 @@ class OrtValue:
 
     def __init__(self, array: Any) -> None:
         self._array = array
+        self._has_told_address = False
 
     def numpy(self) -> NDArray[Any]:
         return self._array.numpy() if isinstance(self._array, DeviceArray) else np.asarray(self._array)
@@ -43,6 +49,9 @@ class OrtValue:
         return list(self._array.shape)
 
     def data_ptr(self) -> int:
+        self._has_told_address = True
+        if hasattr(self._array, "data_ptr"):
+            return int(self._array.data_ptr())
         return self._array._address if isinstance(self._array, DeviceArray) else int(self._array.ctypes.data)
 
     def device_name(self) -> str:
@@ -63,7 +72,7 @@ def array_of(value: Any) -> Any:
     if isinstance(value, OrtValue):
         return value._array
     if type(value).__name__ == "OrtValue" and value.device_name() == "cpu":
-        return borrow("cpu", 0, value.element_type(), value.shape(), value.data_ptr())
+        return borrow("cpu", 0, value.element_type(), value.shape(), value.data_ptr(), owner=value)
     return value
 
 
@@ -74,6 +83,9 @@ class IOBinding:
         # None where the run is to make the array.
         self._outputs: dict[str, Any] = {}
         self._results: list[OrtValue] | None = None
+        # The results whose outputs have not been bound anew, and the shapes of the inputs that gave them.
+        self._standing: dict[str, OrtValue] = {}
+        self._input_shapes: list[Any] = []
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self._inputs[name] = arr_on_cpu
@@ -90,6 +102,7 @@ class IOBinding:
         if name not in (info.name for info in self._model.outputs):
             raise Error(f'the model has no output "{name}"')
         self._outputs[name] = ortvalue
+        self._standing.pop(name, None)
 
     def bind_output(
         self,
@@ -121,6 +134,7 @@ class IOBinding:
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
+        self._standing.clear()
         self._results = None
 
     def synchronize_inputs(self) -> None:
@@ -132,5 +146,13 @@ class IOBinding:
     def _run(self) -> None:
         inputs = {name: array_of(value) for name, value in self._inputs.items()}
         out = {name: array_of(value) for name, value in self._outputs.items() if value is not None}
-        results = self._model.run(inputs, out=out)
-        self._results = [OrtValue(results[name]) for name in self._outputs]
+        shapes = [getattr(array, "shape", None) for array in inputs.values()]
+        # As in ONNX Runtime, whoever holds the address of a result finds the next one there.
+        addressed = {
+            name: value
+            for name, value in self._standing.items()
+            if value._has_told_address and shapes == self._input_shapes and name not in out
+        }
+        results = self._model.run(inputs, out=out | {name: value._array for name, value in addressed.items()})
+        self._standing = {name: addressed.get(name) or OrtValue(results[name]) for name in self._outputs}
+        self._results, self._input_shapes = list(self._standing.values()), shapes

@@ -1,5 +1,6 @@
 """ONNX Runtime's calling convention."""
 
+import contextlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -27,6 +28,15 @@ IGNORED_DEFAULTS = {
 }
 # Fusile writes no log, and its results are the same from run to run.
 SATISFIED = {"log_severity_level", "log_verbosity_level", "logid", "use_deterministic_compute"}
+# Configuration entries with which ONNX Runtime reads other weights.
+REFUSED_ENTRIES = ["session.model_external_initializers_file_folder_path"]
+# And those with which it computes less exactly than Fusile does.
+INEXACT_ENTRIES = [
+    "mlas.enable_gemm_fastmath_arm64_bfloat16",
+    "optimization.enable_gelu_approximation",
+    "session.qdq_matmulnbits_accuracy_level",
+    "session.set_denormal_as_zero",
+]
 
 _warned: set[str] = set()
 
@@ -48,11 +58,29 @@ class SessionOptions:
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
 
+    def add_initializer(self, name: str, ort_value: Any) -> None:
+        raise Error(f'Fusile cannot replace the initializer "{name}": add_initializer is not supported')
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        raise Error("Fusile cannot replace initializers: add_external_initializers is not supported")
+
+
+def entries_of(options: Any) -> dict[str, str]:
+    """ONNX Runtime's own object cannot list them, so it is asked for those that change results."""
+    entries = dict(getattr(options, "_entries", {}))
+    for key in REFUSED_ENTRIES + INEXACT_ENTRIES if hasattr(options, "get_session_config_entry") else ():
+        with contextlib.suppress(RuntimeError):
+            entries[key] = options.get_session_config_entry(key)
+    for key in REFUSED_ENTRIES:
+        if entries.get(key):
+            raise Error(f"Fusile cannot honour the session option {key}, and would read other weights without it")
+    return entries
+
 
 def threads_of(options: Any) -> int:
     """`options` may be ONNX Runtime's own."""
     given = {name: getattr(options, name) for name in IGNORED_DEFAULTS if hasattr(options, name)}
-    given |= getattr(options, "__dict__", {}) | getattr(options, "_entries", {})
+    given |= getattr(options, "__dict__", {}) | entries_of(options)
     for name, value in given.items():
         is_known = name in SATISFIED or name.startswith("_") or name.endswith("_op_num_threads")
         if not is_known and str(value) != IGNORED_DEFAULTS.get(name):

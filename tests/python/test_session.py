@@ -1,6 +1,7 @@
 """ONNX Runtime's calling convention, and the choice of outputs."""
 
 import warnings
+import weakref
 
 import numpy as np
 import onnxruntime
@@ -69,6 +70,52 @@ def test_io_binding(device):
     binding.bind_output("z")
     session.run_with_iobinding(binding)
     assert binding.get_outputs()[0].numpy().tolist() == Y
+
+
+def test_a_result_holds_the_value_that_it_was_written_into():
+    session, y = fusile.InferenceSession(FILE), np.empty((2, 2), np.float32)
+    binding, memory = session.io_binding(), weakref.ref(y)
+    binding.bind_cpu_input("x", X)
+    binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(y))
+    session.run_with_iobinding(binding)
+    row = binding.get_outputs()[0].numpy()[1]
+    del binding, y
+    assert memory() is not None and row.tolist() == Y[1]
+    del row
+    assert memory() is None
+
+
+@pytest.mark.parametrize("library", [fusile, onnxruntime])
+def test_the_address_of_a_result_serves_later_runs(library):
+    session = library.InferenceSession(FILE)
+    first, second = session.io_binding(), session.io_binding()
+    first.bind_cpu_input("x", X)
+    first.bind_output("y")
+    second.bind_output("z")
+    session.run_with_iobinding(first)
+    second.bind_input("x", "cpu", 0, np.float32, X.shape, first.get_outputs()[0].data_ptr())
+    for scale in (2, 3):
+        first.bind_cpu_input("x", x := X * scale)
+        session.run_with_iobinding(first)
+        session.run_with_iobinding(second)
+        np.testing.assert_array_equal(second.copy_outputs_to_cpu()[0], np.maximum(-x, 0))
+
+
+@pytest.mark.parametrize("library", [fusile, onnxruntime])
+def test_entries_that_change_results_are_named(library, monkeypatch):
+    monkeypatch.setattr(fusile._session, "_warned", set())
+    options = library.SessionOptions()
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    with pytest.warns(UserWarning, match="session.set_denormal_as_zero"):
+        fusile.InferenceSession(FILE, options)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", "elsewhere")
+    with pytest.raises(fusile.Error, match="cannot honour the session option session.model_external"):
+        fusile.InferenceSession(FILE, options)
+
+
+def test_initializers_cannot_be_replaced():
+    with pytest.raises(fusile.Error, match='cannot replace the initializer "w"'):
+        fusile.SessionOptions().add_initializer("w", X)
 
 
 def test_io_binding_with_pointers_on_a_gpu(gpu):
