@@ -1,8 +1,9 @@
 #include "api/ports.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
-#include <random>
 #include <utility>
 
 #include "api/signature.h"
@@ -31,6 +32,13 @@ Array vector_of(const std::vector<i64>& numbers) {
   Array array(DType::Int64, {std::ssize(numbers)});
   std::ranges::copy(numbers, static_cast<i64*>(array.data()));
   return array;
+}
+
+/// Drawn for each run: one that the model kept would be inherited by forked children, which would all draw alike.
+i64 nonce() {
+  i64 number = 0;
+  if (getentropy(&number, sizeof number) != 0) fail("the system gives no random numbers");
+  return number;
 }
 
 std::string item_name(const TensorInfo& list, std::size_t position) {
@@ -89,11 +97,7 @@ NamedArrays for_caller(const std::vector<TensorInfo>& special, NamedArrays array
 Ports::Ports(Interface interface, const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& outputs)
     : interface_(std::move(interface)),
       inputs_(as_declared(inputs, interface_.inputs)),
-      outputs_(as_declared(outputs, interface_.outputs)) {
-  if (!interface_.is_random) return;
-  std::random_device device;
-  nonce_ = std::uniform_int_distribution<i64>()(device);
-}
+      outputs_(as_declared(outputs, interface_.outputs)) {}
 
 NamedArrays Ports::inputs_for_graph(NamedArrays given, bool is_partial) const {
   for (const TensorInfo& port : interface_.inputs) {
@@ -107,7 +111,7 @@ NamedArrays Ports::inputs_for_graph(NamedArrays given, bool is_partial) const {
            name_of(port.dtype));
     }
   }
-  if (interface_.is_random) given.insert_or_assign(Interface::kEntropy, vector_of({is_partial ? 0 : runs_++, nonce_}));
+  if (interface_.is_random) given.insert_or_assign(Interface::kEntropy, vector_of({is_partial ? 0 : runs_++, nonce()}));
   return given;
 }
 

@@ -34,7 +34,6 @@ class Ports {
   Interface interface_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
-  std::int64_t nonce_ = 0;
   mutable std::atomic<std::int64_t> runs_ = 0;
 };
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnx_models import around, floats, load, parse
+from processes import output_of, python
 
 COUNT = 200_000
 
@@ -68,3 +69,27 @@ def test_runs_models_and_trips_differ_unless_they_have_a_seed(device):
     assert len({row.tobytes() for run in runs for row in run["seeded"]}) == 6
     np.testing.assert_array_equal(runs[0]["seeded"], runs[2]["seeded"])
     assert first.check({"n": np.int64(3)}).passed
+
+
+WORKERS = """
+import pickle
+model = fusile.load(model_bytes('''(float[64] x, bool trains) => (float[64] free, float[64] kept, float[64] seeded) {
+    free = RandomUniformLike(x)
+    kept = Dropout(x, "", trains)
+    seeded = RandomUniformLike<seed = 3.0>(x)
+}'''))
+def draw(model):
+    print(*(y.tobytes().hex() for y in model.run(dict(x=floats(64), trains=np.True_)).values()), flush=True)
+for _ in range(2):
+    if os.fork() == 0:
+        draw(model)
+        os._exit(0)
+    os.wait()
+draw(pickle.loads(pickle.dumps(model)))
+draw(model)
+"""
+
+
+def test_forked_and_unpickled_copies_differ_unless_they_have_a_seed():
+    draws = [line.split() for line in output_of(python(WORKERS)).splitlines()]
+    assert [len(set(output)) for output in zip(*draws, strict=True)] == [4, 4, 1]
