@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <exception>
+#include <new>
 
 #include "fusile/model.h"
 
@@ -18,6 +19,8 @@ void translate_error(const std::exception_ptr& thrown, void* error_type) {
     const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
     if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(error_type), message.ptr());
+  } catch (const std::bad_alloc&) {
+    PyErr_SetString(static_cast<PyObject*>(error_type), "out of memory");
   }
 }
 

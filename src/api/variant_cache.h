@@ -8,6 +8,7 @@
 
 #include "api/pipeline.h"
 #include "support/fork.h"
+#include "support/headroom.h"
 
 namespace fusile {
 
@@ -35,13 +36,16 @@ class VariantCache {
     if (auto bound = find(call, options)) return *std::move(bound);
     const std::scoped_lock turn(compiling_);
     if (auto bound = find(call, options)) return *std::move(bound);  // Another call may have compiled it meanwhile.
-    const std::shared_ptr<Variant> variant = make();
+    std::shared_ptr<Variant> variant;
     const auto bound_sizes = [&] {
       auto sizes = variant->bind(call);
       if (!sizes) FUSILE_UNREACHABLE();
       return *std::move(sizes);
     };
-    compile(*variant, bound_sizes());
+    run_compiler([&] {
+      variant = make();
+      compile(*variant, bound_sizes());
+    });
     Bound<Variant> bound(variant, bound_sizes());
     const std::shared_ptr<const Variant> dropped = add(variant);
     if (dropped && dropped->compiled) dropped->compiled->program.await_late_faults();

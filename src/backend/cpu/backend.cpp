@@ -4,6 +4,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/routines.h"
+#include "backend/cpu/scratch_module.h"
 #include "backend/cpu/speed_probe.h"
 #include "backend/cpu/stream.h"
 #include "backend/cpu/tile_routines.h"
@@ -44,17 +45,19 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::string source(const Kernel& kernel) const override {
     const ForkDelay delay;
-    Ir ir;
-    emit(ir, kernel);
-    optimize(ir.module());
-    return commented(join(kernel.node_names, ", ", printable) + "\n\n" + to_string(kernel)) +
-           take_message(LLVMPrintModuleToString(ir.module()));
+    return with_module([&](Ir& ir) {
+      emit(ir, kernel);
+      optimize(ir.module());
+      return commented(join(kernel.node_names, ", ", printable) + "\n\n" + to_string(kernel)) +
+             take_message(LLVMPrintModuleToString(ir.module()));
+    });
   }
 
   [[nodiscard]] std::string compile(const Kernel& kernel) const override {
-    Ir ir;
-    emit(ir, kernel);
-    return compile_to_object(ir.module());
+    return with_module([&](Ir& ir) {
+      emit(ir, kernel);
+      return compile_to_object(ir.module());
+    });
   }
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {

@@ -4,19 +4,28 @@
 #include <llvm-c/Core.h>
 #include <llvm-c/LLJIT.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <llvm/Support/ErrorHandling.h>
 
 #include <algorithm>
 #include <future>
+#include <new>
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/llvm_handle.h"
 #include "support/fork.h"
+#include "support/headroom.h"
 
 namespace fusile::cpu {
 namespace {
 
 // The emitter has already hoisted, shared and vectorised; what is left is to tidy up index arithmetic.
 constexpr const char* kPasses = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+// LLVM cannot recover from a failed allocation, so it starts only with room for about twice what it has been seen to
+// take.
+constexpr std::size_t kBytesToCompile = 16 << 20;
+constexpr std::size_t kBytesPerInstruction = 4 << 10;
+constexpr std::size_t kBytesToLink = 4 << 20;
 
 std::string take_error(LLVMErrorRef error) {
   const Handle<char*, LLVMDisposeErrorMessage> message(LLVMGetErrorMessage(error));
@@ -37,6 +46,8 @@ void run_no_passes() {
 
 void initialize_llvm() {
   static const bool kFailed = [] {
+    // In place of an abort.
+    llvm::install_bad_alloc_error_handler([](void*, const char*, bool) { throw std::bad_alloc(); });
     run_no_passes();
     return LLVMInitializeNativeTarget() != 0 || LLVMInitializeNativeAsmPrinter() != 0 ||
            LLVMInitializeNativeAsmParser() != 0;
@@ -56,7 +67,18 @@ TargetMachine make_target_machine() {
                                                LLVMCodeModelSmall));
 }
 
+std::size_t count_instructions(LLVMModuleRef module) {
+  std::size_t count = 0;
+  for (LLVMValueRef function = LLVMGetFirstFunction(module); function; function = LLVMGetNextFunction(function)) {
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block; block = LLVMGetNextBasicBlock(block)) {
+      for (LLVMValueRef next = LLVMGetFirstInstruction(block); next; next = LLVMGetNextInstruction(next)) ++count;
+    }
+  }
+  return count;
+}
+
 void optimize(LLVMModuleRef module, LLVMTargetMachineRef machine) {
+  require_headroom(kBytesToCompile + (kBytesPerInstruction * count_instructions(module)), "compile a kernel");
   // Code generation would abort the process on a malformed module.
   char* message = nullptr;
   const bool is_broken = LLVMVerifyModule(module, LLVMReturnStatusAction, &message) != 0;
@@ -158,6 +180,7 @@ std::string compile_to_object(LLVMModuleRef module) {
 }
 
 LoadedObject load_object(std::string_view object, std::span<const std::string> names) {
+  if (!can_map(kBytesToLink + (2 * object.size()))) fail("out of memory: there is no room to load a kernel");
   // Never destroyed: a model may be freed after the static objects of this library are.
   static auto* const kLinker = new Linker;
   return kLinker->load(object, names);

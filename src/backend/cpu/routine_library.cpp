@@ -2,6 +2,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/jit.h"
+#include "backend/cpu/scratch_module.h"
 #include "runtime/shared_code.h"
 #include "support/fork.h"
 #include "support/parallel.h"
@@ -25,9 +26,10 @@ std::vector<void*> routine_addresses(const std::string& key, std::span<const std
   std::vector<void*> addresses(names.size());
   in_parallel(names.size(), [&](std::size_t number) {
     const std::string object = shared_code(code_key(target, key + " " + names[number]), [&] {
-      Ir ir;
-      emit(ir, number);
-      return compile_to_object(ir.module());
+      return with_module([&](Ir& ir) {
+        emit(ir, number);
+        return compile_to_object(ir.module());
+      });
     });
     addresses[number] = keep_loaded(load_object(object, names.subspan(number, 1)));
   });

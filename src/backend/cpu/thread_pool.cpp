@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -81,8 +81,14 @@ class ThreadPool {
   int start_threads(int wanted) {
     wanted = std::min<int>(wanted, workers_.size());
     try {
-      for (; started_ < wanted; ++started_) std::thread([this, id = started_] { serve(id); }).detach();
-    } catch (const std::system_error&) {
+      while (started_ < wanted) {
+        std::thread thread([this, id = started_] { serve(id); });
+        const pthread_t handle = thread.native_handle();
+        thread.detach();
+        ++started_;
+        unbind(handle);
+      }
+    } catch (const std::exception&) {
       return started_;
     }
     return wanted;
