@@ -4,7 +4,9 @@
 
 #include "api/call_checks.h"
 #include "api/model_impl.h"
+#include "api/run_model.h"
 #include "api/saved/saved_model.h"
+#include "support/headroom.h"
 
 namespace fusile {
 namespace {
@@ -22,11 +24,24 @@ std::optional<InputShapes> fixed_shapes(const Signature& signature) {
   return shapes;
 }
 
-NamedArrays run_graph(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& out,
-                      std::optional<void*> stream) {
-  const std::vector<Array> arrays = model.signature().arrange(inputs);
+/// Puts the memory of each donor among `inputs`, and returns `out` with the same for its output.
+NamedArrays donate(const Graph& graph, const DonatedMemory& donated, std::span<Array> inputs, NamedArrays out) {
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+    const std::optional<int> donor = graph.donor(i);
+    if (!donor) continue;
+    inputs[*donor] = donated(graph.outputs()[i].name, graph.inputs()[*donor].name);
+    out.emplace(graph.outputs()[i].name, inputs[*donor]);
+  }
+  return out;
+}
+
+NamedArrays run_graph(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& given,
+                      std::optional<void*> stream, const DonatedMemory& donated) {
+  std::vector<Array> arrays = model.signature().arrange(inputs);
   const Binding binding = model.bind(shapes_of(arrays));
-  refuse_overlaps(binding.variant.traced(), inputs, out);
+  refuse_overlaps(binding.variant.traced(), inputs, given);
+  const NamedArrays with_donors = donated ? donate(binding.variant.traced(), donated, arrays, given) : NamedArrays();
+  const NamedArrays& out = donated ? with_donors : given;
   if (binding.variant.has_sections()) return model.sectioned().run(arrays, out, stream);
   std::vector<Array> results = model.run(binding, arrays, out, stream);
   NamedArrays named;
@@ -51,14 +66,20 @@ std::vector<ModelFile> Model::files() const {
 }
 
 NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::optional<void*> stream) const {
-  refuse_misplaced(inputs, out, impl_->device(), stream.has_value());
-  const Ports& ports = impl_->ports();
-  if (ports.are_plain()) return run_graph(*impl_, inputs, out, stream);
+  return run_model(*impl_, inputs, out, stream);
+}
+
+NamedArrays run_model(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& out,
+                      std::optional<void*> stream, const DonatedMemory& donated) {
+  refuse_misplaced(inputs, out, model.device(), stream.has_value());
+  const Ports& ports = model.ports();
+  if (ports.are_plain()) return run_graph(model, inputs, out, stream, donated);
   const auto has_list = [](const std::vector<TensorInfo>& all) { return std::ranges::any_of(all, Interface::is_list); };
   if (stream && (has_list(ports.inputs()) || has_list(ports.outputs()))) {
     fail("sequences and optionals pass through the host, so this model cannot run on a stream");
   }
-  return ports.outputs_for_caller(run_graph(*impl_, ports.inputs_for_graph(inputs), ports.out_for_graph(out), stream));
+  return ports.outputs_for_caller(
+      run_graph(model, ports.inputs_for_graph(inputs), ports.out_for_graph(out), stream, donated));
 }
 
 Model make_model(std::shared_ptr<const Source> source, const Options& options,
@@ -66,7 +87,7 @@ Model make_model(std::shared_ptr<const Source> source, const Options& options,
   auto impl = std::make_shared<Model::Impl>(std::move(source), options, std::move(origin));
   // Where all sizes are known, a model that cannot run is refused now and not at its first call.
   if (const auto shapes = fixed_shapes(impl->signature()))
-    const Variant trial(impl->source(), impl->signature(), *shapes);
+    run_compiler([&] { const Variant trial(impl->source(), impl->signature(), *shapes); });
   return Model(std::move(impl));
 }
 

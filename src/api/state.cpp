@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "api/model_impl.h"
+#include "api/run_model.h"
 #include "api/stateful_source.h"
 #include "support/fork.h"
 #include "support/text.h"
@@ -23,6 +24,8 @@ struct Slot {
   Feedback feedback;
   std::vector<std::optional<Place>> sizes;
   std::optional<Array> buffer;
+  /// Where a run that does more than append leaves the tensor. If the run succeeds, the two change places.
+  std::optional<Array> spare;
   i64 length = 0;
 };
 
@@ -72,7 +75,7 @@ class [[gnu::visibility("hidden")]] State::Impl {
   Impl(std::shared_ptr<Model::Impl> model, std::vector<Slot> slots, i64 capacity)
       : model_(std::move(model)), slots_(std::move(slots)), capacity_(capacity) {}
 
-  NamedArrays run(NamedArrays inputs, NamedArrays out, std::optional<void*> stream) {
+  NamedArrays run(NamedArrays inputs, const NamedArrays& out, std::optional<void*> stream) {
     const std::scoped_lock lock(mutex_);
     const auto is_on_host = [](const NamedArrays::value_type& named) { return named.second.device().is_host(); };
     const bool is_for_host = !stream && std::ranges::all_of(inputs, is_on_host);
@@ -83,20 +86,29 @@ class [[gnu::visibility("hidden")]] State::Impl {
       if (out.contains(feedback.output)) fail("out: output \"{}\" is kept by the state", feedback.output);
       prepare(slot, inputs, stream);
       inputs.emplace(feedback.input.name, *slot.buffer);
-      out.emplace(feedback.output, *slot.buffer);
+      inputs.emplace(feedback.spare(), *slot.buffer);  // For its shape alone.
       if (!feedback.axis) continue;
       inputs.emplace(feedback.length_before(),
                      Array::borrow(model_->device(), nullptr, DType::UInt8, {slot.length, 0}));
     }
-    NamedArrays results = Model(model_).run(inputs, out, stream);
-    is_fresh_ = false;
-    for (Slot& slot : slots_) {
-      results.erase(slot.feedback.output);
-      if (slot.feedback.axis) slot.length = results.extract(slot.feedback.length_after()).mapped().shape().front();
+    const auto memory_for = [&](const std::string& output, const std::string& donor) {
+      Slot& slot = *std::ranges::lower_bound(slots_, output, {},
+                                             [](const Slot& one) -> const std::string& { return one.feedback.output; });
+      const bool is_empty = slot.feedback.axis && slot.length == 0;
+      if (donor == slot.feedback.input.name || is_empty) return *slot.buffer;
+      if (!slot.spare) slot.spare = allocate(slot.buffer->dtype(), slot.buffer->shape());
+      return *slot.spare;
+    };
+    NamedArrays results = run_model(*model_, inputs, out, stream, memory_for);
+    NamedArrays kept;
+    for (const Slot& slot : slots_) {
+      kept.insert(results.extract(slot.feedback.output));
+      if (slot.feedback.axis) kept.insert(results.extract(slot.feedback.length_after()));
     }
     for (auto& [name, array] : results) {
       if (is_for_host && !out.contains(name)) array = to_host(array);
     }
+    commit(kept, stream);
     return results;
   }
 
@@ -126,7 +138,7 @@ class [[gnu::visibility("hidden")]] State::Impl {
     return shape;
   }
 
-  void prepare(Slot& slot, const NamedArrays& inputs, std::optional<void*> stream) const {
+  void prepare(Slot& slot, const NamedArrays& inputs, std::optional<void*> stream) {
     const TensorInfo& input = slot.feedback.input;
     const std::vector<i64> shape = buffer_shape(slot, inputs);
     const bool fits = slot.buffer && slot.buffer->shape() == shape;
@@ -134,23 +146,55 @@ class [[gnu::visibility("hidden")]] State::Impl {
       fail("these inputs need room for {} in \"{}\", which has {}; reset the state first", shape_text(shape),
            input.name, shape_text(slot.buffer->shape()));
     }
-    const bool is_on_host = model_->device().is_host();
-    if (!fits) slot.buffer = is_on_host ? Array(input.dtype, shape) : model_->backend().make_array(input.dtype, shape);
+    if (!fits) {
+      slot.spare.reset();
+      slot.buffer = allocate(input.dtype, shape);
+    }
     if (!is_fresh_ || slot.feedback.axis || slot.buffer->size() == 0) return;
+    const bool is_on_host = model_->device().is_host();
     const Array zeros = is_on_host ? *slot.buffer : Array(input.dtype, shape);
     std::memset(zeros.data(), 0, zeros.bytes());
     if (is_on_host) return;
-    const std::unique_ptr<Stream> copier = model_->backend().make_stream();
-    copier->attach(model_->backend().queue_of(stream.value_or(nullptr)));
-    copier->copy(*slot.buffer, zeros);
-    copier->synchronize();
+    Stream& copier = copier_on(stream);
+    copier.copy(*slot.buffer, zeros);
+    copier.synchronize();
+  }
+
+  [[nodiscard]] Array allocate(DType dtype, const std::vector<i64>& shape) const {
+    return model_->device().is_host() ? Array(dtype, shape) : model_->backend().make_array(dtype, shape);
+  }
+
+  Stream& copier_on(std::optional<void*> stream) {
+    if (!copier_) copier_ = model_->backend().make_stream();
+    copier_->attach(model_->backend().queue_of(stream.value_or(nullptr)));
+    return *copier_;
+  }
+
+  /// Only now does a run change what the next one sees.
+  void commit(const NamedArrays& kept, std::optional<void*> stream) {
+    is_in_a_graph_ = is_in_a_graph_ || (stream && model_->backend().queue_of(*stream).is_captured);
+    is_fresh_ = false;
+    for (Slot& slot : slots_) {
+      if (slot.feedback.axis) slot.length = kept.at(slot.feedback.length_after()).shape().front();
+      if (kept.at(slot.feedback.output).data() == slot.buffer->data()) continue;
+      if (is_in_a_graph_) {
+        copier_on(stream).copy(*slot.buffer, slot.spare.value());
+        if (!stream) copier_->synchronize();
+      } else {
+        std::swap(slot.buffer, slot.spare);
+      }
+    }
   }
 
   std::shared_ptr<Model::Impl> model_;
   TurnMutex mutex_;
+  /// In the order of their outputs' names.
   std::vector<Slot> slots_;
   i64 capacity_;
   bool is_fresh_ = true;
+  /// A CUDA graph into which a run was captured reads the same addresses in each replay.
+  bool is_in_a_graph_ = false;
+  std::unique_ptr<Stream> copier_;
 };
 
 State::State(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}

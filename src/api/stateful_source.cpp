@@ -1,6 +1,7 @@
 #include "api/stateful_source.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "flow/tracer.h"
@@ -14,7 +15,26 @@ using flow::Operands;
 using flow::Value;
 using flow::Variable;
 
-/// Operands: the buffer, and the tensor that is to be in it.
+/// The node before attention's writes to its cache. They lie past the length that its caller gives for each row.
+NodeId before_cache_writes(const Graph& graph, NodeId id) {
+  while (graph[id].op == Op::Scatter && graph[id].origin && graph[id].origin->op_type == "GroupQueryAttention") {
+    id = graph[id].operands.front();
+  }
+  return id;
+}
+
+/// Whether `next` is the first `length` positions of `buffer` along `axis`, with more after them.
+bool extends(Value next, Value buffer, std::size_t axis, const Expr& length) {
+  const Graph& graph = *next.graph;
+  const Node& joined = graph[before_cache_writes(graph, next.id)];
+  if (joined.op != Op::Concat || joined.get<Axis>().axis != axis) return false;
+  const Node& past = graph[joined.operands.front()];
+  if (past.op != Op::Slice || past.operands.front() != buffer.id) return false;
+  const Strided from_start{.starts = Shape(buffer.rank(), 0), .steps = std::vector<i64>(buffer.rank(), 1)};
+  return past.get<Strided>() == from_start && graph.sizes().is_equal(past.type.shape[axis], length);
+}
+
+/// Operands: the buffer, the tensor that is to be in it and, if that grows, the spare and the length before.
 Value store(const Feedback& feedback, const Operands& in) {
   const Value buffer = *in[0];
   const Value next = *in[1];
@@ -31,7 +51,9 @@ Value store(const Feedback& feedback, const Operands& in) {
     fail("it is {}{}, but \"{}\" takes {}{}", name_of(next.dtype()), sizes.describe(next.shape()), feedback.input.name,
          name_of(buffer.dtype()), sizes.describe(room));
   }
-  return feedback.axis ? ops::put_slice(buffer, next, static_cast<i64>(*feedback.axis), 0) : next;
+  if (!feedback.axis) return next;
+  const bool is_appended = extends(next, buffer, *feedback.axis, in[3]->size(0));
+  return ops::put_slice(is_appended ? buffer : *in[2], next, static_cast<i64>(*feedback.axis), 0);
 }
 
 /// For a source without a script: one operation that traces all of it.
@@ -82,7 +104,17 @@ class StatefulSource final : public Source {
   [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
   [[nodiscard]] Interface interface() const override { return source_->interface(); }
   [[nodiscard]] const flow::Script* script() const override { return &script_; }
-  void trace(Graph& graph) const override { flow::trace_whole(script_, graph); }
+  void trace(Graph& graph) const override {
+    flow::trace_whole(script_, graph, [&](std::size_t output, Value value) -> std::optional<int> {
+      const auto buffer = buffers_.find(output);
+      if (buffer == buffers_.end()) return std::nullopt;
+      const auto& [input, grows] = buffer->second;
+      const Node& node = graph[value.id];
+      const NodeId base =
+          grows && node.op == Op::SetSlice ? node.operands.front() : before_cache_writes(graph, value.id);
+      return base == graph.inputs()[input].node ? std::optional(input) : std::nullopt;
+    });
+  }
   void require_intact() const override { source_->require_intact(); }
 
  private:
@@ -92,11 +124,22 @@ class StatefulSource final : public Source {
     const auto output = std::ranges::find(outputs_, feedback.output, &TensorInfo::name) - outputs_.begin();
     const auto origin = std::make_shared<const Origin>(feedback.output, "State");
     const Variable next = main.results[output];
+    const auto spare_position = static_cast<int>(inputs_.size());
+    const Variable spare = main.parameters.emplace_back(script_.add_variable());
+    // Open sizes without a name would otherwise be symbols of their own in the spare.
+    for (std::size_t axis = 0; axis < inputs_[input].shape.value().size(); ++axis) {
+      Dim& dim = inputs_[input].shape.value()[axis];
+      if (!dim.size && dim.name.empty()) dim.name = fmt::format("{}[{}]", feedback.input.name, axis);
+    }
+    inputs_.push_back(inputs_[input]);
+    inputs_.back().name = feedback.spare();
+    std::vector<Variable> operands{main.parameters[input], next};
     if (feedback.axis) {
       const auto axis = static_cast<i64>(*feedback.axis);
       const Variable past = std::exchange(main.parameters[input], script_.add_variable());
       const Variable length = main.parameters.emplace_back(script_.add_variable());
-      inputs_[input].shape.value()[axis] = {capacity};
+      operands = {main.parameters[input], next, spare, length};
+      inputs_[input].shape.value()[axis] = inputs_[spare_position].shape.value()[axis] = {capacity};
       // With one name, equal lengths are one symbol.
       inputs_.push_back({feedback.length_before(), DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
       const auto filled = [axis](Graph& graph, const Operands& in) {
@@ -111,16 +154,23 @@ class StatefulSource final : public Source {
       outputs_.push_back({feedback.length_after(), DType::UInt8});
       script_.outputs.push_back({feedback.length_after()});
     }
-    main.results[output] =
-        script_.add_operation(main, origin, {main.parameters[input], next},
-                              [feedback](Graph&, const Operands& in) { return store(feedback, in); });
-    script_.outputs[output].donor = static_cast<int>(input);
+    main.results[output] = script_.add_operation(
+        main, origin, std::move(operands), [feedback](Graph&, const Operands& in) { return store(feedback, in); });
+    script_.outputs[output].donor = spare_position;
+    buffers_[output] = {static_cast<int>(input), feedback.axis.has_value()};
   }
+
+  struct Buffer {
+    int input = 0;
+    bool grows = false;
+  };
 
   std::shared_ptr<const Source> source_;
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   flow::Script script_;
+  /// By the position of the output.
+  std::map<std::size_t, Buffer> buffers_;
 };
 
 }  // namespace

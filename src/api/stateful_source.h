@@ -21,10 +21,13 @@ struct Feedback {
   /// Of what grows: a further input and output, without elements, whose first size is the length.
   [[nodiscard]] std::string length_before() const { return input.name + " (length)"; }
   [[nodiscard]] std::string length_after() const { return output + " (length)"; }
+  /// A further input, of the buffer's shape, which nothing reads.
+  [[nodiscard]] std::string spare() const { return input.name + " (spare)"; }
 };
 
-/// The input and the output of each of `kept` become a buffer, which the one donates to the other. What grows lies at
-/// its start, and has room for `capacity`. `inputs` are those of `source`, with any pinned sizes.
+/// The input and the output of each of `kept` become buffers. What grows lies at their start, and has room for
+/// `capacity`. A variant that only appends donates the input to the output. Any other donates the spare, so that a run
+/// which fails has overwritten nothing. `inputs` are those of `source`, with any pinned sizes.
 std::shared_ptr<const Source> with_buffers(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
                                            const std::vector<Feedback>& kept, i64 capacity);
 

@@ -61,7 +61,8 @@ class Restoring {
 
 }  // namespace
 
-void trace_whole(const Script& script, Graph& graph) {
+void trace_whole(const Script& script, Graph& graph,
+                 const std::function<std::optional<int>(std::size_t, Value)>& donor_of) {
   std::unordered_map<Variable, Value> inputs;
   for (std::size_t i = 0; i < script.main.parameters.size(); ++i) {
     inputs[script.main.parameters[i]] = {&graph, graph.inputs().at(i).node};
@@ -78,7 +79,8 @@ void trace_whole(const Script& script, Graph& graph) {
     const Value result = tracer.value_of(script.main.results[i]);
     if (tracer.lists().find(result) != nullptr)
       fail("the output \"{}\" is declared as a tensor, but is none", script.outputs[i].name);
-    graph.add_output(script.outputs[i].name, result.id, script.outputs[i].donor);
+    const std::optional<int> donor = donor_of ? donor_of(i, result) : std::nullopt;
+    graph.add_output(script.outputs[i].name, result.id, donor ? donor : script.outputs[i].donor);
   }
 }
 

@@ -21,7 +21,9 @@ struct Suspended : std::exception {
 };
 
 /// Adds the nodes and the outputs to `graph`, which has the inputs. Throws `Suspended` unless the script is one graph.
-void trace_whole(const Script& script, Graph& graph);
+/// Where `donor_of` gives an input for the value of an output, that one is its donor, and not the script's.
+void trace_whole(const Script& script, Graph& graph,
+                 const std::function<std::optional<int>(std::size_t output, Value)>& donor_of = nullptr);
 
 /// An operation needs the elements of a tensor as sizes.
 struct Question {

@@ -1,5 +1,7 @@
 """Decoding with model.state."""
 
+import signal
+
 import numpy as np
 import pytest
 
@@ -80,6 +82,94 @@ def test_states_are_separate_and_a_refusal_loses_nothing(device):
     assert_same(first.run({"input_ids": ints([1], [2])}), second.run({"input_ids": ints([1], [2])}))
     first.reset()
     decode(first, 3, [6])
+
+
+# Each makes `next` of `past` and of `x`, which is a row of the table.
+UPDATES = {
+    "sum": ("[2]", "next = Add(past, x)"),
+    "static cache": ("[6]", "places = Add(i, pair) next = ScatterElements(past, places, x)"),
+    "append": ("[P]", "next = Concat<axis = 0>(past, x)"),
+    "prepend": ("[P]", "next = Concat<axis = 0>(x, past)"),
+    "window": ("[P]", "longer = Concat<axis = 0>(past, x) next = Slice(longer, start, end)"),
+    "decay": ("[P]", "older = Add(past, past) next = Concat<axis = 0>(older, x)"),
+    "append and overwrite": ("[P]", "longer = Concat<axis = 0>(past, x) next = ScatterElements(longer, pair, x)"),
+    "loop": (
+        "[2]",
+        """next = Loop(i, "", past) <body = body(int64 n, bool c, float[2] h) => (bool more, float[2] later) {
+            more = Identity(c)
+            later = Add(h, x)
+        }>""",
+    ),
+    "branch": (
+        "[P]",
+        """is_odd = Cast<to = 9>(i)
+        next = If(is_odd) <then_branch = a() => (float[T] front) { front = Concat<axis = 0>(x, past) },
+                           else_branch = b() => (float[T] back) { back = Concat<axis = 0>(past, x, x) }>""",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UPDATES)
+def test_a_run_that_fails_after_its_update_changes_nothing(device, name):
+    shape, update = UPDATES[name]
+    model = parse(
+        f"""(int64 i, int64 late, float{shape} past) => (float[?] seen, float picked, float[?] next) {{
+        x = Gather(table, i)
+        {update}
+        seen = Neg(next)
+        picked = Gather(seen, late)
+    }}""",
+        table=normal(5, 2),
+        pair=ints(0, 1),
+        start=ints(-5),
+        end=ints(99),
+    )
+    state = load(model, device).state({"next": "past"}, capacity=20)
+    past = np.zeros(0 if shape == "[P]" else int(shape[1]), np.float32)
+    for step in (1, 0, 2, 1):
+        for i, late in [(4, 99), (7, 0)]:
+            with pytest.raises(fusile.Error, match="out of range"):
+                state.run({"i": np.array(i), "late": np.array(late)})
+        feeds = {"i": np.array(step), "late": np.array(0)}
+        expected = run_onnxruntime(model, feeds | {"past": past})
+        past = expected.pop("next")
+        assert_same(state.run(feeds), expected)
+        assert state.length == (len(past) if shape == "[P]" else 0)
+
+
+def test_a_run_that_is_interrupted_changes_nothing(device):
+    graph = fusile.GraphBuilder()
+    counts, step = graph.input("counts", "float32", [2]), graph.input("step", "float32", [])
+    more = fusile.ops.put_slice(counts, counts[:1] + 1, 0, 0)
+    more, _ = fusile.ops.while_loop(
+        lambda _, left: left > 0, lambda c, left: (c + 1, left - step), (more, step * 0 + 2)
+    )
+    graph.output("more", more)
+    graph.output("seen", -more)
+    state = graph.compile(device=device).state({"more": "counts"})
+    state.run({"step": np.float32(1)})
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    with pytest.raises(KeyboardInterrupt):
+        state.run({"step": np.float32(0)})
+    signal.signal(signal.SIGALRM, earlier)
+    assert state.run({"step": np.float32(1)})["seen"].tolist() == [-6, -4]
+
+
+def test_a_captured_run_updates_the_state_in_each_replay(gpu):
+    torch = pytest.importorskip("torch", reason="PyTorch captures the graph")
+    model = parse(
+        "(float[2] x, float[2] past) => (float[2] seen, float[2] next) { next = Add(past, x) seen = Neg(next) }"
+    )
+    state, x, seen = load(model, gpu).state({"next": "past"}), torch.ones(2).cuda(), torch.empty(2).cuda()
+    state.run({"x": x})
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        state.run({"x": x}, out={"seen": seen}, stream=torch.cuda.current_stream().cuda_stream)
+    graph.replay()
+    graph.replay()
+    state.run({"x": x})
+    graph.replay()
+    assert seen.tolist() == [-5, -5]
 
 
 def test_a_fixed_state_a_window_and_a_branch(device):
