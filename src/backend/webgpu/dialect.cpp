@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <vector>
 
 #include "backend/webgpu/bindings.h"
 #include "support/dtype.h"
@@ -34,6 +35,8 @@ std::string float_literal(DType dtype, double value) {
   if (dtype != DType::Float64) value = std::get<double>(round_to(dtype, value));
   if (std::isnan(value)) return typed_call("nan", dtype, "");
   const double size = std::fabs(value);
+  // The factors of a product are not hidden, and only this one has a rule that changes the result.
+  if (size == 0) return typed_call("opaque", dtype, std::signbit(value) ? "-0.0" : "0.0");
   const std::string text = std::isinf(value)         ? typed_call("infinity", dtype, "")
                            : dtype == DType::Float64 ? fmt::format("{:#}lf", size)
                                                      : fmt::format("{:#}f", static_cast<float>(size));
@@ -87,13 +90,22 @@ std::string call_on_integers(Op op, DType dtype, std::span<const std::string> op
   }
 }
 
+/// Drivers treat floats as real numbers: (x + c) - c becomes x, and x * 0 becomes 0. So no operation may see where its
+/// operands come from, nor that two of them are equal.
+std::vector<std::string> hidden(DType dtype, std::span<const std::string> operands) {
+  std::vector<std::string> texts;
+  for (const std::string& operand : operands) {
+    texts.push_back(typed_call(texts.empty() ? "hide_left" : "hide_right", dtype, operand));
+  }
+  return texts;
+}
+
 std::string call_on_floats(Op op, DType dtype, std::span<const std::string> operands) {
   switch (op) {
-    case Op::Add:
-      // Drivers drop an added zero, which is there to make -0 into +0.
-      return join(operands, " + ", [&](const std::string& operand) {
-        return operand == float_literal(dtype, 0) ? typed_call("opaque", dtype, operand) : operand;
-      });
+    case Op::Neg: return fmt::format("(-{})", operands[0]);
+    case Op::Add: return fmt::format("({})", join(operands, " + "));
+    case Op::Sub: return fmt::format("({})", join(operands, " - "));
+    case Op::Mul: return fmt::format("({})", join(operands, " * "));
     case Op::Abs: return fmt::format("abs({})", operands[0]);
     case Op::Floor: return fmt::format("floor({})", operands[0]);
     case Op::Ceil: return fmt::format("ceil({})", operands[0]);
@@ -123,16 +135,19 @@ class WgslDialect final : public Dialect {
   [[nodiscard]] std::string call(Op op, DType operand, DType result,
                                  std::span<const std::string> operands) const override {
     if (op == Op::Copy) return operands[0];
-    if (op == Op::Cast) return cast(operands[0], operand, result);
+    if (op == Op::Cast) {
+      const bool may_round = is_float(operand) && (!is_half(operand) || result != DType::Float32);
+      return cast(may_round ? hidden(operand, operands)[0] : operands[0], operand, result);
+    }
     if (op == Op::Bitcast) return bitcast(operands[0], operand, result);
     if (operand == DType::Bool) return call_on_bools(op, operands);
-    return is_float(operand) ? call_on_floats(op, operand, operands) : call_on_integers(op, operand, operands);
+    return is_float(operand) ? call_on_floats(op, operand, hidden(operand, operands))
+                             : call_on_integers(op, operand, operands);
   }
 
   [[nodiscard]] bool trusts_operator(Op op, DType operand) const override {
     if (operand == DType::Bool) return op != Op::Less && op != Op::LessEqual;
-    if (is_float(operand)) return op != Op::Add && op != Op::Div && op != Op::Equal && op != Op::NotEqual;
-    return op != Op::Not;
+    return !is_float(operand) && op != Op::Not;
   }
 
   [[nodiscard]] std::string helper(std::string_view name, DType operand) const override {
@@ -191,9 +206,7 @@ std::string bitcast(const std::string& value, DType from, DType to) {
   if (is_half(from)) return bitcast(fmt::format("bits_of_{}({})", name_of(from), value), DType::UInt16, to);
   if (is_half(to)) return fmt::format("{}_from_bits({})", name_of(to), cast(value, from, DType::UInt16));
   if (is_integer(from) && is_integer(to)) return between_integers(value, from, to);
-  const std::string same_bits = fmt::format("bitcast<{}>({}({}))", type_of(to), type_of(from), value);
-  // Such a float may be a large bias that cancels exactly. If a driver knew it, (x - bias) * c would be multiplied out.
-  return is_float(to) ? typed_call("opaque", to, same_bits) : same_bits;
+  return fmt::format("bitcast<{}>({}({}))", type_of(to), type_of(from), value);
 }
 
 std::string vector_type(DType dtype) { return fmt::format("vec4<{}>", type_of(dtype)); }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/headroom.h"
 
 namespace fusile::webgpu {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 constexpr std::chrono::microseconds kSpinning{2000};
 // Generated code stays within its arrays by itself, and its loops end.
 constexpr std::uint64_t kNoRunTimeChecks = 0;
+// wgpu and the driver end the process if an allocation fails while they compile.
+constexpr std::size_t kBytesToCompile = 64 << 20;
 
 struct Failure {
   ErrorType type;
@@ -95,6 +98,7 @@ Owned<BufferObject> Gpu::make_buffer(std::size_t bytes, Usage usage) const {
 
 Pipeline Gpu::make_pipeline(std::string_view name, std::string_view source,
                             std::span<const BindingType> storage) const {
+  require_headroom(kBytesToCompile, "compile a kernel");
   const WgslSource code{.code = Text::of(source)};
   const Labelled header{&code.header, Text::of(name)};
   const Owned<ShaderModule> module(api().create_module(device(), &header, kNoRunTimeChecks), api().release_module);

@@ -35,6 +35,15 @@ fn opaque_f32(a: f32) -> f32 { return bitcast<f32>(bitcast<u32>(a) ^ arguments.z
 
 fn opaque_f64(a: f64) -> f64 { return bitcast<f64>(bitcast<u64>(a) ^ u64(arguments.zero)); }
 
+// The same for the operands of a primitive. All three differ, so that none undoes another or has an equal result.
+fn hide_left_f32(a: f32) -> f32 { return bitcast<f32>(bitcast<u32>(a) + arguments.zero); }
+
+fn hide_left_f64(a: f64) -> f64 { return bitcast<f64>(bitcast<u64>(a) + u64(arguments.zero)); }
+
+fn hide_right_f32(a: f32) -> f32 { return bitcast<f32>(bitcast<u32>(a) | arguments.zero); }
+
+fn hide_right_f64(a: f64) -> f64 { return bitcast<f64>(bitcast<u64>(a) | u64(arguments.zero)); }
+
 // The product of two such halves is exact.
 fn upper_half_f32(a: f32) -> f32 { return bitcast<f32>(bitcast<u32>(a) & 0xfffff000u); }
 

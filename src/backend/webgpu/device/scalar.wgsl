@@ -59,6 +59,11 @@ fn is_nan_T(a: T) -> bool { return false; }
 
 fn not_equal_F(a: F, b: F) -> bool { return is_nan_F(a) || is_nan_F(b) || a != b; }
 
+// A driver may turn the negation of `a < b` into `a >= b`.
+fn less_F(a: F, b: F) -> bool { return (a < b) & !is_nan_F(a) & !is_nan_F(b); }
+
+fn less_equal_F(a: F, b: F) -> bool { return (a <= b) & !is_nan_F(a) & !is_nan_F(b); }
+
 fn min_F(a: F, b: F) -> F { return select(b, a, is_nan_F(a) || (a < b && !is_nan_F(b))); }
 
 fn max_F(a: F, b: F) -> F { return select(b, a, is_nan_F(a) || (a > b && !is_nan_F(b))); }
