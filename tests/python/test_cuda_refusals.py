@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 import fusile
-
-BACK_END = Path(__file__).parents[2] / "src" / "backend" / "cuda"
+from mock_cards import build_mock, link, variables_of
 
 # Prints the device's description and two refusals, and then shows that the process can go on.
 SCRIPT = """
@@ -33,27 +32,12 @@ assert graph.compile(device="cpu" if fusile.devices()[1].available else "auto").
 
 @pytest.fixture(scope="module")
 def mock(tmp_path_factory):
-    """A library with every function that Fusile looks up. Those that mock_driver.c lacks succeed and do nothing."""
-    folder = tmp_path_factory.mktemp("mock")
-    sources = (BACK_END / "driver.cpp").read_text() + (BACK_END / "nvrtc.cpp").read_text()
-    names = re.findall(r'library\.find\([\w.]+, "(\w+)"\)', sources)
-    (folder / "rest.c").write_text("".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names))
-    own = Path(__file__).with_name("mock_driver.c")
-    subprocess.run(["cc", "-shared", "-fPIC", own, "rest.c", "-o", "mock.so"], cwd=folder, check=True)
-    return folder / "mock.so"
-
-
-def link(path, target):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.symlink_to(target)
+    return build_mock(tmp_path_factory.mktemp("mock"))
 
 
 def try_cuda(folder, **machine):
     """With `folder` first on the loader's path. Returns the description and the refusal."""
-    settings = {"init": 0, "version": 12040, "capability": 80} | machine
-    environment = os.environ | {f"MOCK_{name.upper()}": str(value) for name, value in settings.items()}
-    loader_path = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
-    environment |= {"LD_LIBRARY_PATH": loader_path, "FUSILE_CACHE_DIR": str(folder / "cache")}
+    environment = os.environ | variables_of(folder, full=1, **machine)
     process = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
     description, refusal, again = process.stdout.splitlines()
@@ -74,8 +58,9 @@ def test_no_driver(tmp_path):
         ({"version": 11080}, "the NVIDIA driver supports CUDA 11.8, but Fusile needs 12.1 or later"),
         ({"init": 100}, "CUDA could not start: the mock's reason (error 100)"),
         ({"capability": 75}, "Mock GPU has compute capability 7.5, but Fusile needs 8.0 (Ampere) or later"),
+        ({"newest_target": 75}, "NVRTC 12.99 cannot compile for Mock GPU (sm_80): install a newer one"),
     ],
-    ids=["old driver", "no card", "old card"],
+    ids=["old driver", "no card", "old card", "old compiler"],
 )
 def test_an_unusable_machine(mock, tmp_path, machine, reason):
     link(tmp_path / "libcuda.so.1", mock)

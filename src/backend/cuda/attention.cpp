@@ -33,6 +33,15 @@ std::string scaled(Scaling::Kind kind, const std::string& weight, const std::str
   FUSILE_UNREACHABLE();
 }
 
+/// The operand with the lines of its tile along `axes`, however it lies in memory.
+Operand with_lines_along(const Nest& nest, Operand operand, bool along_depth, const std::vector<int>& axes) {
+  if (operand.along_depth == along_depth) return operand;
+  operand.along_depth = along_depth;
+  operand.transfer = Transfer::Compute;
+  operand.walk = plan_walk(nest, axes, {}, 1);
+  return operand;
+}
+
 class AttentionWriter {
  public:
   AttentionWriter(const Task& task, const SoftmaxChain& chain, const AttentionShape& shape, const AttentionPlan& plan,
@@ -189,14 +198,20 @@ Part schedule_attention(const Task& task, const SoftmaxChain& chain) {
   const Term& mixture = nest.terms[chain.mixture];
   const std::vector<int> keys = ids_in(mixture.bound);
   const std::vector<int> depth = depth_order(task, scores);
-  const AttentionShape shape{.queries = plan_operand(task, scores, 0, epilogue.rows(), depth, Transfer::Copy),
-                             .keys = plan_operand(task, scores, 1, keys, depth, Transfer::Copy),
-                             .values = plan_operand(task, mixture, 1, epilogue.columns(), keys, Transfer::Copy),
-                             .depth = padded_side(nest.extent(scores.bound)),
-                             .columns = padded_side(nest.extent(mixture.free & ~nest.outer())),
-                             .key_count = task.points(mixture.bound),
-                             .instructions = instructions_of(nest, scoring(chain))};
-  const std::vector<AttentionPlan> plans = rank_plans(task, shape);
+  AttentionShape shape{.queries = plan_operand(task, scores, 0, epilogue.rows(), depth, Transfer::Copy),
+                       .keys = plan_operand(task, scores, 1, keys, depth, Transfer::Copy),
+                       .values = plan_operand(task, mixture, 1, epilogue.columns(), keys, Transfer::Copy),
+                       .depth = padded_side(nest.extent(scores.bound)),
+                       .columns = padded_side(nest.extent(mixture.free & ~nest.outer())),
+                       .key_count = task.points(mixture.bound),
+                       .instructions = instructions_of(nest, scoring(chain))};
+  std::vector<AttentionPlan> plans = rank_plans(task, shape);
+  if (plans.empty()) {
+    // Lines along a few keys are mostly padding. With lines along the head, the widest fits every GPU.
+    shape.keys = with_lines_along(nest, shape.keys, true, depth);
+    shape.values = with_lines_along(nest, shape.values, false, epilogue.columns());
+    plans = rank_plans(task, shape);
+  }
   FUSILE_ASSERT(!plans.empty());
   const int schedules = std::min(kMostSchedules, static_cast<int>(plans.size()));
   const AttentionPlan& plan = plans[task.kernel.schedule % schedules];

@@ -30,9 +30,9 @@ std::string description_of(const GeneratedKernel& generated) {
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(int ordinal)
-      : gpu_(query_gpu(ordinal)),
-        compiler_(compiler_for_driver()),
+  explicit CudaBackend(const Gpu& gpu)
+      : compiler_(compiler_for_driver()),
+        gpu_(as_compiled_for(gpu, compiler_.capabilities(), compiler_.version())),
         target_(target_of(gpu_, compiler_.version())),
         context_(context_of(gpu_.handle)),
         strided_copy_(context_, [this](const std::string& source) { return compile_cached(source); }) {}
@@ -117,8 +117,8 @@ class CudaBackend final : public Backend {
     return shared_code(code_key(target_.id, source), [&] { return compiler_.compile(source, gpu_.architecture()); });
   }
 
-  Gpu gpu_;
   Nvrtc compiler_;
+  Gpu gpu_;
   Target target_;
   SharedContext context_;
   StridedCopy strided_copy_;
@@ -128,8 +128,9 @@ class CudaBackend final : public Backend {
 DeviceInfo describe(int ordinal) {
   DeviceInfo info{.name = fmt::format("cuda:{}", ordinal)};
   try {
-    const Gpu gpu = query_gpu(ordinal);
+    Gpu gpu = query_gpu(ordinal);
     const Nvrtc compiler = compiler_for_driver();
+    gpu = as_compiled_for(gpu, compiler.capabilities(), compiler.version());
     const Target target = target_of(gpu, compiler.version());
     info.description = fmt::format("{}, {}, {} multiprocessors, {:.0f} GiB, NVRTC {}", gpu.name, gpu.architecture(),
                                    target.workers, static_cast<double>(gpu.memory_bytes) / 0x1p30, compiler.version());
@@ -147,7 +148,7 @@ std::shared_ptr<const Backend> make_backend(int ordinal) {
   static std::mutex mutex;
   static std::map<int, std::shared_ptr<const Backend>> opened;
   const std::scoped_lock lock(mutex);
-  if (!opened.contains(ordinal)) opened.emplace(ordinal, std::make_shared<const CudaBackend>(ordinal));
+  if (!opened.contains(ordinal)) opened.emplace(ordinal, std::make_shared<const CudaBackend>(query_gpu(ordinal)));
   return opened.at(ordinal);
 }
 

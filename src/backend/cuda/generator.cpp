@@ -164,6 +164,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
     generated.schedules = std::max(generated.schedules, part.schedules);
     headers.insert(part.headers.begin(), part.headers.end());
   }
+  FUSILE_ASSERT(shape.shared_bytes <= target.local_bytes);
   const bool is_long_map =
       kind == PartKind::Map && evaluate(shape.blocks, kernel.typical_sizes) > i64{kBlocksOfLongMap} * target.workers;
   generated.needs_cache = kind == PartKind::Segment || is_long_map;

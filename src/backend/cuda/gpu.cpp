@@ -1,5 +1,6 @@
 #include "backend/cuda/gpu.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 
@@ -35,6 +36,17 @@ constexpr i64 kLongestSort = 4096;
 // The largest cluster that every GPU with clusters runs.
 constexpr int kClusterBlocks = 8;
 
+// What a block may have on sm_80 and sm_87, and on the small chips from sm_86 on, which is the least.
+constexpr i64 kSharedBytesOfAmpere = 163 << 10;
+constexpr i64 kLeastSharedBytes = 99 << 10;
+
+i64 shared_bytes_of(const Gpu& gpu) {
+  const int capability = gpu.imitated_capability.value_or(gpu.capability);
+  if (capability == gpu.capability || capability >= kHopper) return gpu.shared_bytes_per_block;
+  return std::min(gpu.shared_bytes_per_block,
+                  capability == kOldestCapability || capability == 87 ? kSharedBytesOfAmpere : kLeastSharedBytes);
+}
+
 std::optional<int> imitated_capability(int own) {
   const char* wanted = std::getenv("FUSILE_CUDA_ARCH");  // NOLINT(concurrency-mt-unsafe)
   if (wanted == nullptr || *wanted == '\0') return std::nullopt;
@@ -47,6 +59,7 @@ std::optional<int> imitated_capability(int own) {
 }  // namespace
 
 std::string Gpu::architecture() const {
+  if (ptx_capability) return fmt::format("compute_{}", *ptx_capability);
   // Hopper's own instructions exist only in the target that no later GPU runs.
   return fmt::format("sm_{}{}", capability, capability == kHopper ? "a" : "");
 }
@@ -88,14 +101,27 @@ Gpu query_gpu(int ordinal) {
   return gpu;
 }
 
+Gpu as_compiled_for(Gpu gpu, std::span<const int> known, const std::string& compiler_version) {
+  if (gpu.capability < kOldestCapability || std::ranges::count(known, gpu.capability) > 0) return gpu;
+  for (const int older : known) {
+    if (older >= gpu.ptx_capability.value_or(kOldestCapability) && older < gpu.capability) gpu.ptx_capability = older;
+  }
+  if (!gpu.ptx_capability) {
+    fail("NVRTC {} cannot compile for {} (sm_{}): install a newer one", compiler_version, gpu.name, gpu.capability);
+  }
+  return gpu;
+}
+
 Target target_of(const Gpu& gpu, const std::string& compiler_version) {
   if (gpu.capability < kOldestCapability) {
     fail("{} has compute capability {}.{}, but Fusile needs 8.0 (Ampere) or later", gpu.name, gpu.capability / 10,
          gpu.capability % 10);
   }
   const double memory_rate = kReachedShareOfMemory * gpu.memory_bytes_per_us;
-  const int capability = gpu.imitated_capability.value_or(gpu.capability);
-  const bool is_hopper = capability == kHopper;
+  const int capability =
+      std::min(gpu.imitated_capability.value_or(gpu.capability), gpu.ptx_capability.value_or(gpu.capability));
+  // No later GPU has wgmma.
+  const bool is_hopper = capability == kHopper && gpu.capability == kHopper;
   return {
       // The ordinal is there because a loaded module belongs to one device.
       .id = fmt::format("cuda:{} {} as {} x{} nvrtc-{}", gpu.ordinal, gpu.architecture(), capability,
@@ -103,7 +129,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .is_gpu = true,
       .workers = gpu.multiprocessors,
       .lanes = kWarpThreads,
-      .local_bytes = gpu.shared_bytes_per_block,
+      .local_bytes = shared_bytes_of(gpu),
       .cached_tensor_bytes = gpu.l2_bytes / 4,
       .launch_us = kLaunchUs,
       .memory_bytes_per_us = memory_rate,

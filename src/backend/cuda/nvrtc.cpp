@@ -8,6 +8,7 @@
 #include "backend/cuda/device_files.h"
 #include "backend/cuda/nvidia_library.h"
 #include "support/error.h"
+#include "support/headroom.h"
 
 namespace fusile::cuda {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kOldestMajor = 12;
+// NVRTC may end the process if an allocation fails.
+constexpr std::size_t kBytesToCompile = 128 << 20;
 
 /// NVRTC opens its library of built-ins by name alone. Off the loader's path, that works only once it is loaded.
 void preload_builtins(const fs::path& folder, int major) {
@@ -50,6 +53,16 @@ Nvrtc::Nvrtc(int newest_major) {
   library.find(log_, "nvrtcGetProgramLog");
   library.find(cubin_size_, "nvrtcGetCUBINSize");
   library.find(cubin_, "nvrtcGetCUBIN");
+  library.find(ptx_size_, "nvrtcGetPTXSize");
+  library.find(ptx_, "nvrtcGetPTX");
+  int (*count_capabilities)(int*) = nullptr;
+  int (*list_capabilities)(int*) = nullptr;
+  library.find(count_capabilities, "nvrtcGetNumSupportedArchs");
+  library.find(list_capabilities, "nvrtcGetSupportedArchs");
+  int count = 0;
+  check(count_capabilities(&count));
+  capabilities_.resize(count);
+  check(list_capabilities(capabilities_.data()));
   int major = 0;
   int minor = 0;
   check(get_version(&major, &minor));
@@ -62,6 +75,7 @@ void Nvrtc::check(int status) const {
 }
 
 std::string Nvrtc::compile(const std::string& source, std::string_view architecture) const {
+  require_headroom(kBytesToCompile, "compile a kernel");
   Program program = nullptr;
   check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(kDeviceFileNames.size()),
                 kDeviceFileTexts.data(), kDeviceFileNames.data()));
@@ -82,7 +96,7 @@ std::string Nvrtc::compile(const std::string& source, std::string_view architect
     fail("NVRTC {} could not compile a kernel for {}: {}\n{}", version_, architecture, error_string_(status),
          read(log_size_, log_).c_str());
   }
-  return read(cubin_size_, cubin_);
+  return architecture.starts_with("compute_") ? read(ptx_size_, ptx_) : read(cubin_size_, cubin_);
 }
 
 }  // namespace fusile::cuda

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace fusile::cuda {
 
@@ -17,7 +18,11 @@ class Nvrtc {
   /// Such as "13.0".
   [[nodiscard]] const std::string& version() const { return version_; }
 
-  /// Returns a cubin for an `architecture` such as "sm_80". The source may include the files of device/, and no others.
+  /// The compute capabilities that it compiles for, as 10 * major + minor.
+  [[nodiscard]] const std::vector<int>& capabilities() const { return capabilities_; }
+
+  /// Returns a cubin for an `architecture` such as "sm_80", and PTX for one such as "compute_80". The source may
+  /// include the files of device/, and no others.
   [[nodiscard]] std::string compile(const std::string& source, std::string_view architecture) const;
 
  private:
@@ -26,6 +31,7 @@ class Nvrtc {
   void check(int status) const;
 
   std::string version_;
+  std::vector<int> capabilities_;
   /// One of its own, which would keep a second copy of what Fusile's cache holds.
   bool has_cache_ = false;
   const char* (*error_string_)(int) = nullptr;
@@ -37,6 +43,8 @@ class Nvrtc {
   int (*log_)(Program, char*) = nullptr;
   int (*cubin_size_)(Program, std::size_t*) = nullptr;
   int (*cubin_)(Program, char*) = nullptr;
+  int (*ptx_size_)(Program, std::size_t*) = nullptr;
+  int (*ptx_)(Program, char*) = nullptr;
 };
 
 }  // namespace fusile::cuda

@@ -52,6 +52,9 @@ std::vector<TermId> terms_of_kind(const Nest& nest, TermKind kind) {
   return ids;
 }
 
+/// For where shared memory is short. The last fits every GPU.
+constexpr std::array<ContractPlan, 4> kSmallerTiles{{{16, 32, 2, 4}, {16, 16, 2, 4}, {16, 32, 1, 8}, {16, 16, 1, 8}}};
+
 /// The narrowest tile that has all the columns, so that the entries are combined only once.
 ContractPlan plan_warps(const Expr& columns) {
   const std::array<ContractPlan, 4> plans{{{16, 16, 4, 2}, {16, 32, 4, 2}, {32, 32, 2, 4}, {32, 32, 1, 8}}};
@@ -63,7 +66,8 @@ ContractPlan plan_warps(const Expr& columns) {
 
 class SegmentWriter {
  public:
-  SegmentWriter(const Task& task, Part& part)
+  /// `warps` is the tile of the products, in place of the usual one.
+  SegmentWriter(const Task& task, Part& part, const std::optional<ContractPlan>& warps)
       : task_(task),
         nest_(task.nest),
         part_(part),
@@ -73,7 +77,7 @@ class SegmentWriter {
         kernel_(task.kernel),
         rows_{.axes = nest_.axes_flattened_by(segment_.index).value(), .first = "first_row"},
         batch_(nest_.outer() & ~segment_.index.indices()) {
-    plan_tile();
+    plan_tile(warps);
   }
 
   void write() {
@@ -105,7 +109,7 @@ class SegmentWriter {
     return products_.empty() && !is_one_slab() ? ceil_div(features_.points(nest_), features_.size) : 1;
   }
 
-  void plan_tile() {
+  void plan_tile(const std::optional<ContractPlan>& warps) {
     const IndexSet axes = segment_.free & ~nest_.outer();
     features_ = {.axes = order_axes(axes, contiguous_axis(task_, axes, reading())), .first = "first_feature"};
     walk_ = plan_walk(nest_, features_.axes, reading());
@@ -117,7 +121,7 @@ class SegmentWriter {
       return;
     }
     columns_ = {.axes = ids_in(nest_.terms[products_.front()].free & ~nest_.outer()), .first = "first_column"};
-    warps_ = plan_warps(columns_.points(nest_));
+    warps_ = warps.value_or(plan_warps(columns_.points(nest_)));
     rows_.size = warps_.rows();
     columns_.size = warps_.columns();
   }
@@ -380,8 +384,15 @@ class SegmentWriter {
 }  // namespace
 
 Part schedule_segments(const Task& task) {
-  Part part{.kind = PartKind::Segment, .headers = {"segment.cuh"}};
-  SegmentWriter(task, part).write();
+  const auto write = [&](const std::optional<ContractPlan>& warps) {
+    Part written{.kind = PartKind::Segment, .headers = {"segment.cuh"}};
+    SegmentWriter(task, written, warps).write();
+    return written;
+  };
+  Part part = write(std::nullopt);
+  for (const ContractPlan& smaller : kSmallerTiles) {
+    if (part.shared_bytes > task.target.local_bytes) part = write(smaller);
+  }
   const int products = task.nest.count(TermKind::Contract);
   if (products > 0) part.headers.insert(part.headers.end(), {"fma.cuh", "mma.cuh"});
   const auto fitting = static_cast<int>(task.target.local_bytes / part.shared_bytes);
