@@ -181,6 +181,11 @@ def test_group_query_attention_with_positions_a_bias_and_sinks(device, length, r
     check_grouped(device, ', do_rotary = 1, softcap = 2.0, k_quant_type = "NONE"', length, room, ends, more)
 
 
+@pytest.mark.parametrize("window", [-1, 0, 2])
+def test_group_query_attention_on_a_padded_prompt(device, window):
+    check_grouped(device, f", local_window_size = {window}", 7, 0, [7, 3])
+
+
 def test_group_query_attention_on_the_keys_of_another_layer(device):
     check_grouped(device, ", do_rotary = 1", 1, 7, [7, 4], fresh=0)
 

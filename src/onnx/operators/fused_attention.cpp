@@ -194,16 +194,23 @@ Values import_group_query_attention(Call& call) {
   if (const auto bias = call.optional_input(10)) scores = scores + widen(narrow(*bias, 3, 0, total));
   const Value key = iota(graph, {total});
   const Value query = expand_dims(positions, {1, 3});
-  Value allowed = call.flag("causal", true) ? less_equal(key, query) : less(key, expand_dims(ends, {1, 3}));
-  if (const i64 window = call.integer("local_window_size", -1); window >= 0)
-    allowed = allowed & less(query - from_size(graph, window), key);
+  const Value end = maximum(expand_dims(ends, {1, 3}), 1);
+  const bool is_causal = call.flag("causal", true);
+  Value allowed = is_causal ? less_equal(key, query) : less(key, end);
+  if (is_causal && is_first_prompt) allowed = allowed & less(key, end);
+  const i64 window = call.integer("local_window_size", -1);
+  const Value before_window = query - from_size(graph, window);
+  if (window >= 0) allowed = allowed & less(before_window, key);
   scores = where(allowed, scores, kMinusInfinity);
 
   std::optional<Value> sink;
   if (call.integer("smooth_softmax", 0) == 1) sink = scalar_like(scores, 0);
   if (const auto given = call.optional_input(11)) sink = align_at(widen(*given), 1, 4);
   const Value weights = sink ? softmax_with_sink(scores, *sink) : softmax(scores, {-1});
-  return {join_heads(attend(weights, narrow(values, 2, 0, total))), keys, values};
+  Value mixed = attend(weights, narrow(values, 2, 0, total));
+  // Far into the padding of a prompt, a window holds no key.
+  if (window >= 0 && is_first_prompt) mixed = where(less(before_window + 1, end), mixed, 0);
+  return {join_heads(window == 0 ? zeros_like(mixed) : mixed), keys, values};
 }
 
 constexpr auto kOperators = std::to_array<Operator>({
