@@ -24,9 +24,6 @@ struct Grouping {
   }
 };
 
-/// A kernel may hold a 16-bit float wider than another has stored it, and the two would not compare equal.
-Value as_stored(Value x) { return is_half(x.dtype()) ? bitcast(bitcast(x, DType::Int16), x.dtype()) : x; }
-
 /// Equal extremes share the derivative.
 Value extreme_tangent(const Grouping& groups, const Values& x, Value y, const Values& t) {
   const DType wide = arithmetic_type(y.dtype());
@@ -117,7 +114,7 @@ Value combining_tangent(Value y, const Values& tangents) {
   }
 }
 
-Value is_extreme(Value x, Value extreme) { return equal(as_stored(x), as_stored(extreme)) | is_nan(x); }
+Value is_extreme(Value x, Value extreme) { return equal(x, extreme) | is_nan(x); }
 
 Value spread_over_segments(Value segments, Value per_segment) {
   Graph& graph = *segments.graph;
