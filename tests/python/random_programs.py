@@ -2,7 +2,7 @@
 
 Inputs hold small whole numbers, so most values are exact in every type, and comparisons, casts and argmax have one
 right answer. Each value carries a bound on its magnitude and on its rounding error; discontinuous steps take
-only exact ones.
+only exact ones. One program in four also draws sizes in the thousands, and one in four starts from 16-bit floats.
 """
 
 import math
@@ -10,20 +10,29 @@ import random
 import re
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
 import fusile
 
-DTYPES = ["float32"] * 7 + ["float64", "float16", "int64", "int32", "int8", "uint8"]
+DTYPES = ["float32"] * 7 + ["float64", "float16", "bfloat16", "int64", "int32", "int8", "uint8"]
 SIZES = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 12, 16, 17, 32, 33, 70]
+LARGE_SIZES = [1000, 1025, 2048, 3001, 4099, 8193]
 SIZE_NAMES = ["m", "n"]
 LARGEST_INPUT = 3
-MAX_ELEMENTS = 30_000
+MAX_ELEMENTS = 70_000
+# Of one product, which the reference interpreter must get through.
+MAX_MULTIPLICATIONS = 2_000_000
 MAX_RANK = 5
 # Whole numbers are exact up to these.
-EXACT_UP_TO = {"float16": 2**11, "float32": 2**24, "float64": 2**24}
-# In float32 roundings. Beyond this, an error could pass for a wrong element.
-MAX_NOISE = 50_000
+EXACT_UP_TO = {"bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**24}
+HALVES = {"bfloat16": ml_dtypes.finfo(ml_dtypes.bfloat16), "float16": np.finfo(np.float16)}
+# The unit of noise: a few float32 roundings of 1.
+ROUNDING = 2.0**-22
+# Beyond these, an error could pass for a wrong element.
+MAX_NOISE, MAX_HALF_NOISE = 50_000, 0.25 / ROUNDING
+# In place of the noise of a whole number that is too long for its 16 bits. It is rounded once, and no step reads it.
+ROUNDED = math.inf
 
 
 @dataclass
@@ -58,6 +67,17 @@ def require(condition):
         raise UnsuitableError
 
 
+def noise_in_16_bits(tensor):
+    limits = HALVES[tensor.dtype]
+    require(tensor.bound <= min(float(limits.max), EXACT_UP_TO["float32"]))
+    if not tensor.noise:
+        return 0 if tensor.bound <= EXACT_UP_TO[tensor.dtype] else ROUNDED
+    # A step may round up to four times, or not at all.
+    noise = tensor.noise + 2 * float(limits.eps) * tensor.bound / ROUNDING
+    require(noise <= MAX_HALF_NOISE)
+    return noise
+
+
 def whole_numbers(seed, dtype, shape):
     least = 0 if dtype.startswith("u") else -LARGEST_INPUT
     return np.random.default_rng(seed).integers(least, LARGEST_INPUT + 1, shape).astype(dtype)
@@ -66,6 +86,8 @@ def whole_numbers(seed, dtype, shape):
 class Program:
     def __init__(self, seed, has_float64=True):
         self.dtypes = [name for name in DTYPES if has_float64 or name != "float64"]
+        self.dtypes = [*HALVES] * 3 + ["float32"] if seed % 4 == 1 else self.dtypes
+        self.sizes = SIZES + LARGE_SIZES if seed // 4 % 4 == 1 else SIZES
         self.random = random.Random(seed)
         self.lines = []
         self.scope = {"math": math, "fusile": fusile, "ops": fusile.ops, "whole_numbers": whole_numbers}
@@ -73,7 +95,7 @@ class Program:
         self.inputs = {}
         self.donors = {}
         self.spellings = {}
-        self.runs = [{name: self.random.choice(SIZES) for name in SIZE_NAMES} for _ in range(3)]
+        self.runs = [{"m": self.random.choice(SIZES), "n": self.random.choice(self.sizes)} for _ in range(3)]
         if self.chance(0.3):
             self.runs[-1][self.random.choice(SIZE_NAMES)] = 0
 
@@ -138,7 +160,7 @@ class Program:
     def size(self):
         if self.symbols and self.chance(0.3):
             return self.random.choice(self.symbols)
-        return 0 if self.chance(0.015) else self.random.choice(SIZES)
+        return 0 if self.chance(0.015) else self.random.choice(self.sizes)
 
     def extents(self, shape, sizes):
         return eval(str(shape).replace("/", "//"), dict(sizes))
@@ -160,8 +182,10 @@ class Program:
         name = f"v{len(self.tensors)}"
         tensor = Tensor(name, eval(expression, self.scope), bound, noise)
         require(len(tensor.shape) <= MAX_RANK and self.span(tensor.shape)[1] <= MAX_ELEMENTS)
-        if tensor.is_float:
-            require(bound <= EXACT_UP_TO[tensor.dtype] and noise <= (0 if tensor.dtype == "float16" else MAX_NOISE))
+        if tensor.dtype in HALVES:
+            tensor.noise = noise_in_16_bits(tensor)
+        elif tensor.is_float:
+            require(bound <= EXACT_UP_TO[tensor.dtype] and noise <= MAX_NOISE)
         self.scope[name] = tensor.value
         self.lines.append(f"{name} = {expression}")
         self.tensors.append(tensor)
@@ -209,6 +233,7 @@ class Program:
 
     def product(self, expression, a, b, terms):
         bound = a.bound * b.bound * max(terms, 1)
+        require(self.span(list(eval(expression, self.scope).shape))[1] * terms <= MAX_MULTIPLICATIONS)
         noise = (a.noise * b.bound + b.noise * a.bound) * terms
         return self.define(expression, bound, noise and noise + 4 * bound)
 

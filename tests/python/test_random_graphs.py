@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from graph_checks import description_of
-from random_programs import Program
+from numpy_ops import widen
+from random_programs import HALVES, ROUNDED, ROUNDING, Program
 
 SEEDS = int(os.environ.get("FUSILE_TEST_SEEDS", "120"))
-ROUNDING = 2.0**-22
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -36,7 +36,10 @@ def test_random_graph(device, seed):
             for tensor in program.outputs:
                 actual, wanted = found[tensor.name], expected[tensor.name]
                 assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), tensor.name
-                if tensor.noise and tensor.is_float:
+                actual, wanted = widen(actual), widen(wanted)
+                if tensor.noise == ROUNDED:
+                    np.testing.assert_allclose(actual, wanted, float(HALVES[tensor.dtype].eps), err_msg=tensor.name)
+                elif tensor.noise and tensor.is_float:
                     np.testing.assert_allclose(
                         actual, wanted, rtol=0, atol=tensor.noise * ROUNDING, err_msg=tensor.name
                     )
