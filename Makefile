@@ -64,7 +64,7 @@ test-torch: build $(DONE)/group-torch
 	$(PYTEST) tests/torch_backend
 
 sweep-torch: build $(DONE)/group-torch
-	$(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)
+	PYTHONPATH=tests/python $(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)
 
 test-package: wheel $(DONE)/group-torch
 	$(PYTEST) tests/package

@@ -135,7 +135,12 @@ class TestStrides:
         assert aliases_among(got) == aliases_among(expected)
 
 
-LAZY = {"conjugated": lambda z: z.conj(), "negated": lambda z: z.conj().imag, "scalar": lambda z: z[0, 0].conj()}
+LAZY = {
+    "conjugated": lambda z: z.conj(),
+    "negated": lambda z: z.conj().imag,
+    "negated and dense": lambda z: z.abs()._neg_view(),
+    "scalar": lambda z: z[0, 0].conj(),
+}
 
 
 @pytest.mark.usefixtures("with_fallbacks")
@@ -160,6 +165,7 @@ class TestLazyInputs:
 
     def test_written(self, kind, device):
         self.compare(lambda x: (x * 2, x.mul_(x + 1), x - 1), kind, device)
+        self.compare(lambda x: x.copy_(torch.full_like(x, 3)), kind, device)
 
     def test_written_in_part(self, kind, device):
         self.compare(lambda x: x[None].conj()[..., :1].copy_(x.sum() * 3) + x, kind, device)

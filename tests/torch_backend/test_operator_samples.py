@@ -1,5 +1,6 @@
 """A slice of `make sweep-torch`. Importing PyTorch's samples changes its settings, so it has its own process."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -16,5 +17,6 @@ SLICES = {
 @pytest.mark.parametrize("name", SLICES)
 def test_nothing_differs_from_eager(name, device):
     command = [sys.executable, Path(__file__).with_name("sweep.py"), "--device", device, *SLICES[name]]
-    run = subprocess.run(command, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -90,6 +90,26 @@ def test_random_numbers_are_drawn_once(name, checkpointed, budget, device):
     assert_same(torch.autograd.grad(y, x, weights)[0].sum(), (y.detach() * weights).sum())
 
 
+def test_dropout_in_branches(budget, device):
+    def twice(x):
+        for rate in 0.2, 0.5:
+            x = torch.cond(x.sum() > 0, lambda x, rate=rate: F.dropout(x, rate), lambda x: x * 2, [x])
+        return x
+
+    fast, x = compiled(twice), torch.ones(300, device=device, requires_grad=True)
+    first, second = fast(x), fast(x)
+    assert not first.equal(second)
+    assert_same(torch.autograd.grad(first.sum(), x)[0], first.detach())
+
+
+def test_the_gradient_of_a_loop_with_dropout_is_refused(device):
+    def looped(x, trips):
+        return torch.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, F.dropout(x, 0.5)), [trips, x])[1]
+
+    with torch.enable_grad(), pytest.raises(RuntimeError, match="draw its random numbers anew"):
+        compiled(looped)(torch.ones(9, device=device, requires_grad=True), torch.tensor(0, device=device))
+
+
 def test_a_16_bit_maximum_is_found_again(device):
     def function(x, gain):
         scaled = x * gain

@@ -67,6 +67,23 @@ def test_a_dual_tensor_from_outside(needs_gradients, device):
         assert_same(got, dual_input(x, w))
 
 
+def test_cotangents_that_are_not_plain(device):
+    def gradients(function):
+        z = torch.tensor([1 + 2j, 3j], device=device, requires_grad=True)
+        y, given = function(z), torch.tensor([1j, 2 + 1j], device=device)
+
+        def pull(cotangent, **how):
+            return torch.autograd.grad(y, z, cotangent, retain_graph=True, **how)[0]
+
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(pull(forward_ad.make_dual(given, given * 2))).tangent
+        batch = pull(torch.stack([given, -given]), is_grads_batched=True)
+        return pull(given.conj()), pull(given._neg_view()), tangent, batch
+
+    with torch.enable_grad(), pytest.warns(FallbackWarning, match="cotangent"):
+        assert_same(gradients(compiled(lambda z: z * z)), gradients(lambda z: z * z))
+
+
 def test_dropout_masks_a_tangent_as_it_does_the_value(device):
     def function(x):
         with forward_ad.dual_level():

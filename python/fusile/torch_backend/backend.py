@@ -22,7 +22,7 @@ from fusile.torch_backend.options import parse_options
 from fusile.torch_backend.partition import partition
 from fusile.torch_backend.resizing import resize_nearest
 from fusile.torch_backend.saving import split_passes
-from fusile.torch_backend.tangents import compile_with_tangents
+from fusile.torch_backend.tangents import compile_with_tangents, taking_any_cotangents
 from fusile.torch_backend.tidying import tidy
 
 
@@ -37,26 +37,27 @@ def compile_graph(
     settings = parse_options(options, mode)
     is_weight = [_is_weight(node) for node in module.graph.find_nodes(op="placeholder")]
 
-    def compile_aten(aten: fx.GraphModule, frozen: Collection[fx.Node] = ()) -> Any:
+    def compile_aten(aten: fx.GraphModule, frozen: Collection[fx.Node] = ()) -> Callable[..., Any]:
         program, fallbacks = partition(aten, frozen, settings)
         run = _without_modes(program.forward) if fallbacks and _has_complex(aten.graph) else program.forward
-        return make_boxed_func(announce_fallbacks(run, fallbacks))
+        return announce_fallbacks(run, fallbacks)
 
     def compile_inference(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         placeholders = aten.graph.find_nodes(op="placeholder") if settings.freeze else ()
         share_seeds(aten.graph)
         drop_needless_assertions(aten.graph)
         tidy(aten.graph)
-        return compile_aten(aten, {node for node in placeholders if _stands_for_weight(node, is_weight)})
+        frozen = {node for node in placeholders if _stands_for_weight(node, is_weight)}
+        return make_boxed_func(compile_aten(aten, frozen))
 
     def compile_forward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         tidy(aten.graph)
-        return compile_aten(aten)
+        return make_boxed_func(compile_aten(aten))
 
     def compile_backward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         tidy(aten.graph)
         reuse_saved_tensors(aten.graph)
-        return compile_aten(aten)
+        return make_boxed_func(taking_any_cotangents(compile_aten(aten), aten))
 
     keep_composites_whole(module)
     trace = aot_autograd(

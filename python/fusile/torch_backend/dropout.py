@@ -32,6 +32,7 @@ UNIFORM = define(
 
 
 def dropout_scale(rate: float) -> float:
+    torch._check(0 <= rate <= 1, lambda: f"dropout probability has to be between 0 and 1, but got {rate}")
     return 1 / (1 - rate) if rate < 1 else 0.0
 
 

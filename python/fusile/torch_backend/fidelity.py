@@ -21,8 +21,8 @@ aten = torch.ops.aten
 
 # Functionalization spells writes with these, and relies on their strides.
 _WRITES = ("copy", "as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter")
-# Their kernels are chosen by the true sizes, as fake tensors know; and no miniature has fitting counts.
-_UNLIKE_MINIATURES = ("convolution", "attention", "repeat_interleave", "transformer")
+# The true sizes choose their kernels, as fake tensors know, or follow from numbers that do not shrink.
+_UNLIKE_MINIATURES = ("convolution", "attention", "transformer", "arange", "repeat_interleave")
 # On a GPU they would load a library that the compiled graph may never need.
 _IN_LIBRARIES = ("mm", "mv", "dot", "matmul", "linear", "fft", "cdist", "cudnn")
 

@@ -122,8 +122,8 @@ class _Plan:
         is_beside = (
             region is not None and self._homes.get(source) is region and example_of(destination).device == region.device
         )
-        # A region gets a copy of a tensor that is conjugated lazily.
-        if is_beside and not example_of(destination).is_conj() and not self._reads_alias_of(destination):
+        is_lazy = example_of(destination).is_conj() or example_of(destination).is_neg()
+        if is_beside and not is_lazy and not self._reads_alias_of(destination):
             self._add_to_region(node, example_of(destination).device)
         else:
             self._open = None
@@ -176,8 +176,8 @@ class _Plan:
 
 
 def _operator_of(node: fx.Node) -> str:
-    """Tracing wraps a custom operator that changes its arguments in one that takes it as the first."""
-    candidates = [x for x in (*node.args[:1], node.target) if isinstance(x, torch._ops.OperatorBase)]
+    """A custom operator that changes its arguments, or a branch that draws, is an argument of its node."""
+    candidates = [x for x in (*node.args[:2], node.target) if isinstance(x, torch._ops.OperatorBase)]
     return str(candidates[0] if candidates else node.target.__name__)
 
 

@@ -128,7 +128,9 @@ def _miniature(x: _Tensor, shrunk: Mapping[int, int], fill: int) -> Tensor:
 
 
 def _order_of(x: Any, operands: Sequence[Tensor]) -> tuple[int, ...] | None:
-    if not isinstance(x, Tensor) or x.numel() == 0 or any(torch._C._is_alias_of(x, other) for other in operands):
+    if not isinstance(x, Tensor) or x.layout != torch.strided or x.numel() == 0:
+        return None
+    if any(torch._C._is_alias_of(x, operand) for operand in operands):
         return None
     order = memory_order(x.shape, x.stride())
     return order if x.permute(order).is_contiguous() else None

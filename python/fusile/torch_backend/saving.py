@@ -4,7 +4,6 @@ PyTorch's cut recomputes whatever is cheap. But the backward pass must see what 
 have changed since, a random operator would draw again, and another kernel may round elsewhere.
 """
 
-import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 from unittest import mock
@@ -17,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusile.torch_backend.assertions import drop_needless_assertions
+from fusile.torch_backend.draws import forward_draws, seed_branches
 from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.layout import has_gaps
 from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_backward, is_view, is_write, with_views
@@ -32,6 +32,7 @@ def split_passes(
     **keywords: Any,
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     """The forward and the backward graph. What passes between them is the cut that moves the fewest bytes."""
+    seed_branches(joint.graph)
     share_seeds(joint.graph)
     drop_needless_assertions(joint.graph)
     # Autograd detaches each result that it saves, and the cut would pass no such node.
@@ -49,7 +50,7 @@ def split_passes(
 
     # No mark on a node would do: with a memory budget of zero, PyTorch saves the inputs and looks no further.
     def choose_with_draws(graph: fx.Graph, *others: Any, **named: Any) -> list[fx.Node]:
-        return list(dict.fromkeys([*choose(graph, *others, **named), *_draws(graph)]))
+        return list(dict.fromkeys([*choose(graph, *others, **named), *forward_draws(graph)]))
 
     with mock.patch.object(partitioners, "choose_saved_values_set", choose_with_draws):
         forward, backward = partitioners.min_cut_rematerialization_partition(
@@ -59,14 +60,6 @@ def split_passes(
     for node in [node for node in backward.graph.nodes if is_assertion(node) and not is_backward(node)]:
         backward.graph.erase_node(node)
     return forward, backward
-
-
-def _draws(joint: fx.Graph) -> list[fx.Node]:
-    """The forward pass's random tensors. For those of a checkpointed block, PyTorch restores the generator."""
-    nodes = [node for node in joint.nodes if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())]
-    nodes = [node for node in nodes if not is_backward(node) and not partitioners.must_recompute(node)]
-    nodes += [user for node in nodes for user in node.users if user.target is operator.getitem]
-    return [node for node in nodes if isinstance(example_of(node), Tensor)]
 
 
 def _unstable_inputs(joint: fx.Graph) -> set[str]:

@@ -1,4 +1,4 @@
-"""Forward-mode derivatives, of which a traced graph does not tell."""
+"""Tangents and cotangents that are more than plain tensors, of which a traced graph does not tell."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from torch import Tensor, fx
 from torch.autograd import forward_ad
 
 from fusile.torch_backend.explanation import Fallback, announce_fallbacks
+from fusile.torch_backend.nodes import example_of
 
 # Dynamo's graph enters a dual level without the bookkeeping of `forward_ad`.
 _graph_has_duals = ContextVar("graph_has_duals", default=False)
@@ -21,8 +22,9 @@ def has_tangent(x: Any) -> bool:
 
 
 def is_transformed(x: Tensor) -> bool:
-    """Whether it has a tangent, or belongs to a transform of `torch.func`."""
-    return bool(torch._C._functorch.is_functorch_wrapped_tensor(x)) or has_tangent(x)
+    """Whether it has a tangent, is one of a batch of cotangents, or belongs to a transform of `torch.func`."""
+    functorch = torch._C._functorch
+    return bool(functorch.is_functorch_wrapped_tensor(x) or functorch.is_legacy_batchedtensor(x)) or has_tangent(x)
 
 
 def compile_with_tangents(module: fx.GraphModule, trace: Callable[[], Callable[..., Any]]) -> Callable[..., Any]:
@@ -34,12 +36,40 @@ def compile_with_tangents(module: fx.GraphModule, trace: Callable[[], Callable[.
         compiled = trace()
     finally:
         _graph_has_duals.reset(token)
-    fallback = Fallback("the whole graph", "an input has a forward-mode tangent")
-    in_pytorch = functools.cache(lambda: announce_fallbacks(module.forward, [fallback]))
+    in_pytorch = _in_pytorch(module, "an input has a forward-mode tangent")
 
     def call(*arguments: Any) -> Any:
         if forward_ad._current_level >= 0 and any(map(has_tangent, arguments)):
-            return in_pytorch()(*arguments)
+            return in_pytorch(*arguments)
         return compiled(*arguments)
 
     return call
+
+
+def taking_any_cotangents(compiled: Callable[..., Any], backward: fx.GraphModule) -> Callable[..., Any]:
+    """A backward graph is traced before its cotangents exist, and no guard watches them."""
+    placeholders = enumerate(backward.graph.find_nodes(op="placeholder"))
+    positions = [i for i, node in placeholders if "tangents" in node.name and isinstance(example_of(node), Tensor)]
+    in_pytorch = _in_pytorch(backward, "a cotangent is batched or has a forward-mode tangent")
+
+    def call(*given: Any) -> Any:
+        arguments = list(given)
+        for position in positions:
+            if is_transformed(cotangent := arguments[position]):
+                return in_pytorch(*given)
+            if cotangent.is_conj() or cotangent.is_neg():
+                arguments[position] = cotangent.resolve_conj().resolve_neg()
+        return compiled(*arguments)
+
+    return call
+
+
+def _in_pytorch(module: fx.GraphModule, reason: str) -> Callable[..., Any]:
+    """It warns at its first call."""
+
+    @functools.cache
+    def prepare() -> Callable[..., Any]:
+        module.recompile()
+        return announce_fallbacks(module.forward, [Fallback("the whole graph", reason)])
+
+    return lambda *arguments: prepare()(*arguments)
