@@ -52,18 +52,38 @@ Value narrow_to_odd(const Ir& ir, Value x) {
   return LLVMBuildBitCast(ir, LLVMBuildOr(ir, truncated, inexact, ""), LLVMTypeOf(nearest), "");
 }
 
+/// A function of the module that calls `name` for each lane, with the attributes of `caller`.
+void define_by_lanes(const Ir& ir, Value function, const std::string& name, Value caller) {
+  LLVMSetLinkage(function, LLVMInternalLinkage);
+  std::vector<LLVMAttributeRef> attributes(LLVMGetAttributeCountAtIndex(caller, LLVMAttributeFunctionIndex));
+  LLVMGetAttributesAtIndex(caller, LLVMAttributeFunctionIndex, attributes.data());
+  for (LLVMAttributeRef attribute : attributes)
+    LLVMAddAttributeAtIndex(function, LLVMAttributeFunctionIndex, attribute);
+  LLVMPositionBuilderAtEnd(ir, LLVMAppendBasicBlockInContext(LLVMGetModuleContext(ir.module()), function, "entry"));
+  std::vector<Value> vectors(LLVMCountParams(function));
+  LLVMGetParams(function, vectors.data());
+  Value result = LLVMGetPoison(LLVMTypeOf(vectors.front()));
+  for (int lane = 0; lane < lanes_of(result); ++lane) {
+    std::vector<Value> scalars(vectors.size());
+    std::ranges::transform(vectors, scalars.begin(),
+                           [&](Value v) { return LLVMBuildExtractElement(ir, v, ir.int64(lane), ""); });
+    result = LLVMBuildInsertElement(ir, result, ir.call(name, element_type(result), scalars), ir.int64(lane), "");
+  }
+  LLVMBuildRet(ir, result);
+}
+
+/// A loop over the lanes at each use would make a chain of them slow to compile.
 Value call_library(const Ir& ir, Op op, DType dtype, const std::vector<Value>& operands) {
   const std::string name = std::string(primitive(op).name) + (dtype == DType::Float32 ? "f" : "");
   const int lanes = lanes_of(operands.front());
   if (lanes == 1) return ir.call(name, ir.type_of(dtype), operands);
-  const Ir::Local result = ir.local(LLVMGetPoison(LLVMTypeOf(operands.front())));
-  ir.loop(ir.int64(0), ir.int64(lanes), 1, [&](Value lane) {
-    std::vector<Value> scalars(operands.size());
-    std::ranges::transform(operands, scalars.begin(),
-                           [&](Value v) { return LLVMBuildExtractElement(ir, v, lane, ""); });
-    ir.set(result, LLVMBuildInsertElement(ir, ir.get(result), ir.call(name, ir.type_of(dtype), scalars), lane, ""));
-  });
-  return ir.get(result);
+  Value result = ir.call(fmt::format("{}_of_{}", name, lanes), LLVMTypeOf(operands.front()), operands);
+  if (Value function = LLVMGetCalledValue(result); LLVMIsDeclaration(function) != 0) {
+    LLVMBasicBlockRef block = LLVMGetInsertBlock(ir);
+    define_by_lanes(ir, function, name, LLVMGetBasicBlockParent(block));
+    LLVMPositionBuilderAtEnd(ir, block);
+  }
+  return result;
 }
 
 /// The first select is the processor's own minimum or maximum, which gives `b` if either is NaN.
