@@ -63,12 +63,13 @@ class CpuBackend final : public Backend {
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
     auto compiled = std::make_shared<CompiledKernel>();
     std::vector<std::string> names;
-    for (const Nest& nest : kernel.nests) {
-      const NestSchedule schedule = schedule_nest(nest, {target_, kernel.typical_sizes});
+    for (NestCall& call : calls_of(kernel)) {
+      const NestSchedule schedule = schedule_nest(call.nest, {target_, call.typical_sizes});
       for (std::size_t routine = 0; routine < schedule.routines.size(); ++routine) {
-        names.push_back(routine_name(compiled->nests.size(), schedule, routine));
+        names.push_back(routine_name(call.first, schedule, routine));
       }
-      compiled->nests.push_back({.nest = nest, .schedule = schedule});
+      compiled->nests.push_back({.nest = std::move(call.nest), .schedule = schedule});
+      compiled->arguments.push_back(std::move(call.arguments));
     }
     compiled->code = load_object(binary, names);
     auto address = compiled->code.addresses.begin();
@@ -89,11 +90,11 @@ class CpuBackend final : public Backend {
 
  private:
   void emit(Ir& ir, const Kernel& kernel) const {
-    for (std::size_t nest = 0; nest < kernel.nests.size(); ++nest) {
-      const NestSchedule schedule = schedule_nest(kernel.nests[nest], {target_, kernel.typical_sizes});
+    for (std::size_t position = 0; const NestCall& call : calls_of(kernel)) {
+      if (call.first != position++) continue;
+      const NestSchedule schedule = schedule_nest(call.nest, {target_, call.typical_sizes});
       for (std::size_t routine = 0; routine < schedule.routines.size(); ++routine) {
-        emit_routine(ir, routine_name(nest, schedule, routine), kernel.nests[nest], schedule,
-                     schedule.routines[routine]);
+        emit_routine(ir, routine_name(call.first, schedule, routine), call.nest, schedule, schedule.routines[routine]);
       }
     }
   }

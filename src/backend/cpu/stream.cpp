@@ -29,10 +29,21 @@ class Reserve {
   i64 bytes_ = 0;
 };
 
+struct BlockedNest {
+  Blocking blocking;
+  i64 first_task = 0;
+  /// Of a nest with arguments: its own sizes, and where its buffers are in `BlockedKernel::views`.
+  std::vector<i64> sizes;
+  std::optional<std::size_t> first_view;
+};
+
 /// A kernel's blocking for the sizes that it last ran with.
 struct BlockedKernel {
   std::vector<i64> sizes;
-  std::vector<Blocking> nests;
+  std::vector<BlockedNest> nests;
+  i64 tasks = 0;
+  /// Each is a buffer of the kernel, and a start in bytes.
+  std::vector<std::pair<int, i64>> views;
 };
 
 class CpuStream final : public Stream {
@@ -42,12 +53,16 @@ class CpuStream final : public Stream {
   void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
     kernel_ = &static_cast<const CompiledKernel&>(executable);
     blocked_ = &blocked_for(sizes);
-    i64 tasks = 0;
+    const i64 tasks = blocked_->tasks;
+    views_.clear();
+    for (const auto& [buffer, start] : blocked_->views) {
+      views_.push_back(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(buffers[buffer]) + start));
+    }
     i64 scratch_bytes = 0;
     i64 zero_bytes = kFewestZeroBytes;
     std::size_t tiles = 0;
-    for (const Blocking& nest : blocked_->nests) {
-      tasks += nest.tasks();
+    for (const BlockedNest& blocked : blocked_->nests) {
+      const Blocking& nest = blocked.blocking;
       scratch_bytes = std::max(scratch_bytes, nest.scratch_bytes);
       zero_bytes = std::max(zero_bytes, nest.zero_bytes);
       tiles = std::max(tiles, nest.tiles.size());
@@ -79,15 +94,24 @@ class CpuStream final : public Stream {
     BlockedKernel& blocked = blockings_[kernel_];
     if (!blocked.nests.empty() && std::ranges::equal(blocked.sizes, sizes)) return blocked;
     BlockedKernel fresh{.sizes = {sizes.begin(), sizes.end()}};
-    for (const CompiledNest& nest : kernel_->nests)
-      fresh.nests.push_back(block_nest(nest, sizes, static_cast<int>(workers_.size())));
+    for (std::size_t position = 0; position < kernel_->nests.size(); ++position) {
+      BlockedNest nest{.first_task = fresh.tasks};
+      if (const std::optional<NestArguments>& arguments = kernel_->arguments[position]) {
+        nest.first_view = fresh.views.size();
+        for (const int id : arguments->sizes) nest.sizes.push_back(sizes[id]);
+        for (const auto& [buffer, start] : arguments->buffers) fresh.views.emplace_back(buffer, evaluate(start, sizes));
+      }
+      nest.blocking = block_nest(kernel_->nests[position], nest.first_view ? std::span(nest.sizes) : sizes,
+                                 static_cast<int>(workers_.size()));
+      fresh.tasks += nest.blocking.tasks();
+      fresh.nests.push_back(std::move(nest));
+    }
     return blocked = std::move(fresh);
   }
 
   void run(int worker, i64 number) {
-    std::size_t nest = 0;
-    for (; number >= blocked_->nests[nest].tasks(); ++nest) number -= blocked_->nests[nest].tasks();
-    const CompiledNest& compiled = kernel_->nests[nest];
+    const auto nest = std::prev(std::ranges::upper_bound(blocked_->nests, number, {}, &BlockedNest::first_task));
+    const CompiledNest& compiled = kernel_->nests[nest - blocked_->nests.begin()];
     Workspace& workspace = workers_[worker].workspace;
     if (workspace.nest != &compiled) {
       workspace.nest = &compiled;
@@ -96,7 +120,11 @@ class CpuStream final : public Stream {
     }
     Frame frame = frame_;
     frame.tiles = workspace.tiles;
-    const Task task{compiled, blocked_->nests[nest], frame, workspace, number};
+    if (nest->first_view) {
+      frame.buffers = &views_[*nest->first_view];
+      frame.sizes = nest->sizes.data();
+    }
+    const Task task{compiled, nest->blocking, frame, workspace, number - nest->first_task};
     if (compiled.schedule.products.empty()) {
       run_rows(task);
     } else if (compiled.schedule.products.front().winograd.side != 0) {
@@ -113,6 +141,7 @@ class CpuStream final : public Stream {
   // Of the launch in progress.
   const CompiledKernel* kernel_ = nullptr;
   const BlockedKernel* blocked_ = nullptr;
+  std::vector<void*> views_;
   Frame frame_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "backend/cpu/blocking.h"
 #include "backend/cpu/jit.h"
+#include "backend/cpu/nest_calls.h"
 #include "runtime/backend.h"
 
 namespace fusile::cpu {
@@ -13,6 +14,8 @@ namespace fusile::cpu {
 struct CompiledKernel : Executable {
   LoadedObject code;
   std::vector<CompiledNest> nests;
+  /// For each nest.
+  std::vector<std::optional<NestArguments>> arguments;
 };
 
 std::unique_ptr<Stream> make_stream(int threads);
