@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "autodiff/attention_gradient.h"
+#include "autodiff/cotangent_sum.h"
 #include "autodiff/derived_origins.h"
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
@@ -15,33 +16,6 @@
 
 namespace fusile::autodiff {
 namespace {
-
-/// The cotangents of a split are its parts, each padded with zeros. Their sum is a concatenation, and adds nothing.
-std::optional<Value> as_concatenation(Values terms) {
-  const Graph& graph = *terms.front().graph;
-  const auto is_part = [&](Value term) {
-    if (graph[term.id].op != Op::Pad || ops::uniform_number(operands_of(term)[1]) != 0) return false;
-    return std::ranges::all_of(graph[term.id].get<Strided>().steps, [](i64 step) { return step == 1; });
-  };
-  if (terms.size() < 2 || !std::ranges::all_of(terms, is_part)) return std::nullopt;
-  const Shape whole = terms.front().shape();
-  const Shape first = operands_of(terms.front())[0].shape();
-  const auto axis = std::ranges::mismatch(whole, first).in1 - whole.begin();
-  if (axis == std::ssize(whole)) return std::nullopt;
-
-  Values parts;
-  Shape starts(whole.size(), 0);
-  while (!terms.empty()) {
-    const auto next =
-        std::ranges::find(terms, starts, [&](Value term) { return graph[term.id].get<Strided>().starts; });
-    if (next == terms.end()) return std::nullopt;
-    Shape shape = parts.emplace_back(operands_of(*next)[0]).shape();
-    starts[axis] = starts[axis] + std::exchange(shape[axis], whole[axis]);
-    if (shape != whole) return std::nullopt;
-    terms.erase(next);
-  }
-  return starts[axis] == whole[axis] ? std::optional(concat(parts, axis)) : std::nullopt;
-}
 
 class Sweep {
  public:
@@ -64,9 +38,7 @@ class Sweep {
 
   Value cotangent_of(Value x) const {
     const auto terms = terms_.find(x.id);
-    if (terms == terms_.end()) return zeros_like(x);
-    const std::optional<Value> joined = as_concatenation(terms->second);
-    return joined ? *joined : ops::combine(Op::Add, terms->second);
+    return terms == terms_.end() ? zeros_like(x) : sum_cotangents(terms->second);
   }
 
  private:
