@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "fusion/axis_roles.h"
+#include "fusion/code_length.h"
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
 #include "fusion/matvec.h"
@@ -14,6 +18,11 @@
 
 namespace fusile {
 namespace {
+
+// A nest with more stores takes on only those that share its work. Its code would grow for nothing, in one block.
+constexpr std::size_t kMostUnrelatedStores = 8;
+// Of each concatenation, a nest asks only the next few parts whether they can join it.
+constexpr std::size_t kMostAskedParts = 8;
 
 /// Whether `offset` takes each value in [0, size) exactly once.
 bool covers_once(const Nest& nest, const Expr& offset, const Expr& size) {
@@ -46,7 +55,7 @@ struct Piece {
 };
 
 /// Which further outputs a nest takes on.
-enum class Company : std::uint8_t { Related, AlreadyComputed };
+enum class Company : std::uint8_t { Related, SharingWork, AlreadyComputed };
 
 /// Finds an index for `output` that shares the work that `formula` already holds.
 std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId output, Company company) {
@@ -57,6 +66,10 @@ std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId o
   // Through elementwise nodes and reshapes, elements correspond by their row-major position.
   for (std::size_t next = 0; next < pending.size(); ++next) {
     const Node& node = graph[pending[next]];
+    if (company == Company::SharingWork && next > 0 && node.op == Op::Broadcast &&
+        product(graph[node.operands.front()].type.shape) == 1) {
+      continue;
+    }
     for (const Index& use : formula.uses_of(pending[next])) {
       Index index = reshape_index(use, node.type.shape, shape);
       if (covers_once(formula.nest(), flatten(index, shape), product(shape))) return index;
@@ -90,23 +103,30 @@ class Nester {
 
   /// Gives each piece in turn a nest, unless an earlier nest could take it on.
   std::variant<std::vector<Nest>, Refusal> nests_for(const std::vector<NodeId>& outputs) const {
-    std::vector<Piece> pending;
-    for (const NodeId output : outputs) std::ranges::copy(pieces_of(output), std::back_inserter(pending));
+    Pending pending;
+    for (const NodeId output : outputs) {
+      const std::vector<Piece> pieces = pieces_of(output);
+      if (!pieces.empty()) pending.emplace_back(pieces.begin(), pieces.end());
+    }
     std::vector<Nest> nests;
     while (!pending.empty()) {
-      const Piece piece = pending.front();
-      pending.erase(pending.begin());
+      const Piece piece = pending.front().front();
+      pending.front().pop_front();
       auto nest = nest_for(piece, pending, Company::Related);
-      if (std::holds_alternative<Refusal>(nest) && !pending.empty()) {
+      if (std::holds_alternative<Refusal>(nest) && pending.size() > 1) {
         nest = nest_for(piece, pending, Company::AlreadyComputed);
       }
       if (const auto* refusal = std::get_if<Refusal>(&nest)) return *refusal;
       nests.push_back(std::get<Nest>(std::move(nest)));
+      std::erase_if(pending, [](const std::deque<Piece>& pieces) { return pieces.empty(); });
     }
     return nests;
   }
 
  private:
+  /// By output, the pieces that have no nest yet.
+  using Pending = std::vector<std::deque<Piece>>;
+
   [[nodiscard]] std::vector<Piece> pieces_of(NodeId output) const {
     const Node& node = graph_[output];
     if (node.op != Op::Concat) return {{.output = output, .value = written_value(graph_, output)}};
@@ -131,7 +151,8 @@ class Nester {
     const Node& node = graph_[other.output];
     const Shape& written = graph_[other.value].type.shape;
     const bool is_part = node.op == Op::Concat;
-    if (node.op == Op::Scan || node.op == Op::Sort || (is_part && company != Company::Related)) return std::nullopt;
+    if (node.op == Op::Scan || node.op == Op::Sort || (is_part && company == Company::AlreadyComputed))
+      return std::nullopt;
     std::optional<Index> shared = shared_index(graph_, formula, other.value, company);
     // The offset of a part or of an update will not show later whether the nest visits each new element once.
     if (shared && (is_part || is_update(node)) &&
@@ -145,9 +166,8 @@ class Nester {
     return !shared && company == Company::Related && is_alike ? index : shared;
   }
 
-  /// Removes from `others` those that the nest takes on.
-  [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, std::vector<Piece>& others,
-                                                     Company company) const {
+  /// Removes from `others` those that the nest takes on. The first are of the same output as `piece`.
+  [[nodiscard]] std::variant<Nest, Refusal> nest_for(const Piece& piece, Pending& others, Company company) const {
     Formula formula(graph_, context_.placements, nodes_, stored_, context_.setting.target);
     const Shape& shape = graph_[piece.value].type.shape;
     const Index index = formula.add_output_axes(
@@ -157,15 +177,19 @@ class Nester {
     if (graph_[piece.output].op == Op::Scan) return as_scan(std::move(formula.nest()), graph_[piece.output], index);
     if (graph_[piece.output].op == Op::Sort) return as_sort(std::move(formula.nest()), index.back().indices());
     // One piece of each output at most, so that a store tells which piece it is.
-    std::vector<Piece> taken{piece};
+    std::map<NodeId, std::pair<std::deque<Piece>*, Piece>> taken;
     // Parts join only what the nest already computes, so they are asked last.
-    std::vector<Piece> asked = others;
-    std::ranges::stable_partition(asked, [&](const Piece& other) { return graph_[other.output].op != Op::Concat; });
-    for (const Piece& other : asked) {
-      if (std::ranges::count(taken, other.output, &Piece::output) > 0) continue;
-      if (const std::optional<Index> shared = index_for(other, formula, piece, index, company)) {
-        add_store(formula, graph_, other, *shared);
-        taken.push_back(other);
+    for (const bool asks_parts : {false, true}) {
+      for (std::deque<Piece>& pieces : others | std::views::drop(1)) {
+        if ((graph_[pieces.front().output].op == Op::Concat) != asks_parts) continue;
+        if (company == Company::Related && taken.size() + 1 == kMostUnrelatedStores) company = Company::SharingWork;
+        for (const Piece& other : pieces | std::views::take(kMostAskedParts)) {
+          const std::optional<Index> shared = index_for(other, formula, piece, index, company);
+          if (!shared) continue;
+          add_store(formula, graph_, other, *shared);
+          taken.emplace(other.output, std::pair(&pieces, other));
+          break;
+        }
       }
     }
 
@@ -182,7 +206,12 @@ class Nester {
       refusal = assign_roles(nest, context_.setting.target);
     }
     if (refusal) return *refusal;
-    for (const Store& store : nest.stores) std::erase(others, *std::ranges::find(taken, store.tensor, &Piece::output));
+    for (const Store& store : nest.stores) {
+      const auto joined = taken.extract(store.tensor);
+      if (!joined) continue;
+      const auto& [pieces, other] = joined.mapped();
+      pieces->erase(std::ranges::find(*pieces, other));
+    }
     if (is_matvec(nest, context_.setting.target) && nest.count(TermKind::Segment) == 0)
       nest = pair_halves(std::move(nest));
     form_stages(nest, context_.setting);
@@ -248,16 +277,10 @@ void collect_members(const PlanningContext& context, const std::vector<NodeId>& 
   }
 }
 
-/// Compile time grows faster than the code does, and a gather is an instruction or two for each lane.
+/// Compile time grows faster than the code does.
 bool is_too_long(const Nest& nest, const Target& target) {
   constexpr int kTermsPerOperation = 4;
-  constexpr int kTermsPerGather = 16;
-  i64 length = 0;
-  for (const Term& term : nest.terms) {
-    const bool gathers = term.kind == TermKind::Load && nest.dependencies(term) != term.operands;
-    length += gathers || term.kind == TermKind::Position ? kTermsPerGather : 1;
-  }
-  return length > kTermsPerOperation * target.max_operations;
+  return length_of_terms(nest) > kTermsPerOperation * target.max_operations;
 }
 
 std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {

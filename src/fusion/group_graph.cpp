@@ -1,9 +1,14 @@
 #include "fusion/group_graph.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 namespace fusile {
 namespace {
+
+// A value that the backward pass reads is as far from its reader as the graph is long.
+constexpr i64 kMostStepsOfSearch = 1024;
 
 std::vector<GroupId> sorted_once(std::vector<GroupId> ids) {
   std::ranges::sort(ids);
@@ -52,48 +57,77 @@ std::vector<GroupId> GroupGraph::producers(GroupId id) const {
   return sorted_once(std::move(found));
 }
 
-std::vector<GroupId> GroupGraph::consumers(GroupId id) const {
+std::vector<GroupId> GroupGraph::consumers(GroupId id, std::size_t most) const {
   std::vector<GroupId> found;
-  for (const NodeId output : (*this)[id].outputs)
-    found.insert(found.end(), readers_[output].begin(), readers_[output].end());
-  return sorted_once(std::move(found));
-}
-
-std::vector<GroupId> GroupGraph::neighbours(GroupId id, Direction direction) const {
-  std::vector<GroupId> found = direction == Direction::Later ? consumers(id) : producers(id);
-  if (direction == Direction::Later) {
-    for (const NodeId input : (*this)[id].inputs) found.push_back(overwriters_[input]);
-  } else {
-    for (const NodeId input : (*this)[id].overwritten) std::ranges::copy(readers_[input], std::back_inserter(found));
+  for (const NodeId output : (*this)[id].outputs) {
+    std::copy_n(readers_[output].begin(), std::min(readers_[output].size(), most), std::back_inserter(found));
   }
-  std::erase_if(found, [&](GroupId other) { return other < 0 || other == id; });
+  found = sorted_once(std::move(found));
+  found.resize(std::min(found.size(), most));
   return found;
 }
 
-std::optional<std::vector<GroupId>> GroupGraph::reached_between(std::span<const GroupId> parts, Direction direction) {
-  const auto position_of = [&](GroupId id) { return entries_[id].position; };
-  const auto [first, last] = std::ranges::minmax(parts, {}, position_of);
-  const auto is_part = [&](GroupId id) { return std::ranges::find(parts, id) != parts.end(); };
-  std::set<GroupId> reached;
-  std::vector<GroupId> pending(parts.begin(), parts.end());
-  while (!pending.empty()) {
-    const GroupId from = pending.back();
-    pending.pop_back();
-    for (const GroupId to : neighbours(from, direction)) {
-      ++steps_;
-      if (is_part(to) && !is_part(from)) return std::nullopt;
-      const bool is_between = position_of(to) > position_of(first) && position_of(to) < position_of(last);
-      if (is_between && !is_part(to) && reached.insert(to).second) pending.push_back(to);
-    }
-  }
-  std::vector<GroupId> ordered(reached.begin(), reached.end());
-  std::ranges::sort(ordered, {}, position_of);
-  return ordered;
+template <typename Predicate>
+bool GroupGraph::all_neighbours(GroupId id, Direction direction, const Predicate& holds) const {
+  const Group& group = (*this)[id];
+  const bool is_later = direction == Direction::Later;
+  const auto passes = [&](GroupId other) { return other < 0 || other == id || holds(other); };
+  const auto writer_passes = [&](NodeId input) { return passes(is_later ? overwriters_[input] : writers_[input]); };
+  const auto readers_pass = [&](NodeId node) { return std::ranges::all_of(readers_[node], passes); };
+  return std::ranges::all_of(group.inputs, writer_passes) &&
+         std::ranges::all_of(is_later ? group.outputs : group.overwritten, readers_pass);
 }
 
-bool GroupGraph::can_merge(std::span<const GroupId> parts) {
-  return reached_between(parts, Direction::Later).has_value();
+std::vector<GroupId> GroupGraph::predecessors(GroupId id) const {
+  std::vector<GroupId> found;
+  all_neighbours(id, Direction::Earlier, [&](GroupId other) {
+    found.push_back(other);
+    return true;
+  });
+  return sorted_once(std::move(found));
 }
+
+GroupGraph::Reach GroupGraph::reach_between(std::span<const GroupId> parts, Direction direction) {
+  const auto position_of = [&](GroupId id) { return entries_[id].position; };
+  const auto ends = std::ranges::minmax(parts, {}, position_of);
+  const auto is_part = [&](GroupId id) { return std::ranges::find(parts, id) != parts.end(); };
+  const i64 last_step = steps_ + kMostStepsOfSearch;
+  ++searches_;
+  Reach reach;
+  // Nothing between the ends comes before the first, or after the last.
+  std::vector<GroupId> pending;
+  std::ranges::remove_copy(parts, std::back_inserter(pending), direction == Direction::Later ? ends.max : ends.min);
+  for (std::size_t next = 0; next < pending.size(); ++next) {
+    const GroupId from = pending[next];
+    const auto follow = [&](GroupId to) {
+      if (is_part(to)) {
+        reach.leads_back = !is_part(from);
+      } else if (position_of(to) > position_of(ends.min) && position_of(to) < position_of(ends.max) &&
+                 std::exchange(entries_[to].search, searches_) != searches_) {
+        reach.groups.push_back(to);
+        pending.push_back(to);
+      }
+      return !reach.leads_back && ++steps_ < last_step;
+    };
+    if (!all_neighbours(from, direction, follow)) return reach;
+  }
+  std::ranges::sort(reach.groups, {}, position_of);
+  reach.is_complete = true;
+  return reach;
+}
+
+std::optional<GroupGraph::Moves> GroupGraph::moves_for(std::span<const GroupId> parts) {
+  Reach after = reach_between(parts, Direction::Later);
+  if (after.leads_back) return std::nullopt;
+  Reach before = reach_between(parts, Direction::Earlier);
+  if (before.is_complete && after.is_complete) return Moves{std::move(before.groups), std::move(after.groups)};
+  const auto ends = std::ranges::minmax(parts, {}, [&](GroupId id) { return entries_[id].position; });
+  if (after.is_complete && after.groups.empty()) return Moves{.position = entries_[ends.max].position};
+  if (before.is_complete && before.groups.empty()) return Moves{.position = entries_[ends.min].position};
+  return std::nullopt;
+}
+
+bool GroupGraph::can_merge(std::span<const GroupId> parts) { return moves_for(parts).has_value(); }
 
 bool GroupGraph::can_copy(GroupId producer) const {
   int last = 0;
@@ -105,22 +139,20 @@ bool GroupGraph::can_copy(GroupId producer) const {
 
 GroupId GroupGraph::merge(std::span<const GroupId> parts, Group merged) {
   // Only the groups connected to the parts must move: those that feed them before, those that they feed after.
-  const auto before = reached_between(parts, Direction::Earlier);
-  const auto after = reached_between(parts, Direction::Later);
-  if (!before || !after) FUSILE_UNREACHABLE();
+  const auto [before, after, position] = moves_for(parts).value();
   std::vector<int> positions;
   for (const std::span<const GroupId> ids :
-       {std::span<const GroupId>(*before), parts, std::span<const GroupId>(*after)}) {
+       {std::span<const GroupId>(before), parts, std::span<const GroupId>(after)}) {
     for (const GroupId id : ids) positions.push_back(entries_[id].position);
   }
   std::ranges::sort(positions);
-  for (std::size_t i = 0; i < before->size(); ++i) entries_[(*before)[i]].position = positions[i];
-  const std::size_t first_after = positions.size() - after->size();
-  for (std::size_t i = 0; i < after->size(); ++i) entries_[(*after)[i]].position = positions[first_after + i];
+  for (std::size_t i = 0; i < before.size(); ++i) entries_[before[i]].position = positions[i];
+  const std::size_t first_after = positions.size() - after.size();
+  for (std::size_t i = 0; i < after.size(); ++i) entries_[after[i]].position = positions[first_after + i];
 
   for (const GroupId part : parts) remove(part);
   // As late as it can be, so that its outputs are fresh in the cache when they are read.
-  return insert(std::move(merged), positions[first_after - 1]);
+  return insert(std::move(merged), position.value_or(positions[first_after - 1]));
 }
 
 std::vector<GroupId> GroupGraph::in_order() const {

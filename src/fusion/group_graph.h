@@ -2,7 +2,9 @@
 // writers of what it reads, and after the other readers of what it overwrites.
 #pragma once
 
+#include <limits>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -29,7 +31,8 @@ class GroupGraph {
   /// `order` has all the groups, each after its predecessors.
   void reorder(std::span<const GroupId> order);
 
-  /// Whether no path leaves `parts` and comes back.
+  /// Whether no path leaves `parts` and comes back. False too if that cannot be seen, or the groups between them cannot
+  /// be put in order, within a fixed number of steps.
   bool can_merge(std::span<const GroupId> parts);
   /// Whether the inputs of `producer` are still intact when each of its consumers runs.
   [[nodiscard]] bool can_copy(GroupId producer) const;
@@ -38,32 +41,51 @@ class GroupGraph {
   [[nodiscard]] const Group& operator[](GroupId id) const { return *entries_[id].group; }
   [[nodiscard]] const std::set<GroupId>& readers(NodeId node) const { return readers_[node]; }
   [[nodiscard]] std::vector<GroupId> producers(GroupId id) const;
-  [[nodiscard]] std::vector<GroupId> consumers(GroupId id) const;
-  [[nodiscard]] std::vector<GroupId> predecessors(GroupId id) const { return neighbours(id, Direction::Earlier); }
+  /// The oldest, up to `most`.
+  [[nodiscard]] std::vector<GroupId> consumers(GroupId id,
+                                               std::size_t most = std::numeric_limits<std::size_t>::max()) const;
+  [[nodiscard]] std::vector<GroupId> predecessors(GroupId id) const;
   [[nodiscard]] std::vector<GroupId> in_order() const;
 
-  /// The groups that searches for paths have visited so far.
+  /// The edges that searches for paths have followed so far.
   [[nodiscard]] i64 steps() const { return steps_; }
 
  private:
   struct Entry {
     std::unique_ptr<const Group> group;
     int position = 0;
+    /// The last search that reached it.
+    i64 search = 0;
   };
   enum class Direction : std::uint8_t { Earlier, Later };
 
+  /// The other groups between the first and the last part of a merge that are connected to the parts.
+  struct Reach {
+    std::vector<GroupId> groups;
+    bool leads_back = false;
+    bool is_complete = false;
+  };
+  /// Those that must run before the merged group, and those that must run after it.
+  struct Moves {
+    std::vector<GroupId> before;
+    std::vector<GroupId> after;
+    /// Of the merged group, if one of the two is empty and the other too long to list. Nothing else moves then.
+    std::optional<int> position;
+  };
+
   GroupId insert(Group group, int position);
-  /// The groups that must run directly before, or directly after, this one.
-  [[nodiscard]] std::vector<GroupId> neighbours(GroupId id, Direction direction) const;
-  /// The other groups between the first and the last of `parts` that are connected to them in `direction`, in order;
-  /// absent if one of those leads back into `parts`.
-  std::optional<std::vector<GroupId>> reached_between(std::span<const GroupId> parts, Direction direction);
+  /// Whether `holds` for each group that must run directly before, or directly after, this one.
+  template <typename Predicate>
+  bool all_neighbours(GroupId id, Direction direction, const Predicate& holds) const;
+  Reach reach_between(std::span<const GroupId> parts, Direction direction);
+  std::optional<Moves> moves_for(std::span<const GroupId> parts);
 
   std::vector<Entry> entries_;
   std::vector<GroupId> writers_;
   std::vector<GroupId> overwriters_;
   std::vector<std::set<GroupId>> readers_;
   int next_position_ = 0;
+  i64 searches_ = 0;
   i64 steps_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "fusion/view_indices.h"
 #include "graph/decoding.h"
 #include "graph/rounding.h"
 #include "graph/views.h"
@@ -14,6 +15,8 @@ namespace {
 
 // A longer chain of views is cut by a copy, which bounds both the size of indices and the depth of recursion.
 constexpr int kMaxInlinedDepth = 8;
+// So is one whose reshapes and transposes do not cancel: each reshape repeats the index in every axis that it makes.
+constexpr i64 kMaxInlinedComplexity = 256;
 
 // Folding may double a constant, as a cast from float16 does. Dequantising grows it more, and stays in the kernel.
 constexpr double kMaxFoldedGrowth = 2;
@@ -52,6 +55,24 @@ bool is_index_arithmetic(const Graph& graph, const Node& node, const Placement& 
   if (std::ranges::count(kCheap, node.op) == 0 || !placement.sources.empty()) return false;
   const DType dtype = graph[node.operands.front()].type.dtype;
   return dtype == DType::Int64 || dtype == DType::Bool;
+}
+
+bool scrambles_index(const Graph& graph, std::span<const Placement> placements, NodeId id) {
+  if (graph[id].op != Op::Reshape) return false;
+  std::vector chain{id};
+  for (NodeId next = graph[id].operands.front(); placements[next].inlined && is_view_of_one(graph[next]);
+       next = graph[next].operands.front()) {
+    chain.push_back(next);
+  }
+  const auto is_reshape = [&](NodeId view) { return graph[view].op == Op::Reshape; };
+  const auto is_empty = [&](NodeId view) { return placements[view].is_empty; };
+  if (std::ranges::count_if(chain, is_reshape) < 2 || std::ranges::any_of(chain, is_empty)) return false;
+  Index index;
+  for (const Expr& size : graph[id].type.shape) index.push_back(Expr::index(static_cast<int>(index.size()), size));
+  for (const NodeId view : chain) {
+    index = viewed_element(graph[view], graph[graph[view].operands.front()].type.shape, index).index;
+  }
+  return storage_offset(graph[graph[chain.back()].operands.front()], index).complexity() > kMaxInlinedComplexity;
 }
 
 /// A convolution over few or padded channels reads only those few in a row between checks for padding. A padded copy
@@ -121,7 +142,8 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     if (decodes[id]) inlined_depth[id] = 0;
     placement.inlined =
         (decodes[id] || is_free_to_recompute(graph, node) || is_index_arithmetic(graph, node, placement)) &&
-        !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth;
+        !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth &&
+        (decodes[id] || !scrambles_index(graph, placements, id));
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

@@ -5,6 +5,7 @@
 #include <queue>
 #include <set>
 
+#include "fusion/code_length.h"
 #include "fusion/group_cache.h"
 #include "fusion/group_graph.h"
 #include "fusion/memory_order.h"
@@ -22,6 +23,15 @@ constexpr std::size_t kMostNeighbours = 16;
 constexpr std::size_t kMostSiblings = 4;
 constexpr std::size_t kMostInSpan = 5;
 
+// Pricing takes as long as the kernel is large. A new group that has a merge queued tries no further neighbours once it
+// has spent this much, or a kernel that takes in its n neighbours one by one would cost n³.
+constexpr i64 kWorkOfChoosing = 512;
+
+// Each roll, concatenation or stencil that is fused multiplies the code of all before it. A kernel may be this much
+// longer than its nodes' own kernels together.
+constexpr i64 kMostCodeGrowth = 2;
+constexpr i64 kNegligibleCode = 128;
+
 // As factors on an estimate.
 constexpr double kDoubtInAnyEstimate = 1.01;
 constexpr double kDoubtInIndexing = 2;
@@ -34,13 +44,16 @@ constexpr double kLaunchesInLongKernel = 10;
 
 // As from doubling the sides of an image.
 constexpr double kMostStreamedGrowth = 4;
+// The reader of a concatenation computes every part for each element, and the price of that is not in doubt.
+constexpr std::size_t kMostStreamedParts = 8;
 
 // The groups whose merges compete in one queue. Each entry holds its nests, so a larger graph is planned in stretches.
 constexpr std::size_t kWindow = 2048;
 
-// In nodes priced and groups searched. Real models use about a tenth of it.
+// In nodes priced. Real models use about a tenth of it.
 constexpr i64 kBudgetPerNode = 1500;
 constexpr i64 kLeastBudget = 200'000;
+constexpr i64 kSearchStepsPerNode = 64;
 
 /// Each round allows the merges of the earlier ones too. Greed alone would start with the largest tensors: it would
 /// copy half of a layer norm into the next product, and strand the arithmetic on the means between two reductions.
@@ -48,6 +61,13 @@ enum class Round : std::uint8_t {
   IntoRowWork,   ///< A producer joins a consumer that holds no product.
   IntoProducts,  ///< Prologues, chains and copies.
   Siblings,      ///< Merged earlier, they could tie together kernels that each had a better partner.
+};
+
+enum class Relation : std::uint8_t { Consumer, Producer, Sibling };
+
+struct Neighbour {
+  GroupId id;
+  Relation relation;
 };
 
 struct Merge {
@@ -60,6 +80,22 @@ struct Merge {
   std::vector<Group> results;
   bool is_copy = false;
 };
+
+/// What the planner remembers of a group.
+struct Record {
+  /// The estimate for its nodes in the quickest kernels that they have been in.
+  double least_us = 0;
+  /// The code of its nodes' own kernels.
+  i64 unfused_length = 0;
+  int refusals = 0;
+  bool has_untried_neighbours = false;
+};
+
+i64 code_length(const Group& group) {
+  i64 length = 0;
+  for (const Nest& nest : group.nests) length += length_of_terms(nest) + length_of_indices(nest);
+  return length;
+}
 
 struct SavesLess {
   bool operator()(const std::shared_ptr<Merge>& a, const std::shared_ptr<Merge>& b) const {
@@ -88,7 +124,9 @@ class Planner {
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
-      if (needs_kernel(context.graph[node], context.placements[node])) groups_.append(cache_.alone(node));
+      if (!needs_kernel(context.graph[node], context.placements[node])) continue;
+      const Group& group = groups_[groups_.append(cache_.alone(node))];
+      records_.push_back({.least_us = group.estimate.us, .unfused_length = code_length(group)});
     }
   }
 
@@ -109,7 +147,7 @@ class Planner {
         if (++seen % kWindow == 0) drain_queue();
         if (!groups_.is_alive(id)) continue;
         if (round == Round::Siblings) {
-          propose_with_siblings(id);
+          for (const GroupId sibling : siblings_of(id)) propose_siblings(sibling, id);
         } else {
           propose_with_consumers(id);
           propose_bridge(id);
@@ -132,7 +170,7 @@ class Planner {
   }
 
  private:
-  [[nodiscard]] bool is_out_of_budget() const { return work_ + groups_.steps() > budget_; }
+  [[nodiscard]] bool is_out_of_budget() const { return work_ + (groups_.steps() / kSearchStepsPerNode) > budget_; }
   [[nodiscard]] bool runs_at_load(GroupId id) const {
     return context_.placements[groups_[id].outputs.front()].constant;
   }
@@ -152,6 +190,29 @@ class Planner {
     return std::ranges::any_of(groups_[id].nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
   }
 
+  [[nodiscard]] Record record_of(const std::vector<GroupId>& parts) const {
+    Record sum;
+    for (const GroupId part : parts) {
+      sum.least_us += records_[part].least_us;
+      sum.unfused_length += records_[part].unfused_length;
+    }
+    return sum;
+  }
+
+  /// Of the group that has just been made of `parts`.
+  GroupId note(GroupId id, const std::vector<GroupId>& parts) {
+    FUSILE_ASSERT(id == std::ssize(records_));
+    Record& record = records_.emplace_back(record_of(parts));
+    record.least_us = std::min(record.least_us, groups_[id].estimate.us);
+    return id;
+  }
+
+  [[nodiscard]] double apart_us(const Merge& merge) const {
+    double us = 0;
+    for (const GroupId part : merge.parts) us += groups_[part].estimate.us;
+    return us;
+  }
+
   [[nodiscard]] Miss miss(GroupId producer, GroupId consumer, Refusal refusal) const {
     for (const NodeId node : groups_[consumer].nodes) {
       for (const NodeId source : context_.placements[node].sources) {
@@ -161,11 +222,26 @@ class Planner {
     FUSILE_UNREACHABLE();
   }
 
-  std::variant<Group, Refusal> price(const std::vector<NodeId>& nodes, std::vector<NodeId> outputs) {
+  /// One kernel for the nodes of `parts`.
+  std::variant<Group, Refusal> price(const std::vector<GroupId>& parts, std::vector<NodeId> outputs) {
+    std::vector<NodeId> nodes;
+    std::size_t most_inputs = 0;
+    for (const GroupId part : parts) {
+      nodes = sorted_union(nodes, groups_[part].nodes);
+      most_inputs = std::max(most_inputs, groups_[part].inputs.size());
+    }
+    // A wide concatenation is not written out again for each of its producers.
+    if (most_inputs > nodes.size() + context_.setting.target.max_buffers) return Refusal::TooManyBuffers;
     work_ += std::ssize(nodes);
+    for (const GroupId part : parts) work_ += std::max<i64>(std::ssize(groups_[part].nests) - 1, 0);
+
     auto priced = cache_.group(nodes, std::move(outputs));
     const auto* group = std::get_if<Group>(&priced);
-    if (group != nullptr && std::ssize(group->inputs) > options_.max_inputs) return Refusal::TooManyBuffers;
+    if (group == nullptr) return priced;
+    if (std::ssize(group->inputs) > options_.max_inputs) return Refusal::TooManyBuffers;
+    if (code_length(*group) > kNegligibleCode + (kMostCodeGrowth * record_of(parts).unfused_length)) {
+      return Refusal::TooLarge;
+    }
     return priced;
   }
 
@@ -224,21 +300,22 @@ class Planner {
     if (std::ranges::any_of(groups_[merge.parts.back()].nests, takes_entries)) return kDoubtInIndexing;
     const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
     const double growth = elements(merged.outputs.back()) / elements(producer.outputs.back());
-    const bool streams = kind_of(merged) == KernelKind::Map && growth <= kMostStreamedGrowth;
-    return streams ? std::max(kDoubtInIndexing, growth) : kDoubtInAnyEstimate;
+    const bool streams = kind_of(merged) == KernelKind::Map && growth <= kMostStreamedGrowth &&
+                         producer.nests.size() <= kMostStreamedParts;
+    // Along a chain the doubt is given once, and not again for each link.
+    const double unspent = record_of(merge.parts).least_us / apart_us(merge);
+    return std::max(streams ? std::max(kDoubtInIndexing, growth) * unspent : 1, kDoubtInAnyEstimate);
   }
 
   /// Queues the merge if it saves time.
   bool offer(Merge merge) {
-    double apart_us = 0;
     double merged_us = 0;
-    for (const GroupId part : merge.parts) apart_us += groups_[part].estimate.us;
     for (const Group& result : merge.results) {
       merged_us += result.estimate.us;
       merge.nodes += result.nodes.size();
     }
-    merge.saved_us = apart_us - merged_us;
-    if (merged_us >= apart_us * tolerance_for(merge)) return false;
+    merge.saved_us = apart_us(merge) - merged_us;
+    if (merged_us >= apart_us(merge) * tolerance_for(merge)) return false;
     queue_.push(std::make_shared<Merge>(std::move(merge)));
     return true;
   }
@@ -247,16 +324,12 @@ class Planner {
   std::variant<Group, Refusal> union_of(const std::vector<GroupId>& parts) {
     if (!groups_.can_merge(parts)) return Refusal::Cycle;
     const auto is_outside = [&](GroupId reader) { return std::ranges::find(parts, reader) == parts.end(); };
-    std::vector<NodeId> nodes;
     std::vector<NodeId> outputs;
-    for (const GroupId part : parts) {
-      nodes = sorted_union(nodes, groups_[part].nodes);
-      outputs = sorted_union(outputs, groups_[part].outputs);
-    }
+    for (const GroupId part : parts) outputs = sorted_union(outputs, groups_[part].outputs);
     std::erase_if(outputs, [&](NodeId node) {
       return !context_.placements[node].is_output && std::ranges::none_of(groups_.readers(node), is_outside);
     });
-    return price(nodes, std::move(outputs));
+    return price(parts, std::move(outputs));
   }
 
   /// These save memory and not time, so no estimate is asked.
@@ -271,7 +344,7 @@ class Planner {
     }
     for (const std::vector<GroupId>& parts : sets) {
       auto merged = union_of(parts);
-      if (auto* group = std::get_if<Group>(&merged)) groups_.merge(parts, std::move(*group));
+      if (auto* group = std::get_if<Group>(&merged)) note(groups_.merge(parts, std::move(*group)), parts);
     }
   }
 
@@ -300,7 +373,7 @@ class Planner {
   void propose_copies(GroupId producer) {
     if (round_ == Round::IntoRowWork) return;
     const Group& group = groups_[producer];
-    const std::vector<GroupId> consumers = groups_.consumers(producer);
+    const std::vector<GroupId> consumers = groups_.consumers(producer, kMostCopies + 1);
     const auto is_unique = [&](NodeId node) { return context_.placements[node].is_output || is_compared_[node]; };
     const auto runs_apart = [&](GroupId consumer) { return runs_at_load(consumer) != runs_at_load(producer); };
     if (is_out_of_budget() || consumers.size() < 2 || consumers.size() > kMostCopies) return;
@@ -312,7 +385,7 @@ class Planner {
 
     Merge merge{.parts = {producer}, .is_copy = true};
     for (const GroupId consumer : consumers) {
-      auto merged = price(sorted_union(group.nodes, groups_[consumer].nodes), groups_[consumer].outputs);
+      auto merged = price({producer, consumer}, groups_[consumer].outputs);
       if (std::holds_alternative<Refusal>(merged)) return;
       merge.parts.push_back(consumer);
       merge.results.push_back(std::get<Group>(std::move(merged)));
@@ -323,7 +396,8 @@ class Planner {
   /// Three kernels can pay as one where neither pair does: a softmax between two products, or the arithmetic on a mean
   /// between two passes over the row.
   void propose_bridge(GroupId middle) {
-    std::vector<GroupId> consumers = groups_.consumers(middle);
+    std::vector<GroupId> consumers = groups_.consumers(middle, kMostNeighbours);
+    if (consumers.size() == kMostNeighbours || groups_[middle].inputs.size() > 2 * kMostNeighbours) return;
     // A backward pass reads the statistics of a softmax.
     if (!follows_gradients(middle)) std::erase_if(consumers, [&](GroupId id) { return follows_gradients(id); });
     if (consumers.size() != 1 || holds_product(middle)) return;
@@ -341,7 +415,7 @@ class Planner {
     std::vector<GroupId> parts{first};
     for (std::size_t next = 0; next < parts.size(); ++next) {
       if (std::ranges::count(groups_.producers(parts[next]), last) > 0) continue;
-      for (const GroupId reader : groups_.consumers(parts[next])) {
+      for (const GroupId reader : groups_.consumers(parts[next], kMostNeighbours)) {
         if (reader == last || std::ranges::count(parts, reader) > 0) continue;
         if (follows_gradients(reader) && !follows_gradients(last)) continue;
         if (runs_at_load(reader) != runs_at_load(first)) continue;
@@ -353,18 +427,12 @@ class Planner {
     if (parts.size() > 3) propose_once(parts);
   }
 
-  [[nodiscard]] std::vector<GroupId> nearest_consumers(GroupId id) const {
-    std::vector<GroupId> consumers = groups_.consumers(id);
-    consumers.resize(std::min(consumers.size(), kMostNeighbours));
-    return consumers;
-  }
-
   void propose_with_consumers(GroupId id) {
-    for (const GroupId consumer : nearest_consumers(id)) propose_pair(id, consumer);
+    for (const GroupId consumer : groups_.consumers(id, kMostNeighbours)) propose_pair(id, consumer);
     propose_copies(id);
   }
 
-  void propose_with_siblings(GroupId id) {
+  [[nodiscard]] std::set<GroupId> siblings_of(GroupId id) const {
     std::set<GroupId> siblings;
     for (const NodeId input : groups_[id].inputs) {
       if (context_.placements[input].constant) continue;
@@ -373,21 +441,69 @@ class Planner {
       for (std::size_t taken = 0; taken < kMostSiblings && reader != readers.begin(); ++taken)
         siblings.insert(*--reader);
     }
-    for (const GroupId sibling : siblings) {
-      if (!is_out_of_budget()) propose_once({sibling, id});
+    return siblings;
+  }
+
+  void propose_siblings(GroupId sibling, GroupId id) {
+    if (!is_out_of_budget()) propose_once({sibling, id});
+  }
+
+  void propose_with(GroupId id, const Neighbour& neighbour) {
+    switch (neighbour.relation) {
+      case Relation::Consumer: propose_pair(id, neighbour.id); break;
+      case Relation::Sibling: propose_siblings(neighbour.id, id); break;
+      case Relation::Producer:
+        propose_pair(neighbour.id, id);
+        propose_copies(neighbour.id);
+        propose_bridge(neighbour.id);
     }
   }
 
+  /// Those that have been refused most come last.
+  [[nodiscard]] std::vector<Neighbour> neighbours_of(GroupId id) const {
+    std::vector<Neighbour> neighbours;
+    const auto add = [&](const auto& ids, Relation relation) {
+      for (const GroupId other : ids) neighbours.push_back({other, relation});
+    };
+    add(groups_.consumers(id, kMostNeighbours), Relation::Consumer);
+    add(groups_.producers(id), Relation::Producer);
+    if (round_ == Round::Siblings) add(siblings_of(id), Relation::Sibling);
+    std::ranges::stable_sort(neighbours, {}, [&](const Neighbour& other) { return records_[other.id].refusals; });
+    return neighbours;
+  }
+
   void propose_around(GroupId id) {
-    propose_with_consumers(id);
-    for (const GroupId producer : groups_.producers(id)) {
-      propose_pair(producer, id);
-      propose_copies(producer);
-      propose_bridge(producer);
+    const std::size_t queued = queue_.size();
+    const i64 enough = work_ + kWorkOfChoosing;
+    for (const Neighbour& neighbour : neighbours_of(id)) {
+      records_[id].has_untried_neighbours = work_ > enough && queue_.size() > queued;
+      if (records_[id].has_untried_neighbours) return;
+      const std::size_t before = queue_.size();
+      propose_with(id, neighbour);
+      if (queue_.size() == before) ++records_[neighbour.id].refusals;
     }
+    propose_copies(id);
     propose_bridge(id);
-    for (const GroupId consumer : nearest_consumers(id)) propose_bridge(consumer);
-    if (round_ == Round::Siblings) propose_with_siblings(id);
+    for (const GroupId consumer : groups_.consumers(id, kMostNeighbours)) propose_bridge(consumer);
+  }
+
+  /// Returns the new groups: none, if other merges have come between.
+  std::vector<GroupId> carry_out(Merge& merge) {
+    const std::vector<GroupId>& parts = merge.parts;
+    if (!std::ranges::all_of(parts, [&](GroupId part) { return groups_.is_alive(part); })) return {};
+    if (!merge.is_copy) {
+      if (groups_.can_merge(parts)) return {note(groups_.merge(parts, std::move(merge.results.front())), parts)};
+      refusals_[{parts.front(), parts.back()}] = Refusal::Cycle;
+      return {};
+    }
+    if (!groups_.can_copy(parts.front())) return {};
+    groups_.remove(parts.front());
+    std::vector<GroupId> made;
+    made.reserve(merge.results.size());
+    for (std::size_t i = 0; i < merge.results.size(); ++i) {
+      made.push_back(note(groups_.replace(parts[i + 1], std::move(merge.results[i])), {parts.front(), parts[i + 1]}));
+    }
+    return made;
   }
 
   void drain_queue() {
@@ -395,20 +511,10 @@ class Planner {
       allow_interrupt();
       const std::shared_ptr<Merge> merge = queue_.top();
       queue_.pop();
-      if (!std::ranges::all_of(merge->parts, [&](GroupId part) { return groups_.is_alive(part); })) continue;
-      std::vector<GroupId> made;
-      if (merge->is_copy) {
-        if (!groups_.can_copy(merge->parts.front())) continue;
-        groups_.remove(merge->parts.front());
-        for (std::size_t i = 0; i < merge->results.size(); ++i) {
-          made.push_back(groups_.replace(merge->parts[i + 1], std::move(merge->results[i])));
-        }
-      } else if (groups_.can_merge(merge->parts)) {
-        made.push_back(groups_.merge(merge->parts, std::move(merge->results.front())));
-      } else {
-        refusals_[{merge->parts.front(), merge->parts.back()}] = Refusal::Cycle;
+      for (const GroupId id : carry_out(*merge)) propose_around(id);
+      for (const GroupId part : merge->parts) {
+        if (groups_.is_alive(part) && records_[part].has_untried_neighbours) propose_around(part);
       }
-      for (const GroupId id : made) propose_around(id);
     }
   }
 
@@ -416,6 +522,8 @@ class Planner {
   const PlanOptions& options_;
   GroupCache cache_;
   GroupGraph groups_;
+  /// By group.
+  std::vector<Record> records_;
   std::priority_queue<std::shared_ptr<Merge>, std::vector<std::shared_ptr<Merge>>, SavesLess> queue_;
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
   std::set<std::vector<GroupId>> tried_unions_;

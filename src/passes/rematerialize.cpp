@@ -95,23 +95,37 @@ class Repeater {
   }
 
   NodeId add(Graph& target, Node node, NodeId original) {
-    if (is_backward_[original]) node.operands = backward_operands(target, original);
+    if (is_backward_[original]) {
+      repeat_for(target, original);
+      node.operands = backward_operands(original);
+    }
     return images_[original] = target.add(std::move(node));
   }
 
  private:
-  /// A repetition comes right before its first reader.
-  std::vector<NodeId> backward_operands(Graph& target, NodeId user) {
-    std::vector<NodeId> operands;
-    for (const NodeId operand : graph_[user].operands) {
-      if (is_recomputed_[operand] && !repetitions_.contains(operand)) {
-        Node node = graph_[operand];
-        node.operands = backward_operands(target, operand);
-        repetitions_[operand] = target.add(std::move(node));
-      }
-      operands.push_back(is_recomputed_[operand] ? repetitions_.at(operand) : images_[operand]);
-    }
+  [[nodiscard]] std::vector<NodeId> backward_operands(NodeId user) const {
+    std::vector<NodeId> operands = graph_[user].operands;
+    for (NodeId& operand : operands) operand = is_recomputed_[operand] ? repetitions_.at(operand) : images_[operand];
     return operands;
+  }
+
+  /// A repetition comes right before its first reader. A chain of them may be longer than the stack is deep.
+  void repeat_for(Graph& target, NodeId user) {
+    std::vector<NodeId> pending(graph_[user].operands.rbegin(), graph_[user].operands.rend());
+    const auto is_missing = [&](NodeId id) { return is_recomputed_[id] && !repetitions_.contains(id); };
+    while (!pending.empty()) {
+      const NodeId id = pending.back();
+      const std::vector<NodeId>& operands = graph_[id].operands;
+      if (!is_missing(id)) {
+        pending.pop_back();
+      } else if (std::ranges::any_of(operands, is_missing)) {
+        pending.insert(pending.end(), operands.rbegin(), operands.rend());
+      } else {
+        Node node = graph_[id];
+        node.operands = backward_operands(id);
+        repetitions_[id] = target.add(std::move(node));
+      }
+    }
   }
 
   const Graph& graph_;

@@ -58,6 +58,112 @@ def test_a_long_chain_of_views(device, shape, steps):
     check(shuffle, normal(x=shape), device)
 
 
+def longest_source(report):
+    return max(len(kernel.source) for kernel in report.kernels)
+
+
+def cut_and_swap(x, step):
+    return fusile.concatenate([x[step % 4 + 1 :], x[: step % 4 + 1]], 0).T
+
+
+@pytest.mark.parametrize("shape", [(5, 7), (43, 29)], ids=str)
+@pytest.mark.parametrize(
+    ("step", "in_numpy"),
+    [
+        (lambda x, i: fusile.roll(x.T, i + 2), lambda x, i: np.roll(x.T, i + 2)),
+        (cut_and_swap, lambda x, i: np.roll(x, -(i % 4 + 1), 0).T),
+    ],
+    ids=["roll", "slices"],
+)
+def test_code_does_not_grow_along_a_chain_of_rotations(shape, step, in_numpy):
+    start = expected = normal(x=shape)["x"]
+    one_step = longest_source(fusile.explain(step(fusile.tensor(start, device="cpu"), 0), source=True))
+    x = fusile.tensor(start, device="cpu")
+    for i in range(20):
+        x, expected = step(x, i), in_numpy(expected, i)
+    assert longest_source(fusile.explain(x, source=True)) < 12 * one_step
+    np.testing.assert_array_equal(x.numpy(), expected)
+
+
+def test_shuffles_of_many_axes_are_stored_before_their_index_is_too_long(device):
+    shape = (2, 3, 5, 2, 7, 3, 2, 3, 2, 3)
+
+    def shuffle(ops, x):
+        for _ in range(5):
+            x = ops.reshape(ops.transpose(x, (9, 0, 8, 1, 7, 2, 6, 3, 5, 4)), shape)
+        return x
+
+    check(shuffle, normal(x=shape), device)
+
+
+def source_on_cpu(function, tensors, dims):
+    """Checks the values too."""
+    check(function, tensors, "cpu", dims=dims)
+    report = build(function, tensors, dims=dims).compile(device="cpu").explain(tensors, source=True)
+    return "".join(kernel.source for kernel in report.kernels)
+
+
+def test_the_parts_of_a_wide_split_share_their_code():
+    def instructions_for(parts):
+        def split(ops, x):
+            return [ops.tanh(x[:, 3 * i : 3 * i + 3]) for i in range(parts)]
+
+        return source_on_cpu(split, normal(x=(21, 3 * parts)), {"x": ("n", 3 * parts)}).count("\n  %")
+
+    assert 0 < instructions_for(96) < 2 * instructions_for(16)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_parts_of_a_wide_concatenation_share_their_code(axis):
+    shapes = {f"x{i}": (5 + i, 6)[:: 1 - 2 * axis] for i in range(60)}
+    dims = {name: (f"rows_of_{name}", 6)[:: 1 - 2 * axis] for name in shapes}
+    source = source_on_cpu(lambda ops, **parts: ops.concat(list(parts.values()), axis), normal(**shapes), dims)
+    assert source.count("\ndefine ") == 1
+
+
+def test_many_producers_join_a_concatenation_in_little_work():
+    def reverse(ops, x):
+        return ops.concat([ops.exp(x[:, i : i + 2]) for i in range(198, -2, -2)], 1)
+
+    tensors = normal(x=(9, 200))
+    report = build(reverse, tensors).compile(device="cpu", limits={"work": 150_000}).explain(tensors)
+    assert (len(report.kernels), report.notes) == (1, [])
+    check(reverse, tensors, "cpu")
+
+
+def test_a_long_gradient_is_fused_within_the_budget():
+    def damped(x, rate):
+        for _ in range(700):
+            x = x - rate * x * x
+        return x.sum()
+
+    x, rate = np.linspace(0.1, 1, 16), np.full(16, 1e-3)
+    gradients = fusile.jit(fusile.grad(damped, (0, 1)))(*(fusile.tensor(a, device="cpu") for a in (x, rate)))
+    report = fusile.explain(gradients)
+    assert report.notes == []
+    assert len(report.kernels) < report.unfused_launches / 40
+
+    by_x, by_rate = np.ones(16), np.zeros(16)
+    for _ in range(700):
+        by_x, by_rate, x = by_x * (1 - 2 * rate * x), by_rate * (1 - 2 * rate * x) - x * x, x - rate * x * x
+    np.testing.assert_allclose([gradient.numpy() for gradient in gradients], [by_x, by_rate], rtol=1e-9)
+
+
+@pytest.mark.parametrize(("width", "stride"), [(1, 1), (3, 1), (2, 5)], ids=["rows", "overlapping", "gaps"])
+def test_the_gradient_of_many_slices_is_not_a_sum_of_padded_tensors(width, stride):
+    # Programs that differed only in their positions would share one plan, in which those are open.
+    count = 100 + width
+    windows = [slice(i * stride + 1, i * stride + 1 + width) for i in range(count)]
+    x = normal(x=(count * stride + 4, 512))["x"]
+    gradient = fusile.jit(fusile.grad(lambda x: sum((x[window] ** 2).sum() for window in windows) + x.sum()))
+    found = gradient(fusile.tensor(x, device="cpu"))
+    assert sum(kernel.flops for kernel in fusile.explain(found).kernels) < 40 * x.size
+    expected = np.ones_like(x)
+    for window in windows:
+        expected[window] += 2 * x[window]
+    np.testing.assert_allclose(found.numpy(), expected, atol=1e-5)
+
+
 def test_a_repeated_stencil_is_not_expanded(device):
     def smooth(ops, x):
         for _ in range(40):
