@@ -8,6 +8,7 @@ namespace fusile::cli {
 
 void compile_command(const Job& job, const std::string& output_path) {
   const Model model = load_model(job);
+  require_free(output_path, job, model);
   // `save` prepares the ranges, if there is one for every size. Else the inputs say what to compile for.
   const auto is_open = [&](const TensorInfo& input) {
     const auto names_it = [&](const std::string& shape) { return shape.starts_with(input.name + "="); };

@@ -6,6 +6,7 @@ namespace fusile::cli {
 
 void explain_command(const Job& job, const ExplainOptions& options, const ReportFormat& format) {
   const Model model = load_model(job);
+  if (format.html_path) require_free(*format.html_path, job, model);
   const Report report = model.explain(load_inputs(job, model), options);
   if (format.html_path) {
     write_file(*format.html_path, to_html(report, job.model_path));

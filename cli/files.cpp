@@ -1,16 +1,16 @@
 #include "files.h"
 
-#include <sys/stat.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <climits>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 
+#include "support/paths.h"
+#include "support/replacement_file.h"
 #include "text.h"
 
 namespace fusile::cli {
@@ -21,26 +21,20 @@ struct FileCloser {
 };
 using File = std::unique_ptr<std::FILE, FileCloser>;
 
-bool write_and_close(File file, std::string_view bytes) {
-  return file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
-         std::fflush(file.get()) == 0 && (fsync(fileno(file.get())) == 0 || errno == EINVAL) &&
-         std::fclose(file.release()) == 0;
-}
-
-std::string follow_links(const std::string& path) {
-  std::array<char, PATH_MAX> resolved{};
-  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
-}
-
-bool replace_file(const std::string& path, std::string_view bytes) {
-  const std::string temporary = fmt::format("{}.{}.tmp", path, getpid());
-  File file(std::fopen(temporary.c_str(), "wbx"));
-  if (!file) return false;
-  if (write_and_close(std::move(file), bytes) && std::rename(temporary.c_str(), path.c_str()) == 0) return true;
-  const int cause = errno;
-  std::remove(temporary.c_str());
-  errno = cause;
-  return false;
+/// None for a file that is to be replaced.
+std::optional<Descriptor> open_in_place(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  // Opened anew, the file behind a descriptor would be written from its start, and a socket not at all.
+  for (const fs::path& name : link_chain(path)) {
+    if (!fs::equivalent(name.parent_path(), "/proc/self/fd", error)) continue;
+    const std::string number = name.filename();
+    std::string_view digits = number;
+    const std::optional<std::int64_t> descriptor = take_count(digits);
+    if (descriptor && fs::exists(name, error)) return Descriptor(dup(static_cast<int>(*descriptor)));
+  }
+  if (!fs::is_other(fs::status(path, error))) return std::nullopt;
+  return Descriptor(open(path.c_str(), O_WRONLY | O_CLOEXEC));
 }
 
 }  // namespace
@@ -57,11 +51,14 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
-  struct stat status{};
-  const bool is_special = stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
-  const bool written = is_special ? write_and_close(File(std::fopen(path.c_str(), "wb")), bytes)
-                                  : replace_file(follow_links(path), bytes);
-  if (!written) refuse("cannot write {}: {}", path, std::strerror(errno));
+  const auto content = std::as_bytes(std::span(bytes));
+  if (const std::optional<Descriptor> stream = open_in_place(path)) {
+    if (!stream->is_open() || !stream->append(content)) refuse("cannot write \"{}\": {}", path, std::strerror(errno));
+    return;
+  }
+  ReplacementFile file(path);
+  file.write_at(0, content);
+  file.commit();
 }
 
 }  // namespace fusile::cli

@@ -18,6 +18,8 @@ struct Job {
   bool fuse = true;
   bool tune = false;
   bool libraries = true;
+  bool trusted = false;
+  bool map_files = false;
   std::optional<std::int64_t> memory_limit;
   std::string precision;  ///< "bf16", "f16", "tf32" or empty.
   std::string quantize;   ///< "int8", "int4" or empty.
@@ -25,6 +27,9 @@ struct Job {
 };
 
 Model load_model(const Job& job);
+
+/// Refuses a path that leads to the model, to its external data or to an input.
+void require_free(const std::string& output_path, const Job& job, const Model& model);
 
 /// The arrays in the job's files or, if it names none, random ones.
 NamedArrays load_inputs(const Job& job, const Model& model);

@@ -40,6 +40,8 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* descrip
       ->check(CLI::IsMember({"bf16", "f16", "tf32"}));
   command->add_option("--quantize", job.quantize, "Round the constant weights of matrix products to this type")
       ->check(CLI::IsMember({"int8", "int4"}));
+  command->add_flag("--trusted", job.trusted, "Run the machine code of a saved file from another user or machine");
+  command->add_flag("--map-files", job.map_files, "Map the model's files, which must then not change, without a copy");
   command->add_option("--seed", job.seed, "The seed of the random inputs")->capture_default_str();
   return command;
 }

@@ -73,6 +73,7 @@ void print_output(const TensorInfo& info, const NamedArrays& outputs) {
 
 void run_command(const Job& job, const std::string& output_path) {
   const Model model = load_model(job);
+  require_free(output_path, job, model);
   const bool as_npy = output_path.ends_with(".npy");
   if (as_npy && model.outputs().size() != 1) {
     refuse("the model has {} outputs, so -o needs a .npz file, not {}", model.outputs().size(), output_path);

@@ -11,10 +11,11 @@ os.environ["NODEVICE_SELECT"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_kernel_cache(tmp_path_factory):
-    """Keeps the tests from reading or filling the user's cache."""
+def private_folders(tmp_path_factory):
+    """Keeps the tests from reading or filling the user's cache, and from the user's key."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FUSILE_CACHE_DIR", str(tmp_path_factory.mktemp("kernel_cache")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
 
 

@@ -160,11 +160,15 @@ Options to_options(const nb::kwargs& keywords) {
       options.precision = to_precision(value);
     } else if (name == "quantize") {
       options.quantize = to_quantize(value);
+    } else if (name == "trusted") {
+      options.trusted = to_bool(value, name);
+    } else if (name == "map_files") {
+      options.map_files = to_bool(value, name);
     } else {
       throw Error(
           quoted("there is no option", name) +
           "; the options are device, threads, shapes, outputs, fuse, limits, memory_limit, composites, passes, tune, "
-          "libraries, quantize and precision");
+          "libraries, quantize, precision, trusted and map_files");
     }
   }
   if (!extensions.composites.empty() || !extensions.passes.empty()) {

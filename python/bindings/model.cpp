@@ -230,8 +230,9 @@ void bind_model(nb::module_& module) {
   module.def("load", load_model, "model"_a.none(), "options"_a,
              nb::sig("def load(model, *, device='cpu', threads=None, shapes=None, outputs=None, fuse=True, tune=False, "
                      "limits=None, memory_limit=None, composites=None, passes=None, libraries=True, precision=None, "
-                     "quantize=None) -> Model"),
-             "Open an ONNX model or a saved one, given its path or its bytes. Trust a saved one like a program.");
+                     "quantize=None, trusted=False, map_files=False) -> Model"),
+             "Open an ONNX model or a saved one, given its path or its bytes. A saved one's machine code runs only if "
+             "this user wrote it on this machine, or with `trusted`.");
   module.def("devices", devices, WithoutGil(), "List the devices, each with its hardware or why it cannot be used.");
 }
 

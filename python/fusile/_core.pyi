@@ -33,6 +33,8 @@ class _Options(TypedDict, total=False):
     passes: Sequence[Callable[[GraphBuilder, Value], Value | None]] | None
     precision: str | None
     quantize: str | None
+    trusted: bool
+    map_files: bool
 
 class Error(RuntimeError): ...
 

@@ -1,50 +1,69 @@
 // Opens a model of either kind: ONNX, or what `Model::save` wrote.
-#include <cstring>
+#include <strings.h>
+
+#include <algorithm>
 
 #include "api/extensions.h"
 #include "api/model.h"
+#include "api/other_formats.h"
 #include "api/saved/container.h"
 #include "api/saved/saved_model.h"
 #include "onnx/importer.h"
-#include "support/memory.h"
+#include "onnx/model_folder.h"
+#include "onnx/wire.h"
+#include "support/paths.h"
+#include "support/private_copy.h"
 
 namespace fusile {
 namespace {
 
+/// People take a file named .onnx for data, whatever they said about saved ones.
+saved::Trust trust_in(const std::string& path, const Options& options) {
+  const auto is_onnx = [](const std::filesystem::path& name) {
+    return strcasecmp(name.extension().c_str(), ".onnx") == 0;
+  };
+  if (!path.empty() && std::ranges::any_of(link_chain(path), is_onnx)) return saved::Trust::Never;
+  return options.trusted ? saved::Trust::Always : saved::Trust::IfSigned;
+}
+
 /// The model's own faults carry the path, if it has one.
-Model open_model(const SharedBytes& file, const std::string& path, const onnx::ExternalData& external,
-                 Options options) {
+Model open_model(const InputFile& input, const std::string& path, const onnx::ExternalData& external, Options options) {
   std::shared_ptr<const saved::Origin> origin;
   std::shared_ptr<const Source> source;
   try {
-    if (saved::is_container(file.bytes)) origin = saved::read_origin(file, options);
-    const auto inside = [&](const std::string& location) { return origin->graph_file(location); };
-    source = onnx::open_model(origin ? inside("") : file, origin ? inside : external, composites_of(options),
-                              options.outputs);
+    refuse_other_formats(input);
+    const SharedBytes file = input.keep_all();
+    if (saved::is_container(file.bytes)) origin = saved::read_origin(file, trust_in(path, options), options);
+    const auto inside = [&](const std::string& location) { return InputFile(origin->graph_file(location)); };
+    source = onnx::open_model(origin ? origin->graph_file("") : file, origin ? inside : external,
+                              composites_of(options), options.outputs);
   } catch (const Error& error) {
     if (path.empty()) throw;
-    fail("{}: {}", path, error.what());
+    const bool is_malformed = dynamic_cast<const onnx::Malformed*>(&error) != nullptr;
+    fail("{}: {}{}", path, error.what(), is_malformed ? advice_by_name(path) : "");
   }
   Model model = make_model(std::move(source), options, origin);
   if (origin) saved::restore_variants(*model.impl());
   return model;
 }
 
-SharedBytes refuse_external_data(const std::string& location) {
+InputFile refuse_external_data(const std::string& location) {
   fail("its external data \"{}\" cannot be found from bytes; load the model by its path", location);
 }
 
 }  // namespace
 
 Model load(const std::string& path, const Options& options) {
-  return open_model(map_file(path), path, onnx::files_beside(path), options);
+  refuse_folder(path);
+  const FileAccess access = options.map_files ? FileAccess::Map : FileAccess::Copy;
+  return open_model(InputFile(path, access), path, onnx::files_beside(path, access), options);
 }
 
 Model load(std::span<const std::byte> bytes, const Options& options) {
-  const std::shared_ptr<void> copy = allocate_host(bytes.size());
-  if (!bytes.empty()) std::memcpy(copy.get(), bytes.data(), bytes.size());
-  return open_model({{static_cast<const std::byte*>(copy.get()), bytes.size()}, copy}, "", refuse_external_data,
-                    options);
+  const auto fill = [&](std::size_t offset, std::span<std::byte> part) {
+    std::ranges::copy(bytes.subspan(offset, part.size()), part.begin());
+  };
+  return open_model(InputFile(copy_in_memory(bytes.size(), fill)), "", refuse_external_data, options);
 }
 
 }  // namespace fusile

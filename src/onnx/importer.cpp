@@ -1,7 +1,6 @@
 #include "onnx/importer.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <unordered_set>
 #include <utility>
 
@@ -43,16 +42,22 @@ class OnnxSource final : public Source {
   [[nodiscard]] Interface interface() const override { return ports_.interface; }
 
   void require_intact() const override {
-    for (const auto& [location, mapped] : model_.files) {
-      if (mapped.file) mapped.file->require_unchanged();
+    for (const auto& [location, content] : model_.files) {
+      if (content.is_mapped && content.file->has_changed())
+        fail("\"{}\" has changed since the model was loaded from it; load the model again", content.file->path);
     }
+  }
+
+  [[nodiscard]] bool was_read_from(const std::string& path) const {
+    const auto is_there = [&](const auto& entry) { return entry.second.file && entry.second.file->is_at(path); };
+    return std::ranges::any_of(model_.files, is_there);
   }
 
   [[nodiscard]] std::vector<ModelFile> files() const override {
     require_intact();
     std::vector<ModelFile> files;
     files.reserve(model_.files.size());
-    for (const auto& [location, mapped] : model_.files) files.push_back({location, mapped.bytes});
+    for (const auto& [location, content] : model_.files) files.push_back({location, content.bytes});
     return files;
   }
 
@@ -98,15 +103,9 @@ std::shared_ptr<const Source> open_model(const SharedBytes& file, const External
   return std::make_shared<OnnxSource>(parse_model(file, external), composites, outputs);
 }
 
-ExternalData files_beside(const std::string& model_path) {
-  return [folder = std::filesystem::path(model_path).parent_path()](const std::string& location) {
-    // The path is judged as written, not as resolved: the Hugging Face cache keeps each file behind a symbolic link.
-    const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-    if (relative.empty() || relative.is_absolute() || *relative.begin() == "..") {
-      fail("its external data \"{}\" must lie inside the model's folder", location);
-    }
-    return map_file(folder / relative);
-  };
+bool was_read_from(const Source& source, const std::string& path) {
+  const auto* own = dynamic_cast<const OnnxSource*>(&source);
+  return own != nullptr && own->was_read_from(path);
 }
 
 }  // namespace fusile::onnx

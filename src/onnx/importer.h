@@ -15,7 +15,7 @@ namespace fusile::onnx {
 std::shared_ptr<const Source> open_model(const SharedBytes& file, const ExternalData& external,
                                          const Composites& composites, std::span<const std::string> outputs);
 
-/// Maps the files that lie beside a model.
-ExternalData files_beside(const std::string& model_path);
+/// Whether `open_model` made the source, and read it or its external data from the file that is at `path`.
+bool was_read_from(const Source& source, const std::string& path);
 
 }  // namespace fusile::onnx

@@ -2,7 +2,6 @@
 #include "onnx/proto.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 
 #include "onnx/tensor_reader.h"
@@ -14,10 +13,6 @@ namespace {
 constexpr int kMaxGraphNesting = 32;
 
 std::string domain_named(std::string name) { return name == "ai.onnx" ? std::string() : std::move(name); }
-
-std::string_view as_characters(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
 
 /// A string attribute may hold any bytes, but those that operators read are plain words.
 std::string printable(std::span<const std::byte> bytes) {
@@ -128,7 +123,7 @@ Attribute empty_attribute(i64 type) {
 
 class ModelReader {
  public:
-  explicit ModelReader(TensorReader tensors) : tensors_(std::move(tensors)) {}
+  explicit ModelReader(TensorReader& tensors) : tensors_(tensors) {}
 
   ModelProto read_model(Message message) {
     ModelProto model;
@@ -140,7 +135,11 @@ class ModelReader {
           has_graph = true;
           break;
         case 8: read_opset(message.message(), model.opsets); break;
-        case 14: read_entry(message.message(), model.metadata); break;
+        case 14: {
+          const auto [key, value] = read_entry(message.message());
+          model.metadata[key] = as_characters(value);
+          break;
+        }
         case 25: model.functions.insert(read_function(message.message())); break;
         default: message.skip();
       }
@@ -245,18 +244,16 @@ class ModelReader {
     return {std::move(name), std::move(value)};
   }
 
-  TensorReader tensors_;
+  TensorReader& tensors_;
 };
 
-/// Names the files that people get by mistake in place of a model.
-void refuse_lookalikes(std::string_view content) {
-  if (content.empty()) fail("not an ONNX model: it is empty");
-  if (content.starts_with("version https://git-lfs")) {
-    fail("not an ONNX model but a Git LFS pointer; `git lfs pull` fetches the file");
-  }
-  if (content.starts_with("PK\3\4")) fail("not an ONNX model but a zip archive, such as a PyTorch checkpoint");
-  const std::size_t first = content.substr(0, 256).find_first_not_of(" \t\r\n");
-  if (first != std::string_view::npos && content[first] == '<') fail("not an ONNX model but a web page or other XML");
+/// A model with external data is read twice: first for what it needs of those files, and then with them.
+ModelProto read_with_files(const SharedBytes& file, const ExternalData& external) {
+  TensorReader alone({{"", file}});
+  ModelProto model = ModelReader(alone).read_model(Message(file.bytes));
+  if (alone.missing().empty()) return model;
+  TensorReader complete(gather_files(file, alone.missing(), external));
+  return ModelReader(complete).read_model(Message(complete.files().at("").bytes));
 }
 
 }  // namespace
@@ -264,7 +261,7 @@ void refuse_lookalikes(std::string_view content) {
 ModelProto parse_model(const SharedBytes& file, const ExternalData& external) {
   std::string fault;
   try {
-    return ModelReader({file, external}).read_model(Message(file.bytes));
+    return read_with_files(file, external);
   } catch (const Malformed& error) {
     fault = error.what();
   } catch (const protozero::end_of_buffer_exception&) {
@@ -272,8 +269,7 @@ ModelProto parse_model(const SharedBytes& file, const ExternalData& external) {
   } catch (const protozero::exception&) {
     fault = "it is not valid protobuf";
   }
-  refuse_lookalikes(as_characters(file.bytes));
-  fail("not an ONNX model, or a truncated or corrupt one: {}", fault);
+  throw Malformed("not an ONNX model, or a truncated or corrupt one: " + fault);
 }
 
 std::string describe(const NodeProto& node) { return fmt::format("{} \"{}\"", node.op_type, node.name); }

@@ -14,6 +14,10 @@
 #include "support/arithmetic.h"
 #include "support/mapped_file.h"
 
+namespace fusile {
+class InputFile;
+}  // namespace fusile
+
 namespace fusile::onnx {
 
 /// The type with this TensorProto.DataType code; throws, naming `what` and the type, if kernels cannot compute on it.
@@ -95,10 +99,10 @@ struct ModelProto {
   std::map<std::string, SharedBytes> files;
 };
 
-/// Gives the external data at a location, or throws.
-using ExternalData = std::function<SharedBytes(const std::string& location)>;
+/// Opens the external data at a location, or throws.
+using ExternalData = std::function<InputFile(const std::string& location)>;
 
-/// Raw tensors borrow from `file`.
+/// Raw tensors borrow from `file`. Throws `Malformed` if it is no model.
 ModelProto parse_model(const SharedBytes& file, const ExternalData& external);
 
 /// Such as `MatMul "encoder/q_proj"`.

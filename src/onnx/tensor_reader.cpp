@@ -61,17 +61,30 @@ ElementType element_type(i64 code) {
   return code >= 0 && code < std::ssize(kElementTypes) ? kElementTypes.at(code) : ElementType{"unknown"};
 }
 
-std::size_t parse_count(const std::map<std::string, std::string>& entries, const std::string& key,
-                        std::size_t fallback) {
+using Entries = std::map<std::string, std::span<const std::byte>>;
+
+std::size_t parse_count(const Entries& entries, const std::string& key, std::size_t fallback) {
   const auto entry = entries.find(key);
   if (entry == entries.end()) return fallback;
-  const std::string& text = entry->second;
+  const std::string_view text = as_characters(entry->second);
   std::size_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
   if (error != std::errc() || end != text.data() + text.size()) {
     fail("the {} of its external data is \"{}\", which is no number of bytes", key, text);
   }
   return count;
+}
+
+ExternalReference reference_in(const Entries& entries, const std::string& tensor, std::size_t expected) {
+  const auto text_of = [&](const std::string& key) {
+    return entries.contains(key) ? entries.at(key) : std::span<const std::byte>();
+  };
+  if (text_of("location").empty()) fail("its external data has no location");
+  return {.tensor = tensor,
+          .location = std::string(as_characters(text_of("location"))),
+          .offset = parse_count(entries, "offset", 0),
+          .bytes = parse_count(entries, "length", expected),
+          .offset_text = text_of("offset")};
 }
 
 void require_count(std::size_t listed, const std::vector<i64>& shape, i64 count) {
@@ -132,17 +145,17 @@ std::vector<i64> sparse_positions(const Array& indices, const std::vector<i64>& 
 
 }  // namespace
 
-void read_entry(Message message, std::map<std::string, std::string>& entries) {
+std::pair<std::string, std::span<const std::byte>> read_entry(Message message) {
   std::string key;
-  std::string value;
+  std::span<const std::byte> value;
   while (message.next()) {
     switch (message.field()) {
       case 1: key = message.text(); break;
-      case 2: value = message.characters(); break;
+      case 2: value = message.bytes(); break;
       default: message.skip();
     }
   }
-  entries[key] = value;
+  return {key, value};
 }
 
 DType computable_type(i64 code, std::string_view what) {
@@ -161,7 +174,7 @@ struct TensorReader::Fields {
   std::vector<double> doubles;
   std::vector<i64> integers;
   bool is_external = false;
-  std::map<std::string, std::string> external;
+  Entries external;
 };
 
 TensorProto TensorReader::read(Message message) {
@@ -178,15 +191,20 @@ TensorProto TensorReader::read(Message message) {
       case 8: tensor.name = message.text(); break;
       case 9: fields.raw = message.bytes(); break;
       case 10: message.append_doubles(fields.doubles); break;
-      case 13: read_entry(message.message(), fields.external); break;
+      case 13: {
+        const auto [key, value] = read_entry(message.message());
+        fields.external[key] = value;
+        break;
+      }
       case 14: fields.is_external = message.integer() == 1; break;
       default: message.skip();
     }
   }
   tensor.shape = fields.shape;
   try {
-    if (const auto dtype = element_type(tensor.data_type).computable) tensor.array = array_of(fields, *dtype);
-    if (const auto dtype = packed_type(tensor.data_type)) tensor.array = array_of(fields, *dtype);
+    const ElementType type = element_type(tensor.data_type);
+    if (const auto dtype = type.computable ? type.computable : type.packed)
+      tensor.array = array_of(fields, tensor.name, *dtype);
   } catch (const Error& error) {
     fail("tensor \"{}\": {}", tensor.name, error.what());
   }
@@ -205,6 +223,7 @@ TensorProto TensorReader::read_sparse(Message message) {
       default: message.skip();
     }
   }
+  if (!missing_.empty()) return tensor;
   try {
     const DType dtype = computable_type(tensor.data_type, "it");
     const Array values = tensor.array.value();
@@ -227,24 +246,21 @@ TensorProto TensorReader::read_sparse(Message message) {
   return tensor;
 }
 
-std::map<std::string, SharedBytes> TensorReader::files() const {
-  std::map<std::string, SharedBytes> files = external_files_;
-  files.emplace("", model_file_);
-  return files;
-}
-
-Array TensorReader::array_of(const Fields& fields, DType dtype) {
+std::optional<Array> TensorReader::array_of(const Fields& fields, const std::string& name, DType dtype) {
   const i64 count = count_of(fields.shape);
   const i64 size = ceil_divide(checked_multiply(count, bits_of(dtype)) / 2, 4);
   const DType kept = is_packed(dtype) ? DType::UInt8 : dtype;
   const std::vector<i64> shape = is_packed(dtype) ? std::vector{size} : fields.shape;
   if (fields.is_external || fields.raw) {
-    const SharedBytes stored =
-        fields.is_external ? external_bytes(fields.external, size) : SharedBytes{*fields.raw, model_file_.owner};
-    if (std::ssize(stored.bytes) != size) {
-      fail("{}{} needs {} bytes, but it has {}", name_of(dtype), shape_text(fields.shape), size, stored.bytes.size());
+    const std::optional<ExternalReference> reference =
+        fields.is_external ? std::optional(reference_in(fields.external, name, size)) : std::nullopt;
+    if (const std::size_t bytes = reference ? reference->bytes : fields.raw->size(); std::cmp_not_equal(bytes, size)) {
+      fail("{}{} needs {} bytes, but it has {}", name_of(dtype), shape_text(fields.shape), size, bytes);
     }
-    return count == 0 ? Array(kept, shape) : Array::borrow(stored.bytes.data(), kept, shape, stored.owner);
+    const std::optional<SharedBytes> stored =
+        reference ? external_bytes(*reference) : SharedBytes{*fields.raw, files_.at("").owner};
+    if (!stored) return std::nullopt;
+    return count == 0 ? Array(kept, shape) : Array::borrow(stored->bytes.data(), kept, shape, stored->owner);
   }
   const i64 parts = is_complex(dtype) ? 2 * count : count;
   if (part_type(dtype) == DType::Float32) return pack(fields.floats, dtype, shape, parts);
@@ -254,22 +270,14 @@ Array TensorReader::array_of(const Fields& fields, DType dtype) {
   return pack(fields.integers, kept, shape, is_packed(dtype) ? size : count);
 }
 
-SharedBytes TensorReader::external_bytes(const std::map<std::string, std::string>& entries, std::size_t expected) {
-  const auto location = entries.find("location");
-  if (location == entries.end()) fail("its external data has no location");
-  const SharedBytes& file = external_file(location->second);
-  const std::size_t offset = parse_count(entries, "offset", 0);
-  const std::size_t length = parse_count(entries, "length", expected);
-  if (offset > file.bytes.size() || length > file.bytes.size() - offset) {
-    fail("its external data, {} bytes at offset {}, lies outside \"{}\", which has {} bytes", length, offset,
-         location->second, file.bytes.size());
+std::optional<SharedBytes> TensorReader::external_bytes(const ExternalReference& reference) {
+  const auto file = files_.find(reference.location);
+  if (file == files_.end()) {
+    missing_.push_back(reference);
+    return std::nullopt;
   }
-  return {file.bytes.subspan(offset, length), file.owner};
-}
-
-const SharedBytes& TensorReader::external_file(const std::string& location) {
-  if (const auto known = external_files_.find(location); known != external_files_.end()) return known->second;
-  return external_files_.emplace(location, external_(location)).first->second;
+  reference.require_inside(file->second.bytes.size());
+  return SharedBytes{file->second.bytes.subspan(reference.offset, reference.bytes), file->second.owner};
 }
 
 }  // namespace fusile::onnx

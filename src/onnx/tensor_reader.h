@@ -5,37 +5,38 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "onnx/external_data.h"
 #include "onnx/proto.h"
 #include "onnx/wire.h"
 
 namespace fusile::onnx {
 
 /// A StringStringEntryProto.
-void read_entry(Message message, std::map<std::string, std::string>& entries);
+std::pair<std::string, std::span<const std::byte>> read_entry(Message message);
 
 class TensorReader {
  public:
-  TensorReader(SharedBytes model_file, ExternalData external)
-      : model_file_(std::move(model_file)), external_(std::move(external)) {}
+  /// The files are as `ModelProto` keeps them.
+  explicit TensorReader(std::map<std::string, SharedBytes> files) : files_(std::move(files)) {}
 
   TensorProto read(Message message);
   /// A SparseTensorProto, with its zeros filled in.
   TensorProto read_sparse(Message message);
 
-  /// The files that have been mapped so far, as `ModelProto` keeps them.
-  [[nodiscard]] std::map<std::string, SharedBytes> files() const;
+  [[nodiscard]] const std::map<std::string, SharedBytes>& files() const { return files_; }
+  /// The external data that is not among the files. Those tensors have got no array.
+  [[nodiscard]] const std::vector<ExternalReference>& missing() const { return missing_; }
 
  private:
   struct Fields;
 
-  Array array_of(const Fields& fields, DType dtype);
-  SharedBytes external_bytes(const std::map<std::string, std::string>& entries, std::size_t expected);
-  const SharedBytes& external_file(const std::string& location);
+  std::optional<Array> array_of(const Fields& fields, const std::string& name, DType dtype);
+  std::optional<SharedBytes> external_bytes(const ExternalReference& reference);
 
-  SharedBytes model_file_;
-  ExternalData external_;
-  std::map<std::string, SharedBytes> external_files_;
+  std::map<std::string, SharedBytes> files_;
+  std::vector<ExternalReference> missing_;
   std::size_t filled_bytes_ = 0;
 };
 

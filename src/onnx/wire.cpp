@@ -58,15 +58,10 @@ std::span<const std::byte> Message::bytes() {
   return std::as_bytes(std::span(view.data(), view.size()));
 }
 
-std::string Message::characters() {
-  const std::span<const std::byte> encoded = bytes();
-  return {reinterpret_cast<const char*>(encoded.data()), encoded.size()};
-}
-
 std::string Message::text() {
-  std::string encoded = characters();
-  if (!is_utf8(std::as_bytes(std::span(encoded)))) throw Malformed("a string is not UTF-8");
-  return encoded;
+  const std::span<const std::byte> encoded = bytes();
+  if (!is_utf8(encoded)) throw Malformed("a string is not UTF-8");
+  return std::string(as_characters(encoded));
 }
 
 void Message::append_integers(std::vector<i64>& values) {

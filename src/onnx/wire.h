@@ -5,6 +5,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/arithmetic.h"
@@ -16,6 +17,10 @@ class Malformed : public Error {
  public:
   using Error::Error;
 };
+
+inline std::string_view as_characters(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
 
 /// A cursor over the fields of one message. After `next`, call exactly one of the functions that consume the field.
 class Message {
@@ -32,8 +37,6 @@ class Message {
   Message message() { return Message(bytes()); }
   /// Checked to be UTF-8, because names end up in messages, reports and Python strings.
   std::string text();
-  /// Any bytes.
-  std::string characters();
 
   /// Repeated numbers may come packed or one by one.
   void append_integers(std::vector<i64>& values);

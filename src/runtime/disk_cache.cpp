@@ -1,6 +1,8 @@
 #include "runtime/disk_cache.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,14 +10,16 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <iterator>
 #include <optional>
 #include <vector>
 
+#include "runtime/signing.h"
 #include "support/arithmetic.h"
 #include "support/build_id.h"
+#include "support/descriptor.h"
 #include "support/error.h"
+#include "support/paths.h"
 #include "support/weak_cache.h"
 
 namespace fusile {
@@ -29,35 +33,53 @@ constexpr i64 kBlockBytes = 4096;
 // Listing the folder is slow, so it is done each time that about this share of the limit has been written.
 constexpr i64 kTrimsPerLimit = 16;
 
-std::optional<fs::path> folder_from(const char* variable, const char* below) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  return value != nullptr && *value != '\0' ? std::optional(fs::path(value) / below) : std::nullopt;
-}
-
 std::optional<fs::path> cache_folder() {
-  if (auto folder = folder_from("FUSILE_CACHE_DIR", "")) return folder;
+  if (auto folder = folder_from("FUSILE_CACHE_DIR")) return folder;
   if (auto folder = folder_from("XDG_CACHE_HOME", "fusile")) return folder;
   return folder_from("HOME", ".cache/fusile");
 }
 
-std::optional<fs::path> path_of(const Digest& key) {
-  const auto folder = cache_folder();
-  return folder ? std::optional(*folder / (key.hex() + ".kernel")) : std::nullopt;
+/// Whether only this user and the superuser can have written it.
+bool is_guarded(const struct stat& status) {
+  return (status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-/// An entry starts with this. It covers the key too, so that a file under another's name is a miss.
-std::string seal_of(const Digest& key, std::string_view content) { return key.hex() + digest_of(content).hex(); }
+/// Where one entry belongs.
+struct Slot {
+  Digest key;
+  fs::path path;
+  /// Set unless the folder is guarded.
+  std::optional<UserKey> signer;
 
-std::optional<std::string> read_entry(const fs::path& path, const Digest& key) {
-  std::error_code error;
-  const auto size = fs::file_size(path, error);
-  const std::size_t seal_size = seal_of(key, "").size();
-  if (error || size < seal_size) return std::nullopt;
-  std::string entry(size, '\0');
-  if (!std::ifstream(path, std::ios::binary).read(entry.data(), std::ssize(entry))) return std::nullopt;
+  /// An entry starts with this. It covers the key too, so that a file under another's name is a miss.
+  [[nodiscard]] std::string seal_of(std::string_view content) const {
+    const std::string name = key.hex();
+    if (!signer) return name + digest_of(content).hex();
+    return name + shortened(signer->sign("cache entry", {bytes_of_text(name), bytes_of_text(content)})).hex();
+  }
+};
+
+std::optional<Slot> slot_in(const fs::path& folder, const Digest& key, std::optional<UserKey> (*get_signer)()) {
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0) return std::nullopt;
+  const auto path_of = [&](const Digest& name) { return folder / (name.hex() + ".kernel"); };
+  if (is_guarded(status)) return Slot{key, path_of(key)};
+  const std::optional<UserKey> signer = get_signer();
+  if (!signer) return std::nullopt;
+  return Slot{key, path_of(shortened(signer->sign("cache name", {bytes_of_text(key.hex())}))), signer};
+}
+
+std::optional<std::string> read_entry(const Slot& slot) {
+  const Descriptor file(open(slot.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+  struct stat status{};
+  if (!file.is_open() || fstat(file.get(), &status) != 0 || (!slot.signer && !is_guarded(status))) return std::nullopt;
+  const std::size_t seal_size = slot.seal_of("").size();
+  if (status.st_size < static_cast<i64>(seal_size) || status.st_size > kDefaultLimit) return std::nullopt;
+  std::string entry(status.st_size, '\0');
+  if (!file.read_at(0, std::as_writable_bytes(std::span(entry)))) return std::nullopt;
   std::string content = entry.substr(seal_size);
-  if (!entry.starts_with(seal_of(key, content))) return std::nullopt;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+  if (!is_same_secret(bytes_of_text(entry).first(seal_size), bytes_of_text(slot.seal_of(content)))) return std::nullopt;
+  futimens(file.get(), nullptr);
   return content;
 }
 
@@ -106,37 +128,46 @@ WeakCache<const std::string>& lent_entries() {
   return entries;
 }
 
-void write_entry(const fs::path& path, const Digest& key, const std::string& content) {
+void write_entry(const Slot& slot, const std::string& content) {
+  const std::string draft = fmt::format("{}.{}.{}", slot.path.string(), getpid(), gettid());
+  // O_EXCL follows no link that someone has put there.
+  const mode_t mode = slot.signer ? S_IRUSR | S_IWUSR : S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH;
+  const Descriptor file(open(draft.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode));
+  const bool is_written = file.is_open() && file.append(bytes_of_text(slot.seal_of(content) + content));
+  if (!is_written || rename(draft.c_str(), slot.path.c_str()) != 0) unlink(draft.c_str());
+}
+
+/// A new folder is guarded, whatever the umask.
+void make_folder(const fs::path& folder) {
   std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  const fs::path draft = fmt::format("{}.{}.{}", path.string(), getpid(), gettid());
-  std::ofstream file(draft, std::ios::binary);
-  file << seal_of(key, content) << content;
-  file.close();
-  if (file) fs::rename(draft, path, error);
-  if (!file || error) fs::remove(draft, error);
+  fs::create_directories((folder / "").parent_path().parent_path(), error);
+  mkdir(folder.c_str(), ACCESSPERMS & ~(S_IWGRP | S_IWOTH));
 }
 
 }  // namespace
 
 Digest code_key(std::string_view target_id, std::string_view text) {
-  return digest_of(fmt::format("{}\n{}\n{}", build_id(), target_id, text));
+  return secure_digest_of(fmt::format("{}\n{}\n{}", build_id(), target_id, text));
 }
 
 std::optional<std::string> find_on_disk(const Digest& key) {
   if (const auto lent = lent_entries().find(key)) return *lent;
-  const auto path = path_of(key);
-  return path ? read_entry(*path, key) : std::nullopt;
+  const auto folder = cache_folder();
+  const auto slot = folder ? slot_in(*folder, key, UserKey::find) : std::nullopt;
+  return slot ? read_entry(*slot) : std::nullopt;
 }
 
 void store_on_disk(const Digest& key, const std::string& content) {
-  const auto path = path_of(key);
+  const auto folder = cache_folder();
   const i64 limit = byte_limit();
-  if (!path || limit == 0) return;
-  write_entry(*path, key, content);
+  if (!folder || limit == 0) return;
+  make_folder(*folder);
+  const auto slot = slot_in(*folder, key, UserKey::find_or_make);
+  if (!slot) return;
+  write_entry(*slot, content);
   // The key serves as a random number, so that processes need no common count.
   const auto draw = static_cast<i64>(key.low % static_cast<std::uint64_t>((limit / kTrimsPerLimit) + 1));
-  if (draw < round_up(std::ssize(content) + 1, kBlockBytes)) trim(path->parent_path(), limit);
+  if (draw < round_up(std::ssize(content) + 1, kBlockBytes)) trim(*folder, limit);
 }
 
 std::string cached_on_disk(const Digest& key, const std::function<std::string()>& produce) {

@@ -1,5 +1,7 @@
 // Machine code and the results of tuning on disk, by content. The cache may be absent, read-only, full, damaged or
 // shared: at worst it misses. Beyond its limit, the entries that were used least recently go.
+//
+// Where other users can write the folder, each has entries of their own, and signs them with their key.
 #pragma once
 
 #include <functional>

@@ -4,6 +4,7 @@
 
 #include "runtime/arena.h"
 #include "runtime/faults.h"
+#include "runtime/signing.h"
 #include "support/mapped_file.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -25,8 +26,12 @@ bool is_constant(const StoredTensor& tensor) {
   return tensor.role == TensorRole::Literal || tensor.role == TensorRole::Folded;
 }
 
+std::string content_identity_of(const Array& literal) {
+  return secure_digest_of(std::span(static_cast<const std::byte*>(literal.data()), literal.bytes())).hex();
+}
+
 std::string address_identity_of(const Array& literal) {
-  if (Literal{literal}.is_small()) return digest_of(literal.data(), literal.bytes()).hex();
+  if (Literal{literal}.is_small()) return content_identity_of(literal);
   return fmt::format("{} bytes at {}", literal.bytes(), literal.data());
 }
 
@@ -37,20 +42,21 @@ std::string portable_identity_of(const Array& literal, std::span<const ModelFile
         reinterpret_cast<std::uintptr_t>(literal.data()) - reinterpret_cast<std::uintptr_t>(file.data());
     if (offset < file.size()) return fmt::format("{} bytes at {} of file {}", literal.bytes(), offset, number);
   }
-  return digest_of(literal.data(), literal.bytes()).hex();
+  return content_identity_of(literal);
 }
 
 std::vector<Digest> keys_of(const LaunchList& list, const Target& target,
                             const std::function<std::string(const Array&)>& identify) {
   std::vector<Digest> keys(list.tensors.size());
   for (std::size_t id = 0; id < keys.size(); ++id) {
-    if (const auto& literal = list.tensors[id].literal) keys[id] = digest_of(target.id + identify(*literal));
+    if (const auto& literal = list.tensors[id].literal) keys[id] = secure_digest_of(target.id + identify(*literal));
   }
   for (const Launch& launch : list.at_load) {
     std::string recipe = target.id + to_string(launch.kernel) + join(launch.byte_offsets) + "\n";
     for (const int tensor : launch.tensors) recipe += keys[tensor].hex();
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
-      if (launch.kernel.buffers[slot].written) keys[launch.tensors[slot]] = digest_of(recipe + std::to_string(slot));
+      if (launch.kernel.buffers[slot].written)
+        keys[launch.tensors[slot]] = secure_digest_of(recipe + std::to_string(slot));
     }
   }
   return keys;

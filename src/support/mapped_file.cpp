@@ -1,16 +1,12 @@
 #include "support/mapped_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <filesystem>
 #include <map>
 #include <system_error>
 
-#include "support/error.h"
 #include "support/fork.h"
 
 namespace fusile {
@@ -21,11 +17,11 @@ std::int64_t modified_ns_of(const struct stat& status) {
   return (status.st_mtim.tv_sec * kNanosecondsPerSecond) + status.st_mtim.tv_nsec;
 }
 
-/// Stays valid when the working directory or a symbolic link changes.
-std::string resolved(const std::string& path) {
+FileStamp stamp_of(const struct stat& status, const std::string& path) {
+  // It stays valid when the working directory or a symbolic link changes.
   std::error_code error;
   const std::filesystem::path whole = std::filesystem::canonical(path, error);
-  return error ? path : whole.string();
+  return {error ? path : whole.string(), status.st_dev, status.st_ino, status.st_size, modified_ns_of(status)};
 }
 
 /// The sizes of the live mappings, by their addresses.
@@ -40,18 +36,18 @@ Mappings& mappings() {
   return *kMappings;
 }
 
-std::shared_ptr<void> own_mapping(void* address, std::size_t size) {
-  std::shared_ptr<void> owner(address, [size](void* mapping) {
+}  // namespace
+
+SharedBytes own_mapping(void* address, std::size_t size) {
+  const std::shared_ptr<void> owner(address, [size](void* mapping) {
     const std::scoped_lock lock(mappings().mutex);
     mappings().sizes.erase(reinterpret_cast<std::uintptr_t>(mapping));
     munmap(mapping, size);
   });
   const std::scoped_lock lock(mappings().mutex);
   mappings().sizes[reinterpret_cast<std::uintptr_t>(address)] = size;
-  return owner;
+  return {{static_cast<const std::byte*>(address), size}, owner};
 }
-
-}  // namespace
 
 void release_file_pages(const void* inside) {
   const auto address = reinterpret_cast<std::uintptr_t>(inside);
@@ -62,34 +58,27 @@ void release_file_pages(const void* inside) {
   if (address - start < size) madvise(reinterpret_cast<void*>(start), size, MADV_DONTNEED);
 }
 
-void FileStamp::require_unchanged() const {
+std::optional<FileStamp> FileStamp::of(const std::string& path) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0 || status.st_dev != device || status.st_ino != inode) return;
-  if (status.st_size != bytes || modified_ns_of(status) != modified_ns) {
-    fail("\"{}\" has changed since the model was loaded from it; load the model again", path);
-  }
+  return stat(path.c_str(), &status) == 0 ? std::optional(stamp_of(status, path)) : std::nullopt;
 }
 
-SharedBytes map_file(const std::string& path) {
-  if (path.find('\0') != std::string::npos) fail("a path cannot contain a null character");
-  const auto refuse = [&] { fail("cannot read \"{}\": {}", path, std::generic_category().message(errno)); };
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) refuse();
-  const std::unique_ptr<int, void (*)(const int*)> closer(&descriptor, [](const int* open) { close(*open); });
-
+std::optional<FileStamp> FileStamp::of(int descriptor, const std::string& path) {
   struct stat status{};
-  if (fstat(descriptor, &status) != 0) refuse();
-  if (!S_ISREG(status.st_mode)) {
-    fail("cannot read \"{}\": it is {}", path, S_ISDIR(status.st_mode) ? "a directory" : "not a regular file");
-  }
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (address == MAP_FAILED) refuse();
-  return {.bytes = {static_cast<const std::byte*>(address), size},
-          .owner = own_mapping(address, size),
-          .file = FileStamp{resolved(path), status.st_dev, status.st_ino, status.st_size, modified_ns_of(status)}};
+  return fstat(descriptor, &status) == 0 ? std::optional(stamp_of(status, path)) : std::nullopt;
+}
+
+bool FileStamp::is_at(const std::string& other_path) const {
+  const std::optional<FileStamp> other = of(other_path);
+  // The number of a deleted file passes to a new one.
+  return other && other->device == device && other->inode == inode &&
+         (other->path == path || other->modified_ns == modified_ns);
+}
+
+bool FileStamp::has_changed() const {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || status.st_dev != device || status.st_ino != inode) return false;
+  return status.st_size != bytes || modified_ns_of(status) != modified_ns;
 }
 
 }  // namespace fusile

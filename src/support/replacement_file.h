@@ -4,9 +4,12 @@
 #include <span>
 #include <string>
 
+#include "support/descriptor.h"
+
 namespace fusile {
 
-/// A file that takes the place of another in one step. Until `commit`, whatever happens leaves the old one whole.
+/// A file that takes the place of another in one step, with its owner and its permissions. Until `commit`, whatever
+/// happens leaves the old one whole.
 class ReplacementFile {
  public:
   /// A symbolic link is followed. Like the other functions, it throws an Error that names the path.
@@ -24,7 +27,7 @@ class ReplacementFile {
   std::string given_path_;
   std::string path_;
   std::string draft_;
-  int descriptor_ = -1;
+  Descriptor file_;
   bool has_draft_name_ = false;
 };
 

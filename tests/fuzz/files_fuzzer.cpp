@@ -8,6 +8,7 @@
 #include "flow/tracer.h"
 #include "npy.h"
 #include "onnx/importer.h"
+#include "support/input_file.h"
 
 namespace fusile {
 namespace {
@@ -33,7 +34,7 @@ void read(std::string_view bytes) {
     } else if (bytes.starts_with("PK")) {
       cli::decode_npz(bytes);
     } else {
-      const auto no_file = [](const std::string& location) -> SharedBytes { throw Error("there is no " + location); };
+      const auto no_file = [](const std::string& location) -> InputFile { throw Error("there is no " + location); };
       trace(*onnx::open_model({std::as_bytes(std::span(bytes))}, no_file, {}, {}));
     }
   } catch (const Error& error) {

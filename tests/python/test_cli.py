@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import fusile
@@ -136,6 +137,31 @@ def test_run_writes_through_a_link_and_into_a_pipe():
     assert_close(np.load(io.BytesIO(piped))["y"], dense(np.load("x.npy")))
 
 
+@pytest.mark.parametrize("has_name", [True, False])
+def test_run_appends_to_a_file_behind_its_standard_output(has_name):
+    succeeds("run dense.onnx -i x.npy -o y.npz")
+    with Path("log").open("a+b", buffering=0) as log:
+        log.write(b"before")
+        if not has_name:
+            Path("log").unlink()
+        subprocess.run([COMMAND, "run", "dense.onnx", "-i", "x.npy", "-o", "/dev/stdout"], stdout=log, check=True)
+        log.seek(0)
+        assert log.read() == b"before" + Path("y.npz").read_bytes()
+
+
+@pytest.mark.parametrize("command", ["run -o", "compile -o", "explain --html"])
+def test_no_output_overwrites_what_the_command_reads(command):
+    Path("folder").mkdir()
+    onnx.save(onnx.load("dense.onnx"), "folder/m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    Path("soft").symlink_to("folder/m.onnx")
+    Path("hard").hardlink_to("folder/m.onnx")
+    paths = dict.fromkeys(["folder/m.onnx", "folder/../folder/m.onnx", "soft", "hard"], "the model;")
+    for path, cause in (paths | {"folder/data": "the model's external data", "./x.npy": "an input"}).items():
+        before = Path(path).read_bytes()
+        fails(f"{command} {path} folder/m.onnx -i x=x.npy", f"it is {cause}")
+        assert Path(path).read_bytes() == before
+
+
 def test_a_failed_run_leaves_the_old_output():
     np.save("ids.npy", np.array([99]))
     Path("out.npz").write_text("old")
@@ -255,7 +281,7 @@ def test_refuses_a_bad_model(command):
         ("dense.onnx -i dense.onnx", "not a .npy or .npz file"),
         ("dense.onnx -i x=x.npy -i z=x.npy", '"z"'),
         ("dense.onnx -i x=x.npy -i x=x.npy", '"x" is given twice'),
-        ("dense.onnx -o missing/y.npz", "cannot write missing/y.npz"),
+        ("dense.onnx -o missing/y.npz", 'cannot write "missing/y.npz'),
         ("two.onnx -i left=x.npy", '"right"'),
         ("two.onnx -i x.npy", "NAME=x.npy"),
         ("two.onnx -o y.npy", "needs a .npz"),

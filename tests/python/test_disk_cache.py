@@ -63,6 +63,31 @@ def test_a_read_only_cache_still_serves(tmp_path):
     assert sorted(cache.iterdir()) == entries
 
 
+def test_a_folder_that_others_can_write_serves_only_what_this_user_has_signed(tmp_path):
+    cache = tmp_path / "cache"
+    cold = kernels_compiled_in_a_new_process(cache)
+    unsigned = {entry.read_bytes()[:32]: entry.read_bytes() for entry in cache.iterdir()}
+    before = set(cache.iterdir())
+    cache.chmod(0o1777)
+    assert kernels_compiled_in_a_new_process(cache) == cold > 0
+    signed = set(cache.iterdir()) - before
+    as_another = f"os.environ['XDG_STATE_HOME'] = {str(tmp_path / 'another')!r}\n"
+    assert kernels_compiled_in_a_new_process(cache, as_another) == cold
+    assert kernels_compiled_in_a_new_process(cache) == 0
+    for entry in signed:  # Each starts with its key.
+        entry.write_bytes(unsigned[entry.read_bytes()[:32]])
+    assert kernels_compiled_in_a_new_process(cache) == cold
+
+
+def test_an_entry_that_others_can_write_is_a_miss_and_none_is_made(tmp_path):
+    cache, careless = tmp_path / "cache", "os.umask(0)\n"
+    cold = kernels_compiled_in_a_new_process(cache, careless)
+    assert not any(path.stat().st_mode & 0o022 for path in [cache, *cache.iterdir()])
+    for entry in cache.iterdir():
+        entry.chmod(0o666)
+    assert kernels_compiled_in_a_new_process(cache) == cold > 0
+
+
 def test_the_cache_keeps_to_its_limit_and_to_its_own_files(tmp_path):
     (tmp_path / "notes.kernel").write_text("mine")
     script = """

@@ -3,7 +3,6 @@
 import contextlib
 
 import numpy as np
-import onnx
 import pytest
 from onnx import TensorProto, helper
 
@@ -20,79 +19,6 @@ def add_weights():
 
 def assert_adds_weights(model):
     assert_same(model.run(X), {"y": floats(11, 18)})
-
-
-def save_with_external_weights(folder, **entries):
-    proto = add_weights()
-    weights = proto.graph.initializer[0]
-    weights.ClearField("raw_data")
-    weights.data_location = TensorProto.EXTERNAL
-    weights.external_data.extend(onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in entries.items())
-    folder.mkdir(exist_ok=True)
-    (folder / "model.onnx").write_bytes(proto.SerializeToString())
-    (folder / "weights").write_bytes(b"odd" + floats(10, 20).tobytes())
-    return folder / "model.onnx"
-
-
-def test_external_data_at_an_unaligned_offset(tmp_path, monkeypatch):
-    assert_adds_weights(fusile.load(save_with_external_weights(tmp_path, location="weights", offset=3)))
-    monkeypatch.chdir(tmp_path)
-    assert_adds_weights(fusile.load("model.onnx"))
-
-
-@pytest.mark.parametrize("name", ["model.onnx", "weights"])
-def test_a_file_overwritten_after_load_is_refused(tmp_path, name):
-    model = fusile.load(save_with_external_weights(tmp_path, location="weights", offset=3))
-    assert_adds_weights(model)
-    (tmp_path / name).write_bytes(b"")
-    for call in (lambda: model.run(X), model.random_inputs, model.prepare):
-        with pytest.raises(fusile.Error, match=f'{name}" has changed since the model was loaded'):
-            call()
-
-
-def test_files_may_be_replaced_or_deleted_after_load(tmp_path):
-    path = save_with_external_weights(tmp_path, location="weights", offset=3)
-    model = fusile.load(path)
-    (tmp_path / "new").write_bytes(b"other")
-    (tmp_path / "new").replace(tmp_path / "weights")
-    path.unlink()
-    assert_adds_weights(model)
-
-
-def test_external_data_behind_symbolic_links(tmp_path):
-    blob = save_with_external_weights(tmp_path / "blobs", location="model.data", offset=3, length=8)
-    snapshot = tmp_path / "snapshot"
-    snapshot.mkdir()
-    (snapshot / "model.onnx").symlink_to(blob)
-    (snapshot / "model.data").symlink_to("../blobs/weights")
-    assert_adds_weights(fusile.load(snapshot / "model.onnx"))
-
-
-@pytest.mark.parametrize(
-    ("entries", "message"),
-    [
-        ({"location": "missing"}, 'tensor "w": cannot read .*missing.*No such file'),
-        ({"location": "../model/weights"}, "must lie inside the model's folder"),
-        ({"location": "inner/../../model/weights"}, "must lie inside the model's folder"),
-        ({"location": "{folder}/weights"}, "must lie inside the model's folder"),
-        ({"location": "."}, "a directory"),
-        ({"offset": 3}, "no location"),
-        ({"location": "weights", "offset": 4}, "8 bytes at offset 4, lies outside .* 11 bytes"),
-        ({"location": "weights", "offset": 2**64 - 1}, "lies outside"),
-        ({"location": "weights", "offset": -1}, "no number of bytes"),
-        ({"location": "weights", "length": 4}, r"float32\[2\] needs 8 bytes, but it has 4"),
-    ],
-)
-def test_bad_external_data(tmp_path, entries, message):
-    folder = tmp_path / "model"
-    path = save_with_external_weights(folder, **{key: str(v).format(folder=folder) for key, v in entries.items()})
-    with pytest.raises(fusile.Error, match=message):
-        fusile.load(path)
-
-
-def test_external_data_needs_a_path(tmp_path):
-    with pytest.raises(fusile.Error, match="load the model by its path"):
-        fusile.load(save_with_external_weights(tmp_path, location="weights").read_bytes())
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"])
@@ -145,9 +71,6 @@ def test_recursive_functions_are_refused():
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS pointer"),
-        (b"\n<!DOCTYPE html><html><body>Not found</body></html>", "web page"),
-        (b"PK\x03\x04\x00\x00\x08\x08", "zip archive"),
         (b"\x08\x07", "it has no graph"),
         (b"\x38\x01", "wrong wire type"),
         (b"\x3a\xff\xff\xff\xff\x07", "ends in the middle"),

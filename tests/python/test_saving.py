@@ -1,7 +1,9 @@
 """`model.save`, `fusile compile`, and loading what they write."""
 
+import os
 import pickle
 import signal
+import stat
 import struct
 import subprocess
 from pathlib import Path
@@ -67,21 +69,6 @@ def test_a_loop_opens_without_compiling(device):
     found, compiled = run_elsewhere(inputs, f"device={device!r}")
     np.testing.assert_array_equal(found, expected)
     assert compiled == 0
-
-
-def test_packed_weights_are_mapped_and_not_packed_again():
-    weights = floats(2048, 4096)
-    text = "(float[16, 2048] x) => (float[16, 4096] y) { y = MatMul(x, w) }"
-    fusile.load(model_bytes(text, w=weights)).save("model.fusile")
-    script = """
-def private_bytes():
-    return next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if line.startswith("RssAnon"))
-before = private_bytes()
-model = fusile.load("model.fusile")
-model.run(model.random_inputs())
-print(private_bytes() - before)
-"""
-    assert int(output_of(python(script))) < weights.nbytes / 2
 
 
 @pytest.mark.parametrize("batch", [3, 70_000])
@@ -191,8 +178,7 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
     complaint = process.communicate()[1]
     assert process.returncode == -signal.SIGXFSZ if action == "SIG_DFL" else "File too large" in complaint
     assert Path("old").read_text() == "old"
-    if name != "run" or action == "SIG_IGN":
-        assert sorted(path.name for path in Path().iterdir()) == ["dense.onnx", "old"]
+    assert sorted(path.name for path in Path().iterdir()) == ["dense.onnx", "old"]
 
 
 @pytest.mark.parametrize(
@@ -205,6 +191,55 @@ def test_the_command_compiles_and_runs_its_file(arguments, variants, batch):
     )
     assert run_elsewhere({"x": floats(batch, 96)})[1] == 0
     subprocess.run([COMMAND, "check", "model.fusile"], check=True)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o440], ids=oct)
+def test_a_new_file_gets_the_mode_and_the_owner_of_the_old_one(name, mode):
+    Path("dense.onnx").write_bytes(DENSE)
+    target = Path("target")
+    target.touch()
+    target.chmod(mode)
+    owner = (1234, 4321) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(target, *owner)
+    Path("old").symlink_to(target)
+    output_of(python(f"COMMAND = {str(COMMAND)!r}\n{WRITERS[name]}"))
+    status = target.stat()
+    assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, *owner)
+    assert status.st_size > 0 and Path("old").is_symlink()
+
+
+def test_a_new_file_gets_the_access_list_of_the_old_one():
+    """The list's mask shows as the group's bits, so the mode alone would open the file to the group."""
+    owner, user, group, mask, others, nobody = 1, 2, 4, 16, 32, 2**32 - 1
+    entries = [(owner, 6, nobody), (user, 4, 1234), (group, 0, nobody), (mask, 4, nobody), (others, 0, nobody)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    Path("model.fusile").touch()
+    try:
+        os.setxattr("model.fusile", "system.posix_acl_access", access)
+    except OSError as error:
+        pytest.skip(f"this file system takes no access list: {error}")
+    fusile.load(DENSE).save("model.fusile")
+    assert os.getxattr("model.fusile", "system.posix_acl_access") == access
+
+
+def test_a_link_to_nothing_is_followed_and_a_name_may_be_long():
+    Path("link").symlink_to("m" * 255)
+    fusile.load(DENSE).save("link")
+    assert Path("link").is_symlink()
+    assert_close(fusile.load("m" * 255).run({"x": floats(2, 8)})["y"], dense(floats(2, 8)))
+
+
+@pytest.mark.parametrize("path", ["model.onnx", "weights", "./link", "second name"])
+def test_save_spares_the_onnx_files(path):
+    onnx.save(onnx.load_from_string(LAYERS), "model.onnx", save_as_external_data=True, location="weights")
+    model = fusile.load("model.onnx")
+    Path("link").symlink_to("weights")
+    os.link("model.onnx", "second name")
+    before = Path(path).read_bytes()
+    with pytest.raises(fusile.Error, match="is one of the model's ONNX files"):
+        model.save(path)
+    assert Path(path).read_bytes() == before
 
 
 def test_a_built_graph_is_refused():

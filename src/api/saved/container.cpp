@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "fusile/model.h"
+#include "support/build_id.h"
 #include "support/error.h"
 #include "support/parallel.h"
 #include "support/progress.h"
@@ -34,29 +35,61 @@ struct Header {
 };
 static_assert(sizeof(Header) == kPieceAlignment && std::endian::native == std::endian::little);
 
+/// The last piece before the manifest. The first code tells at little cost whether the second is worth computing.
+struct Seal {
+  SecureHash manifest;
+  SecureHash pieces;
+};
+static_assert(sizeof(Seal) == kPieceAlignment);
+
+SecureHash sign_manifest(const UserKey& key, std::span<const std::byte> manifest) {
+  return key.sign("manifest", {bytes_of_text(build_id()), manifest});
+}
+
+/// `blocks` are of all that lies between the header and the seal.
+SecureHash sign_pieces(const UserKey& key, const SecureHash& manifest, std::span<const SecureHash> blocks) {
+  return key.sign("pieces", {manifest, std::as_bytes(blocks)});
+}
+
+Digest checksum_of(std::span<const std::byte> bytes) { return digest_of(bytes.data(), bytes.size()); }
+
 Digest digest_of_all(std::span<const Digest> digests) { return digest_of(digests.data(), digests.size_bytes()); }
 
-Digest digest_of_body(std::span<const std::byte> body) {
-  std::vector<Digest> digests((body.size() + kBlockBytes - 1) / kBlockBytes);
+template <typename Hash>
+std::vector<Hash> hash_blocks(std::span<const std::byte> body, Hash (*hash)(std::span<const std::byte>)) {
+  std::vector<Hash> digests((body.size() + kBlockBytes - 1) / kBlockBytes);
   Progress progress("checking the file", std::ssize(digests));
   for (std::size_t first = 0; first < digests.size(); first += kBlocksInBatch) {
     in_parallel(std::min(kBlocksInBatch, digests.size() - first), [&](std::size_t number) {
       const std::span<const std::byte> rest = body.subspan((first + number) * kBlockBytes);
-      digests[first + number] = digest_of(rest.data(), std::min(rest.size(), kBlockBytes));
+      digests[first + number] = hash(rest.first(std::min(rest.size(), kBlockBytes)));
       progress.advance();
     });
     release_file_pages(body.data());
   }
-  return digest_of_all(digests);
+  return digests;
+}
+
+bool is_signed(std::span<const std::byte> file, std::size_t manifest_offset) {
+  const std::optional<UserKey> key = UserKey::find();
+  if (!key || manifest_offset < sizeof(Header) + sizeof(Seal)) return false;
+  const std::span<const std::byte> before = file.first(manifest_offset - sizeof(Seal));
+  Seal seal{};
+  std::memcpy(&seal, &file[before.size()], sizeof(Seal));
+  if (!is_same_secret(seal.manifest, sign_manifest(*key, file.subspan(manifest_offset)))) return false;
+  const std::vector<SecureHash> blocks = hash_blocks(before.subspan(sizeof(Header)), secure_hash_of);
+  return is_same_secret(seal.pieces, sign_pieces(*key, seal.manifest, blocks));
 }
 
 }  // namespace
 
-ContainerWriter::ContainerWriter(const std::string& path) : file_(path), size_(sizeof(Header)) {}
+ContainerWriter::ContainerWriter(const std::string& path)
+    : file_(path), key_(UserKey::find_or_make()), size_(sizeof(Header)) {}
 
 void ContainerWriter::write_block() {
   file_.write_at(sizeof(Header) + (digests_.size() * kBlockBytes), block_);
-  digests_.push_back(digest_of(block_.data(), block_.size()));
+  digests_.push_back(checksum_of(block_));
+  if (key_) hashes_.push_back(secure_hash_of(block_));
   block_.clear();
   allow_interrupt();
 }
@@ -71,15 +104,26 @@ void ContainerWriter::append(std::span<const std::byte> bytes) {
   }
 }
 
-Piece ContainerWriter::add(std::span<const std::byte> bytes) {
+void ContainerWriter::align() {
   constexpr std::array<std::byte, kPieceAlignment> kZeros{};
   append(std::span(kZeros).first((kPieceAlignment - (size_ % kPieceAlignment)) % kPieceAlignment));
+}
+
+Piece ContainerWriter::add(std::span<const std::byte> bytes) {
+  align();
   const Piece piece{size_, bytes.size()};
   append(bytes);
   return piece;
 }
 
 void ContainerWriter::finish(std::span<const std::byte> manifest) {
+  if (key_) {
+    align();
+    if (!block_.empty()) hashes_.push_back(secure_hash_of(block_));
+    Seal seal{.manifest = sign_manifest(*key_, manifest)};
+    seal.pieces = sign_pieces(*key_, seal.manifest, hashes_);
+    add(std::as_bytes(std::span(&seal, 1)));
+  }
   Header header{.manifest_offset = add(manifest).offset};
   if (!block_.empty()) write_block();
   header.file_bytes = size_;
@@ -93,7 +137,7 @@ bool is_container(std::span<const std::byte> bytes) {
   return bytes.size() >= kMagic.size() && std::memcmp(bytes.data(), kMagic.data(), kMagic.size()) == 0;
 }
 
-std::span<const std::byte> manifest_of(const SharedBytes& container) {
+Contents contents_of(const SharedBytes& container, Trust trust) {
   const std::span<const std::byte> bytes = container.bytes;
   if (bytes.size() < sizeof(Header)) fail("the saved model is cut short: it has only {} bytes", bytes.size());
   Header header;
@@ -109,16 +153,19 @@ std::span<const std::byte> manifest_of(const SharedBytes& container) {
   if (header.file_bytes != bytes.size()) {
     fail("the saved model has {} bytes, but was written with {}", bytes.size(), header.file_bytes);
   }
-  if (header.body != digest_of_body(bytes.subspan(sizeof(Header)))) {
+  const auto manifest = bytes_of(container, {header.manifest_offset, bytes.size() - header.manifest_offset}).bytes;
+  // A signature rules out damage too.
+  if (trust == Trust::IfSigned && is_signed(bytes, header.manifest_offset)) return {manifest, true};
+  if (header.body != digest_of_all(hash_blocks(bytes.subspan(sizeof(Header)), checksum_of))) {
     fail("the saved model is damaged: its contents do not match its checksum");
   }
-  return bytes_of(container, {header.manifest_offset, bytes.size() - header.manifest_offset}).bytes;
+  return {manifest, trust == Trust::Always};
 }
 
 SharedBytes bytes_of(const SharedBytes& container, Piece piece) {
   const std::size_t size = container.bytes.size();
   if (piece.offset > size || piece.bytes > size - piece.offset) fail("the saved model refers to bytes that it lacks");
-  return {container.bytes.subspan(piece.offset, piece.bytes), container.owner, container.file};
+  return {container.bytes.subspan(piece.offset, piece.bytes), container.owner, container.file, container.is_mapped};
 }
 
 }  // namespace fusile::saved

@@ -75,14 +75,42 @@ std::map<Digest, Piece> pieces_in(const Json& list) {
   return pieces;
 }
 
-Manifest manifest_in(const Json& json) {
+/// The CBOR reader recurses as deep as its input is nested, also for strings of no definite length, which no writer
+/// of manifests uses. So this walks the heads of the items first (RFC 8949, section 3).
+void require_shallow(std::span<const std::byte> bytes) {
+  enum Major : std::uint8_t { Bytes = 2, Text = 3, List = 4, Map = 5, Tag = 6 };
+  constexpr unsigned kOneByteFollows = 24;
+  constexpr unsigned kEightBytesFollow = 27;
+  constexpr std::size_t kMostDepth = 16;
+  // The items that each open list still holds.
+  std::vector<std::uint64_t> left{1};
+  for (std::size_t at = 0; at < bytes.size() && !left.empty();) {
+    const auto head = std::to_integer<unsigned>(bytes[at++]);
+    const unsigned major = head >> 5U;
+    const unsigned low = head & 0x1fU;
+    if (low > kEightBytesFollow || major == Tag || left.size() > kMostDepth) {
+      fail("the saved model's manifest cannot be read: it is nested too deeply, or is no plain CBOR");
+    }
+    std::uint64_t count = low < kOneByteFollows ? low : 0;
+    for (unsigned more = low < kOneByteFollows ? 0 : 1U << (low - kOneByteFollows); more > 0 && at < bytes.size();
+         --more)
+      count = (count << 8U) | std::to_integer<unsigned>(bytes[at++]);
+    count = std::min<std::uint64_t>(count, bytes.size() - at);
+    --left.back();
+    if (major == Bytes || major == Text) at += count;
+    if (major == List || major == Map) left.push_back(major == Map ? 2 * count : count);
+    while (!left.empty() && left.back() == 0) left.pop_back();
+  }
+}
+
+Manifest manifest_in(const Json& json, bool is_trusted) {
   Manifest manifest;
   for (const auto& file : json.at("onnx").items())
     manifest.graph[file.key()] = {file.value().at(0), file.value().at(1)};
   read_options(json.at("options"), manifest.options);
   json.at("composites").get_to(manifest.composites);
   json.at("passes").get_to(manifest.passes);
-  if (json.at("build") != build_id()) return manifest;
+  if (!is_trusted || json.at("build") != build_id()) return manifest;
   const Json& compiled = json.at("compiled");
   compiled.at("target").get_to(manifest.target);
   compiled.at("variants").get_to(manifest.variants);
@@ -110,10 +138,12 @@ std::vector<std::byte> encode(const Manifest& manifest) {
   return {bytes.begin(), bytes.end()};
 }
 
-Manifest decode(std::span<const std::byte> bytes) {
+Manifest decode(const Contents& contents) {
+  const std::span<const std::byte> bytes = contents.manifest;
+  require_shallow(bytes);
   const auto* first = reinterpret_cast<const char*>(bytes.data());
   try {
-    return manifest_in(Json::from_cbor(first, first + bytes.size()));
+    return manifest_in(Json::from_cbor(first, first + bytes.size()), contents.is_trusted);
   } catch (const Json::exception& error) {
     fail("the saved model's manifest cannot be read: {}", error.what());
   }

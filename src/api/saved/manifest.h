@@ -29,8 +29,8 @@ struct Manifest {
 };
 
 std::vector<std::byte> encode(const Manifest& manifest);
-/// It leaves out what another build has written for itself.
-Manifest decode(std::span<const std::byte> bytes);
+/// It leaves out what was compiled, unless the file is trusted and this build wrote it.
+Manifest decode(const Contents& contents);
 
 /// Gives `options` the saved value wherever it has the default. Returns whether it then asks for nothing else.
 bool adopt(const Options& saved, Options& options);

@@ -24,8 +24,8 @@ SharedBytes Origin::graph_file(const std::string& location) const {
   return found->second;
 }
 
-std::shared_ptr<const Origin> read_origin(const SharedBytes& file, Options& options) {
-  const Manifest manifest = decode(manifest_of(file));
+std::shared_ptr<const Origin> read_origin(const SharedBytes& file, Trust trust, Options& options) {
+  const Manifest manifest = decode(contents_of(file, trust));
   require_extensions(manifest, options.extensions ? *options.extensions : Extensions());
   Origin origin{.file = file, .target = manifest.target};
   if (adopt(manifest.options, options)) origin.variants = manifest.variants;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "api/saved/container.h"
 #include "api/signature.h"
 #include "runtime/weights.h"
 #include "support/mapped_file.h"
@@ -18,7 +19,7 @@ struct Origin {
   SharedBytes file;
   std::map<std::string, SharedBytes> graph;
 
-  /// The rest is empty if another build wrote it.
+  /// The rest is empty if the file is not trusted, or another build wrote it.
   std::string target;
   /// Empty too if the model is loaded with other options.
   std::vector<InputShapes> variants;
@@ -29,7 +30,7 @@ struct Origin {
 };
 
 /// Completes `options` with the saved ones.
-std::shared_ptr<const Origin> read_origin(const SharedBytes& file, Options& options);
+std::shared_ptr<const Origin> read_origin(const SharedBytes& file, Trust trust, Options& options);
 
 /// Makes the variants that were saved, if that takes no compiling.
 void restore_variants(Model::Impl& model);

@@ -5,6 +5,7 @@
 #include "api/saved/manifest.h"
 #include "api/saved/saved_model.h"
 #include "fusile/extensions.h"
+#include "onnx/importer.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/shared_code.h"
 #include "runtime/weights.h"
@@ -40,7 +41,11 @@ class ModelWriter {
     const std::vector<std::shared_ptr<const Compiled>> programs = model_.programs();
     Progress progress("saving", std::ssize(files_) + std::ssize(programs));
     for (const ModelFile& file : files_) {
-      manifest_.graph[file.location] = container_.add(file.bytes);
+      // Two spellings of one location stay one file.
+      const auto first =
+          std::ranges::find(files_, file.bytes.data(), [](const ModelFile& f) { return f.bytes.data(); });
+      const bool is_alias = &*first != &file && first->bytes.size() == file.bytes.size();
+      manifest_.graph[file.location] = is_alias ? manifest_.graph.at(first->location) : container_.add(file.bytes);
       release_file_pages(file.bytes.data());
       progress.advance();
     }
@@ -102,6 +107,8 @@ class ModelWriter {
 void Model::save(const std::string& path) const {
   if (impl_->source().files().empty())
     fail("save: only a model that was loaded from a file or from bytes can be saved");
+  if (impl_->origin() == nullptr && onnx::was_read_from(impl_->source(), path))
+    fail("save: \"{}\" is one of the model's ONNX files, which would be lost; choose another path", path);
   const Progress progress;
   // A path that cannot be written is refused before anything is compiled.
   ModelWriter writer(*impl_, path);
