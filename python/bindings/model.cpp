@@ -10,6 +10,7 @@
 #include "arguments.h"
 #include "arrays.h"
 #include "device_array.h"
+#include "fusile/initializers.h"
 #include "module.h"
 
 namespace fusile::python {
@@ -138,7 +139,9 @@ nb::dict random_inputs(const Model& model, nb::handle seed, nb::handle given) {
   const auto bits = static_cast<std::uint64_t>(to_integer(seed, "seed"));
   const nb::dict kept = given.is_none() ? nb::dict() : to_dict(given, "given", kArraysByName);
   const NamedArrays arrays = to_inputs(model, kept);
-  return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), model.inputs(), kept);
+  std::vector<TensorInfo> order = model.inputs();
+  std::ranges::move(overridable_initializers(model), std::back_inserter(order));
+  return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), order, kept);
 }
 
 bool is_path(nb::handle value) { return nb::isinstance<nb::str>(value) || nb::hasattr(value, "__fspath__"); }
@@ -204,6 +207,7 @@ void bind_model(nb::module_& module) {
                     nb::dynamic_attr())
       .def("__reduce__", reduce_model)
       .def_prop_ro("inputs", &Model::inputs)
+      .def_prop_ro("overridable_initializers", overridable_initializers)
       .def_prop_ro("outputs", &Model::outputs)
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("stats", [](const Model& model) { return without_gil([&] { return model.stats(); }); })

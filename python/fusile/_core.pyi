@@ -161,6 +161,7 @@ class State:
 @final
 class Model:
     inputs: Final[list[TensorInfo]]
+    overridable_initializers: Final[list[TensorInfo]]
     outputs: Final[list[TensorInfo]]
     metadata: Final[dict[str, str]]
     stats: Final[Stats]

@@ -145,7 +145,8 @@ class InferenceSession:
         self._options = SessionOptions() if sess_options is None else sess_options
         self._device = device_of(providers or [], provider_options)
         self.model = load(path_or_bytes, device=self._device, threads=threads_of(self._options))
-        self._input_types = {info.name: info.dtype for info in self.model.inputs if not info.is_sequence}
+        inputs = self.model.inputs + self.model.overridable_initializers
+        self._input_types = {info.name: info.dtype for info in inputs if not info.is_sequence}
         self._outputs = [info.name for info in self.model.outputs]
 
     @staticmethod
@@ -178,6 +179,9 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         return [node_arg(info) for info in self.model.inputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [node_arg(info) for info in self.model.overridable_initializers]
 
     def get_outputs(self) -> list[NodeArg]:
         return [node_arg(info) for info in self.model.outputs]

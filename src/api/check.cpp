@@ -3,6 +3,7 @@
 #include <limits>
 #include <map>
 
+#include "api/feeding.h"
 #include "api/model_impl.h"
 #include "api/reference_run.h"
 #include "support/complex.h"
@@ -129,6 +130,7 @@ CheckResult check_sections(Model::Impl& model, std::span<const Array> inputs) {
 }  // namespace
 
 CheckResult Model::check(const NamedArrays& inputs) const {
+  if (auto other = model_for(*impl_, inputs)) return Model(std::move(other)).check(inputs);
   std::vector<Array> arrays = impl_->arrange(inputs);
   std::ranges::transform(arrays, arrays.begin(), to_host);
   const Binding binding = impl_->bind(shapes_of(arrays));

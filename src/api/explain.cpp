@@ -6,6 +6,7 @@
 #include <set>
 
 #include "api/call_checks.h"
+#include "api/feeding.h"
 #include "api/model_impl.h"
 #include "fusion/report.h"
 #include "runtime/profiler.h"
@@ -149,6 +150,7 @@ double profile_runs(const std::function<void(Profiler*)>& run, Profiler& profile
 }  // namespace
 
 Report Model::explain(const NamedArrays& inputs, const ExplainOptions& options) const {
+  if (auto other = model_for(*impl_, inputs)) return Model(std::move(other)).explain(inputs, options);
   Reporter reporter(impl_->backend(), options.source);
   const std::vector<Array> arrays = impl_->arrange(inputs);
   if (options.profile) refuse_misplaced(inputs, {}, impl_->device(), false);

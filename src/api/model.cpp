@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/call_checks.h"
+#include "api/feeding.h"
 #include "api/model_impl.h"
 #include "api/run_model.h"
 #include "api/saved/saved_model.h"
@@ -71,6 +72,7 @@ NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::o
 
 NamedArrays run_model(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& out,
                       std::optional<void*> stream, const DonatedMemory& donated) {
+  if (const auto other = model_for(model, inputs)) return run_model(*other, inputs, out, stream, donated);
   refuse_misplaced(inputs, out, model.device(), stream.has_value());
   const Ports& ports = model.ports();
   if (ports.are_plain()) return run_graph(model, inputs, out, stream, donated);

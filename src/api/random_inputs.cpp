@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <random>
 
+#include "api/feeding.h"
 #include "api/model_impl.h"
 #include "support/complex.h"
 
@@ -84,6 +85,7 @@ void make_ascending(const Array& array, NodeId input, const Graph& graph, std::s
 }  // namespace
 
 NamedArrays Model::random_inputs(std::uint64_t seed, const NamedArrays& given) const {
+  if (auto other = model_for(*impl_, given)) return Model(std::move(other)).random_inputs(seed, given);
   const NamedArrays kept = impl_->ports().inputs_for_graph(given, /*is_partial=*/true);
   const Signature& signature = impl_->signature();
   const InputShapes shapes = choose_shapes(signature, kept);

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "flow/redeclarable.h"
 #include "flow/tracer.h"
 #include "ops/updates.h"
 #include "ops/views.h"
@@ -81,7 +82,7 @@ void write_whole(const Source& source, flow::Script& script) {
   main.statements.push_back({nullptr, main.parameters, main.results, flow::Operation{trace}});
 }
 
-class StatefulSource final : public Source {
+class StatefulSource : public Source {
  public:
   StatefulSource(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
                  const std::vector<Feedback>& kept, i64 capacity)
@@ -173,10 +174,37 @@ class StatefulSource final : public Source {
   std::map<std::size_t, Buffer> buffers_;
 };
 
+/// For a source that can be redeclared. Its buffers stay as they are.
+class RedeclarableState final : public StatefulSource, public Redeclarable {
+ public:
+  RedeclarableState(const std::shared_ptr<const Source>& source, std::vector<TensorInfo> inputs,
+                    const std::vector<Feedback>& kept, i64 capacity)
+      : StatefulSource(source, std::move(inputs), kept, capacity),
+        inner_(dynamic_cast<const Redeclarable&>(*source)),
+        kept_(kept),
+        capacity_(capacity) {}
+
+  [[nodiscard]] const Initializers& overridable() const override { return inner_.overridable(); }
+
+  [[nodiscard]] std::shared_ptr<const Source> redeclared(std::span<const TensorInfo> inputs) const override {
+    std::vector<TensorInfo> declared(inputs.begin(), inputs.end());
+    for (const Feedback& feedback : kept_) declared.push_back(feedback.input);
+    const std::shared_ptr<const Source> source = inner_.redeclared(declared);
+    return with_buffers(source, source->inputs(), kept_, capacity_);
+  }
+
+ private:
+  const Redeclarable& inner_;
+  std::vector<Feedback> kept_;
+  i64 capacity_;
+};
+
 }  // namespace
 
 std::shared_ptr<const Source> with_buffers(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
                                            const std::vector<Feedback>& kept, i64 capacity) {
+  if (dynamic_cast<const Redeclarable*>(source.get()) != nullptr)
+    return std::make_shared<RedeclarableState>(source, std::move(inputs), kept, capacity);
   return std::make_shared<StatefulSource>(std::move(source), std::move(inputs), kept, capacity);
 }
 

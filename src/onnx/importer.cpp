@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "flow/redeclarable.h"
 #include "flow/tracer.h"
 #include "onnx/dataflow.h"
 #include "onnx/functions.h"
@@ -14,7 +15,7 @@
 namespace fusile::onnx {
 namespace {
 
-class OnnxSource final : public Source {
+class OnnxSource final : public Source, public Redeclarable {
  public:
   OnnxSource(ModelProto model, const Composites& composites, std::span<const std::string> outputs)
       : model_(std::move(model)) {
@@ -24,8 +25,7 @@ class OnnxSource final : public Source {
     if (!outputs.empty()) select_outputs(graph, outputs);
     check_operators(model_);
     if (graph.outputs.empty()) fail("the model has no outputs");
-    // Old files list every initializer as an input too. It stays a constant, so that it can be packed and folded.
-    std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return graph.initializers.contains(input.name); });
+    set_aside_initializers();
     std::unordered_set<std::string> seen;
     std::erase_if(graph.outputs, [&](const ValueInfoProto& output) { return !seen.insert(output.name).second; });
     resolve_dataflow(graph);
@@ -35,6 +35,19 @@ class OnnxSource final : public Source {
     resolve_packed_types(graph);
     ports_ = write_script(model_, script_);
     if (std::ranges::count(graph.outputs, 0, &ValueInfoProto::data_type) != 0) infer_output_types();
+  }
+
+  OnnxSource(const OnnxSource& original, std::span<const TensorInfo> inputs)
+      : model_(original.model_), overridable_(original.overridable_), input_types_(original.input_types_) {
+    std::vector<ValueInfoProto>& declared = model_.graph.inputs;
+    for (const TensorInfo& input : inputs) {
+      // An input hides the initializer of its name.
+      if (overridable_.erase(input.name) != 0) declared.push_back({input.name, input_types_.at(input.name)});
+      const auto found = std::ranges::find(declared, input.name, &ValueInfoProto::name);
+      if (found != declared.end() && !found->is_sequence && !found->is_optional) found->shape = input.shape;
+    }
+    ports_ = write_script(model_, script_);
+    ports_.outputs = original.ports_.outputs;
   }
 
   [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return ports_.inputs; }
@@ -68,7 +81,28 @@ class OnnxSource final : public Source {
 
   [[nodiscard]] const flow::Script* script() const override { return &script_; }
 
+  [[nodiscard]] const Initializers& overridable() const override { return overridable_; }
+  [[nodiscard]] std::shared_ptr<const Source> redeclared(std::span<const TensorInfo> inputs) const override {
+    return std::make_shared<OnnxSource>(*this, inputs);
+  }
+
  private:
+  /// Old files list every initializer as an input too. It stays a constant, which can be packed and folded, until a
+  /// call feeds it.
+  void set_aside_initializers() {
+    std::erase_if(model_.graph.inputs, [&](const ValueInfoProto& input) {
+      const auto initializer = model_.graph.initializers.find(input.name);
+      if (initializer == model_.graph.initializers.end()) return false;
+      const TensorProto& tensor = initializer->second;
+      if (tensor.array) {
+        const DType dtype = packed_type(tensor.data_type).value_or(tensor.array->dtype());
+        overridable_[input.name] = {input.name, dtype, input.shape};
+        input_types_[input.name] = tensor.data_type;
+      }
+      return true;
+    });
+  }
+
   /// By a trial trace, with a guess for each open size. If the model refuses the guess, the types stay float32.
   void infer_output_types() {
     constexpr i64 kGuessedSize = 64;
@@ -92,6 +126,9 @@ class OnnxSource final : public Source {
   }
 
   ModelProto model_;
+  Initializers overridable_;
+  /// Of those, as ONNX numbers them.
+  std::map<std::string, i64> input_types_;
   flow::Script script_;
   ScriptPorts ports_;
 };

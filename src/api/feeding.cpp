@@ -1,0 +1,48 @@
+#include "api/feeding.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "api/model_impl.h"
+#include "flow/redeclarable.h"
+#include "fusile/initializers.h"
+
+namespace fusile {
+
+std::shared_ptr<Model::Impl> model_for(Model::Impl& model, const NamedArrays& inputs) {
+  const auto* source = dynamic_cast<const Redeclarable*>(&model.source());
+  if (source == nullptr) return nullptr;
+  std::vector<TensorInfo> changes;
+  const auto allow_vector = [&](TensorInfo& input) {
+    const auto given = input.shape && input.shape->empty() ? inputs.find(input.name) : inputs.end();
+    const bool is_vector = given != inputs.end() && given->second.shape() == std::vector<i64>{1};
+    if (is_vector) input.shape = {{Dim{1}}};
+    return is_vector;
+  };
+  for (const TensorInfo& input : model.signature().inputs()) {
+    if (!input.shape || !input.shape->empty()) continue;
+    if (TensorInfo scalar = input; allow_vector(scalar)) changes.push_back(scalar);
+  }
+  for (const auto& [name, array] : inputs) {
+    const auto found = source->overridable().find(name);
+    if (found != source->overridable().end()) allow_vector(changes.emplace_back(found->second));
+  }
+  if (changes.empty()) return nullptr;
+
+  std::string key = "fed";
+  for (const TensorInfo& input : changes)
+    key += fmt::format(" {} {} {}", inputs.at(input.name).shape().size(), input.name.size(), input.name);
+  return model.derived(key, [&](const std::shared_ptr<const Source>&) {
+    changes.insert(changes.begin(), model.signature().inputs().begin(), model.signature().inputs().end());
+    return source->redeclared(changes);
+  });
+}
+
+std::vector<TensorInfo> overridable_initializers(const Model& model) {
+  const auto* source = dynamic_cast<const Redeclarable*>(&model.impl()->source());
+  if (source == nullptr) return {};
+  const auto all = std::views::values(source->overridable());
+  return {all.begin(), all.end()};
+}
+
+}  // namespace fusile
