@@ -4,6 +4,7 @@
 
 #include "fusion/axis_roles.h"
 #include "fusion/nest_builder.h"
+#include "graph/views.h"
 
 namespace fusile {
 namespace {
@@ -47,6 +48,27 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
     }
   }
   return std::nullopt;
+}
+
+bool recomputes_pooled(const PlanningContext& context, std::span<const NodeId> nodes,
+                       const std::vector<bool>& is_compared) {
+  const auto is_searched = [&](NodeId id) { return context.graph[id].op == Op::WindowReduce && is_compared[id]; };
+  std::vector<NodeId> readers;
+  for (const NodeId id : nodes) {
+    const bool searches =
+        context.graph[id].op == Op::Equal && std::ranges::any_of(context.placements[id].sources, is_searched);
+    if (searches || is_searched(id)) readers.push_back(id);
+  }
+  while (!readers.empty()) {
+    const NodeId reader = readers.back();
+    readers.pop_back();
+    for (const NodeId source : context.placements[reader].sources) {
+      if (!std::ranges::binary_search(nodes, source) || is_searched(source)) continue;
+      if (!is_view_of_one(context.graph[source])) return true;
+      readers.push_back(source);
+    }
+  }
+  return false;
 }
 
 bool can_write_over(const Group& group, NodeId old, NodeId result) {

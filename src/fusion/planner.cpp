@@ -8,6 +8,7 @@
 #include "fusion/code_length.h"
 #include "fusion/group_cache.h"
 #include "fusion/group_graph.h"
+#include "fusion/hazards.h"
 #include "fusion/memory_order.h"
 #include "fusion/segments.h"
 #include "fusion/stages.h"
@@ -232,6 +233,7 @@ class Planner {
     }
     // A wide concatenation is not written out again for each of its producers.
     if (most_inputs > nodes.size() + context_.setting.target.max_buffers) return Refusal::TooManyBuffers;
+    if (recomputes_pooled(context_, nodes, is_compared_)) return Refusal::SavedForBackward;
     work_ += std::ssize(nodes);
     for (const GroupId part : parts) work_ += std::max<i64>(std::ssize(groups_[part].nests) - 1, 0);
 

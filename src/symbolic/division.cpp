@@ -47,6 +47,20 @@ std::optional<Division> divide_completely(const Division& division, const Expr& 
   return std::nullopt;
 }
 
+/// Also takes the multiples of a constant divisor out of each coefficient: (9 * i + j) % 8 is i + j, if that is
+/// below 8.
+std::optional<Division> divide_coefficients(const Division& division, const Expr& divisor) {
+  if (!divisor.is_constant()) return std::nullopt;
+  std::vector<Monomial> multiples;
+  for (const Monomial& monomial : division.rest.monomials()) {
+    const i64 whole = monomial.coefficient / divisor.constant_part();
+    if (whole > 0) multiples.push_back({whole, monomial.factors});
+  }
+  if (multiples.empty()) return std::nullopt;
+  const Expr quotient = polynomial(0, std::move(multiples));
+  return divide_completely({division.quotient + quotient, division.rest - (quotient * divisor)}, divisor);
+}
+
 /// value == high * factor + low, with low in [0, factor), and divisor == factor * cofactor.
 struct Digits {
   Expr high;
@@ -121,6 +135,7 @@ Expr floor_div(const Expr& value, const Expr& divisor) {
   if (provably_within(value, divisor)) return 0;
   const Division division = take_multiples(value, divisor);
   if (const auto complete = divide_completely(division, divisor)) return complete->quotient;
+  if (const auto complete = divide_coefficients(division, divisor)) return complete->quotient;
   const auto& [quotient, rest] = division;
   if (const auto digits = split_digits(rest, divisor)) return quotient + floor_div(digits->high, digits->cofactor);
   if (const Atom* inner = rest.as_atom()) {
@@ -141,6 +156,7 @@ Expr mod(const Expr& value, const Expr& divisor) {
   if (provably_within(value, divisor)) return value;
   const Division division = take_multiples(value, divisor);
   if (const auto complete = divide_completely(division, divisor)) return complete->rest;
+  if (const auto complete = divide_coefficients(division, divisor)) return complete->rest;
   const Expr& rest = division.rest;
   if (const auto digits = split_digits(rest, divisor)) {
     return (mod(digits->high, digits->cofactor) * digits->factor) + digits->low;

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -82,6 +83,26 @@ def test_nans_and_infinities_take_the_gradient(device):
 def test_16_bits(device):
     shape, axes = WINDOWS["5x5"]
     check("max", axes, with_ties(shape, "float16"), device, 2e-3)
+
+
+@pytest.mark.parametrize("name", ["3x3 by 2", "tiles"])
+def test_an_operand_that_is_computed_has_one_value_in_all_its_windows(device, name):
+    """Sums that are cheap to repeat, and that round differently in another order, would match no maximum."""
+    x, w = fusile.normal(0, (2, 2, 8, 9), device=device), fusile.normal(1, (3, 2, 3, 3), device=device)
+    slope = fusile.grad(lambda y: pooled("max", WINDOWS[name][1])(y).sum())
+    for compute in (lambda: fusile.conv(x, w), lambda: (x[..., None] * w.reshape(9, 6)).sum(-1) * x + x):
+        expected = slope(fusile.tensor(compute().numpy(), device=device)).numpy()
+        assert_close(slope(compute()), expected, 1e-6)
+
+
+def test_overlapping_windows_are_read_without_divisions():
+    x = fusile.tensor(with_ties((1, 2, 40, 50)))
+    report = fusile.explain(fusile.grad(lambda x: pooled("max", WINDOWS["5x5"][1])(x).sum())(x), source=True)
+    loads = [
+        line for kernel in report.kernels for line in kernel.source.splitlines() if re.match(r";.* = b\d+\[", line)
+    ]
+    assert loads
+    assert not [line for line in loads if "%" in line]
 
 
 def test_sizes_that_change():
