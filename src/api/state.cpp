@@ -7,6 +7,8 @@
 #include "api/model_impl.h"
 #include "api/run_model.h"
 #include "api/stateful_source.h"
+#include "api/undo_log.h"
+#include "runtime/faulted_run.h"
 #include "support/fork.h"
 #include "support/text.h"
 
@@ -24,8 +26,14 @@ struct Slot {
   Feedback feedback;
   std::vector<std::optional<Place>> sizes;
   std::optional<Array> buffer;
-  /// Where a run that does more than append leaves the tensor. If the run succeeds, the two change places.
+  /// Where a run that cannot work in place leaves the tensor. If the run succeeds, the two change places.
   std::optional<Array> spare;
+  i64 length = 0;
+};
+
+/// What a run has made of a slot.
+struct Change {
+  bool is_in_spare = false;
   i64 length = 0;
 };
 
@@ -86,10 +94,9 @@ class [[gnu::visibility("hidden")]] State::Impl {
       if (out.contains(feedback.output)) fail("out: output \"{}\" is kept by the state", feedback.output);
       prepare(slot, inputs, stream);
       inputs.emplace(feedback.input.name, *slot.buffer);
-      inputs.emplace(feedback.spare(), *slot.buffer);  // For its shape alone.
+      inputs.emplace(feedback.spare, *slot.buffer);  // For its shape alone.
       if (!feedback.axis) continue;
-      inputs.emplace(feedback.length_before(),
-                     Array::borrow(model_->device(), nullptr, DType::UInt8, {slot.length, 0}));
+      inputs.emplace(feedback.length_before, Array::borrow(model_->device(), nullptr, DType::UInt8, {slot.length, 0}));
     }
     const auto memory_for = [&](const std::string& output, const std::string& donor) {
       Slot& slot = *std::ranges::lower_bound(slots_, output, {},
@@ -99,16 +106,29 @@ class [[gnu::visibility("hidden")]] State::Impl {
       if (!slot.spare) slot.spare = allocate(slot.buffer->dtype(), slot.buffer->shape());
       return *slot.spare;
     };
-    NamedArrays results = run_model(*model_, inputs, out, stream, memory_for);
-    NamedArrays kept;
+    NamedArrays results;
+    try {
+      results = run_model(*model_, inputs, out, stream, memory_for);
+    } catch (const FaultedRun& run) {
+      for (const Slot& slot : slots_) take_back(slot, run);
+      throw;
+    }
+    std::vector<Change> changes;
+    changes.reserve(slots_.size());
     for (const Slot& slot : slots_) {
-      kept.insert(results.extract(slot.feedback.output));
-      if (slot.feedback.axis) kept.insert(results.extract(slot.feedback.length_after()));
+      const Feedback& feedback = slot.feedback;
+      changes.push_back({.is_in_spare = results.extract(feedback.output).mapped().data() != slot.buffer->data()});
+      if (feedback.axis) {
+        changes.back().length = results.extract(feedback.length_after).mapped().shape().front();
+      } else {
+        results.erase(feedback.written_offsets);
+        results.erase(feedback.old_elements);
+      }
     }
     for (auto& [name, array] : results) {
       if (is_for_host && !out.contains(name)) array = to_host(array);
     }
-    commit(kept, stream);
+    commit(changes, stream);
     return results;
   }
 
@@ -154,9 +174,12 @@ class [[gnu::visibility("hidden")]] State::Impl {
     const bool is_on_host = model_->device().is_host();
     const Array zeros = is_on_host ? *slot.buffer : Array(input.dtype, shape);
     std::memset(zeros.data(), 0, zeros.bytes());
-    if (is_on_host) return;
+    if (!is_on_host) upload(*slot.buffer, zeros, stream);
+  }
+
+  void upload(const Array& to, const Array& from, std::optional<void*> stream) {
     Stream& copier = copier_on(stream);
-    copier.copy(*slot.buffer, zeros);
+    copier.copy(to, from);
     copier.synchronize();
   }
 
@@ -170,13 +193,27 @@ class [[gnu::visibility("hidden")]] State::Impl {
     return *copier_;
   }
 
+  void take_back(const Slot& slot, const FaultedRun& run) {
+    if (slot.feedback.axis) return;
+    const std::vector<TensorInfo>& ports = model_->source().outputs();
+    const auto output = [&](const std::string& name) {
+      return to_host(run.outputs()[std::ranges::find(ports, name, &TensorInfo::name) - ports.begin()]);
+    };
+    const Array offsets = output(slot.feedback.written_offsets);
+    if (offsets.size() == 0) return;
+    const Array restored = to_host(*slot.buffer);
+    undo(restored, offsets, output(slot.feedback.old_elements));
+    if (!model_->device().is_host()) upload(*slot.buffer, restored, std::nullopt);
+  }
+
   /// Only now does a run change what the next one sees.
-  void commit(const NamedArrays& kept, std::optional<void*> stream) {
+  void commit(std::span<const Change> changes, std::optional<void*> stream) {
     is_in_a_graph_ = is_in_a_graph_ || (stream && model_->backend().queue_of(*stream).is_captured);
     is_fresh_ = false;
-    for (Slot& slot : slots_) {
-      if (slot.feedback.axis) slot.length = kept.at(slot.feedback.length_after()).shape().front();
-      if (kept.at(slot.feedback.output).data() == slot.buffer->data()) continue;
+    for (std::size_t i = 0; i < slots_.size(); ++i) {
+      Slot& slot = slots_[i];
+      slot.length = changes[i].length;
+      if (!changes[i].is_in_spare) continue;
       if (is_in_a_graph_) {
         copier_on(stream).copy(*slot.buffer, slot.spare.value());
         if (!stream) copier_->synchronize();

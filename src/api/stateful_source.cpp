@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "flow/redeclarable.h"
+#include "api/undo_log.h"
 #include "flow/tracer.h"
 #include "ops/updates.h"
 #include "ops/views.h"
@@ -16,18 +17,13 @@ using flow::Operands;
 using flow::Value;
 using flow::Variable;
 
-/// The node before attention's writes to its cache. They lie past the length that its caller gives for each row.
-NodeId before_cache_writes(const Graph& graph, NodeId id) {
-  while (graph[id].op == Op::Scatter && graph[id].origin && graph[id].origin->op_type == "GroupQueryAttention") {
-    id = graph[id].operands.front();
-  }
-  return id;
-}
-
 /// Whether `next` is the first `length` positions of `buffer` along `axis`, with more after them.
 bool extends(Value next, Value buffer, std::size_t axis, const Expr& length) {
   const Graph& graph = *next.graph;
-  const Node& joined = graph[before_cache_writes(graph, next.id)];
+  const Node& last = graph[next.id];
+  // It appends to each row, at the length that its caller gives for that.
+  const bool is_cache_write = last.op == Op::Scatter && last.origin && last.origin->op_type == "GroupQueryAttention";
+  const Node& joined = is_cache_write ? graph[last.operands.front()] : last;
   if (joined.op != Op::Concat || joined.get<Axis>().axis != axis) return false;
   const Node& past = graph[joined.operands.front()];
   if (past.op != Op::Slice || past.operands.front() != buffer.id) return false;
@@ -110,10 +106,10 @@ class StatefulSource : public Source {
       const auto buffer = buffers_.find(output);
       if (buffer == buffers_.end()) return std::nullopt;
       const auto& [input, grows] = buffer->second;
-      const Node& node = graph[value.id];
-      const NodeId base =
-          grows && node.op == Op::SetSlice ? node.operands.front() : before_cache_writes(graph, value.id);
-      return base == graph.inputs()[input].node ? std::optional(input) : std::nullopt;
+      const Value kept{&graph, graph.inputs()[input].node};
+      const bool is_in_place = grows ? graph[value.id].op == Op::SetSlice && graph[value.id].operands.front() == kept.id
+                                     : can_log(kept, value);
+      return is_in_place ? std::optional(input) : std::nullopt;
     });
   }
   void require_intact() const override { source_->require_intact(); }
@@ -133,7 +129,7 @@ class StatefulSource : public Source {
       if (!dim.size && dim.name.empty()) dim.name = fmt::format("{}[{}]", feedback.input.name, axis);
     }
     inputs_.push_back(inputs_[input]);
-    inputs_.back().name = feedback.spare();
+    inputs_.back().name = feedback.spare;
     std::vector<Variable> operands{main.parameters[input], next};
     if (feedback.axis) {
       const auto axis = static_cast<i64>(*feedback.axis);
@@ -142,7 +138,7 @@ class StatefulSource : public Source {
       operands = {main.parameters[input], next, spare, length};
       inputs_[input].shape.value()[axis] = inputs_[spare_position].shape.value()[axis] = {capacity};
       // With one name, equal lengths are one symbol.
-      inputs_.push_back({feedback.length_before(), DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
+      inputs_.push_back({feedback.length_before, DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
       const auto filled = [axis](Graph& graph, const Operands& in) {
         FUSILE_ASSERT(graph.sizes().is_at_most(in[1]->size(0), in[0]->size(axis)));
         return flow::Values{ops::narrow(*in[0], axis, 0, in[1]->size(0))};
@@ -152,8 +148,16 @@ class StatefulSource : public Source {
       main.results.push_back(script_.add_operation(main, origin, {next}, [axis](Graph& graph, const Operands& in) {
         return ops::broadcast_to(ops::scalar(graph, DType::UInt8, 0), {in[0]->size(axis), 0});
       }));
-      outputs_.push_back({feedback.length_after(), DType::UInt8});
-      script_.outputs.push_back({feedback.length_after()});
+      outputs_.push_back({feedback.length_after, DType::UInt8});
+      script_.outputs.push_back({feedback.length_after});
+    } else {
+      const std::vector<Variable> log{script_.add_variable(), script_.add_variable()};
+      const auto trace = [](Graph&, const Operands& in) { return undo_log(*in[0], *in[1]); };
+      main.statements.push_back({origin, operands, log, flow::Operation{trace}});
+      main.results.insert(main.results.end(), log.begin(), log.end());
+      outputs_.insert(outputs_.end(),
+                      {{feedback.written_offsets, DType::Int64}, {feedback.old_elements, feedback.input.dtype}});
+      script_.outputs.insert(script_.outputs.end(), {{feedback.written_offsets}, {feedback.old_elements}});
     }
     main.results[output] = script_.add_operation(
         main, origin, std::move(operands), [feedback](Graph&, const Operands& in) { return store(feedback, in); });

@@ -18,16 +18,21 @@ struct Feedback {
   /// The axis along which it grows, if it does.
   std::optional<std::size_t> axis;
 
-  /// Of what grows: a further input and output, without elements, whose first size is the length.
-  [[nodiscard]] std::string length_before() const { return input.name + " (length)"; }
-  [[nodiscard]] std::string length_after() const { return output + " (length)"; }
-  /// A further input, of the buffer's shape, which nothing reads.
-  [[nodiscard]] std::string spare() const { return input.name + " (spare)"; }
+  // The names of further ports.
+
+  /// An input of the buffer's shape, which nothing reads.
+  std::string spare = input.name + " (spare)";
+  /// Of what grows: an input and an output, without elements, whose first size is the length.
+  std::string length_before = input.name + " (length)";
+  std::string length_after = output + " (length)";
+  /// Of what does not: the outputs of its `undo_log`.
+  std::string written_offsets = output + " (offsets)";
+  std::string old_elements = output + " (overwritten)";
 };
 
 /// The input and the output of each of `kept` become buffers. What grows lies at their start, and has room for
-/// `capacity`. A variant that only appends donates the input to the output. Any other donates the spare, so that a run
-/// which fails has overwritten nothing. `inputs` are those of `source`, with any pinned sizes.
+/// `capacity`. A variant that only appends, or has an undo log, donates the input to the output. Any other donates the
+/// spare, so that a run which fails has overwritten nothing. `inputs` are those of `source`, with any pinned sizes.
 std::shared_ptr<const Source> with_buffers(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
                                            const std::vector<Feedback>& kept, i64 capacity);
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runtime/dependencies.h"
+#include "runtime/faulted_run.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/profiler.h"
 #include "runtime/weights.h"
@@ -173,9 +174,13 @@ void Program::run(Context& context, std::span<const Array> inputs, std::span<con
   enqueue(context, context.faults, inputs, outputs, sizes, observer);
   if (context.pending) {
     context.stream->submit();
-  } else {
-    context.stream->synchronize();
+    return;
+  }
+  context.stream->synchronize();
+  try {
     raise_faults(context.faults);
+  } catch (const Error& fault) {
+    throw FaultedRun(fault, outputs);
   }
 }
 

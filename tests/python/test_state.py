@@ -88,6 +88,13 @@ def test_states_are_separate_and_a_refusal_loses_nothing(device):
 UPDATES = {
     "sum": ("[2]", "next = Add(past, x)"),
     "static cache": ("[6]", "places = Add(i, pair) next = ScatterElements(past, places, x)"),
+    "large static cache": (
+        "[40]",
+        """places = Sub(i, pair)
+        written = ScatterElements(past, places, x)
+        ahead = Add(late, pair)
+        next = ScatterElements(written, ahead, x)""",
+    ),
     "append": ("[P]", "next = Concat<axis = 0>(past, x)"),
     "prepend": ("[P]", "next = Concat<axis = 0>(x, past)"),
     "window": ("[P]", "longer = Concat<axis = 0>(past, x) next = Slice(longer, start, end)"),
@@ -125,9 +132,9 @@ def test_a_run_that_fails_after_its_update_changes_nothing(device, name):
         end=ints(99),
     )
     state = load(model, device).state({"next": "past"}, capacity=20)
-    past = np.zeros(0 if shape == "[P]" else int(shape[1]), np.float32)
+    past = np.zeros(0 if shape == "[P]" else int(shape[1:-1]), np.float32)
     for step in (1, 0, 2, 1):
-        for i, late in [(4, 99), (7, 0)]:
+        for i, late in [(4, 99), (3, -99), (7, 0)]:
             with pytest.raises(fusile.Error, match="out of range"):
                 state.run({"i": np.array(i), "late": np.array(late)})
         feeds = {"i": np.array(step), "late": np.array(0)}
@@ -135,6 +142,26 @@ def test_a_run_that_fails_after_its_update_changes_nothing(device, name):
         past = expected.pop("next")
         assert_same(state.run(feeds), expected)
         assert state.length == (len(past) if shape == "[P]" else 0)
+
+
+def test_a_cache_of_a_fixed_size_is_written_in_place_and_taken_back(device):
+    model = parse(
+        """(float[B, N, 16] x, int32[B] last, float[B, T] mask, float[B, 2, 300, 8] k, float[B, 2, 300, 8] v)
+           => (float[B, N, 16] y, float[B, 2, 300, 8] keys, float[B, 2, 300, 8] values) {
+        size = Shape<start = 1>(mask)
+        total = Cast<to = 6>(size)
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(x, x, x, k, v, last, total)
+    }"""
+    )
+    loaded = load(model, device)
+    state, undisturbed = (loaded.state({"keys": "k", "values": "v"}) for _ in range(2))
+    for end, length in [(200, 200), (201, 1), (202, 1)]:
+        feeds = {"x": normal(2, length, 16) * np.cos(np.float32(end)), "mask": normal(2, end)}
+        for last in [(5, 999), (-999, 150)] if length == 1 else []:
+            with pytest.raises(fusile.Error, match="GroupQueryAttention.*out of range"):
+                state.run(feeds | {"last": np.int32(last)})
+        feeds["last"] = np.int32([end - 1] * 2)
+        np.testing.assert_array_equal(state.run(feeds)["y"], undisturbed.run(feeds)["y"])
 
 
 def test_a_run_that_is_interrupted_changes_nothing(device):

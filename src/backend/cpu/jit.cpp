@@ -21,8 +21,7 @@ namespace {
 // The emitter has already hoisted, shared and vectorised; what is left is to tidy up index arithmetic.
 constexpr const char* kPasses = "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
 
-// LLVM cannot recover from a failed allocation, so it starts only with room for about twice what it has been seen to
-// take.
+// LLVM cannot recover from a failed allocation, so it starts only with ample room. An instruction takes up to 3 KiB.
 constexpr std::size_t kBytesToCompile = 16 << 20;
 constexpr std::size_t kBytesPerInstruction = 4 << 10;
 constexpr std::size_t kBytesToLink = 4 << 20;
