@@ -54,7 +54,8 @@ demo: build $(DONE)/group-demo
 test: build $(DONE)/group-test
 	@scripts/install-debian-packages $(TEST_PACKAGES)
 	cmake --build $(BUILD)
-	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+	CUDA_HOME=$${CUDA_HOME:-$$(echo $(CURDIR)/.venv/lib/python*/site-packages/nvidia/cu13)} \
+	  ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 	$(PYTEST)
 	FUSILE_WEBGPU_LIMITS=default $(PYTEST) -k webgpu $(UNDER_DEFAULT_LIMITS)
 	@$(MAKE) --no-print-directory test-torch test-package

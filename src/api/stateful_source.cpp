@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "flow/redeclarable.h"
 #include "api/undo_log.h"
+#include "flow/redeclarable.h"
 #include "flow/tracer.h"
 #include "ops/updates.h"
 #include "ops/views.h"

@@ -51,34 +51,24 @@ class CpuStream final : public Stream {
   explicit CpuStream(int threads) : workers_(threads) {}
 
   void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
-    kernel_ = &static_cast<const CompiledKernel&>(executable);
-    blocked_ = &blocked_for(sizes);
-    const i64 tasks = blocked_->tasks;
+    const int threads = prepare(executable, sizes);
+    frame_.buffers = buffers.data();
     views_.clear();
     for (const auto& [buffer, start] : blocked_->views) {
       views_.push_back(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(buffers[buffer]) + start));
     }
-    i64 scratch_bytes = 0;
-    i64 zero_bytes = kFewestZeroBytes;
-    std::size_t tiles = 0;
-    for (const BlockedNest& blocked : blocked_->nests) {
-      const Blocking& nest = blocked.blocking;
-      scratch_bytes = std::max(scratch_bytes, nest.scratch_bytes);
-      zero_bytes = std::max(zero_bytes, nest.zero_bytes);
-      tiles = std::max(tiles, nest.tiles.size());
-    }
-    frame_ = {.buffers = buffers.data(), .sizes = sizes.data(), .zeros = zeros_.at_least(zero_bytes, true)};
-    const auto threads = static_cast<int>(std::min<i64>(std::ssize(workers_), tasks));
-    // A worker moves its tiles' views all the time, so they share no cache line with anything else.
-    const i64 view_bytes = ceil_divide(static_cast<i64>(tiles * sizeof(TileView)), kAlignment) * kAlignment;
-    for (Worker& worker : std::span(workers_).first(threads)) {
-      std::byte* scratch = worker.scratch.at_least(view_bytes + scratch_bytes + kAlignment, false);
-      worker.workspace.tiles = reinterpret_cast<TileView*>(scratch);
-      worker.workspace.scratch = scratch + view_bytes;
-      worker.workspace.nest = nullptr;
-    }
     const auto run = [](void* self, int worker, i64 task) { static_cast<CpuStream*>(self)->run(worker, task); };
-    run_in_parallel({.count = tasks, .run = run, .context = this}, threads);
+    run_in_parallel({.count = blocked_->tasks, .run = run, .context = this}, threads);
+  }
+
+  /// All memory comes first, so that a run which lacks some has updated nothing in place.
+  void launch_block(const LaunchBlock& block, std::span<void* const> buffers, std::span<const i64> sizes) override {
+    if (&block != prepared_block_ || !std::ranges::equal(sizes, prepared_sizes_)) {
+      for (const auto& step : block) prepare(*step.executable, sizes);
+      prepared_sizes_.assign(sizes.begin(), sizes.end());
+      prepared_block_ = &block;
+    }
+    Stream::launch_block(block, buffers, sizes);
   }
 
   void copy(const Array& to, const Array& from) override { std::memcpy(to.data(), from.data(), from.bytes()); }
@@ -89,6 +79,32 @@ class CpuStream final : public Stream {
     Reserve scratch;
     Workspace workspace;
   };
+
+  /// Blocks a kernel and reserves its scratch memory. Returns how many threads it takes.
+  int prepare(const Executable& executable, std::span<const i64> sizes) {
+    kernel_ = &static_cast<const CompiledKernel&>(executable);
+    blocked_ = &blocked_for(sizes);
+    i64 scratch_bytes = 0;
+    i64 zero_bytes = kFewestZeroBytes;
+    std::size_t tiles = 0;
+    for (const BlockedNest& blocked : blocked_->nests) {
+      const Blocking& nest = blocked.blocking;
+      scratch_bytes = std::max(scratch_bytes, nest.scratch_bytes);
+      zero_bytes = std::max(zero_bytes, nest.zero_bytes);
+      tiles = std::max(tiles, nest.tiles.size());
+    }
+    frame_ = {.sizes = sizes.data(), .zeros = zeros_.at_least(zero_bytes, true)};
+    const auto threads = static_cast<int>(std::min<i64>(std::ssize(workers_), blocked_->tasks));
+    // A worker moves its tiles' views all the time, so they share no cache line with anything else.
+    const i64 view_bytes = ceil_divide(static_cast<i64>(tiles * sizeof(TileView)), kAlignment) * kAlignment;
+    for (Worker& worker : std::span(workers_).first(threads)) {
+      std::byte* scratch = worker.scratch.at_least(view_bytes + scratch_bytes + kAlignment, false);
+      worker.workspace.tiles = reinterpret_cast<TileView*>(scratch);
+      worker.workspace.scratch = scratch + view_bytes;
+      worker.workspace.nest = nullptr;
+    }
+    return threads;
+  }
 
   const BlockedKernel& blocked_for(std::span<const i64> sizes) {
     BlockedKernel& blocked = blockings_[kernel_];
@@ -137,6 +153,8 @@ class CpuStream final : public Stream {
   std::vector<Worker> workers_;
   Reserve zeros_;
   std::unordered_map<const CompiledKernel*, BlockedKernel> blockings_;
+  const LaunchBlock* prepared_block_ = nullptr;
+  std::vector<i64> prepared_sizes_;
 
   // Of the launch in progress.
   const CompiledKernel* kernel_ = nullptr;
