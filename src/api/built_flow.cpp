@@ -6,6 +6,7 @@
 
 #include "graph/rewriter.h"
 #include "ops/host_values.h"
+#include "symbolic/long_sizes.h"
 
 namespace fusile {
 namespace {
@@ -119,9 +120,7 @@ class ScriptWriter {
       if (!unbound.empty()) fail("the size \"{}\" is not a dimension of any input, or of a value around it", unbound);
       std::map<int, Expr> values;
       for (const auto& [symbol, position] : positions) values[symbol] = ops::as_sizes(*in[position]).front();
-      Node copy = map_sizes(node, [&](const Expr& size) {
-        return substitute(size, [&](const Atom& symbol) { return graph.sizes().simplify(values.at(symbol.id)); });
-      });
+      Node copy = map_sizes(node, SizeTranslator(graph.sizes(), [&](int symbol) { return values.at(symbol); }));
       for (std::size_t i = 0; i < copy.operands.size(); ++i) copy.operands[i] = in[i]->id;
       if (copy.op != Op::Sizes) return flow::Values{ops::emit(graph, std::move(copy))};
       return flow::Values{

@@ -10,6 +10,7 @@
 #include "graph/printer.h"
 #include "graph/rewriter.h"
 #include "ops/indexing.h"
+#include "symbolic/long_sizes.h"
 
 namespace fusile {
 namespace {
@@ -79,12 +80,10 @@ class BuiltSource final : public Source {
       return;
     }
     const std::map<int, Binding> bindings = bind_sizes(graph);
-    const auto replace = [&](const Expr& size) {
-      return substitute(size, [&](const Atom& named) { return graph.sizes().simplify(bindings.at(named.id).size); });
-    };
+    SizeTranslator translate(graph.sizes(), [&](int symbol) { return bindings.at(symbol).size; });
     rewrite_into(built_, graph, [&](Graph& target, Node node, NodeId original) {
       try {
-        return target.add(map_sizes(std::move(node), replace));
+        return target.add(map_sizes(std::move(node), std::ref(translate)));
       } catch (const Error& error) {
         fail("\"{}\": {}", display_name(built_[original]), error.what());
       }

@@ -395,6 +395,11 @@ class Planner {
     offer(std::move(merge));
   }
 
+  [[nodiscard]] bool may_be_bridged(GroupId producer, GroupId consumer) const {
+    const auto refusal = refusals_.find({producer, consumer});
+    return refusal != refusals_.end() && refusal->second != Refusal::TooLarge;
+  }
+
   /// Three kernels can pay as one where neither pair does: a softmax between two products, or the arithmetic on a mean
   /// between two passes over the row.
   void propose_bridge(GroupId middle) {
@@ -404,9 +409,9 @@ class Planner {
     if (!follows_gradients(middle)) std::erase_if(consumers, [&](GroupId id) { return follows_gradients(id); });
     if (consumers.size() != 1 || holds_product(middle)) return;
     const GroupId consumer = consumers.front();
-    if (!refusals_.contains({middle, consumer})) return;
+    if (!may_be_bridged(middle, consumer)) return;
     for (const GroupId producer : groups_.producers(middle)) {
-      if (is_out_of_budget() || !refusals_.contains({producer, middle})) continue;
+      if (is_out_of_budget() || !may_be_bridged(producer, middle)) continue;
       propose_once({producer, middle, consumer});
       if (holds_product(producer) && holds_product(consumer)) propose_span(producer, consumer);
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "symbolic/long_sizes.h"
+
 namespace fusile::ops {
 namespace {
 
@@ -187,7 +189,7 @@ Value narrow(Value x, i64 axis, const Expr& start, const Expr& length, i64 step)
   Strided strided{.starts = Shape(shape.size(), 0), .steps = std::vector<i64>(shape.size(), 1)};
   strided.starts[along] = start;
   strided.steps[along] = step;
-  shape[along] = length;
+  shape[along] = shortened(x.sizes(), length);
   return view(Op::Slice, x, std::move(shape), std::move(strided));
 }
 

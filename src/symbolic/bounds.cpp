@@ -12,6 +12,12 @@ constexpr i64 kHighest = std::numeric_limits<i64>::max();
 
 bool is_unbounded(i64 bound) { return bound == kLowest || bound == kHighest; }
 
+/// Exporters write the extremes of int64 for "no bound"; adding or subtracting those would overflow.
+bool is_huge(const Expr& expr) {
+  constexpr i64 kHuge = i64{1} << 62;
+  return expr.constant_part() >= kHuge || expr.constant_part() <= -kHuge;
+}
+
 i64 add_bounds(i64 a, i64 b, i64 unbounded) {
   i64 sum = 0;
   return a == unbounded || b == unbounded || __builtin_add_overflow(a, b, &sum) ? unbounded : sum;
@@ -159,15 +165,37 @@ bool provably_at_most(const Expr& a, const Expr& b) {
   if (left.max <= right.min && (a.is_constant() || left.max != kHighest) && (b.is_constant() || right.min != kLowest)) {
     return true;
   }
-  // Exporters write the extremes of int64 for "no bound"; subtracting those would overflow.
-  constexpr i64 kHuge = i64{1} << 62;
-  const auto is_huge = [](const Expr& e) { return e.constant_part() > kHuge || e.constant_part() < -kHuge; };
   if (left.min > right.max || is_huge(a) || is_huge(b)) return false;
   try {
     return provably_nonnegative(add_scaled(b, a, -1), kProofDepth);
   } catch (const Error&) {
     return false;  // A product of bounds overflowed, which says nothing of the values.
   }
+}
+
+Expr rejoin_extremes(const Expr& sum) {
+  const auto is = [](const Monomial& monomial, AtomKind kind) {
+    const Atom& atom = *monomial.factors.front();
+    return atom.kind == kind && atom.indices == 0 && monomial.factors.size() == 1;
+  };
+  for (const Monomial& greater : sum.monomials()) {
+    if (!is(greater, AtomKind::Max)) continue;
+    const Atom& high = *greater.factors.front();
+    for (const Monomial& lesser : sum.monomials()) {
+      if (!is(lesser, AtomKind::Min) || lesser.coefficient != greater.coefficient) continue;
+      const Atom& low = *lesser.factors.front();
+      // Where the two sums are equal, each operand of the maximum wins together with one of the minimum.
+      for (const auto& [first, second] : {std::pair(low.left, low.right), std::pair(low.right, low.left)}) {
+        if (is_huge(first) || is_huge(second) || is_huge(high.left) || is_huge(high.right)) continue;
+        const Expr joined = add_scaled(high.left, first, 1);
+        if (joined != add_scaled(high.right, second, 1)) continue;
+        const Expr rest = add_scaled(add_scaled(sum, expr_of(greater), -1), expr_of(lesser), -1);
+        const Expr candidate = add_scaled(rest, joined, greater.coefficient);
+        if (candidate.bounds().min >= sum.bounds().min) return rejoin_extremes(candidate);
+      }
+    }
+  }
+  return sum;
 }
 
 Expr min(const Expr& a, const Expr& b) {

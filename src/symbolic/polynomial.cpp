@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <set>
 
 #include "support/hash.h"
+#include "symbolic/long_sizes.h"
 
 namespace fusile {
 
@@ -18,18 +20,51 @@ struct Expr::Sum {
 
 namespace {
 
+// Parts that are shared can double it many times over.
+constexpr i64 kMostComplexity = i64{1} << 48;
+
 /// Variables come first, by id, so that printed expressions read naturally and renumbering keeps their order.
 bool comes_before(const AtomPtr& a, const AtomPtr& b) {
   if (a->kind != b->kind) return a->kind < b->kind;
   return a->id != b->id ? a->id < b->id : a->hash < b->hash;
 }
 
-bool same_atom(const AtomPtr& a, const AtomPtr& b) {
-  return a == b || (a->hash == b->hash && a->kind == b->kind && a->id == b->id && a->bounds == b->bounds &&
-                    a->left == b->left && a->right == b->right);
+/// Pairs of long atoms that one comparison has met already. Had they differed, it would have ended.
+using Compared = std::set<std::pair<const Atom*, const Atom*>>;
+
+bool same_expr(const Expr& a, const Expr& b, Compared& compared);
+
+bool same_atom(const AtomPtr& a, const AtomPtr& b, Compared& compared) {
+  if (a == b) return true;
+  if (a->hash != b->hash || a->kind != b->kind || a->id != b->id || a->bounds != b->bounds) return false;
+  const bool is_long = a->left.complexity() + a->right.complexity() > kLongExpression;
+  if (is_long && !compared.emplace(a.get(), b.get()).second) return true;
+  return same_expr(a->left, b->left, compared) && same_expr(a->right, b->right, compared);
 }
 
-bool same_factors(const Monomial& a, const Monomial& b) { return std::ranges::equal(a.factors, b.factors, same_atom); }
+bool same_factors(const Monomial& a, const Monomial& b, Compared& compared) {
+  return std::ranges::equal(a.factors, b.factors,
+                            [&](const AtomPtr& x, const AtomPtr& y) { return same_atom(x, y, compared); });
+}
+
+bool same_expr(const Expr& a, const Expr& b, Compared& compared) {
+  if (a.constant_part() != b.constant_part()) return false;
+  if (a.monomials().data() == b.monomials().data()) return true;
+  return a.hash() == b.hash() &&
+         std::ranges::equal(a.monomials(), b.monomials(), [&](const Monomial& x, const Monomial& y) {
+           return x.coefficient == y.coefficient && same_factors(x, y, compared);
+         });
+}
+
+bool same_atom(const AtomPtr& a, const AtomPtr& b) {
+  Compared compared;
+  return same_atom(a, b, compared);
+}
+
+bool same_factors(const Monomial& a, const Monomial& b) {
+  Compared compared;
+  return same_factors(a, b, compared);
+}
 
 Expr finish_atom(Atom atom) {
   if (atom.bounds.min == atom.bounds.max) return atom.bounds.min;
@@ -96,6 +131,7 @@ Expr polynomial(i64 constant, std::vector<Monomial> monomials) {
     for (const AtomPtr& factor : monomial.factors) {
       sum.indices |= factor->indices;
       sum.complexity += 1 + (factor->is_variable() ? 0 : factor->left.complexity() + factor->right.complexity());
+      sum.complexity = std::min(sum.complexity, kMostComplexity);
       sum.hash = mix(sum.hash, factor->hash);
     }
   }
@@ -153,10 +189,9 @@ std::uint64_t Expr::hash() const { return mix(sum_ ? sum_->hash : 0, constant_);
 bool operator==(const Expr& a, const Expr& b) {
   if (a.constant_ != b.constant_) return false;
   if (a.sum_ == b.sum_) return true;
-  return a.hash() == b.hash() &&
-         std::ranges::equal(a.monomials(), b.monomials(), [](const Monomial& x, const Monomial& y) {
-           return x.coefficient == y.coefficient && same_factors(x, y);
-         });
+  if (a.hash() != b.hash()) return false;
+  Compared compared;
+  return same_expr(a, b, compared);
 }
 
 std::optional<Monomial> divide_monomial(const Monomial& value, const Monomial& divisor) {
@@ -188,7 +223,7 @@ Expr add_scaled(const Expr& a, const Expr& b, i64 scale) {
 
 Expr operator+(const Expr& a, const Expr& b) {
   const Expr sum = add_scaled(a, b, 1);
-  return a.is_constant() || b.is_constant() ? sum : rejoin_divisions(sum);
+  return a.is_constant() || b.is_constant() ? sum : rejoin_extremes(rejoin_divisions(sum));
 }
 
 Expr operator-(const Expr& a, const Expr& b) { return a + -b; }

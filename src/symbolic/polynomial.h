@@ -16,6 +16,9 @@ Expr expr_of(const AtomPtr& atom);
 /// An operator's atom as it stands, or its value if the bounds leave only one.
 Expr make_atom(AtomKind kind, const Expr& left, const Expr& right);
 
+/// The operator of such an atom, simplified.
+Expr apply(AtomKind kind, const Expr& left, const Expr& right);
+
 /// `value / divisor`, if the coefficient divides and every factor of `divisor` is one of `value`.
 std::optional<Monomial> divide_monomial(const Monomial& value, const Monomial& divisor);
 
@@ -24,6 +27,9 @@ Expr add_scaled(const Expr& a, const Expr& b, i64 scale);
 
 /// Turns `d * (x / d) + x % d` back into `x`, wherever a multiple of it stands in `sum`.
 Expr rejoin_divisions(const Expr& sum);
+
+/// Turns `max(n - k, 0) + min(n, k)`, the lengths of two slices that meet, back into `n`.
+Expr rejoin_extremes(const Expr& sum);
 
 Interval bounds_of(const Monomial& monomial);
 Interval bounds_of(AtomKind kind, Interval left, Interval right);

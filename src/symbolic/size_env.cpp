@@ -4,6 +4,7 @@
 #include <array>
 
 #include "support/text.h"
+#include "symbolic/long_sizes.h"
 
 namespace fusile {
 namespace {
@@ -135,6 +136,7 @@ i64 SizeEnv::pin(const Expr& expr) {
 }
 
 Expr SizeEnv::simplify(const Expr& expr) const {
+  if (!has_hints()) return expr;  // There are no guards to learn from.
   return substitute(expr, [&](const Atom& variable) -> std::optional<Expr> {
     if (variable.kind != AtomKind::Size) return std::nullopt;
     const Symbol& symbol = symbols_.at(variable.id);
@@ -187,6 +189,7 @@ std::optional<std::vector<i64>> SizeEnv::bind(std::vector<i64> supplied) const {
 
 std::string SizeEnv::describe(const Expr& expr) const {
   if (has_hints()) return std::to_string(evaluate(expr, hints_));
+  if (expr.complexity() > kLongExpression) return fmt::format("size_{:x}", expr.hash());
   return to_string(expr, [&](int id) { return symbols_.at(id).name; });
 }
 

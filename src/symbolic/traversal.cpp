@@ -1,5 +1,6 @@
 // Walks over an expression: substitution, evaluation, strides and printing.
 #include <algorithm>
+#include <map>
 
 #include "support/text.h"
 #include "symbolic/polynomial.h"
@@ -7,32 +8,46 @@
 namespace fusile {
 namespace {
 
+/// A long expression shares its parts many times over, so a walk keeps what it has found for each of them.
+template <typename Result>
+class Memo {
+ public:
+  template <typename Compute>
+  Result of(const Atom& atom, const Compute& compute) {
+    if (atom.is_variable() || atom.left.complexity() + atom.right.complexity() <= kLongestRepeatedPart)
+      return compute();
+    if (const auto known = results_.find(&atom); known != results_.end()) return known->second;
+    return results_.emplace(&atom, compute()).first->second;
+  }
+
+ private:
+  static constexpr i64 kLongestRepeatedPart = 16;
+  std::map<const Atom*, Result> results_;
+};
+
+using Replacements = Memo<std::optional<Expr>>;
+Expr substitute(const Expr& expr, const Substitution& replacement, Replacements& memo);
+i64 evaluate(const Expr& expr, std::span<const i64> sizes, std::span<const i64> indices, Memo<i64>& memo);
+
 /// Absent if nothing in the atom is replaced.
-std::optional<Expr> substitute(const Atom& atom, const Substitution& replacement) {
+std::optional<Expr> substitute(const Atom& atom, const Substitution& replacement, Replacements& memo) {
   if (atom.is_variable()) {
     if (auto replaced = replacement(atom)) return replaced;
   }
-  const Expr left = substitute(atom.left, replacement);
-  const Expr right = substitute(atom.right, replacement);
+  const Expr left = substitute(atom.left, replacement, memo);
+  const Expr right = substitute(atom.right, replacement, memo);
   if (left == atom.left && right == atom.right) return std::nullopt;
-  switch (atom.kind) {
-    case AtomKind::Index: return Expr::index(atom.id, left);
-    case AtomKind::FloorDiv: return floor_div(left, right);
-    case AtomKind::Mod: return mod(left, right);
-    case AtomKind::Min: return min(left, right);
-    case AtomKind::Max: return max(left, right);
-    default: FUSILE_UNREACHABLE();
-  }
+  return atom.kind == AtomKind::Index ? Expr::index(atom.id, left) : apply(atom.kind, left, right);
 }
 
-i64 evaluate(const Atom& atom, std::span<const i64> sizes, std::span<const i64> indices) {
+i64 evaluate(const Atom& atom, std::span<const i64> sizes, std::span<const i64> indices, Memo<i64>& memo) {
   if (atom.is_variable()) {
     const std::span<const i64> values = atom.kind == AtomKind::Size ? sizes : indices;
     FUSILE_ASSERT(static_cast<std::size_t>(atom.id) < values.size());
     return values[atom.id];
   }
-  const i64 left = evaluate(atom.left, sizes, indices);
-  const i64 right = evaluate(atom.right, sizes, indices);
+  const i64 left = evaluate(atom.left, sizes, indices, memo);
+  const i64 right = evaluate(atom.right, sizes, indices, memo);
   switch (atom.kind) {
     case AtomKind::FloorDiv: return floor_divide(left, std::max<i64>(right, 1));
     case AtomKind::Mod: return floor_remainder(left, std::max<i64>(right, 1));
@@ -54,15 +69,14 @@ std::string atom_text(const Atom& atom, const SizeNames& names) {
   return fmt::format("{}({}, {})", atom.kind == AtomKind::Min ? "min" : "max", operand(atom.left), operand(atom.right));
 }
 
-}  // namespace
-
-Expr substitute(const Expr& expr, const Substitution& replacement) {
+Expr substitute(const Expr& expr, const Substitution& replacement, Replacements& memo) {
   if (expr.is_constant()) return expr;
   // Most often nothing is replaced, and then nothing is allocated.
   std::vector<std::pair<const AtomPtr*, Expr>> replaced;
   for (const Monomial& monomial : expr.monomials()) {
     for (const AtomPtr& factor : monomial.factors) {
-      if (auto value = substitute(*factor, replacement)) replaced.emplace_back(&factor, std::move(*value));
+      auto value = memo.of(*factor, [&] { return substitute(*factor, replacement, memo); });
+      if (value) replaced.emplace_back(&factor, std::move(*value));
     }
   }
   if (replaced.empty()) return expr;
@@ -88,24 +102,56 @@ Expr substitute(const Expr& expr, const Substitution& replacement) {
   return rejoin_divisions(add_scaled(polynomial(expr.constant_part(), std::move(kept)), changed, 1));
 }
 
-void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit) {
+void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit, Memo<bool>& memo) {
   for (const Monomial& monomial : expr.monomials()) {
     for (const AtomPtr& factor : monomial.factors) {
-      visit(*factor);
-      for_each_atom(factor->left, visit);
-      for_each_atom(factor->right, visit);
+      memo.of(*factor, [&] {
+        visit(*factor);
+        for_each_atom(factor->left, visit, memo);
+        for_each_atom(factor->right, visit, memo);
+        return true;
+      });
     }
   }
 }
 
-i64 evaluate(const Expr& expr, std::span<const i64> sizes, std::span<const i64> indices) {
+i64 evaluate(const Expr& expr, std::span<const i64> sizes, std::span<const i64> indices, Memo<i64>& memo) {
   i64 sum = expr.constant_part();
   for (const Monomial& monomial : expr.monomials()) {
     i64 term = monomial.coefficient;
-    for (const AtomPtr& factor : monomial.factors) term = checked_multiply(term, evaluate(*factor, sizes, indices));
+    for (const AtomPtr& factor : monomial.factors) {
+      term = checked_multiply(term, memo.of(*factor, [&] { return evaluate(*factor, sizes, indices, memo); }));
+    }
     sum = checked_add(sum, term);
   }
   return sum;
+}
+
+}  // namespace
+
+Expr apply(AtomKind kind, const Expr& left, const Expr& right) {
+  switch (kind) {
+    case AtomKind::FloorDiv: return floor_div(left, right);
+    case AtomKind::Mod: return mod(left, right);
+    case AtomKind::Min: return min(left, right);
+    case AtomKind::Max: return max(left, right);
+    default: FUSILE_UNREACHABLE();
+  }
+}
+
+Expr substitute(const Expr& expr, const Substitution& replacement) {
+  Replacements memo;
+  return substitute(expr, replacement, memo);
+}
+
+void for_each_atom(const Expr& expr, const std::function<void(const Atom&)>& visit) {
+  Memo<bool> memo;
+  for_each_atom(expr, visit, memo);
+}
+
+i64 evaluate(const Expr& expr, std::span<const i64> sizes, std::span<const i64> indices) {
+  Memo<i64> memo;
+  return evaluate(expr, sizes, indices, memo);
 }
 
 std::optional<Expr> stride_along(const Expr& expr, int id) {

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile
+import numpy_ops
 from graph_checks import build, check, normal
 
 
@@ -94,6 +95,29 @@ def test_shuffles_of_many_axes_are_stored_before_their_index_is_too_long(device)
         return x
 
     check(shuffle, normal(x=shape), device)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [(np.s_[3:], np.s_[:3]), (np.s_[::2], np.s_[1::2]), (np.s_[9:], np.s_[2:9], np.s_[:2])],
+    ids=["halves", "interleaved", "thirds"],
+)
+def test_an_open_size_that_is_cut_and_joined_again_and_again(parts):
+    def shuffle(ops, x):
+        for _ in range(40):
+            x = ops.concat([x[part] for part in parts], 0)
+        return x
+
+    # Written out, the last size would have 2⁴⁰ terms.
+    model = build(shuffle, normal(x=(1, 4)), dims={"x": ("n", 4)}).compile(device="cpu", fuse=False)
+    for rows in (37, 50, 6):
+        tensors = normal(x=(rows, 4))
+        np.testing.assert_array_equal(model.run(tensors)["0"], shuffle(numpy_ops, **tensors))
+
+
+def test_two_slices_that_meet_have_the_size_of_the_whole():
+    x = fusile.GraphBuilder().input("x", "float32", ["n"])
+    assert str(fusile.ops.concat([x[5:], x[:5]], 0).shape[0]) == "n"
 
 
 def source_on_cpu(function, tensors, dims):
