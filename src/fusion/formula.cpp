@@ -1,6 +1,7 @@
 #include "fusion/formula.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "graph/winograd_form.h"
@@ -12,6 +13,18 @@ namespace {
 
 // Slices of slices can multiply the elements that one output needs: a stencil applied n times reads 3ⁿ paths.
 constexpr std::size_t kMaxElements = 8192;
+
+bool depends_on(const Nest& nest, TermId term, TermId earlier) {
+  std::unordered_set<TermId> seen;
+  for (std::vector pending{term}; !pending.empty();) {
+    const TermId id = pending.back();
+    pending.pop_back();
+    if (id == earlier) return true;
+    if (id > earlier && seen.insert(id).second)
+      std::ranges::copy(nest.dependencies(nest.terms[id]), std::back_inserter(pending));
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -197,7 +210,22 @@ Index Formula::selected(NodeId id, AccessId access) {
 
 TermId Formula::gather(NodeId id, AccessId access) {
   const TermId guard = accesses_[access].guard;
-  return element(graph_[id].operands.front(), intern(selected(id, access), guard));
+  const Index index = selected(id, access);
+  TermId value = element(graph_[id].operands.front(), intern(Index(index), guard));
+  // Data that repeats along an axis has no use for the position there, which must be checked all the same.
+  for (std::size_t axis = 0; axis < index.size(); ++axis) {
+    const Atom* variable = index[axis].as_atom();
+    if (graph_[id].get<GatherAxes>().result_axes[axis] != GatherAxes::kIndexed || variable == nullptr ||
+        variable->kind != AtomKind::Index)
+      continue;
+    const TermId position = nest().variables[variable->id].position;
+    if (position == kNoTerm || depends_on(nest(), value, position)) continue;
+    const DType dtype = terms_[value].dtype;
+    const TermId holds =
+        terms_.apply(Op::NotEqual, DType::Bool, {terms_.index(index[axis]), terms_.literal(DType::Int64, i64{-1})});
+    value = terms_.select(holds, value, terms_.literal(dtype, scalar_of(dtype, 0)));
+  }
+  return value;
 }
 
 Index Formula::destination(NodeId node, const Index& index) {
