@@ -43,7 +43,8 @@ class FUSILE_API Tensor {
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] Device device() const;
 
-  /// Runs what is queued, and returns the elements on the tensor's device. They must not be written.
+  /// Runs what is queued, and returns the elements on the tensor's device. They must not be written. Within
+  /// `grad` or `jvp`, a tensor that has a derivative is refused: read `stop_gradient` of it.
   [[nodiscard]] Array array() const;
   /// The one real element.
   [[nodiscard]] double item() const;
@@ -166,7 +167,7 @@ FUSILE_API Tensor logaddexp(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor minimum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor maximum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
-inline Tensor clip(const Tensor& x, const Tensor& low, const Tensor& high) { return minimum(maximum(x, low), high); }
+FUSILE_API Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high);
 
 // Shapes.
 

@@ -16,7 +16,7 @@ namespace fusile {
 using TensorFunction = std::function<Tensors(const Tensors&)>;
 
 /// Calls `function` once for each set of types and shapes, on tensors that cannot be read, and then repeats what it
-/// did as one program.
+/// did as one program. What `function` captures is not looked at again: pass all that changes as an argument.
 FUSILE_API TensorFunction jit(TensorFunction function);
 
 /// The positions of some arguments. Without a value, those of all that hold floats or complex numbers.
@@ -38,6 +38,19 @@ FUSILE_API Tensors hvp(const TensorFunction& function, const Tensors& arguments,
 FUSILE_API TensorFunction vmap(TensorFunction function, std::vector<std::optional<std::int64_t>> axes = {});
 
 FUSILE_API Tensor stop_gradient(const Tensor& x);
+
+/// What the calling thread is in the midst of.
+enum class Tracing : std::uint8_t {
+  Nothing,
+  /// Only `grad` and `jvp`, whose functions see values. A branch or a loop is the host's own.
+  Values,
+  /// `jit`, `vmap`, or a branch or a loop within these.
+  Types,
+};
+
+FUSILE_API Tracing tracing();
+/// Whether it was made within a transform that has not returned.
+FUSILE_API bool is_traced(const Tensor& x);
 
 // Branches and loops that also work where tensors cannot be read. A condition is one bool.
 

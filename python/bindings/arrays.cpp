@@ -12,6 +12,8 @@
 #include <vector>
 
 #include "dlpack.h"
+#include "fusile/tensor.h"
+#include "module.h"
 
 namespace fusile::python {
 namespace {
@@ -153,7 +155,11 @@ std::variant<Array, Elements> elements_of(nb::handle value, bool for_writing, st
   if (!for_writing && PyArray_IsScalar(value.ptr(), Generic)) {
     return elements_of(checked(PyArray_FromScalar(value.ptr(), nullptr)), for_writing, what, stream);
   }
-  std::optional<ForeignTensor> foreign = import_tensor(value, stream, what);
+  if (nb::isinstance<Tensor>(value)) {
+    require_writable(false);
+    return without_gil([x = nb::cast<Tensor>(value)] { return x.array(); });
+  }
+  std::optional<ForeignTensor> foreign = import_tensor(value, for_writing, stream, what);
   if (!foreign) refuse_type(what, "a NumPy array or a DLPack tensor", value);
   require_writable(!foreign->is_read_only);
   return from_dlpack(std::move(*foreign), what);

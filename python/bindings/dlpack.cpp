@@ -124,12 +124,29 @@ ForeignTensor open_capsule(nb::handle value, void* stream, std::string_view what
   return foreign;
 }
 
-/// PyTorch's lazily negated views, such as z.conj().imag, export their elements without the sign.
-bool is_negated_lazily(nb::handle value) {
-  static PyObject* const kMethod = PyUnicode_InternFromString("is_neg");
-  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(value.ptr(), kMethod));
+/// False if `value` has no such method.
+bool says_yes(nb::handle value, PyObject* method) {
+  const nb::object answer = nb::steal(PyObject_CallMethodNoArgs(value.ptr(), method));
   if (!answer.is_valid()) PyErr_Clear();
   return answer.ptr() == Py_True;
+}
+
+/// PyTorch's views such as z.conj() and z.conj().imag keep a sign beside their elements, and DLPack has no place for
+/// it. Returns the method that applies the sign, or null.
+const char* resolver_of(nb::handle value, bool may_be_complex) {
+  static PyObject* const kIsNegated = PyUnicode_InternFromString("is_neg");
+  static PyObject* const kIsConjugated = PyUnicode_InternFromString("is_conj");
+  if (says_yes(value, kIsNegated)) return "resolve_neg";
+  return may_be_complex && says_yes(value, kIsConjugated) ? "resolve_conj" : nullptr;
+}
+
+/// PyTorch's autograd counts the writes to a tensor, and refuses a backward pass that needs an overwritten value.
+void count_write(nb::handle value) {
+  PyObject* module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  if (module == nullptr || module == Py_None) return;
+  const nb::handle torch(module);
+  if (nb::isinstance(value, torch.attr("Tensor")))
+    torch.attr("autograd").attr("graph").attr("increment_version")(value);
 }
 
 int dlpack_kind_of(Device device) {
@@ -145,13 +162,20 @@ std::intptr_t dlpack_number_of(void* stream) {
   return stream == nullptr ? kDefaultStream : reinterpret_cast<std::intptr_t>(stream);
 }
 
-std::optional<ForeignTensor> import_tensor(nb::handle value, void* stream, std::string_view what) {
+std::optional<ForeignTensor> import_tensor(nb::handle value, bool for_writing, void* stream, std::string_view what) {
   std::optional<ForeignTensor> foreign = describe(value, stream);
   if (!foreign && !nb::hasattr(value, "__dlpack__")) return std::nullopt;
-  if (is_negated_lazily(value)) {
-    throw Error(std::string(what) + " is negated lazily, which DLPack cannot express: call resolve_neg() on it");
+  constexpr auto kComplex = static_cast<std::uint8_t>(nb::dlpack::dtype_code::Complex);
+  if (const char* resolver = resolver_of(value, !foreign || foreign->tensor.dtype.code == kComplex)) {
+    // Work on a stream would outlast the copy.
+    if (for_writing || stream != nullptr || !nb::hasattr(value, resolver)) {
+      throw Error(std::string(what) + " is conjugated or negated lazily, which DLPack cannot express: call " +
+                  resolver + "() on it");
+    }
+    return import_tensor(value.attr(resolver)(), for_writing, stream, what);
   }
   if (!foreign) foreign = open_capsule(value, stream, what);
+  if (for_writing) count_write(value);
   return foreign;
 }
 

@@ -22,7 +22,7 @@ struct ForeignTensor {
 };
 
 /// Absent if `value` offers no DLPack. Work that is queued on `stream` from now on sees the tensor complete.
-std::optional<ForeignTensor> import_tensor(nb::handle value, void* stream, std::string_view what);
+std::optional<ForeignTensor> import_tensor(nb::handle value, bool for_writing, void* stream, std::string_view what);
 
 /// What `__dlpack__` returns for these keywords, of which `stream` is the caller's business.
 nb::object export_tensor(const Array& array, nb::dlpack::dtype type, const nb::kwargs& keywords);

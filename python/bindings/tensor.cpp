@@ -36,20 +36,45 @@ nb::tuple divmod(const Tensor& a, const Tensor& b) { return nb::make_tuple(floor
 Tensor shift_left(const Tensor& x, const Tensor& bits) { return x << bits; }
 Tensor shift_right(const Tensor& x, const Tensor& bits) { return x >> bits; }
 
+/// It shares the tensor's memory, so it is for this file's own use.
 nb::object to_numpy_view(const Tensor& x) {
-  nb::object view = to_numpy(without_gil([&] { return to_host(x.array()); }));
-  view.attr("setflags")(false);
-  return view;
+  return to_numpy(without_gil([&] { return to_host(x.array()); }));
+}
+
+/// Elements that nothing else has. Consumers such as PyTorch write even into what is marked as read-only.
+Array copy_of(const Array& elements) { return tensor(elements).array(); }
+
+nb::object to_numpy_copy(const Tensor& x) {
+  return to_numpy(without_gil([&] { return x.device().is_host() ? copy_of(x.array()) : to_host(x.array()); }));
+}
+
+nb::object to_read_only(const Tensor& x) {
+  nb::object array = to_numpy_copy(x);
+  array.attr("setflags")(false);
+  return array;
 }
 
 nb::object as_array(const Tensor& x, handle dtype, handle copy) {
-  return nb::module_::import_("numpy").attr(copy.ptr() == Py_True ? "array" : "asarray")(to_numpy_view(x), dtype);
+  return nb::module_::import_("numpy").attr("asarray")(copy.ptr() == Py_True ? to_numpy_copy(x) : to_read_only(x),
+                                                       dtype);
+}
+
+nb::object to_dlpack(const Tensor& x, nb::kwargs keywords) {
+  dlpack_device_of(x.device());  // Refuses WebGPU before anything is copied.
+  if (keywords.contains("copy")) {
+    if (handle(keywords["copy"]).ptr() == Py_False) throw nb::buffer_error("a tensor is exported only as a copy");
+    nb::del(keywords["copy"]);
+  }
+  return export_tensor(without_gil([&] { return copy_of(x.array()); }), to_dlpack_type(x.dtype()), keywords);
 }
 
 nb::object only_element(const Tensor& x) {
   if (x.size() != 1) throw Error("expected one element, got " + std::to_string(x.size()));
   return to_numpy_view(x).attr("item")();
 }
+
+/// For a reader through which no derivative could pass anyway: text, a truth value or an integer.
+Tensor detached(const Tensor& x) { return is_traced(x) ? stop_gradient(x) : x; }
 
 nb::tuple shape_of(const Tensor& x) { return nb::tuple(nb::cast(x.shape())); }
 
@@ -59,7 +84,7 @@ nb::str describe(const Tensor& x) {
       x.device().is_host() ? nb::str("") : nb::str(", device={!r}").format(to_str(name_of(x.device())));
   try {
     const nb::object elements = nb::module_::import_("numpy").attr("array2string")(
-        to_numpy_view(x), nb::arg("separator") = ", ", nb::arg("prefix") = "Tensor(");
+        to_numpy_view(detached(x)), nb::arg("separator") = ", ", nb::arg("prefix") = "Tensor(");
     return nb::str("Tensor({}, dtype={}{})").format(elements, dtype, place);
   } catch (const Error& error) {
     return nb::str("Tensor(shape={}, dtype={}{}, unread={!r})").format(shape_of(x), dtype, place, to_str(error.what()));
@@ -81,31 +106,31 @@ void bind_conversions(nb::class_<Tensor>& type) {
     if (x.ndim() != 0) throw nb::type_error("only a scalar can be an index");
     return nb::module_::import_("operator").attr("index")(only_element(x));
   };
-  const auto to_dlpack = [](const Tensor& x, const nb::kwargs& keywords) {
-    return export_tensor(without_gil([&] { return x.array(); }), to_dlpack_type(x.dtype()), keywords);
-  };
   const auto reduce = [](const Tensor& x) {
     const nb::object device = x.device().is_host() ? nb::none() : nb::object(to_str(name_of(x.device())));
     return nb::make_tuple(nb::module_::import_("fusile._tensor").attr("_restore"),
-                          nb::make_tuple(to_numpy_view(x), device));
+                          nb::make_tuple(to_numpy_copy(x), device));
   };
-  type.def("numpy", to_numpy_view, "Run what is queued, and return the elements. They cannot be written.")
+  type.def("numpy", to_read_only, "Run what is queued, and return a read-only copy of the elements.")
       .def("item", only_element)
       .def("tolist", [](const Tensor& x) { return to_numpy_view(x).attr("tolist")(); })
       .def("__array__", as_array, any("dtype") = nb::none(), any("copy") = nb::none())
       .def("__dlpack__", to_dlpack)
       .def("__dlpack_device__", [](const Tensor& x) { return dlpack_device_of(x.device()); })
-      .def("__bool__", [](const Tensor& x) { return nb::bool_(only_element(x)); })
+      .def("__bool__", [](const Tensor& x) { return nb::bool_(only_element(detached(x))); })
       .def("__float__", [](const Tensor& x) { return nb::float_(only_element(x)); })
-      .def("__int__", [](const Tensor& x) { return nb::int_(only_element(x)); })
+      .def("__int__", [](const Tensor& x) { return nb::int_(only_element(detached(x))); })
       .def("__complex__", [](const Tensor& x) { return nb::builtins()["complex"](only_element(x)); })
       .def("__index__", to_index)
       .def("__format__",
            [](const Tensor& x, handle style) {
-             return nb::builtins()["format"](nb::len(style) == 0 && x.ndim() > 0 ? describe(x) : only_element(x),
-                                             style);
+             return nb::builtins()["format"](
+                 nb::len(style) == 0 && x.ndim() > 0 ? describe(x) : only_element(detached(x)), style);
            })
       .def("__reduce__", reduce)
+      .def("__copy__", [](const Tensor& x) { return x; })
+      .def(
+          "__deepcopy__", [](const Tensor& x, handle /*memo*/) { return x; }, any("memo"))
       .def("__repr__", describe);
 }
 
@@ -189,6 +214,10 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("ndim", &Tensor::ndim)
       .def_prop_ro("size", &Tensor::size)
       .def_prop_ro("device", [](const Tensor& x) { return to_str(name_of(x.device())); })
+      .def_prop_ro("_address",
+                   [](const Tensor& x) {
+                     return reinterpret_cast<std::uintptr_t>(without_gil([&] { return x.array(); }).data());
+                   })
       .def_prop_ro("T", [](const Tensor& x) { return transpose(x); })
       .def_prop_ro("mT", [](const Tensor& x) { return swapaxes(x, -2, -1); })
       .def_prop_ro("real", [](const Tensor& x) { return real(x); })

@@ -1,11 +1,37 @@
 #include "tensor_arguments.h"
 
+#include <algorithm>
+#include <span>
+
+#include "fusile/transforms.h"
+
 namespace fusile::python {
 namespace {
 
 bool is_sequence(nb::handle value) { return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value); }
 
 bool is_array(nb::handle value) { return nb::hasattr(value, "__array__") || nb::hasattr(value, "__dlpack__"); }
+
+// NumPy's limit on the rank. It ends the search in a list that holds itself.
+constexpr int kDeepestNesting = 64;
+
+/// Whether nested lists hold a tensor of a function that is being traced.
+bool holds_traced(nb::handle value, int depth = 0) {
+  if (!is_sequence(value))
+    return nb::isinstance<Tensor>(value) && nb::inst_ready(value) && is_traced(*nb::inst_ptr<Tensor>(value));
+  if (depth == kDeepestNesting) throw Error("lists are nested too deeply to be an array");
+  const std::span items(PySequence_Fast_ITEMS(value.ptr()), PySequence_Fast_GET_SIZE(value.ptr()));
+  return std::ranges::any_of(items, [&](PyObject* item) {
+    return !PyFloat_CheckExact(item) && !PyLong_CheckExact(item) && holds_traced(item, depth + 1);
+  });
+}
+
+/// As in NumPy, a number in a list has its own type.
+Tensor stacked(nb::handle rows, std::string_view what) {
+  Tensors parts = to_list(rows, what, to_tensor);
+  for (Tensor& part : parts) part = astype(part, part.dtype());
+  return stack(parts);
+}
 
 Subscript to_subscript(nb::handle item) {
   if (item.is_none()) return NewAxis{};
@@ -46,6 +72,8 @@ Tensor to_tensor(nb::handle value, std::string_view what) {
 }
 
 Tensor copied_tensor(nb::handle value, std::string_view what, const Placing& device) {
+  // NumPy would read such tensors, which may have no value yet, or a derivative to lose.
+  if (is_sequence(value) && holds_traced(value)) return stacked(value, what);
   nb::object array = nb::borrow(value);
   if (!nb::hasattr(value, "__dlpack__")) {
     try {

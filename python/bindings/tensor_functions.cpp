@@ -2,6 +2,7 @@
 // A position means what it does in NumPy: from the first parameter that differs on, they go by keyword only.
 #include <cmath>
 
+#include "fusile/transforms.h"
 #include "tensor_arguments.h"
 
 namespace fusile::python {
@@ -21,7 +22,7 @@ Tensor make_tensor(handle data, Type dtype, const Placing& device) {
   if (device) x = without_gil([&] { return to_device(x, *device); });
   x = astype(x, dtype.value_or(x.dtype()));
   // So that a conversion is no part of the first program that uses it.
-  if (!nb::isinstance<Tensor>(data)) without_gil([&] { evaluate({x}); });
+  if (!nb::isinstance<Tensor>(data) && !is_traced(x)) without_gil([&] { evaluate({x}); });
   return x;
 }
 
@@ -131,11 +132,7 @@ void bind_elementwise(nb::module_& module) {
   define_with_method(module, "conj", conj);
   define_with_method(module, "round", round, any("decimals") = 0);
   define_with_method(module, "astype", astype, any("dtype"));
-  const auto bound = +[](const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high) {
-    const Tensor raised = low ? maximum(x, *low) : x;
-    return high ? minimum(raised, *high) : raised;
-  };
-  define_with_method(module, "clip", bound, optional("min"), optional("max"));
+  define_with_method(module, "clip", clip, optional("min"), optional("max"));
   define(module, "where", static_cast<Tensor (*)(const Tensor&, const Tensor&, const Tensor&)>(where), any("condition"),
          any("a"), any("b"));
 }

@@ -98,7 +98,11 @@ void bind_transforms(nb::module_& module, nb::module_& tensors) {
   constexpr Effort kRuns = Effort::Runs;
   nb::module_ own = module.def_submodule("transforms");
   nb::class_<Recordings>(own, "Recordings").def(nb::init<>()).def("call", &Recordings::call);
-  own.def("with_signature", with_signature);
+  own.def("with_signature", with_signature)
+      .def("is_tracing", [] { return tracing() != Tracing::Nothing; })
+      .def("sees_values", [] { return tracing() != Tracing::Types; })
+      .def("is_same", [](const Tensor& a, const Tensor& b) { return a.impl() == b.impl(); })
+      .def("rebind", [](Tensor& x, const Tensor& value) { x = value; });
   define<kRuns>(own, "value_and_grad", with_gradients, any("function"), any("arguments"));
   define<kRuns>(own, "jvp", with_tangents, any("function"), any("arguments"), any("tangents"));
   define<kRuns>(own, "vmap", mapped, any("function"), any("arguments"), any("axes"));

@@ -1,16 +1,26 @@
 """Functions of functions of tensors, over nested containers."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
+from fusile._assignments import (
+    Arguments,
+    NewAssignmentError,
+    Trials,
+    assign_to_arguments,
+    holds_tensor,
+    refusing_assignments,
+    undo,
+)
+from fusile._captures import Captures
 from fusile._core import Error, Report
 from fusile._core import transforms as _flat
+from fusile._places import Contents, Place
 from fusile._tensor import Tensor, moveaxis
-from fusile._trees import Structure, flatten, tree_leaves
+from fusile._trees import Structure, flatten, flatten_whole, is_tensor_like, tree_leaves
 
 Function = Callable[..., Any]
 Result = TypeVar("Result")
@@ -20,8 +30,8 @@ State = TypeVar("State")
 _MOST_RECORDED_FORMS = 256
 
 
-def _is_tensor_like(leaf: Any) -> bool:
-    return type(leaf) in (Tensor, int, float, complex) or isinstance(leaf, np.generic) or hasattr(leaf, "__dlpack__")
+def _is_tensor(leaf: Any) -> bool:
+    return type(leaf) is Tensor
 
 
 @dataclass(frozen=True)
@@ -32,10 +42,10 @@ class _Form:
     constants: tuple[tuple[int, type, Any], ...]
 
     @staticmethod
-    def split(tree: Any) -> tuple[list[Any], "_Form"]:
-        leaves, structure = flatten(tree)
-        constants = tuple((i, type(leaf), leaf) for i, leaf in enumerate(leaves) if not _is_tensor_like(leaf))
-        return list(filter(_is_tensor_like, leaves)) if constants else leaves, _Form(structure, constants)
+    def split(tree: Any, is_passed: Callable[[Any], bool] = is_tensor_like) -> tuple[list[Any], "_Form"]:
+        leaves, structure = flatten_whole(tree)
+        constants = tuple((i, type(leaf), leaf) for i, leaf in enumerate(leaves) if not is_passed(leaf))
+        return list(filter(is_passed, leaves)) if constants else leaves, _Form(structure, constants)
 
     def join(self, tensors: Sequence[Any]) -> Any:
         leaves = list(tensors)
@@ -66,10 +76,29 @@ def _as_tuple(positions: Any) -> tuple[Any, ...]:
     return (positions,) if isinstance(positions, int | str) else tuple(positions)
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    """The forms of a function's result, and of the values that it assigns. Their tensors come in this order."""
+
+    result: _Form
+    count: int
+    assignments: _Form | None
+
+
 @dataclass
 class _Recordings:
+    """They hold while `captures` do."""
+
+    captures: Captures | None
     flat: Any = field(default_factory=_flat.Recordings)
-    results: dict[bytes, _Form] = field(default_factory=dict)
+    outcomes: dict[bytes, _Outcome] = field(default_factory=dict)
+
+
+def _key_of(value: Any) -> tuple[Any, ...]:
+    """It tells apart what is equal and acts differently, as 1 and 1.0 do, or 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_key_of, value)
+    return type(value), repr(value) if isinstance(value, float | complex) else value
 
 
 def jit(
@@ -81,35 +110,63 @@ def jit(
     """Trace `function` once for each set of shapes and types, and repeat what it did as one program.
 
     Numbers among the arguments become tensors, unless they are named as static. Each value of a static one is traced.
+    The function is traced again when something that it reads from around it has changed.
     """
     static = {*_as_tuple(static_argnums), *_as_tuple(static_argnames)}
     by_form: dict[Hashable, _Recordings] = {}
+
+    def recordings_for(key: Hashable, roots: list[Any]) -> _Recordings:
+        try:
+            recordings = by_form.get(key)
+        except TypeError as error:
+            raise Error(f"jit: an argument that is static or no tensor must be hashable: {error}") from None
+        if _flat.is_tracing():
+            return _Recordings(None)  # The function joins the one around it.
+        if recordings is None or not (recordings.captures and recordings.captures.are_unchanged()):
+            if len(by_form) >= _MOST_RECORDED_FORMS:
+                by_form.clear()
+            recordings = by_form[key] = _Recordings(Captures(roots))
+        return recordings
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
         fixed = {name: given.pop(name) for name in list(given) if name in static}
         leaves, form = _Form.split(given)
-        key = (form, *((name, type(value), value) for name, value in fixed.items()))
-        try:
-            recordings = by_form.get(key)
-        except TypeError as error:
-            raise Error(f"jit: an argument that is static or no tensor must be hashable: {error}") from None
-        if recordings is None:
-            if len(by_form) >= _MOST_RECORDED_FORMS:
-                by_form.clear()
-            recordings = by_form.setdefault(key, _Recordings())
-
+        key = (form, *((name, _key_of(value)) for name, value in fixed.items()))
+        roots = [function, *fixed.values(), *(constant for _, _, constant in form.constants)]
+        recordings = recordings_for(key, roots)
         tensors, signature = _flat.with_signature(leaves)
+        around: list[Place] = []
 
         def traced(stand_ins: list[Tensor]) -> list[Any]:
-            values = form.join(stand_ins) | fixed
-            result = function(*map(values.pop, range(len(arguments))), **{name: values[name] for name in keywords})
-            results, recordings.results[signature] = _Form.split(result)
-            return results
+            own = form.join(stand_ins)
+            places, values = Arguments(own), own | fixed
+            captures = Captures(roots if recordings.captures else [], with_arrays=False)
+            try:
+                result = function(*map(values.get, range(len(arguments))), **{name: values[name] for name in keywords})
+            finally:
+                around[:] = (p for p in captures.changes() if type(p) is not Contents and holds_tensor(p.get()))
+            results, of_result = _Form.split(result)
+            assigned = places.assigned(), [place.get() for place in around]
+            more, of_assigned = _Form.split(assigned, _is_tensor)
+            recordings.outcomes[signature] = _Outcome(of_result, len(results), of_assigned if any(assigned) else None)
+            return results + more
 
-        results = recordings.flat.call(traced, tensors)
-        return recordings.results[signature].join(results)
+        try:
+            results = recordings.flat.call(traced, tensors)
+        finally:
+            if around:
+                # Until now they hold tensors without values. Only a trace finds them, so the next call takes one too.
+                undo(around)
+                by_form.pop(key, None)
+        outcome = recordings.outcomes[signature]
+        if outcome.assignments:
+            of_arguments, of_around = outcome.assignments.join(results[outcome.count :])
+            assign_to_arguments(given, of_arguments, recordings.captures)
+            for place, value in zip(around, of_around, strict=True):
+                place.set(value)
+        return outcome.result.join(results[: outcome.count])
 
     return call
 
@@ -135,7 +192,7 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, *, has_
                 values[position] = value
             result = function(*values, **keywords)
             is_pair = isinstance(result, tuple | list) and len(result) == 2
-            if (has_aux and not is_pair) or not _is_tensor_like(result[0] if has_aux else result):
+            if (has_aux and not is_pair) or not is_tensor_like(result[0] if has_aux else result):
                 expected = "a real scalar and one more result" if has_aux else "a real scalar, unless has_aux is set"
                 raise Error(f"grad: the function must give {expected}, not a {type(result).__name__}")
             return result
@@ -197,38 +254,71 @@ def vmap(function: Callable[..., Result], in_axes: Any = 0, out_axes: int = 0) -
             return function(*structure.fill(by_position.get(i, leaf) for i, leaf in enumerate(leaves)), **keywords)
 
         flattened = _Flattened(of_members)
-        results = _flat.vmap(flattened, [leaves[i] for i in mapped], [axes[i] for i in mapped])
+        shared = [leaf for leaf, axis in zip(leaves, axes, strict=True) if axis is None]
+        with refusing_assignments("vmap", [function, keywords, *shared]):
+            results = _flat.vmap(flattened, [leaves[i] for i in mapped], [axes[i] for i in mapped])
         return flattened.result(results if out_axes == 0 else [moveaxis(x, 0, out_axes) for x in results])
 
     return call
 
 
-def cond(condition: Any, if_true: Callable[..., Result], if_false: Callable[..., Result], *operands: Any) -> Result:
-    """Return `if_true(*operands)` or `if_false(*operands)`, also where `condition` cannot be read."""
+def _retracing(trace: Callable[[], Result]) -> Result:
+    while True:
+        with contextlib.suppress(NewAssignmentError):
+            return trace()
+
+
+def _branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     structures: list[Structure] = []
 
-    def arm(function: Function) -> Callable[[list[Tensor]], list[Any]]:
-        def flat(_: list[Tensor]) -> list[Any]:
-            result = function(*operands)
-            structures.append(flatten(result)[1])
-            return structures[0].leaves_of(result, "cond: like the first branch's, the second's result")
+    def flat(arm: Callable[[], Any], _: list[Tensor]) -> list[Any]:
+        result = arm()
+        structures.append(flatten(result)[1])
+        return structures[0].leaves_of(result, "cond: like the first branch's, the second's result")
 
-        return flat
+    results = _flat.cond(condition, functools.partial(flat, if_true), functools.partial(flat, if_false))
+    return structures[0].fill(results)
 
-    results = _flat.cond(condition, arm(if_true), arm(if_false))
-    chosen: Result = structures[0].fill(results)
+
+def cond(condition: Any, if_true: Callable[..., Result], if_false: Callable[..., Result], *operands: Any) -> Result:
+    """Return `if_true(*operands)` or `if_false(*operands)`, also where `condition` cannot be read."""
+    first, second = (functools.partial(arm, *operands) for arm in (if_true, if_false))
+    chosen: Result
+    if _flat.sees_values():
+        chosen = _branch(condition, first, second)
+        return chosen
+    trials = Trials("cond", [first, second])
+    chosen, values = _retracing(lambda: _branch(condition, lambda: trials.run(first), lambda: trials.follow(second)))
+    trials.assign(values)
     return chosen
 
 
-def while_loop(condition: Callable[[State], Any], body: Callable[[State], State], initial: State) -> State:
-    """Repeat `state = body(state)` while `condition(state)` holds, also where that cannot be read."""
+def _loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
     leaves, structure = flatten(initial)
     results = _flat.while_loop(
         lambda state: [condition(structure.fill(state))],
         lambda state: structure.leaves_of(body(structure.fill(state)), "while_loop: the body's result"),
         leaves,
     )
-    final: State = structure.fill(results)
+    return structure.fill(results)
+
+
+def while_loop(condition: Callable[[State], Any], body: Callable[[State], State], initial: State) -> State:
+    """Repeat `state = body(state)` while `condition(state)` holds, also where that cannot be read."""
+    final: State
+    if _flat.sees_values():
+        final = _loop(condition, body, initial)
+        return final
+    # What the body assigns to is carried beside the state.
+    trials = Trials("while_loop", [condition, body])
+    final, values = _retracing(
+        lambda: _loop(
+            lambda both: trials.test(lambda: condition(both[0]), both[1]),
+            lambda both: trials.follow(lambda: body(both[0]), both[1]),
+            (initial, trials.values()),
+        )
+    )
+    trials.assign(values)
     return final
 
 

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fusile._core import Error
 from fusile._tensor import Tensor
 
@@ -14,6 +16,8 @@ class Structure(NamedTuple):
     kind: type | None
     keys: tuple[Hashable, ...] = ()
     children: tuple["Structure", ...] = ()
+    # Of a dataclass that is copied as it is: the name, the type and the value of each number that is no parameter.
+    numbers: tuple[tuple[str, type, Any], ...] | None = None
 
     def fill(self, leaves: Iterable[Any]) -> Any:
         return self._fill(iter(leaves))
@@ -23,6 +27,11 @@ class Structure(NamedTuple):
         if kind is None:
             return next(leaves)
         items = [next(leaves) if child is _LEAF else child._fill(leaves) for child in self.children]
+        if self.numbers is not None:
+            record: Any = object.__new__(kind)
+            for name, *_, value in (*zip(self.keys, items, strict=True), *self.numbers):
+                object.__setattr__(record, str(name), value)
+            return record
         if issubclass(kind, dict):
             filled = kind()
             filled.update(zip(self.keys, items, strict=True))
@@ -64,12 +73,41 @@ def _open(tree: Any) -> tuple[type | None, tuple[Hashable, ...], Sequence[Any]]:
     return (type(None) if tree is None else None), (), ()
 
 
+def _is_record(tree: Any) -> bool:
+    return hasattr(type(tree), "__dataclass_fields__") and not isinstance(tree, tuple | list | dict)
+
+
+def _open_record(record: Any) -> tuple[dict[str, Any], tuple[tuple[str, type, Any], ...]]:
+    """All attributes of a dataclass. Numbers that its constructor does not take come apart, since they may be sizes."""
+    fields = dataclasses.fields(record)
+    items = {field.name: getattr(record, field.name) for field in fields if hasattr(record, field.name)}
+    items |= getattr(record, "__dict__", {})
+    parameters = {field.name for field in fields if field.init}
+    names = [name for name, x in items.items() if name not in parameters and type(x) in (int, float, complex)]
+    return items, tuple((name, type(items[name]), items.pop(name)) for name in names)
+
+
+def branches_of(tree: Any) -> Sequence[Any]:
+    """The items of a container, as `flatten_whole` finds them. A leaf has none."""
+    return list(_open_record(tree)[0].values()) if _is_record(tree) else _open(tree)[2]
+
+
+def is_tensor_like(leaf: Any) -> bool:
+    return type(leaf) in (Tensor, int, float, complex) or isinstance(leaf, np.generic) or hasattr(leaf, "__dlpack__")
+
+
 def flatten(tree: Any, none_is_leaf: bool = False) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves, none_is_leaf)
+    return leaves, _flatten(tree, leaves, none_is_leaf, False)
 
 
-def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool) -> Structure:
+def flatten_whole(tree: Any) -> tuple[list[Any], Structure]:
+    """For a tree that is only passed on. A dataclass keeps all its attributes, and its constructor does not run."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves, False, True)
+
+
+def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool, is_whole: bool) -> Structure:
     if type(tree) is Tensor:  # Most are, and a training step flattens hundreds.
         leaves.append(tree)
         return _LEAF
@@ -77,7 +115,11 @@ def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool) -> Structure:
     if kind is None or (none_is_leaf and tree is None):
         leaves.append(tree)
         return _LEAF
-    return Structure(kind, keys, tuple([_flatten(item, leaves, none_is_leaf) for item in items]))
+    numbers = None
+    if is_whole and kind is not dict and _is_record(tree):
+        attributes, numbers = _open_record(tree)
+        keys, items = tuple(attributes), list(attributes.values())
+    return Structure(kind, keys, tuple([_flatten(item, leaves, none_is_leaf, is_whole) for item in items]), numbers)
 
 
 def tree_leaves(tree: Any) -> list[Any]:

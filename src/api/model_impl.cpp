@@ -168,7 +168,7 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
       if (variant->compiled) variant->compiled->program.raise_late_faults();
     }
   }
-  contexts_.with_context(*toolchain_.backend, queue, [&](Context& context) {
+  contexts_->with_context(*toolchain_.backend, queue, [&](Context& context) {
     context.pending = stream ? queue : std::nullopt;
     context.profiler = profiler;
     context.hold(binding.variant.compiled, binding.owner);
@@ -176,6 +176,11 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
     if (is_captured) context.stream->tie_to_capture(captured_call(binding.variant, context, outputs, out));
   });
   return outputs;
+}
+
+void Model::Impl::share_contexts(const std::shared_ptr<ContextPool>& contexts) {
+  contexts_ = contexts;
+  if (sectioned_) sectioned_->share_contexts(contexts);
 }
 
 void Model::Impl::synchronize() const {
@@ -186,7 +191,7 @@ void Model::Impl::synchronize() const {
 
 Stats Model::Impl::stats() const {
   Stats stats = variants_.stats();
-  stats.arena_bytes = static_cast<i64>(contexts_.most_working_bytes());
+  stats.arena_bytes = static_cast<i64>(contexts_->most_working_bytes());
   if (sectioned_) stats += sectioned_->stats();
   for (const auto& model : derived_models()) stats += model->stats();
   const std::scoped_lock lock(derived_mutex_);

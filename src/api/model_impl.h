@@ -63,6 +63,9 @@ class [[gnu::visibility("hidden")]] Model::Impl {
                          std::optional<void*> stream = {}, const Program::Observer& observer = nullptr,
                          Profiler* profiler = nullptr);
 
+  /// Before the first run: takes its working memory from a pool that others on the same target use too.
+  void share_contexts(const std::shared_ptr<ContextPool>& contexts);
+
   void synchronize() const;
 
   [[nodiscard]] Stats stats() const;
@@ -86,7 +89,7 @@ class [[gnu::visibility("hidden")]] Model::Impl {
   std::map<std::string, std::shared_ptr<Impl>> derived_;
   Stats dropped_stats_;
 
-  ContextPool contexts_;
+  std::shared_ptr<ContextPool> contexts_ = std::make_shared<ContextPool>();
   OutputCache output_cache_;
 };
 

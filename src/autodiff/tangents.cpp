@@ -5,6 +5,7 @@
 
 #include "autodiff/combining_tangents.h"
 #include "autodiff/values.h"
+#include "ops/bounds.h"
 #include "ops/elementwise.h"
 
 namespace fusile::autodiff {
@@ -45,12 +46,11 @@ Value power_term(Value base, Value exponent, Value y, std::size_t position, Valu
   return t * (exponent * binary(Op::Pow, base, where(at_zero & equal(exponent, 0), 1, exponent - 1)));
 }
 
-/// Equal operands share the derivative. Against a literal zero, as in a ReLU, the zero takes it all, and only the
-/// result is read.
+/// Equal operands share the derivative, but a bound takes it all. Then only the result and the bound are read.
 Value extreme_term(Op op, const Values& in, Value y, std::size_t position, Value t) {
+  if (ops::is_bound(in[1])) return position == 0 ? where(equal(y, in[1]), 0, t) : where(equal(y, in[1]), t, 0);
   const Value own = in[position];
   const Value other = in[1 - position];
-  if (ops::uniform_number(other) == 0) return where(equal(y, 0), 0, t);
   const Value loses = op == Op::Max ? less(own, other) : greater(own, other);
   return where(loses, 0, t) * where(equal(own, other), 0.5, scalar_like(t, 1));
 }

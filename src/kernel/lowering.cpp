@@ -11,6 +11,7 @@
 #include "fusion/operands.h"
 #include "fusion/report.h"
 #include "fusion/stages.h"
+#include "graph/checks.h"
 #include "kernel/axis_order.h"
 #include "kernel/deferred_scaling.h"
 #include "kernel/packed_codes.h"
@@ -213,7 +214,9 @@ class Lowering {
                        .elements = 1,
                        .node = gather,
                        .culprit = fmt::format("{} \"{}\"", kind, display_name(node)),
-                       .complaint = node.op == Op::Segment ? kBadOffsets : ""});
+                       .complaint = node.op == Op::Segment ? kBadOffsets
+                                    : kind == kCheck       ? "it failed"
+                                                           : ""});
   }
 
   /// Numbers the buffers as the nests first mention them, so that equal computations become equal kernels.

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "ops/ops.h"
-#include "ops/random.h"
 
 namespace fusile::ops {
 namespace {
@@ -31,7 +30,7 @@ Value join_heads(Value x) { return reshape(move_axis(x, 1, 2), {x.size(0), x.siz
 
 Value after_past(std::optional<Value> past, Value x) { return past ? concat({*past, x}, 2) : x; }
 
-Value attention_scores(Value queries, Value keys, std::optional<double> scale) {
+Value attention_scores(Value queries, Value keys, const std::optional<Operand>& scale) {
   const Value products = widen(matmul(queries, move_axis(shared_by(keys, queries), -2, -1)));
   return scale ? products * *scale
                : products * (1 / sqrt(from_size(*queries.graph, queries.size(-1), products.dtype())));
@@ -55,7 +54,7 @@ Value attention(Value queries, Value keys, Value values, const AttentionOptions&
     scores = where(less_equal(diagonal_numbers(*scores.graph, scores.size(-2), scores.size(-1)), 0), scores, kHidden);
   }
   const Value weights = softmax(scores, {-1});
-  const Value mixed = attend(options.key ? dropout(weights, options.dropout, *options.key) : weights, values);
+  const Value mixed = attend(options.dropout ? dropout(weights, *options.dropout) : weights, values);
   // Causality alone always leaves a query the first key.
   return options.mask ? where(reduce(not_equal(scores, kHidden), Reducer::Max, {-1}), mixed, 0) : mixed;
 }

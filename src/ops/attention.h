@@ -4,7 +4,8 @@
 
 #include <optional>
 
-#include "ops/value.h"
+#include "ops/elementwise.h"
+#include "ops/random.h"
 
 namespace fusile::ops {
 
@@ -15,7 +16,7 @@ Value join_heads(Value x);
 Value after_past(std::optional<Value> past, Value x);
 
 /// In float32 at least. Neighbouring heads of queries may share a head of keys. The scale is by default 1 / √width.
-Value attention_scores(Value queries, Value keys, std::optional<double> scale);
+Value attention_scores(Value queries, Value keys, const std::optional<Operand>& scale);
 /// `tanh(scores / cap) × cap`, if the cap is positive.
 Value soft_capped(Value scores, double cap);
 /// The sum of the values with each query's weights, which are rounded to the values' type.
@@ -25,9 +26,8 @@ struct AttentionOptions {
   /// Bools say which keys a query sees, and floats are added to the scores. A query that sees none gives zeros.
   std::optional<Value> mask;
   bool is_causal = false;
-  std::optional<double> scale;
-  double dropout = 0;
-  std::optional<Value> key;
+  std::optional<Operand> scale;
+  std::optional<Dropout> dropout;
 };
 
 /// All of it, for tensors of any rank from two.

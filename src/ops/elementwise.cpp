@@ -5,6 +5,7 @@
 #include <functional>
 #include <utility>
 
+#include "ops/bounds.h"
 #include "ops/views.h"
 
 namespace fusile::ops {
@@ -60,6 +61,7 @@ Value elementwise(Op op, std::vector<Value> operands) {
 
 Value binary(Op op, Operand a, Operand b) {
   const auto [left, right] = values_of(a, b);
+  if ((op == Op::Min || op == Op::Max) && b.value.graph == nullptr) return bounded(op, left, right);
   return elementwise(op, {left, right});
 }
 

@@ -30,9 +30,9 @@ Value binary_cross_entropy(Value logits, Value labels) {
   return softplus(wide) - (wide * widen(labels));
 }
 
-Value huber_loss(Value predictions, Value targets, double delta) {
+Value huber_loss(Value predictions, Value targets, Value delta) {
   const Value error = widen(predictions) - widen(targets);
-  return where(less(abs(error), delta), square(error) * 0.5, (abs(error) - (delta / 2)) * delta);
+  return where(less(abs(error), delta), square(error) * 0.5, (abs(error) - (delta * 0.5)) * delta);
 }
 
 }  // namespace fusile::ops

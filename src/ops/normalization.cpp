@@ -2,6 +2,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
+#include "ops/standardizing.h"
 #include "ops/views.h"
 
 namespace fusile::ops {
@@ -13,12 +14,7 @@ Value minus_peak(Value x, const Axes& axes) {
 }
 
 /// One root and one division for each row, and a product for each element.
-Value divide_by_root(Value x, Value variance, double epsilon) { return x * (1 / sqrt(variance + epsilon)); }
-
-Value standardize(Value x, const Axes& axes, double epsilon) {
-  const Moments statistics = moments(x, axes);
-  return divide_by_root(statistics.centred, statistics.variance, epsilon);
-}
+Value divide_by_root(Value x, Value variance, const Operand& epsilon) { return x * (1 / sqrt(variance + epsilon)); }
 
 Value apply_affine(Value x, const Affine& affine, DType result) {
   if (affine.scale) x = x * broadcast_to(cast(*affine.scale, x.dtype()), x.shape());
@@ -68,24 +64,37 @@ Moments moments(Value x, const Axes& axes) {
   return {.mean = average, .centred = centred, .variance = mean(square(centred), axes)};
 }
 
-Value layer_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
-  return apply_affine(standardize(x, axes, epsilon), affine, x.dtype());
+Value standardize(Value x, const Axes& axes, const Operand& epsilon) {
+  const Moments statistics = moments(x, axes);
+  return divide_by_root(statistics.centred, statistics.variance, epsilon);
 }
 
-Value rms_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
+Value divide_by_rms(Value x, const Axes& axes, const Operand& epsilon) {
   const Value wide = widen(x);
-  return apply_affine(divide_by_root(wide, mean(square(wide), axes), epsilon), affine, x.dtype());
+  return divide_by_root(wide, mean(square(wide), axes), epsilon);
 }
 
-Value group_norm(Value x, i64 groups, const Affine& affine, double epsilon) {
+Value standardize_groups(Value x, i64 groups, const Operand& epsilon) {
   if (groups < 1 || !x.sizes().is_equal(mod(x.size(1), groups), 0)) {
     fail("the channels of {} do not divide into {} groups", x.sizes().describe(x.shape()), groups);
   }
   Shape grouped = x.shape();
   grouped[1] = floor_div(grouped[1], groups);
   grouped.insert(grouped.begin() + 1, groups);
-  const Value standard = standardize(reshape(x, grouped), axis_range(2, x.rank() + 1), epsilon);
-  return apply_affine(reshape(standard, x.shape()), per_channel(affine, x), x.dtype());
+  return reshape(standardize(reshape(x, grouped), axis_range(2, x.rank() + 1), epsilon), x.shape());
+}
+
+Value layer_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
+  return apply_affine(standardize(x, axes, epsilon), affine, x.dtype());
+}
+
+Value rms_norm(Value x, const Axes& axes, const Affine& affine, double epsilon) {
+  return apply_affine(divide_by_rms(x, axes, epsilon), affine, x.dtype());
+}
+
+Value group_norm(Value x, i64 groups, const Affine& affine, double epsilon) {
+  const Value standard = standardize_groups(x, groups, epsilon);
+  return apply_affine(standard, per_channel(affine, x), x.dtype());
 }
 
 Value instance_norm(Value x, const Affine& affine, double epsilon) {

@@ -54,10 +54,9 @@ Value normal(Value key, const Shape& shape, DType dtype) {
   return cast(radius * unary(Op::Cos, draw(1) * (2 * std::numbers::pi)), dtype);
 }
 
-Value dropout(Value x, double rate, Value key) {
-  if (rate == 0) return x;
-  const Value is_dropped = less(uniform(key, x.shape(), DType::Float32), rate);
-  return where(is_dropped, 0, rate < 1 ? cast(widen(x) * (1 / (1 - rate)), x.dtype()) : x);
+Value dropout(Value x, const Dropout& how) {
+  const Value is_dropped = less(uniform(how.key, x.shape(), DType::Float32), how.rate);
+  return where(is_dropped, 0, cast(widen(x) * how.factor, x.dtype()));
 }
 
 Value categorical(Value key, Value logits, const Expr& count) {

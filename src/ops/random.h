@@ -15,8 +15,17 @@ Value key_from(Value seed);
 Value uniform(Value key, const Shape& shape, DType dtype);
 /// With the mean 0 and the variance 1.
 Value normal(Value key, const Shape& shape, DType dtype);
-/// Zeroes each element with the probability `rate`, and scales the others to keep the mean.
-Value dropout(Value x, double rate, Value key);
+/// Its parts are scalars.
+struct Dropout {
+  /// The probability, a float32, with which an element is zeroed.
+  Value rate;
+  /// For the others, in the type that arithmetic on them is done in.
+  Value factor;
+  Value key;
+};
+
+Value dropout(Value x, const Dropout& how);
+
 /// int64 [rows, count]: columns, drawn with the probabilities that the softmax of each row gives.
 Value categorical(Value key, Value logits, const Expr& count);
 

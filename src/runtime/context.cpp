@@ -11,6 +11,10 @@ constexpr std::size_t kGrowthDivisor = 4;
 
 bool is_captured(const std::optional<Queue>& queue) { return queue && queue->is_captured; }
 
+std::size_t working_bytes(const Context& context) {
+  return context.arena.most_asked() + context.staging.most_asked() + context.values.bytes();
+}
+
 }  // namespace
 
 std::byte* Workspace::Block::at_least(std::size_t bytes, const Backend& backend) {
@@ -66,14 +70,22 @@ std::unique_ptr<Context> ContextPool::take(const std::optional<Queue>& queue) {
 
 void ContextPool::give_back(std::unique_ptr<Context> context) {
   const std::scoped_lock lock(mutex_);
-  most_working_bytes_ = std::max(most_working_bytes_,
-                                 context->arena.most_asked() + context->staging.most_asked() + context->values.bytes());
+  most_working_bytes_ = std::max(most_working_bytes_, working_bytes(*context));
   const auto is_orphan = [](const auto& program) { return program.second.second.expired(); };
   if (is_captured(context->pending)) {
     std::swap(captured_, context);
   } else if (std::ranges::none_of(context->programs, is_orphan)) {
     idle_.push_back(std::move(context));
   }
+}
+
+void ContextPool::trim(std::size_t kept_bytes) {
+  std::vector<std::unique_ptr<Context>> dropped;  // Freed after the lock.
+  const std::scoped_lock lock(mutex_);
+  for (std::unique_ptr<Context>& context : idle_) {
+    if (working_bytes(*context) > kept_bytes) dropped.push_back(std::move(context));
+  }
+  std::erase(idle_, nullptr);
 }
 
 std::size_t ContextPool::most_working_bytes() const {

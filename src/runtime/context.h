@@ -91,6 +91,9 @@ class ContextPool {
 
   [[nodiscard]] std::size_t most_working_bytes() const;
 
+  /// Frees the idle contexts that have more working memory than `kept_bytes`.
+  void trim(std::size_t kept_bytes);
+
  private:
   std::unique_ptr<Context> take(const std::optional<Queue>& queue);
   void give_back(std::unique_ptr<Context> context);

@@ -14,28 +14,27 @@ constexpr std::size_t kMostEntries = 4;
 // Sizes that differ by less than an eighth, as from one step of decoding to the next, mostly share their memory.
 constexpr std::size_t kSizesPerDoubling = 8;
 constexpr std::size_t kLeastStepBytes = 512;
-// On the host. The allocator itself reuses smaller blocks, and larger ones would hold too much memory.
-constexpr std::size_t kLeastHostBytes = 1 << 20;
+// On the host, larger blocks would hold too much memory.
 constexpr std::size_t kMostHostBytes = 64 << 20;
 
-std::size_t rounded_up(std::size_t bytes) {
+}  // namespace
+
+std::size_t block_bytes_for(std::size_t bytes) {
   const std::size_t step = std::max(std::bit_floor(bytes) / kSizesPerDoubling, kLeastStepBytes);
   return (bytes + step - 1) / step * step;
 }
-
-}  // namespace
 
 Array OutputCache::make_array(std::size_t position, DType dtype, std::vector<i64> shape, const Queue& queue,
                               const Backend& backend) {
   // The memory of a captured call belongs to its graph.
   if (queue.is_captured) return backend.make_array(dtype, std::move(shape));
-  const Memory memory = take(position, rounded_up(bytes_of(dtype, element_count(shape))), queue, backend);
+  const Memory memory = take(position, block_bytes_for(bytes_of(dtype, element_count(shape))), queue, backend);
   return Array::borrow(backend.device(), memory.get(), dtype, std::move(shape), {}, memory);
 }
 
 Array OutputCache::make_host_array(std::size_t position, DType dtype, std::vector<i64> shape, const Backend* backend) {
   const std::size_t bytes = bytes_of(dtype, element_count(shape));
-  if (backend == nullptr || !backend->device().is_host() || bytes < kLeastHostBytes || bytes > kMostHostBytes) {
+  if (backend == nullptr || !backend->device().is_host() || bytes < kLeastReusedHostBytes || bytes > kMostHostBytes) {
     return {dtype, std::move(shape)};
   }
   return make_array(position, dtype, std::move(shape), {}, *backend);

@@ -11,6 +11,12 @@
 
 namespace fusile {
 
+/// On the host, the allocator itself reuses smaller blocks.
+inline constexpr std::size_t kLeastReusedHostBytes = 1 << 20;
+
+/// The size of the block for so many bytes. Similar sizes get the same.
+std::size_t block_bytes_for(std::size_t bytes);
+
 /// Any number of threads may use it at once.
 class OutputCache {
  public:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fusile as f
+from onnx_models import load, parse
 
 ROWS = np.array([2, 0, 0, 2, -1])
 OFFSETS, EDGE_ROWS, COLUMNS = np.array([0, 2, 2, 5, 6]), np.array([2, 0, 3, 2, 0, 2]), np.array([1, 2, 0, 1, 1, 2])
@@ -155,6 +156,24 @@ def test_ties_share_a_gradient_evenly(device):
     assert f.grad(lambda x: f.maximum(x, x[::-1] * 0 + 1).sum())(x).tolist() == [1, 0.5, 1, 0]
     assert f.grad(lambda x: (f.relu(x) + abs(x)).sum())(x).tolist() == [2, 2, 2, 0]
     assert f.grad(lambda x: f.softplus(x)[3])(x).tolist() == [0, 0, 0, 0.5]
+
+
+@pytest.mark.parametrize("wrap", [f.jit, lambda function: function], ids=["jit", "plain"])
+def test_a_tie_with_a_number_is_shared_unless_that_is_a_bound(wrap, device):
+    def slopes(x, one):
+        kinks = [f.maximum(x, 0), f.minimum(0, x), f.maximum(x, one), f.clip(x, 0, one), x.clip(np.zeros(3), None)]
+        return f.stack([*kinks, f.vmap(f.relu)(x)])
+
+    x = f.tensor([0, 0.5, 1], device=device)
+    expected = [[0.5, 1, 1], [0.5, 0, 0], [0, 0, 0.5], [0, 1, 0], [0.5, 1, 1], [0, 1, 1]]
+    assert wrap(lambda x, one: f.jvp(lambda x: slopes(x, one), [x], [np.ones(3)])[1])(x, 1).tolist() == expected
+    assert wrap(f.grad(lambda x, one: slopes(x, one).sum()))(x, 1).tolist() == np.sum(expected, 0).tolist()
+
+
+@pytest.mark.parametrize(("node", "slope"), [("Max(x, zero)", 0.5), ("Relu(x)", 0), ("Clip(x, zero)", 0)])
+def test_ties_in_a_loaded_model(node, slope):
+    model = load(parse(f"(float[2] x) => (float[2] y) {{ y = {node} }}", zero=np.float32(0)))
+    assert f.grad(lambda x: model(x)["y"].sum())(np.float32([0, 1])).tolist() == [slope, 1]
 
 
 def test_angles_on_the_axes_and_the_diagonals(device):

@@ -16,7 +16,7 @@ def variants():
 
 
 def address_of(x):
-    return x.numpy().ctypes.data
+    return x._address
 
 
 def test_nothing_runs_before_a_read_and_then_it_is_fused(device):
@@ -39,6 +39,63 @@ def test_new_sizes_and_new_numbers_reuse_a_plan(device):
     for step in range(1, 8):
         check(50 + step, 70 + 3 * step, step / 3)
     assert variants() == before
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "f.tril(x, k - 6) + f.triu(x, 5 - k) + f.eye(20, k=k)",
+        "f.roll(x, k - 6, 1) + x[:, k, None] + x[-k]",
+        "x[k:, 1 : k + 1] * 2",
+        "x.diagonal(k - 6) * 2",
+        "f.pad(x, (k, 1), constant_values=k) + f.arange(k, 30 * k, k)[0]",
+        "f.clip(x, -k / 9, k / 9) + abs(x) ** (k / 11)",
+    ],
+)
+def test_a_changed_number_compiles_nothing(expression, device):
+    x, counts = normal(20, 20), set()
+    for k in range(5, 10):
+        actual = eval(expression, {"f": fusile, "x": fusile.tensor(x, device=device), "k": k})
+        np.testing.assert_allclose(actual, eval(expression, {"f": np, "x": x, "k": k}), rtol=1e-4, atol=1e-5)
+        counts.add(variants())
+    assert len(counts) == 1
+
+
+def test_a_changed_number_of_a_layer_compiles_nothing(device):
+    def layers(x, number):
+        x = fusile.group_norm(fusile.rms_norm(fusile.layer_norm(x, epsilon=number), epsilon=number), 2, number)
+        y = fusile.attention(x, x, x, scale=number, dropout=number, key=1)
+        return fusile.huber_loss(fusile.dropout(fusile.batch_norm(y, number), number, 2), x, number)
+
+    x = fusile.tensor(normal(2, 6, 8), device=device)
+    layers(x, 0.1).numpy()
+    before = variants()
+    actual = layers(x, 0.3).numpy()
+    assert variants() == before
+    np.testing.assert_allclose(actual, fusile.jit(layers, static_argnums=1)(x, 0.3), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", ["", "fusile.jit"])
+def test_idle_programs_hold_no_memory(wrap, device):
+    if device.startswith("cuda"):
+        pytest.skip("it measures the memory of the host")
+    program = f"""
+import numpy as np, fusile
+def expression(x, length):
+    for _ in range(length):
+        x = x.cumsum(1)
+    return x
+def run(lengths):
+    for length in lengths:
+        function = {wrap}(lambda x: expression(x, length))
+        for _ in range(2):
+            fusile.evaluate(function(fusile.tensor(np.zeros((4096, 1024), np.float32), device="{device}")))
+    return int(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0]) >> 10
+print(run(range(1, 4)), run(range(4, 10)))
+"""
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    first_megabytes, last_megabytes = map(int, output.split())
+    assert last_megabytes < first_megabytes + 100  # An arena and a result for each would be 288.
 
 
 def test_a_training_loop_compiles_nothing_after_its_first_iteration(device):

@@ -131,6 +131,14 @@ def test_scatter_combines_repeated_indices(device):
     assert_like(fusile.scatter(fusile.tensor(A, device=device), ROWS, 1, reduce="sum"), expected)
 
 
+def test_nearest_resizing_picks_the_pixels_of_pytorch(device):
+    torch = pytest.importorskip("torch")
+    for before, after in [(14, 46), (26, 22), (21, 69), (2, 82), (3, 141), (20, 6), (5, 15), (7, 7), (9, 1)]:
+        x = np.arange(before, dtype=np.float32)[None, None]
+        expected = torch.nn.functional.interpolate(torch.from_numpy(x), after)
+        assert fusile.resize(fusile.tensor(x, device=device), after, "nearest").tolist() == expected.tolist()
+
+
 def test_a_tensor_owns_its_elements():
     source = np.arange(4.0)
     x = fusile.tensor(source)
@@ -211,6 +219,13 @@ def test_an_index_out_of_range_fails_only_what_depends_on_it(device):
     for _ in range(2):
         with pytest.raises(fusile.Error, match="out of range"):
             bad.numpy()
+
+
+def test_an_index_into_repeated_elements_is_checked(device):
+    repeated = fusile.broadcast_to(fusile.tensor(2.0, device=device), (3,))
+    assert repeated[fusile.tensor([2, -3])].tolist() == [2, 2]
+    with pytest.raises(fusile.Error, match="out of range"):
+        fusile.broadcast_to(fusile.tensor(2.0, device=device), (3,))[fusile.tensor([3])].numpy()
 
 
 def test_plans_of_rolls_and_diagonals_serve_other_sizes(device):

@@ -69,13 +69,19 @@ class TestJit:
             jit(grad(lambda x: x / (1 // 0)))(1.0)
         assert (tensor(1) + 1).item() == 2
 
+    def test_a_call_in_place_keeps_its_failure(self):
+        result = jit(lambda x, i: x + x[i])(fusile.zeros(3), 7)
+        for _ in range(2):
+            with pytest.raises(fusile.Error, match="out of range"):
+                result.numpy()
+
     def test_state_is_updated_in_place(self):
         step = jit(lambda state: {name: x * 2 + 1 for name, x in state.items()})
         state = {name: fusile.zeros(1 << 22) for name in "ab"}
-        addresses = [x.numpy().ctypes.data for x in state.values()]
+        addresses = [x._address for x in state.values()]
         for _ in range(3):
             state = step(state)
-        assert [x.numpy().ctypes.data for x in state.values()] == addresses
+        assert [x._address for x in state.values()] == addresses
         assert state["b"][-1].item() == 7
 
 

@@ -103,7 +103,7 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
     if (!backend->device().is_host() && !(queue && queue->is_captured)) {
       for (const auto& compiled : programs()) compiled->program.raise_late_faults();
     }
-    contexts_.with_context(*backend, queue, [&](Context& context) {
+    contexts_->with_context(*backend, queue, [&](Context& context) {
       context.pending = stream ? queue : std::nullopt;
       context.profiler = profiler;
       Executor executor(backend, &context, inspector);
@@ -164,7 +164,7 @@ std::vector<std::shared_ptr<const Compiled>> SectionedModel::programs() const {
 }
 
 Stats SectionedModel::stats() const {
-  Stats stats{.arena_bytes = static_cast<i64>(contexts_.most_working_bytes())};
+  Stats stats{.arena_bytes = static_cast<i64>(contexts_->most_working_bytes())};
   i64 weight_bytes = 0;
   for (const Section* section : table_.sections()) {
     const Stats own = section->variants().stats();

@@ -40,6 +40,8 @@ class SectionedModel {
   [[nodiscard]] std::vector<std::shared_ptr<const Compiled>> programs() const;
   [[nodiscard]] Stats stats() const;
 
+  void share_contexts(std::shared_ptr<ContextPool> contexts) { contexts_ = std::move(contexts); }
+
  private:
   [[nodiscard]] std::shared_ptr<Datum> input_datum(std::size_t position, const std::vector<i64>& shape) const;
   std::vector<Array> run_on(Executor& executor, std::span<const Array> inputs, const NamedArrays& out,
@@ -50,7 +52,7 @@ class SectionedModel {
 
   SectionTable table_;
   const Signature& signature_;
-  ContextPool contexts_;
+  std::shared_ptr<ContextPool> contexts_ = std::make_shared<ContextPool>();
   OutputCache device_outputs_;
 };
 

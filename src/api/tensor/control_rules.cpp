@@ -1,6 +1,7 @@
 #include "api/tensor/control_rules.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <ranges>
 
@@ -68,13 +69,70 @@ Tensors dense(const Changes& changes, const Tensors& values) {
   return all;
 }
 
-Changes where_differentiable(const Tensors& tensors) {
-  Changes changes;
-  for (const Tensor& x : tensors) changes.push_back(is_differentiable(x) ? std::optional(x) : std::nullopt);
-  return changes;
+void accumulate(std::optional<Tensor>& total, const Tensor& term) { total = total ? *total + term : term; }
+
+/// For each result of the operation: whether it may vary, if the operands that are marked do.
+std::vector<bool> varying_results(const Operation& operation, const std::vector<bool>& operands);
+
+/// The same for a function and its parameters.
+std::vector<bool> varying_results(const Function& function, std::vector<bool> varies) {
+  for (const auto& [operation, operands] : function.statements) {
+    std::ranges::copy(varying_results(*operation, pick(varies, operands)), std::back_inserter(varies));
+  }
+  return pick(varies, function.results);
 }
 
-void accumulate(std::optional<Tensor>& total, const Tensor& term) { total = total ? *total + term : term; }
+std::vector<bool> varying_results(const Operation& operation, const std::vector<bool>& operands) {
+  if (operation.role == Role::Map) return varying_results(*operation.bodies.front(), operands);
+  const bool has_varying = operation.role != Role::Detached && std::ranges::any_of(operands, std::identity());
+  std::vector<bool> varies;
+  varies.reserve(operation.results.size());
+  for (const TensorType& type : operation.results)
+    varies.push_back(has_varying && autodiff::is_differentiable(type.dtype));
+  return varies;
+}
+
+/// For each carried value: whether it varies in any trip, if the loop's operands that are marked do. The others must
+/// get no derivative, not even zeros, which an infinite slope would turn into NaN.
+std::vector<bool> varying_state(const Operation& loop, std::vector<bool> varies) {
+  for (bool grows = true; std::exchange(grows, false);) {
+    const std::vector<bool> next = varying_results(*loop.bodies[1], pick(varies, places_of_body(loop, 1)));
+    for (std::size_t i = 0; i < next.size(); ++i) {
+      if (next[i] && !varies[i]) varies[i] = grows = true;
+    }
+  }
+  varies.resize(loop.results.size());
+  return varies;
+}
+
+std::vector<bool> marked(std::size_t count, const Places& places) {
+  std::vector<bool> marks(count);
+  for (const std::size_t place : places) marks[place] = true;
+  return marks;
+}
+
+std::vector<bool> present(const Changes& changes) {
+  std::vector<bool> marks(changes.size());
+  for (std::size_t i = 0; i < changes.size(); ++i) marks[i] = changes[i].has_value();
+  return marks;
+}
+
+/// The operands that carry a gradient back: those at `by` that are read, and the carried values that lie between one
+/// at `by` and a result with a cotangent.
+Places gradient_carriers(const Operation& loop, std::size_t count, const Places& by, const Changes& cotangents) {
+  const std::vector<bool> varies = varying_state(loop, marked(count, by));
+  const auto has_effect = [&](std::size_t i) {
+    if (cotangents[i]) return true;
+    const std::vector<bool> reached = varying_state(loop, marked(count, {i}));
+    return std::ranges::any_of(std::views::iota(std::size_t{0}, reached.size()),
+                               [&](std::size_t other) { return reached[other] && cotangents[other]; });
+  };
+  Places carriers;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i < varies.size() ? varies[i] && has_effect(i) : std::ranges::count(by, i) > 0) carriers.push_back(i);
+  }
+  return carriers;
+}
 
 /// For each operand at `by`: its gradient through one body, which has the operands at `places`.
 Tensors gradients_through(const std::shared_ptr<const Function>& body, const Places& places, const Tensors& operands,
@@ -103,10 +161,7 @@ Tensors pull_back_loop(const Operation& loop, const Tensors& operands, const Pla
   const Tensor trips =
       counted([&](const Tensors& state, const Tensor&) { return run_body(loop, 0, operands, state).front(); }).back();
 
-  Places varying;
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (i < carried ? is_differentiable(operands[i]) : std::ranges::count(by, i) > 0) varying.push_back(i);
-  }
+  const Places varying = gradient_carriers(loop, operands.size(), by, cotangents);
   const auto step_back = [&](const Tensors& in) {
     const Tensor trip = in.back() - 1;
     const Tensors state = part_of(counted([&](const Tensors&, const Tensor& done) { return done < trip; }), 0, carried);
@@ -131,9 +186,12 @@ Tensors push_forward_loop(const Operation& loop, const Tensors& operands, const 
   const std::size_t carried = loop.results.size();
   const Tensors initial = part_of(operands, 0, carried);
   const Places places = places_of_body(loop, 1);
+  const std::vector<bool> varies = varying_state(loop, present(tangents));
   const auto step = [&](const Tensors& in) {
     Changes now = tangents;
-    std::ranges::copy(where_differentiable(part_of(in, carried)), now.begin());
+    for (std::size_t i = 0; i < carried; ++i) {
+      if (varies[i]) now[i] = in[carried + i];
+    }
     return push_forward(loop.bodies[1], pick(with_state(operands, part_of(in, 0, carried)), places), pick(now, places));
   };
   return while_loop([&](const Tensors& in) { return run_body(loop, 0, operands, part_of(in, 0, carried)).front(); },
@@ -144,26 +202,71 @@ Tensor as_batch(const Tensor& x, const TensorType& member, i64 count) {
   return x.shape().size() > member.shape.size() ? x : broadcast_to(x, joined({count}, member.shape));
 }
 
-/// Each member of the batch takes one or the other.
+/// Each member of the batch takes one or the other. `if_true` is batched.
+Tensor choose(const Tensor& conditions, const Tensor& if_true, const Tensor& if_false) {
+  return where(expand_dims(conditions, ops::axis_range(1, if_true.ndim())), if_true, if_false);
+}
+
 Tensors choose_members(const Tensor& conditions, const Tensors& if_true, const Tensors& if_false) {
   Tensors chosen;
-  for (std::size_t i = 0; i < if_true.size(); ++i) {
-    const Tensor aligned = expand_dims(conditions, ops::axis_range(1, if_true[i].ndim()));
-    chosen.push_back(where(aligned, if_true[i], if_false[i]));
-  }
+  for (std::size_t i = 0; i < if_true.size(); ++i) chosen.push_back(choose(conditions, if_true[i], if_false[i]));
   return chosen;
+}
+
+/// Whether running it for an idle member may do more than give a useless value.
+bool may_harm(const Function& body) { return body.may_fault || body.has_control_flow; }
+
+/// The results for the members that are `active`; those of the others mean nothing. No derivative reaches an idle
+/// member's arguments. Where it could still do harm, or add a NaN to the gradient of a shared argument, it repeats the
+/// work of the first active member. A body that may harm needs one.
+Tensors vectorize_for(const Tensor& active, const std::shared_ptr<const Function>& body, Tensors arguments, i64 count) {
+  const auto may_vary = [](const Tensor& x) { return is_traced(x) && is_differentiable(x); };
+  const auto is_batched = [&](std::size_t i) { return arguments[i].shape().size() > body->parameters[i].shape.size(); };
+  bool repeats = may_harm(*body);
+  for (std::size_t i = 0; i < arguments.size(); ++i) repeats = repeats || (!is_batched(i) && may_vary(arguments[i]));
+  const std::optional<Tensor> first = repeats && count > 0 ? std::optional(argmax(active)) : std::nullopt;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    Tensor& x = arguments[i];
+    if (is_batched(i) && (first || may_vary(x))) {
+      x = choose(active, x, stop_gradient(first ? take(x, *first, 0) : x));
+    } else if (may_vary(x)) {
+      x = where(any(active), x, stop_gradient(x));
+    }
+  }
+  return vectorize(body, arguments, count);
+}
+
+Tensors vectorize_branch(const Operation& branch, const Tensors& operands, i64 count) {
+  const auto arm = [&](std::size_t side, const Tensor& active) {
+    const auto run = [&] {
+      return vectorize_for(active, branch.bodies[side], pick(operands, places_of_arm(branch, side)), count);
+    };
+    const auto skip = [&] {
+      Tensors results;
+      for (const TensorType& type : branch.results) results.push_back(zeros(joined({count}, type.shape), type.dtype));
+      return results;
+    };
+    return may_harm(*branch.bodies[side]) ? cond(any(active), run, skip) : run();
+  };
+  const Tensors if_true = arm(0, operands[0]);
+  return choose_members(operands[0], if_true, arm(1, ~operands[0]));
 }
 
 /// It goes on while any member does, and the others keep their state.
 Tensors vectorize_loop(const Operation& loop, const Tensors& operands, i64 count) {
-  const auto body = [&](std::size_t which, const Tensors& state) {
-    return vectorize(loop.bodies[which], pick(with_state(operands, state), places_of_body(loop, which)), count);
+  const auto arguments = [&](std::size_t which, const Tensors& state) {
+    return pick(with_state(operands, state), places_of_body(loop, which));
+  };
+  const auto active = [&](const Tensors& state) {
+    return vectorize(loop.bodies[0], arguments(0, state), count).front();
+  };
+  const auto step = [&](const Tensors& state) {
+    const Tensor goes_on = active(state);
+    return choose_members(goes_on, vectorize_for(goes_on, loop.bodies[1], arguments(1, state), count), state);
   };
   Tensors initial;
   for (const TensorType& member : loop.results) initial.push_back(as_batch(operands[initial.size()], member, count));
-  return while_loop([&](const Tensors& state) { return any(body(0, state).front()); },
-                    [&](const Tensors& state) { return choose_members(body(0, state).front(), body(1, state), state); },
-                    initial);
+  return while_loop([&](const Tensors& state) { return any(active(state)); }, step, initial);
 }
 
 }  // namespace
@@ -172,14 +275,10 @@ Tensors pull_back_in_steps(const Function& function, const Tensors& arguments, c
                            const Changes& cotangents) {
   const std::vector<const TensorType*> types = function.types();
   Tensors variables = arguments;
-  std::vector<bool> varies(arguments.size());
-  for (const std::size_t position : by) varies[position] = true;
+  std::vector<bool> varies = marked(arguments.size(), by);
   for (const auto& [operation, operands] : function.statements) {
-    const bool has_varying = std::ranges::any_of(operands, [&](int operand) { return varies[operand]; });
-    for (const Tensor& result : enqueue(operation, pick(variables, operands))) {
-      variables.push_back(result);
-      varies.push_back(has_varying && is_differentiable(result));
-    }
+    std::ranges::move(enqueue(operation, pick(variables, operands)), std::back_inserter(variables));
+    std::ranges::copy(varying_results(*operation, pick(varies, operands)), std::back_inserter(varies));
   }
 
   Changes totals(variables.size());
@@ -222,14 +321,16 @@ Tensors push_forward_in_steps(const Function& function, const Tensors& arguments
       const Places places = places_of_arm(operation, side);
       return push_forward(operation.bodies[side], pick(operands, places), pick(own, places));
     };
-    const Tensors results = std::ranges::none_of(own, &std::optional<Tensor>::has_value)
-                                ? enqueue(statement.operation, operands)
-                            : operation.role == Role::Branch ? branch_on(operands.front(), through_arm)
-                            : operation.role == Role::Loop   ? push_forward_loop(operation, operands, own)
-                                                             : push_forward(alone(statement, types), operands, own);
+    const std::vector<bool> varies = operation.role == Role::Loop ? varying_state(operation, present(own))
+                                                                  : varying_results(operation, present(own));
+    const Tensors results = std::ranges::none_of(varies, std::identity()) ? enqueue(statement.operation, operands)
+                            : operation.role == Role::Branch              ? branch_on(operands.front(), through_arm)
+                            : operation.role == Role::Loop                ? push_forward_loop(operation, operands, own)
+                                                           : push_forward(alone(statement, types), operands, own);
     variables = joined(std::move(variables), part_of(results, 0, operation.results.size()));
-    changes = joined(std::move(changes), where_differentiable(part_of(results, operation.results.size())));
-    changes.resize(variables.size());
+    for (std::size_t i = 0; i < varies.size(); ++i) {
+      changes.push_back(varies[i] ? std::optional(results[varies.size() + i]) : std::nullopt);
+    }
   }
   const Tensors results = pick(variables, function.results);
   return joined(results, dense(pick(changes, function.results), results));
@@ -248,7 +349,7 @@ Tensors vectorize_in_steps(const Function& function, const Tensors& arguments, i
       return vectorize(operation.bodies[side], pick(operands, places_of_arm(operation, side)), count);
     };
     const auto branch = [&] {
-      return operands[0].ndim() == 0 ? branch_on(operands[0], arm) : choose_members(operands[0], arm(0), arm(1));
+      return operands[0].ndim() == 0 ? branch_on(operands[0], arm) : vectorize_branch(operation, operands, count);
     };
     const Tensors results = std::ranges::none_of(statement.operands, is_batched)
                                 ? enqueue(statement.operation, operands)

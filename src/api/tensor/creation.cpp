@@ -42,7 +42,8 @@ Tensor arange(i64 start, i64 stop, i64 step, DType dtype, const Placing& device)
   // A step of one keeps a mask visible to the planner.
   return lazy::create(
       {.name = "arange", .fixed = {lazy::as_fixed(dtype)}, .sizes = {lazy::count_steps(start, stop, step)}},
-      {lazy::convert(start, DType::Int64), lazy::as_constant(step, DType::Int64)}, rule, lazy::device_named(device));
+      {lazy::convert(start, DType::Int64), (step == 1 ? lazy::as_constant : lazy::convert)(step, DType::Int64)}, rule,
+      lazy::device_named(device));
 }
 
 Tensor linspace(double start, double stop, i64 count, bool endpoint, DType dtype, const Placing& device) {
@@ -61,11 +62,11 @@ Tensor linspace(double start, double stop, i64 count, bool endpoint, DType dtype
 Tensor eye(i64 rows, i64 columns, i64 diagonal, DType dtype, const Placing& device) {
   const auto rule = [](const Step& in) {
     const ops::Value numbers = ops::diagonal_numbers(in.graph, in.sizes[0], in.sizes[1]);
-    return cast(equal(numbers, ops::from_size(in.graph, in.integer(1))), in.dtype(0));
+    return cast(equal(numbers, in[0]), in.dtype(0));
   };
   return lazy::create(
-      {.name = "eye", .fixed = {lazy::as_fixed(dtype), diagonal}, .sizes = lazy::as_extents({rows, columns}, "eye")},
-      {}, rule, lazy::device_named(device));
+      {.name = "eye", .fixed = {lazy::as_fixed(dtype)}, .sizes = lazy::as_extents({rows, columns}, "eye")},
+      {lazy::convert(diagonal, DType::Int64)}, rule, lazy::device_named(device));
 }
 
 Tensor uniform(const Tensor& key, const Extents& shape, double low, double high, DType dtype, const Placing& device) {

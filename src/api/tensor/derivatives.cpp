@@ -88,11 +88,8 @@ Tensors push_forward(const std::shared_ptr<const Function>& function, const Tens
 
 Tensors vectorize(const std::shared_ptr<const Function>& function, const Tensors& arguments, i64 count) {
   if (function->has_control_flow) return vectorize_in_steps(*function, arguments, count);
-  Operation operation{.name = "vmap",
-                      .role = Role::Transform,
-                      .sizes = {count},
-                      .bodies = {function},
-                      .results = result_types(*function)};
+  Operation operation{
+      .name = "vmap", .role = Role::Map, .sizes = {count}, .bodies = {function}, .results = result_types(*function)};
   for (TensorType& type : operation.results) type.shape.insert(type.shape.begin(), count);
   for (i64 i = 0; i < std::ssize(arguments); ++i) {
     if (arguments[i].shape().size() > function->parameters[i].shape.size()) operation.fixed.push_back(i);

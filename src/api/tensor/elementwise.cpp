@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/tensor/numbers.h"
 #include "api/tensor/promotion.h"
+#include "fusile/layers.h"
+#include "ops/bounds.h"
 #include "ops/complex.h"
 #include "ops/logarithms.h"
 #include "ops/views.h"
@@ -25,18 +28,19 @@ Tensor map(std::string_view name, Tensors operands, DType dtype, lazy::Rule rule
                        lazy::convert_all(std::move(operands), dtype), rule, is_weak);
 }
 
-Tensor primitive_in(DType dtype, Op op, Tensors operands) {
+Tensor primitive_in(DType dtype, Op op, const Tensors& operands) {
   const auto rule = [](const Step& in) { return elementwise(static_cast<Op>(in.integer(0)), in.operands); };
-  return map(primitive(op).name, std::move(operands), dtype, rule, {static_cast<i64>(op)});
+  return lazy::as_on_the_host(op, operands, map(primitive(op).name, operands, dtype, rule, {static_cast<i64>(op)}));
 }
 
 Tensor function(Op op, const Tensor& x) { return primitive_in(lazy::inexact_type(x.dtype()), op, {x}); }
 Tensor rounding(Op op, const Tensor& x) { return is_float(part_type(x.dtype())) ? function(op, x) : x; }
 
-/// Bools take `for_bools` in its place.
-Tensor binary(Op op, Tensors operands, std::optional<Op> for_bools = {}) {
-  const DType dtype = lazy::common_type(operands);
-  return primitive_in(dtype, dtype == DType::Bool ? for_bools.value_or(op) : op, std::move(operands));
+/// Bools take `for_bools` in its place, but for those of the host language, which count.
+Tensor binary(Op op, const Tensors& operands, std::optional<Op> for_bools = {}) {
+  DType dtype = lazy::common_type(operands);
+  if (dtype == DType::Bool && for_bools && are_weak(operands)) dtype = DType::Int64;
+  return primitive_in(dtype, dtype == DType::Bool ? for_bools.value_or(op) : op, operands);
 }
 
 DType numeric_type(const Tensors& operands) {
@@ -44,20 +48,31 @@ DType numeric_type(const Tensors& operands) {
   return dtype == DType::Bool ? DType::Int8 : dtype;
 }
 
-Tensor compare(Op op, Tensors operands) {
-  DType dtype = lazy::common_type(operands);
-  if (!lazy::fits(operands[0], dtype) || !lazy::fits(operands[1], dtype)) dtype = lazy::promote(dtype, DType::Int64);
-  return primitive_in(dtype, op, std::move(operands));
+/// An integer of the host language is compared by its value, whether the other operand's type holds that or not.
+Tensor compare(Op op, const Tensors& operands) {
+  const DType dtype = lazy::common_type(operands);
+  const std::size_t number = operands[0].impl()->is_weak ? 0 : 1;
+  const bool may_not_fit = lazy::is_unknown_integer(operands[number]) || !lazy::fits(operands[number], dtype);
+  if (!is_integer(dtype) || !may_not_fit) return primitive_in(dtype, op, operands);
+  if (dtype != DType::UInt64) return primitive_in(DType::Int64, op, operands);
+  // No integer type holds both. A negative number compares with each element as it does with 0.
+  Tensors wrapped = operands;
+  Tensors with_zero = operands;
+  wrapped[number] = astype(operands[number], dtype);
+  with_zero[1 - number] = 0;
+  return where(operands[number] < 0, primitive_in(DType::Int64, op, with_zero), primitive_in(dtype, op, wrapped));
 }
 
-/// A zero is a constant, so that kernels and derivatives see a ReLU.
-Tensor extreme(Op op, Tensors operands) {
+/// A zero is a constant, so that kernels see a ReLU.
+Tensor extreme(Op op, Tensors operands, bool has_bound = false) {
   const DType dtype = lazy::common_type(operands);
   const bool is_weak = are_weak(operands);
   for (Tensor& operand : operands) {
     if (!is_weak && lazy::number_in(operand) == 0) operand = lazy::as_constant(operand, dtype);
   }
-  return primitive_in(dtype, op, std::move(operands));
+  if (!has_bound) return primitive_in(dtype, op, operands);
+  const auto rule = [](const Step& in) { return ops::bounded(static_cast<Op>(in.integer(0)), in[0], in[1]); };
+  return map(primitive(op).name, std::move(operands), dtype, rule, {static_cast<i64>(op)});
 }
 
 ops::Value has_infinite_part(ops::Value x) {
@@ -176,7 +191,7 @@ Tensor complex(const Tensor& real, const Tensor& imaginary) {
 }
 
 Tensor operator+(const Tensor& a, const Tensor& b) { return binary(Op::Add, {a, b}, Op::Or); }
-Tensor operator-(const Tensor& a, const Tensor& b) { return binary(Op::Sub, {a, b}); }
+Tensor operator-(const Tensor& a, const Tensor& b) { return binary(Op::Sub, {a, b}, Op::Sub); }
 Tensor operator*(const Tensor& a, const Tensor& b) { return binary(Op::Mul, {a, b}, Op::And); }
 Tensor operator&(const Tensor& a, const Tensor& b) { return binary(Op::And, {a, b}); }
 Tensor operator|(const Tensor& a, const Tensor& b) { return binary(Op::Or, {a, b}); }
@@ -191,31 +206,41 @@ Tensor operator>(const Tensor& a, const Tensor& b) { return b < a; }
 Tensor operator>=(const Tensor& a, const Tensor& b) { return b <= a; }
 Tensor minimum(const Tensor& a, const Tensor& b) { return extreme(Op::Min, {a, b}); }
 Tensor maximum(const Tensor& a, const Tensor& b) { return extreme(Op::Max, {a, b}); }
+Tensor relu(const Tensor& x) { return clip(x, 0, std::nullopt); }
+
+Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high) {
+  const Tensor raised = low ? extreme(Op::Max, {x, *low}, low->impl()->is_weak) : x;
+  return high ? extreme(Op::Min, {raised, *high}, high->impl()->is_weak) : raised;
+}
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
-  Tensors operands{a, b};
+  const Tensors operands{a, b};
   const DType dtype = lazy::common_type(operands);
-  return primitive_in(is_float(part_type(dtype)) ? dtype : DType::Float64, Op::Div, std::move(operands));
+  return primitive_in(is_float(part_type(dtype)) ? dtype : DType::Float64, Op::Div, operands);
 }
 
 Tensor operator%(const Tensor& a, const Tensor& b) {
-  return map("remainder", {a, b}, numeric_type({a, b}), signed_remainder);
+  return lazy::as_on_the_host(Op::Rem, {a, b}, map("remainder", {a, b}, numeric_type({a, b}), signed_remainder));
 }
 
 Tensor floor_divide(const Tensor& a, const Tensor& b) {
-  return map("floor_divide", {a, b}, numeric_type({a, b}), floored_quotient);
+  return lazy::as_on_the_host(Op::Div, {a, b}, map("floor_divide", {a, b}, numeric_type({a, b}), floored_quotient));
 }
 
 Tensor pow(const Tensor& a, const Tensor& b) {
-  const DType dtype = numeric_type({a, b});
   const std::optional<double> exponent = lazy::number_in(b);
-  if (is_integer(dtype) && exponent.value_or(0) < 0) fail("pow: an integer has no negative power");
+  const bool is_negative = exponent.value_or(0) < 0;
+  const DType dtype = is_negative && lazy::is_unknown_integer(a) ? DType::Float64 : numeric_type({a, b});
+  if (is_integer(dtype) && is_negative) fail("pow: an integer has no negative power");
   if (exponent && ops::is_simple_exponent(*exponent, dtype)) {
     const auto rule = [](const Step& in) { return power(in[0], ops::scalar(in.graph, DType::Float64, in.real(0))); };
-    return map("pow", {a}, dtype, rule, {lazy::as_fixed(*exponent)});
+    return lazy::as_on_the_host(Op::Pow, {a, b}, map("pow", {a}, dtype, rule, {lazy::as_fixed(*exponent)}));
   }
   if (!is_integer(dtype)) return primitive_in(dtype, Op::Pow, {a, b});
-  return map("pow", {a, b}, dtype, [](const Step& in) { return power(in[0], in[1]); });
+  const Tensor count =
+      lazy::is_unknown_integer(b) ? lazy::checked(b, b >= 0, "an integer's exponent is not negative") : b;
+  return lazy::as_on_the_host(Op::Pow, {a, b},
+                              map("pow", {a, count}, dtype, [](const Step& in) { return power(in[0], in[1]); }));
 }
 
 Tensor atan2(const Tensor& y, const Tensor& x) {

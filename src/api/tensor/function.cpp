@@ -30,6 +30,8 @@ void Function::finish() {
     sizes.insert(sizes.end(), operation->sizes.begin(), operation->sizes.end());
     has_control_flow = has_control_flow || operation->role == Role::Branch || operation->role == Role::Loop;
     may_fault = may_fault || lazy::may_fault(*operation, pick(all, operands));
+    if (operation->model) model_owners.push_back(operation->model_owner);
+    for (const auto& body : operation->bodies) model_owners = joined(std::move(model_owners), body->model_owners);
   }
   structure = print.digest();
   print.add_all(parameters);

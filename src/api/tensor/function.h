@@ -26,6 +26,8 @@ struct Function {
   std::vector<i64> sizes;
   bool has_control_flow = false;
   bool may_fault = false;
+  /// Those of its operations, and of their bodies.
+  std::vector<std::weak_ptr<const void>> model_owners;
   /// As for an operation.
   Digest structure;
   Digest identity;

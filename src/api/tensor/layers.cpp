@@ -1,7 +1,6 @@
 // The functions of fusile/layers.h.
 #include "fusile/layers.h"
 
-#include <array>
 #include <cmath>
 
 #include "api/kinds.h"
@@ -10,14 +9,15 @@
 #include "api/tensor/promotion.h"
 #include "ops/attention.h"
 #include "ops/losses.h"
+#include "ops/nearest.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
 #include "ops/random.h"
+#include "ops/standardizing.h"
 
 namespace fusile {
 namespace {
 
-using lazy::as_fixed;
 using lazy::Role;
 using lazy::Step;
 
@@ -26,10 +26,13 @@ Tensor map(std::string_view name, const Tensors& operands, lazy::Rule rule, std:
                        lazy::promoted_to_inexact(operands), rule);
 }
 
-/// Its attributes are the epsilon, and then `integers`.
+/// In the type that arithmetic on `x` is done in.
+Tensor number_for(const Tensor& x, double number) { return lazy::convert(number, arithmetic_type(x.dtype())); }
+
+/// Its second operand is the epsilon.
 Tensor normalization(std::string_view name, const Tensor& x, double epsilon, const Axes& integers, lazy::Rule rule) {
-  return lazy::enqueue({.name = name, .fixed = lazy::joined({as_fixed(epsilon)}, integers)}, {lazy::as_inexact(x)},
-                       rule);
+  const Tensor real = lazy::as_inexact(x);
+  return lazy::enqueue({.name = name, .fixed = integers}, {real, number_for(real, epsilon)}, rule);
 }
 
 constexpr std::size_t kNumbersPerAxis = 5;
@@ -74,6 +77,15 @@ void check_rate(double rate, std::string_view name) {
     fail("{}: the rate of dropout must lie between 0 and 1, got {}", name, rate);
 }
 
+/// The operands that `dropout_at` reads. The factor keeps the mean.
+Tensors dropout_operands(const Tensor& x, double rate, const Tensor& key) {
+  return {lazy::convert(rate, DType::Float32), number_for(x, rate < 1 ? 1 / (1 - rate) : 1), key};
+}
+
+ops::Dropout dropout_at(const Step& in, std::size_t first) {
+  return {in[first], in[first + 1], ops::key_from(in[first + 2])};
+}
+
 /// The scores stay on chip only if the heads are known to be narrow, and to share keys in a fixed way.
 void pin_heads(ops::Value x) {
   if (x.rank() > 0) x.sizes().pin(x.size(-1));
@@ -82,7 +94,6 @@ void pin_heads(ops::Value x) {
 
 }  // namespace
 
-Tensor relu(const Tensor& x) { return maximum(x, 0); }
 Tensor sigmoid(const Tensor& x) {
   return map("sigmoid", {x}, [](const Step& in) { return sigmoid(in[0]); });
 }
@@ -100,40 +111,43 @@ Tensor gelu(const Tensor& x, bool approximate) {
 
 Tensor dropout(const Tensor& x, double rate, const Tensor& key) {
   check_rate(rate, "dropout");
-  return lazy::enqueue({.name = "dropout", .role = Role::Elementwise, .fixed = {as_fixed(rate)}},
-                       {lazy::as_inexact(x), lazy::as_key(key, "dropout")},
-                       [](const Step& in) { return ops::dropout(in[0], in.real(0), ops::key_from(in[1])); });
+  const Tensor real = lazy::as_inexact(x);
+  const Tensors how = dropout_operands(real, rate, lazy::as_key(key, "dropout"));
+  if (rate == 0) return real;
+  return lazy::enqueue({.name = "dropout", .role = Role::Elementwise}, lazy::joined({real}, how),
+                       [](const Step& in) { return ops::dropout(in[0], dropout_at(in, 1)); });
 }
 
 Tensor softmax(const Tensor& x, const AxisSet& axes) {
-  return normalization("softmax", x, 0, lazy::axes_of(axes, x),
-                       [](const Step& in) { return softmax(in[0], in.integers(1)); });
+  return lazy::enqueue({.name = "softmax", .fixed = lazy::axes_of(axes, x)}, {lazy::as_inexact(x)},
+                       [](const Step& in) { return softmax(in[0], in.integers()); });
 }
 
 Tensor log_softmax(const Tensor& x, const AxisSet& axes) {
-  return normalization("log_softmax", x, 0, lazy::axes_of(axes, x),
-                       [](const Step& in) { return log_softmax(in[0], in.integers(1)); });
+  return lazy::enqueue({.name = "log_softmax", .fixed = lazy::axes_of(axes, x)}, {lazy::as_inexact(x)},
+                       [](const Step& in) { return log_softmax(in[0], in.integers()); });
 }
 
 Tensor layer_norm(const Tensor& x, const AxisSet& axes, double epsilon) {
   return normalization("layer_norm", x, epsilon, lazy::axes_of(axes, x),
-                       [](const Step& in) { return layer_norm(in[0], in.integers(1), {}, in.real(0)); });
+                       [](const Step& in) { return cast(standardize(in[0], in.integers(), in[1]), in[0].dtype()); });
 }
 
 Tensor rms_norm(const Tensor& x, const AxisSet& axes, double epsilon) {
   return normalization("rms_norm", x, epsilon, lazy::axes_of(axes, x),
-                       [](const Step& in) { return rms_norm(in[0], in.integers(1), {}, in.real(0)); });
+                       [](const Step& in) { return cast(divide_by_rms(in[0], in.integers(), in[1]), in[0].dtype()); });
 }
 
 Tensor group_norm(const Tensor& x, i64 groups, double epsilon) {
-  return normalization("group_norm", x, epsilon, {groups},
-                       [](const Step& in) { return group_norm(in[0], in.integer(1), {}, in.real(0)); });
+  return normalization("group_norm", x, epsilon, {groups}, [](const Step& in) {
+    return cast(standardize_groups(in[0], in.integer(0), in[1]), in[0].dtype());
+  });
 }
 
 Tensor batch_norm(const Tensor& x, double epsilon) {
   return normalization("batch_norm", x, epsilon, {}, [](const Step& in) {
     if (in[0].rank() < 2) fail("expected [batch, channels, ...], got {}", in.graph.sizes().describe(in[0].shape()));
-    return layer_norm(in[0], lazy::joined({0}, ops::axis_range(2, in[0].rank())), {}, in.real(0));
+    return cast(standardize(in[0], lazy::joined({0}, ops::axis_range(2, in[0].rank())), in[1]), in[0].dtype());
   });
 }
 
@@ -141,17 +155,22 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
   check_rate(options.dropout, "attention");
   if (options.dropout > 0 && !options.key) fail("attention: dropout needs a key");
   Tensors operands = lazy::promoted_to_inexact({queries, keys, values});
-  if (options.dropout > 0) operands.push_back(lazy::as_key(*options.key, "attention"));
+  const Tensor first = operands.front();
+  if (options.scale) operands.push_back(number_for(first, *options.scale));
+  if (options.dropout > 0) {
+    operands =
+        lazy::joined(operands, dropout_operands(first, options.dropout, lazy::as_key(*options.key, "attention")));
+  }
   if (options.mask) operands.push_back(*options.mask);
   const std::vector<i64> fixed{i64{options.mask.has_value()}, i64{options.causal}, i64{options.scale.has_value()},
-                               as_fixed(options.scale.value_or(0)), as_fixed(options.dropout)};
+                               i64{options.dropout > 0}};
   return lazy::enqueue({.name = "attention", .role = Role::Tiled, .fixed = fixed}, std::move(operands),
                        [](const Step& in) {
                          for (const ops::Value x : {in[0], in[1], in[2]}) pin_heads(x);
-                         ops::AttentionOptions how{.is_causal = in.integer(1) != 0, .dropout = in.real(4)};
+                         ops::AttentionOptions how{.is_causal = in.integer(1) != 0};
                          if (in.integer(0) != 0) how.mask = in.operands.back();
-                         if (in.integer(2) != 0) how.scale = in.real(3);
-                         if (how.dropout > 0) how.key = ops::key_from(in[3]);
+                         if (in.integer(2) != 0) how.scale = in[3];
+                         if (in.integer(3) != 0) how.dropout = dropout_at(in, how.scale ? 4 : 3);
                          return ops::attention(in[0], in[1], in[2], how);
                        });
 }
@@ -180,12 +199,16 @@ Tensor pool(const Tensor& x, Pooling kind, const Extents& window, const Sliding&
 Tensor resize(const Tensor& x, const Extents& sizes, Resampling method, bool align_corners) {
   if (method == Resampling::Nearest && align_corners) fail("resize: only interpolation aligns corners");
   const auto rule = [](const Step& in) {
-    constexpr std::array kMethods{ops::Interpolation::Nearest, ops::Interpolation::Linear, ops::Interpolation::Cubic};
-    ops::ResizeMethod how{.interpolation = kMethods.at(in.integer(0)), .nearest = ops::Nearest::Floor};
-    if (how.interpolation == ops::Interpolation::Nearest) how.coordinates = ops::Coordinates::Asymmetric;
-    if (in.integer(1) != 0) how.coordinates = ops::Coordinates::AlignCorners;
     std::vector<ops::ResizedAxis> axes;
     for (const Expr& size : in.sizes) axes.push_back({std::ssize(axes) - std::ssize(in.sizes), size});
+    const auto kind = static_cast<Resampling>(in.integer(0));
+    if (kind == Resampling::Nearest) {
+      ops::Value y = in[0];
+      for (const ops::ResizedAxis& axis : axes) y = resize_as_pytorch(y, axis.axis, axis.size);
+      return y;
+    }
+    ops::ResizeMethod how{kind == Resampling::Linear ? ops::Interpolation::Linear : ops::Interpolation::Cubic};
+    if (in.integer(1) != 0) how.coordinates = ops::Coordinates::AlignCorners;
     return resize(in[0], axes, how);
   };
   return lazy::enqueue({.name = "resize",
@@ -229,8 +252,10 @@ Tensor squared_error(const Tensor& predictions, const Tensor& targets) {
 
 Tensor huber_loss(const Tensor& predictions, const Tensor& targets, double delta) {
   if (!(delta > 0)) fail("huber_loss: delta must be positive, got {}", delta);
-  return map("huber_loss", {predictions, targets},
-             [](const Step& in) { return ops::huber_loss(in[0], in[1], in.real(0)); }, {as_fixed(delta)});
+  Tensors operands = lazy::promoted_to_inexact({predictions, targets});
+  operands.push_back(number_for(operands.front(), delta));
+  return lazy::enqueue({.name = "huber_loss", .role = Role::Elementwise}, std::move(operands),
+                       [](const Step& in) { return ops::huber_loss(in[0], in[1], in[2]); });
 }
 
 }  // namespace fusile

@@ -48,8 +48,9 @@ Tensors call(const Model& model, const Tensors& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     check_input(declared[i], inputs[i].dtype(), inputs[i].shape());
   }
-  return lazy::enqueue_list({.name = "call", .role = lazy::Role::Tiled, .model = impl.shared_source()}, inputs,
-                            trace_model);
+  return lazy::enqueue_list(
+      {.name = "call", .role = lazy::Role::Tiled, .model = impl.shared_source(), .model_owner = model.impl()}, inputs,
+      trace_model);
 }
 
 }  // namespace fusile

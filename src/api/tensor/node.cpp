@@ -4,6 +4,7 @@
 
 #include "api/devices.h"
 #include "api/tensor/queue.h"
+#include "api/tensor/tracing.h"
 #include "support/element_count.h"
 
 namespace fusile {
@@ -86,6 +87,11 @@ Array Tensor::array() const {
     const Array scalar(dtype(), {});
     write_element(scalar, 0, impl_->number);
     return scalar;
+  }
+  if (lazy::has_derivative(*this)) {
+    fail(
+        "reading a tensor within grad or jvp would lose its derivative: compute with Fusile's functions, or read "
+        "stop_gradient of it");
   }
   const Array held = lazy::read(*this);
   if (held.device() != device()) return lazy::copy_to(held, device());

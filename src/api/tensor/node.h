@@ -48,6 +48,8 @@ class [[gnu::visibility("hidden")]] Tensor::Impl {
   int position = 0;
   /// True while the outermost function in which it was made is being traced. So long, it keeps its operands.
   std::shared_ptr<const std::atomic<bool>> trace;
+  /// Whether it is the argument of a derivative whose function is being traced.
+  std::atomic<bool> is_varied = false;
 
   // Only the queue changes these, under its lock.
   std::shared_ptr<const lazy::Operation> operation;

@@ -58,12 +58,16 @@ enum class Role : std::uint8_t {
   Elementwise,
   /// The same for its first operand alone.
   Update,
+  /// The operand, without a derivative.
+  Detached,
   /// Its kernels are better for knowing the sizes, apart from a leading one.
   Tiled,
   /// A slice of the leading axis, as a loop takes the next batch: its start is expected to change.
   Batch,
   // Those that follow have bodies.
   Transform,
+  /// The body for each member of a batch. The operands and the results are the body's.
+  Map,
   /// A function that was traced before. It runs as a program of its own.
   Call,
   /// The bodies are the arms. The operands are the condition, and the parameters of each arm.
@@ -82,6 +86,8 @@ struct Operation {
   std::vector<i64> sizes;
   std::vector<std::shared_ptr<const Function>> bodies;
   std::shared_ptr<const Source> model;
+  /// Once this is gone, the model is never called again.
+  std::weak_ptr<const void> model_owner;
   /// Given with bodies, and else inferred.
   std::vector<TensorType> results;
   Rule rule = nullptr;

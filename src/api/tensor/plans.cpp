@@ -1,12 +1,14 @@
 #include "api/tensor/plans.h"
 
 #include <algorithm>
+#include <map>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 
 #include "api/model_impl.h"
 #include "api/tensor/job_source.h"
+#include "api/tensor/result_pool.h"
 #include "support/fork.h"
 
 namespace fusile::lazy {
@@ -16,6 +18,10 @@ constexpr std::size_t kMostStructures = 256;
 constexpr std::size_t kMostPlansOfOne = 8;
 // A plan that could work in place on so many more bytes is worth compiling.
 constexpr std::size_t kWorthwhileBytes = std::size_t{16} << 20U;
+// More working memory than this is freed after a plan's first run, which may be its last, and again after so many runs,
+// in case the plan that needed it has ended. A loop then pays for fresh memory in its second trip, and seldom after.
+constexpr std::size_t kKeptWorkingBytes = std::size_t{64} << 20U;
+constexpr std::uint64_t kRunsBetweenTrims = 1024;
 
 /// Gives each result the nearest argument that it follows from element by element.
 Donors choose_donors(const Job& job) {
@@ -77,9 +83,13 @@ std::vector<bool> open_at_first(const Job& job, const std::vector<i64>& sizes) {
   const auto keep = [&](const TensorType& type, bool all) {
     kept.insert(type.shape.begin() + (all || type.shape.empty() ? 0 : 1), type.shape.end());
   };
+  const auto is_tiled = [](const Function::Statement& statement) { return statement.operation->role == Role::Tiled; };
+  const bool opens_positions =
+      std::ranges::none_of(function.statements, is_tiled) && std::ranges::none_of(function.statements, has_bodies);
   std::size_t slot = sizes.size() - function.sizes.size();
   for (const auto& [operation, operands] : function.statements) {
-    for (const i64 size : operation->sizes) are_open[slot++] = is_position(size) && operation->role == Role::Batch;
+    for (const i64 size : operation->sizes)
+      are_open[slot++] = is_position(size) && (opens_positions || operation->role == Role::Batch);
     if (operation->role != Role::Tiled) continue;
     for (std::size_t i = 0; i < operands.size(); ++i) keep(*types[operands[i]], i > 0);
     for (const TensorType& type : operation->results) keep(type, false);
@@ -91,9 +101,18 @@ std::vector<bool> open_at_first(const Job& job, const std::vector<i64>& sizes) {
   return are_open;
 }
 
+/// What all plans for one target share, so that an idle plan holds no memory.
+struct SharedMemory {
+  std::shared_ptr<ContextPool> contexts = std::make_shared<ContextPool>();
+  ResultPool results;
+  std::atomic<std::uint64_t> runs = 0;
+};
+
 struct Plan {
   std::shared_ptr<const JobSource> source;
   std::shared_ptr<Model::Impl> model;
+  SharedMemory* memory = nullptr;
+  bool is_new = false;
 };
 
 class PlanCache {
@@ -116,8 +135,11 @@ class PlanCache {
       structure.plans.pop_back();
     }
     const auto source = std::make_shared<const JobSource>(job, structure.are_open, donors);
-    const Plan plan{source, std::make_shared<Model::Impl>(source, Options{.device = name_of(job.device)})};
-    return *structure.plans.insert(structure.plans.begin(), plan);
+    const auto model = std::make_shared<Model::Impl>(source, Options{.device = name_of(job.device)});
+    SharedMemory& memory = memories_[{name_of(job.device), model->backend().target().workers}];
+    model->share_contexts(memory.contexts);
+    structure.plans.insert(structure.plans.begin(), {source, model, &memory});
+    return {source, model, &memory, /*is_new=*/true};
   }
 
   Stats stats() {
@@ -133,12 +155,28 @@ class PlanCache {
   struct Structure {
     std::vector<i64> first_sizes;
     std::vector<bool> are_open;
+    std::vector<std::weak_ptr<const void>> model_owners;
     /// The newest first.
     std::vector<Plan> plans;
     std::uint64_t last_use = 0;
   };
 
   void retire(const Plan& plan) { retired_ += plan.model->stats(); }
+
+  /// Plans that call a model keep its weights, so they go when it has gone.
+  void make_room() {
+    std::erase_if(structures_, [&](const auto& entry) {
+      if (std::ranges::none_of(entry.second.model_owners, [](const auto& owner) { return owner.expired(); }))
+        return false;
+      for (const Plan& plan : entry.second.plans) retire(plan);
+      return true;
+    });
+    if (structures_.size() < kMostStructures) return;
+    const auto oldest =
+        std::ranges::min_element(structures_, {}, [](const auto& entry) { return entry.second.last_use; });
+    for (const Plan& plan : oldest->second.plans) retire(plan);
+    structures_.erase(oldest);
+  }
 
   Structure& structure_of(const Job& job, const std::vector<i64>& sizes) {
     Fingerprint print;
@@ -149,13 +187,8 @@ class PlanCache {
     print.add(job.device.ordinal);
     const Digest key = print.digest();
     if (!structures_.contains(key)) {
-      if (structures_.size() == kMostStructures) {
-        const auto oldest =
-            std::ranges::min_element(structures_, {}, [](const auto& entry) { return entry.second.last_use; });
-        for (const Plan& plan : oldest->second.plans) retire(plan);
-        structures_.erase(oldest);
-      }
-      structures_[key] = {sizes, open_at_first(job, sizes)};
+      make_room();
+      structures_[key] = {sizes, open_at_first(job, sizes), job.function->model_owners};
     }
     Structure& structure = structures_.at(key);
     structure.last_use = ++uses_;
@@ -163,6 +196,8 @@ class PlanCache {
   }
 
   TurnMutex mutex_;
+  /// By the device and its number of workers.
+  std::map<std::pair<std::string, i64>, SharedMemory> memories_;
   std::unordered_map<Digest, Structure, DigestHash> structures_;
   std::uint64_t uses_ = 0;
   Stats retired_;
@@ -174,28 +209,44 @@ PlanCache& cache() {
   return *instance;
 }
 
+/// The arrays that the results are written into. The model makes those that are small and on the host.
+NamedArrays destinations(const Job& job, const Plan& plan) {
+  const std::vector<const TensorType*> types = job.function->types();
+  const std::size_t least_bytes = job.device.is_host() ? kLeastReusedHostBytes : 1;
+  NamedArrays out;
+  for (std::size_t i = 0; i < job.results.size(); ++i) {
+    const std::string& name = plan.source->outputs()[i].name;
+    const TensorType& type = *types[job.results[i]];
+    if (const auto donor = plan.source->donors()[i]) {
+      out.emplace(name, *job.arguments[*donor].array);
+    } else if (type.bytes() >= least_bytes) {
+      out.emplace(name, plan.memory->results.make_array(type.dtype, type.shape, plan.model->backend()));
+    }
+  }
+  return out;
+}
+
 }  // namespace
 
 std::vector<Array> run(const Job& job, bool& has_overwritten) {
-  const auto [source, model] = cache().plan_for(job);
-  const std::vector<Array> inputs = source->inputs_for(job);
-  const Binding binding = model->bind(shapes_of(inputs));
+  const Plan plan = cache().plan_for(job);
+  const std::vector<Array> inputs = plan.source->inputs_for(job);
+  const Binding binding = plan.model->bind(shapes_of(inputs));
+  const NamedArrays out = destinations(job, plan);
+  has_overwritten = std::ranges::any_of(plan.source->donors(), &std::optional<int>::has_value);
+  std::vector<Array> results;
   if (binding.variant.has_sections()) {
-    const NamedArrays named = model->sectioned().run(inputs);
-    std::vector<Array> results;
-    for (const TensorInfo& output : source->outputs()) results.push_back(named.at(output.name));
-    return results;
+    const NamedArrays named = plan.model->sectioned().run(inputs, out);
+    for (const TensorInfo& output : plan.source->outputs()) results.push_back(named.at(output.name));
+  } else {
+    results = plan.model->run(binding, inputs, out);
   }
-  NamedArrays out;
-  for (std::size_t i = 0; i < job.results.size(); ++i) {
-    if (const auto donor = source->donors()[i]) out.emplace(source->outputs()[i].name, *job.arguments[*donor].array);
-  }
-  has_overwritten = !out.empty();
-  return model->run(binding, inputs, out);
+  if (++plan.memory->runs % kRunsBetweenTrims == 0 || plan.is_new) plan.memory->contexts->trim(kKeptWorkingBytes);
+  return results;
 }
 
 Report explain(const Job& job, const ExplainOptions& options) {
-  const auto [source, model] = cache().plan_for(job);
+  const auto [source, model, memory, is_new] = cache().plan_for(job);
   NamedArrays inputs;
   for (Array& array : source->inputs_for(job)) inputs.emplace(source->inputs()[inputs.size()].name, std::move(array));
   return Model(model).explain(inputs, options);

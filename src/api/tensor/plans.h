@@ -1,7 +1,7 @@
 // The models that run functions of tensors, cached by structure.
 //
 // Kernels are faster for knowing their sizes, and plans last longer for not knowing them. So a size is open from the
-// start unless a tiled operation has it, and is opened once it has been seen to change.
+// start unless a tiled operation has it, or for a position may read it, and is opened once it has been seen to change.
 #pragma once
 
 #include <memory>

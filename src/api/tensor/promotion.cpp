@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/tensor/numbers.h"
 #include "api/tensor/tracing.h"
 #include "ops/elementwise.h"
 
@@ -91,6 +92,7 @@ Tensor as_constant(const Tensor& x, DType dtype) {
 }
 
 Tensor convert(const Tensor& x, DType dtype) {
+  if (is_unknown_integer(x) && is_integer(dtype) && dtype != x.dtype()) return narrowed(x, dtype);
   if (!is_number(x)) return x.dtype() == dtype ? x : astype(x, dtype);
   if (current_sight() == Sight::TypesOnce || !std::isfinite(*number_in(x))) return as_constant(x, dtype);
   const Tensor real = number(part_type(dtype), as_element(x, part_type(dtype)));

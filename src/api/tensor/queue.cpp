@@ -72,9 +72,7 @@ class Queue {
     Lock lock(mutex_);
     const Turn turn(*this, lock);
     const std::vector<Node*> nodes = collect(wanted, &Node::is_waiting);
-    const auto is_of_call = [](const Node* node) {
-      return is_call(*node) || (node->kind == Kind::Part && is_call(*node->operands[0].impl()));
-    };
+    const auto is_of_call = [](const Node* node) { return is_call(*node) || is_part_of_call(*node); };
     const auto calls = std::ranges::count_if(nodes, [](const Node* node) { return is_call(*node); });
     if (calls > 1 || !std::ranges::all_of(nodes, is_of_call)) run_calls(wanted, lock);
     const Batch batch(related_ends(wanted, /*all=*/false));
@@ -123,6 +121,11 @@ class Queue {
 
   static bool is_call(const Node& node) {
     return node.kind == Kind::Result && node.is_waiting() && node.operation->role == Role::Call;
+  }
+
+  /// One that has failed has let go of its call.
+  static bool is_part_of_call(const Node& node) {
+    return node.kind == Kind::Part && node.is_waiting() && !node.failure && is_call(*node.operands[0].impl());
   }
 
   void forget_finished() {
@@ -203,7 +206,7 @@ class Queue {
     std::map<std::uint64_t, Tensors> parts_by_call;
     const auto note = [&](const Tensor& x) {
       const Node& node = *x.impl();
-      if (node.kind != Kind::Part || !node.is_waiting() || !is_call(*node.operands[0].impl())) return;
+      if (!is_part_of_call(node)) return;
       parts_by_call[node.operands[0].impl()->serial].push_back(x);
     };
     std::ranges::for_each(roots, note);

@@ -29,12 +29,17 @@ ops::Value trace_reshape(const Step& in) {
 }
 
 Tensor triangle(std::string_view name, const Tensor& x, i64 diagonal, bool is_lower) {
-  return lazy::enqueue(
-      {.name = name, .role = lazy::Role::Elementwise, .fixed = {diagonal, i64{is_lower}}}, {x}, [](const Step& in) {
-        const ops::Value numbers = ops::diagonal_numbers(in.graph, in[0].size(-2), in[0].size(-1));
-        const ops::Value limit = ops::from_size(in.graph, in.integer(0));
-        return where(in.integer(1) != 0 ? less_equal(numbers, limit) : less_equal(limit, numbers), in[0], 0);
-      });
+  return lazy::enqueue({.name = name, .role = lazy::Role::Elementwise, .fixed = {i64{is_lower}}},
+                       {x, lazy::convert(diagonal, DType::Int64)}, [](const Step& in) {
+                         const ops::Value numbers = ops::diagonal_numbers(in.graph, in[0].size(-2), in[0].size(-1));
+                         return where(in.integer(0) != 0 ? less_equal(numbers, in[1]) : less_equal(in[1], numbers),
+                                      in[0], 0);
+                       });
+}
+
+i64 length_of(const Tensor& x, i64 axis, std::string_view name) {
+  if (axis < -x.ndim() || axis >= x.ndim()) fail("{}: the shape {} has no axis {}", name, shape_text(x.shape()), axis);
+  return x.shape()[floor_remainder(axis, x.ndim())];
 }
 
 Extents sizes_of(const PadWidths& widths) {
@@ -136,10 +141,9 @@ Tensor flip(const Tensor& x, const AxisSet& axes) {
 }
 
 Tensor roll(const Tensor& x, i64 shift, i64 axis) {
-  if (axis < -x.ndim() || axis >= x.ndim()) fail("roll: the shape {} has no axis {}", shape_text(x.shape()), axis);
-  const i64 length = x.shape()[floor_remainder(axis, x.ndim())];
-  const i64 moved = length == 0 ? 0 : floor_remainder(shift, length);
-  if (moved == 0) return x;
+  const i64 length = length_of(x, axis, "roll");
+  if (length == 0) return x;
+  const i64 moved = floor_remainder(shift, length);
   return lazy::enqueue({.name = "roll", .fixed = {axis}, .sizes = {lazy::as_position(length - moved)}}, {x},
                        [](const Step& in) {
                          const i64 along = in.integer(0);
@@ -172,23 +176,27 @@ Tensor tile(const Tensor& x, const Extents& repeats) {
 }
 
 Tensor repeat(const Tensor& x, i64 repeats, i64 axis) {
-  return lazy::enqueue({.name = "repeat", .fixed = {repeats, axis}}, {x},
-                       [](const Step& in) { return repeat(in[0], in.integer(1), in.integer(0)); });
+  if (repeats < 0) fail("repeat: cannot repeat {} times", repeats);
+  return lazy::enqueue({.name = "repeat", .role = lazy::Role::Tiled, .fixed = {axis}, .sizes = {repeats}}, {x},
+                       [](const Step& in) { return repeat(in[0], in.integer(0), in.sizes[0]); });
 }
 
 Tensor tril(const Tensor& x, i64 diagonal) { return triangle("tril", x, diagonal, /*is_lower=*/true); }
 Tensor triu(const Tensor& x, i64 diagonal) { return triangle("triu", x, diagonal, /*is_lower=*/false); }
 
 Tensor diagonal(const Tensor& x, i64 offset, i64 rows, i64 columns) {
-  return lazy::enqueue({.name = "diagonal", .fixed = {offset, rows, columns}}, {x}, [](const Step& in) {
-    const std::vector<int> last = ops::normalize_axes(in.integers(1), in[0].rank());
+  const i64 height = length_of(x, rows, "diagonal");
+  const i64 width = length_of(x, columns, "diagonal");
+  const i64 top = -std::clamp<i64>(offset, -height, 0);
+  const i64 left = std::clamp<i64>(offset, 0, width);
+  const Extents sizes{lazy::as_position(top), lazy::as_position(left), std::min(height - top, width - left)};
+  return lazy::enqueue({.name = "diagonal", .fixed = {rows, columns}, .sizes = sizes}, {x}, [](const Step& in) {
+    const std::vector<int> last = ops::normalize_axes(in.integers(), in[0].rank());
     Axes order = ops::axis_range(0, in[0].rank());
     std::erase_if(order, [&](i64 axis) { return axis == last[0] || axis == last[1]; });
     const ops::Value matrices = transpose(in[0], lazy::joined(order, {last[0], last[1]}));
-    const Expr top = min(Expr(std::max<i64>(-in.integer(0), 0)), matrices.size(-2));
-    const Expr left = min(Expr(std::max<i64>(in.integer(0), 0)), matrices.size(-1));
-    const Expr length = min(matrices.size(-2) - top, matrices.size(-1) - left);
-    return ops::einsum("...ii->...i", {narrow(narrow(matrices, -2, top, length), -1, left, length)});
+    const Expr& length = in.sizes[2];
+    return ops::einsum("...ii->...i", {narrow(narrow(matrices, -2, in.sizes[0], length), -1, in.sizes[1], length)});
   });
 }
 

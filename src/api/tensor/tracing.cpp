@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/tensor/queue.h"
+#include "autodiff/derivatives.h"
 
 namespace fusile::lazy {
 namespace {
@@ -34,6 +35,22 @@ class Scope {
   TraceState outer_;
 };
 
+/// Marks the arguments of a derivative, for as long as it lives.
+class Variation {
+ public:
+  explicit Variation(Tensors parameters) : parameters_(std::move(parameters)) { mark(true); }
+  Variation(const Variation&) = delete;
+  Variation& operator=(const Variation&) = delete;
+  ~Variation() { mark(false); }
+
+ private:
+  void mark(bool is_varied) const {
+    for (const Tensor& parameter : parameters_) parameter.impl()->is_varied = is_varied;
+  }
+
+  Tensors parameters_;
+};
+
 /// A node of the trace at hand, like `x`. With `has_value`, it is `x`.
 Tensor forwarded(const Tensor& x, bool has_value) {
   const Node& source = *x.impl();
@@ -60,10 +77,28 @@ Traced trace(const TensorFunction& function, const Tensors& arguments, Sight sig
     result = forwarded(result, /*has_value=*/true);
     roots.push_back(result.impl().get());
     traced.results.push_back(result.impl()->type);
+    traced.are_weak.push_back(result.impl()->is_weak);
   }
   const auto is_inside = [&](const Node& node) { return node.serial > first && node.is_traced(); };
   static_cast<Closure&>(traced) = close_over(collect(results, is_inside), parameters, roots);
   return traced;
+}
+
+Traced trace_varying(const TensorFunction& function, const Tensors& arguments, const std::vector<std::size_t>& varied) {
+  const auto marked = [&](const Tensors& parameters) {
+    const Variation variation(pick(parameters, varied));
+    return function(parameters);
+  };
+  return trace(marked, arguments, Sight::Values);
+}
+
+bool has_derivative(const Tensor& x) {
+  const auto passes = [](const Node& node) {
+    return node.is_traced() && autodiff::is_differentiable(node.type.dtype) &&
+           !(node.operation && node.operation->role == Role::Detached);
+  };
+  return passes(*x.impl()) &&
+         std::ranges::any_of(collect({x}, passes), [](const Node* node) { return node->is_varied.load(); });
 }
 
 Tensor stand_in(TensorType type, std::optional<Device> device) {
@@ -82,3 +117,14 @@ Tensors replay(const Function& function, const Tensors& arguments) {
 }
 
 }  // namespace fusile::lazy
+
+namespace fusile {
+
+Tracing tracing() {
+  if (!lazy::current_trace()) return Tracing::Nothing;
+  return lazy::current_sight() == lazy::Sight::Values ? Tracing::Values : Tracing::Types;
+}
+
+bool is_traced(const Tensor& x) { return x.impl()->is_traced(); }
+
+}  // namespace fusile

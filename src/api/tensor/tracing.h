@@ -18,10 +18,17 @@ enum class Sight : std::uint8_t {
 
 struct Traced : Closure {
   std::vector<TensorType> results;
+  std::vector<bool> are_weak;
 };
 
 /// The function's parameters are the `arguments`, and then what it captures.
 Traced trace(const TensorFunction& function, const Tensors& arguments, Sight sight);
+
+/// The same for a derivative by the arguments at `varied`.
+Traced trace_varying(const TensorFunction& function, const Tensors& arguments, const std::vector<std::size_t>& varied);
+
+/// Whether a derivative that is being traced would pass through `x`.
+bool has_derivative(const Tensor& x);
 
 /// A tensor that only says what an argument is like.
 Tensor stand_in(TensorType type, std::optional<Device> device);

@@ -19,6 +19,7 @@ class Recordings {
   struct Recording {
     std::shared_ptr<const lazy::Operation> call;
     Tensors captured;
+    std::vector<bool> are_weak;
   };
 
   Recording of(const TensorFunction& function, const Tensors& arguments) {
@@ -37,7 +38,7 @@ class Recordings {
     const lazy::Traced traced = lazy::trace(function, arguments, Sight::TypesOnce);
     const lazy::Operation call{
         .name = "jit", .role = lazy::Role::Call, .bodies = {traced.function}, .results = traced.results};
-    const Recording recording{std::make_shared<const lazy::Operation>(call), traced.captured};
+    const Recording recording{std::make_shared<const lazy::Operation>(call), traced.captured, traced.are_weak};
     decltype(recordings_) dropped;  // Freed after the lock.
     const std::scoped_lock lock(mutex_);
     if (recordings_.size() == kMostRecordings) dropped.swap(recordings_);
@@ -69,20 +70,24 @@ std::vector<std::size_t> positions_among(const Tensors& arguments, const Positio
 
 TensorFunction jit(TensorFunction function) {
   return [function = std::move(function), recordings = std::make_shared<Recordings>()](const Tensors& arguments) {
-    const auto is_traced = [](const Tensor& x) { return x.impl()->is_traced(); };
     if (lazy::current_trace() || std::ranges::any_of(arguments, is_traced)) return function(arguments);
-    const auto [call, captured] = recordings->of(function, arguments);
+    const auto [call, captured, are_weak] = recordings->of(function, arguments);
+    // They belong to a function that another thread is tracing.
+    if (std::ranges::any_of(captured, is_traced))
+      return lazy::replay(*call->bodies.front(), lazy::joined(arguments, captured));
     Tensors operands = lazy::joined(arguments, captured);
     // The call itself waits. By the time that it runs, a loop has let go of its old arguments, and it works in place.
     evaluate(operands);
-    return lazy::enqueue(call, std::move(operands));
+    Tensors results = lazy::enqueue(call, std::move(operands));
+    for (std::size_t i = 0; i < results.size(); ++i) results[i].impl()->is_weak = are_weak[i];
+    return results;
   };
 }
 
 TensorFunction value_and_grad(TensorFunction function, Positions by) {
   return [function = std::move(function), by = std::move(by)](const Tensors& arguments) {
     const std::vector<std::size_t> positions = positions_among(arguments, by);
-    const lazy::Traced traced = lazy::trace(function, arguments, Sight::Values);
+    const lazy::Traced traced = lazy::trace_varying(function, arguments, positions);
     const std::vector<lazy::TensorType>& results = traced.results;
     if (results.empty() || !results.front().shape.empty() || !is_float(results.front().dtype)) {
       fail("grad: the function must give a real scalar, got {}", results.empty() ? "nothing" : results.front().text());
@@ -114,7 +119,7 @@ std::pair<Tensors, Tensors> jvp(const TensorFunction& function, const Tensors& a
     }
     changes.emplace_back(tangent);
   }
-  const lazy::Traced traced = lazy::trace(function, arguments, Sight::Values);
+  const lazy::Traced traced = lazy::trace_varying(function, arguments, positions_among(arguments, {}));
   const Tensors all = lazy::push_forward(traced.function, lazy::joined(arguments, traced.captured), changes);
   return {lazy::part_of(all, 0, traced.results.size()), lazy::part_of(all, traced.results.size())};
 }
@@ -151,7 +156,7 @@ TensorFunction vmap(TensorFunction function, std::vector<std::optional<i64>> axe
 
 Tensor stop_gradient(const Tensor& x) {
   return lazy::enqueue(
-      {.name = "stop_gradient", .role = lazy::Role::Elementwise}, {x},
+      {.name = "stop_gradient", .role = lazy::Role::Detached}, {x},
       [](const lazy::Step& in) { return autodiff::stop_gradient(in[0]); }, x.impl()->is_weak);
 }
 

@@ -106,6 +106,13 @@ void BoundBlock::record(Commands& commands, std::span<void* const> buffers, std:
   commands.dispatch(shaders_);
 }
 
+void BoundBlock::release_freed() {
+  const auto is_freed = [](const void* address) { return !find_place(address); };
+  for (std::size_t n = 0; n < entries_.size(); ++n) {
+    if (shaders_[n].group && std::ranges::any_of(entries_[n].bound, is_freed)) shaders_[n].group = nullptr;
+  }
+}
+
 bool BoundBlock::keeps_faults(std::span<void* const> buffers) const {
   return std::ranges::all_of(fault_words_, [&](const auto& fault) { return buffers[fault.first] == fault.second; });
 }

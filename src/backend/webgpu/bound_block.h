@@ -27,6 +27,9 @@ class BoundBlock {
   /// Binds again only what has changed since the last call.
   void record(Commands& commands, std::span<void* const> buffers, std::span<const i64> sizes);
 
+  /// A bind group keeps its buffers. This lets go of those groups that have one whose memory has been freed.
+  void release_freed();
+
   /// Whether a call with these buffers would leave its faults where the last one does.
   [[nodiscard]] bool keeps_faults(std::span<void* const> buffers) const;
   /// After the first, and then `Commands::finish`, the second sets the words that the calls were given for faults.

@@ -1,5 +1,6 @@
 #include "backend/webgpu/memory.h"
 
+#include <atomic>
 #include <map>
 #include <mutex>
 
@@ -25,8 +26,11 @@ class AddressSpace {
 
   Place remove(std::uintptr_t start) {
     const std::scoped_lock lock(mutex_);
+    freed_bytes_ += places_.at(start).bytes_left;
     return std::move(places_.extract(start).mapped());
   }
+
+  [[nodiscard]] std::size_t freed_bytes() const { return freed_bytes_; }
 
   std::optional<Place> find(std::uintptr_t address) {
     const std::scoped_lock lock(mutex_);
@@ -42,6 +46,7 @@ class AddressSpace {
   Mutex mutex_;
   std::map<std::uintptr_t, Place> places_;
   std::uintptr_t next_ = kFirstAddress;
+  std::atomic<std::size_t> freed_bytes_ = 0;
 };
 
 AddressSpace& address_space() {
@@ -67,6 +72,8 @@ Memory allocate_memory(const Gpu& gpu, std::size_t bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   return {reinterpret_cast<void*>(start), [start](void*) { address_space().remove(start); }};
 }
+
+std::size_t freed_bytes() { return address_space().freed_bytes(); }
 
 std::optional<Place> find_place(const void* address) {
   return address_space().find(reinterpret_cast<std::uintptr_t>(address));

@@ -23,6 +23,9 @@ struct Place {
 Place allocate_place(const Gpu& gpu, std::size_t bytes);
 Memory allocate_memory(const Gpu& gpu, std::size_t bytes);
 
+/// Of all memory that has been freed so far.
+std::size_t freed_bytes();
+
 /// Nothing if the address lies in no living allocation.
 std::optional<Place> find_place(const void* address);
 /// It throws then.

@@ -8,6 +8,9 @@
 namespace fusile::webgpu {
 namespace {
 
+// So much freed memory may stay in the bind groups of idle blocks.
+constexpr std::size_t kMostStaleBytes = std::size_t{32} << 20U;
+
 const LoadedKernel* loaded(const Executable& executable) { return &dynamic_cast<const LoadedKernel&>(executable); }
 
 class WebGpuStream final : public Stream {
@@ -37,6 +40,9 @@ class WebGpuStream final : public Stream {
     for (const auto& block : recorded) block->fetch_faults(commands_);
     commands_.finish();
     for (const auto& block : recorded) block->deliver_faults();
+    if (freed_bytes() - released_bytes_ < kMostStaleBytes) return;
+    released_bytes_ = freed_bytes();
+    for (const auto& [launches, block] : blocks_) block->release_freed();
   }
 
  private:
@@ -51,6 +57,7 @@ class WebGpuStream final : public Stream {
   std::unordered_map<const LaunchBlock*, std::shared_ptr<BoundBlock>> blocks_;
   /// Since the last synchronization.
   std::set<std::shared_ptr<BoundBlock>> recorded_;
+  std::size_t released_bytes_ = freed_bytes();
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "onnx/operators.h"
 #include "onnx/packed_types.h"
 #include "onnx/spectral_angles.h"
+#include "ops/bounds.h"
 #include "ops/ops.h"
 #include "ops/packed.h"
 
@@ -54,8 +55,8 @@ Value import_is_inf(Call& call) {
 
 Value import_clip(Call& call) {
   Value x = call.input(0);
-  if (call.optional_input(1)) x = maximum(x, call.scalar_input(1));
-  if (call.optional_input(2)) x = minimum(x, call.scalar_input(2));
+  if (call.optional_input(1)) x = ops::bounded(Op::Max, x, call.scalar_input(1));
+  if (call.optional_input(2)) x = ops::bounded(Op::Min, x, call.scalar_input(2));
   return x;
 }
 
