@@ -36,6 +36,7 @@ FORMULAS = {
     "not x >= y": lambda ops, x, y: ~(x >= y),
     "x * x >= 0": lambda ops, x, y: x * x >= 0,
     "abs(x) >= 0": lambda ops, x, y: abs(x) >= 0,
+    "abs(x) > -1": lambda ops, x, y: abs(x) > -1,
     "x <= inf": lambda ops, x, y: x <= np.inf,
     "x - y < 0": lambda ops, x, y: x - y < 0,
     "x - y == 0": lambda ops, x, y: x - y == 0,

@@ -58,7 +58,10 @@ __device__ T neg(T a) {
 }
 template <typename T>
 __device__ T abs(T a) {
-  if constexpr (kIsFloat<T>) {
+  if constexpr (kSame<T, f32>) {
+    // CUDA 13.0's assembler takes `fabs(a) >= 0` for true, which a NaN is not.
+    return __uint_as_float(__float_as_uint(a) & 0x7fffffff);
+  } else if constexpr (kIsFloat<T>) {
     return fabs(a);
   } else {
     return a < 0 ? neg(a) : a;
