@@ -67,15 +67,20 @@ Formula::AccessId Formula::intern(Index index, TermId guard) {
   return accesses_by_hash_.emplace(hash, static_cast<AccessId>(accesses_.size()) - 1)->second;
 }
 
+/// Readers within the kernel must see what those outside do.
+bool Formula::is_seen_rounded(NodeId id) const {
+  const Rounds rounds = placements_[id].rounds;
+  if (rounds == Rounds::Always || std::ranges::binary_search(stored_, id)) return true;
+  return rounds == Rounds::IfCopyIsStored &&
+         std::ranges::any_of(stored_, [&](NodeId output) { return copies_halves(graph_, output); });
+}
+
 TermId Formula::element(NodeId id, AccessId access) {
   if (const auto known = elements_.find({id, access}); known != elements_.end()) return known->second;
   if (members_.size() > 1 && elements_.size() > kMaxElements) throw NestTooLarge("a kernel would be too long");
   const DType dtype = graph_[id].type.dtype;
   TermId term = compute(id, access);
-  // Readers within the kernel must see what those outside do.
-  if (is_half(dtype) && (placements_[id].is_rounded || std::ranges::binary_search(stored_, id))) {
-    term = terms_.cast(term, dtype);
-  }
+  if (is_half(dtype) && is_seen_rounded(id)) term = terms_.cast(term, dtype);
   term = terms_.cast(term, arithmetic_type(dtype));
   elements_.emplace(std::pair(id, access), term);
   return term;

@@ -45,6 +45,7 @@ class Formula {
   using AccessId = int;
 
   AccessId intern(Index index, TermId guard);
+  [[nodiscard]] bool is_seen_rounded(NodeId id) const;
   /// In the type that arithmetic on the node is done in.
   TermId element(NodeId id, AccessId access);
   TermId compute(NodeId id, AccessId access);

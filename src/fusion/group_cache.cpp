@@ -20,13 +20,13 @@ struct Traits {
   bool inlined = false;
   bool constant = false;
   bool is_empty = false;
-  bool is_rounded = false;
+  Rounds rounds = Rounds::IfStored;
   bool stays_on_chip = false;
 
   bool operator==(const Traits& other) const {
     return node.op == other.node.op && node.type == other.node.type && node.layout == other.node.layout &&
            node.attributes == other.node.attributes && inlined == other.inlined && constant == other.constant &&
-           is_empty == other.is_empty && is_rounded == other.is_rounded && stays_on_chip == other.stays_on_chip;
+           is_empty == other.is_empty && rounds == other.rounds && stays_on_chip == other.stays_on_chip;
   }
 };
 
@@ -40,7 +40,7 @@ Traits traits_of(const Node& node, const Placement& placement) {
           .inlined = placement.inlined,
           .constant = placement.constant,
           .is_empty = placement.is_empty,
-          .is_rounded = placement.is_rounded,
+          .rounds = placement.rounds,
           .stays_on_chip = on_chip_origin(node) != nullptr};
 }
 

@@ -6,7 +6,6 @@
 
 #include "fusion/view_indices.h"
 #include "graph/decoding.h"
-#include "graph/rounding.h"
 #include "graph/views.h"
 #include "support/dtype.h"
 
@@ -115,13 +114,13 @@ std::vector<Placement> place_nodes(const Graph& graph) {
   const std::vector<bool> is_priced = views_worth_pricing(graph);
   const std::vector<bool> decodes = find_decoding(graph);
   const std::vector<bool> sorts = parts_of_sorting(graph);
-  const std::vector<bool> is_rounded = must_be_rounded(graph);
+  const std::vector<Rounds> roundings = find_roundings(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
 
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     Placement& placement = placements[id];
-    placement.is_rounded = is_rounded[id];
+    placement.rounds = roundings[id];
     placement.is_empty = std::ranges::any_of(
         node.type.shape, [&](const Expr& size) { return size.bounds().min <= 0 && graph.sizes().is_at_most(size, 0); });
     // A copy is there to be overwritten, or because its operand is.

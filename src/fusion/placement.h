@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/rounding.h"
 
 namespace fusile {
 
@@ -14,8 +14,7 @@ struct Placement {
   /// Known when the model is loaded, and worth storing then: not much larger than the constants it is made from.
   bool constant = false;
   bool is_output = false;
-  /// A 16-bit float that every reader sees rounded, even where it is not stored.
-  bool is_rounded = false;
+  Rounds rounds = Rounds::IfStored;
   /// A guard keeps it so. No kernel therefore has a loop that may not run, and a load can be hoisted out of any loop.
   bool is_empty = false;
   /// The stored nodes that it reads, directly or through inlined ones; ascending.

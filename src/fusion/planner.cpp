@@ -376,7 +376,10 @@ class Planner {
     if (round_ == Round::IntoRowWork) return;
     const Group& group = groups_[producer];
     const std::vector<GroupId> consumers = groups_.consumers(producer, kMostCopies + 1);
-    const auto is_unique = [&](NodeId node) { return context_.placements[node].is_output || is_compared_[node]; };
+    const auto is_unique = [&](NodeId node) {
+      const Placement& placement = context_.placements[node];
+      return placement.is_output || placement.rounds == Rounds::IfCopyIsStored || is_compared_[node];
+    };
     const auto runs_apart = [&](GroupId consumer) { return runs_at_load(consumer) != runs_at_load(producer); };
     if (is_out_of_budget() || consumers.size() < 2 || consumers.size() > kMostCopies) return;
     if (std::ranges::any_of(group.outputs, is_unique) || std::ranges::any_of(consumers, runs_apart)) return;

@@ -13,6 +13,7 @@ namespace {
 /// What the readers of a value ask of it. Each includes those before it.
 enum class Demand : std::uint8_t {
   None,
+  Copied,    ///< Its elements reach memory if the plan says so.
   Stored,    ///< Its elements reach memory, which rounds them.
   Rounded,   ///< Every reader sees them rounded.
   Decisive,  ///< So is all elementwise work that leads to them.
@@ -48,6 +49,12 @@ bool picks_elements(const Node& node) {
   }
 }
 
+/// Any other node that picks elements is a view, which is not stored, or changes them.
+bool is_copy(const Node& node) {
+  return is_half(node.type.dtype) && picks_elements(node) && !is_view_of_one(node) &&
+         class_of(node.op) != OpClass::Elementwise;
+}
+
 /// What a node that turns floats into a decision asks of them.
 Demand demand_of_decision(const Graph& graph, const Node& node) {
   if (primitive(node.op).gives_bool) {
@@ -66,11 +73,8 @@ Demand demand_on(const Graph& graph, const Node& node, Demand own, NodeId operan
     return decided;
   }
   // Another graph may look for the element that equals this extreme, as its gradient does.
-  if (node.op == Op::Reduce && takes_extreme(node) && own != Demand::None) return Demand::Decisive;
-  if (picks_elements(node)) {
-    const bool may_be_stored = !is_view_of_one(node) && class_of(node.op) != OpClass::Elementwise;
-    return may_be_stored && is_half(node.type.dtype) ? std::max(own, Demand::Stored) : own;
-  }
+  if (node.op == Op::Reduce && takes_extreme(node) && own >= Demand::Stored) return Demand::Decisive;
+  if (picks_elements(node)) return is_copy(node) ? std::max(own, Demand::Copied) : own;
   if (node.op == Op::Cast && !is_half(node.type.dtype)) return own == Demand::Stored ? Demand::Rounded : own;
   // A product and its bias are one operator in other runtimes, and are rounded once.
   const bool adds_bias = node.op == Op::Add && class_of(behind_views(graph, operand).op) == OpClass::Contraction;
@@ -79,24 +83,29 @@ Demand demand_on(const Graph& graph, const Node& node, Demand own, NodeId operan
 
 }  // namespace
 
-std::vector<bool> must_be_rounded(const Graph& graph) {
+bool copies_halves(const Graph& graph, NodeId id) { return is_copy(behind_views(graph, id)); }
+
+std::vector<Rounds> find_roundings(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   std::vector<Demand> demands(graph.size());
   for (const NamedNode& output : graph.outputs()) demands[output.node] = Demand::Stored;
-  std::vector<bool> is_rounded(graph.size());
+  std::vector<Rounds> roundings(graph.size());
   for (NodeId id = graph.size(); id-- > 0;) {
     if (uses[id] == 0) continue;
     const Node& node = graph[id];
-    const Demand own = demands[id] == Demand::Stored && uses[id] > 1 ? Demand::Rounded : demands[id];
-    const bool computes = !node.operands.empty() && node.op != Op::Cast && !picks_elements(node);
-    is_rounded[id] = is_half(node.type.dtype) && computes && own >= Demand::Rounded;
+    const bool is_shared = uses[id] > 1;
+    const Demand own = demands[id] == Demand::Stored && is_shared ? Demand::Rounded : demands[id];
+    if (is_half(node.type.dtype) && !node.operands.empty() && node.op != Op::Cast) {
+      if (own >= Demand::Rounded && !picks_elements(node)) roundings[id] = Rounds::Always;
+      if (own == Demand::Copied && is_shared) roundings[id] = Rounds::IfCopyIsStored;
+    }
     for (const NodeId operand : node.operands) {
       if (is_float(graph[operand].type.dtype)) {
         demands[operand] = std::max(demands[operand], demand_on(graph, node, own, operand));
       }
     }
   }
-  return is_rounded;
+  return roundings;
 }
 
 }  // namespace fusile

@@ -34,7 +34,7 @@ class Interpreter {
  public:
   Interpreter(const Graph& graph, std::span<const Array> inputs, std::span<const i64> sizes, Rounding rounding)
       : graph_(graph), inputs_(inputs), sizes_(sizes), rounding_(rounding) {
-    if (rounding == Rounding::WhereSeen) is_rounded_ = must_be_rounded(graph);
+    if (rounding == Rounding::WhereSeen) roundings_ = find_roundings(graph);
   }
 
   std::vector<Array> run(std::span<const NodeId> wanted) {
@@ -66,7 +66,8 @@ class Interpreter {
     Tensor result = compute(node, operands);
     result.dtype = node.type.dtype;  // A product may be wider than its operands.
     const bool is_exact = class_of(node.op) == OpClass::Leaf || class_of(node.op) == OpClass::View;
-    const bool rounds = rounding_ == Rounding::AtEveryNode || is_rounded_[id] || !is_float(result.dtype);
+    const bool rounds =
+        rounding_ == Rounding::AtEveryNode || roundings_[id] == Rounds::Always || !is_float(result.dtype);
     if (!is_exact && rounds) result.round_to_type();
     return values_.emplace(id, std::move(result)).first->second;
   }
@@ -132,7 +133,7 @@ class Interpreter {
   std::span<const Array> inputs_;
   std::span<const i64> sizes_;
   Rounding rounding_;
-  std::vector<bool> is_rounded_;
+  std::vector<Rounds> roundings_;
   std::map<NodeId, Tensor> values_;
 };
 

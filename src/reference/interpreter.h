@@ -10,7 +10,7 @@
 namespace fusile::reference {
 
 enum class Rounding : std::uint8_t {
-  /// Floats stay in float64, but for the casts that the graph spells out, what `must_be_rounded`, and the results.
+  /// Floats stay in float64, but for the casts that the graph spells out, what always `Rounds`, and the results.
   WhereSeen,
   /// Each node's result is rounded to its type, as a runtime without fusion would. Folding uses this.
   AtEveryNode,
