@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import fusile
 from onnx_models import agrees_with_onnxruntime, around, floats, ints, load
 
 HALF = Fraction(1, 2)
@@ -94,3 +95,9 @@ def test_grid_sample_rounds_a_tie_to_even_before_it_reflects(device, outside, al
     feeds = {"x": ramp(2 * width).reshape(1, 1, 2, -1) + 1, "grid": np.stack([along, along / 2], -1)[None, None]}
     nodes = f'y = GridSample<mode = "nearest", padding_mode = "{outside}", align_corners = {align}>(x, grid)'
     agrees_with_onnxruntime(nodes, feeds, {}, device)
+
+
+def test_tensors_pick_as_pytorch_does(device):
+    for n, m in [*LENGTHS, (3, 123), (4, 8)]:
+        expected = np.minimum(np.floor(ramp(m) * (np.float32(n) / np.float32(m))), n - 1)
+        assert fusile.resize(fusile.tensor(ramp(n), device=device), (m,), "nearest").tolist() == expected.tolist()
