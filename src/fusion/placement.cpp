@@ -39,11 +39,7 @@ double static_bytes(const Type& type) {
 
 bool is_free_to_recompute(const Graph& graph, const Node& node) {
   // Stored, it would only multiply the bytes.
-  if (node.op == Op::Cast) {
-    const DType source = graph[node.operands.front()].type.dtype;
-    return (node.type.dtype == DType::Float32 && is_half(source)) ||
-           (node.type.dtype == DType::Int32 && is_byte(source));
-  }
+  if (is_widening_cast(graph, node)) return true;
   if (node.op == Op::Constant) return node.get<Literal>().array.size() == 1;
   return node.op == Op::Sizes || node.op == Op::Iota || is_view_of_one(node);
 }

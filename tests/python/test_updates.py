@@ -44,6 +44,18 @@ def cache_tensors(tokens, capacity, dtype=np.float32):
     return normal(dtype, **shapes, keys=cache, values=cache) | {"at": np.arange(tokens) * 2 + 5}
 
 
+@pytest.mark.parametrize("needs_the_update", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_the_old_elements_are_read_through_a_cast_or_a_scale(device, dtype, needs_the_update):
+    def graph(ops, x, cache, at):
+        old = ops.cast(cache, "float32") * 0.5 if dtype == "int8" else ops.cast(cache, "float32")
+        new = ops.put(cache, at, 7, 0)
+        return new, (x + ops.cast(new[:1, 0], "float32") if needs_the_update else x) @ old
+
+    tensors = normal(x=(3, 40)) | {"cache": (normal(c=(40, 64))["c"] * 9).astype(dtype), "at": np.array([0, 5])}
+    check_in_place(graph, tensors, ["cache"], device)
+
+
 @pytest.mark.parametrize("tokens", [1, 7, 40])
 @pytest.mark.parametrize("symbolic", [False, True])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
