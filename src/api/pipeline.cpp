@@ -32,6 +32,7 @@
 #include "passes/split_long_scans.h"
 #include "passes/split_long_segments.h"
 #include "passes/split_long_sorts.h"
+#include "passes/split_wide_concatenations.h"
 #include "passes/transpose_images.h"
 #include "support/progress.h"
 
@@ -79,6 +80,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   if (target.longest_row > 0 || has_convolution(graph)) {
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
+  if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(passes::rematerialize(std::move(graph), target));
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));

@@ -145,6 +145,27 @@ def test_the_parts_of_a_wide_concatenation_share_their_code(axis):
     assert source.count("\ndefine ") == 1
 
 
+@pytest.mark.parametrize("count", [129, 300])
+def test_a_stack_of_many_tensors(device, count):
+    def stack(ops, **rows):
+        return ops.concat(list(rows.values()), 0)
+
+    check(stack, normal(**{f"x{i}": (1, 5) for i in range(count)}), device, launches=6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_chain_of_library_functions(device, dtype):
+    if (device, dtype) == ("webgpu", "float64"):
+        pytest.skip("WebGPU has no sine of float64")
+
+    def chain(ops, x):
+        for _ in range(7):
+            x = ops.cos(ops.sin(x)) ** abs(x)
+        return x
+
+    check(chain, normal(dtype, x=(3, 37)), device, launches=1)
+
+
 def test_many_producers_join_a_concatenation_in_little_work():
     def reverse(ops, x):
         return ops.concat([ops.exp(x[:, i : i + 2]) for i in range(198, -2, -2)], 1)

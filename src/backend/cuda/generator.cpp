@@ -103,6 +103,34 @@ std::string parameters_of(const Kernel& kernel, std::size_t tensor_maps) {
   return join(parameters, ",\n    ");
 }
 
+/// The math library's long functions are inlined at each use, for each lane. Where a kernel has many, it calls copies.
+void write_outlined_functions(Code& code, const Kernel& kernel) {
+  constexpr int kCostOfLongFunction = 100;
+  constexpr int kMostInlined = 16;
+  std::set<std::pair<Op, DType>> functions;
+  int uses = 0;
+  for (const Nest& nest : kernel.nests) {
+    if (nest.count(TermKind::Contract) > 0) return;  // A call would make it wait for the matrix units.
+    for (const Term& term : nest.terms) {
+      const Primitive& facts = primitive(term.op);
+      if (term.kind != TermKind::Apply || facts.accepts != Accepts::Floats || facts.cost < kCostOfLongFunction)
+        continue;
+      functions.emplace(term.op, term.dtype);
+      ++uses;
+    }
+  }
+  if (uses <= kMostInlined) return;
+  for (const auto& [op, dtype] : functions) {
+    std::vector<std::string> names{"x"};
+    if (op == Op::Pow) names.emplace_back("y");
+    std::vector<std::string> parameters = names;
+    for (std::string& parameter : parameters) parameter = dialect().variable(dtype, parameter);
+    code.line("__device__ __noinline__ {} {} {{ return ::{}; }}", dialect().type(dtype),
+              dialect().call(op, dtype, dtype, parameters), dialect().call(op, dtype, dtype, names));
+  }
+  code.line("");
+}
+
 /// Each part takes its blocks off the front of the grid.
 void write_parts(Code& code, std::span<const Part> parts, const LaunchShape& shape) {
   IndexPrinter sizes(dialect(), code);
@@ -175,6 +203,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   for (const std::string& name : kernel.node_names) code.comment(name);
   for (const std::string& header : headers) code.line("#include \"{}\"", header);
   code.append("\nnamespace fusile {\n\n");
+  write_outlined_functions(code, kernel);
   code.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {})", shape.threads,
             resident_blocks > 0 ? fmt::format(", {}", resident_blocks) : "", generated.name,
             parameters_of(kernel, generated.tensor_maps.size()));
