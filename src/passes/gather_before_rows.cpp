@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/rewriter.h"
+#include "passes/repeated_nodes.h"
 
 namespace fusile::passes {
 namespace {
@@ -32,7 +33,7 @@ NodeId add_gather(Graph& graph, Node gather, int steps) {
   if (steps > 0 && is_elementwise(arithmetic, 1)) {
     gather.operands.front() = arithmetic.operands.front();
     arithmetic.operands.front() = add_gather(graph, std::move(gather), steps - 1);
-    return graph.add(std::move(arithmetic));
+    return add_repeated(graph, std::move(arithmetic));
   }
   if (steps == 0 || !is_elementwise(arithmetic, 2)) return graph.add(std::move(gather));
   const auto is_of_row = [&](NodeId id) {
@@ -43,7 +44,7 @@ NodeId add_gather(Graph& graph, Node gather, int steps) {
     gather.operands.front() = operand;
     operand = is_of_row(operand) ? graph[operand].operands.front() : add_gather(graph, gather, steps - 1);
   }
-  return graph.add(std::move(arithmetic));
+  return add_repeated(graph, std::move(arithmetic));
 }
 
 bool is_shared(const Graph& graph, const std::vector<int>& uses, NodeId arithmetic) {

@@ -7,6 +7,7 @@
 #include "graph/backward_pass.h"
 #include "graph/rewriter.h"
 #include "graph/views.h"
+#include "passes/repeated_nodes.h"
 #include "support/min_cut.h"
 
 namespace fusile::passes {
@@ -99,7 +100,8 @@ class Repeater {
       repeat_for(target, original);
       node.operands = backward_operands(original);
     }
-    return images_[original] = target.add(std::move(node));
+    return images_[original] =
+               is_recomputed_[original] ? add_repeated(target, std::move(node)) : target.add(std::move(node));
   }
 
  private:
@@ -123,7 +125,7 @@ class Repeater {
       } else {
         Node node = graph_[id];
         node.operands = backward_operands(id);
-        repetitions_[id] = target.add(std::move(node));
+        repetitions_[id] = add_repeated(target, std::move(node));
       }
     }
   }

@@ -141,6 +141,30 @@ def test_the_gradient_of_a_maximum_reaches_each_row_once(device, dtype, widens):
     np.testing.assert_allclose(fusile.grad(loss)(x, gain).numpy().astype(np.float32).sum(1), 1.3, rtol=2e-2)
 
 
+@halves
+def test_a_picked_element_is_the_stored_one(device, dtype):
+    def graph(ops, x, shift, places):
+        y = x - shift
+        return y, ops.cast(ops.take_along_axis(y, places, 1), np.float32) * 2
+
+    tensors = normal(dtype, x=(50, 9), shift=(50, 1)) | {"places": np.full((50, 1), 4)}
+    y = tensors["x"] - tensors["shift"]
+    check_bits(graph, tensors, device, (y, y[:, 4:5].astype(np.float32) * 2))
+
+
+@halves
+def test_the_backward_pass_sees_the_value_that_was_returned(device, dtype):
+    def graph(ops, x, w, gain, target, cotangent):
+        y = (x @ w) * gain
+        miss = y - target
+        return y, ops.gradients([(miss * miss) @ w], [cotangent], [x])[0]
+
+    tensors = normal(dtype, x=(256, 64), w=(64, 64), gain=(64,), target=(256, 64), cotangent=(256, 64))
+    model = build(graph, tensors).compile(device=device)
+    tensors["target"] = model.run(tensors)["0"]
+    assert not model.run(tensors)["1"].any()
+
+
 def test_other_values_stay_in_float32_within_a_kernel(device):
     def graph(ops, x):
         return ops.sqrt(x * x)
