@@ -67,7 +67,7 @@ def assign_to_arguments(arguments: Any, values: dict[Target, Any], captures: Cap
     uses = collections.Counter(map(id, holders))
     for target in values:
         holder = holders[target.position]
-        if uses[id(holder)] > 1 or (captures is not None and captures.include(holder)):
+        if uses[id(holder)] > 1 or (captures is not None and id(holder) in captures.holders):
             raise Error("jit: the function assigns to an argument that it can also reach in another way: pass a copy")
         is_writable = type(holder) is Tensor or (isinstance(holder, np.ndarray) and holder.flags.writeable)
         if target.kind is Elements and not is_writable:

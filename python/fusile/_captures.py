@@ -7,15 +7,18 @@ attributes that no such code names, so an object may keep its logs and its data 
 import collections
 import dis
 import functools
+import io
+import operator
+import random
 import re
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusile._places import ABSENT, Bytes, ClassAttribute, Contents, Elements, Place, Slot, Version
+from fusile._places import ABSENT, Bytes, ClassAttribute, Contents, Draws, Elements, Place, Progress, Slot, Version
 from fusile._tensor import Tensor
 
 # Their code and their globals hold no state of the user's program.
@@ -37,6 +40,8 @@ _PARTS = {
     functools.partial: ("func", "args", "keywords"),
     functools.partialmethod: ("func", "args", "keywords"),
 }
+_GET_STATE, _NUMPY_STATE = operator.methodcaller("getstate"), operator.methodcaller("get_state")
+_GENERATOR_STATE = operator.attrgetter("bit_generator.state")
 # The instructions of an increment, in all versions of Python: a constant, a duplication, a subscript and an addition.
 _LETTERS = {"LOAD_CONST": "c", "LOAD_SMALL_INT": "c", "COPY": "d", "DUP_TOP_TWO": "d"}
 _LETTERS |= {"BINARY_SUBSCR": "s", "[]": "s", "INPLACE_ADD": "+", "+=": "+"}
@@ -80,6 +85,8 @@ def _names_in(code: types.CodeType) -> _Names:
     for constant in code.co_consts:
         if isinstance(constant, str) and "hasattr" in names.globals:
             names.attributes[constant] = names.optional[constant] = True
+        if isinstance(constant, str) and "globals" in names.globals:
+            names.globals[constant] = True
         if isinstance(constant, types.CodeType):
             for table, inner in zip(names, _names_in(constant), strict=True):
                 _merge(table, inner)
@@ -92,6 +99,17 @@ def _merge(names: dict[str, bool], more: dict[str, bool]) -> None:
 
 def _is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
+
+
+def _state_reader(kind: type) -> Callable[[Any], Any] | None:
+    """For a type of random generators."""
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return _GET_STATE
+    if str(kind.__module__).startswith("numpy.random"):
+        return (
+            _GENERATOR_STATE if hasattr(kind, "bit_generator") else _NUMPY_STATE if hasattr(kind, "get_state") else None
+        )
+    return None
 
 
 def _can_change(array: Any) -> bool:
@@ -111,12 +129,18 @@ class Captures:
         self._optional: set[str] = set()
         self._objects: list[Any] = []
         self._reflects = False
+        self._libraries: set[str] = set()
         while self._pending:
             while self._pending:
                 self._open(self._pending.pop())
             # More code may have named more of their attributes.
             for value in self._objects:
                 self._open_attributes(value)
+        self._watch_global_generators()
+        # They would keep objects alive that the places do not.
+        self._opened.clear()
+        self._objects.clear()
+        self.holders = {id(place.holder) for place, _ in self._places.values()}
         self._read = [place for place, is_read in self._places.values() if is_read]
 
     def are_unchanged(self) -> bool:
@@ -130,8 +154,11 @@ class Captures:
     def is_read(self, place: Place) -> bool:
         return self._places.get(place.identity, (place, True))[1]
 
-    def include(self, value: Any) -> bool:
-        return id(value) in self._opened
+    def _watch_global_generators(self) -> None:
+        if "random" in self._libraries:
+            self._watch(Draws, random, _GET_STATE)
+        if "numpy.random" in self._libraries or ("numpy" in self._libraries and "random" in self._attributes):
+            self._watch(Draws, np.random, _NUMPY_STATE)
 
     def _watch(self, kind: type[Place], holder: Any, key: Any = None, is_read: bool = True) -> None:
         known = self._places.get((kind, id(holder), key))
@@ -143,7 +170,7 @@ class Captures:
         if kind is Contents:
             if is_read:
                 self._pending += value.values() if isinstance(value, dict) else value
-        elif kind in (Elements, Bytes, Version) or value is ABSENT:
+        elif kind not in (Place, Slot, ClassAttribute) or value is ABSENT:
             return
         elif not is_read and issubclass(type(value), _CONTAINERS):
             self._watch(Contents, value, is_read=False)
@@ -164,7 +191,13 @@ class Captures:
                 self._watch(Bytes, value)
         elif hasattr(kind, "__torch_function__") and hasattr(kind, "_version"):
             self._watch(Version, value)
-        elif not (issubclass(kind, types.ModuleType) and _is_library(value.__name__)):
+        elif state_of := _state_reader(kind):
+            self._watch(Draws, value, state_of)
+        elif hasattr(kind, "__next__") and _is_library(kind.__module__) and not issubclass(kind, io.IOBase):
+            self._watch(Progress, value)
+        elif issubclass(kind, types.ModuleType) and _is_library(value.__name__):
+            self._libraries.add(value.__name__)
+        else:
             self._open_object(value)
 
     def _open_object(self, value: Any) -> None:
@@ -176,7 +209,7 @@ class Captures:
         elif kind is types.FunctionType and not _is_library(value.__globals__.get("__name__")):
             self._open_function(value)
         self._pending += [getattr(value, part) for part in _PARTS.get(kind, ())]
-        if kind not in (dict, list, tuple, types.MethodType):
+        if kind not in (dict, list, tuple, types.MethodType) and (kind is not types.FunctionType or vars(value)):
             self._objects.append(value)
 
     def _open_function(self, function: types.FunctionType) -> None:

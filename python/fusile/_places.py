@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
@@ -132,6 +133,31 @@ class Bytes(Place):
     def is_unchanged(self) -> bool:
         # Unlike `==`, this compares with a buffer where it lies.
         return bool(self.seen.startswith(np.ascontiguousarray(self.holder).reshape(-1).view(np.uint8)))
+
+
+class Draws(Place):
+    """Of a random generator. The key is the function that gives its state."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return pickle.dumps(self.key(self.holder))
+
+    def is_unchanged(self) -> bool:
+        return bool(self.get() == self.seen)
+
+    def changes(self) -> list[Place]:
+        """Draws are no assignments."""
+        return []
+
+
+class Progress(Draws):
+    """Of an iterator, which does not tell, and so counts as changed."""
+
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return object()
 
 
 class Version(Place):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -90,12 +91,22 @@ class _Recordings:
     """They hold while `captures` do."""
 
     captures: Captures | None
+    # They drop the recordings when an argument that these are for has gone.
+    watchers: list[weakref.ref[Any]] = field(default_factory=list)
     flat: Any = field(default_factory=_flat.Recordings)
     outcomes: dict[bytes, _Outcome] = field(default_factory=dict)
 
 
+def _is_unique(value: Any) -> bool:
+    """Whether it is an object that no other can stand for, and that need not be kept alive."""
+    kind: Any = type(value)
+    return kind.__eq__ is object.__eq__ and bool(kind.__weakrefoffset__)
+
+
 def _key_of(value: Any) -> tuple[Any, ...]:
     """It tells apart what is equal and acts differently, as 1 and 1.0 do, or 0.0 and -0.0."""
+    if _is_unique(value):
+        return (weakref.ref(value),)
     if isinstance(value, tuple):
         return type(value), *map(_key_of, value)
     return type(value), repr(value) if isinstance(value, float | complex) else value
@@ -125,7 +136,8 @@ def jit(
         if recordings is None or not (recordings.captures and recordings.captures.are_unchanged()):
             if len(by_form) >= _MOST_RECORDED_FORMS:
                 by_form.clear()
-            recordings = by_form[key] = _Recordings(Captures(roots))
+            watchers = [weakref.ref(x, lambda _: by_form.pop(key, None)) for x in roots[1:] if _is_unique(x)]
+            recordings = by_form[key] = _Recordings(Captures(roots), watchers)
         return recordings
 
     @functools.wraps(function)
@@ -133,8 +145,9 @@ def jit(
         given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
         fixed = {name: given.pop(name) for name in list(given) if name in static}
         leaves, form = _Form.split(given)
-        key = (form, *((name, _key_of(value)) for name, value in fixed.items()))
-        roots = [function, *fixed.values(), *(constant for _, _, constant in form.constants)]
+        others = fixed | {(position,): constant for position, _, constant in form.constants}
+        key = (form.structure, *((name, _key_of(value)) for name, value in others.items()))
+        roots = [function, *others.values()]
         recordings = recordings_for(key, roots)
         tensors, signature = _flat.with_signature(leaves)
         around: list[Place] = []

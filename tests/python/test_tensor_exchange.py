@@ -21,12 +21,19 @@ def torch():
 
 def test_lists_of_tensors_keep_their_derivatives(device):
     def loss(x):
-        return fusile.sum([[x[0] * 2, 1], (x[1] ** 2, x[0])]) + (x * [x[1], 0.0]).sum() + tensor([x])[0, 1]
+        return (
+            fusile.sum([[x[0] * 2, 1], (x[1] ** 2, x[0])]) + (x * [x[1], 0.0]).sum() + tensor([x], device=device)[0, 1]
+        )
 
     x = tensor([3.0, 5], device=device)
     assert grad(loss)(x).tolist() == jit(grad(loss))(x).tolist() == [8, 14]
     assert jvp(loss, [x], [np.ones(2)])[1].item() == 22
     assert vmap(lambda i: x[[i, 0]])(np.array([1, 0])).tolist() == [[5, 3], [3, 3]]
+
+
+def test_a_traced_tensor_without_a_device_can_be_given_one(device):
+    slope = grad(lambda x: tensor([x, x * x], device=device).sum())(3.0)
+    assert (slope.item(), slope.device.partition(":")[0]) == (7, device)
 
 
 def test_a_list_has_one_type_whether_it_is_traced_or_not():

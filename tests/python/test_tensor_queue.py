@@ -47,7 +47,7 @@ def test_new_sizes_and_new_numbers_reuse_a_plan(device):
         "f.tril(x, k - 6) + f.triu(x, 5 - k) + f.eye(20, k=k)",
         "f.roll(x, k - 6, 1) + x[:, k, None] + x[-k]",
         "x[k:, 1 : k + 1] * 2",
-        "x.diagonal(k - 6) * 2",
+        "x.diagonal(k - 6) * x.var(ddof=k)",
         "f.pad(x, (k, 1), constant_values=k) + f.arange(k, 30 * k, k)[0]",
         "f.clip(x, -k / 9, k / 9) + abs(x) ** (k / 11)",
     ],

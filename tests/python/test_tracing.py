@@ -2,7 +2,10 @@
 
 import copy
 import functools
+import gc
+import random
 import types
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -256,6 +259,22 @@ def test_what_is_not_read_causes_no_trace_and_new_weights_no_compilation():
     assert fusile.tensor_stats().variants == before
 
 
+def test_jit_draws_again_from_generators_and_iterators():
+    generator, numbers = np.random.default_rng(0), iter(range(9))
+    for draw in (generator.random, lambda: np.random.rand(), lambda: random.random(), lambda: next(numbers)):
+        drawn = jit(lambda draw=draw: np.array(draw()))
+        assert len({drawn().item() for _ in range(3)}) == 3
+
+
+def test_jit_keeps_no_object_alive():
+    apply, network = jit(Network.__call__), Network()
+    apply(network, np.ones(2))
+    array = weakref.ref(network.array)
+    del network
+    gc.collect()
+    assert array() is None
+
+
 def test_static_arguments_that_are_equal_may_differ():
     divide = jit(lambda x, by: x / by[0], static_argnums=1)
     assert [divide(1.0, (zero,)).item() for zero in (0.0, -0.0)] == [np.inf, -np.inf]
@@ -286,6 +305,7 @@ def test_an_integer_is_compared_by_its_value(dtype, device):
         ("(-2) ** n", 63, 64, "fits int64"),
         ("1 << n", 62, 63, "fits int64"),
         ("8 >> n", 70, -1, "shift"),
+        ("7 / n", 2, 0, "divisor"),
         ("7 // n + 7 % n", -2, 0, "divisor"),
     ],
 )
@@ -303,7 +323,9 @@ def test_a_number_is_checked_only_in_the_arm_that_runs():
 
 
 def test_numbers_keep_their_rules(device):
-    assert_as_by_itself(lambda a, b: ((a < b) + (a < 9), (a < b) - (b < 9), a**-1, a / b, -a // b), 2, 3)
+    assert_as_by_itself(
+        lambda a, b: ((a < b) + (a < 9), (a < b) - (b < 9), (a < b) + True, a**-1, a / b, -a // b), 2, 3
+    )
     halves = tensor([0.1, 0.3, 2048], "float16", device)
     assert_as_by_itself(lambda x, n, m: (x == n, x < n, x == m), halves, 0.1, 2049)
     assert (halves * jit(lambda step: step + 1)(1)).dtype == np.float16

@@ -39,7 +39,11 @@ Tensor rounding(Op op, const Tensor& x) { return is_float(part_type(x.dtype())) 
 /// Bools take `for_bools` in its place, but for those of the host language, which count.
 Tensor binary(Op op, const Tensors& operands, std::optional<Op> for_bools = {}) {
   DType dtype = lazy::common_type(operands);
-  if (dtype == DType::Bool && for_bools && are_weak(operands)) dtype = DType::Int64;
+  if (dtype == DType::Bool && for_bools) {
+    const auto weak = std::ranges::count_if(operands, [](const Tensor& x) { return x.impl()->is_weak; });
+    const auto truths = std::ranges::count_if(operands, [](const Tensor& x) { return lazy::number_in(x).has_value(); });
+    if (weak > 0 && weak + truths == std::ssize(operands)) dtype = DType::Int64;
+  }
   return primitive_in(dtype, dtype == DType::Bool ? for_bools.value_or(op) : op, operands);
 }
 
@@ -214,7 +218,8 @@ Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::option
 }
 
 Tensor operator/(const Tensor& a, const Tensor& b) {
-  const Tensors operands{a, b};
+  const Tensors operands{
+      a, a.impl()->is_weak && lazy::is_unknown_integer(b) ? lazy::checked(b, b != 0, "the divisor is not 0") : b};
   const DType dtype = lazy::common_type(operands);
   return primitive_in(is_float(part_type(dtype)) ? dtype : DType::Float64, Op::Div, operands);
 }

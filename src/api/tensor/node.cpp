@@ -116,6 +116,10 @@ Tensor tensor(const Array& array, const Placing& device) {
 Tensor to_device(const Tensor& x, const std::string& device) {
   const std::optional<Device> place = lazy::device_named(device);
   if (x.impl()->device == place) return x;
+  if (x.impl()->is_traced() && !x.impl()->device) {
+    return lazy::create(
+        {.name = "to_device", .role = lazy::Role::Elementwise}, {x}, [](const lazy::Step& in) { return in[0]; }, place);
+  }
   if (x.impl()->is_traced()) fail("to_device: a tensor cannot move inside jit, grad, jvp or vmap");
   return lazy::data(lazy::copy_to(x.array(), *place), place);
 }

@@ -20,9 +20,9 @@ struct Reduced {
 };
 
 Tensor reduction(std::string_view name, const Tensor& x, const AxisSet& axes, bool keepdims, i64 parameter,
-                 lazy::Rule rule) {
-  return lazy::enqueue({.name = name, .fixed = lazy::joined({i64{keepdims}, parameter}, lazy::axes_of(axes, x))}, {x},
-                       rule);
+                 lazy::Rule rule, const Tensors& numbers = {}) {
+  return lazy::enqueue({.name = name, .fixed = lazy::joined({i64{keepdims}, parameter}, lazy::axes_of(axes, x))},
+                       lazy::joined({x}, numbers), rule);
 }
 
 Tensor reduce(std::string_view name, Reducer reducer, const Tensor& x, const AxisSet& axes, bool keepdims) {
@@ -94,14 +94,16 @@ Tensor logsumexp(const Tensor& x, const AxisSet& axes, bool keepdims) {
 
 Tensor var(const Tensor& x, const AxisSet& axes, bool keepdims, i64 ddof) {
   if (is_complex(x.dtype())) return var(real(x), axes, keepdims, ddof) + var(imag(x), axes, keepdims, ddof);
-  return reduction("var", averaging(x), axes, keepdims, ddof, [](const Step& in) {
+  const auto rule = [](const Step& in) {
     const Reduced how(in);
     Expr count = 1;
     for (const i64 axis : how.axes) count = count * in[0].size(axis);
     const ops::Value squares = sum(square(moments(in[0], how.axes).centred), how.axes);
-    return how.finish(
-        cast(squares / ops::from_size(in.graph, max(count - how.parameter, Expr(0)), squares.dtype()), in[0].dtype()));
-  });
+    const ops::Value freedom = maximum(ops::from_size(in.graph, count, squares.dtype()) - in[1], 0);
+    return how.finish(cast(squares / freedom, in[0].dtype()));
+  };
+  const Tensor real = averaging(x);
+  return reduction("var", real, axes, keepdims, 0, rule, {lazy::convert(ddof, arithmetic_type(real.dtype()))});
 }
 
 Tensor argsort(const Tensor& x, i64 axis, bool descending) {
