@@ -43,13 +43,18 @@ Value product_tangent(const Grouping& groups, const Values& x, const Values& t) 
   const auto nonzero = [&](std::size_t i) { return widen(where(equal(x[i], 0), 1, x[i])); };
   const Value zeros = total([&](std::size_t i) { return cast(equal(x[i], 0), DType::Int32); });
   const Value zero = total([&](std::size_t i) { return at_zeros(i, widen(x[i])); });
-  const Value of_rest = total([&](std::size_t i) { return where(equal(x[i], 0), 0, widen(t[i]) / nonzero(i)); });
   const Value of_zeros = total([&](std::size_t i) { return at_zeros(i, widen(t[i])); });
   const Value of_own = total([&](std::size_t i) { return at_zeros(i, widen(t[i]) * widen(x[i])); });
-  const Value with_two = where(equal(zeros, 2), (zero * of_zeros) - of_own, 0);
-  const Value with_any = where(equal(zeros, 1), of_zeros + (zero * of_rest), with_two);
   const Value rest = groups.combine_each(x.size(), Reducer::Product, nonzero);
-  return cast(rest * where(equal(zeros, 0), of_rest, with_any), x.front().dtype());
+  // A tiny element is best divided out of the product, but windows overlap, and have no one product for it.
+  const Value of_rest = total([&](std::size_t i) {
+    const Value slope = (groups.spread ? groups.spread(rest, i) : scalar_like(rest, 1)) / nonzero(i);
+    return where(equal(x[i], 0), 0, widen(t[i]) * slope);
+  });
+  const Value with_none = groups.spread ? of_rest : rest * of_rest;
+  const Value with_two = where(equal(zeros, 2), rest * ((zero * of_zeros) - of_own), 0);
+  const Value with_any = where(equal(zeros, 1), (rest * of_zeros) + (zero * with_none), with_two);
+  return cast(where(equal(zeros, 0), with_none, with_any), x.front().dtype());
 }
 
 Value grouped_tangent(Reducer reducer, const Grouping& groups, const Values& x, Value y, const Values& t) {

@@ -224,3 +224,8 @@ def test_the_backward_pass_of_attention_stores_no_scores(options, key_heads):
     assert max(written) <= q.size
     for actual, expected in zip(gradients, gradient(*(x.astype("float64") for x in (q, k, v))), strict=True):
         np.testing.assert_allclose(actual, expected, atol=2e-5)
+
+
+def test_the_tangent_of_a_product_with_a_tiny_factor():
+    x, direction = f.tensor(np.float32([1e-30, 3])), f.tensor(np.float32([1e10, 0]))
+    np.testing.assert_allclose(f.jvp(lambda x: x.prod(), (x,), (direction,))[1].numpy(), 3e10, rtol=1e-6)
