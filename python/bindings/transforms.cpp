@@ -2,7 +2,9 @@
 #include "fusile/transforms.h"
 
 #include <algorithm>
+#include <map>
 
+#include "fusile/initializers.h"
 #include "tensor_arguments.h"
 
 namespace fusile::python {
@@ -75,17 +77,26 @@ Tensors loop(handle condition, handle body, const Tensors& initial) {
 nb::dict call_model(const Model& model, const nb::args& positional, const nb::kwargs& keywords) {
   const bool is_dict = positional.size() == 1 && nb::isinstance<nb::dict>(positional[0]);
   const nb::dict named = to_dict(is_dict ? handle(positional[0]) : handle(keywords), "inputs", "a dict");
-  Tensors inputs = is_dict ? Tensors() : to_list(positional, "the inputs", to_tensor);
-  const std::size_t given = inputs.size() + named.size();
-  for (std::size_t i = inputs.size(); i < model.inputs().size(); ++i) {
-    const std::string& name = model.inputs()[i].name;
-    if (!named.contains(to_str(name))) throw Error(quoted("missing input", name));
-    inputs.push_back(to_tensor(named[to_str(name)], quoted("input", name)));
+  const Tensors first = is_dict ? Tensors() : to_list(positional, "the inputs", to_tensor);
+  std::map<std::string, Tensor> given;
+  for (std::size_t i = 0; i < std::min(first.size(), model.inputs().size()); ++i) {
+    given.emplace(model.inputs()[i].name, first[i]);
   }
-  if (given != inputs.size())
-    throw Error("the model takes " + std::to_string(inputs.size()) + " inputs, but got " + std::to_string(given));
+  for (const auto& [key, value] : named) {
+    const auto name = from_python<std::string>(key, "an input's name");
+    given.emplace(name, to_tensor(value, quoted("input", name)));
+  }
+  const Model fed = without_gil([&] { return as_fed(model, given); });
+
+  Tensors inputs;
+  for (const TensorInfo& input : fed.inputs()) {
+    if (!given.contains(input.name)) throw Error(quoted("missing input", input.name));
+    inputs.push_back(given.at(input.name));
+  }
+  if (const std::size_t count = first.size() + named.size(); count != inputs.size())
+    throw Error("the model takes " + std::to_string(inputs.size()) + " inputs, but got " + std::to_string(count));
   nb::dict outputs;
-  for (Tensor& output : without_gil([&] { return call(model, inputs); })) {
+  for (Tensor& output : without_gil([&] { return call(fed, inputs); })) {
     const nb::str name = to_str(model.outputs()[outputs.size()].name);
     outputs[name] = nb::cast(std::move(output));
   }

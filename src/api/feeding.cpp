@@ -8,8 +8,10 @@
 #include "fusile/initializers.h"
 
 namespace fusile {
+namespace {
 
-std::shared_ptr<Model::Impl> model_for(Model::Impl& model, const NamedArrays& inputs) {
+/// For arrays or tensors by name.
+std::shared_ptr<Model::Impl> declaring(Model::Impl& model, const auto& inputs) {
   const auto* source = dynamic_cast<const Redeclarable*>(&model.source());
   if (source == nullptr) return nullptr;
   std::vector<TensorInfo> changes;
@@ -36,6 +38,17 @@ std::shared_ptr<Model::Impl> model_for(Model::Impl& model, const NamedArrays& in
     changes.insert(changes.begin(), model.signature().inputs().begin(), model.signature().inputs().end());
     return source->redeclared(changes);
   });
+}
+
+}  // namespace
+
+std::shared_ptr<Model::Impl> model_for(Model::Impl& model, const NamedArrays& inputs) {
+  return declaring(model, inputs);
+}
+
+Model as_fed(const Model& model, const std::map<std::string, Tensor>& inputs) {
+  std::shared_ptr<Model::Impl> other = declaring(*model.impl(), inputs);
+  return other ? Model(std::move(other)) : model;
 }
 
 std::vector<TensorInfo> overridable_initializers(const Model& model) {

@@ -123,3 +123,13 @@ def test_a_scalar_takes_the_shape_of_a_vector_of_one(device):
         assert_same(model.run(feeds), run_onnxruntime(proto, feeds))
     with pytest.raises(fusile.Error, match=r'"gain" must have the shape \[\], but has \[3\]'):
         model.run(feeds | {"gain": normal(3)})
+
+
+def test_tensors_feed_initializers_and_scalars_too():
+    model = load(
+        parse("(float[2] x, float gain, float[2] b) => (y) { p = Mul(x, gain) y = Add(p, b) }", b=floats(1, 2))
+    )
+    x = fusile.tensor(floats(3, 4))
+    np.testing.assert_array_equal(model(x, floats(2))["y"].numpy(), [7, 10])
+    gradient = fusile.grad(lambda b: (model(x, floats(2), b=b)["y"] ** 2).sum())(fusile.tensor(floats(0, -1)))
+    np.testing.assert_array_equal(gradient.numpy(), [12, 14])
