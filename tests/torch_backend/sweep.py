@@ -23,8 +23,10 @@ from torch_checks import TOLERANCES, aliases_among, copy_of, strides_of
 
 # The operators, what differs, and why.
 KNOWN_DIFFERENCES = [
-    ("*empty*", "values", "they are unspecified"),
+    ("*empty*", "values integers", "they are unspecified"),
     ("*dropout*", "values gradients", "Fusile draws other numbers"),
+    ("topk", "integers", "the order of equal elements is unspecified"),
+    ("addcdiv", "refusal", "Dynamo spells it as a true division, which takes integers"),
 ]
 
 OPERATORS = {info.full_name: info for info in op_db}
@@ -72,10 +74,13 @@ class Trial:
             "types": [(x.dtype, x.shape) for x in tensors],
             "strides": strides_of(tensors),
             "aliasing": aliases_among([x for x in inputs if x.layout == torch.strided] + tensors),
-            "values": [*results, *inputs],
+            "values": [x for x in (*results, *inputs) if getattr(x, "dtype", None) != torch.int64],
+            "integers": [x for x in (*results, *inputs) if getattr(x, "dtype", None) == torch.int64],
         }
         if varying := [x for x in tensors if x.requires_grad]:
-            weights = [torch.arange(x.numel(), device=x.device).cos().view(x.shape).to(x.dtype) for x in varying]
+            weights = [
+                (torch.arange(x.numel(), device=x.device) * 5 % 11 - 4).view(x.shape).to(x.dtype) for x in varying
+            ]
             varied = [x for x in inputs if x.requires_grad]
             seen["gradients"] = torch.autograd.grad(varying, varied, weights, materialize_grads=True)
         return seen
@@ -113,7 +118,7 @@ def rearranged(layout, draw, x):
 
 
 def mismatch(got, expected, wide):
-    """Fusile keeps 16-bit values wider than eager does, so an element may also agree with a run in float32."""
+    """Fusile rounds 16-bit values elsewhere than eager, so it may err as much as eager does from a run in float32."""
     if not isinstance(expected, torch.Tensor):
         is_close = isinstance(expected, float | complex) and abs(got - expected) <= 1e-4 * abs(expected)
         return None if is_close or repr(got) == repr(expected) else f"{got} for {expected}"
@@ -122,6 +127,7 @@ def mismatch(got, expected, wide):
     got, expected, wide = (x.detach().to_dense().to(common) for x in (got, expected, wide))
     finite = expected[expected.isfinite()].to(torch.complex128).abs()
     floor = tolerance * finite.mean().item() + tolerance / 100 if finite.numel() else 0
+    floor += 2 * (expected - wide).abs().nan_to_num(0, 0, 0).max().item() if tolerance and finite.numel() else 0
     wrong = ~(got.isclose(expected, tolerance, floor, True) | got.isclose(wide, tolerance, floor, True))
     return f"{got[wrong][:3].tolist()} for {expected[wrong][:3].tolist()}" if wrong.any() else None
 
@@ -155,7 +161,7 @@ def differences_in(trial, device):
     except RuntimeError:  # An argument names the 16-bit type.
         wide = expected
     found = {}
-    for subject in {"values", "gradients"} & expected.keys():
+    for subject in {"values", "integers", "gradients"} & expected.keys():
         texts = map(mismatch, got.get(subject, [torch.tensor(torch.nan)]), expected[subject], wide[subject])
         if text := next(filter(None, texts), None):
             found[subject] = text

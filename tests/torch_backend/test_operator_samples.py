@@ -9,7 +9,7 @@ import pytest
 
 # Those that once differed, and a draw from all.
 SLICES = {
-    "chosen": ["view_copy", "linspace", "linalg.polar", "roll", "floor_divide", "--trials", "6"],
+    "chosen": ["view_copy", "linspace", "linalg.polar", "roll", "floor_divide", "scatter_reduce.mean", "--trials", "6"],
     "drawn": ["--operators", "90", "--trials", "2"],
 }
 

@@ -67,6 +67,9 @@ BY_ARGUMENT = {
     "position of a truth": lambda: (INTEGERS > 1).argmax(),
     "a large tensor": lambda: INTEGERS.expand(1 << 20, 3).softmax(0),
     "index of floats": lambda: TABLE.index_select(0, TABLE[0]),
+    "interpolated bytes": lambda: F.interpolate(BYTES[None, None], scale_factor=2, mode="linear"),
+    "one_hot of floats": lambda: F.one_hot(TABLE, 20),
+    "transposed convolution of bytes": lambda: F.conv_transpose1d(BYTES[None], BYTES[None, None]),
     "resized integers": lambda: F.interpolate(INTEGERS[None, None], scale_factor=2),
 }
 

@@ -1,7 +1,7 @@
 """Operators that PyTorch would take apart before a back end sees them, and that Fusile wants whole.
 
 Attention would become one of five library calls or be widened to float32, products would have their batch axes
-flattened, and `one_hot` would lose its check. So Dynamo's calls are redirected to stand-ins, most of which call
+flattened, and some others would lose their checks. So Dynamo's calls are redirected to stand-ins, most of which call
 operators of our own that tracing leaves alone. A call from within another PyTorch function is not seen here, and
 arrives in pieces.
 """
@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves
 from fusile.torch_backend.assertions import require
 from fusile.torch_backend.attention import ATTENTION
 from fusile.torch_backend.dropout import SEED
+from fusile.torch_backend.fidelity import called_like_eager
 from fusile.torch_backend.nodes import attribute_of, is_body, is_control
 from fusile.torch_backend.own_operators import define
 
@@ -65,7 +66,7 @@ def whole_attention(
 
 
 def whole_one_hot(tensor: Tensor, num_classes: Any = -1) -> Tensor:
-    result = F.one_hot(tensor, num_classes)
+    result = called_like_eager(F.one_hot)(tensor, num_classes)
     if tensor.device.type == "cpu":
         require((tensor >= 0) & (tensor < result.shape[-1]), "one_hot: a class is out of range")
     return result
@@ -79,6 +80,14 @@ def _with_whole_attention(function: Any) -> Callable[..., Any]:
     return copy
 
 
+_TAKEN_APART_EARLY = (
+    F.hardshrink,
+    F.interpolate,
+    F.max_pool1d,
+    F.multi_margin_loss,
+    F.multilabel_margin_loss,
+)
+
 # By the target of a node: a function, or the name of a method.
 _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     "matmul": whole_matmul,
@@ -87,6 +96,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     F.linear: whole_linear,
     F.scaled_dot_product_attention: whole_attention,
     F.one_hot: whole_one_hot,
+    **{function: called_like_eager(function) for function in _TAKEN_APART_EARLY},
     F.multi_head_attention_forward: _with_whole_attention(F.multi_head_attention_forward),
 }
 

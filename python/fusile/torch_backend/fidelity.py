@@ -53,6 +53,22 @@ def like_eager(operator: Any, decomposition: Callable[..., Any] | None) -> Calla
     return trace
 
 
+def called_like_eager(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A stand-in for a function that PyTorch takes apart before any table of decompositions is asked."""
+
+    def like_eager(*arguments: Any, **keywords: Any) -> Tensor:
+        # An integer in a tensor may be a size, which its miniature would not keep.
+        numbers = [x for x in tree_leaves((arguments, keywords)) if isinstance(x, Tensor) and x.dim() == 0]
+        answer = ask_eager(function, arguments, keywords) if all(map(torch.is_floating_point, numbers)) else Answer()
+        if answer.refusal:
+            raise RuntimeError(answer.refusal)
+        result = function(*arguments, **keywords)
+        order = answer.orders[0] if len(answer.orders) == 1 else None
+        return result if order is None or _has_order(result, order) else _empty_like(result, order).copy_(result)
+
+    return like_eager
+
+
 @contextlib.contextmanager
 def _within(operator: Any) -> Iterator[None]:
     token = _tracing.set((*_tracing.get(), operator))
@@ -66,13 +82,15 @@ def _ask(operator: Any, arguments: Mapping[str, Any]) -> Answer:
     name, leaves = operator._opname, tree_leaves(arguments)
     tensors = [x for x in leaves if isinstance(x, Tensor)]
     left_out = _UNLIKE_MINIATURES + (_IN_LIBRARIES if any(x.is_cuda for x in tensors) else ())
+    if name == "convolution" and not tensors[0].is_floating_point():
+        return Answer(ask_eager(operator, (), arguments).refusal)
     draws = torch.Tag.nondeterministic_seeded in operator.tags or name == "uniform"
     if draws or name in _WRITES or any(part in name for part in left_out):
         return Answer()
     for parameter in operator._schema.arguments:
         if isinstance(number := arguments.get(parameter.name), torch.SymInt) and "int" not in str(parameter.type):
             _guard_range(number, {x.dtype for x in tensors} | {arguments.get("dtype")})
-    return ask_eager(operator, arguments)
+    return ask_eager(operator, (), arguments)
 
 
 def _guard_range(number: Any, dtypes: set[Any]) -> None:
@@ -100,12 +118,19 @@ def _arranged(results: Any, orders: Sequence[Sequence[int] | None], arguments: M
     def arrange(x: Any, order: Sequence[int] | None) -> Any:
         if order is None or not isinstance(x, Tensor) or x.dim() != len(order):
             return x
-        storage, shape = StorageWeakRef(x.untyped_storage()), list(map(typical, x.shape))
-        is_placed = list(map(typical, x.stride())) == strides_in_order(shape, order)
-        if is_placed and storage not in taken:
+        storage = StorageWeakRef(x.untyped_storage())
+        if _has_order(x, order) and storage not in taken:
             taken.add(storage)
             return x
-        return aten.copy(torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device), x)
+        return aten.copy(_empty_like(x, order), x)
 
     leaves, structure = tree_flatten(results)
     return tree_unflatten(list(map(arrange, leaves, orders)), structure) if len(leaves) == len(orders) else results
+
+
+def _has_order(x: Tensor, order: Sequence[int]) -> bool:
+    return list(map(typical, x.stride())) == strides_in_order(list(map(typical, x.shape)), order)
+
+
+def _empty_like(x: Tensor, order: Sequence[int]) -> Tensor:
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)

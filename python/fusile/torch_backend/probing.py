@@ -52,12 +52,17 @@ class _Other:
     kind: type  # Or 1, 1.0 and True would share an answer.
 
 
-def ask_eager(operator: Any, arguments: Mapping[str, Any]) -> Answer:
-    """`arguments` are by name. The answer is empty where no miniature can be made."""
-    if not all(map(_has_miniature, tree_leaves(arguments))):
+_Call = tuple[tuple[Any, ...], tuple[tuple[str, Any], ...]]  # The arguments by position, and by name.
+
+
+def ask_eager(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Answer:
+    """An operator's arguments all come as `keywords`. The answer is empty where no miniature can be made."""
+    if not all(map(_has_miniature, tree_leaves((arguments, keywords)))):
         return Answer()
-    is_count = {x.name: "int" in str(x.type) for x in operator._schema.arguments}
-    return _ask(operator, tuple((name, _describe(x, is_count[name])) for name, x in arguments.items()))
+    parameters = function._schema.arguments if hasattr(function, "_schema") else ()
+    scalars = {parameter.name for parameter in parameters if "int" not in str(parameter.type)}
+    named = tuple((name, _describe(x, name not in scalars)) for name, x in keywords.items())
+    return _ask(function, (_describe(arguments, True), named), tuple(map(torch.is_autocast_enabled, ("cpu", "cuda"))))
 
 
 def _has_miniature(x: Any) -> bool:
@@ -85,16 +90,16 @@ def _sizes_in(x: Any) -> list[int]:
 
 
 @functools.lru_cache(4096)
-def _ask(operator: Any, arguments: tuple[tuple[str, Any], ...]) -> Answer:
-    large = sorted({size for size in _sizes_in(arguments) if size > _SMALL})
-    answer = _run(operator, arguments, {size: rank for rank, size in enumerate(large, _SMALL + 1)})
+def _ask(function: Any, call: _Call, _autocast: tuple[bool, ...]) -> Answer:
+    large = sorted({size for size in _sizes_in(call) if size > _SMALL})
+    answer = _run(function, call, {size: rank for rank, size in enumerate(large, _SMALL + 1)})
     # Shrinking keeps the order of sizes, but not their sums and products.
-    return _run(operator, arguments, {}) if answer.refusal and large else answer
+    return _run(function, call, {}) if answer.refusal and large else answer
 
 
-def _run(operator: Any, arguments: Sequence[tuple[str, Any]], shrunk: Mapping[int, int]) -> Answer:
+def _run(function: Any, call: _Call, shrunk: Mapping[int, int]) -> Answer:
     # Integers are divisors in one kind of operator, and indices in the others.
-    is_arithmetic = torch.Tag.pointwise in operator.tags or operator._opname == "floor_divide"
+    is_arithmetic = torch.Tag.pointwise in getattr(function, "tags", ()) or "floor_divide" in function.__name__
 
     def build(x: Any) -> Any:
         if isinstance(x, _Tensor):
@@ -106,12 +111,12 @@ def _run(operator: Any, arguments: Sequence[tuple[str, Any]], shrunk: Mapping[in
     with _disable_current_modes(), no_python_dispatcher(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            given = {name: build(x) for name, x in arguments}
-            results = tree_leaves(operator(**given))
+            arguments, keywords = build(call[0]), {name: build(x) for name, x in call[1]}
+            results = tree_leaves(function(*arguments, **keywords))
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             is_too_large = isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
             return Answer(None if is_too_large else str(error).partition("\n")[0])
-        operands = [x for x in tree_leaves(given) if isinstance(x, Tensor)]
+        operands = [x for x in tree_leaves((arguments, keywords)) if isinstance(x, Tensor)]
         return Answer(orders=tuple(_order_of(x, operands) for x in results))
 
 

@@ -81,7 +81,7 @@ def _combine(call: Call, put: _Put, x: Operand, updates: Value, reduce: str | No
     kind = _reducer(reduce, x.dtype)
     result = put(data if include_self else filled(_identity(kind, x.dtype), x.dtype), updates, reduce=kind)
     counts = put(filled(int(include_self), torch.int64), 1, reduce="sum")
-    if reduce == "mean" and x.dtype.is_floating_point:
+    if reduce == "mean" and (x.dtype.is_floating_point or x.dtype.is_complex):
         result = cast(cast(result, widened(x.dtype)) / cast(counts, widened(x.dtype)), x.dtype)
     elif reduce == "mean":
         total = cast(result, torch.int64)
