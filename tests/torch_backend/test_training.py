@@ -75,6 +75,11 @@ def test_cross_entropy_of_an_embedding(options, device):
     check_gradients(loss, torch.randn(5, 7, device=device), torch.tensor([1, 4, 2, 4, 0, 1], device=device))
 
 
+def test_a_convolution_whose_input_needs_no_gradient(device):
+    images = torch.randn(IMAGES, device=device)
+    check_gradients(lambda weight: F.conv2d(images, weight), torch.randn(5, 4, 3, 3, device=device))
+
+
 def test_ties_share_the_gradient_as_in_eager(device):
     def function(x, y):
         pairs = x.maximum(y), x.minimum(y * 1), x.fmax(y), x.clamp(min=y), x.clamp(0, 1), x.relu(), x.abs()

@@ -23,12 +23,12 @@ def example_of(node: fx.Node) -> Any:
 
 
 def examples_in(node: fx.Node) -> list[Any]:
-    """The first result, and each further one that is used."""
+    """The first result that there is, and each further one that is used."""
     example = example_of(node)
     if not isinstance(example, list | tuple):
         return [example]
     used = [example_of(user) for user in node.users]
-    return used if used and is_control(node) else [*example[:1], *used]
+    return used if used and is_control(node) else [*[x for x in example if x is not None][:1], *used]
 
 
 def is_control(node: fx.Node) -> bool:

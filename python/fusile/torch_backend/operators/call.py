@@ -91,7 +91,7 @@ class Call:
 
     @property
     def _first_result(self) -> Tensor:
-        return self.example if isinstance(self.example, Tensor) else self.example[0]
+        return self.example if isinstance(self.example, Tensor) else next(x for x in self.example if x is not None)
 
     @property
     def dtype(self) -> torch.dtype:
