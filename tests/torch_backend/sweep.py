@@ -123,7 +123,9 @@ def mismatch(got, expected, wide):
         is_close = isinstance(expected, float | complex) and abs(got - expected) <= 1e-4 * abs(expected)
         return None if is_close or repr(got) == repr(expected) else f"{got} for {expected}"
     tolerance = TOLERANCES.get(expected.dtype, 0)
-    common = torch.complex128 if expected.is_complex() else torch.float64 if tolerance else expected.dtype
+    common = (
+        torch.complex128 if expected.is_complex() else torch.float64 if expected.is_floating_point() else expected.dtype
+    )
     got, expected, wide = (x.detach().to_dense().to(common) for x in (got, expected, wide))
     finite = expected[expected.isfinite()].to(torch.complex128).abs()
     floor = tolerance * finite.mean().item() + tolerance / 100 if finite.numel() else 0

@@ -21,8 +21,8 @@ aten = torch.ops.aten
 
 # Functionalization spells writes with these, and relies on their strides.
 _WRITES = ("copy", "as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter")
-# The true sizes choose their kernels, as fake tensors know, or follow from numbers that do not shrink.
-_UNLIKE_MINIATURES = ("convolution", "attention", "transformer", "arange", "repeat_interleave")
+# The true sizes choose their kernels, as fake tensors know, or must be the sum of an operand's elements.
+_UNLIKE_MINIATURES = ("convolution", "attention", "transformer", "repeat_interleave")
 # On a GPU they would load a library that the compiled graph may never need.
 _IN_LIBRARIES = ("mm", "mv", "dot", "matmul", "linear", "fft", "cdist", "cudnn")
 
@@ -84,6 +84,8 @@ def _ask(operator: Any, arguments: Mapping[str, Any]) -> Answer:
     left_out = _UNLIKE_MINIATURES + (_IN_LIBRARIES if any(x.is_cuda for x in tensors) else ())
     if name == "convolution" and not tensors[0].is_floating_point():
         return Answer(ask_eager(operator, (), arguments).refusal)
+    if name == "arange":  # Its length would not shrink.
+        return ask_eager(aten.arange.default, (), {"end": 1, "dtype": arguments.get("dtype")})
     draws = torch.Tag.nondeterministic_seeded in operator.tags or name == "uniform"
     if draws or name in _WRITES or any(part in name for part in left_out):
         return Answer()
