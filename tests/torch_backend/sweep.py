@@ -27,11 +27,15 @@ KNOWN_DIFFERENCES = [
     ("*dropout*", "values gradients", "Fusile draws other numbers"),
     ("topk", "integers", "the order of equal elements is unspecified"),
     ("addcdiv", "refusal", "Dynamo spells it as a true division, which takes integers"),
+    ("complex", "refusal", "the type of `out` is not checked when PyTorch makes the call functional"),
+    ("*bilinear *bicubic", "integers", "eager interpolates bytes in fixed point, and rounds after each axis"),
+    ("*", "capture", "Dynamo's fake tensors fail on the sample, before any back end is called"),
 ]
 
+INTEGERS = [torch.int64, torch.int32, torch.uint8]
 OPERATORS = {info.full_name: info for info in op_db}
 TYPES = [torch.float32] * 4 + [torch.bfloat16] * 2 + [torch.float16, torch.float64, torch.complex64]
-TYPES += [torch.int64, torch.int32, torch.uint8, torch.bool]
+TYPES += [*INTEGERS, torch.bool]
 
 
 def stored_as(x, order):
@@ -74,8 +78,8 @@ class Trial:
             "types": [(x.dtype, x.shape) for x in tensors],
             "strides": strides_of(tensors),
             "aliasing": aliases_among([x for x in inputs if x.layout == torch.strided] + tensors),
-            "values": [x for x in (*results, *inputs) if getattr(x, "dtype", None) != torch.int64],
-            "integers": [x for x in (*results, *inputs) if getattr(x, "dtype", None) == torch.int64],
+            "values": [x for x in (*results, *inputs) if getattr(x, "dtype", None) not in INTEGERS],
+            "integers": [x for x in (*results, *inputs) if getattr(x, "dtype", None) in INTEGERS],
         }
         if varying := [x for x in tensors if x.requires_grad]:
             weights = [
@@ -154,7 +158,7 @@ def differences_in(trial, device):
     try:
         got = trial.observe(compile_anew)
     except Exception as error:
-        return {"failure": describe(error)}
+        return {"capture" if isinstance(error, torch._dynamo.exc.TorchRuntimeError) else "failure": describe(error)}
     for subject in "types", "strides", "aliasing":
         if got[subject] != expected[subject]:
             return {subject: f"{got[subject]} for {expected[subject]}"}

@@ -18,9 +18,11 @@ aten = torch.ops.aten
 # Operators that Core ATen keeps, or does not know.
 _FURTHER = (
     aten._adaptive_avg_pool2d,
+    aten._batch_norm_with_update_functional,
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,
     aten.as_strided_copy,
+    aten.batch_norm_backward,
     aten.dist,
     aten.grid_sampler_2d,
     aten.linalg_vector_norm,

@@ -58,7 +58,7 @@ def called_like_eager(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def like_eager(*arguments: Any, **keywords: Any) -> Tensor:
         # An integer in a tensor may be a size, which its miniature would not keep.
-        numbers = [x for x in tree_leaves((arguments, keywords)) if isinstance(x, Tensor) and x.dim() == 0]
+        numbers = [x for x in tree_leaves((arguments[1:], keywords)) if isinstance(x, Tensor) and x.dim() == 0]
         answer = ask_eager(function, arguments, keywords) if all(map(torch.is_floating_point, numbers)) else Answer()
         if answer.refusal:
             raise RuntimeError(answer.refusal)
