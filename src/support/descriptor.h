@@ -42,6 +42,15 @@ class Descriptor {
     return repeat(bytes.size(), [&](std::size_t done) { return write(number_, &bytes[done], bytes.size() - done); });
   }
 
+  /// Within the kernel, which shares the blocks where the file system can. Most refuse a source on another one.
+  [[nodiscard]] bool copy_at(std::size_t offset, const Descriptor& source, std::size_t from, std::size_t bytes) const {
+    return repeat(bytes, [&](std::size_t done) {
+      auto read = static_cast<off_t>(from + done);
+      auto written = static_cast<off_t>(offset + done);
+      return copy_file_range(source.number_, &read, number_, &written, bytes - done, 0);
+    });
+  }
+
  private:
   template <typename Transfer>
   static bool repeat(std::size_t total, const Transfer& transfer) {

@@ -6,7 +6,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <system_error>
+#include <vector>
 
 #include "support/error.h"
 #include "support/private_copy.h"
@@ -25,6 +27,18 @@ bool is_laid_out(std::span<const std::byte> file, std::span<const FilePart> part
     end = part.from + part.bytes;
   }
   return true;
+}
+
+/// What lies of the parts in the `bytes` from `offset` on, with `to` counted from there.
+std::vector<FilePart> cut_out(std::span<const FilePart> parts, std::size_t offset, std::size_t bytes) {
+  std::vector<FilePart> cuts;
+  auto part = std::ranges::upper_bound(parts, offset, {}, [](const FilePart& one) { return one.to + one.bytes; });
+  for (; part != parts.end() && part->to < offset + bytes; ++part) {
+    const std::size_t begin = std::max(part->to, offset);
+    const std::size_t end = std::min(part->to + part->bytes, offset + bytes);
+    cuts.push_back({part->from + (begin - part->to), begin - offset, end - begin});
+  }
+  return cuts;
 }
 
 }  // namespace
@@ -68,20 +82,22 @@ void InputFile::read_at(std::size_t offset, std::span<std::byte> bytes) const {
 }
 
 void InputFile::gather(std::span<const FilePart> parts, std::size_t offset, std::span<std::byte> bytes) const {
-  auto part = std::ranges::upper_bound(parts, offset, {}, [](const FilePart& one) { return one.to + one.bytes; });
-  while (!bytes.empty()) {
-    const bool is_gap = offset < part->to;
-    const std::size_t end = is_gap ? part->to : part->to + part->bytes;
-    const std::span<std::byte> run = bytes.first(std::min(bytes.size(), end - offset));
-    if (is_gap) {
-      std::ranges::fill(run, std::byte{0});
-    } else {
-      read_at(part->from + (offset - part->to), run);
-      ++part;
-    }
-    offset += run.size();
-    bytes = bytes.subspan(run.size());
+  std::size_t filled = 0;
+  for (const FilePart& cut : cut_out(parts, offset, bytes.size())) {
+    std::ranges::fill(bytes.subspan(filled, cut.to - filled), std::byte{0});
+    read_at(cut.from, bytes.subspan(cut.to, cut.bytes));
+    filled = cut.to + cut.bytes;
   }
+  std::ranges::fill(bytes.subspan(filled), std::byte{0});
+}
+
+bool InputFile::send(std::span<const FilePart> parts, std::size_t offset, std::size_t bytes,
+                     const Descriptor& file) const {
+  // The holes of a sparse file would be filled.
+  if (!descriptor_.is_open() || lseek(descriptor_.get(), 0, SEEK_HOLE) != static_cast<off_t>(size_)) return false;
+  return std::ranges::all_of(cut_out(parts, offset, bytes), [&](const FilePart& cut) {
+    return file.copy_at(cut.to, descriptor_, cut.from, cut.bytes);
+  });
 }
 
 SharedBytes InputFile::keep(std::span<const FilePart> parts) const {
@@ -89,7 +105,8 @@ SharedBytes InputFile::keep(std::span<const FilePart> parts) const {
   if (!descriptor_.is_open() && is_laid_out(content_.bytes, parts)) {
     return {content_.bytes.first(size), content_.owner, content_.file, content_.is_mapped};
   }
-  SharedBytes copy = private_copy(size, [&](std::size_t at, std::span<std::byte> bytes) { gather(parts, at, bytes); });
+  SharedBytes copy = private_copy(size, std::bind_front(&InputFile::gather, this, parts),
+                                  std::bind_front(&InputFile::send, this, parts));
   copy.file = content_.file;
   // The copy might hold some of the old file and some of the new.
   if (descriptor_.is_open() && copy.file->has_changed()) refuse_change(path_);

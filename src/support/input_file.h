@@ -36,6 +36,8 @@ class InputFile {
  private:
   void require(bool succeeded) const;
   void gather(std::span<const FilePart> parts, std::size_t offset, std::span<std::byte> bytes) const;
+  [[nodiscard]] bool send(std::span<const FilePart> parts, std::size_t offset, std::size_t bytes,
+                          const Descriptor& file) const;
 
   std::string path_;
   /// Open unless `content_` has the bytes.

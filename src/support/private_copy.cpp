@@ -10,7 +10,6 @@
 #include <cstring>
 #include <vector>
 
-#include "support/descriptor.h"
 #include "support/memory.h"
 #include "support/parallel.h"
 #include "support/paths.h"
@@ -45,14 +44,15 @@ bool has_room(const fs::path& folder, std::size_t size) {
          limit.rlim_cur >= std::min(size, kShareBytes);
 }
 
-bool map_share(const fs::path& folder, std::span<std::byte> place, std::size_t offset, const FillBytes& fill) {
+bool map_share(const fs::path& folder, std::span<std::byte> place, std::size_t offset, const FillBytes& fill,
+               const SendBytes& send) {
   // Not O_TMPFILE, which the file systems of many containers lack.
   std::string name = folder / "fusile-XXXXXX";
   const Descriptor file(mkostemp(name.data(), O_CLOEXEC));
   if (!file.is_open() || unlink(name.c_str()) != 0) return false;
   std::vector<std::byte> buffer(kBufferBytes);
-  std::size_t written = 0;
-  for (std::size_t done = 0; done < place.size(); done += kBufferBytes) {
+  std::size_t written = send(offset, place.size(), file) ? place.size() : 0;
+  for (std::size_t done = written; done < place.size(); done += kBufferBytes) {
     const std::span<std::byte> part = std::span(buffer).first(std::min(kBufferBytes, place.size() - done));
     fill(offset + done, part);
     if (is_all_zeros(part)) continue;
@@ -61,11 +61,11 @@ bool map_share(const fs::path& folder, std::span<std::byte> place, std::size_t o
   }
   // The holes of a sparse file need no room. Between data they get it now: a full tmpfs could not give it later.
   if (written == 0) return mprotect(place.data(), place.size(), PROT_READ) == 0;
-  if (written < place.size() && posix_fallocate(file.get(), 0, static_cast<off_t>(place.size())) != 0) return false;
+  if (posix_fallocate(file.get(), 0, static_cast<off_t>(place.size())) != 0) return false;
   return mmap(place.data(), place.size(), PROT_READ, MAP_PRIVATE | MAP_FIXED, file.get(), 0) != MAP_FAILED;
 }
 
-std::optional<SharedBytes> copy_on_disk(std::size_t size, const FillBytes& fill) {
+std::optional<SharedBytes> copy_on_disk(std::size_t size, const FillBytes& fill, const SendBytes& send) {
   // /tmp is often memory itself.
   const fs::path folder = folder_from("TMPDIR").value_or("/var/tmp");
   if (!has_room(folder, size)) return std::nullopt;
@@ -74,7 +74,7 @@ std::optional<SharedBytes> copy_on_disk(std::size_t size, const FillBytes& fill)
   const SharedBytes copy = own_mapping(address, size);
   std::atomic<bool> has_failed = false;
   for_each_share(size, [&](std::size_t offset, std::size_t bytes) {
-    if (!has_failed && !map_share(folder, {static_cast<std::byte*>(address) + offset, bytes}, offset, fill))
+    if (!has_failed && !map_share(folder, {static_cast<std::byte*>(address) + offset, bytes}, offset, fill, send))
       has_failed = true;
   });
   return has_failed ? std::nullopt : std::optional(copy);
@@ -87,8 +87,8 @@ bool is_all_zeros(std::span<const std::byte> bytes) {
          (bytes[0] == std::byte{0} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
-SharedBytes private_copy(std::size_t size, const FillBytes& fill) {
-  const std::optional<SharedBytes> on_disk = size >= kFewestBytesOnDisk ? copy_on_disk(size, fill) : std::nullopt;
+SharedBytes private_copy(std::size_t size, const FillBytes& fill, const SendBytes& send) {
+  const std::optional<SharedBytes> on_disk = size >= kFewestBytesOnDisk ? copy_on_disk(size, fill, send) : std::nullopt;
   return on_disk ? *on_disk : copy_in_memory(size, fill);
 }
 

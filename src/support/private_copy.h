@@ -7,15 +7,18 @@
 
 #include <functional>
 
+#include "support/descriptor.h"
 #include "support/mapped_file.h"
 
 namespace fusile {
 
 /// Writes the part of the copy that begins at `offset`. Several threads call it at once.
 using FillBytes = std::function<void(std::size_t offset, std::span<std::byte> bytes)>;
+/// Puts that part into an empty file, without passing it through this process. It may decline.
+using SendBytes = std::function<bool(std::size_t offset, std::size_t bytes, const Descriptor& file)>;
 
 /// In $TMPDIR or /var/tmp; in memory if it is small, or if that folder lacks the room.
-SharedBytes private_copy(std::size_t size, const FillBytes& fill);
+SharedBytes private_copy(std::size_t size, const FillBytes& fill, const SendBytes& send);
 
 SharedBytes copy_in_memory(std::size_t size, const FillBytes& fill);
 
