@@ -38,6 +38,7 @@ endif()
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Embed.cmake)
+include(cmake/Unity.cmake)
 
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB_RECURSE fusile_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -49,12 +50,17 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(src/support/wide_hash.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 
+fusile_unity(fusile_objects)
+# The first two are twins of a neighbour, name for name. The others configure a library's header.
+set_source_files_properties(src/backend/cuda/library/cudnn.cpp src/backend/cuda/products/contract_plan.cpp
+                            src/support/hash.cpp src/support/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 file(GLOB cuda_device_files CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)
 fusile_embed(fusile_objects backend/cuda/device_files.h fusile::cuda kDeviceFile ${cuda_device_files})
 file(GLOB webgpu_device_files CONFIGURE_DEPENDS src/backend/webgpu/device/*.wgsl)
 fusile_embed(fusile_objects backend/webgpu/device_files.h fusile::webgpu kDeviceFile ${webgpu_device_files})
-file(GLOB page_files CONFIGURE_DEPENDS src/api/page/*)
-fusile_embed(fusile_objects api/page_files.h fusile kPageFile ${page_files})
+file(GLOB page_files CONFIGURE_DEPENDS src/report/page/*)
+fusile_embed(fusile_objects report/page_files.h fusile kPageFile ${page_files})
 
 add_library(fusile SHARED)
 add_library(fusile::fusile ALIAS fusile)

@@ -10,7 +10,7 @@
 #   make test-models  real models against ONNX Runtime (installs PyTorch; needs the network)
 #   make sanitize     the C++ tests under ASan and UBSan, and under TSan
 #   make fuzz         ten minutes of libFuzzer on the model and array readers, under ASan and UBSan
-#   make lint         clang-format, clang-tidy, ruff and mypy
+#   make lint         clang-format, clang-tidy, ruff, mypy, and the order of the layers
 #   make bench        Fusile against its peers (installs PyTorch); takes ARGS="bert_b1 --peers onnxruntime"
 
 PYTHON ?= python3
@@ -25,10 +25,10 @@ BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgt
   libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
 TEST_PACKAGES := chromium-headless-shell libvulkan1 mesa-vulkan-drivers
 FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
-LINT_PACKAGES := clang-format-19 clang-tidy-19
+LINT_PACKAGES := clang-format-19 clang-tidy-22
 
 # These run a second time, with no more than WebGPU promises.
-UNDER_DEFAULT_LIMITS := tests/python/test_webgpu.py tests/python/test_random_graphs.py tests/models/test_minilm.py
+UNDER_DEFAULT_LIMITS := tests/python/backend/webgpu/test_webgpu.py tests/python/fusion/test_random_graphs.py tests/models/test_minilm.py
 
 # Folders are listed too, so that removing a file counts as a change.
 SOURCES := CMakeLists.txt $(shell find cli cmake include python src -name __pycache__ -prune -o -print)
@@ -37,7 +37,7 @@ CXX_FILES = $(shell find bench cli examples include python src tests -name '*.cp
 .PHONY: build wheel demo test test-torch sweep-torch test-package test-models sanitize fuzz lint bench build-packages
 # Two installers must not run at once. Ninja and the linter use every core by themselves.
 .NOTPARALLEL:
-# Or make would try to build the folder src/onnx/operators from operators.cpp.
+# Or make would try to build the folder src/frontend/onnx/operators from operators.cpp.
 .SUFFIXES:
 .PRECIOUS: $(DONE)/group-%
 
@@ -65,7 +65,7 @@ test-torch: build $(DONE)/group-torch
 	$(PYTEST) tests/torch_backend
 
 sweep-torch: build $(DONE)/group-torch
-	PYTHONPATH=tests/python $(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)
+	PYTHONPATH=tests/helpers $(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)
 
 test-package: wheel $(DONE)/group-torch
 	$(PYTEST) tests/package
@@ -95,8 +95,9 @@ lint: build $(DONE)/group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python scripts/layers.py
 	@echo clang-format-19; clang-format-19 --dry-run --Werror $(CXX_FILES)
-	@echo clang-tidy-19; $(BIN)/python scripts/tidy.py $(BUILD) $(filter %.cpp,$(CXX_FILES))
+	@echo clang-tidy-22; $(BIN)/python scripts/tidy.py $(BUILD) $(filter %.cpp,$(CXX_FILES))
 
 bench: build $(DONE)/group-bench
 	@$(BIN)/python -m bench $(ARGS)

@@ -8,5 +8,6 @@ target_include_directories(fusile_cli SYSTEM PRIVATE ${fusile_header_folders})
 target_link_libraries(fusile_cli PRIVATE fusile z)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+fusile_unity(fusile_cli)
 
 set_target_properties(fusile_cli PROPERTIES OUTPUT_NAME fusile RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(fusile_python NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
+fusile_unity(fusile_python)
 target_link_libraries(fusile_python PRIVATE fusile Python::NumPy)
 
 # The build folder holds a working package, with links to the Python files and the command: PYTHONPATH=<build>/python.

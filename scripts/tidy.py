@@ -9,13 +9,15 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CLANG_TIDY = "clang-tidy-19"
+# From this version on it skips the system headers, which took half of its time.
+CLANG_TIDY = "clang-tidy-22"
 ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusile-clang-tidy"
 # For a file that the usual build leaves out.
@@ -27,7 +29,10 @@ def read_commands(build: Path) -> dict[Path, list[str]]:
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        commands[Path(entry["file"]).resolve()] = words[: words.index("-o")]
+        # A batch of a unity build includes its files, which are checked one by one.
+        members = re.findall(r'^#include "(.+\.cpp)"', Path(entry["file"]).read_text(), re.MULTILINE)
+        for file in members or [entry["file"]]:
+            commands[Path(file).resolve()] = words[: words.index("-o")]
     return commands
 
 

@@ -4,7 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -63,5 +65,7 @@ FUSILE_API Tensors while_loop(const std::function<Tensor(const Tensors&)>& condi
 
 /// The model's outputs in order, for its inputs in order. Its graph joins what is queued, so all of the above apply.
 FUSILE_API Tensors call(const Model& model, const Tensors& inputs);
+/// For `call`: the model whose inputs have the initializers among these too, and a vector for each scalar given as one.
+FUSILE_API Model as_fed(const Model& model, const std::map<std::string, Tensor>& inputs);
 
 }  // namespace fusile

@@ -19,7 +19,7 @@ void await_producer(DeviceArray& self) {
   self.producer.reset();
 }
 
-nb::object to_dlpack(DeviceArray& self, const nb::kwargs& keywords) {
+nb::object export_array(DeviceArray& self, const nb::kwargs& keywords) {
   const nb::object stream = keywords.get("stream", nb::none());
   const std::intptr_t number = stream.is_none() ? 0 : to_integer(stream, "stream");
   const std::intptr_t consumer = number == 0 ? dlpack_number_of(nullptr) : number;
@@ -40,27 +40,27 @@ DeviceArray borrow(int ordinal, std::uintptr_t address, nb::handle dtype, std::v
                         to_dtype(dtype, "the element type"), std::move(shape))};
 }
 
-nb::tuple shape_of(const DeviceArray& self) { return nb::tuple(nb::cast(self.array.shape())); }
+nb::tuple array_shape(const DeviceArray& self) { return nb::tuple(nb::cast(self.array.shape())); }
 
-nb::str describe(const DeviceArray& self) {
+nb::str text_of_array(const DeviceArray& self) {
   return nb::str("DeviceArray(shape={}, dtype={}, device={!r})")
-      .format(shape_of(self), to_str(name_of(self.array.dtype())), to_str(name_of(self.array.device())));
+      .format(array_shape(self), to_str(name_of(self.array.dtype())), to_str(name_of(self.array.device())));
 }
 
 }  // namespace
 
 void bind_device_array(nb::module_& module) {
   nb::class_<DeviceArray>(module, "DeviceArray", "An output on a GPU. Other libraries take it through DLPack.")
-      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("shape", array_shape)
       .def_prop_ro("dtype", [](const DeviceArray& self) { return to_numpy(self.array.dtype()); })
       .def_prop_ro("device", [](const DeviceArray& self) { return to_str(name_of(self.array.device())); })
       .def_prop_ro("_address",
                    [](const DeviceArray& self) { return reinterpret_cast<std::uintptr_t>(self.array.data()); })
       .def_static("_borrow", borrow)
       .def("numpy", numpy, "Return a copy on the host.")
-      .def("__dlpack__", to_dlpack)
+      .def("__dlpack__", export_array)
       .def("__dlpack_device__", [](const DeviceArray& self) { return dlpack_device_of(self.array.device()); })
-      .def("__repr__", describe);
+      .def("__repr__", text_of_array);
 }
 
 }  // namespace fusile::python

@@ -10,7 +10,6 @@
 #include "arguments.h"
 #include "arrays.h"
 #include "device_array.h"
-#include "fusile/initializers.h"
 #include "module.h"
 
 namespace fusile::python {
@@ -140,7 +139,7 @@ nb::dict random_inputs(const Model& model, nb::handle seed, nb::handle given) {
   const nb::dict kept = given.is_none() ? nb::dict() : to_dict(given, "given", kArraysByName);
   const NamedArrays arrays = to_inputs(model, kept);
   std::vector<TensorInfo> order = model.inputs();
-  std::ranges::move(overridable_initializers(model), std::back_inserter(order));
+  std::ranges::move(model.overridable_initializers(), std::back_inserter(order));
   return to_python(without_gil([&] { return model.random_inputs(bits, arrays); }), order, kept);
 }
 
@@ -207,7 +206,7 @@ void bind_model(nb::module_& module) {
                     nb::dynamic_attr())
       .def("__reduce__", reduce_model)
       .def_prop_ro("inputs", &Model::inputs)
-      .def_prop_ro("overridable_initializers", overridable_initializers)
+      .def_prop_ro("overridable_initializers", &Model::overridable_initializers)
       .def_prop_ro("outputs", &Model::outputs)
       .def_prop_ro("metadata", metadata_of)
       .def_prop_ro("stats", [](const Model& model) { return without_gil([&] { return model.stats(); }); })

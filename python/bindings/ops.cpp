@@ -66,7 +66,8 @@ void bind_views(nb::module_& ops) {
 }
 
 void bind_gathers(nb::module_& ops) {
-  for (const auto& [name, apply] : Table<decltype(take)>{{"take", take}, {"take_along_axis", take_along_axis}}) {
+  for (const auto& [name, apply] :
+       Table<Value(const Value&, const Value&, std::int64_t)>{{"take", take}, {"take_along_axis", take_along_axis}}) {
     const auto call = [apply](handle x, handle indices, handle axis) {
       return apply(to_value(x, "x"), to_value(indices, "indices"), to_integer(axis, "axis"));
     };
@@ -79,7 +80,8 @@ void bind_gathers(nb::module_& ops) {
 }
 
 void bind_updates(nb::module_& ops) {
-  for (const auto& [name, apply] : Table<decltype(put)>{{"put", put}, {"put_along_axis", put_along_axis}}) {
+  for (const auto& [name, apply] : Table<Value(const Value&, const Value&, const Operand&, std::int64_t, Combining)>{
+           {"put", put}, {"put_along_axis", put_along_axis}}) {
     const auto call = [apply](handle x, handle indices, handle updates, handle axis, handle reduce) {
       return apply(to_value(x, "x"), to_value(indices, "indices"), to_operand(updates, "updates"),
                    to_integer(axis, "axis"), to_combining(reduce));
@@ -101,7 +103,8 @@ void bind_updates(nb::module_& ops) {
 }
 
 void bind_reductions(nb::module_& ops) {
-  const Table<decltype(sum)> reductions = {{"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}};
+  const Table<Value(const Value&, const Axes&, bool)> reductions = {
+      {"sum", sum}, {"prod", prod}, {"max", max}, {"min", min}, {"mean", mean}};
   for (const auto& [name, apply] : reductions) {
     const auto call = [apply](handle x, handle axis, handle keepdims) {
       const Value value = to_value(x, "x");
@@ -109,7 +112,8 @@ void bind_reductions(nb::module_& ops) {
     };
     ops.def(name, call, any("x"), any("axis") = nb::none(), nb::kw_only(), any("keepdims") = false);
   }
-  for (const auto& [name, apply] : Table<decltype(argmax)>{{"argmax", argmax}, {"argmin", argmin}}) {
+  for (const auto& [name, apply] :
+       Table<Value(const Value&, std::int64_t, bool)>{{"argmax", argmax}, {"argmin", argmin}}) {
     const auto call = [apply](handle x, handle axis, handle keepdims) {
       return apply(to_value(x, "x"), to_integer(axis, "axis"), to_bool(keepdims, "keepdims"));
     };
@@ -121,14 +125,16 @@ void bind_reductions(nb::module_& ops) {
 
 void bind_normalizations(nb::module_& ops) {
   constexpr double kEpsilon = 1e-5;
-  for (const auto& [name, apply] : Table<decltype(softmax)>{{"softmax", softmax}, {"log_softmax", log_softmax}}) {
+  for (const auto& [name, apply] :
+       Table<Value(const Value&, const Axes&)>{{"softmax", softmax}, {"log_softmax", log_softmax}}) {
     const auto call = [apply](handle x, handle axis) {
       const Value value = to_value(x, "x");
       return apply(value, to_axes(axis, value));
     };
     ops.def(name, call, any("x"), any("axis") = -1);
   }
-  for (const auto& [name, apply] : Table<decltype(layer_norm)>{{"layer_norm", layer_norm}, {"rms_norm", rms_norm}}) {
+  for (const auto& [name, apply] :
+       Table<Value(const Value&, const Axes&, double)>{{"layer_norm", layer_norm}, {"rms_norm", rms_norm}}) {
     const auto call = [apply](handle x, handle axis, handle epsilon) {
       const Value value = to_value(x, "x");
       return apply(value, to_axes(axis, value), to_real(epsilon, "epsilon"));
@@ -151,7 +157,8 @@ void bind_complex_numbers(nb::module_& ops) {
   ops.def("complex", join, any("real"), any("imag"));
   const auto turn = [](handle r, handle phi) { return polar(to_operand(r, "magnitude"), to_operand(phi, "angle")); };
   ops.def("polar", turn, any("magnitude"), any("angle"));
-  const Table<decltype(fft)> transforms = {{"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
+  const Table<Value(const Value&, const std::optional<Size>&, std::int64_t)> transforms = {
+      {"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
   for (const auto& [name, apply] : transforms) {
     const auto call = [apply](handle x, handle n, handle axis) {
       return apply(to_value(x, "x"), n.is_none() ? std::nullopt : std::optional(to_size(n, "n")),
@@ -196,7 +203,8 @@ void bind_windows_and_products(nb::module_& ops) {
   };
   ops.def("dot_general", contract, any("a"), any("b"), any("contracted"), any("batch") = nb::none());
 
-  for (const auto& [name, apply] : Table<decltype(conv)>{{"conv", conv}, {"conv_transpose", conv_transpose}}) {
+  for (const auto& [name, apply] : Table<Value(const Value&, const Value&, const Sliding&, std::int64_t)>{
+           {"conv", conv}, {"conv_transpose", conv_transpose}}) {
     const auto call = [apply](handle x, handle weights, handle strides, handle padding, handle dilations,
                               handle groups) {
       return apply(to_value(x, "x"), to_value(weights, "weights"), to_sliding(strides, padding, dilations),

@@ -25,7 +25,7 @@ nb::class_<Record> record(nb::handle scope, const char* name, const char* doc,
   });
 }
 
-nb::object shape_of(const TensorInfo& info) {
+nb::object declared_shape(const TensorInfo& info) {
   if (!info.shape) return nb::none();
   nb::list shape;
   for (const Dim& dim : *info.shape) {
@@ -54,7 +54,7 @@ void bind_descriptions(nb::module_& module) {
   record<TensorInfo>(module, "TensorInfo", "An input or output as the model declares it.", {"name", "dtype", "shape"})
       .def_prop_ro("name", [](const TensorInfo& info) { return to_str(info.name); })
       .def_prop_ro("dtype", [](const TensorInfo& info) { return to_numpy(info.dtype); })
-      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("shape", declared_shape)
       .def_ro("is_sequence", &TensorInfo::is_sequence)
       .def_ro("is_optional", &TensorInfo::is_optional);
 

@@ -11,7 +11,7 @@ namespace fusile::python {
 namespace {
 
 using nb::handle;
-using Binary = Tensor (*)(const Tensor&, const Tensor&);
+using TensorOperator = Tensor (*)(const Tensor&, const Tensor&);
 
 /// A slot of the type, which spares an operator the look-up and the dispatch of a method.
 template <auto kApply>
@@ -24,7 +24,7 @@ PyObject* binary_slot(PyObject* left, PyObject* right) noexcept {
 }
 
 PyObject* power_slot(PyObject* base, PyObject* exponent, PyObject* modulus) noexcept {
-  return modulus == Py_None ? binary_slot<Binary{pow}>(base, exponent) : Py_NewRef(Py_NotImplemented);
+  return modulus == Py_None ? binary_slot<TensorOperator{pow}>(base, exponent) : Py_NewRef(Py_NotImplemented);
 }
 
 template <auto kApply>
@@ -54,12 +54,12 @@ nb::object to_read_only(const Tensor& x) {
   return array;
 }
 
-nb::object as_array(const Tensor& x, handle dtype, handle copy) {
+nb::object as_numpy(const Tensor& x, handle dtype, handle copy) {
   return nb::module_::import_("numpy").attr("asarray")(copy.ptr() == Py_True ? to_numpy_copy(x) : to_read_only(x),
                                                        dtype);
 }
 
-nb::object to_dlpack(const Tensor& x, nb::kwargs keywords) {
+nb::object tensor_to_dlpack(const Tensor& x, nb::kwargs keywords) {
   dlpack_device_of(x.device());  // Refuses WebGPU before anything is copied.
   if (keywords.contains("copy")) {
     if (handle(keywords["copy"]).ptr() == Py_False) throw nb::buffer_error("a tensor is exported only as a copy");
@@ -76,9 +76,9 @@ nb::object only_element(const Tensor& x) {
 /// For a reader through which no derivative could pass anyway: text, a truth value or an integer.
 Tensor detached(const Tensor& x) { return is_traced(x) ? stop_gradient(x) : x; }
 
-nb::tuple shape_of(const Tensor& x) { return nb::tuple(nb::cast(x.shape())); }
+nb::tuple tensor_shape(const Tensor& x) { return nb::tuple(nb::cast(x.shape())); }
 
-nb::str describe(const Tensor& x) {
+nb::str text_of_tensor(const Tensor& x) {
   const nb::str dtype = to_str(name_of(x.dtype()));
   const nb::str place =
       x.device().is_host() ? nb::str("") : nb::str(", device={!r}").format(to_str(name_of(x.device())));
@@ -87,7 +87,8 @@ nb::str describe(const Tensor& x) {
         to_numpy_view(detached(x)), nb::arg("separator") = ", ", nb::arg("prefix") = "Tensor(");
     return nb::str("Tensor({}, dtype={}{})").format(elements, dtype, place);
   } catch (const Error& error) {
-    return nb::str("Tensor(shape={}, dtype={}{}, unread={!r})").format(shape_of(x), dtype, place, to_str(error.what()));
+    return nb::str("Tensor(shape={}, dtype={}{}, unread={!r})")
+        .format(tensor_shape(x), dtype, place, to_str(error.what()));
   }
 }
 
@@ -114,8 +115,8 @@ void bind_conversions(nb::class_<Tensor>& type) {
   type.def("numpy", to_read_only, "Run what is queued, and return a read-only copy of the elements.")
       .def("item", only_element)
       .def("tolist", [](const Tensor& x) { return to_numpy_view(x).attr("tolist")(); })
-      .def("__array__", as_array, any("dtype") = nb::none(), any("copy") = nb::none())
-      .def("__dlpack__", to_dlpack)
+      .def("__array__", as_numpy, any("dtype") = nb::none(), any("copy") = nb::none())
+      .def("__dlpack__", tensor_to_dlpack)
       .def("__dlpack_device__", [](const Tensor& x) { return dlpack_device_of(x.device()); })
       .def("__bool__", [](const Tensor& x) { return nb::bool_(only_element(detached(x))); })
       .def("__float__", [](const Tensor& x) { return nb::float_(only_element(x)); })
@@ -125,17 +126,17 @@ void bind_conversions(nb::class_<Tensor>& type) {
       .def("__format__",
            [](const Tensor& x, handle style) {
              return nb::builtins()["format"](
-                 nb::len(style) == 0 && x.ndim() > 0 ? describe(x) : only_element(detached(x)), style);
+                 nb::len(style) == 0 && x.ndim() > 0 ? text_of_tensor(x) : only_element(detached(x)), style);
            })
       .def("__reduce__", reduce)
       .def("__copy__", [](const Tensor& x) { return x; })
       .def(
           "__deepcopy__", [](const Tensor& x, handle /*memo*/) { return x; }, any("memo"))
-      .def("__repr__", describe);
+      .def("__repr__", text_of_tensor);
 }
 
 void bind_operators(nb::class_<Tensor>& type) {
-  const std::initializer_list<std::pair<const char*, Binary>> comparisons = {
+  const std::initializer_list<std::pair<const char*, TensorOperator>> comparisons = {
       {"__eq__", binary<std::equal_to<>>}, {"__ne__", binary<std::not_equal_to<>>},
       {"__lt__", binary<std::less<>>},     {"__le__", binary<std::less_equal<>>},
       {"__gt__", binary<std::greater<>>},  {"__ge__", binary<std::greater_equal<>>}};
@@ -197,7 +198,7 @@ void bind_tensor(nb::module_& module) {
                                  slot<binary<std::bit_xor<>>>(Py_nb_xor),
                                  slot<shift_left>(Py_nb_lshift),
                                  slot<shift_right>(Py_nb_rshift),
-                                 slot<Binary{matmul}>(Py_nb_matrix_multiply),
+                                 slot<TensorOperator{matmul}>(Py_nb_matrix_multiply),
                                  PyType_Slot{Py_nb_power, reinterpret_cast<void*>(power_slot)},
                                  PyType_Slot{}};
   nb::class_<Tensor> type(module, "Tensor", nb::type_slots(kSlots.data()),
@@ -210,7 +211,7 @@ void bind_tensor(nb::module_& module) {
     return without_gil([&] { return to_device(x, name); });
   };
   type.def_prop_ro("dtype", [](const Tensor& x) { return to_numpy(x.dtype()); })
-      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("shape", tensor_shape)
       .def_prop_ro("ndim", &Tensor::ndim)
       .def_prop_ro("size", &Tensor::size)
       .def_prop_ro("device", [](const Tensor& x) { return to_str(name_of(x.device())); })

@@ -74,7 +74,7 @@ void bind_creation(nb::module_& module) {
 
 Tensor truth(const Tensor& x) { return astype(x, DType::Bool); }
 
-void bind_elementwise(nb::module_& module) {
+void bind_tensor_arithmetic(nb::module_& module) {
   const Table<Tensor(const Tensor&)> unary = {{"abs", abs},
                                               {"sign", sign},
                                               {"floor", floor},
@@ -241,7 +241,7 @@ Tensor order_along(const Tensor& x, std::optional<Integer> axis, bool descending
   return kApply(flat_without(axis, x), axis.value_or(0), descending);
 }
 
-void bind_reductions(nb::module_& module) {
+void bind_tensor_reductions(nb::module_& module) {
   const auto axis = optional("axis");
   const auto keepdims = any("keepdims") = false;
   const Table<Tensor(const Tensor&, const AxisSet&, Type, bool)> typed = {
@@ -284,9 +284,9 @@ void bind_products(nb::module_& module) {
 
 void bind_tensor_functions(nb::module_& module) {
   bind_creation(module);
-  bind_elementwise(module);
+  bind_tensor_arithmetic(module);
   bind_shapes(module);
-  bind_reductions(module);
+  bind_tensor_reductions(module);
   bind_products(module);
 }
 

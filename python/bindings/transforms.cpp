@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 
-#include "fusile/initializers.h"
 #include "tensor_arguments.h"
 
 namespace fusile::python {

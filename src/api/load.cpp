@@ -3,14 +3,14 @@
 
 #include <algorithm>
 
-#include "api/extensions.h"
-#include "api/model.h"
 #include "api/other_formats.h"
-#include "api/saved/container.h"
-#include "api/saved/saved_model.h"
-#include "onnx/importer.h"
-#include "onnx/model_folder.h"
-#include "onnx/wire.h"
+#include "execute/make_model.h"
+#include "frontend/builder/extensions.h"
+#include "frontend/onnx/importer.h"
+#include "frontend/onnx/model_folder.h"
+#include "frontend/onnx/wire.h"
+#include "saved/container.h"
+#include "saved/saved_model.h"
 #include "support/paths.h"
 #include "support/private_copy.h"
 
@@ -42,7 +42,9 @@ Model open_model(const InputFile& input, const std::string& path, const onnx::Ex
     const bool is_malformed = dynamic_cast<const onnx::Malformed*>(&error) != nullptr;
     fail("{}: {}{}", path, error.what(), is_malformed ? advice_by_name(path) : "");
   }
-  Model model = make_model(std::move(source), options, origin);
+  Toolchain toolchain = toolchain_for(options);
+  if (origin) toolchain.saved = origin->constants;
+  Model model = make_model(std::move(source), std::move(toolchain), origin);
   if (origin) saved::restore_variants(*model.impl());
   return model;
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "api/model_impl.h"
+#include "execute/model_impl.h"
 #include "support/progress.h"
 
 namespace fusile {

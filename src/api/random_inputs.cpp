@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <random>
 
-#include "api/feeding.h"
-#include "api/model_impl.h"
+#include "execute/feeding.h"
+#include "execute/model_impl.h"
 #include "support/complex.h"
 
 namespace fusile {

@@ -14,7 +14,7 @@
 #include <variant>
 #include <vector>
 
-#include "fusile/model.h"
+#include "fusile/info.h"
 #include "ops/value.h"
 
 namespace fusile::flow {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "fusile/model.h"
+#include "fusile/info.h"
 #include "graph/graph.h"
 
 namespace fusile {

@@ -1,6 +1,6 @@
 #include "fusion/constant_operands.h"
 
-#include "fusion/operands.h"
+#include "nest/operands.h"
 #include "support/dtype.h"
 
 namespace fusile {

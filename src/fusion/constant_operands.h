@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "fusion/nest.h"
 #include "fusion/placement.h"
+#include "nest/nest.h"
 
 namespace fusile {
 

@@ -4,16 +4,16 @@
 #include <cmath>
 #include <map>
 
-#include "fusion/codes.h"
 #include "fusion/constant_operands.h"
-#include "fusion/matvec.h"
-#include "fusion/operands.h"
-#include "fusion/row_occupancy.h"
-#include "fusion/segments.h"
-#include "fusion/stages.h"
-#include "fusion/transforms.h"
-#include "fusion/visible_keys.h"
-#include "fusion/winograd.h"
+#include "nest/codes.h"
+#include "nest/operands.h"
+#include "nest/row_occupancy.h"
+#include "nest/segments.h"
+#include "nest/shapes/matvec.h"
+#include "nest/stages.h"
+#include "nest/transforms.h"
+#include "nest/visible_keys.h"
+#include "nest/winograd.h"
 
 namespace fusile {
 namespace {

@@ -4,16 +4,10 @@
 
 #include <span>
 
-#include "fusion/loop_work.h"
 #include "fusion/placement.h"
+#include "nest/loop_work.h"
 
 namespace fusile {
-
-struct Estimate {
-  double us = 0;
-  double bytes = 0;
-  double flops = 0;
-};
 
 Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<const Placement> placements,
                   const Setting& setting);

@@ -185,7 +185,7 @@ Expr Formula::checked_position(NodeId gather, TermId index, const Expr& extent, 
   if (const auto direct = terms_.as_index(index); direct && provably_within(*direct, extent)) return *direct;
   Term term{.kind = TermKind::Position, .dtype = DType::Int64, .operands = {index}, .index = extent, .tensor = gather};
   if (guard != kNoTerm) term.operands.push_back(guard);
-  for (const Variable& variable : nest().variables) {
+  for (const IndexVariable& variable : nest().variables) {
     const Term* known = variable.position != kNoTerm ? &terms_[variable.position] : nullptr;
     if (known != nullptr && known->operands == term.operands && known->index == extent) {
       return nest().variable(known->variable);

@@ -6,9 +6,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "fusion/nest_builder.h"
 #include "fusion/placement.h"
 #include "fusion/view_indices.h"
+#include "nest/nest_builder.h"
 #include "target/target.h"
 
 namespace fusile {

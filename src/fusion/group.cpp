@@ -7,14 +7,14 @@
 #include <ranges>
 #include <set>
 
-#include "fusion/axis_roles.h"
-#include "fusion/code_length.h"
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
-#include "fusion/matvec.h"
-#include "fusion/paired_halves.h"
-#include "fusion/stages.h"
-#include "fusion/streamed_chain.h"
+#include "nest/axis_roles.h"
+#include "nest/code_length.h"
+#include "nest/rewrites/paired_halves.h"
+#include "nest/shapes/matvec.h"
+#include "nest/shapes/streamed_chain.h"
+#include "nest/stages.h"
 
 namespace fusile {
 namespace {

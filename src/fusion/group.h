@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "fusion/cost_model.h"
-#include "fusion/refusal.h"
+#include "nest/refusal.h"
 
 namespace fusile {
 

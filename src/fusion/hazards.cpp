@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "fusion/axis_roles.h"
-#include "fusion/nest_builder.h"
 #include "graph/views.h"
+#include "nest/axis_roles.h"
+#include "nest/nest_builder.h"
 
 namespace fusile {
 namespace {

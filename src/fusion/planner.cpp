@@ -5,14 +5,14 @@
 #include <queue>
 #include <set>
 
-#include "fusion/code_length.h"
 #include "fusion/group_cache.h"
 #include "fusion/group_graph.h"
 #include "fusion/hazards.h"
 #include "fusion/memory_order.h"
-#include "fusion/segments.h"
-#include "fusion/stages.h"
 #include "graph/backward_pass.h"
+#include "nest/code_length.h"
+#include "nest/segments.h"
+#include "nest/stages.h"
 #include "support/progress.h"
 
 namespace fusile {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "fusion/nest.h"
+#include "nest/nest.h"
 
 namespace fusile {
 

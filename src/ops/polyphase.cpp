@@ -30,6 +30,7 @@ struct PhasedAxis {
         length(((input - 1) * stride) + ((taps - 1) * axis.dilation) + 1 - axis.padding.low - axis.padding.high),
         count(ceil_div(skipped + length, stride)) {
     std::vector<std::pair<i64, i64>> first_taps;  // By phase.
+    first_taps.reserve(std::min(period, taps));
     for (i64 tap = 0; tap < std::min(period, taps); ++tap) first_taps.emplace_back(tap * axis.dilation % stride, tap);
     std::ranges::sort(first_taps);
     i64 next = 0;

@@ -33,7 +33,7 @@ struct Buffer {
 };
 
 /// By each node of a chain from a concatenation to the write of its result: the input that the chain can live in.
-std::unordered_map<NodeId, Buffer> find_chains(const Graph& graph) {
+std::unordered_map<NodeId, Buffer> find_appends(const Graph& graph) {
   const std::vector<int> uses = count_uses(graph);
   std::unordered_map<NodeId, Buffer> chains;
   for (std::size_t output = 0; output < graph.outputs().size(); ++output) {
@@ -73,7 +73,7 @@ void confine_index(Graph& graph, Node& scatter, int axis, const Expr& length) {
 }  // namespace
 
 Graph append_in_place(const Graph& graph) {
-  const std::unordered_map<NodeId, Buffer> chains = find_chains(graph);
+  const std::unordered_map<NodeId, Buffer> chains = find_appends(graph);
   if (chains.empty()) return graph;
   // By the node in the new graph that stands for a link of a chain: the buffer as that leaves it.
   std::unordered_map<NodeId, NodeId> buffers;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "fusile/model.h"
+#include "fusile/options.h"
 #include "graph/graph.h"
 
 namespace fusile::passes {

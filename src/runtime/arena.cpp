@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/dtype.h"
+
 namespace fusile {
 namespace {
 

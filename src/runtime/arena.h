@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "kernel/lowering.h"
+#include "runtime/launch_list.h"
 
 namespace fusile {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "fusile/array.h"
-#include "kernel/kernel.h"
+#include "nest/kernel.h"
 #include "target/target.h"
 
 namespace fusile {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "kernel/lowering.h"
+#include "runtime/launch_list.h"
 
 namespace fusile {
 

@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "kernel/lowering.h"
 #include "runtime/backend.h"
+#include "runtime/launch_list.h"
 
 namespace fusile {
 

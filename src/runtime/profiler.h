@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
-#include "kernel/lowering.h"
 #include "runtime/context.h"
+#include "runtime/launch_list.h"
 
 namespace fusile {
 

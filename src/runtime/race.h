@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "kernel/lowering.h"
 #include "runtime/backend.h"
+#include "runtime/launch_list.h"
 
 namespace fusile {
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "fusile/report.h"
-#include "kernel/lowering.h"
 #include "runtime/backend.h"
+#include "runtime/launch_list.h"
 #include "support/hash.h"
 
 namespace fusile {

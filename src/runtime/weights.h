@@ -9,9 +9,9 @@
 #include <memory>
 #include <vector>
 
-#include "fusile/model.h"
-#include "kernel/lowering.h"
+#include "fusile/info.h"
 #include "runtime/backend.h"
+#include "runtime/launch_list.h"
 #include "support/hash.h"
 
 namespace fusile {

@@ -6,7 +6,7 @@
 #include <cstring>
 #include <span>
 
-#include "fusile/model.h"
+#include "fusile/library.h"
 #include "support/arithmetic.h"
 #include "support/hash.h"
 

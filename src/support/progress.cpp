@@ -9,7 +9,7 @@
 #include <ctime>
 #include <string_view>
 
-#include "fusile/model.h"
+#include "fusile/library.h"
 #include "support/fork.h"
 
 namespace fusile {

@@ -1,4 +1,4 @@
-#include "fusile/model.h"
+#include "fusile/library.h"
 
 namespace fusile {
 

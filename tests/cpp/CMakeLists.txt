@@ -1,8 +1,10 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fusile_tests ${test_sources})
+target_include_directories(fusile_tests PRIVATE .)
+fusile_unity(fusile_tests)
 # Tests spend their time in the library, and compile three times faster unoptimised.
 target_compile_options(fusile_tests PRIVATE -O0)
 target_compile_definitions(fusile_tests PRIVATE FUSILE_TESTS="${PROJECT_SOURCE_DIR}/tests")

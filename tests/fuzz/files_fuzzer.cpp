@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "flow/tracer.h"
+#include "frontend/onnx/importer.h"
 #include "npy.h"
-#include "onnx/importer.h"
 #include "support/input_file.h"
 
 namespace fusile {

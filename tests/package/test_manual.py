@@ -1,4 +1,4 @@
-"""Runs every example of the README and of docs/. tests/python/test_fusion_docs.py has those of fusion.md.
+"""Runs every example of the README and of docs/. tests/python/fusion/test_fusion_docs.py has those of fusion.md.
 
 Each page's examples run in order, after the names that the page takes for granted. Without a GPU, the CPU stands in.
 """

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "backend/cpu/codegen/routines.h"
+#include "backend/cpu/codegen/scratch_module.h"
 #include "backend/cpu/host.h"
-#include "backend/cpu/routines.h"
-#include "backend/cpu/scratch_module.h"
+#include "backend/cpu/products/tile_routines.h"
 #include "backend/cpu/speed_probe.h"
 #include "backend/cpu/stream.h"
-#include "backend/cpu/tile_routines.h"
 #include "support/fork.h"
 #include "support/memory.h"
 #include "support/processors.h"

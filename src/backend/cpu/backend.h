@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "fusile/model.h"
+#include "fusile/info.h"
 #include "runtime/backend.h"
 
 namespace fusile::cpu {

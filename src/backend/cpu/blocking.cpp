@@ -5,7 +5,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/sort.h"
-#include "fusion/segments.h"
+#include "nest/segments.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "backend/cpu/frame.h"
-#include "backend/cpu/patch_routines.h"
+#include "backend/cpu/products/patch_routines.h"
+#include "backend/cpu/products/tile_routines.h"
 #include "backend/cpu/schedule.h"
-#include "backend/cpu/tile_routines.h"
 
 namespace fusile::cpu {
 

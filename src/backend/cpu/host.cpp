@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "backend/cpu/llvm_handle.h"
+#include "backend/cpu/codegen/llvm_handle.h"
 
 namespace fusile::cpu {
 namespace {

@@ -55,7 +55,7 @@ NestCall with_arguments(const Nest& nest, const Kernel& kernel) {
       return variable.kind == AtomKind::Size ? std::optional(parameters.at(variable.id)) : std::nullopt;
     });
   };
-  for (Variable& variable : call.nest.variables) rename(variable.extent);
+  for (IndexVariable& variable : call.nest.variables) rename(variable.extent);
   for (Term& term : call.nest.terms) rename(term.index);
   for (Store& store : call.nest.stores) rename(store.offset);
   return call;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernel/kernel.h"
+#include "nest/kernel.h"
 
 namespace fusile::cpu {
 

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "backend/cpu/host.h"
-#include "fusion/nest_builder.h"
-#include "fusion/operands.h"
-#include "fusion/softmax_chain.h"
-#include "fusion/stages.h"
-#include "fusion/term_tests.h"
+#include "nest/nest_builder.h"
+#include "nest/operands.h"
+#include "nest/shapes/softmax_chain.h"
+#include "nest/stages.h"
+#include "nest/term_tests.h"
 
 namespace fusile::cpu {
 namespace {

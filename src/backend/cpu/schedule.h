@@ -8,10 +8,10 @@
 #include <optional>
 #include <vector>
 
-#include "backend/cpu/rectifier.h"
-#include "fusion/loop_work.h"
-#include "fusion/winograd.h"
-#include "kernel/masking.h"
+#include "backend/cpu/products/rectifier.h"
+#include "nest/loop_work.h"
+#include "nest/masking.h"
+#include "nest/winograd.h"
 
 namespace fusile::cpu {
 

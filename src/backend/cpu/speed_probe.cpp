@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backend/cpu/host.h"
+#include "backend/cpu/products/tile_routines.h"
 #include "backend/cpu/thread_pool.h"
-#include "backend/cpu/tile_routines.h"
 #include "support/memory.h"
 
 namespace fusile::cpu {

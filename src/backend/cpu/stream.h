@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cpu/blocking.h"
-#include "backend/cpu/jit.h"
+#include "backend/cpu/codegen/jit.h"
 #include "backend/cpu/nest_calls.h"
 #include "runtime/backend.h"
 

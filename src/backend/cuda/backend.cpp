@@ -4,13 +4,13 @@
 #include <map>
 #include <mutex>
 
-#include "backend/cuda/capture.h"
 #include "backend/cuda/gpu.h"
-#include "backend/cuda/kernel_call.h"
+#include "backend/cuda/host/capture.h"
+#include "backend/cuda/host/kernel_call.h"
+#include "backend/cuda/host/nvrtc.h"
+#include "backend/cuda/host/stream.h"
 #include "backend/cuda/library/candidates.h"
-#include "backend/cuda/nvrtc.h"
 #include "backend/cuda/schedule.h"
-#include "backend/cuda/stream.h"
 #include "runtime/shared_code.h"
 
 namespace fusile::cuda {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/common/scope.h"
+#include "backend/gpu/scope.h"
 #include "support/arithmetic.h"
 #include "support/dtype.h"
 #include "support/text.h"

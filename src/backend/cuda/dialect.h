@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/common/dialect.h"
+#include "backend/gpu/dialect.h"
 
 namespace fusile::cuda {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "backend/common/store_groups.h"
-#include "backend/cuda/attention.h"
-#include "backend/cuda/chain.h"
+#include "backend/cuda/chains/attention.h"
+#include "backend/cuda/chains/chain.h"
+#include "backend/cuda/chains/streamed_chain.h"
 #include "backend/cuda/dialect.h"
-#include "backend/cuda/matvec_plan.h"
-#include "backend/cuda/streamed_chain.h"
-#include "fusion/matvec.h"
-#include "fusion/narrow_chain.h"
+#include "backend/cuda/products/matvec_plan.h"
+#include "backend/gpu/store_groups.h"
+#include "nest/shapes/matvec.h"
+#include "nest/shapes/narrow_chain.h"
 #include "support/text.h"
 
 namespace fusile::cuda {

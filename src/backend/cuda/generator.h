@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "kernel/kernel.h"
+#include "nest/kernel.h"
 #include "target/target.h"
 
 namespace fusile::cuda {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "backend/cuda/driver.h"
+#include "backend/cuda/host/driver.h"
 #include "target/target.h"
 
 namespace fusile::cuda {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "backend/common/scope.h"
-#include "backend/common/task.h"
 #include "backend/cuda/generator.h"
+#include "backend/gpu/scope.h"
+#include "backend/gpu/task.h"
 
 namespace fusile::cuda {
 

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "backend/cuda/dialect.h"
-#include "fusion/axis_roles.h"
-#include "fusion/term_tests.h"
+#include "nest/axis_roles.h"
+#include "nest/term_tests.h"
 
 namespace fusile::cuda {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "backend/common/walk.h"
 #include "backend/cuda/schedule.h"
+#include "backend/gpu/walk.h"
 
 namespace fusile::cuda {
 

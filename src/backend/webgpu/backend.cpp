@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "backend/webgpu/bound_block.h"
-#include "backend/webgpu/stream.h"
+#include "backend/webgpu/host/bound_block.h"
+#include "backend/webgpu/host/stream.h"
 #include "support/memory.h"
 #include "support/text.h"
 

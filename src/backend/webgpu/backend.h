@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "fusile/model.h"
+#include "fusile/info.h"
 #include "runtime/backend.h"
 
 namespace fusile::webgpu {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <vector>
 
-#include "backend/webgpu/bindings.h"
+#include "backend/webgpu/host/bindings.h"
 #include "support/dtype.h"
 #include "support/text.h"
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "backend/common/store_groups.h"
-#include "backend/webgpu/bindings.h"
+#include "backend/gpu/store_groups.h"
 #include "backend/webgpu/dialect.h"
+#include "backend/webgpu/host/bindings.h"
 #include "backend/webgpu/library.h"
 #include "backend/webgpu/schedule.h"
-#include "fusion/matvec.h"
-#include "fusion/narrow_chain.h"
+#include "nest/shapes/matvec.h"
+#include "nest/shapes/narrow_chain.h"
 #include "support/text.h"
 
 namespace fusile::webgpu {

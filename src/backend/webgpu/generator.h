@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/webgpu/abilities.h"
-#include "kernel/kernel.h"
+#include "nest/kernel.h"
 
 namespace fusile::webgpu {
 

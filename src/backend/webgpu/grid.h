@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backend/webgpu/steps.h"
+#include "backend/webgpu/host/steps.h"
 
 namespace fusile::webgpu {
 

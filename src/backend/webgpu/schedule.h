@@ -5,10 +5,10 @@
 #include <span>
 #include <string>
 
-#include "backend/common/walk.h"
+#include "backend/gpu/walk.h"
 #include "backend/webgpu/abilities.h"
-#include "fusion/softmax_chain.h"
-#include "fusion/streamed_chain.h"
+#include "nest/shapes/softmax_chain.h"
+#include "nest/shapes/streamed_chain.h"
 
 namespace fusile::webgpu {
 

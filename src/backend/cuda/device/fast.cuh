@@ -1,4 +1,4 @@
-// The functions that backend/common/shortcuts.h asks for, on the special function unit. Their errors are below the
+// The functions that backend/gpu/shortcuts.h asks for, on the special function unit. Their errors are below the
 // rounding to a 16-bit float. NaN and infinity come out as from the exact ones.
 #pragma once
 

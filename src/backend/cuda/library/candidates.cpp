@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "backend/cuda/call.h"
+#include "backend/cuda/host/call.h"
 #include "backend/cuda/library/division.h"
 #include "backend/cuda/library/routine.h"
 #include "runtime/kernel_cache.h"

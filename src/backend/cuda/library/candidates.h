@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backend/cuda/driver.h"
+#include "backend/cuda/host/driver.h"
 #include "runtime/backend.h"
 
 namespace fusile::cuda {

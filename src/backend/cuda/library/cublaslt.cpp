@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/cuda/host/nvidia_library.h"
 #include "backend/cuda/library/routine.h"
-#include "backend/cuda/nvidia_library.h"
 #include "support/error.h"
 
 namespace fusile::cuda {

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <utility>
 
+#include "backend/cuda/host/nvidia_library.h"
 #include "backend/cuda/library/routine.h"
-#include "backend/cuda/nvidia_library.h"
 #include "support/error.h"
 
 namespace fusile::cuda {

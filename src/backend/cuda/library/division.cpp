@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "fusion/axis_roles.h"
-#include "fusion/nest_builder.h"
-#include "fusion/operands.h"
-#include "fusion/stages.h"
+#include "nest/axis_roles.h"
+#include "nest/nest_builder.h"
+#include "nest/operands.h"
+#include "nest/stages.h"
 
 namespace fusile::cuda {
 namespace {

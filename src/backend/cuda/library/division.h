@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cuda/library/problems.h"
-#include "kernel/kernel.h"
+#include "nest/kernel.h"
 #include "target/target.h"
 
 namespace fusile::cuda {

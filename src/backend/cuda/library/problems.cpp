@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "fusion/operands.h"
+#include "nest/operands.h"
 
 namespace fusile::cuda {
 namespace {

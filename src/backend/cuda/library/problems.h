@@ -4,7 +4,7 @@
 #include <array>
 #include <optional>
 
-#include "fusion/nest.h"
+#include "nest/nest.h"
 
 namespace fusile::cuda {
 

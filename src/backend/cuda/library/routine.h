@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/driver.h"
+#include "backend/cuda/host/driver.h"
 #include "backend/cuda/library/problems.h"
 #include "support/dtype.h"
 

@@ -1,0 +1,17 @@
+// Fetches what a generated loop will read later, where the processor cannot foresee it.
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/codegen/term_emitter.h"
+
+namespace fusile::cpu {
+
+/// The offsets in the next row of what the first pass over a row reads in whole vectors. Memory would idle during the
+/// later passes, so stage number `stage` fetches them if it is the second.
+std::vector<Term> loads_of_next_row(const Nest& nest, std::size_t stage);
+
+/// Inside the loop of a Segment term, at its point `entry`: fetches the rows that a later entry will gather.
+void fetch_gathered_rows(Ir& ir, TermEmitter& terms, const Nest& nest, const Term& segment, Value entry);
+
+}  // namespace fusile::cpu

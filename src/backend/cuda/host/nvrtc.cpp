@@ -1,0 +1,102 @@
+#include "backend/cuda/host/nvrtc.h"
+
+#include <filesystem>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "backend/cuda/device_files.h"
+#include "backend/cuda/host/nvidia_library.h"
+#include "support/error.h"
+#include "support/headroom.h"
+
+namespace fusile::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOldestMajor = 12;
+// NVRTC may end the process if an allocation fails.
+constexpr std::size_t kBytesToCompile = 128 << 20;
+
+/// NVRTC opens its library of built-ins by name alone. Off the loader's path, that works only once it is loaded.
+void preload_builtins(const fs::path& folder, int major) {
+  const std::string prefix = fmt::format("libnvrtc-builtins.so.{}.", major);
+  std::error_code unreadable;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
+    if (entry.path().filename().string().starts_with(prefix)) const SharedLibrary builtins(entry.path());
+  }
+}
+
+SharedLibrary find_library(int newest_major) {
+  for (int major = newest_major; major >= kOldestMajor; --major) {
+    if (auto library = find_nvidia_library(fmt::format("libnvrtc.so.{}", major), "cuda_nvrtc", major)) {
+      if (const fs::path path(library->name()); path.has_parent_path()) preload_builtins(path.parent_path(), major);
+      return *std::move(library);
+    }
+  }
+  fail("NVRTC (libnvrtc.so.{}) was not found: run `pip install {}`, or set CUDA_HOME to a CUDA toolkit", newest_major,
+       newest_major == kOldestMajor ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc");
+}
+
+}  // namespace
+
+Nvrtc::Nvrtc(int newest_major) {
+  const SharedLibrary library = find_library(newest_major);
+  int (*get_version)(int*, int*) = nullptr;
+  library.find(get_version, "nvrtcVersion");
+  library.find(error_string_, "nvrtcGetErrorString");
+  library.find(create_, "nvrtcCreateProgram");
+  library.find(destroy_, "nvrtcDestroyProgram");
+  library.find(compile_, "nvrtcCompileProgram");
+  library.find(log_size_, "nvrtcGetProgramLogSize");
+  library.find(log_, "nvrtcGetProgramLog");
+  library.find(cubin_size_, "nvrtcGetCUBINSize");
+  library.find(cubin_, "nvrtcGetCUBIN");
+  library.find(ptx_size_, "nvrtcGetPTXSize");
+  library.find(ptx_, "nvrtcGetPTX");
+  int (*count_capabilities)(int*) = nullptr;
+  int (*list_capabilities)(int*) = nullptr;
+  library.find(count_capabilities, "nvrtcGetNumSupportedArchs");
+  library.find(list_capabilities, "nvrtcGetSupportedArchs");
+  int count = 0;
+  check(count_capabilities(&count));
+  capabilities_.resize(count);
+  check(list_capabilities(capabilities_.data()));
+  int major = 0;
+  int minor = 0;
+  check(get_version(&major, &minor));
+  version_ = fmt::format("{}.{}", major, minor);
+  has_cache_ = std::pair(major, minor) >= std::pair(12, 9);
+}
+
+void Nvrtc::check(int status) const {
+  if (status != 0) fail("NVRTC failed: {}", error_string_(status));
+}
+
+std::string Nvrtc::compile(const std::string& source, std::string_view architecture) const {
+  require_headroom(kBytesToCompile, "compile a kernel");
+  Program program = nullptr;
+  check(create_(&program, source.c_str(), "kernel.cu", static_cast<int>(kDeviceFileNames.size()),
+                kDeviceFileTexts.data(), kDeviceFileNames.data()));
+  const std::unique_ptr<Program, int (*)(Program*)> owner(&program, destroy_);
+  const auto read = [&](auto get_size, auto get_bytes) {
+    std::size_t size = 0;
+    check(get_size(program, &size));
+    std::string bytes(size, '\0');
+    check(get_bytes(program, bytes.data()));
+    return bytes;
+  };
+
+  const std::string target = fmt::format("--gpu-architecture={}", architecture);
+  // With contraction, x * s - max(x * s) is not zero at the maximum, and a softmax of large scores overflows.
+  std::vector options{target.c_str(), "--std=c++17", "-default-device", "--fmad=false", "--disable-warnings"};
+  if (has_cache_) options.push_back("--no-cache");
+  if (const int status = compile_(program, static_cast<int>(options.size()), options.data()); status != 0) {
+    fail("NVRTC {} could not compile a kernel for {}: {}\n{}", version_, architecture, error_string_(status),
+         read(log_size_, log_).c_str());
+  }
+  return architecture.starts_with("compute_") ? read(ptx_size_, ptx_) : read(cubin_size_, cubin_);
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,220 @@
+#include "backend/cuda/products/contract_plan.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace fusile::cuda {
+namespace {
+
+constexpr std::array<std::pair<int, int>, 5> kWarpTiles{{{64, 64}, {64, 32}, {32, 32}, {16, 32}, {16, 16}}};
+constexpr int kWarps = kBlockThreads / kWarpThreads;
+constexpr int kLongestSide = 256;
+// As in device/mma.cuh.
+constexpr int kSliceBytes = 32;
+// A line of the cache.
+constexpr int kLeastStepBytes = 128;
+constexpr int kMostSlots = 5;
+// The first turns of the main loop wait for a computed operand one after the other.
+constexpr int kMostSlotsIfComputed = 3;
+// As in device/tile.cuh, in elements: the padding of an operand whose lines run along its outer side.
+constexpr int kOuterPadding = 8;
+// What the driver keeps of the shared memory, for each block.
+constexpr int kReservedSharedBytes = 1024;
+
+constexpr int kRegisterBytes = 4;
+constexpr int kRegistersOfOneBlock = 255;
+constexpr int kRegistersOfTwoBlocks = 128;
+// Fragments, addresses and counters.
+constexpr int kWorkingRegisters = 56;
+// For each vector that a thread reads under a guard: what the compiler keeps of its place from step to step.
+constexpr int kRegistersPerGuard = 2;
+
+// The estimate is in cycles of one multiprocessor. The rates are fitted to the times of many plans on an H100.
+constexpr double kSharedBytesPerCycle = 150;
+constexpr double kFetchedBytesPerCycle = 36;
+constexpr double kResultBytesPerCycle = 26;
+constexpr double kExchangedBytesPerCycle = 17;
+// In bytes of the left operand times columns.
+constexpr double kTensorProductsPerCycle = 2300;
+constexpr double kFmaProductsPerCycle = 470;
+// Multiplying, reading shared memory and fetching overlap, but for this share of the shorter two.
+constexpr double kShareNotOverlapped = 0.44;
+// The tensor cores end a step before the copies that it started have arrived.
+constexpr double kShareExposedByTwoSlots = 0.3;
+// Beyond what a copy of 16 bytes takes.
+constexpr double kCyclesPerNarrowAccess = 0.05;
+constexpr double kCyclesPerComputedElement = 0.03;
+constexpr double kBarrierCycles = 100;
+constexpr double kFetchLatency = 900;
+constexpr double kStartCycles = 160;
+constexpr double kExchangeLatency = 3100;
+// The share of its waits that a second block on the multiprocessor does not fill.
+constexpr double kShareNotHidden = 0.45;
+// Clusters of more than two blocks do not pack evenly onto the GPU.
+constexpr double kShareReachedByClusters = 0.91;
+// A size that is not pinned is often this much larger than its typical value.
+constexpr double kSpreadOfSizes = 16;
+
+class Ranker {
+ public:
+  Ranker(const Task& task, IndexSet columns, std::span<const TiledProduct> products, bool along_rows)
+      : task_(task),
+        nest_(task.nest),
+        columns_(columns),
+        products_(products),
+        along_rows_(along_rows),
+        sum_bytes_(static_cast<int>(bytes_of(nest_.terms[products.front().term].dtype))) {}
+
+  /// Works out the rest of a plan from its warps, split and step. False if it does not fit.
+  bool complete(ContractPlan& plan) const {
+    const auto count = static_cast<int>(products_.size());
+    const int lines = along_rows_ ? plan.columns() : plan.rows();
+    plan.result_bytes = plan.layers() * ((plan.rows() * plan.columns() * sum_bytes_) + (lines * kVectorBytes));
+    int slot_bytes = 0;
+    int operand_registers = 0;
+    double most_steps = 0;
+    bool computes = false;
+    for (const TiledProduct& product : products_) {
+      const auto is_too_long = [&](const Operand& operand) {
+        return operand.along_depth && plan.step_bytes / product.element_bytes() / operand.walk.width > kBlockThreads;
+      };
+      if (std::ranges::any_of(product.operands, is_too_long)) return false;
+      slot_bytes = std::max(slot_bytes, slot_bytes_of(product, plan));
+      operand_registers = std::max(operand_registers, operand_registers_of(product, plan));
+      most_steps = std::max(most_steps, steps_of(product, plan));
+      computes = computes || std::ranges::count(product.operands, Transfer::Compute, &Operand::transfer) > 0;
+    }
+    const int sums = count * plan.warp_rows * plan.warp_columns / kWarpThreads * sum_bytes_ / kRegisterBytes;
+    const int registers = sums + operand_registers + kWorkingRegisters;
+    const int least_bytes = std::max(2 * slot_bytes, count * plan.result_bytes);
+    const auto whole = static_cast<int>(task_.target.local_bytes);
+    const int half = (whole - kReservedSharedBytes) / 2;
+    if (registers > kRegistersOfOneBlock || least_bytes > whole) return false;
+
+    plan.resident_blocks = registers <= kRegistersOfTwoBlocks && least_bytes <= half ? 2 : 1;
+    plan.slots =
+        std::min((plan.resident_blocks == 2 ? half : whole) / slot_bytes, computes ? kMostSlotsIfComputed : kMostSlots);
+    if (most_steps < plan.slots) plan.slots = static_cast<int>(most_steps) + 1;
+    plan.shared_bytes = std::max(least_bytes, plan.slots * slot_bytes);
+
+    const double rows = task_.points(nest_.rows);
+    const double many_rows =
+        std::min(kSpreadOfSizes * rows, static_cast<double>(nest_.extent(nest_.rows).bounds().max));
+    plan.cycles = std::sqrt(cycles_of(plan, rows) * cycles_of(plan, many_rows));
+    return true;
+  }
+
+ private:
+  static int outer_of(const ContractPlan& plan, int side) { return side == 0 ? plan.rows() : plan.columns(); }
+
+  static int slot_bytes_of(const TiledProduct& product, const ContractPlan& plan) {
+    int bytes = 0;
+    for (int side = 0; side < 2; ++side) {
+      const int outer = outer_of(plan, side);
+      bytes += product.operands[side].along_depth ? outer * (plan.step_bytes + kVectorBytes)
+                                                  : (outer + kOuterPadding) * plan.step_bytes;
+    }
+    return bytes;
+  }
+
+  static int vectors_of(const TiledProduct& product, const ContractPlan& plan, int side) {
+    return outer_of(plan, side) * plan.step_bytes / product.element_bytes() / product.operands[side].walk.width;
+  }
+
+  [[nodiscard]] int operand_registers_of(const TiledProduct& product, const ContractPlan& plan) const {
+    i64 registers = 0;
+    for (int side = 0; side < 2; ++side) {
+      const Operand& operand = product.operands[side];
+      const i64 vectors = ceil_divide(vectors_of(product, plan, side), kBlockThreads);
+      if (operand.transfer == Transfer::Compute) {
+        registers += vectors * ceil_divide(i64{operand.walk.width} * product.element_bytes(), kRegisterBytes);
+      } else if (!nest_.terms[operand.term].operands.empty()) {
+        registers += vectors * kRegistersPerGuard;
+      }
+    }
+    return static_cast<int>(registers);
+  }
+
+  [[nodiscard]] double steps_of(const TiledProduct& product, const ContractPlan& plan) const {
+    const double bytes = task_.points(nest_.terms[product.term].bound) * product.element_bytes();
+    return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split);
+  }
+
+  static double step_cycles(const TiledProduct& product, const ContractPlan& plan) {
+    const double products = static_cast<double>(plan.rows()) * plan.columns() * plan.step_bytes;
+    const double multiplying = products / (product.uses_tensor_cores ? kTensorProductsPerCycle : kFmaProductsPerCycle);
+    // Lanes that multiply and add by themselves read the same elements as others.
+    const int lines_per_warp =
+        product.uses_tensor_cores ? plan.warp_rows + plan.warp_columns : (2 * plan.warp_rows) + (4 * plan.warp_columns);
+    const double fetched = static_cast<double>(plan.rows() + plan.columns()) * plan.step_bytes;
+    const double sharing =
+        (fetched + (plan.down * plan.across * lines_per_warp * plan.step_bytes)) / kSharedBytesPerCycle;
+    const double fetching = fetched / kFetchedBytesPerCycle;
+    const double longest = std::max({multiplying, sharing, fetching});
+    double cycles = longest + (kShareNotOverlapped * (multiplying + sharing + fetching - longest));
+    if (plan.slots == 2 && product.uses_tensor_cores) cycles += kShareExposedByTwoSlots * fetching;
+    for (int side = 0; side < 2; ++side) {
+      const Operand& operand = product.operands[side];
+      const int vectors = vectors_of(product, plan, side);
+      if (operand.walk.width * product.element_bytes() < kVectorBytes) cycles += vectors * kCyclesPerNarrowAccess;
+      if (operand.transfer == Transfer::Compute) cycles += vectors * operand.walk.width * kCyclesPerComputedElement;
+    }
+    return cycles;
+  }
+
+  [[nodiscard]] double cycles_of(const ContractPlan& plan, double rows) const {
+    const double blocks = task_.points(nest_.batch) * std::ceil(rows / plan.rows()) *
+                          std::ceil(task_.points(columns_) / plan.columns()) * plan.split;
+    const double each = std::ceil(blocks / task_.target.workers / (plan.split > 2 ? kShareReachedByClusters : 1));
+    double busy = 0;
+    double waiting = plan.split > 1 ? kExchangeLatency : 0;
+    for (const TiledProduct& product : products_) {
+      const double steps = steps_of(product, plan);
+      const double step = step_cycles(product, plan);
+      busy += (steps * step) + (plan.result_bytes / (plan.split > 1 ? kExchangedBytesPerCycle : kResultBytesPerCycle));
+      waiting += kStartCycles + (steps * std::max(kBarrierCycles, (kFetchLatency / (plan.slots - 1)) - step));
+    }
+    return each * (busy + (waiting * (plan.resident_blocks == 2 && each > 1 ? kShareNotHidden : 1)));
+  }
+
+  const Task& task_;
+  const Nest& nest_;
+  IndexSet columns_;
+  std::span<const TiledProduct> products_;
+  bool along_rows_;
+  int sum_bytes_;
+};
+
+std::vector<ContractPlan> warp_grids() {
+  std::vector<ContractPlan> grids;
+  for (const auto& [rows, columns] : kWarpTiles) {
+    for (int down = 1; down <= kWarps && down * rows <= kLongestSide; down *= 2) {
+      for (int across = 1; down * across <= kWarps && across * columns <= kLongestSide; across *= 2) {
+        grids.push_back({.warp_rows = rows, .warp_columns = columns, .down = down, .across = across});
+      }
+    }
+  }
+  return grids;
+}
+
+}  // namespace
+
+std::vector<ContractPlan> rank_contract_plans(const Task& task, IndexSet columns,
+                                              std::span<const TiledProduct> products, bool along_rows) {
+  const Ranker ranker(task, columns, products, along_rows);
+  std::vector<ContractPlan> plans;
+  for (ContractPlan plan : warp_grids()) {
+    for (plan.split = 1; plan.split <= task.target.cluster_workers; plan.split *= 2) {
+      if (plan.split > 1 && task.cluster && plan.split != *task.cluster) continue;
+      const int least = std::max(kLeastStepBytes, plan.layers() * kSliceBytes);
+      for (plan.step_bytes = least; plan.step_bytes <= 2 * least; plan.step_bytes *= 2) {
+        if (ranker.complete(plan)) plans.push_back(plan);
+      }
+    }
+  }
+  FUSILE_ASSERT(!plans.empty());
+  std::ranges::stable_sort(plans, {}, &ContractPlan::cycles);
+  return plans;
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,105 @@
+#include "backend/cuda/products/epilogue.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backend/cuda/dialect.h"
+#include "backend/cuda/products/look_ahead.h"
+
+namespace fusile::cuda {
+namespace {
+
+// The four lanes that share a row of a fragment.
+constexpr int kLanesInRow = 4;
+// For one piece, even if the sums leave none to spare.
+constexpr int kRegistersToFetch = 8;
+
+}  // namespace
+
+Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores)
+    : nest_(task.nest), work_{.stores = {stores.begin(), stores.end()}} {
+  for (std::size_t n = 0; n < products.size(); ++n) {
+    work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
+  }
+  const IndexSet axes = nest_.terms[products.front()].free;
+  const int contiguous = contiguous_axis(task, axes & ~nest_.batch, work_);
+  rows_ = order_axes(nest_.rows, contiguous);
+  walk_.axes = order_axes(axes & ~nest_.outer(), contiguous);
+
+  loads_ = plain_loads(nest_, work_, axes);
+}
+
+EpilogueCost Epilogue::cost() const {
+  const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
+  const auto streams = static_cast<int>(std::ranges::count_if(loads_, is_stream));
+  return {instructions_of(nest_, work_), streams, streams > 0 ? static_cast<int>(loads_.size()) - streams : 0};
+}
+
+int Epilogue::choose_width(int tile_columns, int most) {
+  while (tile_columns % (kLanesInRow * most) != 0) most /= 2;
+  // A float32 bias may take two accesses, if that gives the stores their full width.
+  const bool stores_halves = std::ranges::all_of(
+      work_.stores, [&](int store) { return is_half(nest_.terms[nest_.stores[store].value].dtype); });
+  walk_ = plan_walk(nest_, walk_.axes, work_, most, (stores_halves ? 2 : 1) * kVectorBytes);
+  return walk_.width;
+}
+
+Epilogue::LookAhead Epilogue::write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces,
+                                          int registers) {
+  const auto registers_for = [&](std::span<const TermId> loads) { return registers_of(nest_, loads, walk_.width); };
+  std::vector<TermId> fetched = loads_;
+  // What is the same in all rows, such as a bias, is mostly in the L1 cache.
+  if (registers_for(fetched) * pieces > registers) {
+    std::erase_if(fetched, [&](TermId id) { return (nest_.terms[id].free & nest_.rows) == 0; });
+  }
+  const int freed = static_cast<int>(work_.inputs.size()) * walk_.width;
+  while (!fetched.empty() && registers_for(fetched) > std::max(registers, kRegistersToFetch)) fetched.pop_back();
+
+  work_.inputs.merge(write_look_ahead(scope, walk_, fetched, rows, columns, false));
+  write_warm(scope, fetched, rows, columns);
+  if (fetched.empty()) return {.window = pieces};
+  const int each = registers_for(fetched);
+  return {.window = std::min(registers / each, pieces), .growth = freed >= each ? 2 : 1};
+}
+
+void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const {
+  Code& code = scope.code();
+  code.open("const auto warm = [&](i32 line, i32 vector)");
+  if (!loads.empty()) {
+    const Expr step = enter_clamped(scope, rows, columns, walk_.width);
+    scope.bind(walk_.axes, step * walk_.width);
+  }
+  for (const TermId id : loads) {
+    const Term& load = nest_.terms[id];
+    code.line("bring_into_cache(&{}[{}]);", buffer_name(load.tensor), scope.index(load.index));
+  }
+  code.close(";");
+}
+
+void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
+                            const std::function<void(Scope&)>& prepare) const {
+  Code& code = scope.code();
+  code.open("const auto finish = [&](i32 line, i32 vector, {}* products{}{})", vector_type("f32", walk_.width),
+            more_parameters.empty() ? "" : ", ", more_parameters);
+  const Side::Entry row = rows.enter(scope, Row, "line", 1, Side::Beyond::Flag);
+  const Side::Entry column = columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Flag);
+  for (const Side::Entry* entry : {&row, &column}) {
+    if (!entry->is_beyond.empty()) code.line("if ({}) return;", entry->is_beyond);
+  }
+  scope.bind(rows.axes, row.index);
+  if (prepare) prepare(scope);
+
+  IndexSet tile_axes = nest_.outer();
+  for (const int axis : walk_.axes) tile_axes |= index_bit(axis);
+  std::map<IndexSet, Work> by_further_axes;
+  for (const int store : work_.stores) {
+    const auto entry = by_further_axes.try_emplace(nest_.stores[store].axes & ~tile_axes, Work{.inputs = work_.inputs});
+    entry.first->second.stores.push_back(store);
+  }
+  for (const auto& entry : by_further_axes) {
+    scope.loop(entry.first, [&](Scope& inside) { write_step(inside, walk_, column.index, entry.second); });
+  }
+  code.close(";");
+}
+
+}  // namespace fusile::cuda

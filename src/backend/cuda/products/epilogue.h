@@ -1,0 +1,58 @@
+// The work that follows a product whose sums lie in registers, as device/fragments.cuh deals them out.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/cuda/products/operand.h"
+
+namespace fusile::cuda {
+
+/// For each element.
+struct EpilogueCost {
+  int instructions = 0;
+  /// The loads that differ from row to row, as that of a residual does.
+  int streams = 0;
+  /// The others, such as that of a bias, where there are streams too.
+  int column_loads = 0;
+};
+
+class Epilogue {
+ public:
+  Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores);
+
+  /// The orders of the rows and of the columns that suit the stores.
+  [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
+  [[nodiscard]] const std::vector<int>& columns() const { return walk_.axes; }
+  [[nodiscard]] EpilogueCost cost() const;
+
+  /// Settles how many neighbouring columns a thread takes at a time, for tiles of this many, and returns that.
+  int choose_width(int tile_columns, int most = kUnitElements);
+
+  /// As device/epilogue.cuh takes them.
+  struct LookAhead {
+    int window = 0;
+    int growth = 1;
+  };
+  /// Declares the type `Fetched` and the functions `fetch` and `warm`, for a thread with so many pieces to finish and
+  /// registers to spare.
+  LookAhead write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces, int registers);
+
+  /// Declares the function `finish`. Once the row is known, `prepare` may change `products` and give reductions.
+  void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
+                    const std::function<void(Scope&)>& prepare = nullptr) const;
+
+ private:
+  void write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const;
+
+  const Nest& nest_;
+  Work work_;
+  std::vector<int> rows_;
+  Walk walk_;
+  /// The loads that need no product and stand in no further loop.
+  std::vector<TermId> loads_;
+};
+
+}  // namespace fusile::cuda

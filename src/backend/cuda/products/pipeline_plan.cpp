@@ -1,0 +1,225 @@
+#include "backend/cuda/products/pipeline_plan.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backend/cuda/products/wgmma.h"
+
+namespace fusile::cuda {
+namespace {
+
+using Crew = PipelinePlan::Crew;
+using Common = PipelinePlan::Common;
+
+constexpr std::array kTileColumns{16, 32, 48, 64, 96, 128, 192, 256};
+constexpr int kMostSlots = 12;
+constexpr int kFewestSlots = 3;
+// Two blocks fit on a multiprocessor with this much each, and with 128 registers for each thread.
+constexpr int kSharedBytesOfSingle = 112 << 10;
+constexpr int kRegistersOfSingle = 128;
+// For a consumer of two: as launched, and with those that a producer gives up.
+constexpr int kEvenShareOfRegisters = 168;
+constexpr int kLargerShareOfRegisters = 232;
+// What a consumer needs besides its sums and the loads that it runs ahead with.
+constexpr int kWorkingRegisters = 40;
+
+// A thread has eight of so many columns, and needs about ten registers to load and widen them.
+constexpr int kVectorOfColumns = 32;
+constexpr int kRegistersForColumnVector = 10;
+// With fewer to spare, an epilogue cannot fetch ahead.
+constexpr int kRegistersToRunAhead = 16;
+
+// The estimate is in cycles of one multiprocessor. Its constants are fitted to the times of the twelve best plans for
+// each of some fifty products of transformers and convolutional networks, within their models, on an H100.
+constexpr double kProductsPerCycle = 2130;
+constexpr double kSharedBytesPerCycle = 83;
+// For a multiprocessor alone, and for each when all fetch.
+constexpr double kFetchedBytesPerCycle = 83;
+constexpr double kSharedFetchedBytesPerCycle = 62;
+constexpr double kCyclesToCopyLine = 1.6;
+constexpr double kComputedElementsPerCycle = 8;
+constexpr double kStepLatency = 100;
+constexpr double kUnhiddenShareOfStep = 0.065;
+constexpr double kFetchLatency = 1000;
+constexpr double kEpilogueLatency = 100;
+// For an element: trading it between lanes, converting and storing it; and reading it from a tensor of its own size.
+constexpr double kLeastEpilogueInstructions = 12.5;
+constexpr double kInstructionsOfStream = 14;
+constexpr double kSlowdownWithoutRunningAhead = 1.45;
+// One warp for each scheduler cannot issue in every cycle.
+constexpr double kEpilogueLanesPerWarpgroup = 80;
+constexpr double kEpilogueTimeOfTwo = 0.47;
+constexpr double kUnhiddenShareOfEpilogue = 0.1;
+constexpr double kSlowdownOfTwoBlocks = 1.3;
+constexpr double kExchangeLatency = 1000;
+constexpr double kExchangeLatencyOfBlock = 80;
+constexpr double kExchangedBytesPerCycle = 16;
+// A block that needs a whole multiprocessor sets up, and first reads its weights, only after the launch before it.
+constexpr double kLateStart = 260;
+
+class Ranker {
+ public:
+  Ranker(const Task& task, IndexSet columns, std::span<const Run> runs, EpilogueCost epilogue)
+      : task_(task), columns_(columns), runs_(runs), epilogue_(epilogue) {
+    for (const Run& run : runs) products_ += static_cast<int>(run.products.size());
+  }
+
+  /// Works out the rest of a plan from its crew, tile and split. False if it does not fit.
+  bool complete(PipelinePlan& plan) const {
+    const int sums = plan.consumer_rows() * plan.columns * products_ / kWarpgroupThreads;
+    const int registers = plan.crew == Crew::Single ? kRegistersOfSingle
+                          : needs_threads(runs_)    ? kEvenShareOfRegisters
+                                                    : kLargerShareOfRegisters;
+    plan.spare_registers = registers - sums - kWorkingRegisters;
+    // The compiler keeps a bias from the first 64 rows to the next, and spills if a residual has taken the room.
+    if (plan.crew == Crew::Alternate && plan.consumer_rows() > kWgmmaRows && plan.spare_registers > 0) {
+      const int kept = epilogue_.column_loads * plan.columns * kRegistersForColumnVector / kVectorOfColumns;
+      plan.spare_registers =
+          std::max(plan.spare_registers - kept, std::min(plan.spare_registers, kRegistersToRunAhead));
+    }
+    double steps = 0;
+    for (const Run& run : runs_) {
+      // Side by side, tiles whose lines run along the columns must end where a panel does.
+      if (!run.rights.front().along_depth && plan.columns % kPanelElements != 0) return false;
+      if (std::ssize(run.rights) * plan.columns > kMostWgmmaColumns) return false;
+      plan.slot_bytes = std::max(plan.slot_bytes, run.slot_bytes(plan.rows, plan.columns));
+      steps += steps_of(run, plan);
+    }
+    if (plan.split > 1) {
+      // The widest pieces are the hardest to share out evenly.
+      const int values = sums / products_;
+      const int unit = plan.split * kUnitElements;
+      plan.inbox_bytes = (values + unit - 1) / unit * unit * products_ * kWarpgroupThreads * 4;
+    }
+    const auto room = static_cast<int>(plan.crew == Crew::Single ? kSharedBytesOfSingle : task_.target.local_bytes);
+    plan.slots = std::min((room - kBarrierBytes - plan.inbox_bytes) / plan.slot_bytes, kMostSlots);
+    // What a block sends is laid out in the ring, once that is done with.
+    const int outbox_slots = (plan.inbox_bytes + plan.slot_bytes - 1) / plan.slot_bytes;
+    if (plan.spare_registers < 0 || plan.slots < std::max(kFewestSlots, outbox_slots)) return false;
+    if (plan.crew == Crew::Single)
+      plan.slots = std::clamp(std::max(static_cast<int>(steps), outbox_slots), 2, plan.slots);
+    plan.common = common_operand(plan);
+    plan.cycles = cycles_of(plan);
+    return true;
+  }
+
+ private:
+  [[nodiscard]] Common common_operand(const PipelinePlan& plan) const {
+    const Nest& nest = task_.nest;
+    if (plan.crew == Crew::Single || task_.cluster || task_.target.workers % 2 != 0 ||
+        task_.target.cluster_workers < 2 || needs_threads(runs_)) {
+      return Common::Nothing;
+    }
+    const auto is_matrix = [](const Operand& operand) { return operand.mapped_batch.empty(); };
+    const bool has_matrices = std::ranges::all_of(
+        runs_, [&](const Run& run) { return is_matrix(run.left) && std::ranges::all_of(run.rights, is_matrix); });
+    const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
+    const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
+    if (!has_matrices || task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers)
+      return Common::Nothing;
+    if (exact_div(column_tiles, 2)) return Common::Left;
+    return exact_div(row_tiles, 2) ? Common::Right : Common::Nothing;
+  }
+
+  [[nodiscard]] double steps_of(const Run& run, const PipelinePlan& plan) const {
+    return std::ceil(task_.typical(run.steps) / plan.split);
+  }
+
+  [[nodiscard]] static double fetch_cycles(const Operand& operand, int outer, double bytes_per_cycle) {
+    if (operand.transfer == Transfer::Compute) return outer * kStepDepth / kComputedElementsPerCycle;
+    return (operand.tile_bytes(outer, kStepDepth) / bytes_per_cycle) +
+           (operand.transfer == Transfer::Copy ? kCyclesToCopyLine * outer : 0);
+  }
+
+  [[nodiscard]] static double step_cycles(const Run& run, const PipelinePlan& plan, double bytes_per_cycle) {
+    const auto columns = static_cast<double>(plan.columns * std::ssize(run.rights));
+    const double multiplying = plan.rows * columns * kStepDepth / kProductsPerCycle;
+    // Each instruction reads both of its operands from shared memory again.
+    const double reading = 2 * kStepDepth * (kWgmmaRows + columns) * plan.rows / kWgmmaRows / kSharedBytesPerCycle;
+    double fetching = fetch_cycles(run.left, plan.rows, bytes_per_cycle);
+    for (const Operand& right : run.rights) fetching += fetch_cycles(right, plan.columns, bytes_per_cycle);
+    return kStepLatency + std::max({multiplying, reading, fetching}) + (kUnhiddenShareOfStep * (reading + fetching));
+  }
+
+  /// On one warpgroup.
+  [[nodiscard]] double epilogue_cycles(const PipelinePlan& plan) const {
+    const double instructions =
+        (kLeastEpilogueInstructions * products_) + epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
+    const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
+    return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split / kEpilogueLanesPerWarpgroup *
+                               (stalls ? kSlowdownWithoutRunningAhead : 1));
+  }
+
+  [[nodiscard]] double cycles_of(const PipelinePlan& plan) const {
+    const Nest& nest = task_.nest;
+    const double blocks = task_.points(nest.batch) * std::ceil(task_.points(nest.rows) / plan.rows) *
+                          std::ceil(task_.points(columns_) / plan.columns) * plan.split;
+    const double waves = std::ceil(blocks / task_.target.workers);
+    const double bytes_per_cycle =
+        std::min(kFetchedBytesPerCycle, kSharedFetchedBytesPerCycle * waves * task_.target.workers / blocks);
+    double busy = 0;
+    double steps = 0;
+    for (const Run& run : runs_) {
+      busy += steps_of(run, plan) * step_cycles(run, plan, bytes_per_cycle);
+      steps += steps_of(run, plan);
+    }
+    const double finishing = epilogue_cycles(plan);
+    if (plan.crew == Crew::Together) return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing)));
+    if (plan.crew == Crew::Alternate) {
+      const double each = std::max(busy, (busy + finishing) / 2) + (kUnhiddenShareOfEpilogue * finishing);
+      return kLateStart + busy + finishing + ((waves - 1) * each);
+    }
+    const double waiting = std::max(0.0, steps - plan.slots) * kFetchLatency / plan.slots;
+    const double exchanging = plan.split == 1 ? 0
+                                              : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split) +
+                                                    (plan.inbox_bytes / kExchangedBytesPerCycle);
+    const double one = std::max(busy, waiting) + exchanging + finishing;
+    if (waves == 1) return one;
+    // Two blocks at a time share the multiprocessor.
+    return kLateStart +
+           std::max((kSlowdownOfTwoBlocks * waves * busy) + one - busy, std::ceil(waves / 2) * (one + kFetchLatency));
+  }
+
+  const Task& task_;
+  IndexSet columns_;
+  std::span<const Run> runs_;
+  EpilogueCost epilogue_;
+  int products_ = 0;
+};
+
+}  // namespace
+
+int Run::slot_bytes(int rows, int columns) const {
+  int bytes = left.tile_bytes(rows, kStepDepth);
+  for (const Operand& right : rights) bytes += right.tile_bytes(columns, kStepDepth);
+  return bytes;
+}
+
+bool needs_threads(std::span<const Run> runs) {
+  const auto by_threads = [](const Operand& operand) { return operand.transfer != Transfer::Engine; };
+  return std::ranges::any_of(
+      runs, [&](const Run& run) { return by_threads(run.left) || std::ranges::any_of(run.rights, by_threads); });
+}
+
+std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
+                                     EpilogueCost epilogue) {
+  const Ranker ranker(task, columns, runs, epilogue);
+  std::vector<PipelinePlan> plans;
+  for (const Crew crew : {Crew::Single, Crew::Together, Crew::Alternate}) {
+    for (int split = 1; split <= (crew == Crew::Single ? task.target.cluster_workers : 1); split *= 2) {
+      if (task.cluster && split != *task.cluster) continue;
+      for (const int blocks : {1, 2}) {
+        for (const int tile_columns : kTileColumns) {
+          const int rows = kWgmmaRows * blocks * (crew == Crew::Together ? 2 : 1);
+          PipelinePlan plan{.crew = crew, .rows = rows, .columns = tile_columns, .split = split};
+          if (ranker.complete(plan)) plans.push_back(plan);
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(plans, {}, &PipelinePlan::cycles);
+  return plans;
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,61 @@
+// Chooses how a half-precision product is cut into tiles for device/pipeline.cuh.
+#pragma once
+
+#include <vector>
+
+#include "backend/cuda/products/epilogue.h"
+
+namespace fusile::cuda {
+
+// As in device/pipeline.cuh.
+inline constexpr int kStepDepth = 64;
+inline constexpr int kBarrierBytes = 256;
+
+/// Products with the same left operand. One instruction computes them all, with their right operands side by side.
+struct Run {
+  std::vector<int> depth;
+  Expr steps;
+  Operand left;
+  std::vector<TermId> products;
+  std::vector<Operand> rights;
+
+  [[nodiscard]] int slot_bytes(int rows, int columns) const;
+};
+
+struct PipelinePlan {
+  enum class Crew : std::uint8_t {
+    Single,     ///< One consumer and one tile. It is small, so that the next launch finds room beside it.
+    Together,   ///< Two consumers share each tile, and the block stays to take further ones.
+    Alternate,  ///< The same, but each tile has one of them.
+  };
+
+  /// The operand that a pair of blocks fetches together.
+  enum class Common : std::uint8_t { Nothing, Left, Right };
+
+  Crew crew = Crew::Single;
+  Common common = Common::Nothing;
+  /// Of a tile of each product.
+  int rows = 0;
+  int columns = 0;
+  /// The blocks of a cluster that share a tile's depth.
+  int split = 1;
+  int slots = 0;
+  int slot_bytes = 0;
+  int inbox_bytes = 0;
+  /// For each of a consumer's threads, after the sums.
+  int spare_registers = 0;
+  double cycles = 0;
+
+  [[nodiscard]] int consumers() const { return crew == Crew::Single ? 1 : 2; }
+  [[nodiscard]] int consumer_rows() const { return crew == Crew::Together ? rows / 2 : rows; }
+  [[nodiscard]] int shared_bytes() const { return (slots * slot_bytes) + kBarrierBytes + inbox_bytes; }
+};
+
+/// Whether the producer's threads move any operand themselves.
+bool needs_threads(std::span<const Run> runs);
+
+/// The plans that fit, the fastest by estimate first. There may be none.
+std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
+                                     EpilogueCost epilogue);
+
+}  // namespace fusile::cuda

@@ -1,0 +1,37 @@
+#include "backend/cuda/products/wgmma.h"
+
+#include "backend/cuda/dialect.h"
+
+namespace fusile::cuda {
+
+void declare_wgmma(Code& code, std::string_view name, const Wgmma& wgmma) {
+  constexpr int kSumsInLine = 8;
+  const int sums = wgmma.columns / 2;
+  const bool in_registers = wgmma.left == Wgmma::Left::Registers;
+  const auto write_list = [&](std::string_view indent, std::string_view end, const auto& spell) {
+    for (int first = 0; first < sums; first += kSumsInLine) {
+      std::string line;
+      for (int n = first; n < first + kSumsInLine; ++n) line += spell(n) + (n + 1 < sums ? ", " : "");
+      code.line("{}{}{}", indent, line, end);
+    }
+  };
+
+  code.open("const auto {} = [](f32* sums, {}, u64 right)", name, in_registers ? "const u32 (&left)[4]" : "u64 left");
+  code.line("asm volatile(\"wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{\"", wgmma.columns,
+            dialect().type(wgmma.dtype));
+  write_list("    \"", "\"", [](int n) { return fmt::format("%{}", n); });
+  // After the operands: keep the sums, negate neither operand, and whether each one in shared memory is transposed.
+  if (in_registers) {
+    code.line("    \"}}, {{%{}, %{}, %{}, %{}}}, %{}, 1, 1, 1, {:d};\" :", sums, sums + 1, sums + 2, sums + 3, sums + 4,
+              !wgmma.right_along_depth);
+  } else {
+    code.line("    \"}}, %{}, %{}, 1, 1, 1, {:d}, {:d};\" :", sums, sums + 1, wgmma.left == Wgmma::Left::AlongRows,
+              !wgmma.right_along_depth);
+  }
+  write_list("    ", "", [](int n) { return fmt::format("\"+f\"(sums[{}])", n); });
+  code.line("    : {}, \"l\"(right));",
+            in_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("l"(left))");
+  code.close(";");
+}
+
+}  // namespace fusile::cuda

@@ -1,0 +1,90 @@
+// A team of threads takes a row through its stages. The members take turns at the steps of a stage, and join their
+// partial results at the end of it.
+#pragma once
+
+#include "backend/cuda/walk.h"
+#include "backend/gpu/team.h"
+
+namespace fusile::cuda {
+
+/// A Reduce or Store stage, and how the members go through it.
+struct Pass {
+  Stage stage;
+  Walk walk;
+
+  [[nodiscard]] Work work() const;
+};
+
+/// The passes that write `stores`, and compute the reductions that those need. Passes that go through the same axes in
+/// the same order share a walk, so that a thread meets the same points in each.
+std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int max_width = kVectorBytes);
+
+/// A sum of exp(x - shift), where an earlier pass finds the peak of the same x. That pass can do the work of both.
+struct SumOfExponentials {
+  TermId x = kNoTerm;
+  TermId shift = kNoTerm;
+  TermId peak = kNoTerm;
+  TermId sum = kNoTerm;
+  /// The same sum over the x that are less than the peak, if the nest has one.
+  TermId below_peak = kNoTerm;
+};
+std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes);
+
+class RowWriter {
+ public:
+  /// The team is at this step of a walk through the rows. If the walk is wider than one, the team takes so many rows at
+  /// once, and the passes' own walks must not be.
+  struct Place {
+    Walk rows;
+    Expr step;
+  };
+
+  /// The scope's `thread` is the thread. The writer takes the indices Depth and Column, and adds to the part's shared
+  /// memory.
+  RowWriter(const Task& task, Scope& scope, Part& part, Team team, Place place, std::vector<Pass> passes);
+
+  /// Starts the loads from settled buffers, or from the others, as far as registers can hold them for all passes.
+  void hold_loads(bool settled);
+  void write_reductions();
+  /// Those of one pass, for a schedule that has work of its own between the passes.
+  void write_reductions(const Pass& pass);
+  void write_stores();
+
+ private:
+  /// A term in registers, with a vector for each turn.
+  struct Held {
+    TermId term;
+    Walk walk;
+    Work::Lanes lanes;
+  };
+
+  [[nodiscard]] bool has_several_rows() const { return place_.rows.width > 1; }
+  [[nodiscard]] int width(const Walk& walk) const { return walk.width * place_.rows.width; }
+  [[nodiscard]] std::optional<int> unrolled_turns(const Walk& walk) const;
+  [[nodiscard]] Work with_known_terms(Work work, const Walk& walk) const;
+  std::optional<Held> reserve(TermId id, DType dtype, const Walk& walk, std::string_view stem);
+  Expr open_turns(Scope& scope, const Walk& walk) const;
+  void write_turns(const Pass& pass, Work work, std::string_view after_step = {});
+  Scope::Accumulator start(TermId id);
+  void join(const Scope::Accumulator& accumulator);
+  int shared_memory_for(int value_bytes);
+
+  const Task& task_;
+  const Nest& nest_;
+  Scope& scope_;
+  Code& code_;
+  Part& part_;
+  Team team_;
+  Place place_;
+  std::vector<Pass> passes_;
+  std::vector<SumOfExponentials> running_sums_;
+  Expr member_;
+  std::vector<Held> held_;
+  int free_registers_;
+  /// With several rows: the finished reductions.
+  std::map<TermId, Work::Lanes> results_;
+  int first_shared_byte_;
+  int next_shared_byte_;
+};
+
+}  // namespace fusile::cuda

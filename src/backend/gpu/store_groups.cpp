@@ -1,0 +1,56 @@
+#include "backend/gpu/store_groups.h"
+
+#include <algorithm>
+
+#include "backend/gpu/walk.h"
+
+namespace fusile {
+namespace {
+
+// A product is thin with fewer rows or columns than this, and shallow up to this depth.
+constexpr int kThinSide = 8;
+constexpr int kShallowDepth = 64;
+
+/// False for products so thin and shallow that a tile would be almost all padding, as in a depthwise convolution.
+bool deserves_tiles(const NestTask& task, const Stage& stage) {
+  return std::min(task.points(task.nest.rows), task.points(stage.axes)) >= kThinSide ||
+         std::ranges::any_of(stage.results,
+                             [&](TermId id) { return task.points(task.nest.terms[id].bound) > kShallowDepth; });
+}
+
+const Stage* tiled_stage_of(const NestTask& task, int store) {
+  const Nest& nest = task.nest;
+  const std::vector<bool> needed = terms_in_reach(nest, Work{.stores = {store}}.roots(nest), {});
+  const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
+    return stage.kind == StageKind::Contract && contains(nest.stores[store].axes, stage.axes) &&
+           std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) &&
+           (deserves_tiles(task, stage) || nest.has_stage(StageKind::Reduce));
+  });
+  return found == nest.stages.end() ? nullptr : &*found;
+}
+
+/// Beside products, the teams write only what they must.
+bool goes_with_rows(const Nest& nest, int store) {
+  if (!nest.has_stage(StageKind::Contract)) return nest.has_stage(StageKind::Reduce);
+  const std::vector<bool> needed = needed_terms(nest, Work{.stores = {store}}.roots(nest));
+  return std::ranges::any_of(nest.stages, [&](const Stage& stage) {
+    return stage.kind == StageKind::Reduce && std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; });
+  });
+}
+
+}  // namespace
+
+StoreGroups group_stores(const NestTask& task) {
+  const Nest& nest = task.nest;
+  StoreGroups groups;
+  for (int store = 0; store < std::ssize(nest.stores); ++store) {
+    if (const Stage* stage = tiled_stage_of(task, store)) {
+      groups.tiled[stage].push_back(store);
+    } else {
+      (goes_with_rows(nest, store) ? groups.reduced : groups.mapped[nest.stores[store].axes]).push_back(store);
+    }
+  }
+  return groups;
+}
+
+}  // namespace fusile

@@ -1,0 +1,18 @@
+// Plans and lowers a graph within the caller's limits.
+#pragma once
+
+#include "compile/lowering.h"
+#include "fusile/options.h"
+
+namespace fusile {
+
+struct PlannedLaunches {
+  Plan plan;
+  LaunchList list;
+};
+
+/// The fastest plan, or else a leaner one, whose working memory at `sizes` is within `Options::memory_limit`.
+PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> sizes, Target target,
+                                   const Options& options);
+
+}  // namespace fusile

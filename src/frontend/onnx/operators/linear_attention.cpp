@@ -1,0 +1,125 @@
+// The layers of state-space models: attention as a recurrence over a matrix, and the convolution before it.
+#include <algorithm>
+#include <array>
+
+#include "frontend/onnx/expansion.h"
+#include "frontend/onnx/operators.h"
+#include "ops/attention.h"
+#include "ops/ops.h"
+
+namespace fusile::onnx {
+namespace {
+
+using namespace ops;
+using flow::Operands;
+
+struct Heads {
+  i64 queries;
+  i64 keys;
+  i64 states;
+};
+
+/// [length, batch, heads, width], with each head repeated until there are `wanted`.
+Value by_token(Value x, i64 heads, i64 wanted) {
+  if (x.rank() != 3) fail("expected [batch, length, features], got {}", x.sizes().describe(x.shape()));
+  return move_axis(repeat(split_heads(cast(x, DType::Float32), heads), 1, wanted / heads), 2, 0);
+}
+
+/// Gives the length, the first state, and by token: the queries, keys, values, decays and rates. Operands: the node's.
+Values prepare(Graph& graph, const Operands& in, Heads heads) {
+  const Value queries = by_token(*in[0], heads.queries, std::max(heads.queries, heads.states));
+  const Value keys = by_token(*in[1], heads.keys, heads.states);
+  const Value values = by_token(*in[2], heads.states, heads.states);
+  const Expr length = queries.size(0);
+  const Shape state{queries.size(1), heads.states, keys.size(3), values.size(3)};
+  if (in[3] && !graph.sizes().is_equal(in[3]->shape(), state)) {
+    fail("past_state must have the shape {}, but has {}", graph.sizes().describe(state),
+         graph.sizes().describe(in[3]->shape()));
+  }
+  const auto for_all_tokens = [&](Value x) {
+    return broadcast_to(x, {length, queries.size(1), heads.states, x.size(3)});
+  };
+  const Value one = broadcast_to(scalar_like(keys, 1), {1, 1, 1, 1});
+  return {from_size(graph, length),
+          in[3] ? cast(*in[3], DType::Float32) : broadcast_to(scalar_like(keys, 0), state),
+          queries,
+          for_all_tokens(keys),
+          for_all_tokens(values),
+          for_all_tokens(in[4] ? exp(by_token(*in[4], heads.states, heads.states)) : one),
+          for_all_tokens(in[5] ? move_axis(expand_dims(cast(*in[5], DType::Float32), {-1}), 1, 0) : one)};
+}
+
+/// Gives the next state, the output, and the state again for a stack. Operands: the trip, the state, and a token.
+Values step(const Operands& in, bool decays, bool corrects) {
+  const Value key = expand_dims(*in[3], {-1});
+  Value state = decays ? *in[1] * expand_dims(*in[5], {-1}) : *in[1];
+  Value value = expand_dims(*in[4], {-2});
+  if (corrects) value = expand_dims(*in[6], {-1}) * (value - sum(state * key, {-2}));
+  state = state + (key * value);
+  const Value query = *in[2];
+  const Value read = repeat(state, 1, floor_div(query.size(1), state.size(1))) * expand_dims(query, {-1});
+  return {state, squeeze(sum(read, {-2}), {-2}), state};
+}
+
+Variables expand_linear_attention(Expansion& node) {
+  Call& call = node.call();
+  call.disregard("chunk_size");
+  const auto [decays, corrects] = call.choice<std::pair<bool, bool>>(
+      "update_rule",
+      {{"gated_delta", {true, true}}, {"linear", {false, false}}, {"gated", {true, false}}, {"delta", {false, true}}});
+  if (decays != (node.optional_input(4) != flow::kAbsent) || corrects != (node.optional_input(5) != flow::kAbsent)) {
+    fail("its update_rule takes {} decay and {} beta", decays ? "a" : "no", corrects ? "a" : "no");
+  }
+  const i64 values = call.integer("v_num_heads", 0);
+  const Heads heads{call.integer("q_num_heads"), call.integer("kv_num_heads"),
+                    values != 0 ? values : call.integer("kv_num_heads")};
+  if (std::min({heads.queries, heads.keys, heads.states}) < 1 || heads.queries % heads.keys != 0 ||
+      heads.states % heads.keys != 0 || (values != 0 && heads.queries != heads.keys)) {
+    fail("{} heads of queries, {} of keys and {} of values do not go together", heads.queries, heads.keys,
+         heads.states);
+  }
+  const Variable query = node.input(0);
+  const Variable past = node.optional_input(3);
+  const Variables prepared =
+      node.add({query, node.input(1), node.input(2), past, node.optional_input(4), node.optional_input(5)},
+               flow::Operation{[heads](Graph& graph, const Operands& in) { return prepare(graph, in, heads); }}, 7);
+  const Variables results = node.repeat(
+      {.count = prepared[0], .carried = {prepared[1]}, .scanned = {prepared.begin() + 2, prepared.end()}, .stacks = 2},
+      [decays, corrects](Graph&, const Operands& in) { return step(in, decays, corrects); });
+  const auto output = [scale = call.real("scale", 0), heads](Graph& graph, const Operands& in) {
+    const Value width = from_size(graph, floor_div(in[1]->size(2), heads.queries), DType::Float32);
+    return cast(join_heads(move_axis(scale != 0 ? *in[0] * scale : *in[0] / sqrt(width), 0, 2)), in[1]->dtype());
+  };
+  const Variable typed = past != flow::kAbsent ? past : query;
+  return {node.add({results[1], query}, output),
+          node.add({results[0], typed}, [](Graph&, const Operands& in) { return cast(*in[0], in[1]->dtype()); }),
+          node.add({results[2], typed},
+                   [](Graph&, const Operands& in) { return cast(move_axis(*in[0], 0, 1), in[1]->dtype()); })};
+}
+
+Values import_causal_conv(Call& call) {
+  const Value x = call.input(0);
+  const Value weights = call.input(1);
+  const WindowAxis window{.size = weights.size(2), .dilation = call.integer("dilation", 1)};
+  const bool has_silu = call.choice<bool>("activation", {{"none", false}, {"silu", true}, {"swish", true}});
+  if (window.dilation < 1) fail("the dilation must be positive, got {}", window.dilation);
+  const Shape history{x.size(0), x.size(1), window.span() - 1};
+  const Value past = broadcast_to(call.optional_input(3).value_or(scalar_like(x, 0)), history);
+  const Value all = concat({past, x}, 2);
+  const Value present = narrow(all, 2, x.size(2), history.back());
+  if (x.size(2) == 0) return {x, present};
+  Value y = convolution(all, weights, {window}, x.sizes().pin(x.size(1)));
+  if (const auto bias = call.optional_input(2)) y = y + align_at(*bias, 1, 3);
+  return {has_silu ? silu(y) : y, present};
+}
+
+constexpr auto kLinearAttentionTable = std::to_array<Operator>({
+    {"CausalConvWithState", 27, 2, 4, import_causal_conv},
+    {"LinearAttention", 27, 3, 6, expand_linear_attention},
+});
+
+}  // namespace
+
+std::span<const Operator> linear_attention_operators() { return kLinearAttentionTable; }
+
+}  // namespace fusile::onnx

@@ -1,0 +1,23 @@
+// Products with so few rows that reading their right operand takes all the time, as in decoding.
+#pragma once
+
+#include <map>
+
+#include "nest/loop_work.h"
+
+namespace fusile {
+
+/// Whether the target takes the nest's products a column at a time, and not in tiles. The nest's rows must be set.
+bool is_matvec(const Nest& nest, const Target& target);
+
+/// Whether the nest is a matvec whose reductions each give one value for a row, from no product, as those of a norm do.
+/// Each worker can then work them out for itself, ahead of its columns.
+bool is_matvec_after_statistics(const Nest& nest, const Target& target);
+
+/// For a nest that `is_matvec_after_statistics`: the work that reading its weights does not hide.
+Estimate estimate_matvec(const Nest& nest, const Setting& setting);
+
+/// Adds, by tensor, the bytes of the weights of such a nest. No cache serves a second product that reads the same.
+void count_weights(const Nest& nest, const Setting& setting, std::map<int, double>& bytes);
+
+}  // namespace fusile

@@ -1,0 +1,89 @@
+#include "report/plan_report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "fusion/group_cache.h"
+#include "fusion/node_names.h"
+#include "report/graph_report.h"
+
+namespace fusile {
+namespace {
+
+/// Of one worker.
+double peak_flops_per_us(const Term& product, const Target& target) {
+  const double bytes_rate = bits_of(product.operand_dtype) == 8 ? target.byte_flops_per_us : 0;
+  const double half_rate = is_half(product.operand_dtype) ? target.half_flops_per_us : 0;
+  return std::max({target.flops_per_us, bytes_rate, half_rate, product.tf32 ? target.tf32_flops_per_us : 0});
+}
+
+/// Unlike in the estimate, arithmetic and transfers overlap, and neither the launch nor other instructions count.
+double floor_us(const Group& group, double bytes, const PlanningContext& context) {
+  const Setting& setting = context.setting;
+  const Target& target = setting.target;
+  double products_us = 0;
+  for (const Nest& nest : group.nests) {
+    for (const Term& term : nest.terms) {
+      if (term.kind != TermKind::Contract) continue;
+      const double flops = 2 * setting.count(nest.extent(term.free)) * setting.count(nest.extent(term.bound));
+      products_us += flops / (peak_flops_per_us(term, target) * target.workers);
+    }
+  }
+  double uncached_bytes = bytes;
+  for (const std::vector<NodeId>* tensors : {&group.inputs, &group.outputs}) {
+    for (const NodeId id : *tensors) {
+      const Type& type = context.graph[id].type;
+      const double whole = setting.count(product(type.shape)) * bits_of(type.dtype) / 8;
+      const bool is_cached =
+          !context.placements[id].constant && whole <= static_cast<double>(target.cached_tensor_bytes);
+      if (is_cached) uncached_bytes -= whole;
+    }
+  }
+  return std::max({products_us, uncached_bytes / target.memory_bytes_per_us, bytes / target.cache_bytes_per_us});
+}
+
+}  // namespace
+
+Report report_of(const Plan& plan, const Graph& graph, const Target& target, std::span<const i64> sizes) {
+  const PlanningContext context{graph, plan.placements, {target, sizes}};
+  Report report;
+  GroupCache cache(context);
+  std::vector<double> alone_us(graph.size());
+  for (NodeId node = 0; node < graph.size(); ++node) {
+    if (!needs_kernel(graph[node], plan.placements[node]) || plan.placements[node].constant) continue;
+    const Group alone = cache.alone(node);
+    if (alone.nests.empty()) continue;
+    alone_us[node] = alone.estimate.us;
+    report.unfused_launches += 1;
+    report.unfused_bytes += std::llround(alone.estimate.bytes);
+  }
+
+  for (const Group& group : plan.at_run) {
+    if (group.nests.empty()) continue;
+    const Estimate fused = estimate(group.nests, graph, plan.placements, context.setting);
+    double unfused_us = 0;
+    for (const NodeId node : group.nodes) unfused_us += std::exchange(alone_us[node], 0);  // A copy counts once.
+    report.kernels.push_back({.kind = std::string(name_of(kind_of(group))),
+                              .nodes = node_names(group, graph, plan.placements),
+                              .bytes = std::llround(fused.bytes),
+                              .flops = std::llround(fused.flops),
+                              .estimated_us = fused.us,
+                              .estimated_speedup = unfused_us / fused.us,
+                              .floor_us = floor_us(group, fused.bytes, context)});
+  }
+  for (const Miss& miss : plan.misses) {
+    const Explanation explanation = explanation_of(miss.refusal);
+    report.missed.push_back({.nodes = {display_name(graph[miss.producer]), display_name(graph[miss.consumer])},
+                             .reason = std::string(explanation.reason),
+                             .hint = std::string(explanation.hint)});
+  }
+  add_graph(report, plan, graph, sizes);
+  if (plan.ran_out_of_budget) {
+    report.notes.emplace_back("the planner ran out of its work budget; the program is correct, but not fully fused");
+  }
+  return report;
+}
+
+}  // namespace fusile

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <span>
+
+#include "fusile/report.h"
+#include "fusion/planner.h"
+
+namespace fusile {
+
+/// Describes the plan for the given values of the size symbols, with an entry for each group that launches a kernel.
+Report report_of(const Plan& plan, const Graph& graph, const Target& target, std::span<const i64> sizes);
+
+}  // namespace fusile
