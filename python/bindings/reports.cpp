@@ -97,6 +97,7 @@ void bind_explanation(nb::module_& module) {
   record<KernelReport>(module, "KernelReport", "One launch of the compiled program.",
                        {"kind", "nodes", "bytes", "flops"})
       .def_ro("kind", &KernelReport::kind)
+      .def_ro("description", &KernelReport::description)
       .def_prop_ro("nodes", names(&KernelReport::nodes))
       .def_prop_ro("operators", names(&KernelReport::operators))
       .def_ro("edges", &KernelReport::edges)

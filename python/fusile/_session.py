@@ -165,7 +165,7 @@ class InferenceSession:
         self._ignore_all({"run_options": run_options})
         for name in output_names or ():
             if name not in self._outputs:
-                raise Error(f'the model has no output "{name}"; it gives {", ".join(self._outputs)}')
+                raise Error(f'the model has no output "{name}"; get_outputs() lists those that it has')
         results = self.model.run({name: self._as_input(name, value) for name, value in input_feed.items()})
         chosen = (results[name] for name in output_names or self._outputs)
         return [value.numpy() if isinstance(value, DeviceArray) else value for value in chosen]

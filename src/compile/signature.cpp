@@ -1,6 +1,7 @@
 #include "compile/signature.h"
 
 #include <algorithm>
+#include <map>
 
 #include "flow/source.h"
 #include "support/text.h"
@@ -8,6 +9,15 @@
 
 namespace fusile {
 namespace {
+
+// A decoder has two inputs for each layer.
+constexpr std::size_t kMostListed = 8;
+
+/// The first of `items`, which stand for `total`.
+std::string short_list(std::span<const std::string> items, std::size_t total) {
+  const std::size_t shown = std::min(items.size(), kMostListed);
+  return join(items.first(shown)) + (shown < total ? fmt::format(" and {} more", total - shown) : "");
+}
 
 std::string dims_text(const std::vector<Dim>& dims) {
   const auto text_of = [](const Dim& dim) {
@@ -100,8 +110,14 @@ std::vector<Array> Signature::arrange(const NamedArrays& given) const {
 }
 
 std::string Signature::describe(const InputShapes& shapes) const {
-  std::size_t next = 0;
-  return join(inputs_, ", ", [&](const TensorInfo& input) { return input.name + " " + shape_text(shapes[next++]); });
+  std::vector<std::string> items;
+  std::map<std::vector<i64>, int> uses;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    // Of many inputs, those with a shape of their own say the most.
+    if (++uses[shapes[i]] <= 2 || inputs_.size() <= kMostListed)
+      items.push_back(inputs_[i].name + " " + shape_text(shapes[i]));
+  }
+  return short_list(items, inputs_.size());
 }
 
 InputShapes shapes_of(std::span<const Array> arrays) {
@@ -112,10 +128,11 @@ InputShapes shapes_of(std::span<const Array> arrays) {
 }
 
 std::string quoted_names(std::span<const TensorInfo> tensors) {
-  std::vector<TensorInfo> shown(tensors.begin(), tensors.end());
-  std::erase_if(shown, [](const TensorInfo& tensor) { return tensor.name == Interface::kEntropy; });
-  if (shown.empty()) return "none";
-  return join(shown, ", ", [](const TensorInfo& tensor) { return "\"" + tensor.name + "\""; });
+  std::vector<std::string> names;
+  for (const TensorInfo& tensor : tensors) {
+    if (tensor.name != Interface::kEntropy) names.push_back("\"" + tensor.name + "\"");
+  }
+  return names.empty() ? "none" : short_list(names, names.size());
 }
 
 }  // namespace fusile

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "report/folds.h"
+
 namespace fusile {
 namespace {
 
@@ -21,6 +23,7 @@ Json json_of(const std::vector<TensorReport>& tensors) {
 
 Json json_of(const KernelReport& kernel, bool is_profiled) {
   Json json{{"kind", kernel.kind},
+            {"description", kernel.description},
             {"nodes", kernel.nodes},
             {"bytes", kernel.bytes},
             {"flops", kernel.flops},
@@ -74,7 +77,11 @@ std::string text_of(const Json& json, int indent) {
 std::string to_json(const Report& report) { return text_of(json_of(report), 2); }
 
 std::string titled_json(const Report& report, std::string_view title) {
-  return text_of({{"title", std::string(title)}, {"report", json_of(report)}}, -1);
+  Json folds = Json::array();
+  for (const Fold& fold : find_folds(report.kernels)) {
+    folds.push_back({{"start", fold.start}, {"end", fold.end()}, {"period", fold.period}, {"count", fold.count}});
+  }
+  return text_of({{"title", std::string(title)}, {"report", json_of(report)}, {"folds", folds}}, -1);
 }
 
 }  // namespace fusile

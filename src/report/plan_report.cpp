@@ -7,6 +7,7 @@
 
 #include "fusion/group_cache.h"
 #include "fusion/node_names.h"
+#include "report/description.h"
 #include "report/graph_report.h"
 
 namespace fusile {
@@ -46,7 +47,8 @@ double floor_us(const Group& group, double bytes, const PlanningContext& context
 
 }  // namespace
 
-Report report_of(const Plan& plan, const Graph& graph, const Target& target, std::span<const i64> sizes) {
+Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph& graph, const Target& target,
+                 std::span<const i64> sizes) {
   const PlanningContext context{graph, plan.placements, {target, sizes}};
   Report report;
   GroupCache cache(context);
@@ -65,7 +67,9 @@ Report report_of(const Plan& plan, const Graph& graph, const Target& target, std
     const Estimate fused = estimate(group.nests, graph, plan.placements, context.setting);
     double unfused_us = 0;
     for (const NodeId node : group.nodes) unfused_us += std::exchange(alone_us[node], 0);  // A copy counts once.
+    const Kernel& lowered = launches[report.kernels.size()].kernel;
     report.kernels.push_back({.kind = std::string(name_of(kind_of(group))),
+                              .description = description_of(group, lowered, context),
                               .nodes = node_names(group, graph, plan.placements),
                               .bytes = std::llround(fused.bytes),
                               .flops = std::llround(fused.flops),

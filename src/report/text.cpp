@@ -5,19 +5,21 @@
 #include <utility>
 
 #include "fusile/report.h"
+#include "report/columns.h"
+#include "report/folds.h"
 #include "support/text.h"
 
 namespace fusile {
 namespace {
 
-constexpr std::size_t kMostNamesShown = 3;
+constexpr int kNodesIndent = 10;
 constexpr std::size_t kMostHotKernels = 8;
 
 std::string with_prefix(double amount, std::string_view unit) {
   constexpr double kStep = 1000;
   std::string_view prefixes = " kMGT";
   for (; amount >= kStep && prefixes.size() > 1; prefixes.remove_prefix(1)) amount /= kStep;
-  if (prefixes.front() == ' ') return fmt::format("{:.0f} {}", amount, unit);
+  if (prefixes.front() == ' ') return fmt::format("{:.0f} {:>{}}", amount, unit, std::max<std::size_t>(unit.size(), 1));
   return fmt::format("{:.1f} {}{}", amount, prefixes.front(), unit);
 }
 
@@ -25,9 +27,18 @@ std::string time_text(double us) {
   return us < 1000 ? fmt::format("{:.1f} µs", us) : fmt::format("{:.2f} ms", us / 1000);
 }
 
-std::string names_text(const std::vector<std::string>& names) {
-  if (names.size() <= kMostNamesShown) return join(names, ", ", printable);
-  return fmt::format("{} … {} ({} nodes)", printable(names.front()), printable(names.back()), names.size());
+/// All the nodes, or the first and the last, and then what is special about the launch.
+std::string nodes_text(const KernelReport& kernel) {
+  std::string remarks = kernel.library.empty() ? "" : " [product by " + kernel.library + "]";
+  if (kernel.launches > 1) remarks += fmt::format(" [{} times]", kernel.launches);
+  const int room = kLineWidth - kNodesIndent - width_of(remarks);
+  const std::string all = join(kernel.nodes, ", ", printable);
+  if (width_of(all) <= room || kernel.nodes.size() == 1) return shortened(all, room) + remarks;
+  const std::string count = fmt::format(" ({} nodes)", kernel.nodes.size());
+  const auto name = [&](const std::string& node) {
+    return shortened(printable(node), (room - width_of(count) - 3) / 2);
+  };
+  return name(kernel.nodes.front()) + " … " + name(kernel.nodes.back()) + count + remarks;
 }
 
 /// The shape of the last tensor that it writes, and how many others there are.
@@ -60,27 +71,64 @@ std::string summary_text(const Report& report) {
   return text;
 }
 
+/// Kernel `position` of the first layer of `fold`, which stands for its twins too.
+std::vector<std::string> cells_of(const Report& report, const Fold& fold, int position) {
+  const KernelReport& kernel = report.kernels[position];
+  double measured_us = 0;
+  for (int twin = position; twin < fold.end(); twin += fold.period) {
+    measured_us += report.kernels[twin].measured_us.value_or(0) / fold.count;
+  }
+  std::vector<std::string> cells = {fold.count > 1 ? "│" : "",
+                                    std::to_string(position),
+                                    kernel.description,
+                                    result_text(kernel),
+                                    with_prefix(static_cast<double>(kernel.bytes), "B"),
+                                    with_prefix(static_cast<double>(kernel.flops), ""),
+                                    fmt::format("{:.1f}×", kernel.estimated_speedup),
+                                    fmt::format("{:.1f}", kernel.estimated_us)};
+  if (report.profile) {
+    cells.push_back(kernel.measured_us ? fmt::format("{:.1f}", measured_us) : "not run");
+    cells.push_back(fmt::format("{:.1f}", kernel.floor_us));
+  }
+  return cells;
+}
+
+/// The lines above a kernel that opens a scope or a fold.
+std::string headings_of(const std::vector<KernelReport>& kernels, const Fold& fold, int position) {
+  const std::vector<std::string>& scope = kernels[position].scope;
+  std::string text;
+  if (position == 0 ? !scope.empty() : scope != kernels[position - 1].scope) {
+    text = fmt::format("      {}:\n", scope.empty() ? "then" : "in " + join(scope, " › ", printable));
+  }
+  if (fold.count == 1 || position != fold.start) return text;
+  return text + fmt::format("┌ {} times, as kernels {} to {}:\n", fold.count, fold.start, fold.end() - 1);
+}
+
 std::string table_text(const Report& report) {
-  std::size_t width = std::string_view("result").size();
-  for (const KernelReport& kernel : report.kernels) width = std::max(width, result_text(kernel).size());
-  const auto measures = [&](const std::string& measured, const std::string& floor) {
-    return report.profile ? fmt::format(" {:>11} {:>9}", measured, floor) : "";
-  };
-  std::string table = fmt::format("\n{:>4}  {:<8} {:>9} {:>11} {:>10}{} {:>6}  {:<{}}  nodes\n", "#", "kind", "bytes",
-                                  "flops", "est. µs", measures("measured µs", "floor µs"), "gain", "result", width);
-  for (std::size_t i = 0; i < report.kernels.size(); ++i) {
-    const KernelReport& kernel = report.kernels[i];
-    if (i == 0 ? !kernel.scope.empty() : kernel.scope != report.kernels[i - 1].scope) {
-      table += fmt::format("      {}:\n", kernel.scope.empty() ? "then" : "in " + join(kernel.scope, " › ", printable));
+  std::vector<std::vector<std::string>> rows = {{"", "#", "kernel", "result", "bytes", "flops", "gain", "est. µs"}};
+  if (report.profile) rows.front().insert(rows.front().end(), {"measured µs", "floor µs"});
+  std::vector<std::string> headings = {"\n"};
+  std::vector<std::string> nodes = {"nodes"};
+  const std::vector<Fold> folds = find_folds(report.kernels);
+  auto next = folds.begin();
+  for (int start = 0; start < std::ssize(report.kernels);) {
+    const Fold fold = next != folds.end() && next->start == start ? *next++ : Fold{.start = start};
+    for (int position = start; position < start + fold.period; ++position) {
+      rows.push_back(cells_of(report, fold, position));
+      headings.push_back(headings_of(report.kernels, fold, position));
+      nodes.push_back(nodes_text(report.kernels[position]));
     }
-    const std::string measured = kernel.measured_us ? fmt::format("{:.1f}", *kernel.measured_us) : "not run";
-    table += fmt::format("{:>4}  {:<8} {:>9} {:>11} {:>10.1f}{} {:>5.1f}×  {:<{}}  {}{}{}\n", i, kernel.kind,
-                         with_prefix(static_cast<double>(kernel.bytes), "B"),
-                         with_prefix(static_cast<double>(kernel.flops), "FLOP"), kernel.estimated_us,
-                         measures(measured, fmt::format("{:.1f}", kernel.floor_us)), kernel.estimated_speedup,
-                         result_text(kernel), width, names_text(kernel.nodes),
-                         kernel.library.empty() ? "" : " [product by " + kernel.library + "]",
-                         kernel.launches > 1 ? fmt::format(" [{} times]", kernel.launches) : "");
+    start = fold.end();
+  }
+
+  const std::vector<std::string> lines = aligned(rows, /*text_columns=*/{2, 3});
+  const int room = kLineWidth - width_of(lines.front()) - 2;
+  const bool nodes_fit = std::ranges::all_of(nodes, [&](const std::string& text) { return width_of(text) <= room; });
+  std::string table;
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    table += headings[i] + lines[i];
+    table += nodes_fit ? "  " : fmt::format("\n{:<{}}", rows[i].front(), kNodesIndent);
+    table += nodes[i] + "\n";
   }
   return table;
 }
@@ -121,7 +169,7 @@ std::string hot_kernels_text(const Report& report) {
     text += fmt::format("  {:>5.1f}%  {:>4} × {:>9}  {:>5.2f} × estimate  {:>4.0f}% of floor speed  kernel {}, {}\n",
                         100 * us / report.profile->kernels_us, family.launches, time_text(us / family.launches),
                         us / family.estimated_us, 100 * family.floor_us / us, family.members.front(),
-                        report.kernels[family.members.front()].kind);
+                        report.kernels[family.members.front()].description);
   }
   return "\nWhere the time goes, with equal kernels together:\n" + text;
 }
@@ -159,7 +207,8 @@ std::string sources_text(const std::vector<KernelReport>& kernels) {
   for (const Family& family : families_of(kernels)) {
     const std::string& source = kernels[family.members.front()].source;
     if (source.empty()) continue;
-    text += fmt::format("\nKernel{} {}:\n{}", family.members.size() == 1 ? "" : "s", join(family.members), source);
+    text +=
+        wrapped(fmt::format("\nKernel{} {}:\n", family.members.size() == 1 ? "" : "s", join(family.members))) + source;
   }
   return text;
 }
@@ -170,7 +219,7 @@ std::string to_string(const Report& report) {
   std::string text = summary_text(report) + table_text(report) + hot_kernels_text(report) +
                      trials_text(report.kernels) + missed_text(report.missed);
   for (const std::string& note : report.notes) text += "\nNote: " + note + ".\n";
-  return text + sources_text(report.kernels);
+  return wrapped(text) + sources_text(report.kernels);
 }
 
 }  // namespace fusile

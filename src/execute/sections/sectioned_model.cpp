@@ -90,8 +90,9 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
   const std::vector<flow::Script::Output>& outputs = table_.setup().script.outputs;
   for (const auto& [name, array] : out) {
     if (std::ranges::find(outputs, name, &flow::Script::Output::name) != outputs.end()) continue;
-    fail("out: the model has no output \"{}\"; it gives {}", name,
-         join(outputs, ", ", [](const flow::Script::Output& output) { return "\"" + output.name + "\""; }));
+    std::vector<TensorInfo> known(outputs.size());
+    for (std::size_t i = 0; i < outputs.size(); ++i) known[i].name = outputs[i].name;
+    fail("out: the model has no output \"{}\"; it gives {}", name, quoted_names(known));
   }
   std::vector<Array> arrays;
   if (const Backend* backend = table_.setup().backend.get()) {

@@ -1,5 +1,5 @@
 // The report, and the making of elements. Strings only ever become text nodes, so no name can be taken for markup.
-const { title, report } = JSON.parse(document.getElementById("report").textContent);
+const { title, report, folds } = JSON.parse(document.getElementById("report").textContent);
 const kernels = report.kernels.map((kernel, number) => ({ ...kernel, number, misses: [] }));
 for (const miss of report.missed) kernels[miss.kernels[1]]?.misses.push(miss);
 for (const kernel of kernels) kernel.misses.sort((a, b) => a.kernels[0] - b.kernels[0]);

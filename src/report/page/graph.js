@@ -74,7 +74,7 @@ function ports(kernel) {
     kernel.writes.map((tensor) => port("writes", tensor)));
 }
 
-const kindBadge = (kernel) => html("span", { class: "kind", "data-kind": kernel.kind }, kernel.kind);
+const kindBadge = (kernel) => html("span", { class: "kind", "data-kind": kernel.kind }, kernel.description);
 
 function card(kernel) {
   const { number, nodes } = kernel;

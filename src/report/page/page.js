@@ -20,7 +20,7 @@ function drawHeader() {
     id: `slice${kernel.number}`,
     "data-kind": kernel.kind,
     style: `flex-grow: ${(100 * timeOf(kernel)) / totalTime}`,
-    title: `${kernel.number} ${kernel.kind}: ${timeText(timeOf(kernel))}`,
+    title: `${kernel.number} ${kernel.description}: ${timeText(timeOf(kernel))}`,
     click: () => reveal(kernel.number),
   })));
 }

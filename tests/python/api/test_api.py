@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fusile
-from small_models import DENSE, LOOKUP, SUM_AND_DIFFERENCE, TABLE, UNSUPPORTED, assert_close, dense, floats
+from small_models import DENSE, LOOKUP, SUM_AND_DIFFERENCE, TABLE, UNSUPPORTED, assert_close, dense, floats, model_bytes
 
 
 @pytest.mark.parametrize("spell", [str, lambda path: path], ids=["str", "Path"])
@@ -74,7 +74,7 @@ def test_explain_names_the_fused_nodes():
     assert 64 * (8 + 5) * 4 <= kernel.bytes < report.unfused_bytes
     assert kernel.source == ""
     assert report.missed == []
-    assert "contract" in str(report)
+    assert "GEMM + bias + ReLU" in str(report)
 
 
 def test_explain_counts_the_unfused_launches():
@@ -239,3 +239,16 @@ def test_refuses_an_index_out_of_range_and_stays_usable(device, index):
     with pytest.raises(fusile.Error, match="(?i)index"):
         model.run({"ids": np.array([1, index, 2])})
     assert np.array_equal(model.run({"ids": np.array([9, -10, 2])})["rows"], TABLE[[9, -10, 2]])
+
+
+def test_no_message_lists_sixty_inputs():
+    g = fusile.GraphBuilder()
+    for i in range(60):
+        g.output(f"y{i}", -g.input(f"x{i}", "float32", [2]))
+    model = g.compile(device="reference")
+    with pytest.raises(fusile.Error, match=r'^missing inputs "x0", .*"x7" and 52 more$'):
+        model.run({})
+    names = ", ".join(f"float[n{i}] x{i}" for i in range(60))
+    model = fusile.load(model_bytes(f"({names}) => (float[n] y) {{ y = Add(x0, x59) }}"))
+    with pytest.raises(fusile.Error, match=r"with the inputs x0 \[2\], x1 \[2\], x59 \[3\] and 57 more"):
+        model.run({f"x{i}": floats(3 if i == 59 else 2) for i in range(60)})

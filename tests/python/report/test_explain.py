@@ -1,6 +1,7 @@
 """The graph in a report, and its profile."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -134,3 +135,72 @@ def test_names_need_not_be_utf8():
     assert report.kernels[0].nodes == ["bad\udcff"]
     assert json.loads(report.to_json())["kernels"][0]["nodes"] == ["bad\ufffd"]
     assert "bad\ufffd" in report.to_html()
+
+
+def attend(x, w, b):
+    return ops.softmax(x @ ops.transpose(w, [1, 0]), -1) @ w
+
+
+DESCRIBED = {
+    "elementwise": lambda x, w, b: ops.tanh(x) * b,
+    "copy": lambda x, w, b: ops.transpose(x, [1, 0]),
+    "gather + elementwise": lambda x, w, b: ops.take(x, ops.cast(b, "int64"), 0),
+    "reduction": lambda x, w, b: ops.sum(x * x, [1]),
+    "softmax": lambda x, w, b: ops.softmax(x, -1),
+    "log-sum-exp": lambda x, w, b: ops.log_softmax(x, -1),
+    "LayerNorm": lambda x, w, b: (x - ops.mean(x, [1], keepdims=True)) / ops.sqrt(variance(x) + 1e-5),
+    "RMSNorm": lambda x, w, b: x / ops.sqrt(ops.mean(x * x, [1], keepdims=True) + 1e-5),
+    "scan": lambda x, w, b: ops.cumsum(x, 1),
+    "GEMV + ReLU": lambda x, w, b: ops.relu(x[:1] @ w),
+    "GEMM + bias + GELU": lambda x, w, b: ops.gelu(x @ w + b),
+    "GEMM + GELU": lambda x, w, b: gelu_by_hand(x @ w),
+    "GEMM + SiLU": lambda x, w, b: (y := x @ w) * ops.sigmoid(y),
+    "GEMM + sigmoid": lambda x, w, b: x * ops.sigmoid(x @ w),
+    "GEMM + clamp": lambda x, w, b: ops.minimum(ops.relu(x @ w), 6),
+    "GEMM + bias + residual": lambda x, w, b: x + (x @ w + b),
+}
+
+
+def variance(x):
+    return ops.mean((x - ops.mean(x, [1], keepdims=True)) ** 2, [1], keepdims=True)
+
+
+def gelu_by_hand(x):
+    return 0.5 * x * (1 + ops.tanh(0.7979 * (x + 0.044715 * x**3)))
+
+
+def descriptions_of(function, device="cpu"):
+    g = fusile.GraphBuilder()
+    g.output(
+        "y", function(g.input("x", "float32", [96, 64]), g.constant(floats(64, 64)), g.input("b", "float32", [64]))
+    )
+    return [kernel.description for kernel in g.compile(device=device).explain().kernels]
+
+
+@pytest.mark.parametrize("description", DESCRIBED)
+def test_a_kernel_is_described_by_its_arithmetic(description):
+    assert descriptions_of(DESCRIBED[description]) == [description]
+
+
+def test_attention_is_flash_attention_where_its_softmax_is_online(device):
+    assert descriptions_of(attend, device) == ["fused attention" if device == "cpu" else "FlashAttention"]
+
+
+def test_the_table_shows_a_repeated_layer_once():
+    report = residual_layers(12).explain()
+    assert "12 times, as kernels 0 to 23:" in str(report)
+    assert re.findall(r"^│ +(\d+)  ([^\d]+?)  ", str(report), re.M) == [("0", "scan"), ("1", "GEMM + residual")]
+    assert len(json.loads(report.to_json())["kernels"]) == 24
+
+
+@pytest.mark.parametrize("profile", [False, True])
+def test_the_table_fits_a_terminal(profile):
+    g = fusile.GraphBuilder()
+    x = g.input("x", "float32", [2] * 12)
+    for step, function in enumerate([ops.exp, ops.sin, lambda x: ops.cumsum(x, 0), ops.cos]):
+        g.name_nodes(f"first{step}/{'é' * 200}/last{step}")
+        x = function(x)
+    g.output("y", ops.sigmoid(ops.relu(ops.softmax(x, -1) @ x + x)))
+    text = str(g.compile().explain(profile=profile))
+    assert max(map(len, text.splitlines())) <= 120
+    assert all(part in text for part in ("first0/", "/last2", "(3 nodes)", "Not fused:"))

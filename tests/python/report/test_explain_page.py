@@ -68,7 +68,7 @@ def test_layers_fold_and_misses_are_marked(browse):
     assert "Measured" in seen["totals"]
     assert seen["folded"] == [[0, 1], ["× 5"], [f"✕ not fused with 0: {report.missed[0].reason}"]]
     assert seen["unfolded"] == [list(range(10)), len(report.missed), len(report.missed)]
-    assert seen["details"] == [["Kernel 3 contract"], [report.kernels[1].source]]
+    assert seen["details"] == [["Kernel 3 GEMM + residual"], [report.kernels[1].source]]
     assert seen["found"] == [["8"], ["layer4/scan"]]
 
 

@@ -68,7 +68,7 @@ def test_the_fastest_schedule_wins_and_is_remembered():
     assert not has_raced(report, "cuBLASLt")
     (winner,) = (trial for trial in kernel.trials if trial.chosen)
     assert winner.us <= 1.01 * min(trial.us for trial in kernel.trials)
-    assert winner.description in str(report)
+    assert winner.description in " ".join(str(report).split())
     assert len(json.loads(report.to_json())["kernels"][0]["trials"]) == len(kernel.trials)
 
     del model
