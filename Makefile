@@ -22,7 +22,7 @@ PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist wo
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 BUILD_PACKAGES := ca-certificates ccache cmake g++ libcli11-dev libfmt-dev libgtest-dev libprotozero-dev libxxhash-dev \
-  libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
+  libzip-dev libzstd-dev llvm-19-dev mold ninja-build nlohmann-json3-dev python3-dev python3-venv zlib1g-dev
 TEST_PACKAGES := chromium-headless-shell libvulkan1 mesa-vulkan-drivers
 FUZZ_PACKAGES := clang-19 libclang-rt-19-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-22

@@ -5,7 +5,7 @@ file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fusile_cli ${cli_sources} ${shared_sources})
 target_include_directories(fusile_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(fusile_cli SYSTEM PRIVATE ${fusile_header_folders})
-target_link_libraries(fusile_cli PRIVATE fusile z)
+target_link_libraries(fusile_cli PRIVATE fusile ${FUSILE_ZIP})
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 fusile_unity(fusile_cli)

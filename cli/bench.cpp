@@ -12,7 +12,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A CPU's speed drifts, so the programs take turns, and are compared turn by turn.
+// A CPU's speed drifts, so the programs take turns.
 constexpr int kTurns = 5;
 
 double milliseconds_since(Clock::time_point start) {
@@ -35,32 +35,21 @@ double peak_resident_bytes() {
 
 /// One column of the table.
 struct Contestant {
-  /// Loads the model and runs it once. Fills `inputs` if it is empty.
-  static Contestant start(const Job& job, NamedArrays& inputs) {
-    Clock::time_point start = Clock::now();
-    const Model model = load_model(job);
-    const double load_ms = milliseconds_since(start);
-    if (inputs.empty()) inputs = load_inputs(job, model);
-    start = Clock::now();
+  Contestant(const Job& job, Clock::time_point start)
+      : name(job.fuse ? "fused" : "unfused"), model(load_model(job)), load_ms(milliseconds_since(start)) {}
+
+  [[nodiscard]] double time_run(const NamedArrays& inputs) const {
+    const Clock::time_point start = Clock::now();
     model.run(inputs);
-    return {.name = job.fuse ? "fused" : "unfused",
-            .model = model,
-            .load_ms = load_ms,
-            .first_run_ms = milliseconds_since(start)};
+    return milliseconds_since(start);
   }
 
-  /// Returns the turn's median.
-  double take_turn(const NamedArrays& inputs, double duration_ms) {
+  void take_turn(const NamedArrays& inputs, double duration_ms) {
     model.run(inputs);  // The other contestant has had the caches.
-    std::vector<double> turn;
-    const Clock::time_point turn_start = Clock::now();
-    while (turn.empty() || milliseconds_since(turn_start) < duration_ms) {
-      const Clock::time_point start = Clock::now();
-      model.run(inputs);
-      turn.push_back(milliseconds_since(start));
+    const Clock::time_point start = Clock::now();
+    for (bool is_first = true; is_first || milliseconds_since(start) < duration_ms; is_first = false) {
+      latencies_ms.push_back(time_run(inputs));
     }
-    latencies_ms.insert(latencies_ms.end(), turn.begin(), turn.end());
-    return percentile(turn, 50);
   }
 
   std::string name;
@@ -78,11 +67,12 @@ std::string bytes_text(double bytes) {
   return bytes < 1e6 ? fmt::format("{:.1f} kB", bytes / 1e3) : fmt::format("{:.1f} MB", bytes / 1e6);
 }
 
-void print_table(const std::vector<Contestant>& contestants, const NamedArrays& inputs) {
+std::string table_of(const std::vector<Contestant>& contestants, const NamedArrays& inputs) {
+  std::string table;
   const auto row = [&](std::string_view label, const auto& cell) {
-    fmt::print("{:<22}", label);
-    for (const Contestant& contestant : contestants) fmt::print("{:>14}", cell(contestant));
-    fmt::print("\n");
+    table += fmt::format("{:<22}{}\n", label, join(contestants, "", [&](const Contestant& contestant) {
+                           return fmt::format("{:>14}", cell(contestant));
+                         }));
   };
   using Column = const Contestant&;
   row("", [](Column c) { return c.name; });
@@ -97,33 +87,34 @@ void print_table(const std::vector<Contestant>& contestants, const NamedArrays& 
   }
   row("working memory", [](Column c) { return bytes_text(c.model.stats().arena_bytes); });
   row("weights", [](Column c) { return bytes_text(c.model.stats().weight_bytes); });
+  return table;
 }
 
 }  // namespace
 
 void bench_command(const Job& job, double seconds) {
-  NamedArrays inputs;
-  std::vector<Contestant> contestants = {Contestant::start(job, inputs)};
+  std::vector<Contestant> contestants = {{job, Clock::now()}};
+  const NamedArrays inputs = with_inputs(job, contestants.front().model, [&](NamedArrays chosen) {
+    contestants.front().first_run_ms = contestants.front().time_run(chosen);
+    return chosen;
+  });
   const double peak_bytes = peak_resident_bytes();
   if (job.fuse) {
-    Job unfused = job;
-    unfused.fuse = false;
-    contestants.push_back(Contestant::start(unfused, inputs));
+    Job without_fusion = job;
+    without_fusion.fuse = false;
+    Contestant& unfused = contestants.emplace_back(without_fusion, Clock::now());
+    unfused.first_run_ms = unfused.time_run(inputs);
   }
-
-  const double turn_ms = seconds * 1e3 / kTurns;
-  std::vector<double> speedups;
   for (int turn = 0; turn < kTurns; ++turn) {
-    const double first = contestants.front().take_turn(inputs, turn_ms);
-    if (job.fuse) speedups.push_back(contestants.back().take_turn(inputs, turn_ms) / first);
+    for (Contestant& contestant : contestants) contestant.take_turn(inputs, seconds * 1e3 / kTurns);
   }
 
-  print_table(contestants, inputs);
+  fmt::print("{}\n{}", inputs_text(job, inputs), table_of(contestants, inputs));
   fmt::print("{:<22}{:>14}\n", "peak resident memory", bytes_text(peak_bytes));
-  if (job.fuse) {
-    fmt::print("\nSpeed-up from fusion: {:.2f}x (from {:.2f}x to {:.2f}x in {} turns)\n", percentile(speedups, 50),
-               std::ranges::min(speedups), std::ranges::max(speedups), kTurns);
-  }
+  const auto speedup = [&](double percent) {
+    return percentile(contestants.back().latencies_ms, percent) / percentile(contestants.front().latencies_ms, percent);
+  };
+  if (job.fuse) fmt::print("\nSpeed-up from fusion: {:.2f}x at p50, {:.2f}x at p90\n", speedup(50), speedup(90));
 }
 
 }  // namespace fusile::cli

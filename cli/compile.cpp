@@ -16,7 +16,7 @@ void compile_command(const Job& job, const std::string& output_path) {
     return std::ranges::none_of(job.shapes, names_it) && (!input.shape || !std::ranges::all_of(*input.shape, has_size));
   };
   if (!job.inputs.empty() || std::ranges::any_of(model.inputs(), is_open))
-    static_cast<void>(model.explain(load_inputs(job, model)));
+    with_inputs(job, model, [&](const NamedArrays& inputs) { return model.explain(inputs); });
   model.save(output_path);
   const std::int64_t variants = model.stats().variants;
   fmt::print("{}: {} variant{}, {:.1f} MB\n", output_path, variants, variants == 1 ? "" : "s",

@@ -46,14 +46,14 @@ std::string read_file(const std::string& path) {
   while (file && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
     bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
   }
-  if (!file || std::ferror(file.get()) != 0) refuse("cannot read {}: {}", path, std::strerror(errno));
+  if (!file || std::ferror(file.get()) != 0) fail("cannot read {}: {}", path, std::strerror(errno));
   return bytes;
 }
 
 void write_file(const std::string& path, std::string_view bytes) {
   const auto content = std::as_bytes(std::span(bytes));
   if (const std::optional<Descriptor> stream = open_in_place(path)) {
-    if (!stream->is_open() || !stream->append(content)) refuse("cannot write \"{}\": {}", path, std::strerror(errno));
+    if (!stream->is_open() || !stream->append(content)) fail("cannot write \"{}\": {}", path, std::strerror(errno));
     return;
   }
   ReplacementFile file(path);

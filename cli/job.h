@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "fusile/model.h"
+#include "text.h"
 
 namespace fusile::cli {
 
@@ -33,5 +34,20 @@ void require_free(const std::string& output_path, const Job& job, const Model& m
 
 /// The arrays in the job's files or, if it names none, random ones.
 NamedArrays load_inputs(const Job& job, const Model& model);
+
+/// Returns `use(inputs)`. If that fails on inputs that the user did not choose, the error says so.
+template <typename Use>
+auto with_inputs(const Job& job, const Model& model, const Use& use) {
+  try {
+    return use(load_inputs(job, model));
+  } catch (const Error& error) {
+    if (!job.inputs.empty() || model.inputs().empty()) throw;
+    fail("{}\nThe inputs were random. If they are the cause, give real ones with -i, or their sizes with --shape.",
+         error.what());
+  }
+}
+
+/// A line for each type and shape among the inputs.
+std::string inputs_text(const Job& job, const NamedArrays& inputs);
 
 }  // namespace fusile::cli

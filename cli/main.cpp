@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <new>
@@ -34,8 +35,9 @@ CLI::App* add_model_command(CLI::App& app, const char* name, const char* descrip
   command->add_flag_callback("--no-fuse", [&job] { job.fuse = false; }, "One launch for each primitive");
   command->add_flag("--tune", job.tune, "Time each kernel's schedules, and keep the fastest");
   command->add_flag_callback("--no-libraries", [&job] { job.libraries = false; }, "Tune without cuBLASLt and cuDNN");
-  command->add_option("--memory-limit", job.memory_limit, "The most bytes for intermediate tensors")
-      ->transform(CLI::AsSizeValue(true).description(""));
+  command->add_option("--memory-limit", job.memory_limit, "The most memory for intermediate tensors, as in 64MiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("BYTES");
   command->add_option("--precision", job.precision, "Round the operands of products to this type")
       ->check(CLI::IsMember({"bf16", "f16", "tf32"}));
   command->add_option("--quantize", job.quantize, "Round the constant weights of matrix products to this type")
@@ -106,6 +108,8 @@ int report(int status, const char* message, const char* advice = "") {
 
 int main(int argc, char** argv) {
   namespace cli = fusile::cli;
+  // Mesa looks for a display's socket in this folder, and complains if none is named.
+  setenv("XDG_RUNTIME_DIR", "/nonexistent", /*replace=*/0);  // NOLINT(concurrency-mt-unsafe): no other thread yet.
   try {
     cli::dispatch(argc, argv);
     return std::fflush(stdout) == 0 ? 0 : cli::report(cli::kRefused, "cannot print: ", std::strerror(errno));

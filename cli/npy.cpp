@@ -5,10 +5,10 @@
 #include <bit>
 #include <cstring>
 #include <optional>
+#include <utility>
 #include <vector>
 
-#include "bytes.h"
-#include "zip.h"
+#include "text.h"
 
 namespace fusile::cli {
 namespace {
@@ -16,7 +16,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::string_view kExtension = ".npy";
 
 struct TypeCode {
   std::string_view code;
@@ -63,7 +62,7 @@ class HeaderParser {
       const std::string_view key = read_string();
       require(accept(":"));
       if (key == "descr") {
-        if (accept("[")) refuse("structured element types are not supported");
+        if (accept("[")) fail("structured element types are not supported");
         type = read_string();
       } else if (key == "fortran_order") {
         is_column_major = accept("True");
@@ -77,14 +76,14 @@ class HeaderParser {
 
     const auto* found = std::ranges::find(kTypeCodes, type->substr(1), &TypeCode::code);
     if (found == kTypeCodes.end() || type->find_first_of("<>|=") != 0) {
-      refuse("the element type \"{}\" is not supported", *type);
+      fail("the element type \"{}\" is not supported", *type);
     }
     return {found->dtype, type->starts_with('>'), *is_column_major, *shape};
   }
 
  private:
   static void require(bool condition) {
-    if (!condition) refuse("the .npy header is damaged");
+    if (!condition) fail("the .npy header is damaged");
   }
 
   void skip_spaces() { rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\n"), rest_.size())); }
@@ -126,6 +125,18 @@ class HeaderParser {
   std::string_view rest_;
 };
 
+std::string_view take_bytes(std::string_view& bytes, std::size_t count) {
+  if (count > bytes.size()) fail("the file is cut short or damaged");
+  return std::exchange(bytes, bytes.substr(count)).substr(0, count);
+}
+
+template <typename Integer>
+Integer take_integer(std::string_view& bytes) {
+  Integer value = 0;
+  std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  return value;
+}
+
 void copy_column_major(std::string_view source, const Array& array) {
   const std::vector<std::int64_t>& shape = array.shape();
   const std::int64_t width = bits_of(array.dtype()) / 8;
@@ -152,15 +163,14 @@ void swap_bytes(const Array& array) {
 bool is_npy(std::string_view bytes) { return bytes.starts_with(kMagic); }
 
 Array decode_npy(std::string_view bytes) {
-  if (!is_npy(bytes)) refuse("this is not a .npy file");
-  ByteReader reader(bytes, kMagic.size());
-  const std::uint64_t version = reader.integer(1);
-  if (version < 1 || version > 3) refuse("version {} of the .npy format is not supported", version);
-  reader.skip(1);
-  const Header header = HeaderParser(reader.bytes(reader.integer(version == 1 ? 2 : 4))).parse();
+  if (!take(bytes, kMagic)) fail("this is not a .npy file");
+  const int version = static_cast<unsigned char>(take_bytes(bytes, 2).front());
+  if (version < 1 || version > 3) fail("version {} of the .npy format is not supported", version);
+  const std::size_t length = version == 1 ? take_integer<std::uint16_t>(bytes) : take_integer<std::uint32_t>(bytes);
+  const Header header = HeaderParser(take_bytes(bytes, length)).parse();
 
   // The header's claim is measured against the file before anything is allocated for it.
-  const std::string_view elements = reader.bytes(Array::borrow(bytes.data(), header.dtype, header.shape).bytes());
+  const std::string_view elements = take_bytes(bytes, Array::borrow(bytes.data(), header.dtype, header.shape).bytes());
   Array array(header.dtype, header.shape);
   if (header.is_column_major) {
     copy_column_major(elements, array);
@@ -173,39 +183,19 @@ Array decode_npy(std::string_view bytes) {
 
 std::string encode_npy(const Array& array) {
   const auto* found = std::ranges::find(kTypeCodes, array.dtype(), &TypeCode::dtype);
-  if (found == kTypeCodes.end()) refuse("a .npy file cannot hold {} elements", name_of(array.dtype()));
+  if (found == kTypeCodes.end()) fail("a .npy file cannot hold {} elements", name_of(array.dtype()));
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{})}}", found->code,
-                                   comma_separated(array.shape()), array.shape().size() == 1 ? "," : "");
+                                   join(array.shape()), array.shape().size() == 1 ? "," : "");
 
   constexpr std::size_t kAlignment = 64;
   constexpr std::size_t kPreambleBytes = kMagic.size() + 4;
   header.append(kAlignment - 1 - ((kPreambleBytes + header.size()) % kAlignment), ' ').push_back('\n');
-  if (header.size() > UINT16_MAX) refuse("a .npy file cannot hold an array of rank {}", array.shape().size());
+  if (header.size() > UINT16_MAX) fail("a .npy file cannot hold an array of rank {}", array.shape().size());
 
   std::string bytes(kMagic);
-  append_integer(bytes, 1, 2);  // Version 1.0.
-  append_integer(bytes, header.size(), 2);
+  bytes.append({1, 0, static_cast<char>(header.size()), static_cast<char>(header.size() >> 8U)});  // Version 1.0.
   bytes.append(header).append(static_cast<const char*>(array.data()), array.bytes());
   return bytes;
-}
-
-NamedArrays decode_npz(std::string_view bytes) {
-  NamedArrays arrays;
-  for (auto& [name, contents] : decode_zip(bytes)) {
-    if (name.ends_with(kExtension)) name.resize(name.size() - kExtension.size());
-    try {
-      if (!arrays.emplace(name, decode_npy(contents)).second) refuse("the name appears twice");
-    } catch (const Error& error) {
-      refuse("\"{}\": {}", name, error.what());
-    }
-  }
-  return arrays;
-}
-
-std::string encode_npz(const NamedArrays& arrays) {
-  std::vector<ZipMember> members;
-  for (const auto& [name, array] : arrays) members.push_back({name + std::string(kExtension), encode_npy(array)});
-  return encode_zip(members);
 }
 
 }  // namespace fusile::cli

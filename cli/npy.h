@@ -1,4 +1,4 @@
-// NumPy's file formats, as numpy.lib.format describes them.
+// NumPy's .npy files, as numpy.lib.format describes them.
 #pragma once
 
 #include <string>
@@ -13,8 +13,5 @@ bool is_npy(std::string_view bytes);
 /// Takes either byte order and either element order.
 Array decode_npy(std::string_view bytes);
 std::string encode_npy(const Array& array);
-
-NamedArrays decode_npz(std::string_view bytes);
-std::string encode_npz(const NamedArrays& arrays);
 
 }  // namespace fusile::cli

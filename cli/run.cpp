@@ -8,6 +8,7 @@
 #include "commands.h"
 #include "files.h"
 #include "npy.h"
+#include "npz.h"
 #include "text.h"
 
 namespace fusile::cli {
@@ -54,7 +55,7 @@ std::string element_text(const Array& array, std::int64_t at) {
 }
 
 void print_summary(const std::string& name, const Array& array) {
-  fmt::print("{}: {}[{}] ", name, name_of(array.dtype()), comma_separated(array.shape()));
+  fmt::print("{}: {}[{}] ", name, name_of(array.dtype()), join(array.shape()));
   for (std::int64_t at = 0; at < std::min(array.size(), kElementsShown); ++at) {
     fmt::print(" {}", element_text(array, at));
   }
@@ -76,13 +77,13 @@ void run_command(const Job& job, const std::string& output_path) {
   require_free(output_path, job, model);
   const bool as_npy = output_path.ends_with(".npy");
   if (as_npy && model.outputs().size() != 1) {
-    refuse("the model has {} outputs, so -o needs a .npz file, not {}", model.outputs().size(), output_path);
+    fail("the model has {} outputs, so -o needs a .npz file, not {}", model.outputs().size(), output_path);
   }
-  const NamedArrays outputs = model.run(load_inputs(job, model));
+  const NamedArrays outputs = with_inputs(job, model, [&](const NamedArrays& inputs) { return model.run(inputs); });
   if (output_path.empty()) {
     for (const TensorInfo& info : model.outputs()) print_output(info, outputs);
   } else if (as_npy && outputs.size() != 1) {
-    refuse("the output holds {} tensors, so -o needs a .npz file, not {}", outputs.size(), output_path);
+    fail("the output holds {} tensors, so -o needs a .npz file, not {}", outputs.size(), output_path);
   } else {
     write_file(output_path, as_npy ? encode_npy(outputs.begin()->second) : encode_npz(outputs));
   }

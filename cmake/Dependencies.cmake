@@ -1,4 +1,4 @@
-# Everything that libfusile links. All but the C library and zlib is static or header-only.
+# Everything that libfusile links. All but the C library and zlib is static or header-only. The command adds libzip.
 find_package(Threads REQUIRED)
 
 set(missing_packages "")
@@ -19,6 +19,8 @@ fusile_require_header(nlohmann/json.hpp nlohmann-json3-dev)
 fusile_require_header(protozero/pbf_reader.hpp libprotozero-dev)
 fusile_require_header(xxhash.h libxxhash-dev)
 fusile_require_header(zlib.h zlib1g-dev)
+fusile_require_header(zip.h libzip-dev)
+find_library(FUSILE_ZIP zip)
 find_library(FUSILE_ZSTD NAMES libzstd.a)
 if(NOT FUSILE_ZSTD)
   list(APPEND missing_packages libzstd-dev)

@@ -24,8 +24,9 @@ file(WRITE ${metadata}/entry_points.txt "[torch_dynamo_backends]\nfusile = fusil
 
 if(SKBUILD)
   install(TARGETS fusile fusile_cli fusile_python DESTINATION fusile COMPONENT wheel EXCLUDE_FROM_ALL)
-  # The notices of the code that is compiled in.
-  foreach(package IN ITEMS llvm-19-dev libzstd-dev libxxhash-dev libprotozero-dev libcli11-dev libfmt-dev nlohmann-json3-dev)
+  # The notices of the code that is compiled in, and of libzip and what it links, which auditwheel copies in.
+  foreach(package IN ITEMS llvm-19-dev libzstd-dev libxxhash-dev libprotozero-dev libcli11-dev libfmt-dev nlohmann-json3-dev
+                           libzip-dev libbz2-1.0 libssl3)
     file(REAL_PATH /usr/share/doc/${package}/copyright notice)
     install(FILES ${notice} DESTINATION fusile/licenses RENAME ${package}.txt COMPONENT wheel EXCLUDE_FROM_ALL OPTIONAL)
   endforeach()

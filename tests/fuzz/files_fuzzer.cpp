@@ -8,6 +8,7 @@
 #include "flow/tracer.h"
 #include "frontend/onnx/importer.h"
 #include "npy.h"
+#include "npz.h"
 #include "support/input_file.h"
 
 namespace fusile {

@@ -76,6 +76,30 @@ def test_run_reads_and_writes_npz(monkeypatch, save, zip64_from):
         assert_close(outputs["difference"], left - right)
 
 
+def test_arrays_without_names_are_the_inputs_in_order():
+    x, y = floats(3, 8), np.ones((3, 8), np.float32)
+    np.savez("one.npz", x)
+    succeeds("run dense.onnx -i one.npz -o y.npy")
+    assert_close(np.load("y.npy"), dense(x))
+    np.savez("both.npz", x, y)
+    succeeds("run two.onnx -i both.npz -o out.npz")
+    assert_close(np.load("out.npz")["difference"], x - y)
+    fails("run dense.onnx -i both.npz", 'no input "arr_1"')
+    np.savez("twice.npz", x, x=x)
+    fails("run dense.onnx -i twice.npz", '"x" is given twice')
+
+
+def test_run_writes_any_name_and_no_array():
+    model = onnx.load("dense.onnx")
+    model.graph.output[0].name = model.graph.node[-1].output[0] = "结果/é"
+    onnx.save(model, "named.onnx")
+    succeeds("run named.onnx -o named.npz")
+    assert list(np.load("named.npz")) == ["结果/é"]
+    Path("none.onnx").write_bytes(model_bytes("() => (seq(float[1]) y) { y = SequenceEmpty() }"))
+    succeeds("run none.onnx -o none.npz")
+    assert not np.load("none.npz")
+
+
 def test_run_reads_what_it_wrote():
     Path("copy.onnx").write_bytes(model_bytes("(float[3, 5] y) => (float[3, 5] z) { z = Identity(y) }"))
     succeeds("run dense.onnx -i x.npy -o y.npz")
@@ -172,7 +196,7 @@ def test_a_failed_run_leaves_the_old_output():
 
 
 def test_explain_prints_a_table_or_json():
-    assert "contract" in succeeds("explain dense.onnx")
+    assert re.match(r"(?s)Random input float32\[1, 8\]: x\n.*GEMM \+ bias \+ ReLU", succeeds("explain dense.onnx"))
     report = json.loads(succeeds("explain dense.onnx --json --shape x=64x8"))
     assert [kernel["kind"] for kernel in report["kernels"]] == ["contract"]
     assert report["missed"] == []
@@ -231,6 +255,31 @@ def test_bench_compares_with_the_unfused_program():
     ):
         assert re.search(rf"^{label} +\d", table, re.M)
     assert "Speed-up" not in succeeds("bench dense.onnx --seconds 0 --no-fuse")
+    fails("bench dense.onnx --seconds 0 --device reference", "no kernels")
+
+
+def test_bench_gives_its_shapes_and_the_ratio_of_its_latencies():
+    table = succeeds("bench two.onnx --seconds 0.01 --shape left=300x500 --shape right=300x500")
+    assert table.startswith("Random input float32[300, 500]: left, right\n")
+    for name in ("p50", "p90"):
+        times = re.findall(r"([\d.]+) ([um])s", re.search(f"latency {name}.*", table)[0])
+        fused, unfused = (float(time) * {"u": 1, "m": 1000}[unit] for time, unit in times)
+        assert float(re.search(rf"([\d.]+)x at {name}", table)[1]) == pytest.approx(unfused / fused, rel=0.02, abs=0.01)
+
+
+@pytest.mark.parametrize("command", ["run", "explain", "check", "bench", "compile -o out"])
+def test_an_error_says_whether_the_inputs_were_random(command):
+    graph = "(float[n] x) => (float[3] y) { to = Constant <value = int64[1] {3}> () y = Reshape(x, to) }"
+    Path("three.onnx").write_bytes(model_bytes(graph))
+    np.save("x.npy", floats(4))
+    fails(f"{command} three.onnx", "Reshape.*\nThe inputs were random")
+    fails(f"{command} three.onnx -i x.npy", "Reshape.*\n$")
+
+
+def test_devices_prints_no_complaint_without_a_display(monkeypatch):
+    for variable in ("NODEVICE_SELECT", "XDG_RUNTIME_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    assert "webgpu" in succeeds("devices")
 
 
 def test_devices_help_and_version():
@@ -321,6 +370,14 @@ def test_a_damaged_npz_is_refused_or_read_right(save):
     for length in range(0, len(good), 40):
         Path("bad.npz").write_bytes(good[:length])
         fails("run dense.onnx -i bad.npz", "cut short")
+
+
+@pytest.mark.parametrize(("claim", "cause"), [(2**50, "impossible size"), (128, "longer than it claims")])
+def test_a_member_must_have_the_size_that_it_claims(claim, cause):
+    with zipfile.ZipFile("bomb.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", bytes(10**6))
+        archive.getinfo("x.npy").file_size = claim
+    fails("run dense.onnx -i bomb.npz", cause)
 
 
 def test_run_shows_each_item_of_a_sequence():
