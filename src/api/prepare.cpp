@@ -63,7 +63,7 @@ void Model::prepare() const {
     allow_interrupt();
     try {
       const Binding binding = impl_->bind(shapes);
-      if (binding.variant.has_sections()) impl_->sectioned().rehearse(shapes);
+      if (binding.variant.has_sections()) impl_->sectioned().run_shapes_only(shapes);
       needed.insert(binding.owner);
     } catch (const Error& error) {
       if (!first_refusal) first_refusal = error;

@@ -20,27 +20,25 @@ struct Attention {
   Value scores;
   Softmax softmax;
   Value probabilities;
-  Value mixture;
+  Value pv;
   /// The nodes from the scores to the second product's left operand, and the masks that have as many elements.
   std::set<NodeId> tile;
 };
 
 class Finder {
  public:
-  Finder(Value mixture, const Activity& activity)
-      : graph_(*mixture.graph), activity_(activity), found_{.mixture = mixture} {}
+  Finder(Value pv, const Activity& activity) : graph_(*pv.graph), activity_(activity), found_{.pv = pv} {}
 
   /// Finds the product with the weights of a softmax. Its tile is empty unless that can be computed again.
   std::optional<Attention> find() {
-    const Node& node = graph_[found_.mixture.id];
+    const Node& node = graph_[found_.pv.id];
     if (node.op != Op::Dot) return std::nullopt;
     const Value weights{&graph_, node.operands[0]};
     if (weights.rank() == 0 || !find_softmax_behind(weights)) return std::nullopt;
     const auto& axes = node.get<DotAxes>();
     const bool sums_rows = axes.left_contracted == std::vector{weights.rank() - 1} &&
                            std::ranges::equal(axes.left_batch, ops::axis_range(0, std::ssize(axes.left_batch)));
-    const bool has_tile = sums_rows &&
-                          is_narrow(found_.mixture, ops::axis_range(weights.rank() - 1, found_.mixture.rank())) &&
+    const bool has_tile = sums_rows && is_narrow(found_.pv, ops::axis_range(weights.rank() - 1, found_.pv.rank())) &&
                           collect_tile(weights) && has_keys_for_columns(weights);
     if (!has_tile) found_.tile.clear();
     return found_;
@@ -127,18 +125,18 @@ class Backward {
       : attention_(std::move(attention)),
         graph_(*cotangent.graph),
         first_(graph_[attention_.scores.id].get<DotAxes>()),
-        second_(graph_[attention_.mixture.id].get<DotAxes>()),
+        second_(graph_[attention_.pv.id].get<DotAxes>()),
         factors_(operands_of(attention_.scores)),
-        weights_(operands_of(attention_.mixture)[0]),
-        values_(operands_of(attention_.mixture)[1]),
+        weights_(operands_of(attention_.pv)[0]),
+        values_(operands_of(attention_.pv)[1]),
         cotangent_(cotangent) {
-    const auto& [logits, peak, total, axes] = attention_.softmax;
-    const Value is_blind = attention_.softmax.is_blind();
-    const Value terms = cast(cotangent, peak.dtype()) * cast(attention_.mixture, peak.dtype());
-    peak_ = where(is_blind, 0, peak);
-    scale_ = where(is_blind, 0, 1 / where(is_blind, 1, total));
-    correction_ =
-        where(is_blind, 0, reshape(sum(terms, ops::axis_range(weights_.rank() - 1, terms.rank())), peak.shape()));
+    const auto& [logits, row_max, row_sum, axes] = attention_.softmax;
+    const Value is_fully_masked = attention_.softmax.is_fully_masked();
+    const Value terms = cast(cotangent, row_max.dtype()) * cast(attention_.pv, row_max.dtype());
+    row_max_ = where(is_fully_masked, 0, row_max);
+    scale_ = where(is_fully_masked, 0, 1 / where(is_fully_masked, 1, row_sum));
+    correction_ = where(is_fully_masked, 0,
+                        reshape(sum(terms, ops::axis_range(weights_.rank() - 1, terms.rank())), row_max.shape()));
   }
 
   std::vector<std::pair<Value, Value>> run(const Activity& activity) {
@@ -168,7 +166,7 @@ class Backward {
     copies_ = {{attention_.scores.id, alias(multiply(first_, factors_[0], factors_[1]))}};
     for (const NodeId id : attention_.tile) {
       if (id == attention_.probabilities.id) {
-        copies_[id] = exp(copy_of(attention_.softmax.logits) - peak_) * scale_;
+        copies_[id] = exp(copy_of(attention_.softmax.logits) - row_max_) * scale_;
         continue;
       }
       Values operands = operands_of({&graph_, id});
@@ -194,7 +192,7 @@ class Backward {
   Value values_;
   Value cotangent_;
   /// For each row.
-  Value peak_;
+  Value row_max_;
   Value scale_;
   Value correction_;
   /// Of the tile's nodes, in the pass at hand.
@@ -204,13 +202,13 @@ class Backward {
 /// As for any product, but for the rows of queries that see no key, whose NaNs would reach every value's gradient.
 std::vector<std::pair<Value, Value>> pull_back_stored(const Attention& attention, Value cotangent,
                                                       const Activity& activity) {
-  Values operands = operands_of(attention.mixture);
+  Values operands = operands_of(attention.pv);
   const Value weights = operands.front();
   const Value values = operands.back();
   Shape rows = weights.shape();
   rows.back() = 1;
-  operands.front() = where(reshape(attention.softmax.is_blind(), rows), 0, weights);
-  const Value guarded = with_operands((*cotangent.graph)[attention.mixture.id], operands);
+  operands.front() = where(reshape(attention.softmax.is_fully_masked(), rows), 0, weights);
+  const Value guarded = with_operands((*cotangent.graph)[attention.pv.id], operands);
   std::vector<std::pair<Value, Value>> results;
   if (activity.is_active(weights.id)) results.emplace_back(weights, *transpose_linear(guarded, 0, cotangent));
   if (activity.is_active(values.id)) results.emplace_back(values, *transpose_linear(guarded, 1, cotangent));
@@ -219,9 +217,9 @@ std::vector<std::pair<Value, Value>> pull_back_stored(const Attention& attention
 
 }  // namespace
 
-std::optional<std::vector<std::pair<Value, Value>>> pull_back_attention(Value mixture, Value cotangent,
+std::optional<std::vector<std::pair<Value, Value>>> pull_back_attention(Value pv, Value cotangent,
                                                                         const Activity& activity) {
-  std::optional<Attention> attention = Finder(mixture, activity).find();
+  std::optional<Attention> attention = Finder(pv, activity).find();
   if (!attention) return std::nullopt;
   if (attention->tile.empty()) return pull_back_stored(*attention, cotangent, activity);
   return Backward(std::move(*attention), cotangent).run(activity);

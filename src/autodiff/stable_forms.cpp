@@ -16,35 +16,35 @@ class Matcher {
 
   [[nodiscard]] std::optional<Softmax> softmax(Value y) const {
     const Maybe weights = operand(y, Op::Div, 0);
-    const Maybe total = unbroadcast(operand(y, Op::Div, 1));
-    return same(weights, reduced(total, Reducer::Sum)) ? normalized_by(*total) : std::nullopt;
+    const Maybe row_sum = unbroadcast(operand(y, Op::Div, 1));
+    return same(weights, reduced(row_sum, Reducer::Sum)) ? normalized_by(*row_sum) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<Linearization> log_softmax(Value y) const {
-    const Maybe total = operand(unbroadcast(operand(y, Op::Sub, 1)), Op::Log, 0);
-    if (!same(operand(y, Op::Sub, 0), operand(reduced(total, Reducer::Sum), Op::Exp, 0))) return std::nullopt;
-    const std::optional<Softmax> found = normalized_by(*total);
+    const Maybe row_sum = operand(unbroadcast(operand(y, Op::Sub, 1)), Op::Log, 0);
+    if (!same(operand(y, Op::Sub, 0), operand(reduced(row_sum, Reducer::Sum), Op::Exp, 0))) return std::nullopt;
+    const std::optional<Softmax> found = normalized_by(*row_sum);
     if (!found) return std::nullopt;
     return of_one(found->logits, [y, axes = found->axes](Value t) { return t - sum(exp(y) * t, axes); });
   }
 
   /// `log(sum(exp(x - shift))) + shift`, for any shift.
   [[nodiscard]] std::optional<Linearization> log_sum_exp(Value y) const {
-    const Maybe total = operand(operand(y, Op::Add, 0), Op::Log, 0);
-    const Maybe weights = reduced(total, Reducer::Sum);
+    const Maybe row_sum = operand(operand(y, Op::Add, 0), Op::Log, 0);
+    const Maybe weights = reduced(row_sum, Reducer::Sum);
     const Maybe shifted = operand(weights, Op::Exp, 0);
     if (!same(operand(y, Op::Add, 1), unbroadcast(operand(shifted, Op::Sub, 1)))) return std::nullopt;
     return of_one(*operand(shifted, Op::Sub, 0),
-                  [weights, total](Value t) { return sum(*weights * t, axes_of(*total)) / *total; });
+                  [weights, row_sum](Value t) { return sum(*weights * t, axes_of(*row_sum)) / *row_sum; });
   }
 
   /// `sum(exp(x - max(x)))`, which a backward pass reads, and so a second derivative meets.
-  [[nodiscard]] std::optional<Linearization> softmax_total(Value y) const {
+  [[nodiscard]] std::optional<Linearization> softmax_row_sum(Value y) const {
     const std::optional<Softmax> found = normalized_by(y);
     if (!found) return std::nullopt;
     const Value weights = *reduced(y, Reducer::Sum);
     return of_one(*operand(weights, Op::Exp, 0), [weights, softmax = *found](Value t) {
-      return sum(where(softmax.is_blind(), 0, weights) * t, softmax.axes);
+      return sum(where(softmax.is_fully_masked(), 0, weights) * t, softmax.axes);
     });
   }
 
@@ -101,14 +101,14 @@ class Matcher {
   }
 
   /// Given the sum of the exponentials.
-  [[nodiscard]] std::optional<Softmax> normalized_by(Value total) const {
-    const Maybe shifted = operand(reduced(total, Reducer::Sum), Op::Exp, 0);
+  [[nodiscard]] std::optional<Softmax> normalized_by(Value row_sum) const {
+    const Maybe shifted = operand(reduced(row_sum, Reducer::Sum), Op::Exp, 0);
     const Maybe logits = operand(shifted, Op::Sub, 0);
-    const Maybe peak = unbroadcast(operand(shifted, Op::Sub, 1));
-    const Maybe before_stop = operand(peak, Op::Copy, 0);
-    const Maybe largest = before_stop ? before_stop : peak;
-    if (!same(logits, reduced(largest, Reducer::Max)) || axes_of(*largest) != axes_of(total)) return std::nullopt;
-    return Softmax{*logits, *peak, total, axes_of(total)};
+    const Maybe row_max = unbroadcast(operand(shifted, Op::Sub, 1));
+    const Maybe before_stop = operand(row_max, Op::Copy, 0);
+    const Maybe largest = before_stop ? before_stop : row_max;
+    if (!same(logits, reduced(largest, Reducer::Max)) || axes_of(*largest) != axes_of(row_sum)) return std::nullopt;
+    return Softmax{*logits, *row_max, row_sum, axes_of(row_sum)};
   }
 
   const Activity& activity_;
@@ -116,7 +116,7 @@ class Matcher {
 
 }  // namespace
 
-Value Softmax::is_blind() const { return equal(peak, -std::numeric_limits<double>::infinity()); }
+Value Softmax::is_fully_masked() const { return equal(row_max, -std::numeric_limits<double>::infinity()); }
 
 std::optional<Softmax> find_softmax(Value y, const Activity& activity) { return Matcher(activity).softmax(y); }
 
@@ -125,12 +125,12 @@ std::optional<Linearization> find_stable_form(Value y, const Activity& activity)
   if (const std::optional<Softmax> found = matcher.softmax(y)) {
     const auto tangent = [y, softmax = *found](const Tangents& in) {
       const Value t = in.front().value();
-      const Value weights = where(softmax.is_blind(), 0, y);
+      const Value weights = where(softmax.is_fully_masked(), 0, y);
       return weights * (t - sum(weights * t, softmax.axes));
     };
     return Linearization{{found->logits}, tangent};
   }
-  for (const auto find : {&Matcher::log_softmax, &Matcher::log_sum_exp, &Matcher::softmax_total, &Matcher::softplus,
+  for (const auto find : {&Matcher::log_softmax, &Matcher::log_sum_exp, &Matcher::softmax_row_sum, &Matcher::softplus,
                           &Matcher::logistic}) {
     if (auto found = (matcher.*find)(y)) return found;
   }

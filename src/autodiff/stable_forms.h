@@ -8,23 +8,23 @@
 
 namespace fusile::autodiff {
 
-/// `exp(logits - peak) / total`, where both statistics keep their axes.
+/// `exp(logits - row_max) / row_sum`, where both statistics keep their axes.
 struct Softmax {
   Value logits;
-  Value peak;
-  Value total;
+  Value row_max;
+  Value row_sum;
   ops::Axes axes;
 
-  /// For each row, whether all its logits are -inf, as for a query that sees no key. Its weights and its total are
-  /// then NaN. Derivatives take them for zeros, since no guard on the result could keep a NaN out of other rows'.
-  [[nodiscard]] Value is_blind() const;
+  /// For each row, whether all its logits are -inf, as for a query that sees no key. Its weights and its sum are then
+  /// NaN. Derivatives take them for zeros, since no guard on the result could keep a NaN out of other rows'.
+  [[nodiscard]] Value is_fully_masked() const;
 };
 
 // Neither looks behind an input of the derivative.
 
 std::optional<Softmax> find_softmax(Value y, const Activity& activity);
 
-/// Of softmax and its total, log-softmax, log-sum-exp, softplus, and a quotient by `1 + exp(u)`.
+/// Of softmax and its row sum, log-softmax, log-sum-exp, softplus, and a quotient by `1 + exp(u)`.
 std::optional<Linearization> find_stable_form(Value y, const Activity& activity);
 
 }  // namespace fusile::autodiff

@@ -13,9 +13,9 @@
 #include "nest/operands.h"
 #include "nest/rewrites/axis_order.h"
 #include "nest/rewrites/deferred_scaling.h"
-#include "nest/rewrites/packed_codes.h"
 #include "nest/rewrites/packing.h"
-#include "nest/rewrites/transformed_windows.h"
+#include "nest/rewrites/quantized_packing.h"
+#include "nest/rewrites/winograd_weights.h"
 #include "nest/stages.h"
 #include "support/memory.h"
 
@@ -71,7 +71,7 @@ class Lowering {
   LaunchList run() && {
     for (const Group& group : plan_.at_load) add(group, list_.at_load);
     for (const Group& group : plan_.at_run) add(group, list_.at_run);
-    if (setting_.target.overlaps_launches) note_settled_buffers();
+    if (setting_.target.has_dependent_launch) note_read_only_buffers();
     return std::move(list_);
   }
 
@@ -126,11 +126,11 @@ class Lowering {
     return class_of(graph_[id].op) != OpClass::Update && !overwritten_.contains(id);
   }
 
-  void note_settled_buffers() {
+  void note_read_only_buffers() {
     for (Launch& launch : list_.at_run) {
       for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
         const TensorRole role = list_.tensors[launch.tensors[slot]].role;
-        launch.kernel.buffers[slot].settled =
+        launch.kernel.buffers[slot].read_only =
             role == TensorRole::Input || role == TensorRole::Literal || role == TensorRole::Folded;
       }
     }
@@ -168,17 +168,17 @@ class Lowering {
       list_.at_load.push_back(launch_of({order_and_join_axes(packer, setting_)}, names));
       return tensor;
     };
-    const auto stays_coded = [&](const Term& product) {
+    const auto stays_quantized = [&](const Term& product) {
       return has_constant_right(planned, product, plan_.placements) &&
              !is_packable(planned, product, graph_, plan_.placements);
     };
-    Nest nest = pack_codes(planned, setting_, stays_coded, add_packer);
+    Nest nest = pack_quantized_weights(planned, setting_, stays_quantized, add_packer);
 
     std::map<TermId, Term> packed_loads;
     Winograd winograd;  // Only ever of a nest's one product.
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
       const Term& term = nest.terms[id];
-      if (term.kind != TermKind::Contract || term.coded) continue;
+      if (term.kind != TermKind::Contract || term.quantized) continue;
       if (nest.variables.size() + kAxesOfPacker > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements))
         continue;
       if (multiplies_bytes(term) && setting_.target.packing == Packing::Panels) {
@@ -192,8 +192,8 @@ class Lowering {
       packed_loads[id] = packed->load;
       winograd = winograd_for(nest, term);
       if (winograd.side == 0) continue;
-      packed_loads[id] = transform_windows(packed->load, packed->elements, channels_of(nest, term), winograd,
-                                           setting_.target, add_packer);
+      packed_loads[id] = winograd_weights(packed->load, packed->elements, channels_of(nest, term), winograd,
+                                          setting_.target, add_packer);
     }
     if (packed_loads.empty()) return nest;
     const VariableMap same = VariableMap::identity(nest);

@@ -84,7 +84,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::isolate_outputs(passes::rematerialize(std::move(graph), target));
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
   graph = passes::copy_depthwise_filters(passes::assign_layouts(graph));
-  if (target.transforms_windows) graph = passes::transpose_images(graph);
+  if (target.has_winograd) graph = passes::transpose_images(graph);
   verify(graph);
   return graph;
 }

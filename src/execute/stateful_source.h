@@ -1,4 +1,4 @@
-// A model whose fed-back tensors lie in buffers that each run updates.
+// A model whose fed-back tensors, such as a KV cache, lie in buffers that each run updates.
 #pragma once
 
 #include <memory>

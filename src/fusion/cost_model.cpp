@@ -5,8 +5,8 @@
 #include <map>
 
 #include "fusion/constant_operands.h"
-#include "nest/codes.h"
 #include "nest/operands.h"
+#include "nest/quantized_weights.h"
 #include "nest/row_occupancy.h"
 #include "nest/segments.h"
 #include "nest/shapes/matvec.h"
@@ -123,12 +123,12 @@ class NestCost {
     add_work(choose_lane_axis(nest_, sweep, lanes, on_chip, setting_), repeats);
   }
 
-  [[nodiscard]] bool is_coded(const Term& product) const {
-    return has_constant_right(nest_, product, placements_) && find_codes(nest_, product);
+  [[nodiscard]] bool is_quantized(const Term& product) const {
+    return has_constant_right(nest_, product, placements_) && find_quantized_weights(nest_, product);
   }
 
   void add_decoding(IndexSet axes, double repeats) {
-    add_work({.instructions = kInstructionsToDecode * points(nest_.batch | axes) / target_.lanes}, repeats);
+    add_work({.instructions = kInstructionsToDequantize * points(nest_.batch | axes) / target_.lanes}, repeats);
   }
 
   /// How many steps of the depth follow each other in the left operand at a steady stride, with no check for padding.
@@ -167,7 +167,7 @@ class NestCost {
     }
     if (!is_packed) {
       const IndexSet axes = product.bound | columns;
-      if (is_coded(product)) {
+      if (is_quantized(product)) {
         add_decoding(axes, 1);
       } else {
         add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
@@ -209,7 +209,7 @@ class NestCost {
       const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);
       const bool stalls = uses_units && !stays;
       const double repeats = tiles * (stalls ? kCostOfComputedOperand : 1);
-      if (side == 1 && is_coded(product)) {
+      if (side == 1 && is_quantized(product)) {
         add_decoding(lanes, repeats);
       } else {
         add_operand(product.operands[side], nest_.batch | lanes, lanes, on_chip, repeats);

@@ -392,7 +392,7 @@ TermId Formula::convolution(const Node& node, const Access& access) {
   Index weight{output_channel};
   weight.insert(weight.end(), loop.index.begin(), loop.index.end());
   Term product = product_of(node, loop, std::move(input), std::move(weight), access.guard);
-  if (target_.transforms_windows && product.kind == TermKind::Contract && access.guard == kNoTerm &&
+  if (target_.has_winograd && product.kind == TermKind::Contract && access.guard == kNoTerm &&
       suits_winograd(node, filter)) {
     const Index& at = access.index;
     const Shape& shape = node.type.shape;

@@ -13,8 +13,8 @@ std::set<NodeId> named_nodes(const Group& group, const Graph& graph, std::span<c
       const bool is_view = placements[operand].inlined && class_of(graph[operand].op) == OpClass::View;
       // A view of a constant is shared by all that use the constant, and its name would be the first one's.
       const auto varies = [&](NodeId source) { return !placements[source].constant; };
-      const bool decodes = placements[operand].inlined && graph[operand].op == Op::Mul;
-      const bool is_named = decodes || (is_view && std::ranges::any_of(placements[operand].sources, varies));
+      const bool dequantizes = placements[operand].inlined && graph[operand].op == Op::Mul;
+      const bool is_named = dequantizes || (is_view && std::ranges::any_of(placements[operand].sources, varies));
       if (is_named && nodes.insert(operand).second) pending.push_back(operand);
     }
   }

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "fusion/view_indices.h"
-#include "graph/decoding.h"
+#include "graph/dequantization.h"
 #include "graph/views.h"
 #include "support/dtype.h"
 
@@ -108,7 +108,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
   std::vector<int> inlined_depth(graph.size());
   std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
   const std::vector<bool> is_priced = views_worth_pricing(graph);
-  const std::vector<bool> decodes = find_decoding(graph);
+  const std::vector<bool> dequantizes = find_dequantization(graph);
   const std::vector<bool> sorts = parts_of_sorting(graph);
   const std::vector<Rounds> roundings = find_roundings(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
@@ -134,11 +134,11 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     }
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
-    if (decodes[id]) inlined_depth[id] = 0;
+    if (dequantizes[id]) inlined_depth[id] = 0;
     placement.inlined =
-        (decodes[id] || is_free_to_recompute(graph, node) || is_index_arithmetic(graph, node, placement)) &&
+        (dequantizes[id] || is_free_to_recompute(graph, node) || is_index_arithmetic(graph, node, placement)) &&
         !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth &&
-        (decodes[id] || !scrambles_index(graph, placements, id));
+        (dequantizes[id] || !scrambles_index(graph, placements, id));
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

@@ -9,7 +9,7 @@ namespace fusile {
 
 struct Placement {
   /// Views, iotas and scalars cost nothing to recompute, so every user gets its own copy, as index arithmetic.
-  /// So it does of what decodes a quantized operand of a product.
+  /// So it does of what dequantizes an operand of a product.
   bool inlined = false;
   /// Known when the model is loaded, and worth storing then: not much larger than the constants it is made from.
   bool constant = false;

@@ -45,9 +45,9 @@ std::string term_text(const Term& term) {
     case TermKind::Contract:
       return fmt::format("contract {} {} as {}{}{}", axes_text(term.bound), operands,
                          term.tf32 ? "tf32" : name_of(term.operand_dtype),
-                         term.packed  ? ", packed"
-                         : term.coded ? ", coded"
-                                      : "",
+                         term.packed      ? ", packed"
+                         : term.quantized ? ", quantized"
+                                          : "",
                          image_text(term));
   }
   FUSILE_UNREACHABLE();
@@ -115,7 +115,7 @@ std::string to_string(const Kernel& kernel) {
   for (std::size_t id = 0; id < kernel.buffers.size(); ++id) {
     const Buffer& buffer = kernel.buffers[id];
     text += fmt::format("{} b{}: {}{}\n", buffer.written ? "out" : "in", id, name_of(buffer.dtype),
-                        buffer.settled ? ", settled" : "");
+                        buffer.read_only ? ", read-only" : "");
   }
   if (kernel.schedule != 0) text += fmt::format("schedule {}\n", kernel.schedule);
   for (const auto& [id, bounds] : sizes_in(kernel.nests)) {

@@ -14,8 +14,8 @@ struct Buffer {
   DType dtype = DType::Float32;
   /// A written buffer overlaps no other buffer of the launch.
   bool written = false;
-  /// No launch of the run writes it. Noted only where `Target::overlaps_launches`.
-  bool settled = false;
+  /// No launch of the run writes it. Noted only where `Target::has_dependent_launch`.
+  bool read_only = false;
   /// Written and also read. An element is then loaded only for the value that one store writes over it.
   bool updated = false;
 };

@@ -80,7 +80,7 @@ class VanishingFinder : AlongKeys {
       if (applies(term, Op::Exp) && operand(0) == kHidden) value = 0;
       known.push_back(value);
     }
-    return std::ranges::all_of(chain_.mixtures, [&](TermId id) { return known[nest_.terms[id].operands[0]] == 0; });
+    return std::ranges::all_of(chain_.pv_products, [&](TermId id) { return known[nest_.terms[id].operands[0]] == 0; });
   }
 
   const StreamedChain& chain_;
@@ -89,7 +89,7 @@ class VanishingFinder : AlongKeys {
 class KeyMaskFinder : AlongKeys {
  public:
   KeyMaskFinder(const Nest& nest, const SoftmaxChain& chain)
-      : AlongKeys(nest, nest.terms[chain.mixture].bound), chain_(chain) {}
+      : AlongKeys(nest, nest.terms[chain.pv].bound), chain_(chain) {}
 
   /// Walks from the logits towards the scores, through the steps that leave -inf as it is.
   std::vector<KeyMask> find() {

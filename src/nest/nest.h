@@ -75,10 +75,10 @@ struct Term {
   bool tf32 = false;
   /// Of Contract: the right operand is a load from weights packed as [batch][panel][depth][column in panel].
   bool packed = false;
-  /// Of Contract: the right operand is decoded from words that lie as `nest/rewrites/packed_codes.h` says.
-  bool coded = false;
-  /// Of Contract, for a 3×3 convolution with steps of one on a target that `transforms_windows`: the height and width
-  /// of its result. `index` then flattens the image, the line, the pixel, and the window's line, pixel and channel.
+  /// Of Contract: the right operand is dequantized from words that lie as `nest/rewrites/quantized_packing.h` says.
+  bool quantized = false;
+  /// Of Contract, for a 3×3 convolution with steps of one on a target that `has_winograd`: the height and width of its
+  /// result. `index` then flattens the image, the line, the pixel, and the window's line, pixel and channel.
   std::vector<Expr> image;
   /// Of such a Contract: the side for which the packed weights are transformed (`nest/winograd.h`), or 0.
   int winograd_side = 0;

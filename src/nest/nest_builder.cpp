@@ -31,7 +31,7 @@ bool same_term(const Term& a, const Term& b) {
   return a.kind == b.kind && a.dtype == b.dtype && a.operands == b.operands && a.op == b.op && a.reducer == b.reducer &&
          bits_in(a.literal) == bits_in(b.literal) && a.index == b.index && a.tensor == b.tensor &&
          a.variable == b.variable && a.bound == b.bound && a.operand_dtype == b.operand_dtype && a.tf32 == b.tf32 &&
-         a.inverse == b.inverse && a.packed == b.packed && a.coded == b.coded && a.image == b.image &&
+         a.inverse == b.inverse && a.packed == b.packed && a.quantized == b.quantized && a.image == b.image &&
          a.winograd_side == b.winograd_side;
 }
 

@@ -33,7 +33,7 @@ double share_that_holds(const Nest& nest, const Expr& condition, const Setting& 
 double visible_share(const Nest& nest, const Setting& setting) {
   const std::optional<SoftmaxChain> chain = find_softmax_chain(nest);
   if (!chain) return 1;
-  const IndexSet keys = nest.terms[chain->mixture].bound;
+  const IndexSet keys = nest.terms[chain->pv].bound;
   const auto hides = [&](TermId id) { return number_in(nest.terms[id]).value_or(0) < kHiddenLogit; };
   double share = 1;
   for (const Term& term : nest.terms) {

@@ -28,9 +28,9 @@ Value mean(Value x, const Axes& axes) {
 
 Value log_sum_exp(Value x, const Axes& axes) {
   const Value wide = widen(x);
-  const Value peak = reduce(wide, Reducer::Max, axes);
-  // An infinite peak would turn its own element into NaN.
-  const Value shift = where(less(abs(peak), std::numeric_limits<double>::infinity()), peak, 0);
+  const Value row_max = reduce(wide, Reducer::Max, axes);
+  // An infinite max would turn its own element into NaN.
+  const Value shift = where(less(abs(row_max), std::numeric_limits<double>::infinity()), row_max, 0);
   return cast(log(sum(exp(wide - shift), axes)) + shift, x.dtype());
 }
 

@@ -4,8 +4,8 @@
 
 namespace fusile::passes {
 
-/// Where the start of a buffer is extended by a concatenation, and the whole is written back over it, writes only what
-/// is new. Readers of the concatenation then read the buffer. Scatters between the two move into the buffer too.
+/// Where a buffer, such as a KV cache, is extended by a concatenation that is written back over it, writes only what is
+/// new. Readers of the concatenation then read the buffer. Scatters between the two move into the buffer too.
 Graph append_in_place(const Graph& graph);
 
 }  // namespace fusile::passes

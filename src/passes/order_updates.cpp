@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "graph/decoding.h"
+#include "graph/dequantization.h"
 #include "graph/rewriter.h"
 #include "graph/views.h"
 
@@ -16,7 +16,7 @@ class Sequencer {
   explicit Sequencer(const Graph& graph)
       : graph_(graph),
         result_(with_inputs_of(graph)),
-        decodes_(find_decoding(graph)),
+        dequantizes_(find_dequantization(graph)),
         users_(graph.size()),
         held_up_(graph.size()),
         missing_operands_(graph.size()),
@@ -55,7 +55,7 @@ class Sequencer {
   static constexpr NodeId kNotEmitted = -1;
 
   struct Hazard {
-    /// The overwritten node, and what kernels compute from it as they read: its views, widening casts and decoding.
+    /// The overwritten node, and what kernels compute as they read it: its views, widening casts and dequantization.
     std::set<NodeId> aliases;
     std::size_t readers_left = 0;
   };
@@ -68,7 +68,7 @@ class Sequencer {
       for (const NodeId user : users_[alias]) {
         if (user != update) readers.insert(user);
         const Node& node = graph_[user];
-        if (is_view_of_one(node) || is_widening_cast(graph_, node) || decodes_[user]) hazard.aliases.insert(user);
+        if (is_view_of_one(node) || is_widening_cast(graph_, node) || dequantizes_[user]) hazard.aliases.insert(user);
       }
     }
     for (const NodeId reader : readers) held_up_[reader].push_back(update);
@@ -118,7 +118,7 @@ class Sequencer {
 
   const Graph& graph_;
   Graph result_;
-  std::vector<bool> decodes_;
+  std::vector<bool> dequantizes_;
   std::vector<std::vector<NodeId>> users_;
   /// For each node, the updates that it is a reader for.
   std::vector<std::vector<NodeId>> held_up_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/decoding.h"
+#include "graph/dequantization.h"
 #include "graph/rewriter.h"
 #include "ops/folding.h"
 #include "ops/ops.h"
@@ -26,7 +26,7 @@ Value as_int8(Value weights, int axis) {
   return cast(cast(unary(Op::Round, widen(weights) / widen(scale)), DType::Int8), weights.dtype()) * scale;
 }
 
-/// The weight of a block that is furthest from zero becomes -8, so that all sixteen codes are in use.
+/// The weight of a block that is furthest from zero becomes -8, so that all sixteen values are in use.
 Value as_int4(Value weights, int axis) {
   Shape shape = weights.shape();
   const Expr depth = shape[axis];
@@ -49,7 +49,7 @@ Value as_int4(Value weights, int axis) {
 
 Graph quantize_weights(const Graph& graph, Quantize quantize) {
   const std::vector<bool> is_constant = ops::find_fixed(graph);
-  const std::vector<bool> is_quantized = find_decoding(graph);
+  const std::vector<bool> is_quantized = find_dequantization(graph);
   return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
     const auto* axes = std::get_if<DotAxes>(&node.attributes);
     if (axes == nullptr || axes->left_contracted.size() != 1 || is_constant[original])

@@ -183,7 +183,7 @@ class StepNamer {
 std::string_view method_in(const Nest& lowered) {
   for (const Term& term : lowered.terms) {
     if (term.winograd_side != 0) return " (Winograd)";
-    if (term.coded || bits_of(term.operand_dtype) == 8) return " (quantized)";
+    if (term.quantized || bits_of(term.operand_dtype) == 8) return " (quantized)";
   }
   return "";
 }

@@ -187,7 +187,7 @@ std::string missed_text(const std::vector<MissedFusion>& missed) {
   return text.empty() ? text : "\nNot fused:\n" + text;
 }
 
-/// Equal kernels have had one race.
+/// Equal kernels were tuned once.
 std::string trials_text(const std::vector<KernelReport>& kernels) {
   std::set<std::string> shown;
   std::string text;

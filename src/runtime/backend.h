@@ -31,7 +31,7 @@ struct Step {
   /// Its part of the block's buffers.
   std::size_t first_buffer = 0;
   std::size_t buffer_count = 0;
-  /// The earlier steps that must end before it touches a buffer that is not settled. None precedes another.
+  /// The earlier steps that must end before it touches a buffer that is not read-only. None precedes another.
   std::vector<int> predecessors;
 
   [[nodiscard]] std::span<void* const> part_of(std::span<void* const> buffers) const {

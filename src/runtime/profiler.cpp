@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "runtime/arena.h"
-#include "runtime/race.h"
+#include "runtime/benchmark.h"
 
 namespace fusile {
 namespace {
@@ -28,9 +28,9 @@ void Profiler::launch(const LaunchList& list, const LaunchBlock& block, Context&
     const Step& step = block[position];
     Record& record = records_[&list.at_run[position]];
     ++record.launches;
-    // The sizes of a loop's body may change with every trip, and a race for each would take too long.
+    // The sizes of a loop's body may change with every trip, and a benchmark for each would take too long.
     if (!is_host && std::has_single_bit(static_cast<std::uint64_t>(record.launches))) {
-      record.latest_us = race_us(list, list.at_run[position], step, context, is_cold);
+      record.latest_us = benchmark_us(list, list.at_run[position], step, context, is_cold);
     }
     const auto start = std::chrono::steady_clock::now();
     context.stream->launch(*step.executable, step.part_of(context.buffers), context.sizes);
@@ -40,14 +40,14 @@ void Profiler::launch(const LaunchList& list, const LaunchBlock& block, Context&
   }
 }
 
-double Profiler::race_us(const LaunchList& list, const Launch& launch, const Step& step, Context& context,
-                         bool is_cold) {
-  const auto [entry, is_new] = raced_.try_emplace({step.executable.get(), context.sizes, is_cold});
+double Profiler::benchmark_us(const LaunchList& list, const Launch& launch, const Step& step, Context& context,
+                              bool is_cold) {
+  const auto [entry, is_new] = benchmarked_.try_emplace({step.executable.get(), context.sizes, is_cold});
   if (is_new) {
     context.stream->synchronize();
     const Candidate alone{.executable = step.executable};
-    const Race race{launch, list.tensors, context.sizes, is_cold, context.addresses};
-    entry->second = run_race(race, std::span(&alone, 1), backend_).front().us;
+    const Benchmark benchmark{launch, list.tensors, context.sizes, is_cold, context.addresses};
+    entry->second = run_benchmark(benchmark, std::span(&alone, 1), backend_).front().us;
   }
   return entry->second;
 }

@@ -1,7 +1,7 @@
 // Times the launches of real runs, on their real data.
 //
 // On the host a launch is timed where it stands in the run. A GPU's clock would cost as much as a small kernel, and
-// keep neighbours from overlapping, so there each kernel races on a copy of its data, in a chain of launches.
+// keep neighbours from overlapping, so there each kernel is timed on a copy of its data, in a chain of launches.
 #pragma once
 
 #include <map>
@@ -43,12 +43,12 @@ class Profiler {
     std::vector<Timing> runs;
   };
 
-  double race_us(const LaunchList& list, const Launch& launch, const Step& step, Context& context, bool is_cold);
+  double benchmark_us(const LaunchList& list, const Launch& launch, const Step& step, Context& context, bool is_cold);
 
   const Backend& backend_;
   std::map<const Launch*, Record> records_;
   /// By the kernel, its sizes, and whether its weights were cold.
-  std::map<std::tuple<const Executable*, std::vector<i64>, bool>, double> raced_;
+  std::map<std::tuple<const Executable*, std::vector<i64>, bool>, double> benchmarked_;
 };
 
 }  // namespace fusile

@@ -5,9 +5,9 @@
 #include <set>
 #include <sstream>
 
+#include "runtime/benchmark.h"
 #include "runtime/disk_cache.h"
 #include "runtime/kernel_cache.h"
-#include "runtime/race.h"
 #include "support/parallel.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -19,32 +19,33 @@ namespace {
 constexpr double kLeastGain = 1.01;
 
 /// The launches that have one kernel.
-struct Contest {
+struct Choice {
   std::string kernel_text;
   std::vector<int> launches;
   std::vector<Candidate> candidates;
   Digest key;
-  std::vector<Lap> laps;
+  std::vector<Measurement> timings;
 
   [[nodiscard]] std::size_t winner() const {
     std::size_t best = 0;
-    for (std::size_t n = 1; n < laps.size(); ++n) {
-      if (laps[n].agrees && laps[n].us * (best == 0 ? kLeastGain : 1) < laps[best].us) best = n;
+    for (std::size_t n = 1; n < timings.size(); ++n) {
+      if (timings[n].agrees && timings[n].us * (best == 0 ? kLeastGain : 1) < timings[best].us) best = n;
     }
     return best;
   }
 };
 
-std::string to_text(std::span<const Lap> laps) {
-  return join(laps, "\n", [](const Lap& lap) { return fmt::format("{} {:d}", lap.us, lap.agrees); });
+std::string to_text(std::span<const Measurement> timings) {
+  return join(timings, "\n",
+              [](const Measurement& timing) { return fmt::format("{} {:d}", timing.us, timing.agrees); });
 }
 
-std::vector<Lap> to_laps(const std::string& text) {
+std::vector<Measurement> to_timings(const std::string& text) {
   std::istringstream lines(text);
   lines.imbue(std::locale::classic());
-  std::vector<Lap> laps;
-  for (Lap lap; lines >> lap.us >> lap.agrees;) laps.push_back(lap);
-  return laps;
+  std::vector<Measurement> timings;
+  for (Measurement timing; lines >> timing.us >> timing.agrees;) timings.push_back(timing);
+  return timings;
 }
 
 class Tuner {
@@ -53,37 +54,37 @@ class Tuner {
       : list_(list), sizes_(sizes), backend_(backend) {}
 
   Tuning run(LibraryUse libraries) && {
-    find_contests(libraries);
+    find_choices(libraries);
     decide();
     const std::size_t count = list_.at_run.size();
     tuning_.trials.resize(count);
     tuning_.libraries.resize(count);
     tuning_.executables.resize(count);
-    for (const Contest& contest : contests_) {
-      for (const int launch : contest.launches) adopt_winner(contest, launch);
+    for (const Choice& choice : choices_) {
+      for (const int launch : choice.launches) adopt_winner(choice, launch);
     }
     return std::move(tuning_);
   }
 
  private:
-  [[nodiscard]] const Launch& launch_of(const Contest& contest) const { return list_.at_run[contest.launches.front()]; }
+  [[nodiscard]] const Launch& launch_of(const Choice& choice) const { return list_.at_run[choice.launches.front()]; }
 
-  void find_contests(LibraryUse libraries) {
+  void find_choices(LibraryUse libraries) {
     std::map<std::string, std::vector<int>> by_text;
     for (int launch = 0; launch < std::ssize(list_.at_run); ++launch) {
       by_text[to_string(list_.at_run[launch].kernel)].push_back(launch);
     }
-    for (const auto& [text, launches] : by_text) contests_.push_back({.kernel_text = text, .launches = launches});
-    in_parallel(contests_.size(), [&](std::size_t n) {
-      contests_[n].candidates = backend_.candidates(launch_of(contests_[n]).kernel, libraries);
+    for (const auto& [text, launches] : by_text) choices_.push_back({.kernel_text = text, .launches = launches});
+    in_parallel(choices_.size(), [&](std::size_t n) {
+      choices_[n].candidates = backend_.candidates(launch_of(choices_[n]).kernel, libraries);
     });
-    std::erase_if(contests_, [](const Contest& contest) { return contest.candidates.size() < 2; });
+    std::erase_if(choices_, [](const Choice& choice) { return choice.candidates.size() < 2; });
   }
 
   [[nodiscard]] bool has_cold_weights() const {
     std::set<int> read;
-    for (const Contest& contest : contests_) {
-      for (const int launch : contest.launches) {
+    for (const Choice& choice : choices_) {
+      for (const int launch : choice.launches) {
         read.insert(list_.at_run[launch].tensors.begin(), list_.at_run[launch].tensors.end());
       }
     }
@@ -91,36 +92,37 @@ class Tuner {
   }
 
   /// Devices that run the same code may differ in their memory's speed.
-  [[nodiscard]] Digest key_of(const Contest& contest, bool is_cold) const {
+  [[nodiscard]] Digest key_of(const Choice& choice, bool is_cold) const {
     const Target& target = backend_.target();
     return code_key(
         target.id,
-        fmt::format("race at {} with {} weights at {} bytes/us\n{}\n{}",
-                    join(launch_of(contest).kernel.sizes, " ", [&](int id) { return std::to_string(sizes_[id]); }),
+        fmt::format("benchmark at {} with {} weights at {} bytes/us\n{}\n{}",
+                    join(launch_of(choice).kernel.sizes, " ", [&](int id) { return std::to_string(sizes_[id]); }),
                     is_cold ? "cold" : "warm", target.memory_bytes_per_us,
-                    join(contest.candidates, "\n", [](const Candidate& one) { return one.description; }),
-                    contest.kernel_text));
+                    join(choice.candidates, "\n", [](const Candidate& one) { return one.description; }),
+                    choice.kernel_text));
   }
 
   void decide() {
     const bool is_cold = has_cold_weights();
     std::vector<Candidate*> needed;
-    for (Contest& contest : contests_) {
-      contest.key = key_of(contest, is_cold);
-      contest.laps = to_laps(find_on_disk(contest.key).value_or(""));
-      if (contest.laps.size() != contest.candidates.size()) contest.laps.clear();
-      for (std::size_t n = 0; n < contest.candidates.size(); ++n) {
-        if (contest.laps.empty() || n == contest.winner()) needed.push_back(&contest.candidates[n]);
+    for (Choice& choice : choices_) {
+      choice.key = key_of(choice, is_cold);
+      choice.timings = to_timings(find_on_disk(choice.key).value_or(""));
+      if (choice.timings.size() != choice.candidates.size()) choice.timings.clear();
+      for (std::size_t n = 0; n < choice.candidates.size(); ++n) {
+        if (choice.timings.empty() || n == choice.winner()) needed.push_back(&choice.candidates[n]);
       }
     }
     load(std::move(needed));
-    Progress progress("tuning kernels", std::ssize(contests_));
-    for (Contest& contest : contests_) {
-      if (contest.laps.empty()) {
-        contest.laps = run_race({launch_of(contest), list_.tensors, sizes_, is_cold}, contest.candidates, backend_);
-        store_on_disk(contest.key, to_text(contest.laps));
+    Progress progress("tuning kernels", std::ssize(choices_));
+    for (Choice& choice : choices_) {
+      if (choice.timings.empty()) {
+        choice.timings =
+            run_benchmark({launch_of(choice), list_.tensors, sizes_, is_cold}, choice.candidates, backend_);
+        store_on_disk(choice.key, to_text(choice.timings));
       }
-      tuning_.records[contest.key] = to_text(contest.laps);
+      tuning_.records[choice.key] = to_text(choice.timings);
       progress.advance();
     }
   }
@@ -134,9 +136,9 @@ class Tuner {
     tuning_.kernels_compiled = executables.compiled;
   }
 
-  void adopt_winner(const Contest& contest, int position) {
-    const std::size_t best = contest.winner();
-    const Candidate& winner = contest.candidates[best];
+  void adopt_winner(const Choice& choice, int position) {
+    const std::size_t best = choice.winner();
+    const Candidate& winner = choice.candidates[best];
     Launch& launch = list_.at_run[position];
     std::vector<std::string> names = std::move(launch.kernel.node_names);
     launch.kernel = winner.kernel;
@@ -148,16 +150,16 @@ class Tuner {
     }
     tuning_.libraries[position] = winner.library;
     tuning_.executables[position] = winner.executable;
-    for (std::size_t n = 0; n < contest.laps.size(); ++n) {
-      const Lap& lap = contest.laps[n];
-      tuning_.trials[position].push_back({contest.candidates[n].description, lap.us, lap.agrees, n == best});
+    for (std::size_t n = 0; n < choice.timings.size(); ++n) {
+      const Measurement& timing = choice.timings[n];
+      tuning_.trials[position].push_back({choice.candidates[n].description, timing.us, timing.agrees, n == best});
     }
   }
 
   LaunchList& list_;
   std::span<const i64> sizes_;
   const Backend& backend_;
-  std::vector<Contest> contests_;
+  std::vector<Choice> choices_;
   Tuning tuning_;
 };
 

@@ -50,9 +50,9 @@ struct Target {
   int tile_rows = 1;
   int tile_columns = 1;
   Packing packing = Packing::Panels;
-  /// Whether it has Winograd's algorithm for float32.
-  bool transforms_windows = false;
-  /// Up to so many rows, a product is not tiled: it streams its right operand, a few columns to a worker.
+  /// For float32.
+  bool has_winograd = false;
+  /// Up to so many rows, a product is a GEMV: it streams its right operand, a few columns to a worker.
   int matvec_rows = 0;
   /// The elements that one worker reduces in the time of a further launch. With 0, no row is ever cut into chunks.
   i64 longest_row = 0;
@@ -61,12 +61,11 @@ struct Target {
   /// The columns of a tile of sparse rows. With 0 there are no such tiles: a row is a loop wherever it is used.
   int segment_columns = 0;
 
-  /// Whether a launch may start, and fetch what no launch writes, before the one that it depends on has ended.
-  bool overlaps_launches = false;
-  /// The workers that can reach each other's on-chip memory, and so share one tile or row.
+  /// Programmatic dependent launch: a kernel may start, and fetch read-only buffers, before its predecessors end.
+  bool has_dependent_launch = false;
+  /// The size of a thread block cluster: workers that reach each other's on-chip memory, and so share a tile or row.
   int cluster_workers = 1;
-  /// Whether tiles are copied and multiplied by asynchronous units, as on Hopper.
-  bool has_tile_engines = false;
+  bool has_tma_and_wgmma = false;
 
   /// Limits on a fused kernel. A single primitive always gets its kernel.
   int max_operations = 256;
@@ -76,7 +75,7 @@ struct Target {
   int max_contractions_per_nest = 4;
   /// Whether a nest may hold a product together with reductions, or a product that feeds another.
   bool chains_contractions = false;
-  /// If not, whether it may still hold products with a softmax between them, or narrow ones in a chain.
+  /// If not, whether it may still hold FlashAttention, or narrow products in a chain.
   bool streams_chains = false;
   /// Whether such a chain keeps whole operands on chip, which must then fit `local_bytes`.
   bool holds_chain_operands = false;

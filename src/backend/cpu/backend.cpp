@@ -5,7 +5,7 @@
 #include "backend/cpu/codegen/routines.h"
 #include "backend/cpu/codegen/scratch_module.h"
 #include "backend/cpu/host.h"
-#include "backend/cpu/products/tile_routines.h"
+#include "backend/cpu/products/microkernels.h"
 #include "backend/cpu/speed_probe.h"
 #include "backend/cpu/stream.h"
 #include "support/fork.h"
@@ -80,8 +80,8 @@ class CpuBackend final : public Backend {
         // A mask may shorten the runs of an operand that is computed.
         const auto run_length =
             product.locate != kNone ? nest.nest.extent(product.depth & ~product.taps).as_constant() : std::nullopt;
-        nest.tile_routines.push_back(
-            tile_routines(product.dtype, nest.nest.extent(product.columns).bounds().max, run_length));
+        nest.microkernels.push_back(
+            microkernels(product.dtype, nest.nest.extent(product.columns).bounds().max, run_length));
         if (product.winograd.side != 0) nest.patch_routines = patch_routines(product.winograd);
       }
     }

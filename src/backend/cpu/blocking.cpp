@@ -104,9 +104,9 @@ class Blocker {
                             .run_step = evaluate(product.run_stride, sizes_) * element};
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
     blocked.packed_depth = blocked.depth();
-    if (product.multiply_codes != kNone) return blocked;
-    if (product.rectifier && product.rectifier->bias)
-      blocked.bias_origin = evaluate(product.rectifier->bias_origin, sizes_) * element;
+    if (product.quantized_gemv != kNone) return blocked;
+    if (product.bias_clamp && product.bias_clamp->bias)
+      blocked.bias_origin = evaluate(product.bias_clamp->bias_origin, sizes_) * element;
     if (blocked.run_length > kDeepestPiece) {
       blocked.tap_pieces = blocked.taps;
       blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "backend/cpu/frame.h"
+#include "backend/cpu/products/microkernels.h"
 #include "backend/cpu/products/patch_routines.h"
-#include "backend/cpu/products/tile_routines.h"
 #include "backend/cpu/schedule.h"
 
 namespace fusile::cpu {
@@ -18,7 +18,7 @@ struct CompiledNest {
   NestSchedule schedule;
   std::vector<Routine> routines;
   /// For each product.
-  std::vector<TileRoutines> tile_routines;
+  std::vector<Microkernels> microkernels;
   PatchRoutines patch_routines;
 };
 
@@ -49,7 +49,7 @@ struct ProductBlocking {
   /// The depth is taken in pieces: either several runs at a time, or each run in several parts.
   i64 tap_pieces = 1;
   i64 run_pieces = 1;
-  i64 bias_origin = 0;  ///< Of a rectifier, in bytes.
+  i64 bias_origin = 0;  ///< Of a `BiasClamp`, in bytes.
   /// The steps that a panel has room for, where it is packed at run time.
   i64 packed_depth = 0;
   /// If each piece of the left operand is first copied into dense rows: where those lie, and the pointers to them.

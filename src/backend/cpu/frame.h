@@ -40,7 +40,8 @@ inline constexpr int kMaxEpilogueOperands = 3;
 /// A few rows of a product by some neighbouring panels: one register tile after another.
 ///
 /// The left operand is reached through a table of pointers, one for each row and tap, each to a run of `depth`
-/// elements. A matrix has one tap; a convolution has one for each position of its window, and so needs no copy.
+/// elements. A matrix has one tap; a convolution has one for each position of its window. That is an implicit GEMM with
+/// an indirection buffer, which needs no im2col.
 struct TileJob {
   const void* const* runs = nullptr;
   i64 runs_per_row = 0;
@@ -70,6 +71,6 @@ struct TileJob {
   const EpilogueOperand* epilogue_operands = nullptr;
 };
 
-using TileRoutine = void (*)(const TileJob* job);
+using Microkernel = void (*)(const TileJob* job);
 
 }  // namespace fusile::cpu

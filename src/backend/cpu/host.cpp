@@ -93,7 +93,7 @@ Target host_target(int threads) {
           .mixes_byte_signs = true,
           .tile_rows = cpu.tile_rows,
           .tile_columns = cpu.panel_width(DType::Float32),
-          .transforms_windows = true,
+          .has_winograd = true,
           .max_contractions_per_nest = kMaxProducts,
           .chains_contractions = true};
 }

@@ -13,8 +13,8 @@
 namespace fusile::cpu {
 namespace {
 
-// With more rows, weights are decoded once, into panels, and not again for each few rows.
-constexpr i64 kMostRowsOfCodes = 16;
+// With more rows, weights are dequantized once, into panels, and not again for each few rows.
+constexpr i64 kMostQuantizedRows = 16;
 // With a higher one, masked keys would often keep some weight.
 constexpr double kHighestHiddenLogit = -1000;
 
@@ -92,7 +92,7 @@ class Scheduler {
       values.push_back(store.value);
     }
     const Product& last = schedule_.products.back();
-    schedule_.epilogue_copies = last.rectifier && values == std::vector{last.rectifier->result} &&
+    schedule_.epilogue_copies = last.bias_clamp && values == std::vector{last.bias_clamp->result} &&
                                 schedule_.epilogue_matrices.size() == 1 && stores.axes == last.columns &&
                                 mod(nest_.extent(last.columns), host().panel_width(last.dtype)) == 0;
     const std::vector<bool> needed = needed_terms(nest_, values, on_chip_before(nest_, *streamed_ + 1));
@@ -131,9 +131,8 @@ class Scheduler {
     const std::optional<SoftmaxChain> chain = find_softmax_chain(nest_);
     if (!chain) return std::nullopt;
     const std::optional<Mask>& mask = schedule_.products.front().mask;
-    const Product& mixture = schedule_.products.back();
-    if (!mask || mask->masked != chain->logits || !std::has_single_bit(mixture.depth) ||
-        mixture.multiply_codes != kNone) {
+    const Product& pv = schedule_.products.back();
+    if (!mask || mask->masked != chain->logits || !std::has_single_bit(pv.depth) || pv.quantized_gemv != kNone) {
       return std::nullopt;
     }
     const std::vector<TermId>& choices = nest_.terms[mask->masked].operands;
@@ -142,8 +141,8 @@ class Scheduler {
             ? kAbsorbingAddend
             : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
     if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
-    const auto peaks = std::ranges::find(schedule_.tiles, chain->peak, &Tile::term);
-    return SkippedKeys{mixture.depth, static_cast<TileId>(peaks - schedule_.tiles.begin()), *hidden};
+    const auto row_maxima = std::ranges::find(schedule_.tiles, chain->row_max, &Tile::term);
+    return SkippedKeys{pv.depth, static_cast<TileId>(row_maxima - schedule_.tiles.begin()), *hidden};
   }
 
   [[nodiscard]] bool transposes() const {
@@ -242,7 +241,7 @@ class Scheduler {
     // Only along the columns can a piece of several axes be packed.
     const bool needs_pieces =
         !std::has_single_bit(product.depth) && setting_.count(nest_.extent(product.depth)) > kDeepestWholeOperand;
-    product.pack_lane_axis = term.coded || multiplies_bytes(term) || (needs_pieces && product.columns != 0)
+    product.pack_lane_axis = term.quantized || multiplies_bytes(term) || (needs_pieces && product.columns != 0)
                                  ? innermost(product.columns)
                                  : best_lane_axis(right, nest_.batch, product.depth | product.columns, position);
     const bool along_depth = contains(product.depth, index_bit(product.pack_lane_axis));
@@ -264,8 +263,8 @@ class Scheduler {
       product.result = add_tile(is_streamed ? TileUse::Streamed : TileUse::Rows, id, stage.axes);
       product.steps_per_element = multiplies_bytes(term) ? 4 : 1;
       product.left_term = multiplies_bytes(term) ? operand_of(nest_, term, 0) : term.operands[0];
-      const bool multiplies_codes = term.coded && nest_.extent(nest_.rows).bounds().max <= kMostRowsOfCodes;
-      if (!multiplies_codes && locate_left(product, nest_.terms[product.left_term])) {
+      const bool is_quantized_gemv = term.quantized && nest_.extent(nest_.rows).bounds().max <= kMostQuantizedRows;
+      if (!is_quantized_gemv && locate_left(product, nest_.terms[product.left_term])) {
         product.locate = add_routine({.kind = RoutineKind::LocateRuns, .product = number});
       } else {
         product.is_padded = false;
@@ -273,8 +272,8 @@ class Scheduler {
         product.trims_zeros = follows_mask && is_float(term.dtype);
       }
       product.runs = add_tile(TileUse::Runs, term.operands[0], product.taps);
-      if (multiplies_codes) {
-        product.multiply_codes = add_routine({.kind = RoutineKind::MultiplyCodes, .product = number});
+      if (is_quantized_gemv) {
+        product.quantized_gemv = add_routine({.kind = RoutineKind::QuantizedGemv, .product = number});
       } else {
         plan_right(product, number, position);
       }
@@ -284,7 +283,7 @@ class Scheduler {
         product.patches = add_tile(TileUse::Patches, product.left_term, term.bound);
         product.sums = add_tile(TileUse::PatchSums, id, stage.axes);
       }
-      if (!is_streamed && !multiplies_codes) product.mask = find_mask(nest_, id);
+      if (!is_streamed && !is_quantized_gemv) product.mask = find_mask(nest_, id);
       // Outside attention, an addend is a bias.
       if (product.mask && product.mask->matters == Mask::Matters::WhereAboveAbsorbing &&
           !is_attention_shaped(nest_, setting_)) {
@@ -294,9 +293,9 @@ class Scheduler {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
         product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});
       }
-      const bool has_register_tile = !multiplies_codes && term.winograd_side == 0;
-      if (has_register_tile && !product.mask) product.rectifier = find_rectifier(nest_, id, stage.axes);
-      if (product.rectifier) schedule_.tiles[product.result].term = product.rectifier->result;
+      const bool has_register_tile = !is_quantized_gemv && term.winograd_side == 0;
+      if (has_register_tile && !product.mask) product.bias_clamp = find_bias_clamp(nest_, id, stage.axes);
+      if (product.bias_clamp) schedule_.tiles[product.result].term = product.bias_clamp->result;
       schedule_.products.push_back(product);
       step.products.push_back(number);
     }

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "backend/cpu/products/rectifier.h"
+#include "backend/cpu/products/bias_clamp.h"
 #include "nest/loop_work.h"
 #include "nest/masking.h"
 #include "nest/winograd.h"
@@ -61,7 +61,7 @@ enum class RoutineKind : std::uint8_t {
   PackAlongColumns,  ///< Fills a Panels tile.
   PackAlongDepth,    ///< Fills a Transposed tile.
   FindLivePanels,    ///< Fills a LivePanels tile.
-  MultiplyCodes,     ///< Fills the result of a product with few rows, decoding its weights in registers.
+  QuantizedGemv,     ///< Fills the result of a product with few rows, dequantizing its weights in registers.
 };
 
 struct RoutinePlan {
@@ -89,7 +89,7 @@ struct Product {
 
   TileId result = kNone;
   /// If set, `result` holds what this makes of the product.
-  std::optional<Rectifier> rectifier;
+  std::optional<BiasClamp> bias_clamp;
   TileId runs = kNone;
   /// The left operand is either in this tile, or in a buffer, where `locate` finds it.
   TileId left = kNone;
@@ -102,8 +102,8 @@ struct Product {
   TileId panels = kNone;
   TileId transposed = kNone;
   int pack_lane_axis = -1;
-  /// If set, there are no panels: this takes the place of the register tile.
-  RoutineId multiply_codes = kNone;
+  /// If set, there are no panels: this takes the place of the microkernel.
+  RoutineId quantized_gemv = kNone;
 
   /// If it has a side, the product is the nest's only one, and `locate` finds its left operand.
   Winograd winograd;
@@ -133,11 +133,11 @@ struct Step {
 };
 
 /// A softmax whose pass, the second step's, covers only the keys from the first to the last that the mask leaves. So do
-/// both products. That gives the same results if each row's peak is so far above `hidden_logit` that the weights of the
+/// both products. That gives the same results if each row's max is so far above `hidden_logit` that the weights of the
 /// other keys are zero. If one is not, the pass is repeated on all keys.
 struct SkippedKeys {
   IndexSet keys = 0;
-  TileId peaks = kNone;
+  TileId row_maxima = kNone;
   /// No masked logit is higher.
   double hidden_logit = 0;
 };

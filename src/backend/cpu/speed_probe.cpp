@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/cpu/host.h"
-#include "backend/cpu/products/tile_routines.h"
+#include "backend/cpu/products/microkernels.h"
 #include "backend/cpu/thread_pool.h"
 #include "support/memory.h"
 
@@ -20,7 +20,7 @@ constexpr i64 kSamplesPerThread = 32;
 class Probe {
  public:
   explicit Probe(int threads)
-      : routine_(tile_routines(DType::Float32, host().panel_width(DType::Float32)).general.back()),
+      : routine_(microkernels(DType::Float32, host().panel_width(DType::Float32)).general.back()),
         zeros_(allocate_host(kDepth * host().panel_bytes())),
         results_(allocate_host(threads * result_bytes())),
         runs_(host().tile_rows, zeros_.get()),
@@ -56,7 +56,7 @@ class Probe {
     samples_us_[number] = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
 
-  TileRoutine routine_;
+  Microkernel routine_;
   std::shared_ptr<void> zeros_;
   std::shared_ptr<void> results_;
   std::vector<const void*> runs_;

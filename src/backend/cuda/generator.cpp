@@ -88,7 +88,7 @@ std::string parameters_of(const Kernel& kernel, std::size_t tensor_maps) {
   for (int position = 0; position < std::ssize(kernel.buffers); ++position) {
     const Buffer& buffer = kernel.buffers[position];
     // The compiler takes what a restricted pointer reads for constant, and may read it ahead of `await_inputs`.
-    const bool restricted = (buffer.written && !buffer.updated) || buffer.settled;
+    const bool restricted = (buffer.written && !buffer.updated) || buffer.read_only;
     parameters.push_back(fmt::format("{}{}* {}{}", buffer.written ? "" : "const ", stored_type(buffer.dtype),
                                      restricted ? "__restrict__ " : "", buffer_name(position)));
   }

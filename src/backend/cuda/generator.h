@@ -18,7 +18,7 @@ struct LaunchShape {
   int shared_bytes = 0;
 };
 
-/// A view of a buffer, from which Hopper's copy engine moves boxes. What lies outside reads as zero.
+/// A view of a buffer, from which TMA moves boxes. What lies outside reads as zero.
 struct TensorMap {
   struct Axis {
     Expr extent;
@@ -40,7 +40,7 @@ struct TensorMap {
 
 struct GeneratedKernel {
   /// Of the function. Its parameters are the buffers, the sizes in `Kernel::sizes` as int64, and the tensor maps.
-  /// Where `Target::overlaps_launches`, it waits for earlier launches before it touches a buffer that is not settled.
+  /// Where `Target::has_dependent_launch`, it touches only read-only buffers until earlier launches have ended.
   std::string name;
   std::string source;
   LaunchShape shape;

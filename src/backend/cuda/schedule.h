@@ -34,11 +34,11 @@ struct Part {
   PartKind kind = PartKind::Map;
   Expr blocks;
   int shared_bytes = 0;
-  /// Whether the code calls `await_inputs` itself, after it has begun to fetch settled buffers.
+  /// Whether the code calls `await_inputs` itself, after it has begun to fetch read-only buffers.
   bool awaits_inputs = false;
   /// If another part needs more, the further ones end at once.
   int threads = kBlockThreads;
-  /// The neighbouring blocks that work together.
+  /// The blocks of a thread block cluster.
   int cluster = 1;
   /// How many blocks the registers of a multiprocessor must suffice for; 0 leaves that to the compiler.
   int resident_blocks = 0;
@@ -64,7 +64,7 @@ Part schedule_map(const Task& task, std::span<const int> stores);
 /// A team of threads for each row, which goes through the Reduce stages that the stores need, and then writes them.
 Part schedule_reduce(const Task& task, std::span<const int> stores);
 
-/// A block for some columns of the products of `stage`, in a nest that `is_matvec`.
+/// GEMV: a block for some columns of the products of `stage`, in a nest that `is_matvec`.
 Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> stores);
 
 /// A thread, a warp or a block for each row of a nest that scans.
@@ -79,7 +79,7 @@ Part schedule_sort(const Task& task);
 /// A block for each share of the entries, in a nest with a Segment term.
 Part schedule_segments(const Task& task);
 
-/// A block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
+/// GEMM: a block for each tile of the products of `stage`. The stores have all of their axes, and maybe more.
 Part schedule_contract(const Task& task, const Stage& stage, std::span<const int> stores);
 /// The same with wgmma, if the GPU has it and the operands are 16-bit floats.
 std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std::span<const int> stores);

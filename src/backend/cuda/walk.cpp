@@ -199,12 +199,12 @@ std::vector<TermId> uniform_loads(const Nest& nest, const Walk& walk, const Work
   return loads;
 }
 
-bool is_settled(const Task& task, TermId load) {
+bool is_read_only(const Task& task, TermId load) {
   const std::vector<bool> needed = needed_terms(task.nest, std::span(&load, 1));
   for (TermId id = 0; id <= load; ++id) {
     const Term& term = task.nest.terms[id];
-    // A position may write its fault, which is never settled.
-    if (needed[id] && term.tensor >= 0 && !task.kernel.buffers[term.tensor].settled) return false;
+    // A position may write its fault, which is never read-only.
+    if (needed[id] && term.tensor >= 0 && !task.kernel.buffers[term.tensor].read_only) return false;
   }
   return true;
 }

@@ -79,7 +79,7 @@ class ShortcutFinder {
     if (applies(term, Op::Cast) && is_half(term.dtype)) return is_compared_[id];
     if (term.kind == TermKind::Apply && primitive(term.op).gives_bool) return !only_classifies(term);
     if (term.dtype != DType::Float32 || is_exact_[id]) return true;
-    return term.kind == TermKind::Apply && (amplifies(term.op) || subtracts_foreign_peak(term));
+    return term.kind == TermKind::Apply && (amplifies(term.op) || subtracts_foreign_max(term));
   }
 
   /// A test for NaN or infinity, as guards a softmax.
@@ -88,9 +88,9 @@ class ShortcutFinder {
     return comparison.operands[0] == comparison.operands[1] || std::ranges::any_of(comparison.operands, is_infinite);
   }
 
-  /// In exp(x - peak), x must be exactly what the peak was taken of, or the difference of two huge numbers overflows.
+  /// In exp(x - max), x must be exactly what the max was taken of, or the difference of two huge numbers overflows.
   /// That is certain only if it is the same term.
-  [[nodiscard]] bool subtracts_foreign_peak(const Term& term) const {
+  [[nodiscard]] bool subtracts_foreign_max(const Term& term) const {
     if (term.op != Op::Exp || !applies(nest_.terms[term.operands[0]], Op::Sub)) return false;
     const TermId x = nest_.terms[term.operands[0]].operands[0];
     return std::ranges::none_of(nest_.terms, [&](const Term& other) {

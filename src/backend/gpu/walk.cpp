@@ -10,13 +10,13 @@ namespace {
 
 /// The neighbouring lanes that seem to read the same element of an integer tensor.
 int lanes_sharing(const Nest& nest, const Walk& walk, TermId load) {
-  constexpr int kMostCodesPerWord = 32;
+  constexpr int kMostWeightsPerWord = 32;
   const Term& term = nest.terms[load];
   // Beside a gather, the integers may be its indices, and those had better be known to be uniform.
   if (!is_integer(term.dtype) || bits_of(term.dtype) > 32 || nest.count(TermKind::Position) > 0) return 1;
   const Expr points = walk.steps * walk.width;
   const auto offset_at = [&](i64 point) { return substitute(term.index, point_at(nest, walk.axes, point)); };
-  for (int sharing = 1; sharing <= kMostCodesPerWord && sharing < points.bounds().max; sharing *= 2) {
+  for (int sharing = 1; sharing <= kMostWeightsPerWord && sharing < points.bounds().max; sharing *= 2) {
     const Expr moved = offset_at(sharing) - offset_at(0);
     if (moved != 0) return moved == 1 ? std::min(sharing, walk.width) : 1;
   }
@@ -162,7 +162,7 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
 }
 
 std::vector<int> depth_order(const NestTask& task, const Term& product) {
-  if (product.coded) return ids_in(product.bound);
+  if (product.quantized) return ids_in(product.bound);
   std::array<int, 2> contiguous{};
   for (int side = 0; side < 2; ++side) {
     contiguous[side] = contiguous_axis(

@@ -22,7 +22,7 @@ struct Steadiness {
 struct Datum;
 using DatumPtr = std::shared_ptr<const Datum>;
 
-/// A tensor has an array or numbers or, in a rehearsal, perhaps neither.
+/// A tensor has an array or numbers or, in a shape-only run, perhaps neither.
 struct Datum {
   DType dtype = DType::Float32;
   std::vector<i64> shape;

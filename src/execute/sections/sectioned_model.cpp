@@ -119,7 +119,7 @@ NamedArrays SectionedModel::run(std::span<const Array> inputs, const NamedArrays
   return named;
 }
 
-bool SectionedModel::rehearse(const InputShapes& shapes, const Walk::Visitor& visitor) {
+bool SectionedModel::run_shapes_only(const InputShapes& shapes, const Walk::Visitor& visitor) {
   std::vector<DatumPtr> inputs;
   inputs.reserve(shapes.size());
   for (std::size_t i = 0; i < shapes.size(); ++i) inputs.push_back(input_datum(i, shapes[i]));
@@ -145,7 +145,7 @@ std::vector<Station> SectionedModel::tour(std::span<const Array> inputs) {
                                variant.stop < statements.size() ? &statements[variant.stop] : nullptr};
   };
   try {
-    if (rehearse(shapes_of(inputs), note)) return stations;
+    if (run_shapes_only(shapes_of(inputs), note)) return stations;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the run raises it, if it goes that way.
   }
   stations.clear();

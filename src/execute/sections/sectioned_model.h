@@ -32,7 +32,7 @@ class SectionedModel {
 
   /// Compiles the sections that inputs of these shapes may reach. Returns false if it could not go to the end, since
   /// the shapes on the way depend on data.
-  bool rehearse(const InputShapes& shapes, const Walk::Visitor& visitor = [](const Visit&) {});
+  bool run_shapes_only(const InputShapes& shapes, const Walk::Visitor& visitor = [](const Visit&) {});
 
   /// Each section once, in the model's order; of a loop, as in its last trip. It runs the model only if it must.
   std::vector<Station> tour(std::span<const Array> inputs);

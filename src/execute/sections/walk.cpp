@@ -36,9 +36,9 @@ Walk::Walk(SectionTable& table, Executor* executor, Visitor visitor)
 }
 
 Walk Walk::fork() const {
-  Walk rehearsal = *this;
-  rehearsal.executor_ = nullptr;
-  return rehearsal;
+  Walk shape_only = *this;
+  shape_only.executor_ = nullptr;
+  return shape_only;
 }
 
 void Walk::define(flow::Variable variable, DatumPtr datum) {
@@ -210,10 +210,10 @@ std::vector<DatumPtr> Walk::run_branch(const flow::Statement& statement, const f
     const flow::Block& block = branch.arms.at(arm);
     return walk.run_inner(statement, arm == 0 ? ", if true" : ", if false", block, block.results.size());
   };
-  const auto rehearse_arm = [&](std::size_t arm) -> std::optional<std::vector<DatumPtr>> {
+  const auto shapes_of_arm = [&](std::size_t arm) -> std::optional<std::vector<DatumPtr>> {
     try {
-      Walk rehearsal = fork();
-      return run_arm(rehearsal, arm);
+      Walk shape_only = fork();
+      return run_arm(shape_only, arm);
     } catch (const Error&) {
       return std::nullopt;
     } catch (const NeedsData&) {
@@ -221,13 +221,13 @@ std::vector<DatumPtr> Walk::run_branch(const flow::Statement& statement, const f
     }
   };
   if (const std::optional<i64> condition = read_scalar(frame_.values[statement.operands.front()])) {
-    if (visitor_ && *condition == 0) rehearse_arm(0);
+    if (visitor_ && *condition == 0) shapes_of_arm(0);
     std::vector<DatumPtr> results = run_arm(*this, *condition != 0 ? 0 : 1);
-    if (visitor_ && *condition != 0) rehearse_arm(1);
+    if (visitor_ && *condition != 0) shapes_of_arm(1);
     return results;
   }
-  const auto if_true = rehearse_arm(0);
-  const auto if_false = rehearse_arm(1);
+  const auto if_true = shapes_of_arm(0);
+  const auto if_false = shapes_of_arm(1);
   if (!if_true || !if_false || !std::ranges::equal(*if_true, *if_false, are_alike)) throw NeedsData();
   return *if_true;
 }

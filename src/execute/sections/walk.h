@@ -28,7 +28,7 @@ class SectionTable {
   std::map<Place, Section> sections_;
 };
 
-/// Thrown by a rehearsal whose way depends on the data.
+/// Thrown by a shape-only run whose way depends on the data.
 struct NeedsData : std::exception {};
 
 /// A section that is about to run.
@@ -45,8 +45,8 @@ class Walk {
   using Destination = std::function<void(std::size_t position, Datum& result)>;
   using Visitor = std::function<void(const Visit&)>;
 
-  /// Without an executor it is a rehearsal, which compiles and finds shapes but runs nothing. A visitor also sees the
-  /// arms that are not taken and the bodies that make no trip, as far as they can be rehearsed.
+  /// Without an executor it is a shape-only run, which compiles and finds shapes but runs nothing. A visitor also sees
+  /// the arms that are not taken and the bodies that make no trip, as far as they can be followed by their shapes.
   Walk(SectionTable& table, Executor* executor, Visitor visitor = nullptr);
 
   /// Returns the outputs. They need not lie where `destination` wanted them.
@@ -69,7 +69,7 @@ class Walk {
   DatumPtr decode(const TensorInfo& port, const DatumPtr& elements, const DatumPtr& shapes);
   std::vector<DatumPtr> encode(const TensorInfo& port, const DatumPtr& value);
 
-  /// A rehearsal from here on, which leaves this walk as it is.
+  /// A shape-only run from here on, which leaves this walk as it is.
   [[nodiscard]] Walk fork() const;
   /// Names the scope, for a visitor.
   std::vector<DatumPtr> run_inner(const flow::Statement& statement, std::string_view part, const flow::Block& block,
@@ -79,7 +79,7 @@ class Walk {
   /// Elements of `source` from `first` on, where they lie if that is dense.
   DatumPtr view_of(DatumPtr source, std::vector<i64> shape, i64 first = 0);
   std::vector<i64> read(const DatumPtr& datum);
-  /// Absent if this is a rehearsal and it depends on data.
+  /// Absent if this is a shape-only run and it depends on data.
   std::optional<i64> read_scalar(const DatumPtr& datum);
 
   SectionTable* table_;

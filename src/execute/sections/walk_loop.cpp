@@ -23,7 +23,7 @@ Steadiness with_axis(Steadiness steady, bool is_steady) {
 /// The rows that the trips of a loop leave, one after the other in memory.
 class Stack {
  public:
-  /// The executor is null in a rehearsal.
+  /// The executor is null in a shape-only run.
   Stack(Executor* executor, i64 expected_rows) : executor_(executor), expected_rows_(expected_rows) {}
 
   /// Puts `row`, which has no array yet, where the next one goes.
@@ -45,7 +45,7 @@ class Stack {
     ++rows_;
   }
 
-  /// For a stack without rows, or a rehearsal that skips trips.
+  /// For a stack without rows, or a shape-only run that skips trips.
   void pretend(const Datum& row, i64 rows) {
     row_ = Datum{row.dtype, row.shape, row.steady};
     rows_ = rows;
@@ -111,7 +111,7 @@ class Walk::Trips {
       if (walk_.executor_ != nullptr) {
         if (trip_ == 0) release_initial_values();
         make_trip();
-      } else if (rehearse_trip()) {
+      } else if (make_shape_only_trip()) {
         break;
       }
     }
@@ -181,31 +181,31 @@ class Walk::Trips {
   }
 
   /// Returns whether the shapes after the last trip are known now.
-  bool rehearse_trip() {
+  bool make_shape_only_trip() {
     const std::vector<DatumPtr> before = carried_;
     is_uncertain_ = is_uncertain_ || !goes_on_ || !limit_;
     make_trip();
     is_uncertain_ = is_uncertain_ || !goes_on_;
     // The first trip may take its values in another form than the others.
     if (trip_ < 2 || !(is_uncertain_ || never_stops_)) return false;
-    bool has_settled = true;
+    bool has_converged = true;
     for (std::size_t i = 0; i < carried_.size(); ++i) {
       const bool is_read = walk_.table_->setup().script.is_read(statement_.results[i]);
-      has_settled = has_settled && before[i]->shape == carried_[i]->shape &&
-                    ((!is_read && !before[i]->items) || are_alike(before[i], carried_[i]));
+      has_converged = has_converged && before[i]->shape == carried_[i]->shape &&
+                      ((!is_read && !before[i]->items) || are_alike(before[i], carried_[i]));
     }
-    if (is_uncertain_ && !(has_settled && stacks_.empty())) throw NeedsData();
-    if (!has_settled) return false;
+    if (is_uncertain_ && !(has_converged && stacks_.empty())) throw NeedsData();
+    if (!has_converged) return false;
     trip_ = limit_.value_or(trip_);
     for (std::size_t i = 0; i < stacks_.size(); ++i) stacks_[i].pretend(*last_rows_[i], trip_);
     return true;
   }
 
-  /// From a rehearsal of the body or, failing that, from what is declared.
+  /// From a shape-only run of the body or, failing that, from what is declared.
   void find_empty_stacks() {
-    Walk rehearsal = walk_.fork();
+    Walk shape_only = walk_.fork();
     try {
-      Trips trips(rehearsal, statement_, loop_);
+      Trips trips(shape_only, statement_, loop_);
       const std::vector<DatumPtr> results = trips.run_body();
       for (std::size_t i = 0; i < stacks_.size(); ++i) stacks_[i].pretend(*results[1 + carried_.size() + i], 0);
     } catch (const Error&) {
@@ -233,14 +233,14 @@ class Walk::Trips {
   std::vector<DatumPtr> scanned_;
   std::vector<Stack> stacks_;
   i64 trip_ = 0;
-  /// In a rehearsal, each is absent if it depends on data.
+  /// In a shape-only run, each is absent if it depends on data.
   std::optional<i64> limit_ = Interval{}.max;
   std::optional<i64> goes_on_ = 1;
   bool has_steady_limit_ = false;
   /// Whether the body's condition is a constant.
   bool never_stops_ = true;
 
-  // Of a rehearsal.
+  // Of a shape-only run.
   bool is_uncertain_ = false;
   std::vector<DatumPtr> last_rows_;
 };

@@ -30,10 +30,10 @@ Nest defer_row_scalings(const Nest& nest) {
   std::vector<TermId> images;
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     Term term = nest.terms[id];
-    if (id == chain->mixture) term.operands.front() = chain->weights;
+    if (id == chain->pv) term.operands.front() = chain->weights;
     for (TermId& operand : term.operands) operand = images[operand];
     images.push_back(terms.add(std::move(term)));
-    if (id != chain->mixture) continue;
+    if (id != chain->pv) continue;
     for (const auto& [kind, by] : chain->of_row) images.back() = scale(terms, images.back(), kind, images[by]);
   }
   Nest scaled = std::move(terms.nest());

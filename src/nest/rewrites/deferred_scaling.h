@@ -4,8 +4,8 @@
 
 namespace fusile {
 
-/// In attention, applies what scales a whole row of weights, such as the division by their sum, to the mixed values
-/// instead. They are fewer, and the weights need no further pass.
+/// In attention, applies what scales a whole row of weights, such as the division by their sum, to P·V instead. That
+/// has fewer elements, and the weights need no further pass.
 Nest defer_row_scalings(const Nest& nest);
 
 }  // namespace fusile

@@ -6,7 +6,7 @@
 namespace fusile {
 namespace {
 
-// Each column starts at a multiple of this, as vector loads and copy engines need.
+// Each column starts at a multiple of this, as vector loads and TMA need.
 constexpr i64 kColumnAlignment = 16;
 
 PackedOperand pack_panels(const Nest& nest, const Term& product, int panel_width, int tensor) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "nest/codes.h"
+#include "nest/quantized_weights.h"
 
 namespace fusile {
 namespace {
@@ -69,8 +69,8 @@ Estimate estimate_matvec(const Nest& nest, const Setting& setting) {
       total.flops += 2 * points(product.free | product.bound);
       preparing += operand_instructions(nest, product.operands[0], nest.rows, product.bound, on_chip, setting);
       multiplying +=
-          find_codes(nest, product)
-              ? kInstructionsToDecode * points(stage.axes | product.bound) / target.lanes
+          find_quantized_weights(nest, product)
+              ? kInstructionsToDequantize * points(stage.axes | product.bound) / target.lanes
               : operand_instructions(nest, product.operands[1], 0, stage.axes | product.bound, on_chip, setting);
     }
   }

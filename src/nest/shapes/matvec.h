@@ -1,4 +1,4 @@
-// Products with so few rows that reading their right operand takes all the time, as in decoding.
+// GEMV: products with so few rows that reading their right operand takes all the time, as in a decode step.
 #pragma once
 
 #include <map>

@@ -1,5 +1,5 @@
-// Recognises products that feed each other and are so narrow that a GPU keeps all their right operands on chip, and a
-// row's sums in registers.
+// Recognises back-to-back GEMMs, as in a fully fused MLP: so narrow that a GPU keeps all their right operands on chip,
+// and a row's sums in registers.
 #pragma once
 
 #include "nest/nest.h"

@@ -30,20 +30,20 @@ class ChainFinder {
   bool find_products() {
     if (nest_.count(TermKind::Contract) != 2) return false;
     for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
-      if (term(id).kind == TermKind::Contract) (chain_.scores == kNoTerm ? chain_.scores : chain_.mixture) = id;
+      if (term(id).kind == TermKind::Contract) (chain_.scores == kNoTerm ? chain_.scores : chain_.pv) = id;
     }
     const Term& scores = term(chain_.scores);
-    const Term& mixture = term(chain_.mixture);
-    keys_ = mixture.bound;
+    const Term& pv = term(chain_.pv);
+    keys_ = pv.bound;
     const auto is_narrow = [&](IndexSet axes) { return nest_.extent(axes).bounds().max <= kWidestHead; };
     return scores.dtype == DType::Float32 && scores.free == (nest_.outer() | keys_) && is_narrow(scores.bound) &&
-           is_narrow(mixture.free & ~nest_.outer()) && !holds_loop(nest_, scores.operands[0]);
+           is_narrow(pv.free & ~nest_.outer()) && !holds_loop(nest_, scores.operands[0]);
   }
 
   [[nodiscard]] TermId without_casts(TermId id) const {
     // The product rounds its operand in this way by itself.
     const auto is_kept = [&](TermId value) {
-      return term(value).dtype == DType::Float32 || term(value).dtype == term(chain_.mixture).operand_dtype;
+      return term(value).dtype == DType::Float32 || term(value).dtype == term(chain_.pv).operand_dtype;
     };
     while (applies(term(id), Op::Cast) && is_kept(term(id).operands[0])) id = term(id).operands[0];
     return id;
@@ -83,15 +83,15 @@ class ChainFinder {
 
   /// The weights are rounded to 16 bits before they are normalised.
   [[nodiscard]] bool may_overflow(const Scaling& scaling) const {
-    if (!is_half(term(chain_.mixture).operand_dtype)) return false;
+    if (!is_half(term(chain_.pv).operand_dtype)) return false;
     if (scaling.kind != Kind::Times) return scaling.kind == Kind::Over;
     const Term& factor = term(scaling.term);
     const DType source = applies(factor, Op::Cast) ? term(factor.operands[0]).dtype : factor.dtype;
-    return source != DType::Bool && source != term(chain_.mixture).operand_dtype;
+    return source != DType::Bool && source != term(chain_.pv).operand_dtype;
   }
 
   bool follow_weights() {
-    chain_.weights = without_casts(term(chain_.mixture).operands[0]);
+    chain_.weights = without_casts(term(chain_.pv).operands[0]);
     while (const auto step = scaling_at(chain_.weights)) {
       const auto [scaling, inner] = *step;
       if (carries_weights(scaling.term)) return false;
@@ -104,8 +104,8 @@ class ChainFinder {
     const Term& shifted = term(term(chain_.weights).operands[0]);
     if (!applies(shifted, Op::Sub) || shifted.dtype != DType::Float32) return false;
     chain_.logits = shifted.operands[0];
-    chain_.peak = shifted.operands[1];
-    return reduces(chain_.peak, Reducer::Max) && term(chain_.peak).operands[0] == chain_.logits &&
+    chain_.row_max = shifted.operands[1];
+    return reduces(chain_.row_max, Reducer::Max) && term(chain_.row_max).operands[0] == chain_.logits &&
            term(chain_.logits).free == term(chain_.scores).free;
   }
 
@@ -118,9 +118,9 @@ class ChainFinder {
 
   bool find_reductions() {
     for (TermId id = 0; id < std::ssize(nest_.terms); ++id) {
-      if (term(id).kind != TermKind::Reduce || id == chain_.peak) continue;
+      if (term(id).kind != TermKind::Reduce || id == chain_.row_max) continue;
       if (!is_sum_of(id, chain_.weights) && !is_any_visible(id)) return false;
-      (term(id).reducer == Reducer::Sum ? chain_.total : chain_.any_visible) = id;
+      (term(id).reducer == Reducer::Sum ? chain_.row_sum : chain_.any_visible) = id;
     }
     return true;
   }
@@ -128,13 +128,13 @@ class ChainFinder {
   [[nodiscard]] bool reads_scores_only_in_passing() const {
     std::vector<bool> given(nest_.terms.size());
     for (const TermId id : chain_.reductions()) given[id] = true;
-    given[chain_.mixture] = true;
+    given[chain_.pv] = true;
     std::vector<TermId> roots;
-    if (!contains(nest_.stores.front().axes, term(chain_.mixture).free)) return false;
+    if (!contains(nest_.stores.front().axes, term(chain_.pv).free)) return false;
     for (const Store& store : nest_.stores) {
       const std::vector<TermId> needed = nest_.dependencies({.operands = {store.value}, .index = store.offset});
-      const bool is_statistic = store.axes == nest_.outer() && !needed_terms(nest_, needed)[chain_.mixture];
-      if (!is_statistic && !contains(store.axes, term(chain_.mixture).free)) return false;
+      const bool is_statistic = store.axes == nest_.outer() && !needed_terms(nest_, needed)[chain_.pv];
+      if (!is_statistic && !contains(store.axes, term(chain_.pv).free)) return false;
       roots.insert(roots.end(), needed.begin(), needed.end());
     }
     return !needed_terms(nest_, roots, given)[chain_.scores];
@@ -148,7 +148,7 @@ class ChainFinder {
 }  // namespace
 
 std::vector<TermId> SoftmaxChain::reductions() const {
-  std::vector ids{peak, total, any_visible};
+  std::vector ids{row_max, row_sum, any_visible};
   std::erase(ids, kNoTerm);
   return ids;
 }

@@ -1,6 +1,6 @@
-// Recognises the one chain of products that can take its row a tile at a time, and never needs all of it.
+// Recognises FlashAttention: Q·Kᵀ, an online softmax and P·V, which take a row a tile at a time.
 //
-// exp(x - peak) changes by one factor when the peak rises, and a product is linear in its left operand. So the sums
+// exp(x - max) changes by one factor when the row max rises, and a product is linear in its left operand. So the sums
 // of the tiles so far can be rescaled, and whatever scales a whole row of weights can be applied after the product.
 #pragma once
 
@@ -12,14 +12,14 @@
 
 namespace fusile {
 
-/// One step on the way from exp(x - peak) to the left operand of the second product.
+/// One step on the way from exp(x - max) to the left operand of P·V.
 struct Scaling {
   enum class Kind : std::uint8_t {
     Times,
     Over,
     ZeroUnless,
     ZeroIf,
-    ZeroIfNaN,  ///< `term` is the total, which is NaN just when the normalised weights are.
+    ZeroIfNaN,  ///< `term` is the row sum, which is NaN just when the normalised weights are.
   };
 
   Kind kind = Kind::Times;
@@ -27,20 +27,20 @@ struct Scaling {
 };
 
 struct SoftmaxChain {
-  /// The first product. Its columns, the keys, are what the second one sums over.
+  /// Q·Kᵀ. Its columns, the keys, are what P·V sums over.
   TermId scores = kNoTerm;
   /// Any function of the scores.
   TermId logits = kNoTerm;
-  TermId peak = kNoTerm;
-  /// exp(logits - peak).
+  TermId row_max = kNoTerm;
+  /// exp(logits - row_max).
   TermId weights = kNoTerm;
-  /// The sum of exp(logits - peak), and whether any logit is not -inf. The nest need not have them.
-  TermId total = kNoTerm;
+  /// The sum of exp(logits - row_max), and whether any logit is not -inf. The nest need not have them.
+  TermId row_sum = kNoTerm;
   TermId any_visible = kNoTerm;
   /// In the order in which they apply. Those of an element hold no loop term.
   std::vector<Scaling> of_element;
   std::vector<Scaling> of_row;
-  TermId mixture = kNoTerm;
+  TermId pv = kNoTerm;
 
   /// Those of the three reductions that the nest has.
   [[nodiscard]] std::vector<TermId> reductions() const;

@@ -1,5 +1,5 @@
-// Recognises the passes of attention's gradient: narrow products make a tile of scores, elementwise work turns those
-// into weights, and further products sum over the weights. The softmax's statistics are given, so tiles just add up.
+// Recognises FlashAttention's backward passes: narrow products make a tile of scores, elementwise work turns those into
+// weights, and products like P·V sum over the weights. The row max and row sum are given, so tiles just add up.
 //
 // As in attention, the columns of the scores are called keys. In the pass for the keys' gradient they are the queries.
 #pragma once
@@ -14,11 +14,11 @@ namespace fusile {
 
 struct StreamedChain {
   std::vector<TermId> scores;
-  std::vector<TermId> mixtures;
+  std::vector<TermId> pv_products;
   IndexSet keys = 0;
 };
 
-/// The nest's batch and rows must be set. It has no reduction, and every store lies behind a mixture.
+/// The nest's batch and rows must be set. It has no reduction, and every store lies behind a P·V product.
 std::optional<StreamedChain> find_streamed_chain(const Nest& nest, const Target& target);
 
 }  // namespace fusile

@@ -93,7 +93,7 @@ class Lowering {
     return cut(result, 0, bins);
   }
 
-  /// Cooley and Tukey's: as a matrix, the row is transformed along its columns and then along its rows.
+  /// Cooley and Tukey's four-step FFT: as a matrix, the row is transformed along its columns and then along its rows.
   Parts in_two_steps(FftKind kind, Parts z, i64 n) {
     const i64 height = i64{1} << (std::countr_zero(static_cast<std::uint64_t>(n)) / 2);
     const i64 width = n / height;

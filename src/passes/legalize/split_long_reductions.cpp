@@ -203,17 +203,17 @@ class Splitter {
     return join(own + (count * square((total / count) - mean)), Reducer::Sum, chunks.across);
   }
 
-  /// Each chunk is summed relative to its own peak. That is made finite, so that only the shift can make a NaN of it.
+  /// Each chunk is summed relative to its own max. That is made finite, so that only the shift can make a NaN of it.
   [[nodiscard]] Value sum_of_exponentials(Value weights, std::span<const int> axes, const Cut& cut) const {
     const auto [x, shift] = minuend_and_row_value(weights, cut);
     const Chunks chunks = chunks_of(x, Reducer::Max, axes, cut);
     const double largest =
         x.dtype() == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
-    const Value peak = reduce(chunks.value, Reducer::Max, chunks.within);
+    const Value chunk_max = reduce(chunks.value, Reducer::Max, chunks.within);
     // Clipped as a whole chunk, so that no small node stands between the two passes here either.
-    const Value base = clip(broadcast_to(peak, chunks.value.shape()), -largest, largest);
+    const Value base = clip(broadcast_to(chunk_max, chunks.value.shape()), -largest, largest);
     const Value own = sum(exp(chunks.value - base), chunks.within);
-    return join(own * exp(clip(peak, -largest, largest) - shift), Reducer::Sum, chunks.across);
+    return join(own * exp(clip(chunk_max, -largest, largest) - shift), Reducer::Sum, chunks.across);
   }
 
   /// Of f(x - y), where y is one value for each row: x, and y with the rank of the chunks.

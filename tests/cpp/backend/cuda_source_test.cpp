@@ -82,8 +82,8 @@ Value with_int4_weights(Value x) {
   const auto constant = [&](DType dtype, i64 columns) {
     return ops::constant(*x.graph, Array(dtype, {4096, columns}));
   };
-  const Value codes = ops::unpack(constant(DType::UInt8, 1024), DType::Int4);
-  const Value weights = ops::dequantize(codes, constant(x.dtype(), 16), {}, {.axis = 1, .block_size = 128});
+  const Value quantized = ops::unpack(constant(DType::UInt8, 1024), DType::Int4);
+  const Value weights = ops::dequantize(quantized, constant(x.dtype(), 16), {}, {.axis = 1, .block_size = 128});
   return ops::matmul(x, ops::transpose(weights, {1, 0}));
 }
 
@@ -180,10 +180,10 @@ std::vector<Sample> samples() {
          b.output(ops::matmul(b.input(BFloat16, {1, 2048}), ops::transpose(b.input(BFloat16, {512, 2048}), {1, 0})));
        },
        {"add_products", "fetch<8, true>"}},
-      {"MatvecOfCodes",
+      {"QuantizedGemv",
        [](Builder& b) { b.output(with_int4_weights(b.input(BFloat16, {1, 2048}))); },
        {"Vector<i32, 4> ahead", "fast_float_from_fields"}},
-      {"ProductOfCodes",
+      {"QuantizedGemm",
        [](Builder& b) { b.output(with_int4_weights(b.input(Float16, {512, 2048}))); },
        {"fusile_contract", "fast_float_from_fields"}},
       {"MatvecOfBytes",

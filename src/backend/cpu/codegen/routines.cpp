@@ -7,12 +7,12 @@
 #include "backend/cpu/codegen/accumulator.h"
 #include "backend/cpu/codegen/elementwise.h"
 #include "backend/cpu/codegen/fft.h"
-#include "backend/cpu/codegen/look_ahead.h"
+#include "backend/cpu/codegen/prefetch.h"
 #include "backend/cpu/codegen/term_emitter.h"
 #include "backend/cpu/frame.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/products/byte_products.h"
-#include "backend/cpu/products/code_products.h"
+#include "backend/cpu/products/quantized_gemv.h"
 #include "nest/term_tests.h"
 #include "nest/transforms.h"
 
@@ -61,7 +61,7 @@ class RoutineEmitter {
         case RoutineKind::PackAlongColumns: pack_along_columns(schedule_.products[routine.product]); break;
         case RoutineKind::PackAlongDepth: pack_along_depth(schedule_.products[routine.product]); break;
         case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product]); break;
-        case RoutineKind::MultiplyCodes: multiply_codes(schedule_.products[routine.product]); break;
+        case RoutineKind::QuantizedGemv: quantized_gemv(schedule_.products[routine.product]); break;
       }
     });
   }
@@ -322,7 +322,7 @@ class RoutineEmitter {
     over_rows(product.columns, {}, [&] { act({.fills = product.transposed, .lane_axis = product.pack_lane_axis}); });
   }
 
-  void multiply_codes(const Product& product) {
+  void quantized_gemv(const Product& product) {
     const auto row_in = [&](TileId tile) {
       return [this, tile](Value row) {
         row_ = row;
@@ -330,8 +330,8 @@ class RoutineEmitter {
       };
     };
     over_columns(product.columns, host().panel_width(product.dtype), {}, [&] {
-      emit_code_product(ir_, terms_, nest_, nest_.terms[product.term],
-                        {rows_.begin, rows_.end, row_in(product.left), row_in(product.result)});
+      emit_quantized_gemv(ir_, terms_, nest_, nest_.terms[product.term],
+                          {rows_.begin, rows_.end, row_in(product.left), row_in(product.result)});
     });
   }
 
@@ -377,7 +377,7 @@ void emit_routine(Ir& ir, const std::string& name, const Nest& nest, const NestS
 std::string_view name_of(RoutineKind kind) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "fill_columns", "locate_runs",
-                                       "pack_along_columns", "pack_along_depth", "find_live_panels", "multiply_codes"});
+                                       "pack_along_columns", "pack_along_depth", "find_live_panels", "quantized_gemv"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

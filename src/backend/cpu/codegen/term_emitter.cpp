@@ -7,7 +7,7 @@
 
 #include "backend/cpu/codegen/accumulator.h"
 #include "backend/cpu/codegen/elementwise.h"
-#include "backend/cpu/codegen/look_ahead.h"
+#include "backend/cpu/codegen/prefetch.h"
 #include "backend/cpu/frame.h"
 #include "nest/kernel.h"
 #include "nest/term_tests.h"

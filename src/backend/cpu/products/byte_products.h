@@ -1,4 +1,4 @@
-// Products of unsigned bytes with signed ones. A 32-bit word holds four steps of the depth.
+// The int8 GEMM, of unsigned bytes with signed ones. A 32-bit word holds four steps of the depth.
 #pragma once
 
 #include <cstdint>

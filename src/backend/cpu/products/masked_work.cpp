@@ -13,8 +13,8 @@ constexpr i64 kWordBytes = sizeof(std::uint64_t);
 
 bool outweighs_hidden_keys(const ProductBlock& block, const SkippedKeys& skipped, Range rows) {
   for (i64 row = rows.begin; row < rows.end; ++row) {
-    const float peak = *reinterpret_cast<const float*>(block.row_of(skipped.peaks, sizeof(float), row));
-    if (!(peak - skipped.hidden_logit > kWidestGapWithWeight)) return false;
+    const float row_max = *reinterpret_cast<const float*>(block.row_of(skipped.row_maxima, sizeof(float), row));
+    if (!(row_max - skipped.hidden_logit > kWidestGapWithWeight)) return false;
   }
   return true;
 }

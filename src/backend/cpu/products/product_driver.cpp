@@ -1,9 +1,9 @@
-// The loops around the register tiles of a nest's products.
+// The GEMM's cache blocking: the loops around the microkernel, for a nest's products.
 //
 //   for each piece of the depth           the block of rows, one piece deep, stays in L2
 //     for each group of panels            stays in L2; the next group is fetched meanwhile
 //       for each register tile of rows    stays in L1
-//         the tile routine, for each panel of the group
+//         the microkernel, for each panel of the group
 //         the epilogue, after the last piece, while the sums are still in L1
 #include <algorithm>
 #include <array>
@@ -29,7 +29,7 @@ constexpr i64 kDeepestThinProduct = 256;
 /// What all register tiles of one product share in a round.
 struct RoundJob {
   const Product* product = nullptr;
-  std::span<const TileRoutine> routines;
+  std::span<const Microkernel> routines;
   /// For the first row of the block, and the first panel of the round.
   TileJob job;
   /// Of the next round's panels; 0 if there is nothing to fetch.
@@ -199,8 +199,8 @@ class ProductTask : ProductBlock {
     }
   }
 
-  [[nodiscard]] std::span<const TileRoutine> routines_for(std::size_t number, Range panels, const Piece& piece) const {
-    const TileRoutines& routines = task_.compiled.tile_routines[number];
+  [[nodiscard]] std::span<const Microkernel> routines_for(std::size_t number, Range panels, const Piece& piece) const {
+    const Microkernels& routines = task_.compiled.microkernels[number];
     if (routines.for_small_bytes.empty() || tiles_.size() < kFewestTilesForSmallBytes) return routines.general;
     const auto count = static_cast<std::size_t>(piece.taps.size() * piece.run.size() * panel_bytes_);
     for (i64 panel = panels.begin; panel < panels.end; ++panel) {
@@ -213,7 +213,7 @@ class ProductTask : ProductBlock {
   [[nodiscard]] RoundJob job_for(std::size_t number, const Round& round, const Round& next) const {
     const Product& product = schedule_.products[number];
     const ProductBlocking& blocked = blocking_.products[number];
-    if (product.multiply_codes != kNone) return {.product = &product};
+    if (product.quantized_gemv != kNone) return {.product = &product};
     const Piece piece(blocked, round.piece);
     const bool lies_beyond_cache =
         product.packed_buffer != kNone || (blocking_.packs_pieces && next.piece == round.piece);
@@ -243,8 +243,8 @@ class ProductTask : ProductBlock {
       job.job.run_offset = 0;
       job.job.run_step = element_bytes(product);
     }
-    if (product.rectifier && round.piece == blocked.pieces() - 1) {
-      const auto& [result, bias, origin, low, high] = *product.rectifier;
+    if (product.bias_clamp && round.piece == blocked.pieces() - 1) {
+      const auto& [result, bias, origin, low, high] = *product.bias_clamp;
       job.job.bias = bias ? static_cast<const std::byte*>(task_.frame.buffers[*bias]) + blocked.bias_origin +
                                 (round.panels.begin * panel_bytes_)
                           : static_cast<const std::byte*>(task_.frame.zeros);
@@ -254,7 +254,7 @@ class ProductTask : ProductBlock {
     return job;
   }
 
-  /// Of the next register tile.
+  /// For a thin product: prefetches the left operand of the next register tile.
   void fetch_rows_ahead(const TileJob& job, Range rows) const {
     const i64 count = rows.end - rows.begin;
     for (i64 row = count; row < std::min(2 * count, rows_.end - rows.begin); ++row) {
@@ -265,8 +265,8 @@ class ProductTask : ProductBlock {
 
   void multiply_tile(const RoundJob& round, i64 tile, Range rows, Range panels) const {
     const Product& product = *round.product;
-    if (product.multiply_codes != kNone) {
-      call(product.multiply_codes, rows, columns_of(&product - schedule_.products.data(), panels));
+    if (product.quantized_gemv != kNone) {
+      call(product.quantized_gemv, rows, columns_of(&product - schedule_.products.data(), panels));
       return;
     }
     TileJob job = round.job;
@@ -291,7 +291,7 @@ class ProductTask : ProductBlock {
       trim_zeros(*this, product, rows, job);
     }
 
-    const TileRoutine routine = round.routines[rows.end - rows.begin - 1];
+    const Microkernel routine = round.routines[rows.end - rows.begin - 1];
     if (product.live == kNone) {
       routine(&job);
       return;

@@ -175,7 +175,7 @@ class WinogradTask {
 
   /// Runs the register tile, and moves the job on to the next rows.
   void multiply_rows(TileJob& job, i64 rows) const {
-    task_.compiled.tile_routines.front().general[rows - 1](&job);
+    task_.compiled.microkernels.front().general[rows - 1](&job);
     job.runs += rows * job.runs_per_row;
     job.result = static_cast<std::byte*>(job.result) + (rows * job.result_stride);
     job.prefetch += job.prefetch_step * job.depth;

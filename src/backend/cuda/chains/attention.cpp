@@ -1,5 +1,5 @@
-// Two products with a softmax between them. The main loop is in device/attention.cuh. What varies is
-// written here: the functions that read the operands, the masks, the score function, and the epilogue.
+// FlashAttention, and flash decoding. The main loop is in device/attention.cuh. What varies is written here: the
+// functions that read the operands, the masks, the score function, and the epilogue.
 #include "backend/cuda/chains/attention.h"
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include "backend/cuda/chains/key_range.h"
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/products/epilogue.h"
-#include "backend/cuda/products/look_ahead.h"
+#include "backend/cuda/products/prefetch.h"
 
 namespace fusile::cuda {
 namespace {
@@ -55,7 +55,7 @@ class AttentionWriter {
         part_(part),
         code_(part.code),
         rows_{epilogue.rows(), plan.rows(), "first_row"},
-        keys_{ids_in(nest_.terms[chain.mixture].bound), plan.keys(), "first_key"},
+        keys_{ids_in(nest_.terms[chain.pv].bound), plan.keys(), "first_key"},
         depth_{depth_order(task, nest_.terms[chain.scores]), shape.depth, "0"},
         columns_{epilogue.columns(), shape.columns, "0"},
         width_(epilogue.choose_width(shape.columns)) {
@@ -67,23 +67,23 @@ class AttentionWriter {
   void write() {
     const Expr batch = nest_.extent(nest_.batch);
     const Expr row_tiles = ceil_div(rows_.points(nest_), plan_.rows());
-    part_.blocks = batch * row_tiles * plan_.split;
+    part_.blocks = batch * row_tiles * plan_.split_kv;
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("Attention of {} rows to {} keys, in tiles of {} x {} for {} x {} warps{}.",
+    code_.comment(fmt::format("FlashAttention of {} rows to {} keys, in tiles of {} x {} for {} x {} warps{}.",
                               to_string(rows_.points(nest_)), to_string(keys_.points(nest_)), plan_.rows(),
                               plan_.keys(), plan_.row_warps, plan_.key_warps,
-                              plan_.split > 1 ? fmt::format(", by {} blocks", plan_.split) : ""));
+                              plan_.split_kv > 1 ? fmt::format(", with split-KV over {} blocks", plan_.split_kv) : ""));
     write_types();
-    code_.line("const i32 rank = block % {};", plan_.split);
+    code_.line("const i32 rank = block % {};", plan_.split_kv);
     code_.line("const u32 row_tiles = {};", scope.index(row_tiles, DType::Int32));
-    code_.line("const i32 batch_index = block / {} / row_tiles;", plan_.split);
+    code_.line("const i32 batch_index = block / {} / row_tiles;", plan_.split_kv);
     scope.bind(ids_in(nest_.batch), scope.adopt_index(Batch, batch, {"batch_index"}));
     // Under a causal mask the last rows take longest, so they start first.
-    rows_.declare_first(scope, fmt::format("row_tiles - 1 - block / {} % row_tiles", plan_.split));
+    rows_.declare_first(scope, fmt::format("row_tiles - 1 - block / {} % row_tiles", plan_.split_kv));
 
     write_fill(scope, shape_.queries, rows_, depth_, "Loop::queries()", plan_.threads(), "thread");
     write_key_range(task_, scope, find_key_masks(nest_, chain_),
-                    {rows_, keys_, plan_.threads(), plan_.split, "Loop::scratch()"});
+                    {rows_, keys_, plan_.threads(), plan_.split_kv, "Loop::scratch()"});
     write_fill_stage(scope);
     write_score(scope);
     write_scale(scope);
@@ -92,10 +92,11 @@ class AttentionWriter {
     second.declare(code_, "second", task_.target);
     code_.line("Loop loop;");
     code_.line("loop.run<{}>(range.share(rank, {}), {}, first, second, fill, fetch, score, scale);",
-               first.uses_wgmma(task_.target) || second.uses_wgmma(task_.target), plan_.split,
+               first.uses_wgmma(task_.target) || second.uses_wgmma(task_.target), plan_.split_kv,
                scope.index(keys_.points(nest_), DType::Int32));
-    epilogue_.write_finish(scope, rows_, columns_, "f32 peak, f32 total", [&](Scope& row) { write_row_scalings(row); });
-    code_.line("loop.finish<{}, {}>(rank, finish);", plan_.live_rows, plan_.split);
+    epilogue_.write_finish(scope, rows_, columns_, "f32 row_max, f32 row_sum",
+                           [&](Scope& row) { write_row_scalings(row); });
+    code_.line("loop.finish<{}, {}>(rank, finish);", plan_.live_rows, plan_.split_kv);
   }
 
  private:
@@ -122,7 +123,7 @@ class AttentionWriter {
     while (!loads.empty() && runs * registers_of(nest_, loads, key_walk_.width) > plan_.spare_registers) {
       loads.pop_back();
     }
-    work.inputs.merge(write_look_ahead(scope, key_walk_, loads, rows_, keys_, true));
+    work.inputs.merge(write_prefetch(scope, key_walk_, loads, rows_, keys_, true));
     code_.open("const auto score = [&](i32 tile, i32 line, i32 vector, {} scores, const Fetched& fetched)", run_type());
     code_.line("{} lanes;", run_type());
     write_run(scope, work);
@@ -153,9 +154,9 @@ class AttentionWriter {
   }
 
   void write_row_scalings(Scope& scope) const {
-    scope.give(chain_.peak, "peak");
-    if (chain_.total != kNoTerm) scope.give(chain_.total, "total");
-    if (chain_.any_visible != kNoTerm) scope.give(chain_.any_visible, "(peak != minus_infinity())");
+    scope.give(chain_.row_max, "row_max");
+    if (chain_.row_sum != kNoTerm) scope.give(chain_.row_sum, "row_sum");
+    if (chain_.any_visible != kNoTerm) scope.give(chain_.any_visible, "(row_max != minus_infinity())");
     for (const Store& statistic : nest_.stores) {
       if (statistic.axes != nest_.outer()) continue;
       code_.open("if (vector == 0)");
@@ -192,18 +193,18 @@ Part schedule_attention(const Task& task, const SoftmaxChain& chain) {
   for (int store = 0; store < std::ssize(nest.stores); ++store) {
     if (nest.stores[store].axes != nest.outer()) stores.push_back(store);
   }
-  Epilogue epilogue(task, std::span(&chain.mixture, 1), stores);
+  Epilogue epilogue(task, std::span(&chain.pv, 1), stores);
 
   const Term& scores = nest.terms[chain.scores];
-  const Term& mixture = nest.terms[chain.mixture];
-  const std::vector<int> keys = ids_in(mixture.bound);
+  const Term& pv = nest.terms[chain.pv];
+  const std::vector<int> keys = ids_in(pv.bound);
   const std::vector<int> depth = depth_order(task, scores);
-  AttentionShape shape{.queries = plan_operand(task, scores, 0, epilogue.rows(), depth, Transfer::Copy),
-                       .keys = plan_operand(task, scores, 1, keys, depth, Transfer::Copy),
-                       .values = plan_operand(task, mixture, 1, epilogue.columns(), keys, Transfer::Copy),
+  AttentionShape shape{.queries = plan_operand(task, scores, 0, epilogue.rows(), depth, Transfer::CpAsync),
+                       .keys = plan_operand(task, scores, 1, keys, depth, Transfer::CpAsync),
+                       .values = plan_operand(task, pv, 1, epilogue.columns(), keys, Transfer::CpAsync),
                        .depth = padded_side(nest.extent(scores.bound)),
-                       .columns = padded_side(nest.extent(mixture.free & ~nest.outer())),
-                       .key_count = task.points(mixture.bound),
+                       .columns = padded_side(nest.extent(pv.free & ~nest.outer())),
+                       .key_count = task.points(pv.bound),
                        .instructions = instructions_of(nest, scoring(chain))};
   std::vector<AttentionPlan> plans = rank_plans(task, shape);
   if (plans.empty()) {
@@ -218,7 +219,7 @@ Part schedule_attention(const Task& task, const SoftmaxChain& chain) {
   Part part{.kind = PartKind::Chain,
             .shared_bytes = plan.shared_bytes,
             .threads = plan.threads(),
-            .cluster = plan.split,
+            .cluster = plan.split_kv,
             .resident_blocks = plan.resident_blocks,
             .schedules = schedules,
             .headers = {"attention.cuh"}};

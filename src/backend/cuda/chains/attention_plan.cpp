@@ -17,7 +17,7 @@ constexpr std::array kWarpKeys{16, 32, 64, 128};
 
 // What a thread needs besides its sums, scores and weights.
 constexpr int kWorkingRegisters = 44;
-// After the sums of a row that is put aside: its peak and total, padded.
+// After the P·V of a row that is put aside: its max and sum, padded.
 constexpr int kFloatsAfterRow = 4;
 
 // The estimate is in cycles of one multiprocessor of an H100.
@@ -70,7 +70,7 @@ class Ranker {
     return shape_.keys.tile_bytes(plan.keys(), shape_.depth) + shape_.values.tile_bytes(shape_.columns, plan.keys());
   }
   [[nodiscard]] int shelved_floats(const AttentionPlan& plan) const {
-    const int shelves = plan.split > 1 ? plan.key_warps + 1 : plan.key_warps > 1 ? plan.key_warps : 0;
+    const int shelves = plan.split_kv > 1 ? plan.key_warps + 1 : plan.key_warps > 1 ? plan.key_warps : 0;
     return shelves * plan.live_rows * (shape_.columns + kFloatsAfterRow);
   }
   [[nodiscard]] int shared_bytes_of(const AttentionPlan& plan) const {
@@ -83,10 +83,10 @@ class Ranker {
     return product.uses_wgmma(task_.target) ? kCyclesOfWgmmaFragment : kCyclesOfMma;
   }
   [[nodiscard]] double blocks_of(const AttentionPlan& plan) const {
-    return task_.points(task_.nest.batch) * std::ceil(task_.points(task_.nest.rows) / plan.rows()) * plan.split;
+    return task_.points(task_.nest.batch) * std::ceil(task_.points(task_.nest.rows) / plan.rows()) * plan.split_kv;
   }
   [[nodiscard]] double tiles_of(const AttentionPlan& plan) const {
-    return std::ceil(std::ceil(shape_.key_count / plan.keys()) / plan.split);
+    return std::ceil(std::ceil(shape_.key_count / plan.keys()) / plan.split_kv);
   }
 
   [[nodiscard]] double cycles_of(const AttentionPlan& plan) const {
@@ -110,7 +110,7 @@ class Ranker {
     const double joining = shelved_floats(plan) / kJoinedFloatsPerCycle;
     const double ends =
         kFetchLatency + fetching + joining + (joining > 0 ? kJoinLatency : 0) +
-        (plan.split > 1 ? kClusterLatency + (plan.live_rows * shape_.columns / kRemoteFloatsPerCycle) : 0);
+        (plan.split_kv > 1 ? kClusterLatency + (plan.live_rows * shape_.columns / kRemoteFloatsPerCycle) : 0);
     const double blocks = std::ceil(blocks_of(plan) / task_.target.workers);
     return std::max((blocks * ((tiles_of(plan) * shared_tile) + joining)) + ends - joining,
                     std::ceil(blocks / plan.resident_blocks) * ((tiles_of(plan) * lone_tile) + ends));
@@ -131,11 +131,11 @@ std::array<RowProduct, 2> products_of(const AttentionShape& shape, const Attenti
 std::vector<AttentionPlan> rank_plans(const Task& task, const AttentionShape& shape) {
   const Ranker ranker(task, shape);
   std::vector<AttentionPlan> plans;
-  for (int split = 1; split <= task.target.cluster_workers; split *= 2) {
-    if (task.cluster && split != *task.cluster) continue;
+  for (int split_kv = 1; split_kv <= task.target.cluster_workers; split_kv *= 2) {
+    if (task.cluster && split_kv != *task.cluster) continue;
     for (const WarpGrid grid : kWarpGrids) {
       for (const int warp_keys : kWarpKeys) {
-        AttentionPlan plan{grid.row_warps, grid.key_warps, warp_keys, split};
+        AttentionPlan plan{grid.row_warps, grid.key_warps, warp_keys, split_kv};
         if (ranker.complete(plan)) plans.push_back(plan);
       }
     }

@@ -25,8 +25,8 @@ struct AttentionPlan {
   int key_warps = 0;
   /// Of a tile, for each warp.
   int warp_keys = 0;
-  /// The blocks of a cluster that share the keys.
-  int split = 1;
+  /// The blocks of a cluster that share the keys, as in flash decoding.
+  int split_kv = 1;
   /// Of a tile's rows, those that can exist.
   int live_rows = 0;
   int stages = 0;

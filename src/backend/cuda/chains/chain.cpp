@@ -1,5 +1,5 @@
-// Narrow products that feed each other. A warp takes 16 rows through all of them, and nothing between two products
-// leaves its registers.
+// Back-to-back narrow GEMMs. A warp takes 16 rows through all of them, and nothing between two products leaves its
+// registers.
 #include "backend/cuda/chains/chain.h"
 
 #include <algorithm>
@@ -51,7 +51,7 @@ class ChainWriter {
     const Expr ranks = min(tiles, static_cast<i64>(std::max(wanted, 1.0)));
     part_.blocks = batch * ranks;
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("A chain of {} products on {} rows, in tiles of {}.", links_.size(),
+    code_.comment(fmt::format("A chain of {} GEMMs on {} rows, in tiles of {}.", links_.size(),
                               to_string(rows_.points(nest_)), kChainRows));
     code_.line("const i32 ranks = {};", scope.index(ranks, DType::Int32));
     code_.line("const i32 batch_index = block / ranks;");
@@ -59,10 +59,10 @@ class ChainWriter {
     code_.line("const i32 warp_row = thread / kWarpThreads * {};", kWarpRows);
 
     declare_tiles();
-    for (const bool settled : {true, false}) {
-      if (!settled) code_.line("await_inputs();");
+    for (const bool read_only : {true, false}) {
+      if (!read_only) code_.line("await_inputs();");
       for (const Link& link : links_) {
-        if (link.right.settled != settled) continue;
+        if (link.right.read_only != read_only) continue;
         write_fill(scope, link.right, link.columns, link.depth, fmt::format("right{}", link.id), kThreads, "thread");
       }
     }
@@ -81,9 +81,9 @@ class ChainWriter {
         .id = id, .depth = outlets_.side_of(product.bound), .columns = outlets_.side_of(product.free & ~nest_.outer())};
     if (!holds_loop(nest_, product.operands[0])) {
       link.depth.axes = depth_order(task_, product);
-      link.left = plan_operand(task_, product, 0, rows_.axes, link.depth.axes, Transfer::Copy);
+      link.left = plan_operand(task_, product, 0, rows_.axes, link.depth.axes, Transfer::CpAsync);
     }
-    link.right = plan_operand(task_, product, 1, link.columns.axes, link.depth.axes, Transfer::Copy);
+    link.right = plan_operand(task_, product, 1, link.columns.axes, link.depth.axes, Transfer::CpAsync);
     link.width = outlets_.choose_width(id);
     return link;
   }
@@ -95,10 +95,11 @@ class ChainWriter {
       stage_bytes_ += link.left ? link.left->tile_bytes(kChainRows, link.depth.size) : 0;
       registers = std::max(registers, (link.depth.size + link.columns.size) / 2);
     }
-    const Residence residence = reside(task_.target, {kThreads, registers, right_bytes_, stage_bytes_}, kMostStages);
-    FUSILE_ASSERT(residence.blocks > 0);
-    part_.resident_blocks = residence.blocks;
-    stages_ = residence.stages;
+    const Occupancy occupancy =
+        occupancy_of(task_.target, {kThreads, registers, right_bytes_, stage_bytes_}, kMostStages);
+    FUSILE_ASSERT(occupancy.blocks > 0);
+    part_.resident_blocks = occupancy.blocks;
+    stages_ = occupancy.stages;
     part_.shared_bytes = right_bytes_ + (stages_ * stage_bytes_);
   }
 

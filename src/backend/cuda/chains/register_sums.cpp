@@ -22,16 +22,16 @@ IndexSet columns_of(const Nest& nest, TermId product) { return nest.terms[produc
 
 }  // namespace
 
-Residence reside(const Target& target, const BlockNeeds& needs, int most_stages) {
+Occupancy occupancy_of(const Target& target, const BlockNeeds& needs, int most_stages) {
   constexpr int kWorkingRegisters = 56;
   constexpr int kMostResidentBlocks = 4;
   const auto blocks_with = [&](int stages) {
     return resident_blocks(target, needs.threads, needs.registers + kWorkingRegisters,
                            needs.fixed_bytes + (stages * needs.stage_bytes));
   };
-  Residence residence{.blocks = std::min(blocks_with(2), kMostResidentBlocks)};
-  while (residence.stages < most_stages && blocks_with(residence.stages + 1) >= residence.blocks) ++residence.stages;
-  return residence;
+  Occupancy occupancy{.blocks = std::min(blocks_with(2), kMostResidentBlocks)};
+  while (occupancy.stages < most_stages && blocks_with(occupancy.stages + 1) >= occupancy.blocks) ++occupancy.stages;
+  return occupancy;
 }
 
 Outlets::Outlets(const Task& task) : nest_(task.nest) {

@@ -21,14 +21,14 @@ struct BlockNeeds {
   int stage_bytes = 0;
 };
 
-struct Residence {
+struct Occupancy {
   /// On one multiprocessor. None, if a block with two stages does not fit.
   int blocks = 0;
   int stages = 2;
 };
 
 /// As many blocks as two stages allow, and then as many stages as cost no block.
-Residence reside(const Target& target, const BlockNeeds& needs, int most_stages);
+Occupancy occupancy_of(const Target& target, const BlockNeeds& needs, int most_stages);
 
 /// The stores of a nest, by the columns of the products that they read.
 class Outlets {

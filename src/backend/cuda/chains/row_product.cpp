@@ -29,7 +29,7 @@ int padded_side(const Expr& extent) {
 
 bool RowProduct::uses_wgmma(const Target& target) const {
   // It steps through a tile that lies along its columns by whole panels.
-  return target.has_tile_engines && in_warpgroups && is_half(right->dtype) && (left == nullptr || left->along_depth) &&
+  return target.has_tma_and_wgmma && in_warpgroups && is_half(right->dtype) && (left == nullptr || left->along_depth) &&
          (right->along_depth || columns % kPanelElements == 0);
 }
 

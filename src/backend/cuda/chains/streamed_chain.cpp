@@ -1,5 +1,5 @@
-// A pass of attention's gradient. The left operands of the scores stay in shared memory, and the right operands of all
-// products stream through it.
+// A backward pass of FlashAttention. The left operands of the scores stay in shared memory, and the right operands of
+// all products stream through it.
 #include "backend/cuda/chains/streamed_chain.h"
 
 #include <algorithm>
@@ -24,7 +24,7 @@ constexpr int kMostStreamedStages = 3;
 
 struct Factor {
   TermId product = kNoTerm;
-  /// Of a score its depth, and of a mixture its columns.
+  /// Of a score its depth, and of a P·V product its columns.
   Side head;
   std::optional<Operand> left;
   Operand right;
@@ -32,9 +32,9 @@ struct Factor {
   std::optional<std::size_t> twin;
   int width = 2;
 
-  [[nodiscard]] bool mixes() const { return !left; }
+  [[nodiscard]] bool is_pv() const { return !left; }
   [[nodiscard]] int right_bytes(int keys) const {
-    return twin ? 0 : mixes() ? right.tile_bytes(head.size, keys) : right.tile_bytes(keys, head.size);
+    return twin ? 0 : is_pv() ? right.tile_bytes(head.size, keys) : right.tile_bytes(keys, head.size);
   }
 };
 
@@ -54,8 +54,8 @@ class StreamWriter {
   StreamWriter(const Task& task, const StreamedChain& chain, Part& part)
       : task_(task), nest_(task.nest), chain_(chain), part_(part), code_(part.code), outlets_(task) {
     keys_ = {ids_in(chain.keys), 0, "first_key"};
-    // A mixture's tile has zeros past the last key, so it also serves a score.
-    for (const TermId id : chain.mixtures) add_mixture(id);
+    // A P·V product's tile has zeros past the last key, so it also serves a score.
+    for (const TermId id : chain.pv_products) add_pv(id);
     for (const TermId id : chain.scores) add_score(id);
     std::vector<Plan> plans;
     for (const Tiling tiling : kTilings) {
@@ -76,7 +76,7 @@ class StreamWriter {
     const Expr row_tiles = ceil_div(rows_.points(nest_), rows_.size);
     part_.blocks = batch * row_tiles;
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("{} products on {} rows by {} keys, in tiles of {} x {}.", factors_.size(),
+    code_.comment(fmt::format("{} GEMMs on {} rows by {} keys, in tiles of {} x {}.", factors_.size(),
                               to_string(rows_.points(nest_)), to_string(keys_.points(nest_)), rows_.size, keys_.size));
     code_.line("const u32 row_tiles = {};", scope.index(row_tiles, DType::Int32));
     code_.line("const i32 batch_index = block / row_tiles;");
@@ -99,12 +99,12 @@ class StreamWriter {
   }
 
  private:
-  void add_mixture(TermId id) {
+  void add_pv(TermId id) {
     const Term& product = nest_.terms[id];
     const Side head = outlets_.side_of(product.free & ~nest_.outer());
     factors_.push_back({.product = id,
                         .head = head,
-                        .right = plan_operand(task_, product, 1, head.axes, keys_.axes, Transfer::Copy),
+                        .right = plan_operand(task_, product, 1, head.axes, keys_.axes, Transfer::CpAsync),
                         .width = outlets_.choose_width(id)});
   }
 
@@ -113,26 +113,26 @@ class StreamWriter {
     const Side head{depth_order(task_, product), padded_side(nest_.extent(product.bound)), "0"};
     Factor score{.product = id,
                  .head = head,
-                 .left = plan_operand(task_, product, 0, outlets_.rows(), head.axes, Transfer::Copy),
-                 .right = plan_operand(task_, product, 1, keys_.axes, head.axes, Transfer::Copy)};
-    for (std::size_t mixture = 0; mixture < chain_.mixtures.size(); ++mixture) {
-      if (have_same_tile(factors_[mixture], score)) score.twin = mixture;
+                 .left = plan_operand(task_, product, 0, outlets_.rows(), head.axes, Transfer::CpAsync),
+                 .right = plan_operand(task_, product, 1, keys_.axes, head.axes, Transfer::CpAsync)};
+    for (std::size_t pv = 0; pv < chain_.pv_products.size(); ++pv) {
+      if (have_same_tile(factors_[pv], score)) score.twin = pv;
     }
     factors_.push_back(std::move(score));
   }
 
-  [[nodiscard]] bool have_same_tile(const Factor& mixture, const Factor& score) const {
+  [[nodiscard]] bool have_same_tile(const Factor& pv, const Factor& score) const {
     const auto is_plain = [&](const Factor& factor) {
       const Term& load = nest_.terms[factor.right.term];
-      return factor.right.transfer == Transfer::Copy && factor.right.along_depth != factor.mixes() &&
-             load.operands.empty() && factor.head.points(nest_) == mixture.head.size;
+      return factor.right.transfer == Transfer::CpAsync && factor.right.along_depth != factor.is_pv() &&
+             load.operands.empty() && factor.head.points(nest_) == pv.head.size;
     };
     const auto place_of = [&](const Factor& factor) {
       const Term& load = nest_.terms[factor.right.term];
       const Expr along_head = Expr::index(Depth, factor.head.size);
       return std::pair(load.tensor, substitute(load.index, point_at(nest_, factor.head.axes, along_head)));
     };
-    return is_plain(mixture) && is_plain(score) && place_of(mixture) == place_of(score);
+    return is_plain(pv) && is_plain(score) && place_of(pv) == place_of(score);
   }
 
   [[nodiscard]] Plan plan_for(Tiling tiling) const {
@@ -142,22 +142,22 @@ class StreamWriter {
       plan.left_bytes += factor.left ? factor.left->tile_bytes(plan.rows(), factor.head.size) : 0;
       plan.stage_bytes += factor.right_bytes(tiling.keys);
       // Weights are packed in pairs as they are made.
-      registers += factor.mixes() ? (factor.head.size / 2) + (tiling.keys / 4) : tiling.keys / 2;
+      registers += factor.is_pv() ? (factor.head.size / 2) + (tiling.keys / 4) : tiling.keys / 2;
     }
-    const Residence residence =
-        reside(task_.target, {plan.threads(), registers, plan.left_bytes, plan.stage_bytes}, kMostStreamedStages);
-    plan.resident_blocks = residence.blocks;
-    plan.stages = residence.stages;
+    const Occupancy occupancy =
+        occupancy_of(task_.target, {plan.threads(), registers, plan.left_bytes, plan.stage_bytes}, kMostStreamedStages);
+    plan.resident_blocks = occupancy.blocks;
+    plan.stages = occupancy.stages;
     return plan;
   }
 
   [[nodiscard]] RowProduct product_of(const Factor& factor) const {
-    return {factor.left ? &*factor.left : nullptr, &factor.right, factor.mixes() ? factor.head.size : keys_.size, true};
+    return {factor.left ? &*factor.left : nullptr, &factor.right, factor.is_pv() ? factor.head.size : keys_.size, true};
   }
 
   /// The outer side and the depth of its right operand.
   [[nodiscard]] std::pair<Side, Side> sides_of(const Factor& factor) const {
-    return factor.mixes() ? std::pair(factor.head, keys_) : std::pair(keys_, factor.head);
+    return factor.is_pv() ? std::pair(factor.head, keys_) : std::pair(keys_, factor.head);
   }
 
   void declare_tiles(const Scope& scope) const {
@@ -201,8 +201,8 @@ class StreamWriter {
       code_.line("product{0}.add_tile({1}.sums[0], {2}, warp_row, right{0}(stage), 0);", id, sums_name(id),
                  left_name(id));
     }
-    write_left_fragments(scope, chain_.mixtures, rows_, keys_);
-    for (const TermId id : chain_.mixtures) {
+    write_left_fragments(scope, chain_.pv_products, rows_, keys_);
+    for (const TermId id : chain_.pv_products) {
       code_.line("product{0}.add_fragments({1}.sums[0], {2}, right{0}(stage), 0);", id, sums_name(id), left_name(id));
     }
     code_.close(";");
@@ -214,7 +214,7 @@ class StreamWriter {
   Part& part_;
   Code& code_;
   Outlets outlets_;
-  /// The mixtures, and then the scores.
+  /// The P·V products, and then the scores.
   std::vector<Factor> factors_;
   Plan plan_{};
   Side rows_;

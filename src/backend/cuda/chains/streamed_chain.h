@@ -5,7 +5,7 @@
 
 namespace fusile::cuda {
 
-/// A block for each tile of rows, whose mixtures stay in registers while the tiles of keys pass.
+/// A block for each tile of rows, whose P·V products stay in registers while the tiles of keys pass.
 Part schedule_streamed_chain(const Task& task, const StreamedChain& chain);
 
 }  // namespace fusile::cuda

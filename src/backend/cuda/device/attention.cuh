@@ -1,5 +1,5 @@
-// The main loop of attention: a block keeps its queries in shared memory, and streams tiles of keys and values past
-// them. No score leaves the registers.
+// The main loop of FlashAttention: a block keeps its queries in shared memory, and streams tiles of keys and values
+// past them. No score leaves the registers.
 //
 // The warps form a grid. Each has 16 rows and a share of each tile's keys. The blocks of a cluster share the tiles.
 #pragma once
@@ -66,18 +66,18 @@ class Attention {
       if (const i32 left = key_count - tile * kTileKeys; left < kTileKeys) hide_beyond(scores, left);
       softmax_.weigh(scores);
       update(scores, [&](int n, Run run) { return scale(tile, row_of(n), run_of(n), run); });
-      second.add_fragments(softmax_.mixed.sums[0], scores, values(stage), first_key());
+      second.add_fragments(softmax_.pv.sums[0], scores, values(stage), first_key());
     });
-    softmax_.join_totals();
+    softmax_.join_row_sums();
   }
 
-  /// Calls `finish(row, vector, sums, peak, total)` for the results of the first `Rows` rows, after joining what the
-  /// warps of a row, and the `Split` blocks of the cluster, have found.
+  /// Calls `finish(row, vector, sums, row_max, row_sum)` for the results of the first `Rows` rows, after joining what
+  /// the warps of a row, and the `Split` blocks of the cluster, have found.
   template <int Rows, int Split, typename Finish>
   __device__ void finish(i32 rank, const Finish& finish) const {
     const auto complete = [&](i32 row, i32 vector, const Result& found) {
       Result whole = found.completed();
-      finish(row, vector, &whole.sums, whole.peak, whole.total);
+      finish(row, vector, &whole.sums, whole.row_max, whole.row_sum);
     };
     if constexpr (KeyWarps == 1 && Split == 1) {
       for_each_piece(complete);
@@ -112,9 +112,9 @@ class Attention {
   static constexpr int kRuns = kScores / Width;
   static constexpr int kResultWidth = sizeof(typename Sums::Piece) / sizeof(f32);
   using Run = Vector<f32, Width>;
-  using Result = Mixture<kResultWidth>;
+  using Result = AttentionState<kResultWidth>;
 
-  /// Mixtures in shared memory. A row's peak and total follow its sums, and spread the rows over the banks.
+  /// States in shared memory. A row's max and sum follow its P·V, and spread the rows over the banks.
   template <int Rows>
   struct Shelf {
     static constexpr int kPitch = Values::kOuter + 4;
@@ -124,7 +124,7 @@ class Attention {
     __device__ void put(i32 row, i32 vector, const Result& found) const {
       f32* const line = tile_pointer<f32>(address) + row * kPitch;
       store(line + vector * kResultWidth, found.sums);
-      if (vector == 0) store(line + Values::kOuter, Vector<f32, 2>{found.peak, found.total});
+      if (vector == 0) store(line + Values::kOuter, Vector<f32, 2>{found.row_max, found.row_sum});
     }
     __device__ Result get(i32 row, i32 vector) const { return read(tile_pointer<f32>(address), row, vector); }
     __device__ Result get(i32 row, i32 vector, int rank) const {
@@ -166,7 +166,7 @@ class Attention {
     for (int piece = 0; piece < Sums::kPieces; ++piece) {
       const int half = piece % 2;
       use(first_row() + Sums::row(piece), Sums::vector(piece),
-          Result{softmax_.peaks[half], softmax_.totals[half], softmax_.mixed.take(0, piece)});
+          Result{softmax_.row_maxima[half], softmax_.row_sums[half], softmax_.pv.take(0, piece)});
     }
   }
 

@@ -12,14 +12,14 @@ constexpr int kVectorBytes = 16;
 
 extern __shared__ __align__(kVectorBytes) u8 shared_memory[];
 
-/// Lets the blocks of the next launch take their places, and fetch their weights, while this one still runs.
+/// Programmatic dependent launch: the next kernel's blocks may start, and fetch their weights, while this one runs.
 __device__ inline void admit_next_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/// Returns once the launches that this one depends on have ended. Before it, a thread may only read settled buffers.
+/// Returns once the launches that this one depends on have ended. Before it, a thread may touch only read-only buffers.
 __device__ inline void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -73,7 +73,7 @@ __device__ void store(T* address, const Vector<T, Width>& vector) {
   *reinterpret_cast<decltype(as_words(vector))*>(address) = as_words(vector);
 }
 
-/// As `load`, for a settled buffer, ahead of `await_inputs`. The assembler would move an ordinary load of read-only
+/// As `load`, for a read-only buffer, ahead of `await_inputs`. The assembler would move an ordinary load of read-only
 /// memory behind the wait. What is read only `Once` leaves the caches to other data, and to code.
 template <int Width, bool Once = false, typename T>
 __device__ Vector<T, Width> fetch(const T* address) {

@@ -20,7 +20,7 @@ __device__ int inbox_bytes(int rank) {
 /// from memory. It does so for `Window` pieces before the main loop, and has `warm(row, vector)` bring the data of the
 /// others into the cache. Each finished piece frees the registers to fetch for `Growth` more.
 ///
-/// With `Split` > 1, that many blocks have each summed a part of the depth, and each finishes a share of the pieces.
+/// With split-K, `Split` blocks have each summed a part of the depth, and each finishes a share of the pieces.
 template <typename Sums, typename Fetched, int Window, int Growth, int Split>
 class Epilogue {
  public:
@@ -80,7 +80,7 @@ class Epilogue {
 
   static __device__ void sync_warpgroup() { asm volatile("bar.sync 1, %0;" ::"n"(kWarpgroupThreads) : "memory"); }
 
-  /// Stores from one block to another are slow, so whole parcels go by the copy engine, out of the ring's memory.
+  /// Stores from one block to another are slow, so whole parcels go by TMA, out of the ring's memory.
   __device__ void exchange(const Sums& sums, Inbox inbox) const {
     const u32 outbox = tile_memory_address();
     sync_warpgroup();
@@ -97,7 +97,7 @@ class Epilogue {
         }
       }
     }
-    fence_engines();
+    fence_async_proxy();
     Inbox::await_others();
     sync_warpgroup();
     if (const int to = threadIdx.x; to < Split && to < Sums::kPieces && to != rank_) {

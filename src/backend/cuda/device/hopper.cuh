@@ -1,4 +1,4 @@
-// Hopper's asynchronous machinery: barriers in shared memory, the copy engine, wgmma's fences, and clusters.
+// Hopper's asynchronous machinery: mbarriers, TMA, wgmma's fences, and thread block clusters.
 #pragma once
 
 #include "swizzled_tile.cuh"
@@ -43,11 +43,11 @@ struct Barrier {
   }
 };
 
-/// Makes new barriers known to the copy engine, and to the other blocks of the cluster.
+/// Makes new barriers known to TMA, and to the other blocks of the cluster.
 __device__ inline void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-/// Orders ordinary accesses to shared memory with those of the copy engine and of wgmma.
-__device__ inline void fence_engines() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+/// Orders ordinary accesses to shared memory with those of TMA and of wgmma.
+__device__ inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -55,7 +55,7 @@ struct alignas(64) TensorMap {
 
 __device__ inline void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-/// Has the copy engine move a box to `address`. The coordinates start with the innermost.
+/// Has TMA move a box to `address`. The coordinates start with the innermost.
 __device__ inline void load_box(u32 address, Barrier barrier, const TensorMap& map, i32 x, i32 y) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2, {%3, %4}], [%1];"
                :
@@ -126,7 +126,7 @@ struct Inbox {
   /// Once, for each thread of a block that sends.
   static __device__ void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
-  /// Has the copy engine move a stretch of this block's shared memory to another block.
+  /// Has TMA move a stretch of this block's shared memory to another block.
   __device__ void send(u32 rank, u32 offset, u32 from, u32 bytes) const {
     asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                  :

@@ -1,4 +1,4 @@
-// The sums of a product with few rows. Each thread has a share of the depth for several rows and columns.
+// The sums of a GEMV. Each thread has a share of the depth for several rows and columns.
 #pragma once
 
 #include "team.cuh"

@@ -1,11 +1,11 @@
-// The main loop of a half-precision matrix product on Hopper.
+// The warp-specialized main loop of a half-precision GEMM on Hopper, with TMA and wgmma.
 //
 // One warpgroup, the producer, fills a ring of slots in shared memory, each with 64 steps of the depth of both
 // operands. One or two consumers multiply what is in the slots, and run the epilogue from their registers. Two either
-// share each tile, or alternate: then one's epilogue runs while the other has the tensor cores.
+// share each tile (cooperative), or alternate (ping-pong): then one's epilogue overlaps the other's wgmma.
 //
-// Two blocks whose tiles have an operand in common may form a pair. Each then fetches half of it, for both, and so
-// fills a slot only when the consumers of both are done with it.
+// Two blocks whose tiles have an operand in common may form a pair. Each multicasts half of it to both, and so fills a
+// slot only when the consumers of both are done with it.
 #pragma once
 
 #include "epilogue.cuh"
@@ -20,7 +20,7 @@ struct Slot {
   u32 address;
   Barrier full;
 
-  /// Has the copy engine fill a tile. `along` is the coordinate along its lines, and `across` that of its first line.
+  /// Has TMA fill a tile. `along` is the coordinate along its lines, and `across` that of its first line.
   template <typename Tile, typename... Batch>
   __device__ void load(Tile tile, const TensorMap& map, i32 along, i32 across, Batch... batch) const {
     if (threadIdx.x % kWarpgroupThreads != 0) return;
@@ -59,17 +59,17 @@ struct CacheSlot {
 /// What the producer may do with a right operand before the launches that this one depends on have ended.
 enum class Early { Nothing, FillRing, FillRingAndCache };
 
-/// `ByThreads`: whether any operand is moved by the producer's threads, and not by the copy engine.
-template <int Consumers, bool Alternate, int Slots, int SlotBytes, bool ByThreads, bool Paired>
+/// `ByThreads`: whether any operand is moved by the producer's threads, and not by TMA.
+template <int Consumers, bool PingPong, int Slots, int SlotBytes, bool ByThreads, bool Paired>
 class Pipeline {
  public:
   static constexpr int kConsumerThreads = Consumers * kWarpgroupThreads;
 
-  /// All threads make one. The inbox is for a tile whose depth is split over a cluster.
+  /// All threads make one. The inbox is for split-K over a cluster.
   explicit __device__ Pipeline(int inbox_bytes = 0) : warpgroup_(__shfl_sync(~0u, threadIdx.x / kWarpgroupThreads, 0)) {
     if (threadIdx.x < Slots) {
       full(threadIdx.x).create(ByThreads ? kWarpgroupThreads : 1);
-      empty(threadIdx.x).create((Alternate ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads * kBlocks);
+      empty(threadIdx.x).create((PingPong ? kWarpgroupThreads : kConsumerThreads) / kWarpThreads * kBlocks);
       if (threadIdx.x == 0 && inbox_bytes > 0) inbox().barrier.create(1);
       publish_barriers();
     }
@@ -81,7 +81,7 @@ class Pipeline {
   __device__ int consumer() const { return Consumers == 1 ? 0 : warpgroup_; }
   static __device__ Inbox inbox() { return {barrier(2 * Slots), barrier(0).address + kBarrierBytes}; }
 
-  /// The copy engine needs few registers to drive it, and the sums need many.
+  /// Driving TMA takes few registers, and the sums need many.
   static __device__ void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
   static __device__ void take_up_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
 
@@ -130,7 +130,7 @@ class Pipeline {
 #pragma unroll 1
     for (i32 step = 0; step < steps; ++step) {
       full(slot_).wait(phase_);
-      if constexpr (ByThreads) fence_engines();
+      if constexpr (ByThreads) fence_async_proxy();
       begin_products();
       const Left left{slot(slot_).address};
       const Right right{left.address + Left::kBytes};

@@ -1,5 +1,5 @@
-// An operand in shared memory, in the one layout that the copy engine writes, that wgmma reads, and
-// that ldmatrix reads without bank conflicts.
+// An operand in shared memory, in the one layout that TMA writes, that wgmma reads, and that ldmatrix reads without
+// bank conflicts.
 //
 // An operand is seen as [outer][depth]: the outer side is the rows of a left one and the columns of a right one. Its
 // lines run whichever way its elements are neighbours in global memory. They are cut into panels 128 bytes wide, and
@@ -11,7 +11,7 @@
 
 namespace fusile {
 
-// Of the 16-bit elements that the engines take.
+// Of the 16-bit elements that TMA and wgmma take.
 constexpr int kPanelElements = 64;
 constexpr int kPanelLineBytes = 128;
 

@@ -85,14 +85,14 @@ struct Team {
   }
 };
 
-/// The peak of a thread's elements and the sum of their exponentials, in one pass.
+/// An online softmax: the max of a thread's elements and the sum of their exponentials, in one pass.
 class RunningSoftmax {
  public:
   template <int Width>
   __device__ void add(const Vector<f32, Width>& elements) {
     const f32 earlier_base = base();
 #pragma unroll
-    for (int lane = 0; lane < Width; ++lane) peak_ = max(peak_, elements[lane]);
+    for (int lane = 0; lane < Width; ++lane) max_ = max(max_, elements[lane]);
     f32 more = -0.0f;
     f32 more_below = 0;
 #pragma unroll
@@ -106,20 +106,20 @@ class RunningSoftmax {
     sum_ = fmaf(sum_, scale, more);
   }
 
-  [[nodiscard]] __device__ f32 peak() const { return peak_; }
+  [[nodiscard]] __device__ f32 running_max() const { return max_; }
   /// The sum of exp(x - shift).
   [[nodiscard]] __device__ f32 sum(f32 shift) const { return sum_ * expf(base() - shift); }
-  /// The same, over the x that are less than the peak of the whole row. It costs nothing unless it is called.
-  [[nodiscard]] __device__ f32 sum_below(f32 row_peak) const { return base() < row_peak ? sum(row_peak) : below_; }
+  /// The same, over the x that are less than the max of the whole row. It costs nothing unless it is called.
+  [[nodiscard]] __device__ f32 sum_below(f32 row_max) const { return base() < row_max ? sum(row_max) : below_; }
 
  private:
   /// What the sum is relative to. It is finite, so that only the final shift can make a NaN of an infinity.
   [[nodiscard]] __device__ f32 base() const {
     constexpr f32 kLargest = 0x1.fffffep127f;
-    return fminf(fmaxf(peak_, -kLargest), kLargest);
+    return fminf(fmaxf(max_, -kLargest), kLargest);
   }
 
-  f32 peak_ = bitcast<f32>(0xff800000u);
+  f32 max_ = bitcast<f32>(0xff800000u);
   f32 sum_ = 0;
   f32 below_ = 0;
 };

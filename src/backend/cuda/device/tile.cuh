@@ -1,7 +1,7 @@
-// The main loop of a matrix product without Hopper's engines. All threads of a block fill a ring of slots in shared
+// The multistage main loop of a GEMM without TMA and wgmma. All threads of a block fill a ring of slots in shared
 // memory, each with one step of the depth of both operands, and multiply what has arrived. They leave the sums in
 // shared memory for the epilogue. The operands are functions, so that prologues and the patches of a convolution need
-// nothing of their own.
+// nothing of their own: it is an implicit GEMM.
 //
 // Both operands are seen as [outer][depth]: the outer side is the rows of the left one and the columns of the right.
 #pragma once

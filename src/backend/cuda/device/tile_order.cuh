@@ -1,4 +1,4 @@
-// The order in which blocks take the tiles of a product.
+// Rasterization: the order in which blocks take the tiles of a GEMM.
 #pragma once
 
 #include "block.cuh"

@@ -34,7 +34,7 @@ __device__ void stream_tiles(TileRange range, const Fill& fill, const LookAhead&
     if (tile >= range.first) {
       fetched = look_ahead(tile);
       asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 2) : "memory");
-      if constexpr (ForWgmma) fence_engines();
+      if constexpr (ForWgmma) fence_async_proxy();
       __syncthreads();
     }
     if (tile + Stages - 1 < range.last) fill((stage + Stages - 1) % Stages, tile + Stages - 1);

@@ -13,7 +13,7 @@ namespace fusile::cuda {
 enum class Start : std::uint8_t {
   /// Once all that it depends on has ended.
   AfterEarlierWork,
-  /// If it can, once the kernels that it depends on have begun. Those must write none of its settled buffers.
+  /// If it can, by programmatic dependent launch. Its predecessors must write none of its read-only buffers.
   Early,
 };
 

@@ -126,7 +126,7 @@ LoadedKernel::LoadedKernel(const Kernel& kernel, const Target& target, std::stri
       buffers(kernel.buffers),
       alignments(alignments_of(kernel)),
       sizes(kernel.sizes),
-      awaits_inputs(target.overlaps_launches && driver().version >= kOldestDriverThatOverlaps) {
+      awaits_inputs(target.has_dependent_launch && driver().version >= kOldestDriverThatOverlaps) {
   const Context::Current current(*context);
   const auto set = [&](FunctionAttribute attribute, int value) {
     driver().check(driver().set_function_attribute(function.handle(), attribute, value),

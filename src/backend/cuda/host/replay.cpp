@@ -40,7 +40,7 @@ void Replay::bind(std::span<void* const> buffers, std::span<const i64> sizes) {
 bool Replay::has_empty_call() const { return std::ranges::any_of(calls_, &Call::is_empty); }
 
 void Replay::launch_in_order(StreamHandle stream) const {
-  // Inputs count as settled, so whatever came before on the stream must have ended when the first kernel starts.
+  // Inputs count as read-only, so whatever came before on the stream must have ended when the first kernel starts.
   Start start = Start::AfterEarlierWork;
   for (const std::unique_ptr<Call>& call : calls_) {
     if (call->is_empty()) continue;

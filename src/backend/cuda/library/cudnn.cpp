@@ -1,4 +1,4 @@
-// Convolutions by cuDNN 9, as implicit matrix products. Its transforms would spread one NaN over a whole tile.
+// Convolutions by cuDNN 9, as implicit GEMMs. Its transforms would spread one NaN over a whole tile.
 #include <map>
 #include <mutex>
 #include <utility>

@@ -1,5 +1,5 @@
-// Products without Hopper's engines: those of float32 and float64, and on other GPUs all. The main loop is in
-// device/tile.cuh. What varies is written here: the functions that read the operands, and the epilogue.
+// GEMMs without wgmma: those of float32 and float64, and on other GPUs all. The main loop is in device/tile.cuh. What
+// varies is written here: the functions that read the operands, and the epilogue.
 #include <algorithm>
 #include <array>
 
@@ -18,12 +18,12 @@ constexpr int kMostSchedules = 12;
 /// Here a copy may be narrower than a unit.
 Operand plan_staged_operand(const Task& task, const Term& product, int side, const std::vector<int>& outer,
                             const std::vector<int>& depth) {
-  Operand operand = plan_operand(task, product, side, outer, depth, Transfer::Copy);
+  Operand operand = plan_operand(task, product, side, outer, depth, Transfer::CpAsync);
   const Work read{.outputs = {{operand.term, {"lanes", operand.dtype}}}};
   const bool is_copy = is_copied(task.nest, product, side) &&
                        bytes_of(operand.dtype, operand.walk.width) >= kLeastCopiedBytes &&
                        std::ranges::count(vector_loads(task.nest, operand.walk, read), operand.term) != 0;
-  operand.transfer = is_copy ? Transfer::Copy : Transfer::Compute;
+  operand.transfer = is_copy ? Transfer::CpAsync : Transfer::Compute;
   return operand;
 }
 
@@ -56,14 +56,15 @@ class ContractWriter {
       code_.line("sums{}.write({});", product.term, result.name);
       results.inputs[product.term] = result;
     }
-    code_.line("meet<{}>();", plan_.split);
+    code_.line("meet<{}>();", plan_.split_k);
 
     std::map<IndexSet, Work> epilogues;
     for (const int store : stores) {
       epilogues.try_emplace(nest_.stores[store].axes, results).first->second.stores.push_back(store);
     }
     for (const auto& [axes, work] : epilogues) write_epilogue(work);
-    if (plan_.split > 1) code_.line("meet<{}>();  // The others may still be reading this block's sums.", plan_.split);
+    if (plan_.split_k > 1)
+      code_.line("meet<{}>();  // The others may still be reading this block's sums.", plan_.split_k);
   }
 
  private:
@@ -71,14 +72,14 @@ class ContractWriter {
     const auto& [rows, columns] = sides_;
     const std::array tiles{nest_.extent(nest_.batch), ceil_div(rows.points(nest_), rows.size),
                            ceil_div(columns.points(nest_), columns.size)};
-    part_.blocks = product(tiles) * plan_.split;
-    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}{}.",
-                              to_string(rows.points(nest_)), to_string(columns.points(nest_)), rows.size, columns.size,
-                              plan_.split > 1 ? fmt::format(", each by {} blocks", plan_.split) : ""));
+    part_.blocks = product(tiles) * plan_.split_k;
+    code_.comment(fmt::format("GEMM of {} rows and {} columns, in tiles of {} x {}{}.", to_string(rows.points(nest_)),
+                              to_string(columns.points(nest_)), rows.size, columns.size,
+                              plan_.split_k > 1 ? fmt::format(", with split-K over {} blocks", plan_.split_k) : ""));
     code_.line("using Warps = WarpGrid<{}, {}, {}, {}>;", plan_.warp_rows, plan_.warp_columns, plan_.down,
                plan_.across);
-    code_.line("const i32 rank = block % {};", plan_.split);
-    code_.line("const TilePlace place = place_tile(block / {}, {}, {});", plan_.split,
+    code_.line("const i32 rank = block % {};", plan_.split_k);
+    code_.line("const TilePlace place = place_tile(block / {}, {}, {});", plan_.split_k,
                scope_.index(tiles[1], DType::Int32), scope_.index(tiles[2], DType::Int32));
     scope_.bind(ids_in(nest_.batch), scope_.adopt_index(Batch, tiles[0], {"place.batch"}));
     rows.declare_first(scope_, "place.row");
@@ -96,7 +97,7 @@ class ContractWriter {
     code_.line(
         "multiply<Left{0}, Right{0}, {1}>(sums{0}, ({2}) * rank / {3}, ({2}) * (rank + 1) / {3}, read_left{0}, "
         "read_right{0});",
-        id, plan_.slots, steps, plan_.split);
+        id, plan_.slots, steps, plan_.split_k);
   }
 
   /// The stores of `work` share their axes. Its inputs are the products, by the names of their tiles.
@@ -109,7 +110,7 @@ class ContractWriter {
     Scope scope = scope_;
     code_.line("#pragma unroll 4");
     code_.open("for (i32 n = rank * {0} + thread; n < (rank + 1) * {0}; n += {1})",
-               line_vectors * across.size / plan_.split, kBlockThreads);
+               line_vectors * across.size / plan_.split_k, kBlockThreads);
     code_.line("const i32 line = u32(n) / {};", line_vectors);
     code_.line("const i32 vector = u32(n) % {};", line_vectors);
     const Side::Entry line = across.enter(scope, along_rows_ ? Column : Row, "line", 1, Side::Beyond::Flag);
@@ -122,7 +123,7 @@ class ContractWriter {
     const std::string first = fmt::format("vector * {}", walk.width);
     for (auto& [id, lanes] : work.inputs) {
       const std::string tile = std::exchange(lanes.name, code_.fresh(fmt::format("v{}", id)));
-      code_.line("const auto {} = total<{}, Warps::kLayers, {}>({}, {});", lanes.name, walk.width, plan_.split, tile,
+      code_.line("const auto {} = total<{}, Warps::kLayers, {}>({}, {});", lanes.name, walk.width, plan_.split_k, tile,
                  along_rows_ ? first + ", line" : "line, " + first);
     }
     const IndexSet further_axes =
@@ -159,7 +160,7 @@ void declare_sums(const Scope& scope, const TiledProduct& product, const std::ar
     const Operand& operand = product.operands[side];
     scope.code().line("using {}{} = Operand<{}, {}, {}, {}, {}, {}>;", side == 0 ? "Left" : "Right", product.term,
                       dialect().type(operand.dtype), sides[side].size, depth.size, operand.along_depth,
-                      operand.walk.width, operand.transfer == Transfer::Copy);
+                      operand.walk.width, operand.transfer == Transfer::CpAsync);
   }
   scope.code().line("{1}<Warps, Left{0}::Staged, Right{0}::Staged> sums{0};", product.term,
                     product.uses_tensor_cores ? "MmaSums" : "FmaSums");
@@ -196,7 +197,7 @@ Part schedule_contract(const Task& task, const Stage& stage, std::span<const int
   const ContractPlan& plan = plans[task.kernel.schedule % schedules];
   Part part{.kind = PartKind::Contract,
             .shared_bytes = plan.shared_bytes,
-            .cluster = plan.split,
+            .cluster = plan.split_k,
             .resident_blocks = plan.resident_blocks,
             .schedules = schedules,
             .headers = {"fma.cuh", "mma.cuh"}};

@@ -137,7 +137,7 @@ class Ranker {
 
   [[nodiscard]] double steps_of(const TiledProduct& product, const ContractPlan& plan) const {
     const double bytes = task_.points(nest_.terms[product.term].bound) * product.element_bytes();
-    return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split);
+    return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split_k);
   }
 
   static double step_cycles(const TiledProduct& product, const ContractPlan& plan) {
@@ -164,14 +164,15 @@ class Ranker {
 
   [[nodiscard]] double cycles_of(const ContractPlan& plan, double rows) const {
     const double blocks = task_.points(nest_.batch) * std::ceil(rows / plan.rows()) *
-                          std::ceil(task_.points(columns_) / plan.columns()) * plan.split;
-    const double each = std::ceil(blocks / task_.target.workers / (plan.split > 2 ? kShareReachedByClusters : 1));
+                          std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
+    const double each = std::ceil(blocks / task_.target.workers / (plan.split_k > 2 ? kShareReachedByClusters : 1));
     double busy = 0;
-    double waiting = plan.split > 1 ? kExchangeLatency : 0;
+    double waiting = plan.split_k > 1 ? kExchangeLatency : 0;
     for (const TiledProduct& product : products_) {
       const double steps = steps_of(product, plan);
       const double step = step_cycles(product, plan);
-      busy += (steps * step) + (plan.result_bytes / (plan.split > 1 ? kExchangedBytesPerCycle : kResultBytesPerCycle));
+      busy +=
+          (steps * step) + (plan.result_bytes / (plan.split_k > 1 ? kExchangedBytesPerCycle : kResultBytesPerCycle));
       waiting += kStartCycles + (steps * std::max(kBarrierCycles, (kFetchLatency / (plan.slots - 1)) - step));
     }
     return each * (busy + (waiting * (plan.resident_blocks == 2 && each > 1 ? kShareNotHidden : 1)));
@@ -204,8 +205,8 @@ std::vector<ContractPlan> rank_contract_plans(const Task& task, IndexSet columns
   const Ranker ranker(task, columns, products, along_rows);
   std::vector<ContractPlan> plans;
   for (ContractPlan plan : warp_grids()) {
-    for (plan.split = 1; plan.split <= task.target.cluster_workers; plan.split *= 2) {
-      if (plan.split > 1 && task.cluster && plan.split != *task.cluster) continue;
+    for (plan.split_k = 1; plan.split_k <= task.target.cluster_workers; plan.split_k *= 2) {
+      if (plan.split_k > 1 && task.cluster && plan.split_k != *task.cluster) continue;
       const int least = std::max(kLeastStepBytes, plan.layers() * kSliceBytes);
       for (plan.step_bytes = least; plan.step_bytes <= 2 * least; plan.step_bytes *= 2) {
         if (ranker.complete(plan)) plans.push_back(plan);

@@ -1,4 +1,4 @@
-// Chooses how a product is cut into tiles for device/tile.cuh.
+// Chooses how a GEMM is cut into tiles for device/tile.cuh.
 #pragma once
 
 #include <array>
@@ -34,7 +34,7 @@ struct ContractPlan {
   int down = 1;
   int across = 1;
   /// The blocks of a cluster that share a tile's depth.
-  int split = 1;
+  int split_k = 1;
   /// The depth in one slot of the ring.
   int step_bytes = 0;
 

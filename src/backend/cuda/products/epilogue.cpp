@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/cuda/dialect.h"
-#include "backend/cuda/products/look_ahead.h"
+#include "backend/cuda/products/prefetch.h"
 
 namespace fusile::cuda {
 namespace {
@@ -44,8 +44,8 @@ int Epilogue::choose_width(int tile_columns, int most) {
   return walk_.width;
 }
 
-Epilogue::LookAhead Epilogue::write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces,
-                                          int registers) {
+Epilogue::Prefetch Epilogue::write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces,
+                                         int registers) {
   const auto registers_for = [&](std::span<const TermId> loads) { return registers_of(nest_, loads, walk_.width); };
   std::vector<TermId> fetched = loads_;
   // What is the same in all rows, such as a bias, is mostly in the L1 cache.
@@ -55,7 +55,7 @@ Epilogue::LookAhead Epilogue::write_fetch(const Scope& scope, const Side& rows, 
   const int freed = static_cast<int>(work_.inputs.size()) * walk_.width;
   while (!fetched.empty() && registers_for(fetched) > std::max(registers, kRegistersToFetch)) fetched.pop_back();
 
-  work_.inputs.merge(write_look_ahead(scope, walk_, fetched, rows, columns, false));
+  work_.inputs.merge(write_prefetch(scope, walk_, fetched, rows, columns, false));
   write_warm(scope, fetched, rows, columns);
   if (fetched.empty()) return {.window = pieces};
   const int each = registers_for(fetched);

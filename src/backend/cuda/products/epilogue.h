@@ -32,13 +32,13 @@ class Epilogue {
   int choose_width(int tile_columns, int most = kUnitElements);
 
   /// As device/epilogue.cuh takes them.
-  struct LookAhead {
+  struct Prefetch {
     int window = 0;
     int growth = 1;
   };
   /// Declares the type `Fetched` and the functions `fetch` and `warm`, for a thread with so many pieces to finish and
   /// registers to spare.
-  LookAhead write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces, int registers);
+  Prefetch write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces, int registers);
 
   /// Declares the function `finish`. Once the row is known, `prepare` may change `products` and give reductions.
   void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,

@@ -1,11 +1,11 @@
-// A block takes some columns of products with few rows: it asks for their weights, waits for its inputs, works out the
+// GEMV. A block takes some columns of the products: it asks for their weights, waits for its inputs, works out the
 // rows' statistics if the nest has any, multiplies, and adds up over its teams. See matvec_plan.h.
 #include <algorithm>
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/products/matvec_plan.h"
 #include "nest/axis_roles.h"
-#include "nest/codes.h"
+#include "nest/quantized_weights.h"
 
 namespace fusile::cuda {
 namespace {
@@ -19,7 +19,7 @@ struct Loads {
   std::map<TermId, Work::Lanes> right;
 };
 
-enum class Which : std::uint8_t { Settled, Unsettled, All };
+enum class Which : std::uint8_t { ReadOnly, Others, All };
 
 class MatvecWriter {
  public:
@@ -44,9 +44,9 @@ class MatvecWriter {
   void write(std::span<const int> stores) {
     write_place();
     for (const MatvecPlan::Run& run : plan_.runs) loads_.push_back(declare_loads(run));
-    write_first_round(Which::Settled);
+    write_first_round(Which::ReadOnly);
     code_.line("await_inputs();");
-    write_first_round(Which::Unsettled);
+    write_first_round(Which::Others);
 
     // Where a thread has at most one result to finish, what that needs is loaded beside the products.
     const int results = plan_.rows * plan_.block_columns();
@@ -153,11 +153,11 @@ class MatvecWriter {
          vector_loads_with_sharing(nest_, right_walk(run), read_operands(nest_, run.products, 1))) {
       loads.right[id] = declare(id, right_walk(run), plan_.team_steps, "n", sharing);
     }
-    Work coded;  // Their scales and zero points.
+    Work quantized;  // Their scales and zero points.
     for (const TermId id : run.products) {
-      if (nest_.terms[id].coded) coded.outputs[nest_.terms[id].operands[1]] = {"", DType::Float32};
+      if (nest_.terms[id].quantized) quantized.outputs[nest_.terms[id].operands[1]] = {"", DType::Float32};
     }
-    for (const TermId id : uniform_loads(nest_, run.depth, coded)) {
+    for (const TermId id : uniform_loads(nest_, run.depth, quantized)) {
       loads.right[id] = declare(id, run.depth, plan_.team_steps, "n", run.depth.width);
     }
     if (run.turns * plan_.rows * run.depth.width > kMostLeftElements) return loads;
@@ -170,7 +170,7 @@ class MatvecWriter {
 
   [[nodiscard]] std::map<TermId, Work::Lanes> only(Which which, std::map<TermId, Work::Lanes> loads) const {
     std::erase_if(loads, [&](const auto& load) {
-      return which != Which::All && is_settled(task_, load.first) != (which == Which::Settled);
+      return which != Which::All && is_read_only(task_, load.first) != (which == Which::ReadOnly);
     });
     return loads;
   }
@@ -406,7 +406,7 @@ Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> 
             .resident_blocks = plan.resident_blocks,
             .schedules = plan.schedules,
             .headers = {"matvec.cuh"}};
-  part.code.comment(fmt::format("Products of {} rows and {} columns, {} x {} to a team of {}.",
+  part.code.comment(fmt::format("GEMV of {} rows and {} columns, {} x {} to a team of {}.",
                                 to_string(nest.extent(nest.rows)), to_string(nest.extent(stage.axes)), plan.rows,
                                 plan.team_columns(), plan.team.size));
   MatvecWriter(task, stage, plan, part).write(stores);

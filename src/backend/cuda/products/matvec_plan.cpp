@@ -6,8 +6,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "nest/codes.h"
 #include "nest/operands.h"
+#include "nest/quantized_weights.h"
 
 namespace fusile::cuda {
 namespace {
@@ -20,9 +20,9 @@ struct Variant {
 };
 constexpr std::array<Variant, 4> kVariants{{{16, 4}, {8, 2}, {8, 4}, {16, 8}}};
 
-// The coded weights in one step, for one row and for more. The left operand takes a register for each.
-constexpr int kCodesOfOneRow = 32;
-constexpr int kCodesOfRows = 16;
+// The quantized weights in one step, for one row and for more. The left operand takes a register for each.
+constexpr int kWeightsOfOneRow = 32;
+constexpr int kWeightsOfRows = 16;
 
 // More rows take further blocks, which find the weights in the cache.
 constexpr int kMostRows = 4;
@@ -55,14 +55,14 @@ class MatvecPlanner {
         stage_(stage),
         variant_(kVariants.at(task.kernel.schedule % kVariants.size())),
         products_(static_cast<int>(stage.results.size())),
-        is_coded_(std::ranges::any_of(stage.results, [&](TermId id) { return nest_.terms[id].coded; })) {}
+        is_quantized_(std::ranges::any_of(stage.results, [&](TermId id) { return nest_.terms[id].quantized; })) {}
 
   MatvecPlan run() && {
     const double rows = task_.points(nest_.rows);
     const double row_tiles = std::ceil(rows / kMostRows);
     plan_.rows = static_cast<int>(std::ceil(rows / row_tiles));
     // The sums and the left operands of more rows need the registers.
-    if (plan_.rows > kMostRows / 2 || is_coded_) variant_.vectors /= 2;
+    if (plan_.rows > kMostRows / 2 || is_quantized_) variant_.vectors /= 2;
     plan_.schedules = kVariants.size();
     tiles_ = task_.points(nest_.batch) * row_tiles;
 
@@ -74,7 +74,7 @@ class MatvecPlanner {
       const double rounds = std::ceil(turns / std::max(variant_.vectors / products_ / plan_.team_steps, 1));
       run.turns = std::max(static_cast<int>(std::ceil(turns / std::max(rounds, 1.0))), 1);
       registers += (static_cast<int>(run.products.size()) * run.turns * plan_.team_steps * kRegistersPerVector) +
-                   ((plan_.rows - (is_coded_ ? 0 : 1)) * 2 * run.depth.width);
+                   ((plan_.rows - (is_quantized_ ? 0 : 1)) * 2 * run.depth.width);
     }
     const bool is_double = nest_.terms[stage_.results.front()].dtype == DType::Float64;
     plan_.resident_blocks =
@@ -92,23 +92,24 @@ class MatvecPlanner {
       axes |= nest_.terms[id].bound;
     }
     const Work weights = read_operands(nest_, stage_.results, 1);
-    const int innermost = is_coded_ ? -1 : contiguous_axis(task_, axes, weights);
+    const int innermost = is_quantized_ ? -1 : contiguous_axis(task_, axes, weights);
     const bool along_columns = innermost >= 0 && contains(stage_.axes, index_bit(innermost));
     const int most_columns = std::min(power_of_two_up_to(kMostSums / products_ / plan_.rows), kVectorBytes);
     plan_.columns = plan_walk(nest_, order_axes(stage_.axes, innermost), weights, along_columns ? most_columns : 1);
     for (const auto& [depth, products] : by_depth) {
       const Work own = read_operands(nest_, products, 1);
-      const std::vector<int> order = order_axes(depth, is_coded_ ? -1 : contiguous_axis(task_, depth, own));
+      const std::vector<int> order = order_axes(depth, is_quantized_ ? -1 : contiguous_axis(task_, depth, own));
       plan_.runs.push_back({products, plan_walk(nest_, order, own, along_columns ? 1 : most_lanes(order.back()))});
       steps_ = std::max(steps_, task_.typical(plan_.runs.back().depth.steps));
     }
     return along_columns;
   }
 
-  /// A step through coded weights stays within the innermost axis, and so within a block that has one scale.
+  /// A step through quantized weights stays within the innermost axis, and so within a block that has one scale.
   [[nodiscard]] int most_lanes(int axis) const {
-    if (!is_coded_) return kVectorBytes;
-    return std::gcd(plan_.rows == 1 ? kCodesOfOneRow : kCodesOfRows, static_cast<int>(task_.points(index_bit(axis))));
+    if (!is_quantized_) return kVectorBytes;
+    return std::gcd(plan_.rows == 1 ? kWeightsOfOneRow : kWeightsOfRows,
+                    static_cast<int>(task_.points(index_bit(axis))));
   }
 
   [[nodiscard]] double blocks() const { return tiles_ * std::ceil(task_.points(stage_.axes) / plan_.block_columns()); }
@@ -149,7 +150,7 @@ class MatvecPlanner {
   const Stage& stage_;
   Variant variant_;
   int products_;
-  bool is_coded_;
+  bool is_quantized_;
   /// Of the batch and the rows.
   double tiles_ = 1;
   /// Of the deepest run.

@@ -1,4 +1,4 @@
-// How a product with few rows is cut into blocks. Its time is that of reading the right operand, the weights.
+// How a GEMV, a product with few rows, is cut into blocks. Its time is that of reading the right operand, the weights.
 //
 // A block is small, and asks for all of its weights at once, ahead of the wait for its inputs. So the registers of the
 // GPU are a queue of loads in flight, which the blocks of the next launch keep filled as those of this one retire.
@@ -38,7 +38,7 @@ MatvecPlan plan_matvec(const Task& task, const Stage& stage);
 /// among blocks, and read whole lines.
 bool is_faster_in_tiles(const Task& task, const Stage& stage);
 
-/// What the lanes multiply: bytes as they are, and coded weights without their scale.
+/// What the lanes multiply: bytes as they are, and quantized weights without their scale.
 TermId multiplicand(const Nest& nest, const Term& product, int side);
 
 /// Puts operand `side` of each product into a variable, named `stem` and the operand's id, and followed by `suffix`.

@@ -112,7 +112,7 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const Walk along_depth = plan_walk(nest, depth, read, unit);
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
   operand.along_depth =
-      (side == 1 && product.coded) || contiguous < 0 || contains(product.bound, index_bit(contiguous));
+      (side == 1 && product.quantized) || contiguous < 0 || contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
   const std::vector<TermId> terms = terms_behind(nest, operand.term);
@@ -120,13 +120,13 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const bool is_only_access = std::ranges::none_of(terms, [&](TermId id) {
     return nest.terms[id].kind == TermKind::Load && (nest.terms[id].free & set_of(operand.walk.axes)) != 0;
   });
-  operand.settled = is_settled(task, operand.term);
+  operand.read_only = is_read_only(task, operand.term);
 
   if (!is_copied(nest, product, side)) return operand;
-  if (cheapest == Transfer::Engine && plan_map(nest, operand, operand.walk.axes, operand.along_depth ? outer : depth)) {
-    operand.transfer = Transfer::Engine;
+  if (cheapest == Transfer::Tma && plan_map(nest, operand, operand.walk.axes, operand.along_depth ? outer : depth)) {
+    operand.transfer = Transfer::Tma;
   } else if (operand.walk.width == unit && is_only_access) {
-    operand.transfer = Transfer::Copy;
+    operand.transfer = Transfer::CpAsync;
   }
   return operand;
 }
@@ -142,7 +142,7 @@ void write_read(Scope scope, const Operand& operand, const Side& outer, const Si
                                            operand.along_depth ? width : 1, Side::Beyond::Flag);
   const Expr& step = (operand.along_depth ? at_depth : at_outer).index;
   scope.bind((operand.along_depth ? outer : depth).axes, (operand.along_depth ? at_outer : at_depth).index);
-  if (operand.transfer == Transfer::Copy) {
+  if (operand.transfer == Transfer::CpAsync) {
     const std::string buffer = buffer_name(term.tensor);
     if (!at_depth.is_beyond.empty()) code.line("if ({}) return UnitSource{{{}, false}};", at_depth.is_beyond, buffer);
     scope.bind(operand.walk.axes, step * width);
@@ -160,15 +160,15 @@ void write_fill(const Scope& scope, const Operand& operand, const Side& outer, c
                 int threads, std::string_view thread) {
   Code& code = scope.code();
   code.open("{}.{}({}, [&](i32 line, i32 vector)", tile,
-            operand.transfer == Transfer::Copy ? fmt::format("copy<{}>", threads)
-                                               : fmt::format("compute<{}, {}>", threads, operand.walk.width),
+            operand.transfer == Transfer::CpAsync ? fmt::format("copy<{}>", threads)
+                                                  : fmt::format("compute<{}, {}>", threads, operand.walk.width),
             thread);
   write_read(scope, operand, outer, depth);
   code.close(");");
 }
 
-std::string write_engine_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer,
-                              const Side& depth, std::string_view tile, bool with_partner) {
+std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer, const Side& depth,
+                           std::string_view tile, bool with_partner) {
   const Side& along = operand.along_depth ? depth : outer;
   const Side& across = operand.along_depth ? outer : depth;
   std::string name = tensor_map_name(task.tensor_maps.size());

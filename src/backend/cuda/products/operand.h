@@ -40,8 +40,8 @@ Expr enter_clamped(Scope& scope, const Side& rows, const Side& columns, int widt
 
 /// From the cheapest.
 enum class Transfer : std::uint8_t {
-  Engine,   ///< Boxes, by Hopper's copy engine.
-  Copy,     ///< Units of 16 bytes, by `cp.async`: the patches of a convolution, or gathered rows.
+  Tma,      ///< Boxes, by TMA.
+  CpAsync,  ///< Units of 16 bytes, by `cp.async`: the patches of a convolution, or gathered rows.
   Compute,  ///< Through registers: a prologue, or strides that are not aligned.
 };
 
@@ -53,8 +53,8 @@ struct Operand {
   /// Along the lines.
   Walk walk;
   /// Whether it can be read before `await_inputs`.
-  bool settled = false;
-  /// For the engine: the view, with boxes still to be sized, and the batch axes that it has from its third on.
+  bool read_only = false;
+  /// For TMA: the view, with boxes still to be sized, and the batch axes that it has from its third on.
   TensorMap map;
   std::vector<int> mapped_batch;
 
@@ -73,9 +73,9 @@ void write_read(Scope scope, const Operand& operand, const Side& outer, const Si
 void write_fill(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth, std::string_view tile,
                 int threads, std::string_view thread);
 
-/// The same through the copy engine, into `slot`, or `with_partner` into that of both blocks of a pair. It adds the
-/// tensor map to the kernel's, and returns its name.
-std::string write_engine_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer,
-                              const Side& depth, std::string_view tile, bool with_partner);
+/// The same through TMA, into `slot`, or `with_partner` into that of both blocks of a pair. It adds the tensor map to
+/// the kernel's, and returns its name.
+std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer, const Side& depth,
+                           std::string_view tile, bool with_partner);
 
 }  // namespace fusile::cuda

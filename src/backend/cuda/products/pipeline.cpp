@@ -1,5 +1,5 @@
-// Half-precision products on Hopper. The main loop is in device/pipeline.cuh. What varies is written here: which
-// tiles a block takes, the functions that fill a slot, the wgmma instructions, and the epilogue.
+// Half-precision GEMMs on Hopper. The main loop is in device/pipeline.cuh. What varies is written here: which tiles a
+// block takes, the functions that fill a slot, the wgmma instructions, and the epilogue.
 #include <algorithm>
 #include <array>
 
@@ -13,8 +13,8 @@
 namespace fusile::cuda {
 namespace {
 
-using Crew = PipelinePlan::Crew;
-using Common = PipelinePlan::Common;
+using Schedule = PipelinePlan::Schedule;
+using Multicast = PipelinePlan::Multicast;
 
 // Those that tuning tries.
 constexpr int kMostPipelines = 12;
@@ -25,8 +25,8 @@ std::vector<Run> find_runs(const Task& task, const Stage& stage, const Epilogue&
   for (const TermId id : stage.results) {
     const Term& product = nest.terms[id];
     const std::vector<int> depth = depth_order(task, product);
-    Operand left = plan_operand(task, product, 0, epilogue.rows(), depth, Transfer::Engine);
-    Operand right = plan_operand(task, product, 1, epilogue.columns(), depth, Transfer::Engine);
+    Operand left = plan_operand(task, product, 0, epilogue.rows(), depth, Transfer::Tma);
+    Operand right = plan_operand(task, product, 1, epilogue.columns(), depth, Transfer::Tma);
     auto run = std::ranges::find_if(runs, [&](const Run& other) {
       return other.left.term == left.term && other.left.dtype == left.dtype && other.depth == depth &&
              other.rights.front().along_depth == right.along_depth;
@@ -65,28 +65,29 @@ class PipelineWriter {
 
   void write() {
     const Expr tiles = product(tiles_);
-    part_.blocks = plan_.crew == Crew::Single ? tiles * plan_.split : min(tiles, task_.target.workers);
+    part_.blocks = plan_.schedule == Schedule::Single ? tiles * plan_.split_k : min(tiles, task_.target.workers);
     Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("Products of {} rows and {} columns, in tiles of {} x {}, each by {}{}.",
+    code_.comment(fmt::format("GEMM of {} rows and {} columns, in tiles of {} x {}, with wgmma{}{}.",
                               to_string(rows_.points(nest_)), to_string(columns_.points(nest_)), plan_.rows,
-                              plan_.columns, crew_text(),
-                              plan_.common != Common::Nothing ? ", in pairs of blocks" : ""));
-    code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(), plan_.crew == Crew::Alternate,
-               plan_.slots, plan_.slot_bytes, needs_threads(runs_), plan_.common != Common::Nothing);
+                              plan_.columns, schedule_text(),
+                              plan_.multicast != Multicast::Nothing ? ", TMA multicast" : ""));
+    code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(),
+               plan_.schedule == Schedule::PingPong, plan_.slots, plan_.slot_bytes, needs_threads(runs_),
+               plan_.multicast != Multicast::Nothing);
     code_.line("using Sums = Fragments<{}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows, products_of(runs_).size(),
                plan_.columns, width_);
-    code_.line("const i32 rank = block % {};", plan_.split);
-    if (plan_.crew != Crew::Single) {
+    code_.line("const i32 rank = block % {};", plan_.split_k);
+    if (plan_.schedule != Schedule::Single) {
       code_.line("const i32 tiles = {};", scope.index(tiles, DType::Int32));
       code_.line("const i32 blocks = {};", scope.index(part_.blocks, DType::Int32));
     }
-    if (plan_.split > 1) {
-      code_.line("Ring ring(inbox_bytes<Sums, {}>(rank));", plan_.split);
+    if (plan_.split_k > 1) {
+      code_.line("Ring ring(inbox_bytes<Sums, {}>(rank));", plan_.split_k);
       code_.line("Inbox::open();");
     } else {
       code_.line("Ring ring;");
     }
-    const bool moves_registers = plan_.crew != Crew::Single && !needs_threads(runs_);
+    const bool moves_registers = plan_.schedule != Schedule::Single && !needs_threads(runs_);
 
     code_.open("if (ring.is_producer())");
     if (moves_registers) code_.line("Ring::give_up_registers();");
@@ -104,22 +105,23 @@ class PipelineWriter {
   }
 
  private:
-  [[nodiscard]] std::string crew_text() const {
-    if (plan_.crew == Crew::Single) return plan_.split > 1 ? fmt::format("{} blocks", plan_.split) : "a block";
-    return plan_.crew == Crew::Together ? "two warpgroups" : "one warpgroup of two";
+  [[nodiscard]] std::string schedule_text() const {
+    if (plan_.schedule == Schedule::Single)
+      return plan_.split_k > 1 ? fmt::format(", split-K over {} blocks", plan_.split_k) : "";
+    return plan_.schedule == Schedule::Cooperative ? ", cooperative" : ", ping-pong";
   }
 
   /// Opens the code for each tile that a warpgroup works on: every `stride`th of the block's, from number `first` on.
   void open_tiles(Scope& scope, std::string_view first, int stride) const {
-    if (plan_.crew == Crew::Single) {
+    if (plan_.schedule == Schedule::Single) {
       code_.open("/* the block's tile */");
-      code_.line("const i32 tile = block / {};", plan_.split);
+      code_.line("const i32 tile = block / {};", plan_.split_k);
     } else {
       code_.line("#pragma unroll 1");
       code_.open("for (i32 tile = block + {} * blocks; tile < tiles; tile += {} * blocks)", first, stride);
     }
     code_.line("const TilePlace place = {}(tile, {}, {});",
-               plan_.common == Common::Left ? "place_tile_beside_partner" : "place_tile",
+               plan_.multicast == Multicast::Left ? "place_tile_beside_partner" : "place_tile",
                scope.index(tiles_[1], DType::Int32), scope.index(tiles_[2], DType::Int32));
     scope.bind(ids_in(nest_.batch), scope.adopt_index(Batch, tiles_[0], {"place.batch"}));
     rows_.declare_first(scope, "place.row");
@@ -129,26 +131,27 @@ class PipelineWriter {
   /// The first step of this block's share of a run, and the one past its last.
   [[nodiscard]] std::array<std::string, 2> share_of(Scope& scope, const Run& run) const {
     const std::string steps = scope.index(run.steps, DType::Int32);
-    if (plan_.split == 1) return {"0", steps};
-    return {fmt::format("({}) * rank / {}", steps, plan_.split),
-            fmt::format("({}) * (rank + 1) / {}", steps, plan_.split)};
+    if (plan_.split_k == 1) return {"0", steps};
+    return {fmt::format("({}) * rank / {}", steps, plan_.split_k),
+            fmt::format("({}) * (rank + 1) / {}", steps, plan_.split_k)};
   }
 
   void write_producer(Scope scope) {
     open_tiles(scope, "0", 1);
     for (const Run& run : runs_) {
       const Side depth{run.depth, kStepDepth, "first_depth"};
-      const bool is_cacheable = plan_.crew == Crew::Single && std::ranges::all_of(run.rights, [](const Operand& right) {
-                                  return right.transfer == Transfer::Engine && right.mapped_batch.empty();
-                                });
-      const bool is_settled = std::ranges::all_of(run.rights, &Operand::settled);
+      const bool is_cacheable =
+          plan_.schedule == Schedule::Single && std::ranges::all_of(run.rights, [](const Operand& right) {
+            return right.transfer == Transfer::Tma && right.mapped_batch.empty();
+          });
+      const bool is_read_only = std::ranges::all_of(run.rights, &Operand::read_only);
       const auto [first, last] = share_of(scope, run);
       const std::string fill_left = code_.fresh("fill_left");
       const std::string fill_right = code_.fresh("fill_right");
 
       code_.open("const auto {} = [&](Slot slot, i32 step)", fill_left);
       depth.declare_first(scope, "step");
-      if (const std::string map = write_operand(scope, run.left, rows_, depth, 0, Common::Left); !map.empty()) {
+      if (const std::string map = write_operand(scope, run.left, rows_, depth, 0, Multicast::Left); !map.empty()) {
         left_maps_.push_back(map);
       }
       code_.close(";");
@@ -157,12 +160,12 @@ class PipelineWriter {
       depth.declare_first(scope, "step");
       int offset = run.left.tile_bytes(plan_.rows, kStepDepth);
       for (const Operand& right : run.rights) {
-        write_operand(scope, right, columns_, depth, offset, Common::Right);
+        write_operand(scope, right, columns_, depth, offset, Multicast::Right);
         offset += right.tile_bytes(plan_.columns, kStepDepth);
       }
       code_.close(";");
       const std::string_view early = is_cacheable ? "FillRingAndCache" : "FillRing";
-      code_.line("ring.produce<Early::{}>({}, {}, {}, {});", is_settled ? early : "Nothing", first, last, fill_left,
+      code_.line("ring.produce<Early::{}>({}, {}, {}, {});", is_read_only ? early : "Nothing", first, last, fill_left,
                  fill_right);
     }
     code_.close();
@@ -170,27 +173,28 @@ class PipelineWriter {
 
   /// Returns the name of the tensor map, if it takes one.
   std::string write_operand(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth,
-                            int offset, Common side) const {
+                            int offset, Multicast side) const {
     const std::string tile = fmt::format("{}{{slot.address + {}}}", operand.tile_type(outer.size, depth.size), offset);
-    if (operand.transfer == Transfer::Engine)
-      return write_engine_fill(task_, scope, operand, outer, depth, tile, plan_.common == side);
+    if (operand.transfer == Transfer::Tma)
+      return write_tma_fill(task_, scope, operand, outer, depth, tile, plan_.multicast == side);
     write_fill(scope, operand, outer, depth, tile, kWarpgroupThreads, "thread % kWarpgroupThreads");
     return "";
   }
 
   void write_consumer(Scope scope) {
-    const bool alternates = plan_.crew == Crew::Alternate;
-    code_.line("const i32 consumer_row = {};",
-               plan_.crew == Crew::Together ? fmt::format("ring.consumer() * {}", plan_.consumer_rows()) : "0");
-    open_tiles(scope, alternates ? "ring.consumer()" : "0", alternates ? 2 : 1);
+    const bool is_ping_pong = plan_.schedule == Schedule::PingPong;
+    code_.line("const i32 consumer_row = {};", plan_.schedule == Schedule::Cooperative
+                                                   ? fmt::format("ring.consumer() * {}", plan_.consumer_rows())
+                                                   : "0");
+    open_tiles(scope, is_ping_pong ? "ring.consumer()" : "0", is_ping_pong ? 2 : 1);
     const int pieces = plan_.consumer_rows() * plan_.columns / kWarpgroupThreads / width_;
-    const Epilogue::LookAhead ahead =
-        epilogue_.write_fetch(scope, rows_, columns_, (pieces + plan_.split - 1) / plan_.split, plan_.spare_registers);
+    const Epilogue::Prefetch ahead = epilogue_.write_fetch(
+        scope, rows_, columns_, (pieces + plan_.split_k - 1) / plan_.split_k, plan_.spare_registers);
     epilogue_.write_finish(scope, rows_, columns_, "const Fetched& fetched");
     code_.line("Epilogue<Sums, Fetched, {}, {}, {}> epilogue(consumer_row, rank, fetch, warm);", ahead.window,
-               ahead.growth, plan_.split);
+               ahead.growth, plan_.split_k);
     code_.line("Sums sums{{}};");
-    if (alternates) {
+    if (is_ping_pong) {
       Expr steps = 0;
       for (const Run& run : runs_) steps = steps + run.steps;
       code_.line("if (tile != block) ring.take_turn({});", scope.index(steps, DType::Int32));
@@ -200,7 +204,7 @@ class PipelineWriter {
       write_products(scope, run, first_sum);
       first_sum += static_cast<int>(run.products.size()) * plan_.columns / 2;
     }
-    if (alternates) code_.line("if (tile + blocks < tiles) ring.pass_turn();");
+    if (is_ping_pong) code_.line("if (tile + blocks < tiles) ring.pass_turn();");
     code_.line("ring.end_tile(sums.sums);");
     code_.line("epilogue.run(sums, Ring::inbox(), fetch, finish);");
     code_.close();
@@ -239,7 +243,7 @@ class PipelineWriter {
 
 std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std::span<const int> stores) {
   const auto is_half_product = [&](TermId id) { return is_half(task.nest.terms[id].operand_dtype); };
-  if (!task.target.has_tile_engines || !std::ranges::all_of(stage.results, is_half_product)) return std::nullopt;
+  if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(stage.results, is_half_product)) return std::nullopt;
   const std::vector<Run> runs = find_runs(task, stage, Epilogue(task, stage.results, stores));
   Epilogue epilogue(task, products_of(runs), stores);
   const std::vector<PipelinePlan> plans = rank_plans(task, stage.axes, runs, epilogue.cost());
@@ -251,8 +255,8 @@ std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std:
             .shared_bytes = plan.shared_bytes(),
             .awaits_inputs = true,
             .threads = (plan.consumers() + 1) * kWarpgroupThreads,
-            .cluster = plan.common != Common::Nothing ? 2 : plan.split,
-            .resident_blocks = plan.crew == Crew::Single ? 2 : 1,
+            .cluster = plan.multicast != Multicast::Nothing ? 2 : plan.split_k,
+            .resident_blocks = plan.schedule == Schedule::Single ? 2 : 1,
             .schedules = schedules,
             .headers = {"pipeline.cuh"}};
   PipelineWriter(task, runs, plan, epilogue, part).write();

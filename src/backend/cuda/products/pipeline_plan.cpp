@@ -9,8 +9,8 @@
 namespace fusile::cuda {
 namespace {
 
-using Crew = PipelinePlan::Crew;
-using Common = PipelinePlan::Common;
+using Schedule = PipelinePlan::Schedule;
+using Multicast = PipelinePlan::Multicast;
 
 constexpr std::array kTileColumns{16, 32, 48, 64, 96, 128, 192, 256};
 constexpr int kMostSlots = 12;
@@ -65,15 +65,15 @@ class Ranker {
     for (const Run& run : runs) products_ += static_cast<int>(run.products.size());
   }
 
-  /// Works out the rest of a plan from its crew, tile and split. False if it does not fit.
+  /// Works out the rest of a plan from its schedule, tile and split. False if it does not fit.
   bool complete(PipelinePlan& plan) const {
     const int sums = plan.consumer_rows() * plan.columns * products_ / kWarpgroupThreads;
-    const int registers = plan.crew == Crew::Single ? kRegistersOfSingle
-                          : needs_threads(runs_)    ? kEvenShareOfRegisters
-                                                    : kLargerShareOfRegisters;
+    const int registers = plan.schedule == Schedule::Single ? kRegistersOfSingle
+                          : needs_threads(runs_)            ? kEvenShareOfRegisters
+                                                            : kLargerShareOfRegisters;
     plan.spare_registers = registers - sums - kWorkingRegisters;
     // The compiler keeps a bias from the first 64 rows to the next, and spills if a residual has taken the room.
-    if (plan.crew == Crew::Alternate && plan.consumer_rows() > kWgmmaRows && plan.spare_registers > 0) {
+    if (plan.schedule == Schedule::PingPong && plan.consumer_rows() > kWgmmaRows && plan.spare_registers > 0) {
       const int kept = epilogue_.column_loads * plan.columns * kRegistersForColumnVector / kVectorOfColumns;
       plan.spare_registers =
           std::max(plan.spare_registers - kept, std::min(plan.spare_registers, kRegistersToRunAhead));
@@ -86,30 +86,31 @@ class Ranker {
       plan.slot_bytes = std::max(plan.slot_bytes, run.slot_bytes(plan.rows, plan.columns));
       steps += steps_of(run, plan);
     }
-    if (plan.split > 1) {
+    if (plan.split_k > 1) {
       // The widest pieces are the hardest to share out evenly.
       const int values = sums / products_;
-      const int unit = plan.split * kUnitElements;
+      const int unit = plan.split_k * kUnitElements;
       plan.inbox_bytes = (values + unit - 1) / unit * unit * products_ * kWarpgroupThreads * 4;
     }
-    const auto room = static_cast<int>(plan.crew == Crew::Single ? kSharedBytesOfSingle : task_.target.local_bytes);
+    const auto room =
+        static_cast<int>(plan.schedule == Schedule::Single ? kSharedBytesOfSingle : task_.target.local_bytes);
     plan.slots = std::min((room - kBarrierBytes - plan.inbox_bytes) / plan.slot_bytes, kMostSlots);
     // What a block sends is laid out in the ring, once that is done with.
     const int outbox_slots = (plan.inbox_bytes + plan.slot_bytes - 1) / plan.slot_bytes;
     if (plan.spare_registers < 0 || plan.slots < std::max(kFewestSlots, outbox_slots)) return false;
-    if (plan.crew == Crew::Single)
+    if (plan.schedule == Schedule::Single)
       plan.slots = std::clamp(std::max(static_cast<int>(steps), outbox_slots), 2, plan.slots);
-    plan.common = common_operand(plan);
+    plan.multicast = multicast_operand(plan);
     plan.cycles = cycles_of(plan);
     return true;
   }
 
  private:
-  [[nodiscard]] Common common_operand(const PipelinePlan& plan) const {
+  [[nodiscard]] Multicast multicast_operand(const PipelinePlan& plan) const {
     const Nest& nest = task_.nest;
-    if (plan.crew == Crew::Single || task_.cluster || task_.target.workers % 2 != 0 ||
+    if (plan.schedule == Schedule::Single || task_.cluster || task_.target.workers % 2 != 0 ||
         task_.target.cluster_workers < 2 || needs_threads(runs_)) {
-      return Common::Nothing;
+      return Multicast::Nothing;
     }
     const auto is_matrix = [](const Operand& operand) { return operand.mapped_batch.empty(); };
     const bool has_matrices = std::ranges::all_of(
@@ -117,19 +118,19 @@ class Ranker {
     const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
     const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
     if (!has_matrices || task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers)
-      return Common::Nothing;
-    if (exact_div(column_tiles, 2)) return Common::Left;
-    return exact_div(row_tiles, 2) ? Common::Right : Common::Nothing;
+      return Multicast::Nothing;
+    if (exact_div(column_tiles, 2)) return Multicast::Left;
+    return exact_div(row_tiles, 2) ? Multicast::Right : Multicast::Nothing;
   }
 
   [[nodiscard]] double steps_of(const Run& run, const PipelinePlan& plan) const {
-    return std::ceil(task_.typical(run.steps) / plan.split);
+    return std::ceil(task_.typical(run.steps) / plan.split_k);
   }
 
   [[nodiscard]] static double fetch_cycles(const Operand& operand, int outer, double bytes_per_cycle) {
     if (operand.transfer == Transfer::Compute) return outer * kStepDepth / kComputedElementsPerCycle;
     return (operand.tile_bytes(outer, kStepDepth) / bytes_per_cycle) +
-           (operand.transfer == Transfer::Copy ? kCyclesToCopyLine * outer : 0);
+           (operand.transfer == Transfer::CpAsync ? kCyclesToCopyLine * outer : 0);
   }
 
   [[nodiscard]] static double step_cycles(const Run& run, const PipelinePlan& plan, double bytes_per_cycle) {
@@ -147,14 +148,14 @@ class Ranker {
     const double instructions =
         (kLeastEpilogueInstructions * products_) + epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
     const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
-    return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split / kEpilogueLanesPerWarpgroup *
+    return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split_k / kEpilogueLanesPerWarpgroup *
                                (stalls ? kSlowdownWithoutRunningAhead : 1));
   }
 
   [[nodiscard]] double cycles_of(const PipelinePlan& plan) const {
     const Nest& nest = task_.nest;
     const double blocks = task_.points(nest.batch) * std::ceil(task_.points(nest.rows) / plan.rows) *
-                          std::ceil(task_.points(columns_) / plan.columns) * plan.split;
+                          std::ceil(task_.points(columns_) / plan.columns) * plan.split_k;
     const double waves = std::ceil(blocks / task_.target.workers);
     const double bytes_per_cycle =
         std::min(kFetchedBytesPerCycle, kSharedFetchedBytesPerCycle * waves * task_.target.workers / blocks);
@@ -165,15 +166,15 @@ class Ranker {
       steps += steps_of(run, plan);
     }
     const double finishing = epilogue_cycles(plan);
-    if (plan.crew == Crew::Together) return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing)));
-    if (plan.crew == Crew::Alternate) {
+    if (plan.schedule == Schedule::Cooperative) return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing)));
+    if (plan.schedule == Schedule::PingPong) {
       const double each = std::max(busy, (busy + finishing) / 2) + (kUnhiddenShareOfEpilogue * finishing);
       return kLateStart + busy + finishing + ((waves - 1) * each);
     }
     const double waiting = std::max(0.0, steps - plan.slots) * kFetchLatency / plan.slots;
-    const double exchanging = plan.split == 1 ? 0
-                                              : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split) +
-                                                    (plan.inbox_bytes / kExchangedBytesPerCycle);
+    const double exchanging = plan.split_k == 1 ? 0
+                                                : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split_k) +
+                                                      (plan.inbox_bytes / kExchangedBytesPerCycle);
     const double one = std::max(busy, waiting) + exchanging + finishing;
     if (waves == 1) return one;
     // Two blocks at a time share the multiprocessor.
@@ -197,7 +198,7 @@ int Run::slot_bytes(int rows, int columns) const {
 }
 
 bool needs_threads(std::span<const Run> runs) {
-  const auto by_threads = [](const Operand& operand) { return operand.transfer != Transfer::Engine; };
+  const auto by_threads = [](const Operand& operand) { return operand.transfer != Transfer::Tma; };
   return std::ranges::any_of(
       runs, [&](const Run& run) { return by_threads(run.left) || std::ranges::any_of(run.rights, by_threads); });
 }
@@ -206,13 +207,13 @@ std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::sp
                                      EpilogueCost epilogue) {
   const Ranker ranker(task, columns, runs, epilogue);
   std::vector<PipelinePlan> plans;
-  for (const Crew crew : {Crew::Single, Crew::Together, Crew::Alternate}) {
-    for (int split = 1; split <= (crew == Crew::Single ? task.target.cluster_workers : 1); split *= 2) {
-      if (task.cluster && split != *task.cluster) continue;
+  for (const Schedule schedule : {Schedule::Single, Schedule::Cooperative, Schedule::PingPong}) {
+    for (int split_k = 1; split_k <= (schedule == Schedule::Single ? task.target.cluster_workers : 1); split_k *= 2) {
+      if (task.cluster && split_k != *task.cluster) continue;
       for (const int blocks : {1, 2}) {
         for (const int tile_columns : kTileColumns) {
-          const int rows = kWgmmaRows * blocks * (crew == Crew::Together ? 2 : 1);
-          PipelinePlan plan{.crew = crew, .rows = rows, .columns = tile_columns, .split = split};
+          const int rows = kWgmmaRows * blocks * (schedule == Schedule::Cooperative ? 2 : 1);
+          PipelinePlan plan{.schedule = schedule, .rows = rows, .columns = tile_columns, .split_k = split_k};
           if (ranker.complete(plan)) plans.push_back(plan);
         }
       }

@@ -1,4 +1,4 @@
-// Chooses how a half-precision product is cut into tiles for device/pipeline.cuh.
+// Chooses how a half-precision GEMM is cut into tiles for device/pipeline.cuh.
 #pragma once
 
 #include <vector>
@@ -23,22 +23,22 @@ struct Run {
 };
 
 struct PipelinePlan {
-  enum class Crew : std::uint8_t {
-    Single,     ///< One consumer and one tile. It is small, so that the next launch finds room beside it.
-    Together,   ///< Two consumers share each tile, and the block stays to take further ones.
-    Alternate,  ///< The same, but each tile has one of them.
+  enum class Schedule : std::uint8_t {
+    Single,       ///< One consumer and one tile. It is small, so that the next launch finds room beside it.
+    Cooperative,  ///< Two consumers share each tile, and the block stays to take further ones.
+    PingPong,     ///< The same, but each tile has one of them.
   };
 
-  /// The operand that a pair of blocks fetches together.
-  enum class Common : std::uint8_t { Nothing, Left, Right };
+  /// The operand that TMA multicasts to a pair of blocks.
+  enum class Multicast : std::uint8_t { Nothing, Left, Right };
 
-  Crew crew = Crew::Single;
-  Common common = Common::Nothing;
+  Schedule schedule = Schedule::Single;
+  Multicast multicast = Multicast::Nothing;
   /// Of a tile of each product.
   int rows = 0;
   int columns = 0;
   /// The blocks of a cluster that share a tile's depth.
-  int split = 1;
+  int split_k = 1;
   int slots = 0;
   int slot_bytes = 0;
   int inbox_bytes = 0;
@@ -46,8 +46,8 @@ struct PipelinePlan {
   int spare_registers = 0;
   double cycles = 0;
 
-  [[nodiscard]] int consumers() const { return crew == Crew::Single ? 1 : 2; }
-  [[nodiscard]] int consumer_rows() const { return crew == Crew::Together ? rows / 2 : rows; }
+  [[nodiscard]] int consumers() const { return schedule == Schedule::Single ? 1 : 2; }
+  [[nodiscard]] int consumer_rows() const { return schedule == Schedule::Cooperative ? rows / 2 : rows; }
   [[nodiscard]] int shared_bytes() const { return (slots * slot_bytes) + kBarrierBytes + inbox_bytes; }
 };
 

@@ -55,10 +55,10 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
     body(scope, scope.declare_index(Row, walk.steps, "step", wanted));
     code.close();
   };
-  const auto load_ahead = [&](bool settled) {
+  const auto load_ahead = [&](bool read_only) {
     std::map<TermId, Work::Lanes> held;
     for (const TermId id : loads) {
-      if (is_settled(task, id) != settled || work.inputs.size() == kMostLoads) continue;
+      if (is_read_only(task, id) != read_only || work.inputs.size() == kMostLoads) continue;
       work.inputs[id] = held[id] = {fmt::format("held{}[turn]", id), lane_type(nest.terms[id])};
       code.line("{} held{}[{}];", vector_type(stored_type(nest.terms[id].dtype), walk.width), id, turns);
     }
@@ -67,7 +67,7 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
       scope.bind(walk.axes, step * walk.width);
       for (const auto& [id, lanes] : held) {
         code.line("{} = {};", lanes.name,
-                  read_lanes(scope, id, walk.width, settled ? Reading::Early : Reading::InOrder));
+                  read_lanes(scope, id, walk.width, read_only ? Reading::Early : Reading::InOrder));
       }
     });
   };

@@ -28,9 +28,9 @@ constexpr int kExtremeBytes = 16;
 
 std::string running_name(const SumOfExponentials& sum) { return fmt::format("running{}", sum.sum); }
 
-/// Finds the sum of (x - peak < 0 ? exp(x - peak) : 0).
-TermId sum_below_peak(const Nest& nest, const Pass& pass, const SumOfExponentials& whole) {
-  if (whole.shift != whole.peak) return kNoTerm;
+/// Finds the sum of (x - max < 0 ? exp(x - max) : 0).
+TermId sum_below_max(const Nest& nest, const Pass& pass, const SumOfExponentials& whole) {
+  if (whole.shift != whole.row_max) return kNoTerm;
   const Term& total = nest.terms[whole.sum];
   const TermId weight = total.operands[0];
   const auto is_zero = [&](TermId id) { return number_in(nest.terms[id]) == 0; };
@@ -76,7 +76,7 @@ std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int
 
 std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes) {
   std::vector<SumOfExponentials> found;
-  std::vector<TermId> peaks;
+  std::vector<TermId> row_maxima;
   for (const Pass& pass : passes) {
     for (const TermId id : pass.stage.results) {
       const Term& sum = nest.terms[id];
@@ -84,15 +84,15 @@ std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<
       if (sum.reducer != Reducer::Sum || sum.dtype != DType::Float32 || !applies(addend, Op::Exp)) continue;
       const Term& exponent = nest.terms[addend.operands[0]];
       if (!applies(exponent, Op::Sub) || (nest.terms[exponent.operands[1]].free & sum.bound) != 0) continue;
-      const auto peak = std::ranges::find_if(peaks, [&](TermId other) {
+      const auto row_max = std::ranges::find_if(row_maxima, [&](TermId other) {
         return nest.terms[other].operands[0] == exponent.operands[0] && nest.terms[other].bound == sum.bound;
       });
-      if (peak == peaks.end()) continue;
-      found.push_back({.x = exponent.operands[0], .shift = exponent.operands[1], .peak = *peak, .sum = id});
-      found.back().below_peak = sum_below_peak(nest, pass, found.back());
-      peaks.erase(peak);
+      if (row_max == row_maxima.end()) continue;
+      found.push_back({.x = exponent.operands[0], .shift = exponent.operands[1], .row_max = *row_max, .sum = id});
+      found.back().below_max = sum_below_max(nest, pass, found.back());
+      row_maxima.erase(row_max);
     }
-    std::ranges::copy_if(pass.stage.results, std::back_inserter(peaks),
+    std::ranges::copy_if(pass.stage.results, std::back_inserter(row_maxima),
                          [&](TermId id) { return nest.terms[id].reducer == Reducer::Max; });
   }
   return found;
@@ -115,9 +115,9 @@ RowWriter::RowWriter(const Task& task, Scope& scope, Part& part, Team team, Plac
   scope_.bind(place_.rows.axes, place_.step * place_.rows.width);
   if (has_several_rows()) return;
   for (const SumOfExponentials& sum : sums_of_exponentials(nest_, passes_)) {
-    const auto finds_peak = [&](const Pass& pass) { return std::ranges::count(pass.stage.results, sum.peak) > 0; };
+    const auto finds_max = [&](const Pass& pass) { return std::ranges::count(pass.stage.results, sum.row_max) > 0; };
     // A row that stays in registers is cheaper to go through twice.
-    if (!unrolled_turns(std::ranges::find_if(passes_, finds_peak)->walk)) running_sums_.push_back(sum);
+    if (!unrolled_turns(std::ranges::find_if(passes_, finds_max)->walk)) running_sums_.push_back(sum);
   }
 }
 
@@ -149,14 +149,14 @@ std::optional<RowWriter::Held> RowWriter::reserve(TermId id, DType dtype, const 
   return Held{id, walk, {name + "[turn]", dtype}};
 }
 
-void RowWriter::hold_loads(bool settled) {
+void RowWriter::hold_loads(bool read_only) {
   for (const Pass& pass : passes_) {
     const Work work = with_known_terms(pass.work(), pass.walk);
     std::vector<TermId> loads;
     const std::size_t first = held_.size();
     for (const TermId id : vector_loads(nest_, has_several_rows() ? place_.rows : pass.walk, work)) {
       const Term& load = nest_.terms[id];
-      if (is_settled(task_, id) != settled || (load.free & pass.stage.axes) == 0) continue;
+      if (is_read_only(task_, id) != read_only || (load.free & pass.stage.axes) == 0) continue;
       if (const auto held = reserve(id, lane_type(load), pass.walk, "held")) {
         held_.push_back(*held);
         std::ranges::copy(nest_.dependencies(load), std::back_inserter(loads));
@@ -167,7 +167,7 @@ void RowWriter::hold_loads(bool settled) {
     Scope inside = scope_;
     inside.bind(pass.walk.axes, open_turns(inside, pass.walk) * pass.walk.width);
     for (const Held& held : std::span(held_).subspan(first)) {
-      const Reading reading = settled ? Reading::Early : Reading::InOrder;
+      const Reading reading = read_only ? Reading::Early : Reading::InOrder;
       code_.line("{} = {};", held.lanes.name, read_lanes(inside, held.term, width(pass.walk), reading));
     }
     code_.close();
@@ -196,19 +196,20 @@ void RowWriter::write_reductions(const Pass& pass) {
   std::string after_turns;
   for (const TermId id : pass.stage.results) {
     const Scope::Accumulator& accumulator = accumulators.emplace_back(start(id));
-    if (const auto sum = std::ranges::find(running_sums_, id, &SumOfExponentials::peak); sum != running_sums_.end()) {
+    if (const auto sum = std::ranges::find(running_sums_, id, &SumOfExponentials::row_max);
+        sum != running_sums_.end()) {
       const std::string elements = code_.fresh("elements");
       code_.line("RunningSoftmax {};", running_name(*sum));
       code_.line("{} {};", vector_type("f32", pass.walk.width), elements);
       work.outputs[sum->x] = {elements, DType::Float32};
       after_step += fmt::format("{}.add({});\n", running_name(*sum), elements);
-      after_turns += fmt::format("{} = {}.peak();\n", accumulator.value, running_name(*sum));
+      after_turns += fmt::format("{} = {}.running_max();\n", accumulator.value, running_name(*sum));
     } else if (const auto done = std::ranges::find(running_sums_, id, &SumOfExponentials::sum);
                done != running_sums_.end()) {
       code_.line("{} = {}.sum({});", accumulator.value, running_name(*done), scope_.value(done->shift));
-    } else if (const auto part = std::ranges::find(running_sums_, id, &SumOfExponentials::below_peak);
+    } else if (const auto part = std::ranges::find(running_sums_, id, &SumOfExponentials::below_max);
                part != running_sums_.end()) {
-      code_.line("{} = {}.sum_below({});", accumulator.value, running_name(*part), scope_.value(part->peak));
+      code_.line("{} = {}.sum_below({});", accumulator.value, running_name(*part), scope_.value(part->row_max));
     } else {
       work.reductions.push_back(accumulator);
       if (has_several_rows()) work.reductions.back().value += "[lane]";

@@ -19,14 +19,14 @@ struct Pass {
 /// the same order share a walk, so that a thread meets the same points in each.
 std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int max_width = kVectorBytes);
 
-/// A sum of exp(x - shift), where an earlier pass finds the peak of the same x. That pass can do the work of both.
+/// A sum of exp(x - shift), where an earlier pass finds the max of the same x. That pass can do the work of both.
 struct SumOfExponentials {
   TermId x = kNoTerm;
   TermId shift = kNoTerm;
-  TermId peak = kNoTerm;
+  TermId row_max = kNoTerm;
   TermId sum = kNoTerm;
-  /// The same sum over the x that are less than the peak, if the nest has one.
-  TermId below_peak = kNoTerm;
+  /// The same sum over the x that are less than the max, if the nest has one.
+  TermId below_max = kNoTerm;
 };
 std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes);
 
@@ -43,8 +43,8 @@ class RowWriter {
   /// memory.
   RowWriter(const Task& task, Scope& scope, Part& part, Team team, Place place, std::vector<Pass> passes);
 
-  /// Starts the loads from settled buffers, or from the others, as far as registers can hold them for all passes.
-  void hold_loads(bool settled);
+  /// Starts the loads from read-only buffers, or from the others, as far as registers can hold them for all passes.
+  void hold_loads(bool read_only);
   void write_reductions();
   /// Those of one pass, for a schedule that has work of its own between the passes.
   void write_reductions(const Pass& pass);

@@ -131,7 +131,7 @@ void BoundBlock::deliver_faults() const {
   }
   for (std::size_t n = 0; n < fault_words_.size(); ++n) {
     const std::uint32_t* fault = &fetched_faults_[(kFirstIndexFault + n) * kFaultWords];
-    // A race of candidates gives memory of the device, and does not look at it.
+    // A benchmark of candidates gives memory of the device, and does not look at it.
     if (fault[0] == 0 || find_place(fault_words_[n].second)) continue;
     i64 index = 0;
     std::memcpy(&index, fault + 1, sizeof(index));

@@ -1,5 +1,4 @@
-// Two products with a softmax between them, which is made online: what has been summed is kept relative to the peak so
-// far, and is scaled down when that rises.
+// FlashAttention: what has been summed is kept relative to the row max so far, and is scaled down when that rises.
 #include <array>
 
 #include "backend/webgpu/dialect.h"
@@ -31,18 +30,18 @@ class AttentionWriter {
         chain_(chain),
         part_(part),
         code_(part.code),
-        writer_(task, part, nest_.terms[chain.mixture].bound, "Attention"),
-        result_(writer_.tile_of(chain.mixture)),
-        mixed_(writer_.declare(chain.mixture)) {}
+        writer_(task, part, nest_.terms[chain.pv].bound, "FlashAttention"),
+        result_(writer_.tile_of(chain.pv)),
+        pv_(writer_.declare(chain.pv)) {}
 
   void write() {
     for (int line = 0; line < writer_.lines(); ++line) {
-      code_.line("var {} = -infinity_f32();", peaks_.emplace_back(code_.fresh("peak")));
-      code_.line("var {} = 0.0f;", totals_.emplace_back(code_.fresh("total")));
+      code_.line("var {} = -infinity_f32();", row_maxima_.emplace_back(code_.fresh("row_max")));
+      code_.line("var {} = 0.0f;", row_sums_.emplace_back(code_.fresh("row_sum")));
     }
-    writer_.for_each_tile_of_keys(find_key_masks(nest_, chain_), peaks_,
+    writer_.for_each_tile_of_keys(find_key_masks(nest_, chain_), row_maxima_,
                                   [&](Scope& scope, const Tile& tile) { write_tile(scope, tile); });
-    Results results{{chain_.mixture, mixed_}};
+    Results results{{chain_.pv, pv_}};
     for (int line = 0; line < writer_.lines(); ++line) {
       code_.line("");
       const std::map<TermId, std::string> statistics = finish_statistics(line);
@@ -55,8 +54,8 @@ class AttentionWriter {
   }
 
  private:
-  [[nodiscard]] std::span<const std::string> mixed_in(int line) const {
-    return std::span(mixed_).subspan(static_cast<std::size_t>(line) * result_.grid.quads, result_.grid.quads);
+  [[nodiscard]] std::span<const std::string> pv_in(int line) const {
+    return std::span(pv_).subspan(static_cast<std::size_t>(line) * result_.grid.quads, result_.grid.quads);
   }
 
   void join(const std::string& variable, Op op) const {
@@ -70,15 +69,15 @@ class AttentionWriter {
     const Results scores{{chain_.scores, writer_.multiply(scope, tile, chain_.scores)}};
     const Sums weights = evaluate_in_tile(scope, tile, chain_.logits, DType::Float32, scores, "-infinity_f32()");
     for (int line = 0; line < writer_.lines(); ++line) {
-      const std::string peak = code_.fresh("higher");
+      const std::string row_max = code_.fresh("new_max");
       const std::string decay = code_.fresh("decay");
-      code_.line("var {} = highest_logit({}, {});", peak, weights[line], peaks_[line]);
-      join(peak, Op::Max);
-      code_.line("let {} = weight_of({}, {});", decay, peaks_[line], peak);
-      code_.line("{} = {};", peaks_[line], peak);
-      code_.line("{0} = weights_of({0}, {1});", weights[line], peak);
-      code_.line("{0} = fma({0}, {1}, dot({2}, vec4(1.0f)));", totals_[line], decay, weights[line]);
-      for (const std::string& sums : mixed_in(line)) code_.line("{} *= {};", sums, decay);
+      code_.line("var {} = highest_logit({}, {});", row_max, weights[line], row_maxima_[line]);
+      join(row_max, Op::Max);
+      code_.line("let {} = weight_of({}, {});", decay, row_maxima_[line], row_max);
+      code_.line("{} = {};", row_maxima_[line], row_max);
+      code_.line("{0} = weights_of({0}, {1});", weights[line], row_max);
+      code_.line("{0} = fma({0}, {1}, dot({2}, vec4(1.0f)));", row_sums_[line], decay, weights[line]);
+      for (const std::string& sums : pv_in(line)) code_.line("{} *= {};", sums, decay);
     }
     for (const Scaling& scaling : chain_.of_element) {
       const DType dtype = nest_.terms[scaling.term].dtype;
@@ -87,19 +86,19 @@ class AttentionWriter {
         code_.line("{} = {};", weights[line], scaled(scaling.kind, weights[line], factors[line]));
       }
     }
-    writer_.multiply_values(scope, tile, weights, chain_.mixture, mixed_);
+    writer_.multiply_values(scope, tile, weights, chain_.pv, pv_);
   }
 
   [[nodiscard]] std::map<TermId, std::string> finish_statistics(int line) const {
-    join(totals_[line], Op::Add);
-    code_.comment("Without a finite peak, the graph's own arithmetic has a NaN in each weight.");
-    code_.open("if (!is_finite_f32({}))", peaks_[line]);
-    code_.line("{} = nan_f32();", totals_[line]);
-    for (const std::string& sums : mixed_in(line)) code_.line("{} = vec4(nan_f32());", sums);
+    join(row_sums_[line], Op::Add);
+    code_.comment("Without a finite row max, the graph's own arithmetic has a NaN in each weight.");
+    code_.open("if (!is_finite_f32({}))", row_maxima_[line]);
+    code_.line("{} = nan_f32();", row_sums_[line]);
+    for (const std::string& sums : pv_in(line)) code_.line("{} = vec4(nan_f32());", sums);
     code_.close();
-    std::map<TermId, std::string> statistics{{chain_.peak, peaks_[line]},
-                                             {chain_.total, totals_[line]},
-                                             {chain_.any_visible, fmt::format("is_visible({})", peaks_[line])}};
+    std::map<TermId, std::string> statistics{{chain_.row_max, row_maxima_[line]},
+                                             {chain_.row_sum, row_sums_[line]},
+                                             {chain_.any_visible, fmt::format("is_visible({})", row_maxima_[line])}};
     statistics.erase(kNoTerm);
     return statistics;
   }
@@ -115,7 +114,7 @@ class AttentionWriter {
       }
       for (const Scaling& scaling : chain_.of_row) {
         const std::string by = scope.value(scaling.term);
-        for (const std::string& sums : mixed_in(line)) code_.line("{} = {};", sums, scaled(scaling.kind, sums, by));
+        for (const std::string& sums : pv_in(line)) code_.line("{} = {};", sums, scaled(scaling.kind, sums, by));
       }
     });
   }
@@ -127,10 +126,10 @@ class AttentionWriter {
   Code& code_;
   ChainWriter writer_;
   Tile result_;
-  Sums mixed_;
-  /// By line. A total is of the thread's own keys until the end.
-  std::vector<std::string> peaks_;
-  std::vector<std::string> totals_;
+  Sums pv_;
+  /// By line. A row sum is of the thread's own keys until the end.
+  std::vector<std::string> row_maxima_;
+  std::vector<std::string> row_sums_;
 };
 
 }  // namespace

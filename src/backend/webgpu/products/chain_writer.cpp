@@ -11,7 +11,7 @@ namespace fusile::webgpu {
 namespace {
 
 constexpr int kAcross = kThreads / ChainWriter::kAlong;
-// For joining the rows' peaks, and for the vote on a tile.
+// For joining the rows' maxima, and for the vote on a tile.
 constexpr int kOtherBytes = (kThreads * sizeof(float)) + kVectorBytes;
 // Of a thread, in vectors.
 constexpr int kMostSums = 16;
@@ -120,7 +120,7 @@ void ChainWriter::multiply_values(const Scope& scope, const Tile& tile, const Su
 }
 
 void ChainWriter::vote(Scope& scope, const Tile& tile, std::span<const KeyMask> masks,
-                       std::span<const std::string> peaks, const std::string& mark) const {
+                       std::span<const std::string> row_maxima, const std::string& mark) const {
   Code& code = part_.code;
   std::vector<std::string> matters(lines_, "vec4(true)");
   for (const KeyMask& found : masks) {
@@ -131,7 +131,7 @@ void ChainWriter::vote(Scope& scope, const Tile& tile, std::span<const KeyMask> 
     const Sums values = evaluate_in_tile(scope, tile, mask.term, is_added ? DType::Float32 : DType::Bool, {}, hidden);
     for (int line = 0; line < lines_; ++line) {
       const std::string needs_all =
-          found.is_finite ? fmt::format("!({} > {}f)", peaks[line], kAbsorbingAddend / 2) : "false";
+          found.is_finite ? fmt::format("!({} > {}f)", row_maxima[line], kAbsorbingAddend / 2) : "false";
       matters[line] += fmt::format(" & ({} | vec4({}))", where_it_matters(mask, values[line]), needs_all);
     }
   }
@@ -141,7 +141,7 @@ void ChainWriter::vote(Scope& scope, const Tile& tile, std::span<const KeyMask> 
   }
 }
 
-void ChainWriter::for_each_tile_of_keys(std::span<const KeyMask> masks, std::span<const std::string> peaks,
+void ChainWriter::for_each_tile_of_keys(std::span<const KeyMask> masks, std::span<const std::string> row_maxima,
                                         const std::function<void(Scope&, const Tile&)>& body) {
   Code& code = part_.code;
   const Expr count = ceil_div(task_.nest.extent(keys_), kKeys);
@@ -153,7 +153,7 @@ void ChainWriter::for_each_tile_of_keys(std::span<const KeyMask> masks, std::spa
   if (skips) {
     part_.memory.reserve("votes", {"atomic<i32>", sizeof(std::int32_t), 1});
     const std::string mark = inside.index(number + 1, DType::Int32);
-    vote(inside, tile, masks, peaks, mark);
+    vote(inside, tile, masks, row_maxima, mark);
     code.line("workgroupBarrier();");
     code.line("let is_needed = atomicLoad(&votes[0]) == {};", mark);
     code.line("workgroupBarrier();");

@@ -30,8 +30,8 @@ class ChainWriter {
                        const Sums& sums) const;
 
   /// Calls `body` to write the loop over the tiles of keys. It skips those that the masks hide from every row. A finite
-  /// mask counts only for the lines whose variable in `peaks` shows that they have met another key.
-  void for_each_tile_of_keys(std::span<const KeyMask> masks, std::span<const std::string> peaks,
+  /// mask counts only for the lines whose variable in `row_maxima` shows that they have met another key.
+  void for_each_tile_of_keys(std::span<const KeyMask> masks, std::span<const std::string> row_maxima,
                              const std::function<void(Scope&, const Tile&)>& body);
 
   /// Each store with the products among `results` that it needs. Those of one value for each row are left out.
@@ -39,7 +39,7 @@ class ChainWriter {
 
  private:
   [[nodiscard]] std::vector<int> order_of(IndexSet columns) const;
-  void vote(Scope& scope, const Tile& tile, std::span<const KeyMask> masks, std::span<const std::string> peaks,
+  void vote(Scope& scope, const Tile& tile, std::span<const KeyMask> masks, std::span<const std::string> row_maxima,
             const std::string& mark) const;
 
   const Task& task_;

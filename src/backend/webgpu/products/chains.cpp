@@ -1,4 +1,4 @@
-// The chains without a softmax: narrow products that feed each other, and those of attention's gradient.
+// The chains without a softmax: back-to-back narrow GEMMs, and FlashAttention's backward passes.
 #include "backend/webgpu/products/chain_writer.h"
 #include "nest/axis_roles.h"
 
@@ -17,7 +17,7 @@ Results sources_of(const Nest& nest, const Term& product, Results results) {
 Part schedule_narrow_chain(const Task& task) {
   const Nest& nest = task.nest;
   Part part;
-  ChainWriter writer(task, part, 0, fmt::format("A chain of {} products", nest.count(TermKind::Contract)));
+  ChainWriter writer(task, part, 0, fmt::format("A chain of {} GEMMs", nest.count(TermKind::Contract)));
   Results results;
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     const Term& product = nest.terms[id];
@@ -42,17 +42,17 @@ Part schedule_streamed_chain(const Task& task, const StreamedChain& chain) {
   Part part;
   ChainWriter writer(task, part, chain.keys,
                      fmt::format("A streamed chain of {} products", nest.count(TermKind::Contract)));
-  Results mixtures;
-  for (const TermId id : chain.mixtures) mixtures[id] = writer.declare(id);
+  Results pv_products;
+  for (const TermId id : chain.pv_products) pv_products[id] = writer.declare(id);
   writer.for_each_tile_of_keys(find_key_masks(nest, chain), {}, [&](Scope& scope, const Tile& tile) {
     Results scores;
     for (const TermId id : chain.scores) scores[id] = writer.multiply(scope, tile, id);
-    for (const auto& [id, sums] : mixtures) {
+    for (const auto& [id, sums] : pv_products) {
       const Sums weights = evaluate_in_tile(scope, tile, nest.terms[id].operands[0], DType::Float32, scores);
       writer.multiply_values(scope, tile, weights, id, sums);
     }
   });
-  writer.write_stores(mixtures);
+  writer.write_stores(pv_products);
   return part;
 }
 

@@ -32,12 +32,13 @@ Part schedule_contract(const Task& task, std::span<const TermId> products, std::
   const int schedules = std::min(kMostSchedules, static_cast<int>(grids.size()));
   const Grid& grid = grids[task.kernel.schedule % schedules];
 
-  Part part{.kind = PartKind::Contract,
-            .blocks = tiles_of(nest, grid, across, along),
-            .description = fmt::format("Products of {} x {}, in tiles of {} x {}{}.", to_string(nest.extent(across)),
-                                       to_string(nest.extent(along)), grid.height(), grid.width(),
-                                       grid.slices() > 1 ? fmt::format(" and {} slices", grid.slices()) : ""),
-            .schedules = schedules};
+  Part part{
+      .kind = PartKind::Contract,
+      .blocks = tiles_of(nest, grid, across, along),
+      .description = fmt::format("GEMM of {} x {}, in tiles of {} x {}{}.", to_string(nest.extent(across)),
+                                 to_string(nest.extent(along)), grid.height(), grid.width(),
+                                 grid.slices() > 1 ? fmt::format(", with split-K over {} slices", grid.slices()) : ""),
+      .schedules = schedules};
   PartScope top(nest, part);
   const Tile tile = place_tile(top, grid, order_axes(across, innermost), order_axes(along, innermost));
   Results results;

@@ -1,5 +1,5 @@
-// The main loop of a product. Each step fetches its operands into registers while the one before is multiplied, and
-// then moves them to the workgroup's memory.
+// The main loop of a GEMM. Each step fetches its operands into registers while the one before is multiplied, and then
+// moves them to the workgroup's memory.
 //
 // An operand stays in the vectors in which it was fetched: along the depth, or along its side of the tile. A thread
 // takes four steps of the depth at once, and so reads whole vectors in either case. Nothing is transposed.

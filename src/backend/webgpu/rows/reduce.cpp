@@ -48,7 +48,7 @@ Part write_rows(const Task& task, PartKind kind, const std::vector<int>& rows, b
   const Team team = choose_team(task, task.points(set_of(rows)), passes, lies_across_rows);
   Part part{.kind = kind,
             .description = fmt::format("{} {}, each by a team of {}.", to_string(task.nest.extent(set_of(rows))),
-                                       kind == PartKind::Reduce ? "rows" : "elements of products", team.size),
+                                       kind == PartKind::Reduce ? "rows" : "elements of a GEMV", team.size),
             .schedules = lies_across_rows ? 1 : static_cast<int>(kStepsOfMember.size())};
   RowWriter writer(task, part, team, rows);
   for (const Pass& pass : passes) writer.write_pass(pass);

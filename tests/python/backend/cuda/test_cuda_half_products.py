@@ -1,4 +1,4 @@
-"""Products and convolutions of 16-bit floats, at the sizes that select each crew, split and way to read an operand."""
+"""Products and convolutions of 16-bit floats, at the sizes that select each plan, split and way to read an operand."""
 
 import ml_dtypes
 import numpy as np

@@ -1,4 +1,4 @@
-#include "backend/cpu/products/tile_routines.h"
+#include "backend/cpu/products/microkernels.h"
 
 #include <algorithm>
 #include <bit>
@@ -166,7 +166,7 @@ class TileEmitter {
     ir_.set(along_run_, LLVMBuildAdd(ir_, along_run, run_bytes, ""));
   }
 
-  void rectify(Value bias) const {
+  void add_bias_and_clamp(Value bias) const {
     const auto bound = [&](Value sum, LLVMRealPredicate is_beyond, std::size_t offset) {
       Value limit = ir_.splat(ir_.field(element_, job_, offset), lanes_);
       return LLVMBuildSelect(ir_, LLVMBuildFCmp(ir_, is_beyond, sum, limit, ""), limit, sum, "");
@@ -195,7 +195,8 @@ class TileEmitter {
     });
     if (kind_.dtype == DType::Float32) {
       Value bias = pointer(offsetof(TileJob, bias));
-      ir_.when(LLVMBuildIsNotNull(ir_, bias, ""), [&] { rectify(ir_.address(vector_, bias, first_vector)); });
+      ir_.when(LLVMBuildIsNotNull(ir_, bias, ""),
+               [&] { add_bias_and_clamp(ir_.address(vector_, bias, first_vector)); });
     }
     for (std::size_t sum = 0; sum < sums_.size(); ++sum) ir_.store(ir_.get(sums_[sum]), addresses[sum]);
   }
@@ -219,29 +220,29 @@ class TileEmitter {
   std::vector<Ir::Local> sums_;
 };
 
-std::vector<TileRoutine> load_tile_routines(TileKind kind) {
+std::vector<Microkernel> load_microkernels(TileKind kind) {
   std::vector<std::string> names;
   for (int rows = 1; rows <= host().tile_rows; ++rows) names.push_back(routine_name(rows));
   const std::string key =
       fmt::format("{} {} {} {}", name_of(kind.dtype), kind.used_vectors, kind.has_small_bytes, kind.has_colour_runs);
-  return load_routines<TileRoutine>(
+  return load_routines<Microkernel>(
       key, names, [&](Ir& ir, std::size_t number) { TileEmitter(ir, kind, static_cast<int>(number) + 1).emit(); });
 }
 
 template <TileKind kKind>
-std::span<const TileRoutine> routines_of() {
+std::span<const Microkernel> routines_of() {
   const ForkDelay delay;  // A child would wait for this initialisation for ever.
   // Never destroyed: another thread may run a model while the process exits.
-  static const auto* const kRoutines = new std::vector(load_tile_routines(kKind));
+  static const auto* const kRoutines = new std::vector(load_microkernels(kKind));
   return *kRoutines;
 }
 
 }  // namespace
 
-TileRoutines tile_routines(DType dtype, i64 most_columns, std::optional<i64> run_length) {
+Microkernels microkernels(DType dtype, i64 most_columns, std::optional<i64> run_length) {
   if (dtype == DType::Float64) return {.general = routines_of<TileKind{.dtype = DType::Float64}>()};
   if (dtype == DType::Int32) {
-    TileRoutines routines{.general = routines_of<TileKind{.dtype = DType::Int32}>()};
+    Microkernels routines{.general = routines_of<TileKind{.dtype = DType::Int32}>()};
     if (gains_from_small_bytes())
       routines.for_small_bytes = routines_of<TileKind{.dtype = DType::Int32, .has_small_bytes = true}>();
     return routines;

@@ -1,4 +1,4 @@
-#include "backend/cpu/products/rectifier.h"
+#include "backend/cpu/products/bias_clamp.h"
 
 #include <algorithm>
 #include <cmath>
@@ -33,32 +33,32 @@ void follow(const Nest& nest, TermId& value, Op op, const Accepts& accepts) {
 
 }  // namespace
 
-std::optional<Rectifier> find_rectifier(const Nest& nest, TermId product, IndexSet columns) {
+std::optional<BiasClamp> find_bias_clamp(const Nest& nest, TermId product, IndexSet columns) {
   if (nest.terms[product].dtype != DType::Float32) return std::nullopt;
-  Rectifier rectifier{.result = product};
-  follow(nest, rectifier.result, Op::Add, [&](const Term& addend) {
+  BiasClamp bias_clamp{.result = product};
+  follow(nest, bias_clamp.result, Op::Add, [&](const Term& addend) {
     if (addend.kind != TermKind::Load || !addend.operands.empty()) return false;
-    rectifier.bias_origin = addend.index - nest.flat_index(columns);
+    bias_clamp.bias_origin = addend.index - nest.flat_index(columns);
     // A register tile reads whole panels.
     const bool has_whole_panels = mod(nest.extent(columns), host().panel_width(DType::Float32)) == 0;
-    if (has_whole_panels && rectifier.bias_origin.indices() == 0) rectifier.bias = addend.tensor;
-    return rectifier.bias.has_value();
+    if (has_whole_panels && bias_clamp.bias_origin.indices() == 0) bias_clamp.bias = addend.tensor;
+    return bias_clamp.bias.has_value();
   });
   for (const Op op : {Op::Max, Op::Min}) {
-    follow(nest, rectifier.result, op, [&](const Term& operand) {
+    follow(nest, bias_clamp.result, op, [&](const Term& operand) {
       const std::optional<double> bound = number_in(operand);
       if (!bound || std::isnan(*bound)) return false;
-      (op == Op::Max ? rectifier.low : rectifier.high) = static_cast<float>(*bound);
+      (op == Op::Max ? bias_clamp.low : bias_clamp.high) = static_cast<float>(*bound);
       return true;
     });
   }
 
-  const Uses uses = uses_of(nest, rectifier.result);
+  const Uses uses = uses_of(nest, bias_clamp.result);
   if (uses.stores + std::ssize(uses.terms) != 1) return std::nullopt;
-  if (uses.stores == 1) return rectifier;
+  if (uses.stores == 1) return bias_clamp;
   const Term& next = nest.terms[uses.terms.front()];
-  const bool is_left = next.kind == TermKind::Contract && next.operands.front() == rectifier.result;
-  return is_left && next.bound == columns ? std::optional(rectifier) : std::nullopt;
+  const bool is_left = next.kind == TermKind::Contract && next.operands.front() == bias_clamp.result;
+  return is_left && next.bound == columns ? std::optional(bias_clamp) : std::nullopt;
 }
 
 }  // namespace fusile::cpu

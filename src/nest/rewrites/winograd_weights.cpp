@@ -1,4 +1,4 @@
-#include "nest/rewrites/transformed_windows.h"
+#include "nest/rewrites/winograd_weights.h"
 
 #include "nest/nest_builder.h"
 
@@ -54,8 +54,8 @@ Nest measure_filters(Term weight, const Expr& panels, const Expr& depth, int wid
 
 }  // namespace
 
-Term transform_windows(Term panels, const Expr& elements, const Expr& channels, Winograd algorithm,
-                       const Target& target, const AddPacker& add_packer) {
+Term winograd_weights(Term panels, const Expr& elements, const Expr& channels, Winograd algorithm, const Target& target,
+                      const AddPacker& add_packer) {
   constexpr DType kWide = DType::Float64;  // So that each weight is rounded once.
   const int width = target.panel_width(panels.dtype);
   const Expr plane = channels * width;

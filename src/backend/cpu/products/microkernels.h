@@ -1,4 +1,4 @@
-// The inner loop of every product: a register tile, generated once for each element type and number of rows.
+// The GEMM microkernel: it computes a register tile, and is generated once for each element type and number of rows.
 #pragma once
 
 #include <optional>
@@ -10,13 +10,13 @@
 namespace fusile::cpu {
 
 /// At position `rows - 1`, the routine for that many rows, up to the host's `tile_rows`.
-struct TileRoutines {
-  std::span<const TileRoutine> general;
+struct Microkernels {
+  std::span<const Microkernel> general;
   /// For panels of bytes that `are_small`. Empty where they would gain nothing.
-  std::span<const TileRoutine> for_small_bytes;
+  std::span<const Microkernel> for_small_bytes;
 };
 
 /// For a product that is summed in float32, float64 or int32.
-TileRoutines tile_routines(DType dtype, i64 most_columns, std::optional<i64> run_length = std::nullopt);
+Microkernels microkernels(DType dtype, i64 most_columns, std::optional<i64> run_length = std::nullopt);
 
 }  // namespace fusile::cpu

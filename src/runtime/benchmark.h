@@ -1,4 +1,4 @@
-// Times the ways to run one launch against each other.
+// Benchmarks the ways to run one launch, for autotuning and profiling.
 #pragma once
 
 #include <set>
@@ -10,17 +10,17 @@
 
 namespace fusile {
 
-struct Race {
+struct Benchmark {
   const Launch& launch;
   std::span<const StoredTensor> tensors;
   std::span<const i64> sizes;
   /// Whether a run reads so many weights that each has left the cache by the next.
   bool has_cold_weights = false;
-  /// By tensor, where a run holds the data that the race is to copy. Without them it makes data up.
+  /// By tensor, where a run holds the data that the benchmark is to copy. Without them it makes data up.
   std::span<void* const> addresses;
 };
 
-struct Lap {
+struct Measurement {
   double us = 0;
   /// Whether its results are those of the first candidate, but for rounding.
   bool agrees = true;
@@ -29,11 +29,12 @@ struct Lap {
 /// Whether no launch of a run writes it.
 bool is_given(const StoredTensor& tensor);
 
-/// Whether those of the tensors in `read` that are given make for `Race::has_cold_weights`.
+/// Whether those of the tensors in `read` that are given make for `Benchmark::has_cold_weights`.
 bool outgrow_cache(std::span<const StoredTensor> tensors, const std::set<int>& read, std::span<const i64> sizes,
                    const Target& target);
 
 /// Each candidate has its executable.
-std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend);
+std::vector<Measurement> run_benchmark(const Benchmark& benchmark, std::span<const Candidate> candidates,
+                                       const Backend& backend);
 
 }  // namespace fusile

@@ -1,4 +1,4 @@
-// Fetches what a generated loop will read later, where the processor cannot foresee it.
+// Prefetches what a generated loop will read later, where the processor cannot foresee it.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// A product of a few rows with coded weights. Those go from memory to registers, are decoded there, and are used once.
+// A GEMV with quantized weights. Those go from memory to registers, are dequantized there, and are used once.
 #pragma once
 
 #include "backend/cpu/codegen/term_emitter.h"
@@ -14,7 +14,7 @@ struct RowsOfProduct {
 };
 
 /// For the vector of columns that `terms` is at.
-void emit_code_product(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product,
-                       const RowsOfProduct& rows);
+void emit_quantized_gemv(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product,
+                         const RowsOfProduct& rows);
 
 }  // namespace fusile::cpu

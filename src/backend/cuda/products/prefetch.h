@@ -1,4 +1,4 @@
-// Loads that are started before a product, so that they have arrived when the work on its results needs them.
+// Prefetches into registers: loads that start before a product, so that they have arrived when its epilogue needs them.
 #pragma once
 
 #include <map>
@@ -20,7 +20,7 @@ int registers_of(const Nest& nest, std::span<const TermId> loads, int width);
 
 /// Declares the type `Fetched` and the function `fetch(line, vector)`, which may first take the number of the columns'
 /// tile. Returns the loads as the members of a variable `fetched`.
-std::map<TermId, Work::Lanes> write_look_ahead(Scope scope, const Walk& walk, std::span<const TermId> loads,
-                                               const Side& rows, const Side& columns, bool takes_tile);
+std::map<TermId, Work::Lanes> write_prefetch(Scope scope, const Walk& walk, std::span<const TermId> loads,
+                                             const Side& rows, const Side& columns, bool takes_tile);
 
 }  // namespace fusile::cuda

@@ -1,4 +1,4 @@
-#include "backend/cpu/codegen/look_ahead.h"
+#include "backend/cpu/codegen/prefetch.h"
 
 #include <algorithm>
 

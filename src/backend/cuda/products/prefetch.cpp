@@ -1,4 +1,4 @@
-#include "backend/cuda/products/look_ahead.h"
+#include "backend/cuda/products/prefetch.h"
 
 #include <algorithm>
 
@@ -35,8 +35,8 @@ int registers_of(const Nest& nest, std::span<const TermId> loads, int width) {
   return sum;
 }
 
-std::map<TermId, Work::Lanes> write_look_ahead(Scope scope, const Walk& walk, std::span<const TermId> loads,
-                                               const Side& rows, const Side& columns, bool takes_tile) {
+std::map<TermId, Work::Lanes> write_prefetch(Scope scope, const Walk& walk, std::span<const TermId> loads,
+                                             const Side& rows, const Side& columns, bool takes_tile) {
   Code& code = scope.code();
   Work work;
   code.open("struct Fetched");

@@ -1,4 +1,4 @@
-#include "runtime/race.h"
+#include "runtime/benchmark.h"
 
 #include <algorithm>
 #include <chrono>
@@ -26,8 +26,8 @@ constexpr i64 kComparedElements = 1 << 16;
 // Several roundings to bfloat16.
 constexpr double kTolerance = 2e-2;
 
-// A lap is long enough to hide the host's part in it. The rounds alternate the candidates, since clocks drift.
-constexpr double kLapUs = 2000;
+// A round is long enough to hide the host's part in it. The rounds alternate the candidates, since clocks drift.
+constexpr double kRoundUs = 2000;
 constexpr int kRounds = 3;
 // The launches of a block, each of which waits for the one before, as in a model.
 constexpr int kShortestChain = 3;
@@ -49,14 +49,15 @@ Array make_pattern(DType dtype, std::size_t seed) {
 }
 
 /// The memory that the candidates share, and the stream on which they run.
-class Track {
+class Harness {
  public:
-  Track(const Race& race, std::span<const Candidate> candidates, const Backend& backend)
-      : race_(race), candidates_(candidates), backend_(backend), stream_(backend.make_stream()) {
-    for (std::size_t slot = 0; slot < race.launch.tensors.size(); ++slot) {
+  Harness(const Benchmark& benchmark, std::span<const Candidate> candidates, const Backend& backend)
+      : benchmark_(benchmark), candidates_(candidates), backend_(backend), stream_(backend.make_stream()) {
+    for (std::size_t slot = 0; slot < benchmark.launch.tensors.size(); ++slot) {
       const StoredTensor& tensor = tensor_of(slot);
       patterns_.push_back(make_pattern(tensor.dtype, slot));
-      copies_.push_back({backend.make_array(tensor.dtype, {std::max<i64>(evaluate(tensor.elements, race.sizes), 0)})});
+      copies_.push_back(
+          {backend.make_array(tensor.dtype, {std::max<i64>(evaluate(tensor.elements, benchmark.sizes), 0)})});
       fill(slot);
     }
     for (const Candidate& candidate : candidates) {
@@ -73,12 +74,12 @@ class Track {
   std::vector<Array> results_of(std::size_t candidate) {
     std::vector<std::size_t> written;
     for (std::size_t slot = 0; slot < copies_.size(); ++slot) {
-      if (race_.launch.kernel.buffers[slot].written && tensor_of(slot).role != TensorRole::Fault) {
+      if (benchmark_.launch.kernel.buffers[slot].written && tensor_of(slot).role != TensorRole::Fault) {
         written.push_back(slot);
         fill(slot);
       }
     }
-    stream_->launch(*candidates_[candidate].executable, buffers_of(candidate, 0), race_.sizes);
+    stream_->launch(*candidates_[candidate].executable, buffers_of(candidate, 0), benchmark_.sizes);
     std::vector<Array> results;
     for (const std::size_t slot : written) {
       const Array& whole = copies_[slot].front();
@@ -93,9 +94,9 @@ class Track {
 
   std::vector<double> times_us() {
     const double rough_us = lap_us(form_chain(0, kShortestChain), 1);
-    const auto launches = static_cast<int>(std::ceil(kLapUs / std::max(rough_us, 1.0)));
+    const auto launches = static_cast<int>(std::ceil(kRoundUs / std::max(rough_us, 1.0)));
     const int length = std::clamp(launches, kShortestChain, kLongestChain);
-    if (race_.has_cold_weights) multiply_weights(length);
+    if (benchmark_.has_cold_weights) multiply_weights(length);
     std::vector<const Chain*> chains;
     chains.reserve(candidates_.size());
     for (std::size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
@@ -117,7 +118,7 @@ class Track {
   };
 
   [[nodiscard]] const StoredTensor& tensor_of(std::size_t slot) const {
-    return race_.tensors[race_.launch.tensors[slot]];
+    return benchmark_.tensors[benchmark_.launch.tensors[slot]];
   }
 
   static Array part_of(const Array& flat, i64 first, i64 count) {
@@ -127,8 +128,8 @@ class Track {
 
   void fill(std::size_t slot) {
     const Array& array = copies_[slot].front();
-    if (!race_.addresses.empty() && tensor_of(slot).role != TensorRole::Fault) {
-      stream_->copy(array, backend_.array_at(race_.addresses[race_.launch.tensors[slot]], array));
+    if (!benchmark_.addresses.empty() && tensor_of(slot).role != TensorRole::Fault) {
+      stream_->copy(array, backend_.array_at(benchmark_.addresses[benchmark_.launch.tensors[slot]], array));
       return;
     }
     i64 filled = std::min(array.size(), kPatternElements);
@@ -158,7 +159,7 @@ class Track {
     std::vector<void*> buffers;
     buffers.reserve(candidates_[candidate].kernel.buffers.size());
     for (std::size_t slot = 0; slot < copies_.size(); ++slot) {
-      buffers.push_back(race_.launch.buffer(slot, copies_[slot][turn % copies_[slot].size()].data()));
+      buffers.push_back(benchmark_.launch.buffer(slot, copies_[slot][turn % copies_[slot].size()].data()));
     }
     for (std::size_t n = 0; n < candidates_[candidate].scratch_elements.size(); ++n) {
       buffers.push_back(scratch_[n].memory().get());
@@ -182,13 +183,14 @@ class Track {
   /// For one launch.
   double lap_us(const Chain& chain, int repeats) {
     const auto start = std::chrono::steady_clock::now();
-    for (int repeat = 0; repeat < repeats; ++repeat) stream_->launch_block(chain.block, chain.buffers, race_.sizes);
+    for (int repeat = 0; repeat < repeats; ++repeat)
+      stream_->launch_block(chain.block, chain.buffers, benchmark_.sizes);
     stream_->synchronize();
     const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
     return taken.count() / static_cast<double>(repeats * chain.block.size());
   }
 
-  const Race& race_;
+  const Benchmark& benchmark_;
   std::span<const Candidate> candidates_;
   const Backend& backend_;
   // By the launch's buffers.
@@ -216,22 +218,23 @@ bool outgrow_cache(std::span<const StoredTensor> tensors, const std::set<int>& r
   return bytes > kMostCachedWeights * target.cached_tensor_bytes;
 }
 
-std::vector<Lap> run_race(const Race& race, std::span<const Candidate> candidates, const Backend& backend) {
-  // Two races at once would time each other.
-  static TurnMutex racing;
-  const std::scoped_lock lock(racing);
+std::vector<Measurement> run_benchmark(const Benchmark& benchmark, std::span<const Candidate> candidates,
+                                       const Backend& backend) {
+  // Two benchmarks at once would time each other.
+  static TurnMutex turn;
+  const std::scoped_lock lock(turn);
 
-  Track track(race, candidates, backend);
-  std::vector<Lap> laps(candidates.size());
-  const std::vector<Array> expected = track.results_of(0);
-  for (std::size_t n = 1; n < laps.size(); ++n) {
-    laps[n].agrees = std::ranges::equal(track.results_of(n), expected, [](const Array& found, const Array& wanted) {
-      return relative_error(found, wanted) <= kTolerance;
-    });
+  Harness harness(benchmark, candidates, backend);
+  std::vector<Measurement> timings(candidates.size());
+  const std::vector<Array> expected = harness.results_of(0);
+  for (std::size_t n = 1; n < timings.size(); ++n) {
+    timings[n].agrees = std::ranges::equal(
+        harness.results_of(n), expected,
+        [](const Array& found, const Array& wanted) { return relative_error(found, wanted) <= kTolerance; });
   }
-  const std::vector<double> times = track.times_us();
-  for (std::size_t n = 0; n < laps.size(); ++n) laps[n].us = times[n];
-  return laps;
+  const std::vector<double> times = harness.times_us();
+  for (std::size_t n = 0; n < timings.size(); ++n) timings[n].us = times[n];
+  return timings;
 }
 
 }  // namespace fusile

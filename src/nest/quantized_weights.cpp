@@ -1,4 +1,4 @@
-#include "nest/codes.h"
+#include "nest/quantized_weights.h"
 
 #include <algorithm>
 #include <cmath>
@@ -11,7 +11,7 @@ namespace {
 
 using Range = std::optional<Interval>;
 
-constexpr int kMostCodeBits = 8;
+constexpr int kMostQuantizedBits = 8;
 // Every float type holds the whole numbers up to this.
 constexpr i64 kLargestExactFloat = 256;
 
@@ -78,12 +78,13 @@ Range range_of_operation(const Term& term, std::span<const Range> ranges) {
   }
 }
 
-class CodeFinder {
+class QuantizedFinder {
  public:
-  CodeFinder(const Nest& nest, const Term& product) : nest_(nest), product_(product), right_(product.operands[1]) {}
+  QuantizedFinder(const Nest& nest, const Term& product)
+      : nest_(nest), product_(product), right_(product.operands[1]) {}
 
   /// Of the terms that stand between the operand and its largest tensor, the last of those with the fewest bits.
-  [[nodiscard]] std::optional<Codes> run() const {
+  [[nodiscard]] std::optional<QuantizedWeights> run() const {
     const std::vector<bool> needed = needed_terms(nest_, std::span(&right_, 1));
     std::vector<i64> reach(right_ + 1);  // Of the load behind a term that spans the most elements.
     bool reads_integers = false;
@@ -97,7 +98,7 @@ class CodeFinder {
     if (!reads_integers) return std::nullopt;
 
     const std::vector<Range> ranges = whole_number_ranges(nest_);
-    std::optional<Codes> best;
+    std::optional<QuantizedWeights> best;
     for (TermId id = right_; id >= 0; --id) {
       const Term& term = nest_.terms[id];
       if (!needed[id] || !ranges[id] || reach[id] != reach[right_] || is_half(term.dtype) ||
@@ -106,23 +107,23 @@ class CodeFinder {
       }
       const auto width = std::bit_width(static_cast<std::uint64_t>(ranges[id]->max - ranges[id]->min));
       const auto bits = static_cast<int>(std::bit_ceil(static_cast<unsigned>(width)));
-      if (bits > kMostCodeBits || (best && bits >= best->bits) || !is_only_reader(id, reach[id])) continue;
-      best = Codes{.term = id, .least = ranges[id]->min, .bits = bits};
+      if (bits > kMostQuantizedBits || (best && bits >= best->bits) || !is_only_reader(id, reach[id])) continue;
+      best = QuantizedWeights{.term = id, .least = ranges[id]->min, .bits = bits};
     }
     if (best) best->parameters = parameters_beside(best->term);
     return best;
   }
 
  private:
-  [[nodiscard]] std::vector<bool> terms_after(TermId code) const {
+  [[nodiscard]] std::vector<bool> terms_after(TermId integer) const {
     std::vector<bool> given(nest_.terms.size());
-    given[code] = true;
+    given[integer] = true;
     return needed_terms(nest_, std::span(&right_, 1), given);
   }
 
   /// Not so for the sign or the exponent of an 8-bit float: the other part reads the same bytes.
-  [[nodiscard]] bool is_only_reader(TermId code, i64 reach) const {
-    const std::vector<bool> others = terms_after(code);
+  [[nodiscard]] bool is_only_reader(TermId integer, i64 reach) const {
+    const std::vector<bool> others = terms_after(integer);
     for (TermId id = 0; id <= right_; ++id) {
       const Term& term = nest_.terms[id];
       if (others[id] && term.kind == TermKind::Load && term.index.bounds().max >= reach) return false;
@@ -130,12 +131,12 @@ class CodeFinder {
     return true;
   }
 
-  [[nodiscard]] std::vector<TermId> parameters_beside(TermId code) const {
-    const std::vector<bool> needed = terms_after(code);
+  [[nodiscard]] std::vector<TermId> parameters_beside(TermId integer) const {
+    const std::vector<bool> needed = terms_after(integer);
     std::vector<bool> follows(nest_.terms.size());
-    follows[code] = true;
+    follows[integer] = true;
     std::set<TermId> parameters;
-    for (TermId id = code + 1; id <= right_; ++id) {
+    for (TermId id = integer + 1; id <= right_; ++id) {
       const Term& term = nest_.terms[id];
       if (!needed[id]) continue;
       follows[id] = std::ranges::any_of(nest_.dependencies(term), [&](TermId other) { return follows[other]; });
@@ -179,13 +180,13 @@ std::vector<std::optional<Interval>> whole_number_ranges(const Nest& nest) {
   return ranges;
 }
 
-std::optional<Codes> find_codes(const Nest& nest, const Term& product) {
-  return product.dtype == DType::Float32 ? CodeFinder(nest, product).run() : std::nullopt;
+std::optional<QuantizedWeights> find_quantized_weights(const Nest& nest, const Term& product) {
+  return product.dtype == DType::Float32 ? QuantizedFinder(nest, product).run() : std::nullopt;
 }
 
 Factors factors_of(const Nest& nest, const Term& product) {
   const Term& right = nest.terms[product.operands[1]];
-  if (product.coded && right.kind == TermKind::Apply && right.op == Op::Mul) {
+  if (product.quantized && right.kind == TermKind::Apply && right.op == Op::Mul) {
     for (const int side : {1, 0}) {
       if (!contains(nest.terms[right.operands[side]].free, index_bit(innermost(product.bound)))) {
         return {.unscaled = right.operands[1 - side], .scale = right.operands[side]};

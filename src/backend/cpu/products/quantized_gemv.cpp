@@ -1,10 +1,10 @@
-#include "backend/cpu/products/code_products.h"
+#include "backend/cpu/products/quantized_gemv.h"
 
 #include <numeric>
 
 #include "backend/cpu/codegen/elementwise.h"
 #include "backend/cpu/codegen/vector_math.h"
-#include "nest/codes.h"
+#include "nest/quantized_weights.h"
 
 namespace fusile::cpu {
 namespace {
@@ -12,12 +12,12 @@ namespace {
 // The sums in registers, each of two vectors. They are those of several rows or, to hide the latency of an addition,
 // several of one row.
 constexpr int kSums = 4;
-// Whole words, so that the place of each code in its word is a constant.
+// Whole words, so that the place of each weight in its word is a constant.
 constexpr i64 kUnrolledSteps = 16;
 
-class CodeProduct {
+class QuantizedGemv {
  public:
-  CodeProduct(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product, const RowsOfProduct& rows)
+  QuantizedGemv(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product, const RowsOfProduct& rows)
       : ir_(ir),
         terms_(terms),
         nest_(nest),
@@ -95,9 +95,9 @@ class CodeProduct {
 
 }  // namespace
 
-void emit_code_product(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product,
-                       const RowsOfProduct& rows) {
-  const CodeProduct emitter(ir, terms, nest, product, rows);
+void emit_quantized_gemv(const Ir& ir, TermEmitter& terms, const Nest& nest, const Term& product,
+                         const RowsOfProduct& rows) {
+  const QuantizedGemv emitter(ir, terms, nest, product, rows);
   const Interval count = nest.extent(nest.rows).bounds();
   const auto most = static_cast<int>(std::min<i64>(count.max, kSums));
   if (count.min > 1 || most == 1) {

@@ -1,10 +1,10 @@
-#include "nest/rewrites/packed_codes.h"
+#include "nest/rewrites/quantized_packing.h"
 
 #include <algorithm>
 #include <map>
 
-#include "nest/codes.h"
 #include "nest/nest_builder.h"
+#include "nest/quantized_weights.h"
 #include "nest/rewrites/axis_order.h"
 
 namespace fusile {
@@ -17,13 +17,13 @@ constexpr i64 kWordsOfColumnAlignment = 4;
 
 /// A value for each point of the batch, each column and each step of a depth.
 struct Matrix {
-  Matrix(const Nest& nest, const Term& product, IndexSet axes, int code_bits, const Target& target)
+  Matrix(const Nest& nest, const Term& product, IndexSet axes, int weight_bits, const Target& target)
       : column_axes(axes & ~(nest.batch | product.bound)),
         depth_axes(axes & product.bound),
         batches(nest.extent(nest.batch)),
         columns(nest.extent(column_axes)),
         depth(nest.extent(depth_axes)),
-        bits(code_bits),
+        bits(weight_bits),
         per_element(bits > 0 ? kWordBits / bits : 1),
         panel_width(target.packing == Packing::Panels ? target.panel_width(kWord) : 1),
         panels(ceil_div(columns, panel_width)),
@@ -41,7 +41,7 @@ struct Matrix {
   Expr batches;
   Expr columns;
   Expr depth;
-  /// Of a code; 0 where each value is an element of its own.
+  /// Of a quantized weight; 0 where each value is an element of its own.
   int bits;
   int per_element;
   int panel_width;
@@ -62,7 +62,7 @@ TermId word_of(NestBuilder& terms, const Expr& value) {
   return value.is_constant() ? terms.literal(kWord, value.constant_part()) : terms.cast(terms.index(value), kWord);
 }
 
-/// Stores the term `value` or, for a matrix of codes, `value - least`.
+/// Stores the term `value` or, for a quantized matrix, `value - least`.
 int pack(const Nest& nest, TermId value, i64 least, const Matrix& matrix, const AddPacker& add_packer) {
   VariableMap map = VariableMap::identity(nest);
   const auto new_axis = [&](const Expr& extent) {
@@ -88,28 +88,29 @@ int pack(const Nest& nest, TermId value, i64 least, const Matrix& matrix, const 
   store.offset = matrix.offset(nest.flat_index(nest.batch), column, element);
   store.axes = packer.rows;
   if (matrix.bits > 0) {
-    TermId code = terms.apply(Op::Sub, kWord, {terms.cast(store.value, kWord), word_of(terms, least)});
-    code = terms.apply(Op::And, kWord, {code, word_of(terms, (1 << matrix.bits) - 1)});
-    code = terms.select(terms.nonnegative(matrix.depth - 1 - step), code, word_of(terms, 0));
-    code = terms.apply(Op::ShiftLeft, kWord, {code, word_of(terms, place * matrix.bits)});
-    store.value = terms.add({.kind = TermKind::Reduce, .dtype = kWord, .operands = {code}, .bound = place.indices()});
+    TermId integer = terms.apply(Op::Sub, kWord, {terms.cast(store.value, kWord), word_of(terms, least)});
+    integer = terms.apply(Op::And, kWord, {integer, word_of(terms, (1 << matrix.bits) - 1)});
+    integer = terms.select(terms.nonnegative(matrix.depth - 1 - step), integer, word_of(terms, 0));
+    integer = terms.apply(Op::ShiftLeft, kWord, {integer, word_of(terms, place * matrix.bits)});
+    store.value =
+        terms.add({.kind = TermKind::Reduce, .dtype = kWord, .operands = {integer}, .bound = place.indices()});
   }
   return add_packer(remap(packer, VariableMap::identity(packer)),
                     matrix.batches * matrix.panels * matrix.panel_width * matrix.pitch);
 }
 
 /// Rewrites in two steps. The first reads each packed tensor as if it were a plain matrix, so that the axes which the
-/// model's own format had split can be joined again. The second puts in the real offsets, and the decoding.
-class CodePacker {
+/// model's own format had split can be joined again. The second puts in the real offsets, and dequantizes.
+class QuantizedPacker {
  public:
-  CodePacker(const Nest& nest, const Setting& setting, const AddPacker& add_packer)
+  QuantizedPacker(const Nest& nest, const Setting& setting, const AddPacker& add_packer)
       : nest_(nest), setting_(setting), add_packer_(add_packer) {}
 
-  void take(TermId id, const Codes& codes) {
+  void take(TermId id, const QuantizedWeights& found) {
     const Term& product = nest_.terms[id];
     products_.push_back(id);
-    stand_in(codes.term, codes.least, {nest_, product, nest_.terms[codes.term].free, codes.bits, setting_.target});
-    for (const TermId parameter : codes.parameters) {
+    stand_in(found.term, found.least, {nest_, product, nest_.terms[found.term].free, found.bits, setting_.target});
+    for (const TermId parameter : found.parameters) {
       stand_in(parameter, 0, {nest_, product, nest_.terms[parameter].free, 0, setting_.target});
     }
   }
@@ -119,7 +120,7 @@ class CodePacker {
     const std::vector<std::optional<Interval>> ranges = whole_number_ranges(nest_);
     const Nest plain = remap(nest_, VariableMap::identity(nest_), [&](TermId id, Term& term, NestBuilder&) {
       if (stand_ins_.contains(id)) term = stand_ins_.at(id);
-      term.coded = std::ranges::count(products_, id) > 0;
+      term.quantized = std::ranges::count(products_, id) > 0;
     });
     std::map<int, bool> has_whole_zero_points;
     for (const Term& term : nest_.terms) {
@@ -128,21 +129,22 @@ class CodePacker {
       is_whole = is_whole && ranges[term.operands[1]].has_value();
     }
     const Nest joined = order_and_join_axes(remap(plain, VariableMap::identity(plain)), setting_);
-    const Nest decoded = remap(joined, VariableMap::identity(joined), [&](TermId id, Term& term, NestBuilder& terms) {
-      if (is_stand_in(term)) {
-        const TermId value = read(term, terms);
-        term = {.kind = TermKind::Apply, .dtype = term.dtype, .operands = {value}, .op = Op::Cast};
-      } else if (subtracts(term)) {
-        const Term& minuend = joined.terms[joined.terms[id].operands[0]];
-        if (is_stand_in(minuend) && packed_.at(minuend.tensor).matrix.bits > 0 &&
-            has_whole_zero_points[minuend.tensor]) {
-          // The zero point joins the bias that the code sheds anyway, which is exact for a whole number.
-          const std::vector<TermId> biased = terms[term.operands[0]].operands;
-          term.operands = {biased[0], terms.apply(Op::Add, term.dtype, {biased[1], term.operands[1]})};
-        }
-      }
-    });
-    return remap(decoded, VariableMap::identity(decoded));
+    const Nest dequantized =
+        remap(joined, VariableMap::identity(joined), [&](TermId id, Term& term, NestBuilder& terms) {
+          if (is_stand_in(term)) {
+            const TermId value = read(term, terms);
+            term = {.kind = TermKind::Apply, .dtype = term.dtype, .operands = {value}, .op = Op::Cast};
+          } else if (subtracts(term)) {
+            const Term& minuend = joined.terms[joined.terms[id].operands[0]];
+            if (is_stand_in(minuend) && packed_.at(minuend.tensor).matrix.bits > 0 &&
+                has_whole_zero_points[minuend.tensor]) {
+              // The zero point joins the bias that the weight sheds anyway, which is exact for a whole number.
+              const std::vector<TermId> biased = terms[term.operands[0]].operands;
+              term.operands = {biased[0], terms.apply(Op::Add, term.dtype, {biased[1], term.operands[1]})};
+            }
+          }
+        });
+    return remap(dequantized, VariableMap::identity(dequantized));
   }
 
  private:
@@ -182,11 +184,11 @@ class CodePacker {
     const TermId mask = word_of(terms, (1 << matrix.bits) - 1);
     const auto apply = [&](Op op, TermId a, TermId b) { return terms.apply(op, terms[a].dtype, {a, b}); };
     if (!as_float) {
-      const TermId code = apply(Op::And, apply(Op::ShiftRight, word, word_of(terms, place * matrix.bits)), mask);
-      return apply(Op::Add, code, word_of(terms, least));
+      const TermId integer = apply(Op::And, apply(Op::ShiftRight, word, word_of(terms, place * matrix.bits)), mask);
+      return apply(Op::Add, integer, word_of(terms, least));
     }
-    // A code is neither shifted nor converted. It becomes some bits of a float's fraction where it lies in its half of
-    // the word, under an exponent that gives its lowest bit the value 1; the float without those bits is subtracted.
+    // A weight is neither shifted nor converted. It becomes some bits of a float's fraction where it lies in its half
+    // of the word, under an exponent that gives its lowest bit the value 1; the float without those bits is subtracted.
     constexpr int kFractionBits = 23;
     constexpr i64 kExponentOfWholeFraction = 127 + kFractionBits;
     const int per_half = matrix.per_element / 2;
@@ -210,14 +212,14 @@ class CodePacker {
 
 }  // namespace
 
-Nest pack_codes(const Nest& nest, const Setting& setting, const std::function<bool(const Term&)>& is_constant,
-                const AddPacker& add_packer) {
+Nest pack_quantized_weights(const Nest& nest, const Setting& setting,
+                            const std::function<bool(const Term&)>& is_constant, const AddPacker& add_packer) {
   if (nest.variables.size() + kAxesOfPacker > kMaxVariables) return nest;
-  CodePacker packer(nest, setting, add_packer);
+  QuantizedPacker packer(nest, setting, add_packer);
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     const Term& term = nest.terms[id];
     if (term.kind != TermKind::Contract || !is_constant(term)) continue;
-    if (const std::optional<Codes> codes = find_codes(nest, term)) packer.take(id, *codes);
+    if (const std::optional<QuantizedWeights> found = find_quantized_weights(nest, term)) packer.take(id, *found);
   }
   return packer.finish();
 }

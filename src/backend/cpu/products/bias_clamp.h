@@ -1,4 +1,4 @@
-// The commonest work after a product, which the shared register tile does itself: a bias, and bounds.
+// The commonest work after a product, which the microkernel does itself: a bias, and a clamp such as ReLU.
 #pragma once
 
 #include <limits>
@@ -9,7 +9,7 @@
 namespace fusile::cpu {
 
 /// min(max(product + bias, low), high)
-struct Rectifier {
+struct BiasClamp {
   /// The term that this is.
   TermId result = kNoTerm;
   /// The buffer, if any, that has a bias for each column from `bias_origin` on.
@@ -21,6 +21,6 @@ struct Rectifier {
 
 /// If the nest uses a float32 product only through such work, whose result it uses once: as the value of a store, or as
 /// the left operand of another product.
-std::optional<Rectifier> find_rectifier(const Nest& nest, TermId product, IndexSet columns);
+std::optional<BiasClamp> find_bias_clamp(const Nest& nest, TermId product, IndexSet columns);
 
 }  // namespace fusile::cpu

@@ -1,4 +1,4 @@
-#include "graph/decoding.h"
+#include "graph/dequantization.h"
 
 #include <algorithm>
 
@@ -9,8 +9,8 @@ namespace {
 
 // It bounds the depth of recursion.
 constexpr int kLongestDecoding = 48;
-// With one bit for each, an int32 holds the codes of this many weights.
-constexpr double kMostCodesPerElement = 32;
+// With one bit for each, an int32 holds this many weights.
+constexpr double kMostWeightsPerElement = 32;
 // Smaller operands are not worth keeping packed.
 constexpr double kFewestWeights = 4096;
 
@@ -18,9 +18,9 @@ struct Facts {
   bool is_constant = false;
   /// Some of its elements repeat, as those of a scale do.
   bool repeats = false;
-  /// The nodes from the codes to this one, both included; 0 if there is no such path.
+  /// The nodes from the quantized tensor to this one, both included; 0 if there is no such path.
   int steps = 0;
-  double code_elements = 0;
+  double quantized_elements = 0;
 };
 
 bool is_cheap(Op op) {
@@ -50,21 +50,22 @@ bool is_cheap(Op op) {
   }
 }
 
-class DecodingFinder {
+class DequantizationFinder {
  public:
-  explicit DecodingFinder(const Graph& graph)
+  explicit DequantizationFinder(const Graph& graph)
       : graph_(graph), sizes_(graph.sizes().typical_values()), facts_(graph.size()) {}
 
   std::vector<bool> run() && {
     for (NodeId id = 0; id < graph_.size(); ++id) facts_[id] = facts_of(graph_[id]);
-    std::vector<bool> decodes(graph_.size());
+    std::vector<bool> dequantizes(graph_.size());
     for (NodeId id = graph_.size(); id-- > 0;) {
       const Node& node = graph_[id];
       for (const NodeId operand : node.operands) {
-        if (facts_[operand].steps > 1 && (decodes[id] || is_decoded_operand(node, operand))) decodes[operand] = true;
+        if (facts_[operand].steps > 1 && (dequantizes[id] || is_dequantized_operand(node, operand)))
+          dequantizes[operand] = true;
       }
     }
-    return decodes;
+    return dequantizes;
   }
 
  private:
@@ -74,7 +75,7 @@ class DecodingFinder {
     return elements;
   }
 
-  [[nodiscard]] bool holds_codes(const Node& node, bool is_constant) const {
+  [[nodiscard]] bool holds_quantized(const Node& node, bool is_constant) const {
     if (!is_integer(node.type.dtype) || bits_of(node.type.dtype) > 32) return false;
     const bool rounds = node.op == Op::Cast && is_float(graph_[node.operands.front()].type.dtype);
     return node.op == Op::Constant || node.op == Op::Input || (rounds && is_constant);
@@ -87,9 +88,9 @@ class DecodingFinder {
     Facts facts{.is_constant = node.op != Op::Input && all_operands([](const Facts& of) { return of.is_constant; }),
                 .repeats = node.op == Op::Broadcast || elements_of(node) == 1 ||
                            (is_cheap(node.op) && all_operands([](const Facts& of) { return of.repeats; }))};
-    if (holds_codes(node, facts.is_constant)) {
+    if (holds_quantized(node, facts.is_constant)) {
       facts.steps = 1;
-      facts.code_elements = elements_of(node);
+      facts.quantized_elements = elements_of(node);
       return facts;
     }
     const auto is_light = [&](const Facts& of) { return of.steps > 0 || of.repeats || facts.is_constant; };
@@ -97,18 +98,18 @@ class DecodingFinder {
     for (const NodeId operand : node.operands) {
       if (facts_[operand].steps == 0) continue;
       facts.steps = std::max(facts.steps, facts_[operand].steps + 1);
-      facts.code_elements = std::max(facts.code_elements, facts_[operand].code_elements);
+      facts.quantized_elements = std::max(facts.quantized_elements, facts_[operand].quantized_elements);
     }
     if (facts.steps > kLongestDecoding) facts.steps = 0;
     return facts;
   }
 
-  /// A convolution reads each element of its input many times, so that one is better decoded once.
-  [[nodiscard]] bool is_decoded_operand(const Node& user, NodeId operand) const {
+  /// A convolution reads each element of its input many times, so that one is better dequantized once.
+  [[nodiscard]] bool is_dequantized_operand(const Node& user, NodeId operand) const {
     if (user.op != Op::Dot && (user.op != Op::Convolution || operand != user.operands[1])) return false;
     const double elements = elements_of(graph_[operand]);
     return is_float(graph_[operand].type.dtype) && (elements > kFewestWeights || !facts_[operand].is_constant) &&
-           elements <= kMostCodesPerElement * facts_[operand].code_elements;
+           elements <= kMostWeightsPerElement * facts_[operand].quantized_elements;
   }
 
   const Graph& graph_;
@@ -118,6 +119,6 @@ class DecodingFinder {
 
 }  // namespace
 
-std::vector<bool> find_decoding(const Graph& graph) { return DecodingFinder(graph).run(); }
+std::vector<bool> find_dequantization(const Graph& graph) { return DequantizationFinder(graph).run(); }
 
 }  // namespace fusile
