@@ -5,11 +5,9 @@
 
 #include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -18,8 +16,6 @@
 #include "fusile/sparse.h"
 
 namespace fusile {
-
-using Extents = std::vector<std::int64_t>;
 
 /// "cpu", "cuda[:N]", "webgpu[:N]" or "auto". A tensor without a device joins that of the tensors beside it.
 using Placing = std::optional<std::string>;
@@ -70,6 +66,11 @@ FUSILE_API Report explain(const Tensors& tensors, const ExplainOptions& options 
 /// For all tensors of the process.
 FUSILE_API Stats tensor_stats();
 
+// A function for each row of the table that tensors share. The others follow.
+#define FUSILE_GRAPH_OPERATOR(...)
+#define FUSILE_OPERATOR(name, promotion, role, ...) FUSILE_API Tensor name(FUSILE_EACH(FUSILE_ON_TENSORS, __VA_ARGS__));
+#include "fusile/operators.def"
+
 // Creation.
 
 FUSILE_API Tensor full(const Extents& shape, const Tensor& fill, std::optional<DType> dtype = {},
@@ -96,8 +97,6 @@ FUSILE_API Tensor uniform(const Tensor& key, const Extents& shape, double low = 
                           DType dtype = DType::Float32, const Placing& device = {});
 FUSILE_API Tensor normal(const Tensor& key, const Extents& shape, double mean = 0, double deviation = 1,
                          DType dtype = DType::Float32, const Placing& device = {});
-/// A key that is unrelated to those for any other two integers.
-FUSILE_API Tensor derive_key(const Tensor& key, const Tensor& number);
 
 // Elementwise.
 
@@ -105,35 +104,11 @@ FUSILE_API Tensor astype(const Tensor& x, DType dtype);
 FUSILE_API Tensor operator-(const Tensor& x);
 FUSILE_API Tensor operator~(const Tensor& x);
 FUSILE_API Tensor abs(const Tensor& x);
-FUSILE_API Tensor sign(const Tensor& x);
-FUSILE_API Tensor floor(const Tensor& x);
-FUSILE_API Tensor ceil(const Tensor& x);
-FUSILE_API Tensor trunc(const Tensor& x);
+FUSILE_API Tensor relu(const Tensor& x);
 FUSILE_API Tensor rint(const Tensor& x);
 FUSILE_API Tensor round(const Tensor& x, std::int64_t decimals = 0);
 FUSILE_API Tensor square(const Tensor& x);
-FUSILE_API Tensor sqrt(const Tensor& x);
-FUSILE_API Tensor exp(const Tensor& x);
-FUSILE_API Tensor expm1(const Tensor& x);
-FUSILE_API Tensor log(const Tensor& x);
-FUSILE_API Tensor log1p(const Tensor& x);
-FUSILE_API Tensor log2(const Tensor& x);
-FUSILE_API Tensor log10(const Tensor& x);
-FUSILE_API Tensor erf(const Tensor& x);
-FUSILE_API Tensor sin(const Tensor& x);
-FUSILE_API Tensor cos(const Tensor& x);
-FUSILE_API Tensor tan(const Tensor& x);
-FUSILE_API Tensor asin(const Tensor& x);
-FUSILE_API Tensor acos(const Tensor& x);
-FUSILE_API Tensor atan(const Tensor& x);
-FUSILE_API Tensor sinh(const Tensor& x);
-FUSILE_API Tensor cosh(const Tensor& x);
-FUSILE_API Tensor tanh(const Tensor& x);
-FUSILE_API Tensor asinh(const Tensor& x);
-FUSILE_API Tensor acosh(const Tensor& x);
-FUSILE_API Tensor atanh(const Tensor& x);
 FUSILE_API Tensor isnan(const Tensor& x);
-FUSILE_API Tensor isinf(const Tensor& x);
 FUSILE_API Tensor isfinite(const Tensor& x);
 FUSILE_API Tensor real(const Tensor& z);
 FUSILE_API Tensor imag(const Tensor& z);
@@ -161,25 +136,12 @@ FUSILE_API Tensor operator>(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor operator>=(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor floor_divide(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor pow(const Tensor& a, const Tensor& b);
-FUSILE_API Tensor atan2(const Tensor& y, const Tensor& x);
-FUSILE_API Tensor hypot(const Tensor& a, const Tensor& b);
-FUSILE_API Tensor logaddexp(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor minimum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor maximum(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false);
 FUSILE_API Tensor clip(const Tensor& x, const std::optional<Tensor>& low, const std::optional<Tensor>& high);
 
 // Shapes.
-
-/// All axes, one, or several.
-struct AxisSet {
-  AxisSet() = default;
-  AxisSet(std::int64_t axis) : axes(Axes{axis}) {}
-  AxisSet(std::initializer_list<std::int64_t> list) : axes(list) {}
-  AxisSet(Axes list) : axes(std::move(list)) {}
-
-  std::optional<Axes> axes;
-};
 
 /// The amounts before and after each of the last axes.
 using PadWidths = std::vector<std::pair<std::int64_t, std::int64_t>>;
@@ -189,25 +151,12 @@ enum class PadMode : std::uint8_t { Edge, Reflect, Wrap };
 /// One size may be -1, to be inferred.
 FUSILE_API Tensor reshape(const Tensor& x, const Extents& shape);
 inline Tensor ravel(const Tensor& x) { return reshape(x, {-1}); }
-/// By default it reverses the axes.
-FUSILE_API Tensor transpose(const Tensor& x, const AxisSet& axes = {});
-FUSILE_API Tensor swapaxes(const Tensor& x, std::int64_t first, std::int64_t second);
-FUSILE_API Tensor moveaxis(const Tensor& x, std::int64_t source, std::int64_t destination);
 FUSILE_API Tensor squeeze(const Tensor& x, const AxisSet& axes = {});
-FUSILE_API Tensor expand_dims(const Tensor& x, const Axes& axes);
-FUSILE_API Tensor broadcast_to(const Tensor& x, const Extents& shape);
-FUSILE_API Tensor concatenate(const Tensors& parts, std::int64_t axis = 0);
-FUSILE_API Tensor stack(const Tensors& parts, std::int64_t axis = 0);
 /// Into `count` equal parts.
 FUSILE_API Tensors split(const Tensor& x, std::int64_t count, std::int64_t axis = 0);
-FUSILE_API Tensor flip(const Tensor& x, const AxisSet& axes = {});
 FUSILE_API Tensor roll(const Tensor& x, std::int64_t shift, std::int64_t axis);
 FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill = 0);
 FUSILE_API Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode);
-FUSILE_API Tensor tile(const Tensor& x, const Extents& repeats);
-FUSILE_API Tensor repeat(const Tensor& x, std::int64_t repeats, std::int64_t axis);
-FUSILE_API Tensor tril(const Tensor& x, std::int64_t diagonal = 0);
-FUSILE_API Tensor triu(const Tensor& x, std::int64_t diagonal = 0);
 FUSILE_API Tensor diagonal(const Tensor& x, std::int64_t offset = 0, std::int64_t rows = 0, std::int64_t columns = 1);
 
 // Indexing, as in NumPy. A tensor of bools must be readable, and an integer out of range makes the run fail.
@@ -225,39 +174,12 @@ FUSILE_API Tensor select(const Tensor& x, const std::vector<Subscript>& subscrip
 /// `x`, with `updates` in the elements that `select` would read.
 FUSILE_API Tensor scatter(const Tensor& x, const std::vector<Subscript>& subscripts, const Tensor& updates,
                           Combining combining = Combining::Replace);
-FUSILE_API Tensor take(const Tensor& x, const Tensor& indices, std::int64_t axis);
 FUSILE_API Tensor take_along_axis(const Tensor& x, const Tensor& indices, std::int64_t axis);
 
-// Reductions, scans and sorting.
+// Products.
 
-FUSILE_API Tensor sum(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor prod(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor max(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor min(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor any(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor all(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor mean(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor logsumexp(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false);
-FUSILE_API Tensor var(const Tensor& x, const AxisSet& axes = {}, bool keepdims = false, std::int64_t ddof = 0);
-// Without an axis, these work on the flattened tensor.
-FUSILE_API Tensor argmax(const Tensor& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
-FUSILE_API Tensor argmin(const Tensor& x, std::optional<std::int64_t> axis = {}, bool keepdims = false);
-FUSILE_API Tensor cumsum(const Tensor& x, std::optional<std::int64_t> axis = {});
-FUSILE_API Tensor cumprod(const Tensor& x, std::optional<std::int64_t> axis = {});
-FUSILE_API Tensor sort(const Tensor& x, std::int64_t axis = -1, bool descending = false);
-FUSILE_API Tensor argsort(const Tensor& x, std::int64_t axis = -1, bool descending = false);
-FUSILE_API Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right = false);
-
-// Products and transforms. Those that the graph builder has too mean the same.
-
-FUSILE_API Tensor matmul(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor dot(const Tensor& a, const Tensor& b);
 FUSILE_API Tensor outer(const Tensor& a, const Tensor& b);
-FUSILE_API Tensor einsum(std::string_view equation, const Tensors& operands);
-FUSILE_API Tensor fft(const Tensor& z, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);
-FUSILE_API Tensor ifft(const Tensor& z, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);
-FUSILE_API Tensor rfft(const Tensor& x, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);
-FUSILE_API Tensor irfft(const Tensor& z, std::optional<std::int64_t> n = {}, std::int64_t axis = -1);
 
 /// As `SparseMatrix`. Its values may have derivatives.
 class FUSILE_API SparseTensor {

@@ -7,7 +7,7 @@
 namespace fusile::python {
 namespace {
 
-using Tensor = nb::dlpack::dltensor;
+using DLTensor = nb::dlpack::dltensor;
 
 constexpr std::uint32_t kMajorVersion = 1;
 constexpr std::uint64_t kReadOnly = 1;
@@ -20,7 +20,7 @@ struct VersionedTensor {
   void* manager;
   void (*deleter)(VersionedTensor*);
   std::uint64_t flags;
-  Tensor tensor;
+  DLTensor tensor;
 };
 
 /// DLPackExchangeAPI: a type's functions that describe a tensor in a hundredth of the time that `__dlpack__` takes.
@@ -31,7 +31,7 @@ struct ExchangeApi {
   void* allocate;
   void* export_owned;
   void* import_owned;
-  int (*describe)(PyObject*, Tensor*);
+  int (*describe)(PyObject*, DLTensor*);
   int (*current_stream)(int device_type, std::int32_t device_id, void**);
 };
 
@@ -68,7 +68,7 @@ std::optional<Device> device_of(nb::dlpack::device device) {
 std::optional<ForeignTensor> describe(nb::handle value, void* stream) {
   const ExchangeApi* api = exchange_api_of(value.type());
   if (api == nullptr) return std::nullopt;
-  Tensor tensor;
+  DLTensor tensor;
   if (api->describe(value.ptr(), &tensor) == 0) {
     const std::optional<Device> device = device_of(tensor.device);
     void* current = stream;
@@ -114,7 +114,7 @@ ForeignTensor open_capsule(nb::handle value, void* stream, std::string_view what
     foreign.tensor = versioned->tensor;
     foreign.is_read_only = (versioned->flags & kReadOnly) != 0;
   } else if (PyCapsule_IsValid(capsule, "dltensor") != 0) {
-    foreign.tensor = *static_cast<const Tensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    foreign.tensor = *static_cast<const DLTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
   } else {
     throw refusal("its __dlpack__ returns no capsule");
   }

@@ -118,7 +118,7 @@ void bind_value(nb::module_& module) {
       {"add", operator+ },
        {"sub", operator- },
         {"mul", operator* },
-         {"truediv", operator/ }, {"pow", pow},
+         {"truediv", operator/ }, {"pow", pow}, {"floordiv", floor_divide}, {"mod", remainder},
           {"and", operator& },
            {"or", operator| }, {"xor", operator^ }, {"lshift", operator<< }, {"rshift", operator>> } };
   for (const auto& [name, apply] : arithmetic) {
@@ -181,6 +181,25 @@ void add_output(GraphBuilder& builder, nb::handle name, nb::handle value, nb::ha
 }
 
 }  // namespace
+
+void bind_gradients(nb::module_& ops) {
+  const auto differentiate = [](nb::handle outputs, nb::handle cotangents, nb::handle inputs, nb::handle saved) {
+    const auto to_pair = [](nb::handle item, std::string_view what) {
+      const std::vector<Value> pair = to_list(item, what, to_value);
+      if (pair.size() != 2) throw Error(std::string(what) + " must hold a value and its saved copy");
+      return std::pair(pair[0], pair[1]);
+    };
+    nb::list results;
+    for (const Value& gradient :
+         gradients(to_list(outputs, "outputs", to_value), to_list(cotangents, "cotangents", to_value),
+                   to_list(inputs, "inputs", to_value), to_list(saved, "saved", to_pair))) {
+      results.append(gradient);
+    }
+    return results;
+  };
+  ops.def("gradients", differentiate, any("outputs"), any("cotangents"), any("inputs"), nb::kw_only(),
+          any("saved") = nb::tuple());
+}
 
 void bind_graph(nb::module_& module) {
   bind_size(module);

@@ -1,7 +1,5 @@
 #include "graph_arguments.h"
 
-#include <numeric>
-
 #include "arguments.h"
 
 namespace fusile::python {
@@ -44,12 +42,12 @@ Operand to_operand(nb::handle value, std::string_view what) {
   return to_real(value, what);
 }
 
-Axes to_axes(nb::handle value, const Value& x) {
-  if (is_size(value)) return {to_integer(value, "axis")};
-  if (!value.is_none()) return to_list(value, "axis", to_integer);
-  Axes all(x.shape().size());
-  std::iota(all.begin(), all.end(), 0);
-  return all;
+AxisPairs to_axis_pairs(nb::handle value, std::string_view what) {
+  if (value.is_none()) return {};
+  const auto sides =
+      to_list(value, what, [](nb::handle axes, std::string_view side) { return to_list(axes, side, to_integer); });
+  if (sides.size() != 2) throw Error(std::string(what) + " must hold two lists: the axes of a, and those of b");
+  return {sides[0], sides[1]};
 }
 
 std::vector<Padding> to_padding(nb::handle value) {
@@ -83,14 +81,6 @@ Pooling to_pooling(nb::handle value) {
                              {"min", Min},
                              {"mean", Mean},
                              {"mean_with_padding", MeanWithPadding}});
-}
-
-Sliding to_sliding(nb::handle strides, nb::handle padding, nb::handle dilations) {
-  Sliding sliding;
-  if (!strides.is_none()) sliding.strides = to_list(strides, "strides", to_integer);
-  if (!padding.is_none()) sliding.padding = to_padding(padding);
-  if (!dilations.is_none()) sliding.dilations = to_list(dilations, "dilations", to_integer);
-  return sliding;
 }
 
 }  // namespace fusile::python

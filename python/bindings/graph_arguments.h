@@ -11,6 +11,7 @@ namespace fusile::python {
 
 /// Lets None through, so that it is refused like any other wrong value.
 inline auto any(const char* name) { return nb::arg(name).none(); }
+inline auto optional(const char* name) { return any(name) = nb::none(); }
 
 /// The items of a tuple or a list.
 template <typename Convert>
@@ -34,8 +35,8 @@ double to_real(nb::handle value, std::string_view what);
 /// A Value, a Size, or a Python or NumPy number.
 Operand to_operand(nb::handle value, std::string_view what);
 
-/// One axis, several, or None for all of those of `x`.
-Axes to_axes(nb::handle value, const Value& x);
+/// None is no axes.
+AxisPairs to_axis_pairs(nb::handle value, std::string_view what);
 
 /// For each axis, an amount for both ends, `(low, high)` or `(low, high, interior)`.
 std::vector<Padding> to_padding(nb::handle value);
@@ -59,7 +60,8 @@ Combining to_combining(nb::handle value);
 Aggregation to_aggregation(nb::handle value);
 Pooling to_pooling(nb::handle value);
 
-/// Each may be None.
-Sliding to_sliding(nb::handle strides, nb::handle padding, nb::handle dilations);
+/// In the order of the enumeration.
+inline const std::initializer_list<std::pair<std::string_view, Resampling>> kResamplings = {
+    {"nearest", Resampling::Nearest}, {"linear", Resampling::Linear}, {"cubic", Resampling::Cubic}};
 
 }  // namespace fusile::python

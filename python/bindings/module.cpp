@@ -51,13 +51,15 @@ void bind_all(nb::module_& module) {
   bind_device_array(module);
   bind_model(module);
   bind_graph(module);
-  bind_ops(module);
+  nb::module_ ops = module.def_submodule("ops");
+  bind_gradients(ops);
   bind_control_flow(module);
-  bind_sparse(module);
   nb::module_ tensors = module.def_submodule("tensors");
   bind_tensor(tensors);
   bind_tensor_functions(tensors);
-  bind_tensor_layers(tensors);
+  bind_sparse(module, tensors);
+  bind_table(ops, tensors);
+  bind_tensor_synonyms(tensors);
   bind_transforms(module, tensors);
 }
 

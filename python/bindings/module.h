@@ -9,12 +9,14 @@ void bind_reports(nb::module_& module);
 void bind_device_array(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_graph(nb::module_& module);
-void bind_ops(nb::module_& module);
+void bind_gradients(nb::module_& ops);
 void bind_control_flow(nb::module_& module);
-void bind_sparse(nb::module_& module);
+void bind_sparse(nb::module_& module, nb::module_& tensors);
 void bind_tensor(nb::module_& module);
 void bind_tensor_functions(nb::module_& module);
-void bind_tensor_layers(nb::module_& module);
+void bind_table(nb::module_& ops, nb::module_& tensors);
+/// Further names for functions that are bound, as methods among them.
+void bind_tensor_synonyms(nb::module_& module);
 void bind_transforms(nb::module_& module, nb::module_& tensors);
 
 /// Turns the exception that is being handled into Python's, for code that nanobind does not call.

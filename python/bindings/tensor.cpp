@@ -179,7 +179,7 @@ void bind_operators(nb::class_<Tensor>& type) {
       .def("__len__", length_of)
       .def("__iter__", rows);
   type.attr("__hash__") = nb::none();
-  // NumPy's operators then leave the work to ours, and its functions take the elements.
+  // NumPy's operators then leave the work to ours.
   type.attr("__array_priority__") = 1;
 }
 
@@ -190,7 +190,7 @@ void bind_tensor(nb::module_& module) {
                                  slot<binary<std::minus<>>>(Py_nb_subtract),
                                  slot<binary<std::multiplies<>>>(Py_nb_multiply),
                                  slot<binary<std::divides<>>>(Py_nb_true_divide),
-                                 slot<floor_divide>(Py_nb_floor_divide),
+                                 slot<TensorOperator{floor_divide}>(Py_nb_floor_divide),
                                  slot<binary<std::modulus<>>>(Py_nb_remainder),
                                  slot<divmod>(Py_nb_divmod),
                                  slot<binary<std::bit_and<>>>(Py_nb_and),

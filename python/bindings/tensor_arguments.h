@@ -1,4 +1,4 @@
-// The arguments of functions on tensors, and a way to bind such a function in one line.
+// The arguments of functions on tensors and on values, and a way to bind such a function in one line.
 #pragma once
 
 #include <array>
@@ -9,7 +9,7 @@
 
 #include "arguments.h"
 #include "arrays.h"
-#include "fusile/layers.h"
+#include "fusile/tensor.h"
 #include "graph_arguments.h"
 #include "module.h"
 
@@ -28,14 +28,38 @@ Extents to_extents(nb::handle value, std::string_view what);
 
 nb::object from_tensors(const Tensors& tensors);
 
+/// Of a value or of a tensor.
+template <typename X>
+using ShapeOf = std::remove_cvref_t<decltype(std::declval<X>().shape())>;
+
 template <typename T>
-T from_python(nb::handle value, std::string_view what) {
+auto from_python(nb::handle value, std::string_view what) {
   if constexpr (std::is_same_v<T, nb::handle>) {
     return value;
   } else if constexpr (std::is_same_v<T, Tensor>) {
     return to_tensor(value, what);
   } else if constexpr (std::is_same_v<T, Tensors>) {
     return to_list(value, what, to_tensor);
+  } else if constexpr (std::is_same_v<T, Value>) {
+    return to_value(value, what);
+  } else if constexpr (std::is_same_v<T, std::vector<Value>>) {
+    return to_list(value, what, to_value);
+  } else if constexpr (std::is_same_v<T, Operand>) {
+    return to_operand(value, what);
+  } else if constexpr (std::is_same_v<T, Size>) {
+    return to_size(value, what);
+  } else if constexpr (std::is_same_v<T, std::vector<Size>>) {
+    return is_size(value) ? T{to_size(value, what)} : to_list(value, what, to_size);
+  } else if constexpr (std::is_same_v<T, std::vector<Padding>>) {
+    return to_padding(value);
+  } else if constexpr (std::is_same_v<T, AxisPairs>) {
+    return to_axis_pairs(value, what);
+  } else if constexpr (std::is_same_v<T, Combining>) {
+    return to_combining(value);
+  } else if constexpr (std::is_same_v<T, Pooling>) {
+    return to_pooling(value);
+  } else if constexpr (std::is_same_v<T, Resampling>) {
+    return to_choice(value, what, kResamplings);
   } else if constexpr (std::is_same_v<T, std::int64_t>) {
     return to_integer(value, what);
   } else if constexpr (std::is_same_v<T, double>) {
@@ -44,12 +68,12 @@ T from_python(nb::handle value, std::string_view what) {
     return to_bool(value, what);
   } else if constexpr (std::is_same_v<T, DType>) {
     return to_dtype(value, what);
-  } else if constexpr (std::is_same_v<T, std::string>) {
+  } else if constexpr (std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>) {
     return to_text(value, what);
   } else if constexpr (std::is_same_v<T, Extents>) {
     return to_extents(value, what);
-  } else if constexpr (std::is_same_v<T, AxisSet>) {
-    return value.is_none() ? AxisSet() : AxisSet(to_extents(value, what));
+  } else if constexpr (std::is_base_of_v<AxisSet, T>) {
+    return value.is_none() ? T(std::nullopt) : T(to_extents(value, what));
   } else {
     return value.is_none() ? T() : T(from_python<typename T::value_type>(value, what));
   }
@@ -107,18 +131,6 @@ template <typename Result, typename... Parameters, typename... Names>
 void define_on_x(nb::module_& module, const char* name, Result (*function)(const Tensor&, Parameters...),
                  const Names&... names) {
   define(module, name, function, any("x"), names...);
-}
-
-/// And as a method too.
-template <typename Result, typename... Parameters, typename... Names>
-void define_with_method(nb::module_& module, const char* name, Result (*function)(const Tensor&, Parameters...),
-                        const Names&... names) {
-  define_on_x(module, name, function, names...);
-  nb::borrow<nb::class_<Tensor>>(nb::type<Tensor>())
-      .def(name,
-           detail::checked<Effort::Queues>(function, detail::names_in(any("x"), names...),
-                                           std::index_sequence_for<Tensor, Parameters...>()),
-           names...);
 }
 
 }  // namespace fusile::python

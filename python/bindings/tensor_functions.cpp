@@ -1,4 +1,4 @@
-// The functions on tensors that NumPy has too. python/fusile/_tensor.pyi declares them to type checkers.
+// The functions on tensors that the table of operators lacks, or that take more in NumPy than their rows do.
 // A position means what it does in NumPy: from the first parameter that differs on, they go by keyword only.
 #include <cmath>
 
@@ -14,8 +14,6 @@ using Integer = std::int64_t;
 
 template <typename Function>
 using Table = std::initializer_list<std::pair<const char*, Function*>>;
-
-auto optional(const char* name) { return any(name) = nb::none(); }
 
 Tensor make_tensor(handle data, Type dtype, const Placing& device) {
   Tensor x = nb::isinstance<Tensor>(data) ? to_tensor(data, "data") : copied_tensor(data, "data", device);
@@ -67,43 +65,18 @@ void bind_creation(nb::module_& module) {
   using Draw = Tensor (*)(const Tensor&, const Extents&, double, double, DType, const Placing&);
   define<kRuns>(module, "uniform", Draw{uniform}, any("key"), any("shape"), any("low") = 0, any("high") = 1,
                 any("dtype") = "float32", optional("device"));
-  define<kRuns>(module, "normal", normal, any("key"), any("shape"), any("mean") = 0, any("deviation") = 1,
+  define<kRuns>(module, "normal", Draw{normal}, any("key"), any("shape"), any("mean") = 0, any("deviation") = 1,
                 any("dtype") = "float32", optional("device"));
-  define(module, "derive_key", derive_key, any("key"), any("number"));
 }
 
 Tensor truth(const Tensor& x) { return astype(x, DType::Bool); }
 
 void bind_tensor_arithmetic(nb::module_& module) {
   const Table<Tensor(const Tensor&)> unary = {{"abs", abs},
-                                              {"sign", sign},
-                                              {"floor", floor},
-                                              {"ceil", ceil},
-                                              {"trunc", trunc},
+                                              {"relu", relu},
                                               {"rint", rint},
                                               {"square", square},
-                                              {"sqrt", sqrt},
-                                              {"exp", exp},
-                                              {"expm1", expm1},
-                                              {"log", log},
-                                              {"log1p", log1p},
-                                              {"log2", log2},
-                                              {"log10", log10},
-                                              {"erf", erf},
-                                              {"sin", sin},
-                                              {"cos", cos},
-                                              {"tan", tan},
-                                              {"arcsin", asin},
-                                              {"arccos", acos},
-                                              {"arctan", atan},
-                                              {"sinh", sinh},
-                                              {"cosh", cosh},
-                                              {"tanh", tanh},
-                                              {"arcsinh", asinh},
-                                              {"arccosh", acosh},
-                                              {"arctanh", atanh},
                                               {"isnan", isnan},
-                                              {"isinf", isinf},
                                               {"isfinite", isfinite},
                                               {"real", real},
                                               {"angle", angle},
@@ -119,20 +92,16 @@ void bind_tensor_arithmetic(nb::module_& module) {
       {"remainder", binary<std::modulus<>>},
       {"floor_divide", floor_divide},
       {"power", pow},
-      {"arctan2", atan2},
-      {"hypot", hypot},
-      {"logaddexp", logaddexp},
       {"minimum", minimum},
       {"maximum", maximum},
-      {"matmul", matmul},
       {"outer", outer},
       {"logical_and", [](const Tensor& a, const Tensor& b) { return truth(a) & truth(b); }},
       {"logical_or", [](const Tensor& a, const Tensor& b) { return truth(a) | truth(b); }}};
   for (const auto& [name, apply] : of_two) define(module, name, apply, any("a"), any("b"));
-  define_with_method(module, "conj", conj);
-  define_with_method(module, "round", round, any("decimals") = 0);
-  define_with_method(module, "astype", astype, any("dtype"));
-  define_with_method(module, "clip", clip, optional("min"), optional("max"));
+  define_on_x(module, "conj", conj);
+  define_on_x(module, "round", round, any("decimals") = 0);
+  define_on_x(module, "astype", astype, any("dtype"));
+  define_on_x(module, "clip", clip, optional("min"), optional("max"));
   define(module, "where", static_cast<Tensor (*)(const Tensor&, const Tensor&, const Tensor&)>(where), any("condition"),
          any("a"), any("b"));
 }
@@ -171,9 +140,6 @@ Tensors split_axis(const Tensor& x, handle sections, Integer axis) {
   return parts;
 }
 
-/// Without an axis, NumPy works along the flattened tensor.
-Tensor flat_without(std::optional<Integer> axis, const Tensor& x) { return axis ? x : ravel(x); }
-
 Tensor roll_axes(const Tensor& x, const Extents& shifts, const std::optional<Extents>& listed) {
   if (!listed) return reshape(roll_axes(ravel(x), shifts, Extents{0}), x.shape());
   const std::size_t count = shifts.size() == 1 ? listed->size() : shifts.size();
@@ -186,32 +152,13 @@ Tensor roll_axes(const Tensor& x, const Extents& shifts, const std::optional<Ext
 
 void bind_shapes(nb::module_& module) {
   define_on_x(module, "reshape", reshape, any("shape"));
-  define_with_method(module, "ravel", ravel);
-  define_on_x(module, "transpose", transpose, optional("axes"));
-  define_with_method(module, "swapaxes", swapaxes, any("axis1"), any("axis2"));
-  define_on_x(module, "moveaxis", moveaxis, any("source"), any("destination"));
-  define_with_method(module, "squeeze", squeeze, optional("axis"));
-  define_on_x(module, "expand_dims", expand_dims, any("axis"));
-  define_on_x(module, "broadcast_to", broadcast_to, any("shape"));
-  define(module, "concatenate", concatenate, any("parts"), any("axis") = 0);
-  define(module, "stack", stack, any("parts"), any("axis") = 0);
+  define_on_x(module, "ravel", ravel);
+  define_on_x(module, "squeeze", squeeze, optional("axis"));
   define_on_x(module, "split", split_axis, any("sections"), any("axis") = 0);
-  define_on_x(module, "flip", flip, optional("axis"));
   define_on_x(module, "roll", roll_axes, any("shift"), optional("axis"));
   define_on_x(module, "pad", pad_axes, any("pad_width"), any("mode") = "constant", nb::kw_only(),
               optional("constant_values"));
-  define_on_x(module, "tile", tile, any("reps"));
-  const auto each = +[](const Tensor& x, Integer repeats, std::optional<Integer> axis) {
-    return repeat(flat_without(axis, x), repeats, axis.value_or(0));
-  };
-  define_on_x(module, "repeat", each, any("repeats"), optional("axis"));
-  define_on_x(module, "tril", tril, any("k") = 0);
-  define_on_x(module, "triu", triu, any("k") = 0);
-  define_with_method(module, "diagonal", diagonal, any("offset") = 0, any("axis1") = 0, any("axis2") = 1);
-  const auto gather = +[](const Tensor& x, const Tensor& indices, std::optional<Integer> axis) {
-    return take(flat_without(axis, x), indices, axis.value_or(0));
-  };
-  define_on_x(module, "take", gather, any("indices"), optional("axis"));
+  define_on_x(module, "diagonal", diagonal, any("offset") = 0, any("axis1") = 0, any("axis2") = 1);
   define_on_x(module, "take_along_axis", take_along_axis, any("indices"), any("axis") = -1);
   const auto update = +[](const Tensor& x, handle index, const Tensor& values, handle reduce) {
     const std::vector<Subscript> subscripts = to_subscripts(index);
@@ -236,48 +183,23 @@ Tensor accumulate_in_type(const Tensor& x, std::optional<Integer> axis, Type dty
   return in_type(kApply(in_type(x, dtype), axis), dtype);
 }
 
-template <Tensor (*kApply)(const Tensor&, Integer, bool)>
-Tensor order_along(const Tensor& x, std::optional<Integer> axis, bool descending) {
-  return kApply(flat_without(axis, x), axis.value_or(0), descending);
-}
-
 void bind_tensor_reductions(nb::module_& module) {
   const auto axis = optional("axis");
   const auto keepdims = any("keepdims") = false;
   const Table<Tensor(const Tensor&, const AxisSet&, Type, bool)> typed = {
       {"sum", reduce_in_type<sum>}, {"prod", reduce_in_type<prod>}, {"mean", reduce_in_type<mean>}};
   for (const auto& [name, apply] : typed)
-    define_with_method(module, name, apply, axis, optional("dtype"), nb::kw_only(), keepdims);
-  for (const auto& [name, apply] : Table<Reduce>{{"max", max}, {"min", min}, {"any", fusile::any}, {"all", all}})
-    define_with_method(module, name, apply, axis, nb::kw_only(), keepdims);
-  define_on_x(module, "logsumexp", logsumexp, axis, nb::kw_only(), keepdims);
-  const Table<decltype(var)> spreads = {{"var", var},
-                                        {"std", [](const Tensor& x, const AxisSet& axes, bool keeps, Integer ddof) {
-                                           return sqrt(var(x, axes, keeps, ddof));
-                                         }}};
-  for (const auto& [name, apply] : spreads)
-    define_with_method(module, name, apply, axis, nb::kw_only(), keepdims, any("ddof") = 0);
-  define_with_method(module, "argmax", argmax, axis, nb::kw_only(), keepdims);
-  define_with_method(module, "argmin", argmin, axis, nb::kw_only(), keepdims);
-  define_with_method(module, "cumsum", accumulate_in_type<cumsum>, axis, optional("dtype"));
-  define_with_method(module, "cumprod", accumulate_in_type<cumprod>, axis, optional("dtype"));
-  define_on_x(module, "sort", order_along<sort>, any("axis") = -1, nb::kw_only(), any("descending") = false);
-  define_on_x(module, "argsort", order_along<argsort>, any("axis") = -1, nb::kw_only(), any("descending") = false);
+    define_on_x(module, name, apply, axis, optional("dtype"), nb::kw_only(), keepdims);
+  const auto deviation =
+      +[](const Tensor& x, const AxisSet& axes, bool keeps, Integer ddof) { return sqrt(var(x, axes, keeps, ddof)); };
+  define_on_x(module, "std", deviation, axis, nb::kw_only(), keepdims, any("ddof") = 0);
+  define_on_x(module, "cumsum", accumulate_in_type<cumsum>, axis, optional("dtype"));
+  define_on_x(module, "cumprod", accumulate_in_type<cumprod>, axis, optional("dtype"));
   const auto search = +[](const Tensor& sorted, const Tensor& values, const std::string& side) {
     if (side != "left" && side != "right") throw Error(quoted(R"(side must be "left" or "right", not)", side));
     return searchsorted(sorted, values, side == "right");
   };
   define_on_x(module, "searchsorted", search, any("values"), any("side") = "left");
-}
-
-void bind_products(nb::module_& module) {
-  const Table<Tensor(const Tensor&, std::optional<Integer>, Integer)> transforms = {
-      {"fft", fft}, {"ifft", ifft}, {"rfft", rfft}, {"irfft", irfft}};
-  for (const auto& [name, apply] : transforms) define_on_x(module, name, apply, optional("n"), any("axis") = -1);
-  define_with_method(module, "dot", dot, any("b"));
-  module.def("einsum", [](handle equation, const nb::args& operands) {
-    return einsum(to_text(equation, "the equation"), to_list(operands, "the operands", to_tensor));
-  });
 }
 
 }  // namespace
@@ -287,7 +209,18 @@ void bind_tensor_functions(nb::module_& module) {
   bind_tensor_arithmetic(module);
   bind_shapes(module);
   bind_tensor_reductions(module);
-  bind_products(module);
+  define_on_x(module, "dot", dot, any("b"));
+}
+
+void bind_tensor_synonyms(nb::module_& module) {
+  for (const std::string name : {"sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"}) {
+    module.attr(("arc" + name).c_str()) = module.attr(("a" + name).c_str());
+  }
+  for (const char* name :
+       {"all", "any",  "argmax", "argmin", "astype", "clip",  "conj",    "cumprod", "cumsum", "diagonal", "dot",
+        "max", "mean", "min",    "prod",   "ravel",  "round", "squeeze", "std",     "sum",    "swapaxes", "var"}) {
+    nb::type<Tensor>().attr(name) = nb::steal(PyInstanceMethod_New(module.attr(name).ptr()));
+  }
 }
 
 }  // namespace fusile::python

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from fusile import _tensor, ops
+from fusile import _numpy, _tensor, ops  # noqa: F401
 from fusile._core import (
     CheckResult,
     DeviceArray,

@@ -99,16 +99,11 @@ Value BuilderCall::run(std::string_view name, const std::shared_ptr<GraphBuilder
   }
 }
 
-Value BuilderCall::run(std::string_view name, const Operand& first, const Operand& second, const Body& body) {
-  return run(name, value_among(first, second), body);
-}
-
 Value BuilderCall::run(std::string_view name, const Value& operand, const Body& body) {
   return run(name, operand.graph_, body);
 }
 
-const Value& BuilderCall::value_among(const Operand& a, const Operand& b) {
-  const auto* value = std::get_if<Value>(std::holds_alternative<Value>(a.held_) ? &a.held_ : &b.held_);
+const Value& BuilderCall::require_value(const Value* value) {
   if (value == nullptr) fail("two numbers have no element type: one of the operands must be a value");
   return *value;
 }
@@ -145,11 +140,6 @@ ops::Value BuilderCall::operator()(const Operand& operand, DType dtype) const {
   const Expr size = (*this)(std::get<Size>(operand.held_));
   if (!size.is_constant()) return ops::from_size(graph(), size, dtype);
   return ops::scalar(graph(), dtype, to_element(size.constant_part(), dtype));
-}
-
-std::pair<ops::Value, ops::Value> BuilderCall::pair(const Operand& a, const Operand& b) const {
-  const DType dtype = value_among(a, b).dtype();
-  return {(*this)(a, dtype), (*this)(b, dtype)};
 }
 
 }  // namespace fusile

@@ -40,8 +40,6 @@ class BuilderCall {
 
   /// The nodes that `body` adds, and the errors that it throws, carry the operation's name.
   static Value run(std::string_view name, const std::shared_ptr<GraphBuilder::Impl>& builder, const Body& body);
-  /// In the graph of whichever is a value.
-  static Value run(std::string_view name, const Operand& first, const Operand& second, const Body& body);
   static Value run(std::string_view name, const Value& operand, const Body& body);
 
   /// The steps of `run`, for an operation that is more than one call.
@@ -58,12 +56,13 @@ class BuilderCall {
   Shape operator()(const std::vector<Size>& shape) const;
   /// A number or a size becomes a scalar of type `dtype`.
   ops::Value operator()(const Operand& operand, DType dtype) const;
-  /// At least one is a value, and gives the other its type.
-  [[nodiscard]] std::pair<ops::Value, ops::Value> pair(const Operand& a, const Operand& b) const;
+
+  /// Null for a number.
+  static const Value* value_in(const Operand& operand) { return std::get_if<Value>(&operand.held_); }
+  /// The operand that gives the others their type.
+  static const Value& require_value(const Value* value);
 
  private:
-  static const Value& value_among(const Operand& a, const Operand& b);
-
   GraphBuilder::Impl& builder_;
 };
 

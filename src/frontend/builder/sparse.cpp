@@ -1,27 +1,11 @@
-// The sorting and the sparse matrices of the public graph builder.
+// The sparse matrices of the public graph builder.
 #include "ops/sparse.h"
 #include "frontend/builder/graph_builder.h"
 #include "frontend/kinds.h"
-#include "ops/indexing.h"
-#include "ops/sorting.h"
 
 namespace fusile {
 
 using In = const BuilderCall&;
-
-Value sort(const Value& x, i64 axis, bool descending) {
-  return BuilderCall::run(
-      "sort", x, [&](In in) { return ops::take_along_axis(in(x), ops::argsort(in(x), axis, descending), axis); });
-}
-
-Value argsort(const Value& x, i64 axis, bool descending) {
-  return BuilderCall::run("argsort", x, [&](In in) { return ops::argsort(in(x), axis, descending); });
-}
-
-Value searchsorted(const Value& sorted, const Value& values, bool right) {
-  return BuilderCall::run("searchsorted", sorted,
-                          [&](In in) { return ops::searchsorted(in(sorted), in(values), right); });
-}
 
 SparseMatrix::SparseMatrix(bool is_compressed, Value rows, Value columns, Value values, Size height, Size width)
     : is_compressed_(is_compressed),

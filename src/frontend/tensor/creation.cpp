@@ -84,12 +84,4 @@ Tensor normal(const Tensor& key, const Extents& shape, double mean, double devia
   });
 }
 
-Tensor derive_key(const Tensor& key, const Tensor& number) {
-  if (!is_integer(key.dtype()) || !is_integer(number.dtype())) {
-    fail("derive_key: expected integers, got {} and {}", name_of(key.dtype()), name_of(number.dtype()));
-  }
-  return lazy::enqueue({.name = "derive_key"}, {key, number},
-                       [](const RuleCall& in) { return ops::derive_key(ops::key_from(in[0]), in[1]); });
-}
-
 }  // namespace fusile

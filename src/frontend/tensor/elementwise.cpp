@@ -1,16 +1,12 @@
-// The elementwise operations on tensors.
-#include "ops/elementwise.h"
+// The elementwise operations in which tensors follow NumPy's own rules, for bools and for numbers of the host language.
 
 #include <algorithm>
 #include <cmath>
 
+#include "frontend/operators/definitions.h"
 #include "frontend/tensor/numbers.h"
 #include "frontend/tensor/promotion.h"
-#include "fusile/layers.h"
 #include "ops/bounds.h"
-#include "ops/complex.h"
-#include "ops/logarithms.h"
-#include "ops/views.h"
 
 namespace fusile {
 namespace {
@@ -32,9 +28,6 @@ Tensor primitive_in(DType dtype, Op op, const Tensors& operands) {
   const auto rule = [](const RuleCall& in) { return elementwise(static_cast<Op>(in.integer(0)), in.operands); };
   return lazy::as_on_the_host(op, operands, map(primitive(op).name, operands, dtype, rule, {static_cast<i64>(op)}));
 }
-
-Tensor function(Op op, const Tensor& x) { return primitive_in(lazy::inexact_type(x.dtype()), op, {x}); }
-Tensor rounding(Op op, const Tensor& x) { return is_float(part_type(x.dtype())) ? function(op, x) : x; }
 
 /// Bools take `for_bools` in its place, but for those of the host language, which count.
 Tensor binary(Op op, const Tensors& operands, std::optional<Op> for_bools = {}) {
@@ -79,43 +72,6 @@ Tensor extreme(Op op, Tensors operands, bool has_bound = false) {
   return map(primitive(op).name, std::move(operands), dtype, rule, {static_cast<i64>(op)});
 }
 
-ops::Value has_infinite_part(ops::Value x) {
-  if (!is_complex(x.dtype())) return is_infinite(x);
-  return is_infinite(parts_of(x).real) | is_infinite(parts_of(x).imag);
-}
-
-/// A zero takes the divisor's sign too.
-ops::Value signed_remainder(const RuleCall& in) {
-  const ops::Value rest = remainder(in[0], in[1]);
-  // Unlike a select of a zero, these keep the derivative.
-  return is_integer(rest.dtype()) ? rest : where(less(in[1], 0), -(0 - rest), rest + 0);
-}
-
-ops::Value floored_quotient(const RuleCall& in) {
-  const ops::Value rest = binary(Op::Rem, in[0], in[1]);
-  const ops::Value excess = cast(not_equal(rest, 0) & not_equal(less(rest, 0), less(in[1], 0)), rest.dtype());
-  const ops::Value quotient = in[0] / in[1];
-  if (is_integer(rest.dtype())) return quotient - excess;
-  // The floor of the rounded quotient may be one too many.
-  const ops::Value whole = ops::unary(Op::Round, (in[0] - rest) / in[1]) - excess;
-  return where(equal(in[1], 0) | equal(whole, 0), floor(quotient), whole);
-}
-
-/// The operands as the two parts of a complex number.
-ops::Parts point(ops::Value x, ops::Value y) {
-  const Shape shape = ops::broadcast_shapes(x.sizes(), x.shape(), y.shape());
-  return {broadcast_to(widen(x), shape), broadcast_to(widen(y), shape)};
-}
-
-Tensor function_of_two(std::string_view name, const Tensors& operands, lazy::Rule rule) {
-  return map(name, operands, lazy::inexact_type(lazy::common_type(operands)), rule);
-}
-
-Tensor logarithm(std::string_view name, const Tensor& x, int base) {
-  const auto rule = [](const RuleCall& in) { return logarithm(in[0], static_cast<int>(in.integer(0))); };
-  return map(name, {x}, lazy::inexact_type(x.dtype()), rule, {base});
-}
-
 }  // namespace
 
 Tensor astype(const Tensor& x, DType dtype) {
@@ -126,63 +82,26 @@ Tensor astype(const Tensor& x, DType dtype) {
 
 Tensor operator-(const Tensor& x) { return primitive_in(x.dtype(), Op::Neg, {x}); }
 Tensor operator~(const Tensor& x) { return primitive_in(x.dtype(), Op::Not, {x}); }
-Tensor floor(const Tensor& x) { return rounding(Op::Floor, x); }
-Tensor ceil(const Tensor& x) { return rounding(Op::Ceil, x); }
-Tensor rint(const Tensor& x) { return function(Op::Round, x); }
-Tensor sqrt(const Tensor& x) { return function(Op::Sqrt, x); }
-Tensor exp(const Tensor& x) { return function(Op::Exp, x); }
-Tensor expm1(const Tensor& x) { return function(Op::Expm1, x); }
-Tensor log(const Tensor& x) { return function(Op::Log, x); }
-Tensor log1p(const Tensor& x) { return function(Op::Log1p, x); }
-Tensor log2(const Tensor& x) { return logarithm("log2", x, 2); }
-Tensor log10(const Tensor& x) { return logarithm("log10", x, 10); }
-Tensor erf(const Tensor& x) { return function(Op::Erf, x); }
-Tensor sin(const Tensor& x) { return function(Op::Sin, x); }
-Tensor cos(const Tensor& x) { return function(Op::Cos, x); }
-Tensor tan(const Tensor& x) { return function(Op::Tan, x); }
-Tensor asin(const Tensor& x) { return function(Op::Asin, x); }
-Tensor acos(const Tensor& x) { return function(Op::Acos, x); }
-Tensor atan(const Tensor& x) { return function(Op::Atan, x); }
-Tensor sinh(const Tensor& x) { return function(Op::Sinh, x); }
-Tensor cosh(const Tensor& x) { return function(Op::Cosh, x); }
-Tensor tanh(const Tensor& x) { return function(Op::Tanh, x); }
-Tensor asinh(const Tensor& x) { return function(Op::Asinh, x); }
-Tensor acosh(const Tensor& x) { return function(Op::Acosh, x); }
-Tensor atanh(const Tensor& x) { return function(Op::Atanh, x); }
+Tensor rint(const Tensor& x) { return primitive_in(lazy::inexact_type(x.dtype()), Op::Round, {x}); }
 Tensor square(const Tensor& x) { return primitive_in(numeric_type({x}), Op::Mul, {x, x}); }
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 Tensor isfinite(const Tensor& x) { return ~(isnan(x) | isinf(x)); }
-
-Tensor trunc(const Tensor& x) {
-  if (!is_float(part_type(x.dtype()))) return x;
-  return map("trunc", {x}, x.dtype(),
-             [](const RuleCall& in) { return where(less(in[0], 0), ceil(in[0]), floor(in[0])); });
-}
 
 Tensor round(const Tensor& x, i64 decimals) {
   const bool is_whole = is_integer(x.dtype());
   if (is_whole && decimals >= 0) return x;
   if (decimals == 0) return rint(x);
   const DType dtype = is_whole ? x.dtype() : lazy::inexact_type(x.dtype());
-  const Tensor wide = astype(x, is_whole ? DType::Float64 : arithmetic_type(dtype));
-  const double scale = std::pow(10.0, std::fabs(static_cast<double>(decimals)));
-  if (decimals < 0) return astype(rint(wide / scale) * scale, dtype);
-  // A number that overflows on the way has no such decimals.
-  const Tensor scaled = wide * scale;
-  return astype(where(isfinite(scaled), rint(scaled) / scale, wide), dtype);
-}
-
-Tensor isinf(const Tensor& x) {
-  return map("isinf", {x}, lazy::inexact_type(x.dtype()), [](const RuleCall& in) { return has_infinite_part(in[0]); });
+  const Tensor scale = lazy::convert(std::pow(10.0, std::fabs(static_cast<double>(decimals))),
+                                     is_whole ? DType::Float64 : arithmetic_type(dtype));
+  return lazy::enqueue({.name = "round", .role = lazy::Role::Elementwise, .fixed = {i64{decimals > 0}}},
+                       {astype(x, dtype), scale},
+                       [](const RuleCall& in) { return round_by(in[0], in[1], in.integer(0) != 0); });
 }
 
 Tensor abs(const Tensor& x) {
   if (!is_complex(x.dtype())) return x.dtype() == DType::Bool ? x : primitive_in(x.dtype(), Op::Abs, {x});
-  return map("abs", {x}, x.dtype(), [](const RuleCall& in) { return magnitude(parts_of(in[0])); });
-}
-
-Tensor sign(const Tensor& x) {
-  return map("sign", {x}, x.dtype(), [](const RuleCall& in) { return sign(in[0]); });
+  return map("abs", {x}, x.dtype(), [](const RuleCall& in) { return define_abs(in[0]); });
 }
 
 Tensor real(const Tensor& z) { return is_complex(z.dtype()) ? primitive_in(z.dtype(), Op::Real, {z}) : z; }
@@ -226,11 +145,13 @@ Tensor operator/(const Tensor& a, const Tensor& b) {
 }
 
 Tensor operator%(const Tensor& a, const Tensor& b) {
-  return lazy::as_on_the_host(Op::Rem, {a, b}, map("remainder", {a, b}, numeric_type({a, b}), signed_remainder));
+  const auto rule = [](const RuleCall& in) { return define_remainder(in[0], in[1]); };
+  return lazy::as_on_the_host(Op::Rem, {a, b}, map("remainder", {a, b}, numeric_type({a, b}), rule));
 }
 
 Tensor floor_divide(const Tensor& a, const Tensor& b) {
-  return lazy::as_on_the_host(Op::Div, {a, b}, map("floor_divide", {a, b}, numeric_type({a, b}), floored_quotient));
+  const auto rule = [](const RuleCall& in) { return define_floor_divide(in[0], in[1]); };
+  return lazy::as_on_the_host(Op::Div, {a, b}, map("floor_divide", {a, b}, numeric_type({a, b}), rule));
 }
 
 Tensor pow(const Tensor& a, const Tensor& b) {
@@ -249,20 +170,6 @@ Tensor pow(const Tensor& a, const Tensor& b) {
       lazy::is_unknown_integer(b) ? lazy::checked(b, b >= 0, "an integer's exponent is not negative") : b;
   return lazy::as_on_the_host(Op::Pow, {a, b},
                               map("pow", {a, count}, dtype, [](const RuleCall& in) { return power(in[0], in[1]); }));
-}
-
-Tensor atan2(const Tensor& y, const Tensor& x) {
-  return function_of_two("atan2", {y, x},
-                         [](const RuleCall& in) { return cast(angle(point(in[1], in[0])), in[0].dtype()); });
-}
-
-Tensor hypot(const Tensor& a, const Tensor& b) {
-  return function_of_two("hypot", {a, b},
-                         [](const RuleCall& in) { return cast(magnitude(point(in[0], in[1])), in[0].dtype()); });
-}
-
-Tensor logaddexp(const Tensor& a, const Tensor& b) {
-  return function_of_two("logaddexp", {a, b}, [](const RuleCall& in) { return log_add_exp(in[0], in[1]); });
 }
 
 Tensor where(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {

@@ -240,11 +240,6 @@ Tensor scatter(const Tensor& x, const std::vector<Subscript>& subscripts, const 
   return lazy::enqueue(std::move(resolved.operation), lazy::joined({x, values}, resolved.indices), trace_scatter);
 }
 
-Tensor take(const Tensor& x, const Tensor& indices, i64 axis) {
-  return lazy::enqueue({.name = "take", .fixed = {axis}}, {x, indices},
-                       [](const RuleCall& in) { return take(in[0], in[1], in.integer(0)); });
-}
-
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, i64 axis) {
   return lazy::enqueue({.name = "take_along_axis", .fixed = {axis}}, {x, indices}, [](const RuleCall& in) {
     if (in[0].rank() != in[1].rank()) return take_along_axis(in[0], in[1], in.integer(0));

@@ -12,26 +12,25 @@ namespace {
 // Enough for the distinct operations of a large training step.
 constexpr std::size_t kMostRemembered = 1 << 13;
 
-std::vector<TensorType> infer_results(const Operation& operation, const Tensors& operands) {
+void infer_results(Operation& operation, const Tensors& operands) {
   Graph graph(std::make_shared<SizeEnv>());
   Values inputs;
   std::vector<Expr> sizes;
   sizes.reserve(operation.sizes.size());
   for (const i64 size : operation.sizes) sizes.emplace_back(value_of_size(size));
-  std::vector<TensorType> types;
   try {
     for (const Tensor& operand : operands) {
       inputs.push_back(
           {&graph, graph.add_input("", {operand.dtype(), {operand.shape().begin(), operand.shape().end()}})});
     }
-    for (const Value result : operation.trace(graph, std::move(inputs), sizes)) {
-      types.push_back({result.dtype(), ops::fixed_shape(result.shape()).value()});
+    for (const Value result : operation.trace(graph, inputs, sizes)) {
+      operation.is_identity = operation.role == Role::Elementwise && result.id == inputs.front().id;
+      operation.results.push_back({result.dtype(), ops::fixed_shape(result.shape()).value()});
     }
   } catch (const Error& error) {
     if (std::string_view(error.what()).starts_with(fmt::format("{}:", operation.name))) throw;
     fail("{}: {}", operation.name, error.what());
   }
-  return types;
 }
 
 }  // namespace
@@ -75,7 +74,7 @@ std::shared_ptr<const Operation> complete(Operation operation, const Tensors& op
   for (const auto& body : operation.bodies) {
     operation.sizes.insert(operation.sizes.end(), body->sizes.begin(), body->sizes.end());
   }
-  if (operation.bodies.empty()) operation.results = infer_results(operation, operands);
+  if (operation.bodies.empty()) infer_results(operation, operands);
   auto completed = std::make_shared<const Operation>(std::move(operation));
   // One with bodies needed no inference, and is large. One with a model would keep it alive.
   if (!completed->bodies.empty() || completed->model) return completed;

@@ -90,6 +90,8 @@ struct Operation {
   std::weak_ptr<const void> model_owner;
   /// Given with bodies, and else inferred.
   std::vector<TensorType> results;
+  /// Whether it is elementwise, and was found to give its first operand.
+  bool is_identity = false;
   Rule rule = nullptr;
   ListRule list_rule = nullptr;
   /// Of all that is not a size, and of all.

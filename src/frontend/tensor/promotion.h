@@ -25,11 +25,7 @@ Tensors convert_all(Tensors operands, DType dtype);
 /// As `convert`, but a number becomes a constant of the kernels.
 Tensor as_constant(const Tensor& x, DType dtype);
 
-inline Tensor as_inexact(const Tensor& x) { return convert(x, inexact_type(x.dtype())); }
 inline Tensors promoted(const Tensors& operands) { return convert_all(operands, common_type(operands)); }
-inline Tensors promoted_to_inexact(const Tensors& operands) {
-  return convert_all(operands, inexact_type(common_type(operands)));
-}
 
 /// Its value, if `x` is a real number of the host language.
 std::optional<double> number_in(const Tensor& x);

@@ -265,12 +265,6 @@ std::shared_ptr<Node> make_node(const std::shared_ptr<const Operation>& operatio
 
 bool has_one_result(const Operation& operation) { return operation.rule != nullptr; }
 
-std::shared_ptr<Node> make_single(Operation operation, Tensors operands, Rule rule) {
-  operation.rule = rule;
-  const std::shared_ptr<const Operation> completed = complete(std::move(operation), operands);
-  return make_node(completed, std::move(operands), completed->results.front());
-}
-
 }  // namespace
 
 Tensors enqueue(const std::shared_ptr<const Operation>& operation, Tensors operands) {
@@ -290,12 +284,18 @@ Tensors enqueue(const std::shared_ptr<const Operation>& operation, Tensors opera
   return results;
 }
 
-Tensor enqueue(Operation operation, Tensors operands, Rule rule, bool weak) {
-  Tensor result(make_single(std::move(operation), std::move(operands), rule));
+Tensor enqueue_single(const std::shared_ptr<const Operation>& operation, Tensors operands, bool weak) {
+  Tensor result(make_node(operation, std::move(operands), operation->results.front()));
   Node& node = *result.impl();
   node.is_weak = weak;
   if (!node.trace) queue().add({result}, node);
   return result;
+}
+
+Tensor enqueue(Operation operation, Tensors operands, Rule rule, bool weak) {
+  operation.rule = rule;
+  const std::shared_ptr<const Operation> completed = complete(std::move(operation), operands);
+  return enqueue_single(completed, std::move(operands), weak);
 }
 
 Tensors enqueue_list(Operation operation, Tensors operands, ListRule rule) {
@@ -306,7 +306,9 @@ Tensors enqueue_list(Operation operation, Tensors operands, ListRule rule) {
 
 Tensor create(Operation operation, Tensors operands, Rule rule, std::optional<Device> device) {
   if (device) operands.push_back(data(Array::borrow(*device, nullptr, DType::UInt8, {0}), device));
-  Tensor result(make_single(std::move(operation), std::move(operands), rule));
+  operation.rule = rule;
+  const std::shared_ptr<const Operation> completed = complete(std::move(operation), operands);
+  Tensor result(make_node(completed, std::move(operands), completed->results.front()));
   if (!result.impl()->trace) queue().evaluate({result});
   return result;
 }

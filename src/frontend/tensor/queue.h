@@ -10,7 +10,10 @@ namespace fusile::lazy {
 /// The operation is complete.
 Tensors enqueue(const std::shared_ptr<const Operation>& operation, Tensors operands);
 
-/// An operation with one result. A result that is `weak` stands for a number, as its operands do.
+/// One with a single result. A result that is `weak` stands for a number, as its operands do.
+Tensor enqueue_single(const std::shared_ptr<const Operation>& operation, Tensors operands, bool weak);
+
+/// These complete the operation first.
 Tensor enqueue(Operation operation, Tensors operands, Rule rule, bool weak = false);
 Tensors enqueue_list(Operation operation, Tensors operands, ListRule rule);
 

@@ -1,11 +1,10 @@
-// The operations on tensors that only move elements.
+// The views in which tensors look at their sizes, or follow NumPy's own rules.
 #include <algorithm>
 
 #include "frontend/kinds.h"
+#include "frontend/operators/definitions.h"
 #include "frontend/tensor/arguments.h"
-#include "frontend/tensor/function.h"
 #include "frontend/tensor/promotion.h"
-#include "ops/ops.h"
 #include "support/arithmetic.h"
 #include "support/text.h"
 
@@ -26,15 +25,6 @@ ops::Value trace_reshape(const RuleCall& in) {
   }
   if (in.integer(0) >= 0) shape.insert(shape.begin() + in.integer(0), -1);
   return reshape(in[0], shape);
-}
-
-Tensor triangle(std::string_view name, const Tensor& x, i64 diagonal, bool is_lower) {
-  return lazy::enqueue({.name = name, .role = lazy::Role::Elementwise, .fixed = {i64{is_lower}}},
-                       {x, lazy::convert(diagonal, DType::Int64)}, [](const RuleCall& in) {
-                         const ops::Value numbers = ops::diagonal_numbers(in.graph, in[0].size(-2), in[0].size(-1));
-                         return where(in.integer(0) != 0 ? less_equal(numbers, in[1]) : less_equal(in[1], numbers),
-                                      in[0], 0);
-                       });
 }
 
 i64 length_of(const Tensor& x, i64 axis, std::string_view name) {
@@ -68,55 +58,11 @@ Tensor reshape(const Tensor& x, const Extents& shape) {
                        {x}, trace_reshape);
 }
 
-Tensor transpose(const Tensor& x, const AxisSet& axes) {
-  Axes order = lazy::axes_of(axes, x);
-  if (!axes.axes) std::ranges::reverse(order);
-  return lazy::enqueue({.name = "transpose", .fixed = std::move(order)}, {x},
-                       [](const RuleCall& in) { return transpose(in[0], in.integers()); });
-}
-
-Tensor swapaxes(const Tensor& x, i64 first, i64 second) {
-  return lazy::enqueue({.name = "swapaxes", .fixed = {first, second}}, {x}, [](const RuleCall& in) {
-    Axes order = ops::axis_range(0, in[0].rank());
-    std::swap(order[ops::normalize_axis(in.integer(0), in[0].rank())],
-              order[ops::normalize_axis(in.integer(1), in[0].rank())]);
-    return transpose(in[0], order);
-  });
-}
-
-Tensor moveaxis(const Tensor& x, i64 source, i64 destination) {
-  return lazy::enqueue({.name = "moveaxis", .fixed = {source, destination}}, {x},
-                       [](const RuleCall& in) { return move_axis(in[0], in.integer(0), in.integer(1)); });
-}
-
 Tensor squeeze(const Tensor& x, const AxisSet& axes) {
   Axes dropped = lazy::axes_of(axes, x);
   if (!axes.axes) std::erase_if(dropped, [&](i64 axis) { return x.shape()[axis] != 1; });
   return lazy::enqueue({.name = "squeeze", .fixed = std::move(dropped)}, {x},
                        [](const RuleCall& in) { return squeeze(in[0], in.integers()); });
-}
-
-Tensor expand_dims(const Tensor& x, const Axes& axes) {
-  return lazy::enqueue({.name = "expand_dims", .fixed = axes}, {x},
-                       [](const RuleCall& in) { return expand_dims(in[0], in.integers()); });
-}
-
-Tensor broadcast_to(const Tensor& x, const Extents& shape) {
-  return lazy::enqueue({.name = "broadcast_to", .sizes = lazy::as_extents(shape, "broadcast_to")}, {x},
-                       [](const RuleCall& in) { return broadcast_to(in[0], in.shape()); });
-}
-
-Tensor concatenate(const Tensors& parts, i64 axis) {
-  return lazy::enqueue({.name = "concatenate", .fixed = {axis}}, lazy::promoted(parts),
-                       [](const RuleCall& in) { return concat(in.operands, in.integer(0)); });
-}
-
-Tensor stack(const Tensors& parts, i64 axis) {
-  return lazy::enqueue({.name = "stack", .fixed = {axis}}, lazy::promoted(parts), [](const RuleCall& in) {
-    lazy::Values rows;
-    for (const ops::Value part : in.operands) rows.push_back(expand_dims(part, {in.integer(0)}));
-    return concat(rows, in.integer(0));
-  });
 }
 
 Tensors split(const Tensor& x, i64 count, i64 axis) {
@@ -132,23 +78,12 @@ Tensors split(const Tensor& x, i64 count, i64 axis) {
                             });
 }
 
-Tensor flip(const Tensor& x, const AxisSet& axes) {
-  return lazy::enqueue({.name = "flip", .fixed = lazy::axes_of(axes, x)}, {x}, [](const RuleCall& in) {
-    ops::Value flipped = in[0];
-    for (const int axis : ops::normalize_axes(in.integers(), flipped.rank())) flipped = flip(flipped, axis);
-    return flipped;
-  });
-}
-
 Tensor roll(const Tensor& x, i64 shift, i64 axis) {
   const i64 length = length_of(x, axis, "roll");
   if (length == 0) return x;
   const i64 moved = floor_remainder(shift, length);
   return lazy::enqueue({.name = "roll", .fixed = {axis}, .sizes = {lazy::as_position(length - moved)}}, {x},
-                       [](const RuleCall& in) {
-                         const i64 along = in.integer(0);
-                         return narrow(ops::concat({in[0], in[0]}, along), along, in.sizes[0], in[0].size(along));
-                       });
+                       [](const RuleCall& in) { return roll_to(in[0], in.integer(0), in.sizes[0]); });
 }
 
 Tensor pad(const Tensor& x, const PadWidths& widths, const Tensor& fill) {
@@ -165,25 +100,6 @@ Tensor pad(const Tensor& x, const PadWidths& widths, PadMode mode) {
       [](const RuleCall& in) { return pad(in[0], padding_of(in), static_cast<ops::Border>(in.integer(0))); });
 }
 
-Tensor tile(const Tensor& x, const Extents& repeats) {
-  return lazy::enqueue({.name = "tile", .role = lazy::Role::Tiled, .sizes = lazy::as_extents(repeats, "tile")}, {x},
-                       [](const RuleCall& in) {
-                         Shape counts = in.shape();
-                         const int rank = std::max(in[0].rank(), static_cast<int>(counts.size()));
-                         counts.insert(counts.begin(), rank - counts.size(), 1);
-                         return tile(align_at(in[0], rank - in[0].rank(), rank), counts);
-                       });
-}
-
-Tensor repeat(const Tensor& x, i64 repeats, i64 axis) {
-  if (repeats < 0) fail("repeat: cannot repeat {} times", repeats);
-  return lazy::enqueue({.name = "repeat", .role = lazy::Role::Tiled, .fixed = {axis}, .sizes = {repeats}}, {x},
-                       [](const RuleCall& in) { return repeat(in[0], in.integer(0), in.sizes[0]); });
-}
-
-Tensor tril(const Tensor& x, i64 diagonal) { return triangle("tril", x, diagonal, /*is_lower=*/true); }
-Tensor triu(const Tensor& x, i64 diagonal) { return triangle("triu", x, diagonal, /*is_lower=*/false); }
-
 Tensor diagonal(const Tensor& x, i64 offset, i64 rows, i64 columns) {
   const i64 height = length_of(x, rows, "diagonal");
   const i64 width = length_of(x, columns, "diagonal");
@@ -191,12 +107,7 @@ Tensor diagonal(const Tensor& x, i64 offset, i64 rows, i64 columns) {
   const i64 left = std::clamp<i64>(offset, 0, width);
   const Extents sizes{lazy::as_position(top), lazy::as_position(left), std::min(height - top, width - left)};
   return lazy::enqueue({.name = "diagonal", .fixed = {rows, columns}, .sizes = sizes}, {x}, [](const RuleCall& in) {
-    const std::vector<int> last = ops::normalize_axes(in.integers(), in[0].rank());
-    Axes order = ops::axis_range(0, in[0].rank());
-    std::erase_if(order, [&](i64 axis) { return axis == last[0] || axis == last[1]; });
-    const ops::Value matrices = transpose(in[0], lazy::joined(order, {last[0], last[1]}));
-    const Expr& length = in.sizes[2];
-    return ops::einsum("...ii->...i", {narrow(narrow(matrices, -2, in.sizes[0], length), -1, in.sizes[1], length)});
+    return diagonal_from(in[0], in.integers(), in.sizes[0], in.sizes[1], in.sizes[2]);
   });
 }
 

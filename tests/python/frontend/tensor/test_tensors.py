@@ -235,3 +235,29 @@ def test_plans_of_rolls_and_diagonals_serve_other_sizes(device):
         assert_like(fusile.roll(ours, shift, 1) * 2, np.roll(x, shift, 1) * 2)
         for offset in (2, -4):
             assert_like(ours.diagonal(offset) * 2, x.diagonal(offset) * 2)
+
+
+NUMPY_CALLS = """
+np.sum(a), np.sum(a, 1, None, None, True), np.sum(n, dtype="float32"), np.mean(a, axis=(0, 2)), np.prod(a[0], 0)
+np.max(a), np.amin(a, 1, keepdims=True), np.var(a, 1, ddof=1), np.std(a), np.any(a > 2, 0), np.all(n)
+np.argmax(a), np.argmin(n, 1), np.cumsum(a, 1), np.cumprod(a[0, 0]), np.round(a, 1), np.clip(a, None, 0.5)
+np.reshape(a, (-1, 10)), np.transpose(a), np.transpose(a, (1, 0, 2)), np.squeeze(a[:1]), np.moveaxis(a, 0, 2)
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("calls", NUMPY_CALLS)
+def test_numpys_reductions_and_their_kin_give_tensors(calls):
+    expected = eval(calls, {"np": np, "a": A, "n": N})
+    actual = eval(calls, {"np": np, "a": fusile.tensor(A), "n": fusile.tensor(N)})
+    fusile.evaluate(actual)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert_like(ours, theirs)
+
+
+def test_numpys_functions_keep_a_gradient_or_refuse():
+    x = fusile.tensor(V)
+    assert_like(fusile.grad(lambda x: np.sum(np.clip(x, 0, None) ** 2))(x), np.maximum(V, 0) * 2)
+    for reads in (lambda x: np.sum(x, where=V > 0), lambda x: np.max(x, initial=0), np.median):
+        assert reads(x) == reads(V)
+        with pytest.raises(fusile.Error, match="would lose its derivative"):
+            fusile.grad(reads)(x)

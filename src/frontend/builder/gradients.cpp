@@ -1,11 +1,10 @@
-// The gradients and the random numbers of the public graph builder.
+// The gradients of the public graph builder.
 #include <algorithm>
 #include <map>
 
 #include "autodiff/derivatives.h"
 #include "frontend/builder/graph_builder.h"
 #include "ops/folding.h"
-#include "ops/random.h"
 
 namespace fusile {
 namespace {
@@ -60,17 +59,6 @@ std::vector<Value> gradients(const std::vector<Value>& outputs, const std::vecto
   for (const ops::Value result : results)
     wrapped.push_back(BuilderCall::wrap(BuilderCall::builder_of(inputs.front()), result.id));
   return wrapped;
-}
-
-Value stop_gradient(const Value& x) {
-  return BuilderCall::run("stop_gradient", x, [&](const BuilderCall& in) { return autodiff::stop_gradient(in(x)); });
-}
-
-Value uniform(const Value& key, const std::vector<Size>& shape, DType dtype) {
-  return BuilderCall::run("uniform", key, [&](const BuilderCall& in) {
-    if (!is_integer(key.dtype()) || !key.shape().empty()) fail("a key is one integer");
-    return ops::uniform(ops::key_from(in(key)), in(shape), dtype);
-  });
 }
 
 }  // namespace fusile
