@@ -105,7 +105,6 @@ FUSILE_API Tensor operator-(const Tensor& x);
 FUSILE_API Tensor operator~(const Tensor& x);
 FUSILE_API Tensor abs(const Tensor& x);
 FUSILE_API Tensor relu(const Tensor& x);
-FUSILE_API Tensor rint(const Tensor& x);
 FUSILE_API Tensor round(const Tensor& x, std::int64_t decimals = 0);
 FUSILE_API Tensor square(const Tensor& x);
 FUSILE_API Tensor isnan(const Tensor& x);

@@ -7,9 +7,8 @@ namespace {
 
 /// Nodes and errors go by the operator's name, but for those that are one primitive of another name.
 std::string_view node_name(std::string_view name) {
-  const std::map<std::string_view, std::string_view> primitives{
-      {"fmod", "rem"}, {"maximum", "max"}, {"minimum", "min"}, {"prod", "product"}, {"rint", "round"}};
-  return primitives.contains(name) ? primitives.at(name) : name;
+  if (name == "minimum" || name == "maximum") return name.substr(0, 3);
+  return name == "prod" ? "product" : name;
 }
 
 /// What a call's operands say together: whose graph it is, and which type its numbers take.

@@ -82,7 +82,6 @@ Tensor astype(const Tensor& x, DType dtype) {
 
 Tensor operator-(const Tensor& x) { return primitive_in(x.dtype(), Op::Neg, {x}); }
 Tensor operator~(const Tensor& x) { return primitive_in(x.dtype(), Op::Not, {x}); }
-Tensor rint(const Tensor& x) { return primitive_in(lazy::inexact_type(x.dtype()), Op::Round, {x}); }
 Tensor square(const Tensor& x) { return primitive_in(numeric_type({x}), Op::Mul, {x, x}); }
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 Tensor isfinite(const Tensor& x) { return ~(isnan(x) | isinf(x)); }

@@ -99,6 +99,11 @@ class Packer {
   void add(kinds::Attribute<T> /*kind*/, const std::remove_cvref_t<T>& x) {
     put(x);
   }
+  void add(kinds::MaybeAxis /*kind*/, std::optional<i64> axis) {
+    put(axis);
+    // It then reshapes.
+    if (!axis) operation_.role = lazy::Role::Tiled;
+  }
   void add(kinds::PoolingKind /*kind*/, Pooling kind) {
     put(kind);
     if (kind == Pooling::Mean || kind == Pooling::MeanWithPadding) promotion_ = Promotion::Inexact;
