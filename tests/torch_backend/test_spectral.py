@@ -59,6 +59,10 @@ def test_arithmetic_and_lazy_conjugates(device):
 
 
 def test_a_complex_range_keeps_its_fractions(device):
+    try:
+        torch.arange(1, dtype=torch.complex64)
+    except NotImplementedError:
+        pytest.skip("this PyTorch has no complex ranges, so the back end refuses them too")
     expected = torch.tensor([-0.75, 1.25], dtype=torch.complex64, device=device)
     assert compiled(lambda x: x + torch.arange(-0.75, 2, 2, dtype=x.dtype, device=x.device))(expected * 0).equal(
         expected

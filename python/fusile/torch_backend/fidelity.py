@@ -25,6 +25,8 @@ _WRITES = ("copy", "as_strided_scatter", "diagonal_scatter", "select_scatter", "
 _UNLIKE_MINIATURES = ("convolution", "attention", "transformer", "repeat_interleave")
 # On a GPU they would load a library that the compiled graph may never need.
 _IN_LIBRARIES = ("mm", "mv", "dot", "matmul", "linear", "fft", "cdist", "cudnn")
+# PyTorch 2.11 passes it the address of a symbolic size as that size.
+_GIVEN_NO_SIZES = ("_fused_rms_norm",)
 
 # The operators under way, from the one that the program called to the part of it at hand.
 _tracing: ContextVar[tuple[Any, ...]] = ContextVar("tracing", default=())
@@ -81,7 +83,7 @@ def _within(operator: Any) -> Iterator[None]:
 def _ask(operator: Any, arguments: Mapping[str, Any]) -> Answer:
     name, leaves = operator._opname, tree_leaves(arguments)
     tensors = [x for x in leaves if isinstance(x, Tensor)]
-    left_out = _UNLIKE_MINIATURES + (_IN_LIBRARIES if any(x.is_cuda for x in tensors) else ())
+    left_out = _UNLIKE_MINIATURES + _GIVEN_NO_SIZES + (_IN_LIBRARIES if any(x.is_cuda for x in tensors) else ())
     if name == "convolution" and not tensors[0].is_floating_point():
         return Answer(ask_eager(operator, (), arguments).refusal)
     if name == "arange":  # Its length would not shrink.

@@ -1,7 +1,7 @@
 """Nearest-neighbour resizing that picks the pixels of eager PyTorch, whose decomposition rounds positions otherwise.
 
 Eager has two kernels on the CPU, which differ at ties and for scales near 1 and 2: a *separable* one, and a direct one
-that also serves every backward pass. CUDA's is direct, without the special cases.
+that also serves every backward pass. CUDA's is direct, and for images leaves an axis alone that keeps its size.
 """
 
 import struct
@@ -93,10 +93,11 @@ def resize_nearest(x: Tensor, sizes: Sequence[Any], scales: Sequence[float | Non
         torch._check((old > 0) & (new > 0), lambda: "Input and output sizes should be greater than 0")
     if not x.is_floating_point() and x.dtype != torch.uint8:
         raise NotImplementedError(f"nearest resizing is not implemented for {x.dtype}")
-    is_copy = x.is_cuda and x.dim() == 4 and all(guard_or_false(old == new) for old, new, _ in sides)
 
     result = x
-    for number, (old, new, scale) in enumerate(() if is_copy else sides, 2):
+    for number, (old, new, scale) in enumerate(sides, 2):
+        if x.is_cuda and x.dim() == 4 and guard_or_false(old == new):
+            continue
         axis = _Axis(number, old, new, float(scale) if scale and scale > 0 else None, exact)
         if count := axis.repeats():
             apart = result.unsqueeze(number + 1)
