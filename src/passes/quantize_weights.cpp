@@ -40,9 +40,9 @@ Value as_int4(Value weights, int axis) {
   const Value scale = usable_scale(where(greater(highest, -lowest), highest, lowest) / -8, weights.dtype());
 
   const Value zero_point = ops::scalar(*weights.graph, DType::UInt8, i64{8});
-  const Value codes = quantize(weights, scale, zero_point, DType::UInt4, {axis, kBlockSize});
+  const Value quantized = quantize(weights, scale, zero_point, DType::UInt4, {axis, kBlockSize});
   // The mask tells the packer that four bits will do.
-  return dequantize(binary(Op::And, codes, 15), scale, zero_point, {axis, kBlockSize});
+  return dequantize(binary(Op::And, quantized, 15), scale, zero_point, {axis, kBlockSize});
 }
 
 }  // namespace

@@ -71,14 +71,14 @@ Values import_attention(Call& call) {
 
   // A query that sees no key gives zeros. Causality alone always leaves it the first key.
   const bool may_see_nothing = call.optional_input(3) || call.optional_input(6) || call.has("left_window_size");
-  const auto zero_if_blind = [&](Value rows) {
+  const auto zero_if_masked = [&](Value rows) {
     return bias && may_see_nothing ? where(equal(reduce(*bias, Reducer::Max, {-1}), kMinusInfinity), 0, rows) : rows;
   };
-  const Value mixed = zero_if_blind(attend(weights, cast(value, dtype)));
-  const std::array stages{raw, capped, scores, zero_if_blind(weights)};
+  const Value pv = zero_if_masked(attend(weights, cast(value, dtype)));
+  const std::array stages{raw, capped, scores, zero_if_masked(weights)};
   const i64 stage = call.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= std::ssize(stages)) fail("qk_matmul_output_mode = {} is not supported", stage);
-  return {call.input(0).rank() == 3 ? join_heads(mixed) : mixed, key, value, cast(stages.at(stage), dtype)};
+  return {call.input(0).rank() == 3 ? join_heads(pv) : pv, key, value, cast(stages.at(stage), dtype)};
 }
 
 Variables expand_flex_attention(Expansion& node) {

@@ -150,9 +150,9 @@ Value given_positions(Value ids, const Expr& batch, const Expr& length, bool is_
 
 /// A sink takes its share of the weight, and has no value.
 Value softmax_with_sink(Value scores, Value sink) {
-  const Value peak = maximum(reduce(scores, Reducer::Max, {-1}), sink);
-  const Value weights = exp(scores - peak);
-  return weights / (sum(weights, {-1}) + exp(sink - peak));
+  const Value row_max = maximum(reduce(scores, Reducer::Max, {-1}), sink);
+  const Value weights = exp(scores - row_max);
+  return weights / (sum(weights, {-1}) + exp(sink - row_max));
 }
 
 Values import_group_query_attention(Call& call) {
@@ -207,10 +207,10 @@ Values import_group_query_attention(Call& call) {
   if (call.integer("smooth_softmax", 0) == 1) sink = scalar_like(scores, 0);
   if (const auto given = call.optional_input(11)) sink = align_at(widen(*given), 1, 4);
   const Value weights = sink ? softmax_with_sink(scores, *sink) : softmax(scores, {-1});
-  Value mixed = attend(weights, narrow(values, 2, 0, total));
+  Value pv = attend(weights, narrow(values, 2, 0, total));
   // Far into the padding of a prompt, a window holds no key.
-  if (window >= 0 && is_first_prompt) mixed = where(less(before_window + 1, end), mixed, 0);
-  return {join_heads(window == 0 ? zeros_like(mixed) : mixed), keys, values};
+  if (window >= 0 && is_first_prompt) pv = where(less(before_window + 1, end), pv, 0);
+  return {join_heads(window == 0 ? zeros_like(pv) : pv), keys, values};
 }
 
 constexpr auto kFusedAttentionTable = std::to_array<Operator>({
