@@ -133,7 +133,7 @@ std::string_view take_bytes(std::string_view& bytes, std::size_t count) {
 template <typename Integer>
 Integer take_integer(std::string_view& bytes) {
   Integer value = 0;
-  std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  take_bytes(bytes, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -23,7 +23,8 @@ struct LoopNames {
 /// Names the terms of a nest that the field has a word for.
 class StepNamer {
  public:
-  StepNamer(const Nest& nest, const LoopNames& loops) : nest_(nest), loops_(loops), names_(nest.terms.size()) {}
+  StepNamer(const Nest& nest, const LoopNames& loops, const PlanningContext& context)
+      : nest_(nest), loops_(loops), context_(context), names_(nest.terms.size()) {}
 
   std::vector<std::string_view> names() && {
     for (TermId id = 0; id < std::ssize(names_); ++id) names_[id] = step_at(id);
@@ -105,7 +106,11 @@ class StepNamer {
     x = core(x);
     const bool follows_product = term(x).kind == TermKind::Contract || names_[x] == "bias";
     if (!follows_product || loaded.kind != TermKind::Load || loaded.free == 0) return "";
-    return (loaded.free & nest_.rows) == 0 ? "bias" : loaded.free == term(x).free ? "residual" : "";
+    // Of a single row, only where it comes from tells the two apart.
+    const bool is_computed =
+        context_.graph[loaded.tensor].op != Op::Input && !context_.placements[loaded.tensor].constant;
+    if (loaded.free == term(x).free && (nest_.rows != 0 || is_computed)) return "residual";
+    return (loaded.free & nest_.rows) == 0 ? "bias" : "";
   }
 
   /// Of the root of a sum of squares.
@@ -175,6 +180,7 @@ class StepNamer {
 
   const Nest& nest_;
   const LoopNames& loops_;
+  const PlanningContext& context_;
   std::vector<std::string_view> names_;
   bool has_named_reduction_ = false;
 };
@@ -191,8 +197,7 @@ std::string_view method_in(const Nest& lowered) {
 /// Steps in the order of the products before them, so that siblings stand together and a chain in a row.
 class StepList {
  public:
-  void add(const Nest& nest, const LoopNames& loops, std::string_view method) {
-    const std::vector<std::string_view> names = StepNamer(nest, loops).names();
+  void add(const Nest& nest, std::span<const std::string_view> names, std::string_view method) {
     std::vector<int> depths;
     for (const Term& term : nest.terms) {
       const bool is_product = term.kind == TermKind::Contract;
@@ -263,7 +268,7 @@ std::string description_of(const Group& group, const Kernel& lowered, const Plan
     } else if (find_softmax_chain(nest)) {
       steps.add(1, attention);
     } else {
-      steps.add(nest, loops, method_in(lowered.nests[i]));
+      steps.add(nest, StepNamer(nest, loops, context).names(), method_in(lowered.nests[i]));
     }
     steps.add(kLast, nest.sorts ? "sort" : nest.scan ? "scan" : "");
   }

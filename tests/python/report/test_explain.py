@@ -182,8 +182,36 @@ def test_a_kernel_is_described_by_its_arithmetic(description):
     assert descriptions_of(DESCRIBED[description]) == [description]
 
 
+def test_a_single_row_tells_a_residual_from_a_bias():
+    assert descriptions_of(lambda x, w, b: (y := ops.cumsum(x[:1], 1)) @ w + y) == ["scan", "GEMV + residual"]
+    assert descriptions_of(lambda x, w, b: x[:1] @ w + b) == ["GEMV + bias"]
+
+
 def test_attention_is_flash_attention_where_its_softmax_is_online(device):
     assert descriptions_of(attend, device) == ["fused attention" if device == "cpu" else "FlashAttention"]
+
+
+def test_the_backward_pass_of_attention_is_named(device):
+    g = fusile.GraphBuilder()
+    q, k = (g.input(name, "float32", [2, 256, 64]) for name in "qk")
+    y = ops.softmax(q @ ops.transpose(k, [0, 2, 1]), -1) @ k
+    g.output("gradient", *ops.gradients([y], [y], [q]))
+    assert g.compile(device=device).explain().kernels[-1].description.lower().endswith("attention backward")
+
+
+@pytest.mark.parametrize(
+    ("window", "description"),
+    [
+        ((64, 64, 1, 1), "convolution"),
+        ((64, 64, 3, 3), "convolution (Winograd)"),
+        ((64, 1, 3, 3), "depthwise convolution"),
+    ],
+)
+def test_a_convolution_is_named_with_its_method(window, description):
+    g = fusile.GraphBuilder()
+    x = g.input("x", "float32", [1, 64, 30, 30])
+    g.output("y", ops.relu(ops.conv(x, g.constant(floats(*window)), groups=64 // window[1])))
+    assert f"{description} + ReLU" in [kernel.description for kernel in g.compile().explain().kernels]
 
 
 def test_the_table_shows_a_repeated_layer_once():
