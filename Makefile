@@ -61,8 +61,9 @@ test: build $(DONE)/group-test
 	@$(MAKE) --no-print-directory test-torch test-package
 
 # In a process of their own, so that the other tests show Fusile working without PyTorch's libraries.
+# Those also bring NVIDIA's and DLPack's headers.
 test-torch: build $(DONE)/group-torch
-	$(PYTEST) tests/torch_backend
+	$(PYTEST) tests/torch_backend tests/headers
 
 sweep-torch: build $(DONE)/group-torch
 	PYTHONPATH=tests/helpers $(BIN)/python tests/torch_backend/sweep.py --jobs $$(nproc) $(ARGS)

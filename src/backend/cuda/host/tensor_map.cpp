@@ -15,7 +15,7 @@ constexpr int kPromoteTo128Bytes = 2;
 constexpr int kFillWithZeros = 0;
 
 /// CUtensorMapDataType. Only a reduction looks at more than the size, and it lacks the narrow signed types.
-int element_type_of(DType dtype) {
+constexpr int element_type_of(DType dtype) {
   switch (dtype) {
     case DType::Bool:
     case DType::Int8:
@@ -35,7 +35,7 @@ int element_type_of(DType dtype) {
 }
 
 /// CUtensorMapSwizzle counts 0, 32, 64 and 128 bytes from zero.
-int swizzle_of(int bytes) { return static_cast<int>(std::bit_width(static_cast<unsigned>(bytes) / 32)); }
+constexpr int swizzle_of(int bytes) { return static_cast<int>(std::bit_width(static_cast<unsigned>(bytes) / 32)); }
 
 }  // namespace
 

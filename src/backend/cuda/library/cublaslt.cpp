@@ -35,7 +35,7 @@ struct Suggestion {
 };
 
 /// cudaDataType.
-int code_of(DType dtype) {
+constexpr int code_of(DType dtype) {
   switch (dtype) {
     case DType::Float32: return 0;
     case DType::Float64: return 1;

@@ -19,7 +19,7 @@ constexpr int kImplicitProduct = 1;
 enum MathType : int { TensorCores = 1, MultiplyAdds = 3 };
 
 /// cudnnDataType_t.
-int code_of(DType dtype) {
+constexpr int code_of(DType dtype) {
   switch (dtype) {
     case DType::Float32: return 0;
     case DType::Float64: return 1;

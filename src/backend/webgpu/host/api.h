@@ -1,5 +1,5 @@
 // The part of wgpu-native that Fusile calls. It is declared here and loaded at run time, so that building needs no
-// header. tests/python/backend/webgpu/test_webgpu_library.py holds the declarations against the library's own.
+// header. tests/headers/test_headers.py holds the declarations against the library's own.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-"""Fusile's declarations of wgpu-native, and machines on which WebGPU cannot be used. A shim plays those."""
+"""Machines on which WebGPU cannot be used. A shim plays those."""
 
 import importlib.util
 import os
@@ -8,49 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SOURCES = Path(__file__).parents[4] / "src"
 RESOURCES = Path(importlib.util.find_spec("wgpu").origin).with_name("resources")
-
-# By Fusile's structure: the library's, and the fields that Fusile uses.
-STRUCTURES = {
-    "InstanceExtras": "InstanceExtras apis=backends",
-    "InstanceDescriptor": "InstanceDescriptor",
-    "AdapterInfo": "AdapterInfo device=device driver=description api=backendType smallest_subgroup=subgroupMinSize",
-    "Limits": """Limits storage_buffers=maxStorageBuffersPerShaderStage buffer_bytes=maxBufferSize
-        storage_binding_bytes=maxStorageBufferBindingSize workgroup_bytes=maxComputeWorkgroupStorageSize
-        workgroups_along_axis=maxComputeWorkgroupsPerDimension immediate_bytes=maxImmediateSize""",
-    "DeviceDescriptor": "DeviceDescriptor limits=requiredLimits on_error=uncapturedErrorCallbackInfo",
-    "Callback<int>": "BufferMapCallbackInfo function=callback context=userdata1",
-    "BufferDescriptor": "BufferDescriptor usage=usage bytes=size",
-    "WgslSource": "ShaderSourceWGSL code=code",
-    "LayoutEntry": "BindGroupLayoutEntry stages=visibility type=buffer.type",
-    "GroupLayoutDescriptor": "BindGroupLayoutDescriptor entries=entries",
-    "PipelineLayoutDescriptor": "PipelineLayoutDescriptor groups=bindGroupLayouts",
-    "PipelineDescriptor": "ComputePipelineDescriptor module=compute.module entry_point=compute.entryPoint",
-    "GroupEntry": "BindGroupEntry buffer=buffer bytes=size",
-    "GroupDescriptor": "BindGroupDescriptor entries=entries",
-}
-CONSTANTS = {
-    "StructType::InstanceExtras": "SType_InstanceExtras",
-    "AdapterType::Software": "AdapterType_CPU",
-    "Feature::Float16": "FeatureName_ShaderF16",
-    "Feature::Float64": "NativeFeature_ShaderF64",
-    "Feature::Int64": "NativeFeature_ShaderInt64",
-    "Feature::Subgroups": "NativeFeature_Subgroup",
-    "ErrorType::OutOfMemory": "ErrorType_OutOfMemory",
-}
-
-
-def test_the_declarations_match_the_header():
-    facts = [f"long({ours}) == long(WGPU{theirs})" for ours, theirs in CONSTANTS.items()]
-    for ours, (theirs, *fields) in ((name, text.split()) for name, text in STRUCTURES.items()):
-        facts.append(f"sizeof({ours}) == sizeof(WGPU{theirs})")
-        facts += [f"offsetof({ours}, {field.replace('=', f') == offsetof(WGPU{theirs}, ')})" for field in fields]
-    code = '#include "backend/webgpu/host/api.h"\n#include "wgpu.h"\nusing namespace fusile::webgpu;\n'
-    code += "".join(f"static_assert({fact});\n" for fact in facts)
-    command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{SOURCES}", f"-I{RESOURCES}", "-xc++", "-"]
-    assert subprocess.run(command, input=code, text=True, capture_output=True).stderr == ""
-
 
 PRELUDE = """
 import ctypes, os
