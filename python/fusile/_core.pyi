@@ -95,6 +95,7 @@ class Profile:
 @final
 class KernelReport:
     kind: Final[str]
+    description: Final[str]
     nodes: Final[list[str]]
     operators: Final[list[str]]
     edges: Final[list[tuple[int, int]]]
