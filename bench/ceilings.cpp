@@ -3,14 +3,14 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
+#include <string>
 #include <thread>
 #include <vector>
 
 namespace {
 
-#if defined(__AVX512F__)
+#ifdef __AVX512F__
 constexpr int kLanes = 16;
 #elif defined(__AVX__)
 constexpr int kLanes = 8;
@@ -78,7 +78,7 @@ double best_seconds(int threads, const Work& work) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const int threads = argc == 2 ? std::max(std::atoi(argv[1]), 1) : 1;
+  const int threads = argc == 2 ? std::max(std::stoi(argv[1]), 1) : 1;
   const double flops = 2.0 * kLanes * kChains * kSteps * threads;
   const double compute_seconds = best_seconds(threads, [](int) { multiply_add(); });
 
