@@ -1,5 +1,6 @@
 """NumPy's functions, called on tensors."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusile import _tensor
+from fusile._core import Error
 
 _NAMES = "all any argmax argmin clip cumprod cumsum max mean min prod reshape round std sum transpose var"
 _OURS = {getattr(np, name): name for name in _NAMES.split()} | {np.amax: "max", np.amin: "min", np.around: "round"}
@@ -22,11 +24,10 @@ def _array_function(_: object, function: Callable[..., Any], types: object, args
     chosen = {
         _KEYWORDS.get(name, name): value for name, value in given if value is not signature.parameters[name].default
     }
+    # NumPy takes what we do not, such as `out` or `where`, or says what is wrong with it.
     if isinstance(x, _tensor.Tensor):
-        try:
+        with contextlib.suppress(TypeError, Error):
             return getattr(_tensor, _OURS[function])(x, **chosen)
-        except TypeError:
-            pass  # An argument that only NumPy has, such as `out` or `where`.
     return function(*map(_read, args), **{name: _read(value) for name, value in kwargs.items()})
 
 

@@ -35,7 +35,7 @@ struct Anchor {
 /// An argument, with its kind and the name of its parameter.
 template <typename Kind>
 struct Argument {
-  typename Kind::OnValues value;
+  Kind::OnValues value;
   std::string_view parameter;
 };
 
@@ -51,6 +51,7 @@ struct Lowering {
   }
   std::vector<ops::Value> operator()(Argument<kinds::Inputs> x) const {
     std::vector<ops::Value> values;
+    values.reserve(x.value.size());
     for (const Value& value : x.value) values.push_back(in(value));
     return values;
   }
@@ -79,6 +80,7 @@ struct Lowering {
   std::optional<Axes> operator()(Argument<kinds::SomeAxes> x) const { return x.value.axes; }
   std::vector<ops::Padding> operator()(Argument<kinds::Paddings> x) const {
     std::vector<ops::Padding> amounts;
+    amounts.reserve(x.value.size());
     for (const Padding& amount : x.value) amounts.push_back({in(amount.low), in(amount.high), amount.interior});
     return amounts;
   }

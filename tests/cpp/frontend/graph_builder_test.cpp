@@ -15,6 +15,8 @@ TEST(GraphBuilder, BuildsAModelOfSymbolicSize) {
   g.output("y", where(y > 4.5, -y, 0) * batch);
   g.output("total", sum(reshape(x, {batch * 2}), {0}));
   EXPECT_TRUE(y.shape() == (std::vector<Size>{batch, 2}));
+  EXPECT_TRUE(sum(x, {}).shape() == x.shape());
+  EXPECT_TRUE(sum(x).shape().empty());
   EXPECT_EQ(to_string((batch * 4) / 2), "2*batch");
   EXPECT_REFUSED(x + transpose(x, {1, 0}), "add: the shapes [batch, 2] and [2, batch] do not broadcast");
 

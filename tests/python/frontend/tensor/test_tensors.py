@@ -254,6 +254,12 @@ def test_numpys_reductions_and_their_kin_give_tensors(calls):
         assert_like(ours, theirs)
 
 
+def test_numpy_takes_the_arguments_that_tensors_refuse():
+    assert np.reshape(fusile.tensor(N), np.array([2, 10])).shape == (2, 10)
+    with pytest.raises(np.exceptions.AxisError):
+        np.sum(fusile.tensor(N), 2)
+
+
 def test_numpys_functions_keep_a_gradient_or_refuse():
     x = fusile.tensor(V)
     assert_like(fusile.grad(lambda x: np.sum(np.clip(x, 0, None) ** 2))(x), np.maximum(V, 0) * 2)
