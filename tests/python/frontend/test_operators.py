@@ -65,6 +65,15 @@ def test_a_row_means_the_same_to_both_front_ends(expressions):
         assert_each_close(built, queued, 0 if built.dtype.kind in "biu" else 1e-5)
 
 
+def test_one_hot():
+    for by_default, as_bools in on_both("f.one_hot(n, 5), f.one_hot(at, at.shape[0], bool)"):
+        np.testing.assert_array_equal(by_default, np.float32(ARRAYS["n"][..., None] == np.arange(5)), strict=True)
+        assert as_bools.tolist() == [[False, False, True], [True, False, False], [False, False, False]]
+    for arguments, message in [(([1.0], 3), "must be integers, got float64"), (([1], -1), "cannot be -1 classes")]:
+        with pytest.raises(fusile.Error, match=message):
+            fusile.one_hot(*arguments)
+
+
 @pytest.mark.parametrize(
     ("expression", "message"),
     [
