@@ -17,7 +17,7 @@ TYPES = {
     "Number": ("float",),
     "Positive": ("float",),
     "Rate": ("float",),
-    "Count": ("int",),
+    "Count": ("float",),
     "Offset": ("int",),
     "Extent": ("_Size", "int"),
     "Dimensions": ("_Size | Sequence[_Size]", "_Ints"),

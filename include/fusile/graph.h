@@ -154,6 +154,13 @@ struct Sliding {
 FUSILE_API Value slice(const Value& x, std::int64_t axis, const std::optional<Size>& start,
                        const std::optional<Size>& stop, std::int64_t step = 1);
 
+/// The result of `attention`, and what FlashAttention's backward pass reads, which `gradients` may find `saved`: the
+/// softmax's row max and row sum, and P·V, which is the result but NaN for a query that sees no key.
+FUSILE_API std::vector<Value> attention_parts(const Value& queries, const Value& keys, const Value& values,
+                                              const std::optional<Value>& mask, bool causal,
+                                              std::optional<double> scale, double dropout,
+                                              const std::optional<Value>& key);
+
 /// For each of `inputs`, the gradient of the sum of `outputs`, each weighted by its cotangent. `saved` pairs values on
 /// the way with others that hold the same, such as inputs from an earlier run; the gradients then read those.
 FUSILE_API std::vector<Value> gradients(const std::vector<Value>& outputs, const std::vector<Value>& cotangents,

@@ -74,7 +74,7 @@ struct MaybeAsIs : Kind<const std::optional<Value>&, const std::optional<Tensor>
 struct Number : Kind<double> {};
 struct MaybeNumber : Kind<std::optional<double>> {};
 struct Positive : Number {};
-struct Count : Kind<std::int64_t> {};
+struct Count : Kind<double> {};
 /// An int64.
 struct Offset : Kind<std::int64_t> {};
 /// Of dropout.

@@ -1,5 +1,7 @@
 // The table of operators, as the functions of fusile.ops and of fusile. A function that was bound by hand, because
 // Python's form of it takes other arguments, takes the place of its row.
+#include <nanobind/stl/vector.h>
+
 #include "tensor_arguments.h"
 
 namespace fusile::python {
@@ -80,6 +82,8 @@ void bind_spread(nb::module_& module) {
 void bind_table(nb::module_& ops, nb::module_& tensors) {
   bind_spread<Value>(ops);
   bind_spread<Tensor>(tensors);
+  define(ops, "attention_parts", attention_parts, any("queries"), any("keys"), any("values"), optional("mask"),
+         any("causal") = false, optional("scale"), any("dropout") = 0, optional("key"));
 #define FUSILE_GRAPH_OPERATOR(...) FUSILE_BIND(ops, Value, FUSILE_VALUE_TYPE, __VA_ARGS__)
 #define FUSILE_OPERATOR(name, promotion, role, ...) \
   FUSILE_GRAPH_OPERATOR(name, __VA_ARGS__) FUSILE_BIND(tensors, Tensor, FUSILE_TENSOR_TYPE, name, __VA_ARGS__)

@@ -191,7 +191,7 @@ void bind_tensor_reductions(nb::module_& module) {
   for (const auto& [name, apply] : typed)
     define_on_x(module, name, apply, axis, optional("dtype"), nb::kw_only(), keepdims);
   const auto deviation =
-      +[](const Tensor& x, const AxisSet& axes, bool keeps, Integer ddof) { return sqrt(var(x, axes, keeps, ddof)); };
+      +[](const Tensor& x, const AxisSet& axes, bool keeps, double ddof) { return sqrt(var(x, axes, keeps, ddof)); };
   define_on_x(module, "std", deviation, axis, nb::kw_only(), keepdims, any("ddof") = 0);
   define_on_x(module, "cumsum", accumulate_in_type<cumsum>, axis, optional("dtype"));
   define_on_x(module, "cumprod", accumulate_in_type<cumprod>, axis, optional("dtype"));

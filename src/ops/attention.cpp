@@ -10,8 +10,9 @@ namespace {
 
 /// Each head of `x`, once for every head of `heads` that shares it.
 Value shared_by(Value x, Value heads) {
-  if (x.rank() < 3 || heads.rank() < 3) return x;
-  return repeat(x, -3, max(floor_div(heads.size(-3), x.size(-3)), 1));
+  if (x.rank() < 3 || heads.rank() < 3 || heads.size(-3) == 1) return x;
+  // A named size may be 0, so `max` would change its spelling.
+  return repeat(x, -3, x.size(-3) == 1 ? heads.size(-3) : max(floor_div(heads.size(-3), x.size(-3)), 1));
 }
 
 }  // namespace
@@ -40,7 +41,7 @@ Value soft_capped(Value scores, double cap) { return cap > 0 ? tanh(scores / cap
 
 Value attend(Value weights, Value values) { return matmul(cast(weights, values.dtype()), shared_by(values, weights)); }
 
-Value attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
+AttentionParts attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
   if (std::min({queries.rank(), keys.rank(), values.rank()}) < 2)
     fail("expected [..., length, width] for each operand");
@@ -53,10 +54,15 @@ Value attention(Value queries, Value keys, Value values, const AttentionOptions&
   if (options.is_causal) {
     scores = where(less_equal(diagonal_numbers(*scores.graph, scores.size(-2), scores.size(-1)), 0), scores, kHidden);
   }
-  const Value weights = softmax(scores, {-1});
-  const Value mixed = attend(options.dropout ? dropout(weights, *options.dropout) : weights, values);
+  const Value row_max = reduce(scores, Reducer::Max, {-1});
+  const Value exponentials = exp(scores - row_max);
+  const Value row_sum = sum(exponentials, {-1});
+  const Value weights = exponentials / row_sum;
+  const Value product = attend(options.dropout ? dropout(weights, *options.dropout) : weights, values);
   // Causality alone always leaves a query the first key.
-  return options.mask ? where(reduce(not_equal(scores, kHidden), Reducer::Max, {-1}), mixed, 0) : mixed;
+  const Value output =
+      options.mask ? where(reduce(not_equal(scores, kHidden), Reducer::Max, {-1}), product, 0) : product;
+  return {.output = output, .row_max = row_max, .row_sum = row_sum, .product = product};
 }
 
 Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours) {

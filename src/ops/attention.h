@@ -30,8 +30,17 @@ struct AttentionOptions {
   std::optional<Dropout> dropout;
 };
 
+struct AttentionParts {
+  Value output;
+  /// The softmax's statistics, from which FlashAttention's backward pass computes its weights again.
+  Value row_max;
+  Value row_sum;
+  /// P·V: the output, but NaN for a query that sees no key.
+  Value product;
+};
+
 /// All of it, for tensors of any rank from two.
-Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
+AttentionParts attention(Value queries, Value keys, Value values, const AttentionOptions& options);
 
 /// Turns pairs of the first features of `x` by the angles whose cosines and sines are [batch, length, pairs]. The two
 /// of a pair are neighbours, or else `pairs` apart.

@@ -8,7 +8,7 @@
 namespace fusile::ops {
 namespace {
 
-Value minus_peak(Value x, const Axes& axes) {
+Value minus_row_max(Value x, const Axes& axes) {
   const Value wide = widen(x);
   return wide - reduce(wide, Reducer::Max, axes);
 }
@@ -39,22 +39,22 @@ Affine per_channel(Affine affine, Value x) {
 }  // namespace
 
 Value softmax(Value x, const Axes& axes) {
-  const Value weights = exp(minus_peak(x, axes));
+  const Value weights = exp(minus_row_max(x, axes));
   return cast(weights / sum(weights, axes), x.dtype());
 }
 
 Value log_softmax(Value x, const Axes& axes) {
-  const Value shifted = minus_peak(x, axes);
+  const Value shifted = minus_row_max(x, axes);
   return cast(shifted - log(sum(exp(shifted), axes)), x.dtype());
 }
 
 Value precise_log_softmax(Value x, const Axes& axes) {
-  const Value shifted = minus_peak(x, axes);
+  const Value shifted = minus_row_max(x, axes);
   const Value weights = exp(shifted);
-  const Value total = sum(weights, axes);
-  const Value below_peak = sum(where(less(shifted, 0), weights, 0), axes);
-  // A total under two has a single peak, whose weight of one would swallow the digits of the others.
-  return cast(shifted - where(less(total, 2), unary(Op::Log1p, below_peak), log(total)), x.dtype());
+  const Value row_sum = sum(weights, axes);
+  const Value below_max = sum(where(less(shifted, 0), weights, 0), axes);
+  // A row sum under two has a single maximum, whose weight of one would swallow the digits of the others.
+  return cast(shifted - where(less(row_sum, 2), unary(Op::Log1p, below_max), log(row_sum)), x.dtype());
 }
 
 Moments moments(Value x, const Axes& axes) {
@@ -67,6 +67,12 @@ Moments moments(Value x, const Axes& axes) {
 Value standardize(Value x, const Axes& axes, const Operand& epsilon) {
   const Moments statistics = moments(x, axes);
   return divide_by_root(statistics.centred, statistics.variance, epsilon);
+}
+
+Value standardize_by(Value x, Value mean, Value variance, const Operand& epsilon, std::optional<Value> scale) {
+  Value factor = 1 / sqrt(per_channel(variance, x) + epsilon);
+  if (scale) factor = factor * *scale;
+  return (widen(x) - per_channel(mean, x)) * factor;
 }
 
 Value divide_by_rms(Value x, const Axes& axes, const Operand& epsilon) {
@@ -103,9 +109,7 @@ Value instance_norm(Value x, const Affine& affine, double epsilon) {
 
 Value batch_norm(Value x, Value mean, Value variance, const Affine& affine, double epsilon) {
   const Affine channels = per_channel(affine, x);
-  Value factor = 1 / sqrt(per_channel(variance, x) + epsilon);
-  if (channels.scale) factor = factor * *channels.scale;
-  return apply_affine(widen(x) - per_channel(mean, x), {factor, channels.bias}, x.dtype());
+  return apply_affine(standardize_by(x, mean, variance, epsilon, channels.scale), {.bias = channels.bias}, x.dtype());
 }
 
 }  // namespace fusile::ops

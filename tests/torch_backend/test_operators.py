@@ -31,6 +31,19 @@ def test_special_values(device):
     check(lambda x: (unary(x), binary(x[:, None], x), x**0.5, x**-0.5, x**3), x)
 
 
+def test_zeros_have_eagers_signs(device):
+    def function(a, b):
+        return torch.stack([a // b, a % b, a.atan2(b), a.div(b, rounding_mode="trunc"), (a * b).trunc()])
+
+    a = torch.tensor([0.0, -0.0, 0.25, -0.25, 3, -3], device=device)[:, None]
+    b = torch.tensor([1.5, -1.5], device=device)
+    assert compiled(function)(a, b).signbit().equal(function(a, b).signbit())
+
+
+def test_a_fractional_correction(device):
+    check(lambda x: torch.var_mean(x, 1, correction=0.5), torch.randn(3, 5, device=device))
+
+
 @pytest.mark.parametrize("base", [2, 10])
 def test_the_logarithm_of_a_power_of_its_base_is_whole(base, device):
     exponents = torch.arange(-30, 31, device=device)
@@ -177,6 +190,13 @@ def test_attention(dtype, device):
 
     q, k, v = (torch.randn(2, 4, length, 16, device=device, dtype=dtype) for length in (24, 40, 40))
     check(function, q, k, v, torch.rand(24, 40, device=device) > 0.3, torch.randn(2, 1, 1, 40).to(q))
+
+
+def test_attention_of_symbolic_sizes_is_one_kernel(device):
+    q, k = (torch.randn(2, 4, length, 64, device=device, dtype=torch.bfloat16) for length in (200, 256))
+    assert [kernel.kind for kernel in kernels_of(check(F.scaled_dot_product_attention, q, k, -k, dynamic=True))] == [
+        "chain"
+    ]
 
 
 def test_masked_attention_is_one_kernel(device):

@@ -99,6 +99,13 @@ class TestAttention:
 
         check_gradients(attend, *self.operands(device, heads=2))
 
+    @pytest.mark.parametrize("heads", [1, 2])
+    def test_shared_heads_of_symbolic_sizes(self, heads, device):
+        def attend(q, k, v):
+            return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+        check_gradients(attend, *self.operands(device, heads), fast=compiled(attend, dynamic=True))
+
     def test_one_tensor_for_all_three(self, device):
         check_gradients(lambda x: F.scaled_dot_product_attention(x, x, x), self.operands(device)[0])
 

@@ -1,4 +1,7 @@
-"""Attention as one operator, and its backward pass as another, so that neither stores the scores."""
+"""Attention as one operator, and its backward pass as another, so that neither stores the scores.
+
+The functions here say what they mean to PyTorch, for tracing and for a node that is left to it.
+"""
 
 from typing import Any
 
@@ -51,14 +54,14 @@ def _scores(q: Tensor, k: Tensor, mask: Tensor | None, causal: bool, scale: floa
 
 
 def _attend_with_statistics(q: Tensor, k: Tensor, v: Tensor, *how: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """Also each query's largest score, and its sum of exponentials."""
+    """Also the softmax's row max and row sum, which FlashAttention's backward pass reads."""
     scores = _scores(q, k, *how[:4])
-    peak = scores.amax(-1, keepdim=True)
-    return _attend(q, k, v, *how), peak, (scores - peak).exp().sum(-1, keepdim=True)
+    row_max = scores.amax(-1, keepdim=True)
+    return _attend(q, k, v, *how), row_max, (scores - row_max).exp().sum(-1, keepdim=True)
 
 
 def _gradients(
-    cotangent: Tensor, mixed: Tensor, peak: Tensor, total: Tensor, q: Tensor, k: Tensor, v: Tensor, *how: Any
+    cotangent: Tensor, output: Tensor, row_max: Tensor, row_sum: Tensor, q: Tensor, k: Tensor, v: Tensor, *how: Any
 ) -> tuple[Tensor, ...]:
     # An operator's meaning runs below autograd, and the mode that is set here would not reach it.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
@@ -69,7 +72,7 @@ def _gradients(
 
 ATTENTION_FORWARD = define(f"attention_forward({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)", _attend_with_statistics)
 ATTENTION_BACKWARD = define(
-    f"attention_backward(Tensor cotangent, Tensor mixed, Tensor peak, Tensor total, {_ARGUMENTS})"
+    f"attention_backward(Tensor cotangent, Tensor output, Tensor row_max, Tensor row_sum, {_ARGUMENTS})"
     " -> (Tensor, Tensor, Tensor)",
     _gradients,
     example=lambda *arguments: tuple(map(torch.empty_like, arguments[4:7])),

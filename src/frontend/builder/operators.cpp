@@ -64,7 +64,7 @@ struct Lowering {
   }
   ops::Operand operator()(Argument<kinds::Number> x) const { return x.value; }
   std::optional<ops::Operand> operator()(Argument<kinds::MaybeNumber> x) const { return x.value; }
-  ops::Operand operator()(Argument<kinds::Count> x) const { return static_cast<double>(x.value); }
+  ops::Operand operator()(Argument<kinds::Count> x) const { return x.value; }
   ops::Operand operator()(Argument<kinds::Positive> x) const {
     return ops::checked_positive(x.value, name, x.parameter);
   }
@@ -147,6 +147,22 @@ Value operator<=(const Operand& a, const Operand& b) { return build_binary<Op::L
 Value operator>(const Operand& a, const Operand& b) { return b < a; }
 Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
 Value pow(const Operand& a, const Operand& b) { return build_binary<Op::Pow>(a, b); }
+
+std::vector<Value> attention_parts(const Value& queries, const Value& keys, const Value& values,
+                                   const std::optional<Value>& mask, bool causal, std::optional<double> scale,
+                                   double dropout, const std::optional<Value>& key) {
+  const Anchor anchor{.builder = BuilderCall::builder_of(queries), .typed = &queries};
+  ops::AttentionParts parts;
+  const Value output = BuilderCall::run("attention", queries, [&](const BuilderCall& in) {
+    const Lowering lower{"attention", in, anchor};
+    parts =
+        ops::attention_in_parts(in(queries), in(keys), in(values), lower(Argument<kinds::MaybeAsIs>{mask}), causal,
+                                scale, lower(Argument<kinds::Rate>{dropout}), lower(Argument<kinds::MaybeAsIs>{key}));
+    return parts.output;
+  });
+  const auto wrap = [&](ops::Value part) { return BuilderCall::wrap(anchor.builder, part.id); };
+  return {output, wrap(parts.row_max), wrap(parts.row_sum), wrap(parts.product)};
+}
 
 Value slice(const Value& x, i64 axis, const std::optional<Size>& start, const std::optional<Size>& stop, i64 step) {
   // Bounds beyond any size clamp to the ends.

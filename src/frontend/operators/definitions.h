@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "fusile/operators.h"
+#include "ops/attention.h"
 #include "ops/ops.h"
 
 namespace fusile::ops {
@@ -96,6 +97,10 @@ inline Value require_floats(Value x) {
   if (!is_float(part_type(x.dtype()))) fail("expected floats or complex numbers, got {}", name_of(x.dtype()));
   return x;
 }
+
+AttentionParts attention_in_parts(Value queries, Value keys, Value values, std::optional<Value> mask, bool causal,
+                                  const std::optional<Operand>& scale, const std::optional<Odds>& dropout,
+                                  std::optional<Value> key);
 
 // The parts of definitions that tensors call with a position or a number that may change from run to run.
 

@@ -44,21 +44,29 @@ Value define_group_norm(Value x, i64 groups, const Operand& epsilon) {
   return cast(standardize_groups(x, groups, epsilon), x.dtype());
 }
 
-Value define_batch_norm(Value x, const Operand& epsilon) {
+Value define_batch_norm(Value x, const Operand& epsilon, std::optional<Value> mean, std::optional<Value> variance) {
+  if (mean && variance) return cast(standardize_by(require_floats(x), *mean, *variance, epsilon), x.dtype());
+  if (mean || variance) fail("a running mean and a running variance are given together");
   if (x.rank() < 2) fail("expected [batch, channels, ...], got {}", x.sizes().describe(x.shape()));
   Axes axes = axis_range(1, x.rank());
   axes.front() = 0;
   return define_layer_norm(x, axes, epsilon);
 }
 
-Value define_attention(Value queries, Value keys, Value values, std::optional<Value> mask, bool causal,
-                       const std::optional<Operand>& scale, const std::optional<Odds>& dropout,
-                       std::optional<Value> key) {
+AttentionParts attention_in_parts(Value queries, Value keys, Value values, std::optional<Value> mask, bool causal,
+                                  const std::optional<Operand>& scale, const std::optional<Odds>& dropout,
+                                  std::optional<Value> key) {
   if (dropout && !key) fail("dropout needs a key");
   for (const Value x : {queries, keys, values}) pin_heads(x);
   AttentionOptions how{.mask = mask, .is_causal = causal, .scale = scale};
   if (dropout) how.dropout = {dropout->rate, dropout->factor, key_from(require_key(*key))};
   return attention(queries, keys, values, how);
+}
+
+Value define_attention(Value queries, Value keys, Value values, std::optional<Value> mask, bool causal,
+                       const std::optional<Operand>& scale, const std::optional<Odds>& dropout,
+                       std::optional<Value> key) {
+  return attention_in_parts(queries, keys, values, mask, causal, scale, dropout, key).output;
 }
 
 Value define_cross_entropy(Value logits, Value labels) { return cross_entropy(logits, labels); }

@@ -70,7 +70,7 @@ class Packer {
   void add(kinds::Positive /*kind*/, double x) {
     add(kinds::Number{}, ops::checked_positive(x, operation_.name, parameter_));
   }
-  void add(kinds::Count /*kind*/, i64 x) {
+  void add(kinds::Count /*kind*/, double x) {
     operands_.push_back(lazy::convert(x, arithmetic_type(part_type(promoted_type()))));
   }
   void add(kinds::Offset /*kind*/, i64 x) { operands_.push_back(lazy::convert(x, DType::Int64)); }

@@ -38,6 +38,7 @@ f.einsum("bhij,bj->bih", x, m), f.dot_general(m, m, ([0], [0])), f.matmul(m > 0,
 f.pool(x, "mean", 2, 2), f.conv(x, x[:, :, :2, :2], padding=1), f.resize(x, (7, 3)), f.resize(m, 9, "nearest")
 f.gelu(m, True), f.softplus(m), f.batch_norm(x, 0.1), f.dropout(m, 0.3, key), f.dropout(m, 0, key), f.derive_key(key, n)
 f.attention(x, x[:, :2], x[:, 2:], causal=True), f.attention(x, x, x, x[..., :5] > 0, scale=0.3, dropout=0.2, key=key)
+f.batch_norm(m, mean=m[0], variance=m[1] * m[1]), f.var(m, ddof=0.5)
 f.cross_entropy(m, at), f.binary_cross_entropy(m, m * m), f.squared_error(m, -m), f.huber_loss(m, -m, 0.5)
 f.normal(key, [4, 5]), f.uniform(key, 9), f.unpack(codes, "int4"), f.as_complex(f.as_real(f.polar(m, 2)))
 """.strip().splitlines()
@@ -80,6 +81,7 @@ def test_one_hot():
         ("f.dropout(m, 1.5, key)", "^dropout: the rate of dropout must lie between 0 and 1, got 1.5"),
         ("f.dropout(m, 0.5, m)", "^dropout: a key is one integer, got float32"),
         ("f.attention(x, x, x, dropout=0.1)", "^attention: dropout needs a key"),
+        ("f.batch_norm(m, mean=m)", "^batch_norm: a running mean and a running variance are given together"),
         ("f.huber_loss(m, m, 0)", "^huber_loss: delta must be positive, got 0"),
         ("f.repeat(m, -1, 1)", "^repeat: cannot repeat -1 times"),
         ("f.einsum('->')", "^einsum: there are no operands"),

@@ -1,86 +1,66 @@
-"""Scaled dot-product attention, in the order that the planner makes one kernel of: product, mask, softmax, product."""
+"""Scaled dot-product attention, and FlashAttention's backward pass from the saved row max and row sum."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from fusile import Value, ops
 from fusile.torch_backend.attention import ATTENTION, ATTENTION_BACKWARD, ATTENTION_FORWARD
-from fusile.torch_backend.dropout import dropout_scale
-from fusile.torch_backend.operators.call import Call, Operand, Unsupported, aten, cast, repeat_elements, rule, widened
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, aten, rule
 
 
-def _for_each_query_head(call: Call, x: Operand, query: Operand) -> Value:
-    if x.rank < 3 or query.rank < 3 or x.shape[-3] == 1 or x.shape[-3] >= query.shape[-3]:
-        return x.value
-    shared = repeat_elements(x.value, x.rank - 3, call.size(query.shape[-3] // x.shape[-3]))
-    return call.fit(shared, [*x.shape[:-3], query.shape[-3], *x.shape[-2:]])
+def _parts(
+    call: Call,
+    q: Operand,
+    k: Operand,
+    v: Operand,
+    mask: Operand | None,
+    causal: bool,
+    scale: float | None,
+    grouped: bool = True,
+    rate: float = 0,
+    seed: Operand | None = None,
+) -> list[Value]:
+    """The scores stay on a GPU's chip only if the heads have a fixed width, and share keys in a fixed way."""
+    batch, rows, columns, width = list(call.shape[:-2]), q.shape[-2], k.shape[-2], int(q.shape[-1])
+    groups = {x: int(x.shape[-3]) for x in (k, v) if grouped and x.rank > 2 and 1 < x.shape[-3] < batch[-1]}
+    if groups:
+        batch[-1] = int(batch[-1])
 
+    def batch_of(x: Operand) -> list[Any]:
+        return [*batch[:-1], groups[x]] if x in groups else batch
 
-class _Attention:
-    """The softmax is written out, because a backward pass reads its statistics."""
-
-    def __init__(
-        self,
-        call: Call,
-        q: Operand,
-        k: Operand,
-        v: Operand,
-        mask: Operand | None,
-        causal: bool,
-        scale: float | None,
-        grouped: bool = True,
-        rate: float = 0,
-        seed: Operand | None = None,
-    ) -> None:
-        dtype = widened(q.dtype)
-        keys = ops.transpose(_for_each_query_head(call, k, q), [*range(k.rank - 2), k.rank - 1, k.rank - 2])
-        factor = 1 / ops.sqrt(call.value(q.shape[-1], dtype)) if scale is None else call.value(scale, dtype)
-        shape = [*call.shape[:-1], k.shape[-2]]
-        scores = cast(call.fit(call.matmul(q.value, keys), shape), dtype) * factor
-
-        if mask is not None:
-            given = call.fit(mask.value, shape)
-            scores = ops.where(given, scores, -math.inf) if mask.dtype == torch.bool else scores + cast(given, dtype)
-        if causal:
-            not_ahead = call.iota(shape[-1]) <= call.iota(shape[-2])[:, None]
-            scores = ops.where(not_ahead, scores, -math.inf)
-
-        self.peak = ops.max(scores, -1, keepdims=True)
-        exponentials = ops.exp(scores - self.peak)
-        self.total = ops.sum(exponentials, -1, keepdims=True)
-        weights = exponentials / self.total
-        if seed is not None:
-            weights = ops.where(ops.uniform(seed.value, weights.shape) >= rate, weights * dropout_scale(rate), 0)
-        self.product = call.matmul(cast(weights, v.dtype), _for_each_query_head(call, v, q))
-        # A query that sees no key gives zeros. Causality alone always leaves it the first key.
-        sees_a_key = None if mask is None else ops.max(scores != -math.inf, -1, keepdims=True)
-        self.mixed = self.product if sees_a_key is None else ops.where(sees_a_key, self.product, 0)
+    return ops.attention_parts(
+        call.fit(q.value, [*batch, rows, width]),
+        call.fit(k.value, [*batch_of(k), columns, width]),
+        call.fit(v.value, [*batch_of(v), columns, int(v.shape[-1])]),
+        None if mask is None else call.fit(mask.value, [*batch, rows, columns]),
+        causal,
+        scale,
+        rate,
+        None if seed is None else seed.value,
+    )
 
 
 @rule(ATTENTION)
 def _attention(call: Call, *arguments: Any) -> Value:
-    return _Attention(call, *arguments).mixed
+    return _parts(call, *arguments)[0]
 
 
 @rule(ATTENTION_FORWARD)
 def _attention_forward(call: Call, *arguments: Any) -> list[Value]:
-    attention = _Attention(call, *arguments)
-    return [attention.mixed, attention.peak, attention.total]
+    return _parts(call, *arguments)[:3]
 
 
 @rule(ATTENTION_BACKWARD)
 def _attention_backward(
-    call: Call, cotangent: Operand, mixed: Operand, peak: Operand, total: Operand, *arguments: Any
+    call: Call, cotangent: Operand, output: Operand, row_max: Operand, row_sum: Operand, *arguments: Any
 ) -> list[Value]:
     operands = [x.varied() for x in arguments[:3]]
-    attention = _Attention(replace(call, example=mixed.example), *operands, *arguments[3:])
-    saved = [(attention.product, mixed), (attention.peak, peak), (attention.total, total)]
+    _, *statistics, product = _parts(replace(call, example=output.example), *operands, *arguments[3:])
+    saved = zip([product, *statistics], [output, row_max, row_sum], strict=True)
     return ops.gradients(
-        [attention.product],
-        [call.like(cotangent.value, attention.product)],
+        [product],
+        [call.like(cotangent.value, product)],
         [x.value for x in operands],
         saved=[(value, call.like(copy.value, value)) for value, copy in saved],
     )

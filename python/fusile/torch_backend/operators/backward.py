@@ -42,8 +42,7 @@ def _adaptive_average_pool(call: Call, cotangent: Operand, x: Operand) -> Value:
             window, element = call.iota(cotangent.shape[axis])[:, None], call.iota(x.shape[axis])
             start, stop = window * side / count, ((window + 1) * side + count - 1) / count
             share = ops.where((start <= element) & (element < stop), 1 / ops.cast(stop - start, result.dtype), 0)
-            order = [*range(axis), x.rank - 1, *range(axis, x.rank - 1)]
-            result = ops.transpose(ops.dot_general(result, share, ([axis], [0])), order)
+            result = ops.moveaxis(ops.dot_general(result, share, ([axis], [0])), -1, axis)
     return result
 
 

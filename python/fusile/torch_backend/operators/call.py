@@ -168,12 +168,3 @@ def _product(sizes: Sequence[int | Size]) -> int | Size:
 def align(x: Value, axis: int, rank: int) -> Value:
     """Adds axes of size 1 at the end, so that the first axis of `x` meets `axis` of a tensor of this rank."""
     return ops.reshape(x, [*x.shape, *[1] * (rank - axis - len(x.shape))])
-
-
-def repeat_elements(x: Value, axis: int, count: int | Size) -> Value:
-    """Each element along the axis, `count` times in a row."""
-    if count == 1:
-        return x
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    spread = ops.broadcast_to(ops.reshape(x, [*before, size, 1, *after]), [*before, size, count, *after])
-    return ops.reshape(spread, [*before, size * count, *after])

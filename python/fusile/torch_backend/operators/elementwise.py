@@ -86,24 +86,10 @@ def _multiply(call: Call, a: Any, b: Any) -> Value:
     return x & y if call.dtype == torch.bool else x * y
 
 
-def _trunc(x: Value) -> Value:
-    return ops.where(x < 0, ops.ceil(x), ops.floor(x))
-
-
-def _rounds_up(rest: Value, divisor: Value) -> Value:
-    """Whether the truncating division that left `rest` gave more than the floor."""
-    return (rest != 0) & ((rest < 0) != (divisor < 0))
-
-
 @rule(aten.floor_divide.default, aten.floor_divide.Scalar)
 def _floor_divide(call: Call, a: Any, b: Any) -> Value:
     x, y = _values(call, widened(call.dtype), a, b)
-    rest = ops.fmod(x, y)
-    if not call.dtype.is_floating_point:
-        return ops.where(_rounds_up(rest, y), x / y - 1, x / y)
-    # floor(x / y) is one too many where the quotient rounds up to a whole number.
-    quotient = ops.rint((x - rest) / y)
-    return ops.where(y == 0, x / y, ops.where(_rounds_up(rest, y), quotient - 1, quotient))
+    return x // y
 
 
 @rule(aten.true_divide.Tensor, aten.true_divide.Scalar)
@@ -116,14 +102,15 @@ def _divide(call: Call, a: Any, b: Any, *, rounding_mode: str | None = None) -> 
         return x / y
     # PyTorch rounds a 16-bit quotient first, which may make it a whole number.
     wide = widened(call.dtype)
-    return _trunc(cast(cast(x, wide) / cast(y, wide), call.dtype))
+    return ops.trunc(cast(cast(x, wide) / cast(y, wide), call.dtype))
 
 
 @rule(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def _remainder(call: Call, a: Any, b: Any) -> Value:
     x, y = _values(call, call.dtype, a, b)
     rest = ops.fmod(x, y)
-    return ops.where(_rounds_up(rest, y), rest + y, rest)
+    # PyTorch gives a zero the dividend's sign.
+    return ops.where(rest == 0, rest, x % y) if call.dtype.is_floating_point else x % y
 
 
 @rule(aten.pow.Tensor_Tensor, aten.pow.Tensor_Scalar, aten.pow.Scalar)
@@ -158,16 +145,6 @@ def _copysign(call: Call, a: Any, b: Any) -> Value:
     return ops.where(_sign_bit(y, call.dtype), -abs(x), abs(x))
 
 
-@rule(aten.atan2.default)
-def _atan2(call: Call, a: Operand, b: Operand) -> Value:
-    dtype = widened(call.dtype)
-    y, x = _values(call, dtype, a, b)
-    # The quotient of two zeros or of two infinities is no number, but their angle is.
-    slope = ops.where(abs(y) == abs(x), ops.where(y == 0, abs(y), 1), abs(y / x))
-    angle = ops.where(_sign_bit(x, dtype), math.pi - ops.atan(slope), ops.atan(slope))
-    return ops.where(_sign_bit(y, dtype), -angle, angle)
-
-
 def _in_result_type(function: Callable[..., Value]) -> Callable[..., Value]:
     return lambda call, *operands: function(*_values(call, call.dtype, *operands))
 
@@ -187,10 +164,11 @@ def _comparison(function: Callable[[Value, Value], Value]) -> Callable[..., Valu
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     rule(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(_comparison(getattr(operator, _name)))
 
-for _name in ("sqrt", "exp", "expm1", "log", "log1p", "erf", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sigmoid"):
-    rule(getattr(aten, _name).default)(_in_result_type(getattr(ops, _name)))
-
-for _name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "log2", "log10", "relu", "silu"):
+for _name in (
+    *("sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "erf", "sigmoid", "relu", "silu"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"),
+    *("floor", "ceil", "round", "trunc", "minimum", "maximum"),
+):
     rule(getattr(aten, _name).default)(_in_result_type(getattr(ops, _name)))
 
 for _packet, _function in (
@@ -214,22 +192,14 @@ rule(aten.rsqrt.default)(_in_result_type(lambda x: 1 / ops.sqrt(x)))
 rule(aten.fmod.Tensor, aten.fmod.Scalar)(_in_result_type(ops.fmod))
 rule(aten.fmin.default)(_in_result_type(lambda x, y: ops.where((y != y) | (x < y), x, y)))
 rule(aten.fmax.default)(_in_result_type(lambda x, y: ops.where((y != y) | (x > y), x, y)))
-rule(aten.minimum.default)(_in_result_type(ops.minimum))
-rule(aten.maximum.default)(_in_result_type(ops.maximum))
 rule(aten.bitwise_not.default, aten.logical_not.default)(_in_result_type(operator.invert))
 rule(aten.logical_and.default)(_in_result_type(operator.and_))
 rule(aten.logical_or.default)(_in_result_type(operator.or_))
 rule(aten.logical_xor.default)(_in_result_type(operator.xor))
 
-
-def _rounding(function: Callable[[Value], Value]) -> Callable[[Call, Operand], Value]:
-    return lambda call, x: function(x.value) if x.dtype.is_floating_point else x.value
-
-
-rule(aten.floor.default)(_rounding(ops.floor))
-rule(aten.ceil.default)(_rounding(ops.ceil))
-rule(aten.round.default)(_rounding(ops.rint))
-rule(aten.trunc.default)(_rounding(_trunc))
+rule(aten.isnan.default)(lambda call, x: ops.isnan(x.value))
+rule(aten.isinf.default)(lambda call, x: ops.isinf(x.value))
+rule(aten.gelu.default)(lambda call, x, approximate="none": ops.gelu(x.value, approximate == "tanh"))
 
 
 @rule(aten.round.decimals)
@@ -256,31 +226,11 @@ rule(aten.elu.default)(_rounded_once(_elu))
 rule(aten.leaky_relu.default)(_rounded_once(lambda x, slope=0.01: ops.where(x > 0, x, x * slope)))
 
 
-@rule(aten.gelu.default)
-def _gelu(call: Call, operand: Operand, *, approximate: str = "none") -> Value:
-    if approximate == "none":
-        return ops.gelu(operand.value)
-    x, scale = operand.wide(), math.sqrt(2 / math.pi)
-    return x * 0.5 * (1 + ops.tanh(x * (scale + x * x * (scale * 0.044715))))
-
-
 @rule(aten.sign.default)
 def _sign(call: Call, x: Operand) -> Value:
     if x.dtype == torch.bool:
         return x.value
     return ops.cast(x.value > 0, "int8") - ops.cast(x.value < 0, "int8")
-
-
-@rule(aten.isnan.default)
-def _isnan(call: Call, x: Operand) -> Value:
-    return x.value != x.value
-
-
-@rule(aten.isinf.default)
-def _isinf(call: Call, x: Operand) -> Value:
-    if x.dtype.is_complex:
-        return (abs(ops.real(x.value)) == math.inf) | (abs(ops.imag(x.value)) == math.inf)
-    return abs(x.value) == math.inf if x.dtype.is_floating_point else call.value(False, torch.bool)
 
 
 @rule(aten.clamp.default, aten.clamp.Tensor)

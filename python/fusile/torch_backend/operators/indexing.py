@@ -84,8 +84,7 @@ def _combine(call: Call, put: _Put, x: Operand, updates: Value, reduce: str | No
     if reduce == "mean" and (x.dtype.is_floating_point or x.dtype.is_complex):
         result = cast(cast(result, widened(x.dtype)) / cast(counts, widened(x.dtype)), x.dtype)
     elif reduce == "mean":
-        total = cast(result, torch.int64)
-        result = cast(total / counts - cast(ops.fmod(total, counts) < 0, torch.int64), x.dtype)
+        result = cast(cast(result, torch.int64) // counts, x.dtype)
     return call.reshape(result if include_self else ops.where(counts > 0, result, data), x.shape)
 
 
@@ -239,7 +238,7 @@ def _select_scatter(call: Call, x: Operand, source: Operand, dim: int, index: An
 def _diagonal_scatter(call: Call, x: Operand, source: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     along = call.iota(source.shape[-1])[:, None]
     points = ops.concat([along + max(-offset, 0), along + max(offset, 0)], -1)
-    updates = ops.transpose(source.to(x.dtype), [source.rank - 1, *range(source.rank - 1)])
+    updates = ops.moveaxis(source.to(x.dtype), -1, 0)
     return ops.scatter_nd(x.value, points, updates, [x.axis(dim1), x.axis(dim2)])
 
 

@@ -41,8 +41,7 @@ def _affine(call: Call, x: Value, weight: Operand | None, bias: Operand | None, 
 
 def _statistics(x: Value, axes: Sequence[int], epsilon: float) -> list[Value]:
     """The mean, and the reciprocal of the standard deviation. Backward passes read them."""
-    mean = ops.mean(x, axes, keepdims=True)
-    return [mean, 1 / ops.sqrt(ops.mean((x - mean) * (x - mean), axes, keepdims=True) + epsilon)]
+    return [ops.mean(x, axes, keepdims=True), 1 / ops.sqrt(ops.var(x, axes, keepdims=True) + epsilon)]
 
 
 @rule(aten.native_layer_norm.default)
@@ -87,11 +86,6 @@ def _batch_norm(
 ) -> list[Value]:
     if mean is None or variance is None:
         raise Unsupported("it has no running statistics")
-    dtype = widened(x.dtype)
-
-    def per_channel(vector: Operand) -> Value:
-        return call.fit(align(vector.to(dtype), 1, x.rank), call.shape)
-
-    scale = (1 if weight is None else per_channel(weight)) / ops.sqrt(per_channel(variance) + eps)
-    shift = (0 if bias is None else per_channel(bias)) - per_channel(mean) * scale
-    return [call.fit(x.wide(), call.shape) * scale + shift]
+    wide = x.wide()
+    statistics = [call.fit(vector.value, wide.shape[1:2]) for vector in (mean, variance)]
+    return [_affine(call, ops.batch_norm(wide, eps, *statistics), weight, bias, 1)]

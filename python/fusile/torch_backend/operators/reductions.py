@@ -69,12 +69,9 @@ rule(aten.min.dim)(_with_position(ops.min, ops.argmin))
 def _variance_and_mean(
     call: Call, x: Operand, dim: Dims = None, *, correction: Any = None, keepdim: bool = False
 ) -> list[Value]:
-    axes, dtype = _axes(x, dim), widened(call.dtype)
-    mean = ops.mean(x.to(dtype), axes, keepdims=True)
-    centred = x.to(dtype) - mean
-    count = call.value(math.prod(x.shape[axis] for axis in axes), dtype)
-    freedom = ops.maximum(count - call.value(1 if correction is None else correction, dtype), 0)
-    return [ops.sum(centred * centred, axes, keepdims=keepdim) / freedom, call.reshape(mean, call.shape)]
+    wide, axes = x.to(widened(call.dtype)), _axes(x, dim)
+    variance = ops.var(wide, axes, keepdims=keepdim, ddof=1 if correction is None else float(correction))
+    return [variance, ops.mean(wide, axes, keepdims=keepdim)]
 
 
 @rule(aten.var.correction)

@@ -35,10 +35,6 @@ def _permute(call: Call, x: Operand, dims: Sequence[int]) -> Value:
     return ops.transpose(x.value, dims)
 
 
-def _along(x: Value, axis: int, part: slice) -> Value:
-    return x[(*[slice(None)] * axis, part)]
-
-
 def first_position(start: Any, size: Any) -> Any:
     """Where a slice starts. PyTorch has asked the same questions, so they add no guards."""
     if start is None:
@@ -53,7 +49,7 @@ def strided_slice(call: Call, x: Value, axis: int, start: Any, length: Any, step
         return ops.narrow(x, axis, 0, 0)
     step = int(step)
     span = ops.narrow(x, axis, call.size(start), call.size((length - 1) * step + 1))
-    return span if step == 1 else _along(span, axis, slice(None, None, step))
+    return span if step == 1 else span[(*[slice(None)] * axis, slice(None, None, step))]
 
 
 @rule(aten.slice.Tensor)
@@ -75,13 +71,7 @@ def _split(call: Call, x: Operand, lengths: Sequence[Any], dim: int = 0) -> list
 
 @rule(aten.diagonal.default)
 def _diagonal(call: Call, x: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    rows, columns = x.axis(dim1), x.axis(dim2)
-    others = [axis for axis in range(x.rank) if axis not in (rows, columns)]
-    flat = call.reshape(
-        ops.transpose(x.value, [*others, rows, columns]), [*call.shape[:-1], x.shape[rows] * x.shape[columns]]
-    )
-    start = offset if offset >= 0 else -offset * x.shape[columns]
-    return ops.take(flat, call.iota(call.shape[-1]) * call.size(x.shape[columns] + 1) + call.size(start), -1)
+    return ops.diagonal(x.value, int(offset), dim1, dim2)
 
 
 @rule(aten.unfold.default)
@@ -90,7 +80,7 @@ def _unfold(call: Call, x: Operand, dim: int, size: int, step: int) -> Value:
         return x.value
     axis = x.axis(dim)
     windows = ops.take(x.value, call.iota(call.shape[axis])[:, None] * step + call.iota(size), axis)
-    return ops.transpose(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+    return ops.moveaxis(windows, axis + 1, -1)
 
 
 def _memory_of(call: Call, x: Operand, shape: Sequence[Any], strides: Sequence[Any], offset: Any) -> tuple[Value, Any]:
@@ -133,18 +123,12 @@ def _as_strided_scatter(
 
 @rule(aten.flip.default)
 def _flip(call: Call, x: Operand, dims: Sequence[int]) -> Value:
-    result = x.value
-    for dim in dims if x.rank > 0 else ():
-        result = _along(result, x.axis(dim), slice(None, None, -1))
-    return result
+    return ops.flip(x.value, dims if x.rank > 0 else [])
 
 
 @rule(aten.repeat.default)
 def _repeat(call: Call, x: Operand, repeats: Sequence[Any]) -> Value:
-    shape = [1] * (len(repeats) - x.rank) + list(x.shape)
-    apart = call.reshape(x.value, [n for size in shape for n in (1, size)])
-    spread = call.broadcast(apart, [n for pair in zip(repeats, shape, strict=True) for n in pair])
-    return call.reshape(spread, call.shape)
+    return ops.tile(x.value, call.sizes(repeats))
 
 
 @rule(aten.cat.default)
