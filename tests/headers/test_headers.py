@@ -47,9 +47,10 @@ def layout(ours, theirs, pairs=""):
 
 def functions(loader, table, but=()):
     """Of each member of `table` that the source file `loader` looks up."""
-    found = re.findall(r'find\((?:api\.([\w.]+)|(\w+_)), "(\w+)"\)', (SOURCES / loader).read_text())
-    assert found
-    members = {name: f"std::declval<{table}>().{field or own}" for field, own, name in found if name not in but}
+    text = (SOURCES / loader).read_text()
+    found = re.findall(r'(?:\(\*|Setter )(\w+)[^;]*=\s+library_?\.find\("(\w+)"\)', text)
+    assert len(found) == text.count(".find(") > 0
+    members = {name: f"std::declval<{table}>().{field}" for field, name in found if name not in but}
     return [f"alike(decltype({member})(), decltype(&{name})())" for name, member in members.items()]
 
 
@@ -72,8 +73,8 @@ def test_the_cuda_driver_and_nvrtc():
     integers = ["UInt8", "UInt16", "UInt32", "UInt64", "Int32", "Int64"]
     check_cuda(
         ["cuda.h", "nvrtc.h", "backend/cuda/host/nvrtc.h", "backend/cuda/host/tensor_map.cpp"],
-        functions("backend/cuda/host/driver.cpp", "Driver"),
-        functions("backend/cuda/host/nvrtc.cpp", "Nvrtc"),
+        functions("backend/cuda/host/driver.h", "Driver"),
+        functions("backend/cuda/host/nvrtc.h", "Nvrtc"),
         constants("Status::{}", "CUDA_", "Success=SUCCESS OutOfMemory=ERROR_OUT_OF_MEMORY"),
         constants(
             "DeviceAttribute::{}",
@@ -211,7 +212,7 @@ def test_webgpu():
         ["backend/webgpu/host/api.h", "wgpu.h"],
         "fusile::webgpu",
         [folder_of("wgpu") / "resources"],
-        functions("backend/webgpu/host/api.cpp", "Api", but=["wgpuDevicePoll"]),  # api.h says why.
+        functions("backend/webgpu/host/api.h", "Api", but=["wgpuDevicePoll"]),  # api.h says why.
         *(layout(ours, f"WGPU{theirs}", fields) for ours, theirs, fields in structures),
         constants("StructType::{}", "WGPUSType_", "Wgsl=ShaderSourceWGSL InstanceExtras"),
         constants(

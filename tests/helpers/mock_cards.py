@@ -20,8 +20,8 @@ CARDS = {
 
 def build_mock(folder):
     """A library with every function that Fusile looks up. Those that mock_driver.c lacks succeed and do nothing."""
-    sources = (BACK_END / "driver.cpp").read_text() + (BACK_END / "nvrtc.cpp").read_text()
-    names = re.findall(r'library\.find\([\w.]+, "(\w+)"\)', sources)
+    sources = "".join((BACK_END / name).read_text() for name in ["driver.h", "nvrtc.h", "nvrtc.cpp"])
+    names = re.findall(r'library_?\.find\("(\w+)"\)', sources)
     (folder / "rest.c").write_text("".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in names))
     own = Path(__file__).with_name("mock_driver.c")
     subprocess.run(["cc", "-shared", "-fPIC", own, "rest.c", "-o", "mock.so"], cwd=folder, check=True)

@@ -36,32 +36,22 @@ void schedule(const Task& task, std::vector<Part>& parts) {
   const Nest& nest = task.nest;
   if (nest.has_stage(StageKind::Transform)) {
     parts.push_back(schedule_transforms(task));
-    return;
-  }
-  if (nest.sorts || nest.count(TermKind::Segment) > 0) {
+  } else if (nest.sorts || nest.count(TermKind::Segment) > 0) {
     parts.push_back(nest.sorts ? schedule_sort(task) : schedule_segments(task));
-    return;
-  }
-  if (nest.scan) {
+  } else if (nest.scan) {
     parts.push_back(schedule_scan(task));
-    return;
-  }
-  if (const std::optional<SoftmaxChain> chain = find_softmax_chain(nest)) {
-    parts.push_back(schedule_attention(task, *chain));
-    return;
-  }
-  if (const std::optional<StreamedChain> chain = find_streamed_chain(nest, task.target)) {
+  } else if (const std::optional<SoftmaxChain> attention = find_softmax_chain(nest)) {
+    parts.push_back(schedule_attention(task, *attention));
+  } else if (const std::optional<StreamedChain> chain = find_streamed_chain(nest, task.target)) {
     parts.push_back(schedule_streamed_chain(task, *chain));
-    return;
-  }
-  if (is_narrow_chain(nest, task.target)) {
+  } else if (is_narrow_chain(nest, task.target)) {
     parts.push_back(schedule_chain(task));
-    return;
+  } else {
+    const auto [tiled, reduced, mapped] = group_stores(task);
+    for (const auto& [stage, stores] : tiled) parts.push_back(schedule_products(task, *stage, stores));
+    if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
+    for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
   }
-  const auto [tiled, reduced, mapped] = group_stores(task);
-  for (const auto& [stage, stores] : tiled) parts.push_back(schedule_products(task, *stage, stores));
-  if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
-  for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
 }
 
 /// The long-running blocks start first, and the short ones fill the gaps.

@@ -11,10 +11,10 @@ SharedLibrary::SharedLibrary(std::string name)
   if (const char* reason = handle_ == nullptr ? dlerror() : nullptr) failure_ = reason;
 }
 
-void* SharedLibrary::address_of(const char* symbol) const {
+SharedLibrary::Symbol SharedLibrary::find(const char* symbol) const {
   void* address = dlsym(handle_, symbol);
   if (address == nullptr) fail("{} is too old: it has no {}", name_, symbol);
-  return address;
+  return {address};
 }
 
 std::optional<std::filesystem::path> package_folder() {

@@ -18,15 +18,20 @@ class SharedLibrary {
   /// The loader's reason, if it is not open.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
+  /// Converts to the pointer to a function that it initializes.
+  struct Symbol {
+    void* address;
+
+    template <typename Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+
   /// Throws if the library lacks the symbol.
-  template <typename Function>
-  void find(Function*& function, const char* symbol) const {
-    function = reinterpret_cast<Function*>(address_of(symbol));
-  }
+  [[nodiscard]] Symbol find(const char* symbol) const;
 
  private:
-  [[nodiscard]] void* address_of(const char* symbol) const;
-
   std::string name_;
   void* handle_;
   std::string failure_;

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "backend/gpu/shared_library.h"
+
 namespace fusile::cuda {
 
 /// CUresult.
@@ -103,68 +105,78 @@ struct alignas(64) EncodedTensorMap {
 
 /// Device addresses are 64-bit integers in the driver's header, and are passed exactly as pointers are.
 struct Driver {
-  /// The newest CUDA that the driver runs, as 1000 * major + 10 * minor.
-  int version = 0;
+  SharedLibrary library;
+  Status (*get_version)(int*) = library.find("cuDriverGetVersion");
+  Status (*initialize)(unsigned) = library.find("cuInit");
+  Status (*error_string)(Status, const char**) = library.find("cuGetErrorString");
+  /// The newest CUDA that the driver runs, as 1000 * major + 10 * minor. One that is too old lacks some of the rest.
+  int version = require_version();
 
-  Status (*error_string)(Status, const char**) = nullptr;
-  Status (*device_count)(int*) = nullptr;
-  Status (*device)(DeviceHandle*, int ordinal) = nullptr;
-  Status (*device_name)(char*, int capacity, DeviceHandle) = nullptr;
-  Status (*device_attribute)(int*, DeviceAttribute, DeviceHandle) = nullptr;
-  Status (*device_memory)(std::size_t*, DeviceHandle) = nullptr;
+  Status (*device_count)(int*) = library.find("cuDeviceGetCount");
+  Status (*device)(DeviceHandle*, int ordinal) = library.find("cuDeviceGet");
+  Status (*device_name)(char*, int capacity, DeviceHandle) = library.find("cuDeviceGetName");
+  Status (*device_attribute)(int*, DeviceAttribute, DeviceHandle) = library.find("cuDeviceGetAttribute");
+  Status (*device_memory)(std::size_t*, DeviceHandle) = library.find("cuDeviceTotalMem_v2");
 
-  Status (*retain_primary_context)(ContextHandle*, DeviceHandle) = nullptr;
-  Status (*release_primary_context)(DeviceHandle) = nullptr;
-  Status (*push_context)(ContextHandle) = nullptr;
-  Status (*pop_context)(ContextHandle*) = nullptr;
-  Status (*synchronize_context)() = nullptr;
+  Status (*retain_primary_context)(ContextHandle*, DeviceHandle) = library.find("cuDevicePrimaryCtxRetain");
+  Status (*release_primary_context)(DeviceHandle) = library.find("cuDevicePrimaryCtxRelease_v2");
+  Status (*push_context)(ContextHandle) = library.find("cuCtxPushCurrent_v2");
+  Status (*pop_context)(ContextHandle*) = library.find("cuCtxPopCurrent_v2");
+  Status (*synchronize_context)() = library.find("cuCtxSynchronize");
 
-  Status (*memory_info)(std::size_t* free, std::size_t* total) = nullptr;
-  Status (*allocate)(void**, std::size_t) = nullptr;
-  Status (*free)(void*) = nullptr;
-  Status (*allocate_host)(void**, std::size_t, HostMemoryFlags) = nullptr;
-  Status (*free_host)(void*) = nullptr;
-  Status (*copy)(void* to, const void* from, std::size_t, StreamHandle) = nullptr;
-  Status (*upload)(void* device, const void* host, std::size_t, StreamHandle) = nullptr;
-  Status (*download)(void* host, const void* device, std::size_t, StreamHandle) = nullptr;
+  Status (*memory_info)(std::size_t* free, std::size_t* total) = library.find("cuMemGetInfo_v2");
+  Status (*allocate)(void**, std::size_t) = library.find("cuMemAlloc_v2");
+  Status (*free)(void*) = library.find("cuMemFree_v2");
+  Status (*allocate_host)(void**, std::size_t, HostMemoryFlags) = library.find("cuMemHostAlloc");
+  Status (*free_host)(void*) = library.find("cuMemFreeHost");
+  Status (*copy)(void* to, const void* from, std::size_t, StreamHandle) = library.find("cuMemcpyDtoDAsync_v2");
+  Status (*upload)(void* device, const void* host, std::size_t, StreamHandle) = library.find("cuMemcpyHtoDAsync_v2");
+  Status (*download)(void* host, const void* device, std::size_t, StreamHandle) = library.find("cuMemcpyDtoHAsync_v2");
 
-  Status (*create_stream)(StreamHandle*, StreamFlags) = nullptr;
-  Status (*destroy_stream)(StreamHandle) = nullptr;
-  Status (*synchronize)(StreamHandle) = nullptr;
-  Status (*stream_id)(StreamHandle, std::uint64_t*) = nullptr;
+  Status (*create_stream)(StreamHandle*, StreamFlags) = library.find("cuStreamCreate");
+  Status (*destroy_stream)(StreamHandle) = library.find("cuStreamDestroy_v2");
+  Status (*synchronize)(StreamHandle) = library.find("cuStreamSynchronize");
+  Status (*stream_id)(StreamHandle, std::uint64_t*) = library.find("cuStreamGetId");
 
-  Status (*create_event)(EventHandle*, EventFlags) = nullptr;
-  Status (*destroy_event)(EventHandle) = nullptr;
-  Status (*record_event)(EventHandle, StreamHandle) = nullptr;
-  Status (*query_event)(EventHandle) = nullptr;
-  Status (*synchronize_event)(EventHandle) = nullptr;
+  Status (*create_event)(EventHandle*, EventFlags) = library.find("cuEventCreate");
+  Status (*destroy_event)(EventHandle) = library.find("cuEventDestroy_v2");
+  Status (*record_event)(EventHandle, StreamHandle) = library.find("cuEventRecord");
+  Status (*query_event)(EventHandle) = library.find("cuEventQuery");
+  Status (*synchronize_event)(EventHandle) = library.find("cuEventSynchronize");
 
-  Status (*exchange_capture_mode)(CaptureMode*) = nullptr;
-  Status (*begin_capture)(StreamHandle, CaptureMode) = nullptr;
-  Status (*end_capture)(StreamHandle, GraphHandle*) = nullptr;
+  Status (*exchange_capture_mode)(CaptureMode*) = library.find("cuThreadExchangeStreamCaptureMode");
+  Status (*begin_capture)(StreamHandle, CaptureMode) = library.find("cuStreamBeginCapture_v2");
+  Status (*end_capture)(StreamHandle, GraphHandle*) = library.find("cuStreamEndCapture");
   Status (*capture_info)(StreamHandle, CaptureStatus*, std::uint64_t* id, GraphHandle*, const NodeHandle** dependencies,
-                         std::size_t* count) = nullptr;
-  Status (*update_dependencies)(StreamHandle, const NodeHandle*, std::size_t count, DependencyFlags) = nullptr;
-  Status (*destroy_graph)(GraphHandle) = nullptr;
-  Status (*instantiate)(GraphInstanceHandle*, GraphHandle, std::uint64_t flags) = nullptr;
-  Status (*destroy_instance)(GraphInstanceHandle) = nullptr;
-  Status (*set_node_parameters)(GraphInstanceHandle, NodeHandle, const KernelNodeParameters*) = nullptr;
-  Status (*launch_graph)(GraphInstanceHandle, StreamHandle) = nullptr;
+                         std::size_t* count) = library.find("cuStreamGetCaptureInfo_v2");
+  Status (*update_dependencies)(StreamHandle, const NodeHandle*, std::size_t count,
+                                DependencyFlags) = library.find("cuStreamUpdateCaptureDependencies");
+  Status (*destroy_graph)(GraphHandle) = library.find("cuGraphDestroy");
+  Status (*instantiate)(GraphInstanceHandle*, GraphHandle,
+                        std::uint64_t flags) = library.find("cuGraphInstantiateWithFlags");
+  Status (*destroy_instance)(GraphInstanceHandle) = library.find("cuGraphExecDestroy");
+  Status (*set_node_parameters)(GraphInstanceHandle, NodeHandle,
+                                const KernelNodeParameters*) = library.find("cuGraphExecKernelNodeSetParams_v2");
+  Status (*launch_graph)(GraphInstanceHandle, StreamHandle) = library.find("cuGraphLaunch");
   Status (*create_user_object)(UserObjectHandle*, void* object, void (*destroy)(void*), unsigned references,
-                               UserObjectFlags) = nullptr;
-  Status (*retain_user_object)(GraphHandle, UserObjectHandle, unsigned references, RetainFlags) = nullptr;
+                               UserObjectFlags) = library.find("cuUserObjectCreate");
+  Status (*retain_user_object)(GraphHandle, UserObjectHandle, unsigned references,
+                               RetainFlags) = library.find("cuGraphRetainUserObject");
 
-  Status (*load_module)(ModuleHandle*, const void* image) = nullptr;
-  Status (*unload_module)(ModuleHandle) = nullptr;
-  Status (*find_function)(FunctionHandle*, ModuleHandle, const char* name) = nullptr;
-  Status (*set_function_attribute)(FunctionHandle, FunctionAttribute, int) = nullptr;
-  Status (*launch)(const LaunchConfig*, FunctionHandle, void* const* arguments, void** extra) = nullptr;
+  Status (*load_module)(ModuleHandle*, const void* image) = library.find("cuModuleLoadData");
+  Status (*unload_module)(ModuleHandle) = library.find("cuModuleUnload");
+  Status (*find_function)(FunctionHandle*, ModuleHandle, const char* name) = library.find("cuModuleGetFunction");
+  Status (*set_function_attribute)(FunctionHandle, FunctionAttribute, int) = library.find("cuFuncSetAttribute");
+  Status (*launch)(const LaunchConfig*, FunctionHandle, void* const* arguments,
+                   void** extra) = library.find("cuLaunchKernelEx");
   Status (*encode_tensor_map)(EncodedTensorMap*, int element_type, unsigned rank, void* address,
                               const std::uint64_t* extents, const std::uint64_t* stride_bytes, const unsigned* box,
-                              const unsigned* steps, int interleave, int swizzle, int l2_promotion, int fill) = nullptr;
+                              const unsigned* steps, int interleave, int swizzle, int l2_promotion,
+                              int fill) = library.find("cuTensorMapEncodeTiled");
 
   /// Throws unless `status` is success. `action` completes "CUDA could not …".
   void check(Status status, std::string_view action) const;
+  [[nodiscard]] int require_version() const;
 };
 
 /// Loads and starts the driver on first use. Throws if there is none, or if it is too old.

@@ -41,24 +41,11 @@ SharedLibrary find_library(int newest_major) {
 
 }  // namespace
 
-Nvrtc::Nvrtc(int newest_major) {
-  const SharedLibrary library = find_library(newest_major);
-  int (*get_version)(int*, int*) = nullptr;
-  library.find(get_version, "nvrtcVersion");
-  library.find(error_string_, "nvrtcGetErrorString");
-  library.find(create_, "nvrtcCreateProgram");
-  library.find(destroy_, "nvrtcDestroyProgram");
-  library.find(compile_, "nvrtcCompileProgram");
-  library.find(log_size_, "nvrtcGetProgramLogSize");
-  library.find(log_, "nvrtcGetProgramLog");
-  library.find(cubin_size_, "nvrtcGetCUBINSize");
-  library.find(cubin_, "nvrtcGetCUBIN");
-  library.find(ptx_size_, "nvrtcGetPTXSize");
-  library.find(ptx_, "nvrtcGetPTX");
-  int (*count_capabilities)(int*) = nullptr;
-  int (*list_capabilities)(int*) = nullptr;
-  library.find(count_capabilities, "nvrtcGetNumSupportedArchs");
-  library.find(list_capabilities, "nvrtcGetSupportedArchs");
+Nvrtc::Nvrtc(int newest_major) : library_(find_library(newest_major)) {
+  int (*get_version)(int*, int*) = library_.find("nvrtcVersion");
+  int (*count_capabilities)(int*) = library_.find("nvrtcGetNumSupportedArchs");
+  int (*list_capabilities)(int*) = library_.find("nvrtcGetSupportedArchs");
+
   int count = 0;
   check(count_capabilities(&count));
   capabilities_.resize(count);

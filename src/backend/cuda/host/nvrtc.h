@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/gpu/shared_library.h"
+
 namespace fusile::cuda {
 
 class Nvrtc {
@@ -34,17 +36,18 @@ class Nvrtc {
   std::vector<int> capabilities_;
   /// One of its own, which would keep a second copy of what Fusile's cache holds.
   bool has_cache_ = false;
-  const char* (*error_string_)(int) = nullptr;
+  SharedLibrary library_;
+  const char* (*error_string_)(int) = library_.find("nvrtcGetErrorString");
   int (*create_)(Program*, const char* source, const char* name, int headers, const char* const* texts,
-                 const char* const* names) = nullptr;
-  int (*destroy_)(Program*) = nullptr;
-  int (*compile_)(Program, int count, const char* const* options) = nullptr;
-  int (*log_size_)(Program, std::size_t*) = nullptr;
-  int (*log_)(Program, char*) = nullptr;
-  int (*cubin_size_)(Program, std::size_t*) = nullptr;
-  int (*cubin_)(Program, char*) = nullptr;
-  int (*ptx_size_)(Program, std::size_t*) = nullptr;
-  int (*ptx_)(Program, char*) = nullptr;
+                 const char* const* names) = library_.find("nvrtcCreateProgram");
+  int (*destroy_)(Program*) = library_.find("nvrtcDestroyProgram");
+  int (*compile_)(Program, int count, const char* const* options) = library_.find("nvrtcCompileProgram");
+  int (*log_size_)(Program, std::size_t*) = library_.find("nvrtcGetProgramLogSize");
+  int (*log_)(Program, char*) = library_.find("nvrtcGetProgramLog");
+  int (*cubin_size_)(Program, std::size_t*) = library_.find("nvrtcGetCUBINSize");
+  int (*cubin_)(Program, char*) = library_.find("nvrtcGetCUBIN");
+  int (*ptx_size_)(Program, std::size_t*) = library_.find("nvrtcGetPTXSize");
+  int (*ptx_)(Program, char*) = library_.find("nvrtcGetPTX");
 };
 
 }  // namespace fusile::cuda

@@ -1,7 +1,5 @@
 // Matrix products by cuBLASLt. Its matrices are column-major, so it computes the transpose: right' × left'.
 #include <algorithm>
-#include <map>
-#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -52,24 +50,27 @@ ComputeType compute_type_of(const Matmul& matmul) {
 
 /// All of its handles are pointers.
 struct Api {
-  std::size_t (*version)() = nullptr;
-  const char* (*status_text)(int) = nullptr;
-  int (*create)(void**) = nullptr;
-  int (*create_layout)(void**, int type, std::uint64_t rows, std::uint64_t columns, i64 pitch) = nullptr;
-  int (*create_operation)(void**, int compute_type, int scale_type) = nullptr;
-  int (*create_preferences)(void**) = nullptr;
+  SharedLibrary library;
+  std::size_t (*version)() = library.find("cublasLtGetVersion");
+  const char* (*status_text)(int) = library.find("cublasLtGetStatusString");
+  int (*create)(void**) = library.find("cublasLtCreate");
+  int (*create_layout)(void**, int type, std::uint64_t rows, std::uint64_t columns,
+                       i64 pitch) = library.find("cublasLtMatrixLayoutCreate");
+  int (*create_operation)(void**, int compute_type, int scale_type) = library.find("cublasLtMatmulDescCreate");
+  int (*create_preferences)(void**) = library.find("cublasLtMatmulPreferenceCreate");
   using Setter = int (*)(void*, int attribute, const void* value, std::size_t bytes);
-  Setter set_layout = nullptr;
-  Setter set_operation = nullptr;
-  Setter set_preference = nullptr;
-  int (*destroy_layout)(void*) = nullptr;
-  int (*destroy_operation)(void*) = nullptr;
-  int (*destroy_preferences)(void*) = nullptr;
+  Setter set_layout = library.find("cublasLtMatrixLayoutSetAttribute");
+  Setter set_operation = library.find("cublasLtMatmulDescSetAttribute");
+  Setter set_preference = library.find("cublasLtMatmulPreferenceSetAttribute");
+  int (*destroy_layout)(void*) = library.find("cublasLtMatrixLayoutDestroy");
+  int (*destroy_operation)(void*) = library.find("cublasLtMatmulDescDestroy");
+  int (*destroy_preferences)(void*) = library.find("cublasLtMatmulPreferenceDestroy");
   int (*suggest)(void* session, void* operation, void* a, void* b, void* c, void* d, void* preferences, int most,
-                 Suggestion*, int* count) = nullptr;
+                 Suggestion*, int* count) = library.find("cublasLtMatmulAlgoGetHeuristic");
   int (*multiply)(void* session, void* operation, const void* alpha, const void* a, void* a_layout, const void* b,
                   void* b_layout, const void* beta, const void* c, void* c_layout, void* d, void* d_layout,
-                  const void* algorithm, void* workspace, std::size_t workspace_bytes, StreamHandle) = nullptr;
+                  const void* algorithm, void* workspace, std::size_t workspace_bytes,
+                  StreamHandle) = library.find("cublasLtMatmul");
 
   void check(int status) const {
     if (status != 0) fail("cuBLASLt failed: {}", status_text(status));
@@ -78,47 +79,14 @@ struct Api {
   void set(Setter setter, const std::shared_ptr<void>& object, int attribute, Value value) const {
     check(setter(object.get(), attribute, &value, sizeof value));
   }
-  template <typename... Arguments>
-  std::shared_ptr<void> make(int (*construct)(void**, Arguments...), int (*destroy)(void*),
-                             std::type_identity_t<Arguments>... arguments) const {
-    void* object = nullptr;
-    check(construct(&object, arguments...));
-    return {object, destroy};
-  }
 };
 
 std::optional<Api> load_api() {
-  std::optional<SharedLibrary> library;
-  for (int major = driver().version / 1000; major >= kOldestMajor && !library; --major) {
-    library = find_nvidia_library(fmt::format("libcublasLt.so.{}", major), "cublas", major);
+  for (int major = driver().version / 1000; major >= kOldestMajor; --major) {
+    const auto library = find_nvidia_library(fmt::format("libcublasLt.so.{}", major), "cublas", major);
+    if (library) return Api{*library};
   }
-  if (!library) return std::nullopt;
-  Api api;
-  library->find(api.version, "cublasLtGetVersion");
-  library->find(api.status_text, "cublasLtGetStatusString");
-  library->find(api.create, "cublasLtCreate");
-  library->find(api.create_layout, "cublasLtMatrixLayoutCreate");
-  library->find(api.create_operation, "cublasLtMatmulDescCreate");
-  library->find(api.create_preferences, "cublasLtMatmulPreferenceCreate");
-  library->find(api.set_layout, "cublasLtMatrixLayoutSetAttribute");
-  library->find(api.set_operation, "cublasLtMatmulDescSetAttribute");
-  library->find(api.set_preference, "cublasLtMatmulPreferenceSetAttribute");
-  library->find(api.destroy_layout, "cublasLtMatrixLayoutDestroy");
-  library->find(api.destroy_operation, "cublasLtMatmulDescDestroy");
-  library->find(api.destroy_preferences, "cublasLtMatmulPreferenceDestroy");
-  library->find(api.suggest, "cublasLtMatmulAlgoGetHeuristic");
-  library->find(api.multiply, "cublasLtMatmul");
-  return api;
-}
-
-/// One for each device, until the process ends. Null if the library cannot start.
-void* session_of(const Api& api, DeviceHandle device) {
-  static std::mutex mutex;
-  static std::map<DeviceHandle, void*> sessions;
-  const std::scoped_lock lock(mutex);
-  void*& session = sessions[device];
-  if (session == nullptr && api.create(&session) != 0) session = nullptr;
-  return session;
+  return std::nullopt;
 }
 
 /// The transpose of one of our matrices, as the library takes it.
@@ -140,8 +108,9 @@ std::optional<Operand> describe(const Api& api, Matrix matrix, DType dtype, i64 
   if (matrix.column_stride != 1 || matrix.row_stride < columns) return std::nullopt;
 
   const i64 step = std::gcd(matrix.place.offset, std::gcd(matrix.row_stride, matrix.batch_stride));
-  Operand operand{api.make(api.create_layout, api.destroy_layout, code_of(dtype), columns, rows, matrix.row_stride),
-                  is_transposed ? 1 : 0, static_cast<std::uint32_t>(std::gcd(kBufferAlignment, bytes_of(dtype, step)))};
+  Operand operand{
+      make_object(api, api.create_layout, api.destroy_layout, code_of(dtype), columns, rows, matrix.row_stride),
+      is_transposed ? 1 : 0, static_cast<std::uint32_t>(std::gcd(kBufferAlignment, bytes_of(dtype, step)))};
   api.set(api.set_layout, operand.layout, BatchCount, static_cast<std::int32_t>(batch));
   api.set(api.set_layout, operand.layout, BatchStride, matrix.batch_stride);
   return operand;
@@ -169,7 +138,7 @@ struct Product final : Routine {
 
 std::vector<Suggestion> suggestions_for(const Product& product) {
   const Api& api = *product.api;
-  const std::shared_ptr<void> preferences = api.make(api.create_preferences, api.destroy_preferences);
+  const std::shared_ptr<void> preferences = make_object(api, api.create_preferences, api.destroy_preferences);
   api.set(api.set_preference, preferences, WorkspaceBytes, kMostWorkspaceBytes);
   // Other schemes round each part of a split sum.
   api.set(api.set_preference, preferences, ReductionSchemes, kReduceInComputeType);
@@ -200,17 +169,18 @@ Routines cublaslt_routines(const Matmul& matmul, DType result, DeviceHandle devi
   const auto right = describe(api, matmul.right, matmul.dtype, matmul.batch, matmul.depth, matmul.columns);
   const auto sums = describe(api, dense, result, matmul.batch, matmul.rows, matmul.columns);
   Product product;
-  product.session = session_of(api, device);
-  if (!left || !right || !sums || sums->is_transposed != 0 || product.session == nullptr) return {};
+  const Session* session = session_of(api, device);
+  if (!left || !right || !sums || sums->is_transposed != 0 || session == nullptr) return {};
 
   product.library = "cuBLASLt";
   product.api = &api;
+  product.session = session->handle;
   product.matmul = matmul;
   product.left = *left;
   product.right = *right;
   product.sums = *sums;
-  product.operation = api.make(api.create_operation, api.destroy_operation, compute_type_of(matmul),
-                               code_of(arithmetic_type(matmul.dtype)));
+  product.operation = make_object(api, api.create_operation, api.destroy_operation, compute_type_of(matmul),
+                                  code_of(arithmetic_type(matmul.dtype)));
   api.set(api.set_operation, product.operation, TransposeA, right->is_transposed);
   api.set(api.set_operation, product.operation, TransposeB, left->is_transposed);
 

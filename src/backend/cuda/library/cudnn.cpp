@@ -1,5 +1,4 @@
 // Convolutions by cuDNN 9, as implicit GEMMs. Its transforms would spread one NaN over a whole tile.
-#include <map>
 #include <mutex>
 #include <utility>
 
@@ -31,76 +30,38 @@ constexpr int code_of(DType dtype) {
 
 /// All of its handles are pointers.
 struct Api {
-  struct Kind {
-    int (*create)(void**) = nullptr;
-    int (*destroy)(void*) = nullptr;
-  };
-
-  std::size_t (*version)() = nullptr;
-  const char* (*status_text)(int) = nullptr;
-  int (*create)(void**) = nullptr;
-  int (*set_stream)(void* session, StreamHandle) = nullptr;
-  Kind tensor;
-  Kind filter;
-  Kind operation;
-  int (*set_tensor)(void*, int format, int type, int images, int channels, int height, int width) = nullptr;
-  int (*set_filter)(void*, int type, int format, int filters, int channels, int height, int width) = nullptr;
+  SharedLibrary library;
+  std::size_t (*version)() = library.find("cudnnGetVersion");
+  const char* (*status_text)(int) = library.find("cudnnGetErrorString");
+  int (*create)(void**) = library.find("cudnnCreate");
+  int (*set_stream)(void* session, StreamHandle) = library.find("cudnnSetStream");
+  int (*create_tensor)(void**) = library.find("cudnnCreateTensorDescriptor");
+  int (*destroy_tensor)(void*) = library.find("cudnnDestroyTensorDescriptor");
+  int (*create_filter)(void**) = library.find("cudnnCreateFilterDescriptor");
+  int (*destroy_filter)(void*) = library.find("cudnnDestroyFilterDescriptor");
+  int (*create_operation)(void**) = library.find("cudnnCreateConvolutionDescriptor");
+  int (*destroy_operation)(void*) = library.find("cudnnDestroyConvolutionDescriptor");
+  int (*set_tensor)(void*, int format, int type, int images, int channels, int height,
+                    int width) = library.find("cudnnSetTensor4dDescriptor");
+  int (*set_filter)(void*, int type, int format, int filters, int channels, int height,
+                    int width) = library.find("cudnnSetFilter4dDescriptor");
   int (*set_operation)(void*, int padding_y, int padding_x, int stride_y, int stride_x, int dilation_y, int dilation_x,
-                       int mode, int compute_type) = nullptr;
-  int (*set_math)(void* operation, int) = nullptr;
+                       int mode, int compute_type) = library.find("cudnnSetConvolution2dDescriptor");
+  int (*set_math)(void* operation, int) = library.find("cudnnSetConvolutionMathType");
   int (*workspace_bytes)(void* session, void* x, void* w, void* operation, void* y, int algorithm,
-                         std::size_t*) = nullptr;
+                         std::size_t*) = library.find("cudnnGetConvolutionForwardWorkspaceSize");
   int (*convolve)(void* session, const void* alpha, void* x_layout, const void* x, void* w_layout, const void* w,
                   void* operation, int algorithm, void* workspace, std::size_t workspace_bytes, const void* beta,
-                  void* y_layout, void* y) = nullptr;
+                  void* y_layout, void* y) = library.find("cudnnConvolutionForward");
 
   void check(int status) const {
     if (status != 0) fail("cuDNN failed: {}", status_text(status));
-  }
-  [[nodiscard]] std::shared_ptr<void> make(const Kind& kind) const {
-    void* object = nullptr;
-    check(kind.create(&object));
-    return {object, kind.destroy};
   }
 };
 
 std::optional<Api> load_api() {
   const auto library = find_nvidia_library("libcudnn.so.9", "cudnn", driver().version / 1000);
-  if (!library) return std::nullopt;
-  Api api;
-  library->find(api.version, "cudnnGetVersion");
-  library->find(api.status_text, "cudnnGetErrorString");
-  library->find(api.create, "cudnnCreate");
-  library->find(api.set_stream, "cudnnSetStream");
-  library->find(api.tensor.create, "cudnnCreateTensorDescriptor");
-  library->find(api.tensor.destroy, "cudnnDestroyTensorDescriptor");
-  library->find(api.filter.create, "cudnnCreateFilterDescriptor");
-  library->find(api.filter.destroy, "cudnnDestroyFilterDescriptor");
-  library->find(api.operation.create, "cudnnCreateConvolutionDescriptor");
-  library->find(api.operation.destroy, "cudnnDestroyConvolutionDescriptor");
-  library->find(api.set_tensor, "cudnnSetTensor4dDescriptor");
-  library->find(api.set_filter, "cudnnSetFilter4dDescriptor");
-  library->find(api.set_operation, "cudnnSetConvolution2dDescriptor");
-  library->find(api.set_math, "cudnnSetConvolutionMathType");
-  library->find(api.workspace_bytes, "cudnnGetConvolutionForwardWorkspaceSize");
-  library->find(api.convolve, "cudnnConvolutionForward");
-  return api;
-}
-
-/// It serves one thread at a time.
-struct Session {
-  std::mutex mutex;
-  void* handle = nullptr;
-};
-
-/// One for each device, until the process ends. Null if the library cannot start.
-Session* session_of(const Api& api, DeviceHandle device) {
-  static std::mutex mutex;
-  static std::map<DeviceHandle, Session> sessions;
-  const std::scoped_lock lock(mutex);
-  Session& session = sessions[device];
-  if (session.handle == nullptr && api.create(&session.handle) != 0) session.handle = nullptr;
-  return session.handle != nullptr ? &session : nullptr;
+  return library ? std::optional(Api{*library}) : std::nullopt;
 }
 
 /// The library counts in `int`, and does not check addresses.
@@ -121,10 +82,10 @@ class Product final : public Routine {
       : api_(api),
         session_(session),
         problem_(problem),
-        input_(api.make(api.tensor)),
-        output_(api.make(api.tensor)),
-        weights_(api.make(api.filter)),
-        operation_(api.make(api.operation)) {
+        input_(make_object(api, api.create_tensor, api.destroy_tensor)),
+        output_(make_object(api, api.create_tensor, api.destroy_tensor)),
+        weights_(make_object(api, api.create_filter, api.destroy_filter)),
+        operation_(make_object(api, api.create_operation, api.destroy_operation)) {
     library = "cuDNN";
     details = std::to_string(api.version());
   }

@@ -1,7 +1,9 @@
 // cuBLASLt and cuDNN. Each is loaded when it is first asked for a routine; a context must be current throughout.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -31,6 +33,30 @@ using Routines = std::vector<std::shared_ptr<const Routine>>;
 
 Routines cublaslt_routines(const Matmul& matmul, DType result, DeviceHandle device);
 Routines cudnn_routines(const Convolution& convolution, DType result, DeviceHandle device);
+
+struct Session {
+  void* handle = nullptr;
+  /// cuDNN's serves one thread at a time.
+  std::mutex mutex;
+};
+
+/// One for each library and device, until the process ends. Null if the library cannot start.
+Session* session_of(const auto& api, DeviceHandle device) {
+  static std::mutex mutex;
+  static std::map<DeviceHandle, Session> sessions;
+  const std::scoped_lock lock(mutex);
+  Session& session = sessions[device];
+  if (session.handle == nullptr && api.create(&session.handle) != 0) session.handle = nullptr;
+  return session.handle != nullptr ? &session : nullptr;
+}
+
+template <typename... Arguments>
+std::shared_ptr<void> make_object(const auto& api, int (*create)(void**, Arguments...), int (*destroy)(void*),
+                                  std::type_identity_t<Arguments>... arguments) {
+  void* object = nullptr;
+  api.check(create(&object, arguments...));
+  return {object, destroy};
+}
 
 inline void* address_of(const Place& place, DType dtype, std::span<void* const> buffers) {
   return static_cast<std::byte*>(buffers[place.buffer]) + bytes_of(dtype, place.offset);

@@ -8,6 +8,8 @@
 #include <memory>
 #include <string_view>
 
+#include "backend/gpu/shared_library.h"
+
 namespace fusile::webgpu {
 
 /// The layouts below are those of this major version.
@@ -192,51 +194,67 @@ struct GroupDescriptor {
 };
 
 struct Api {
-  Instance* (*create_instance)(const InstanceDescriptor*);
-  std::size_t (*list_adapters)(Instance*, const void* options, AdapterObject** adapters);
-  std::uint32_t (*adapter_info)(AdapterObject*, AdapterInfo*);
-  void (*free_adapter_info)(AdapterInfo);
-  std::uint32_t (*adapter_limits)(AdapterObject*, Limits*);
-  std::uint32_t (*has_feature)(AdapterObject*, Feature);
-  std::uint64_t (*request_device)(AdapterObject*, const DeviceDescriptor*, Callback<std::uint32_t, DeviceObject*>);
-  QueueObject* (*queue_of)(DeviceObject*);
+  SharedLibrary library;
+
+  Instance* (*create_instance)(const InstanceDescriptor*) = library.find("wgpuCreateInstance");
+  std::size_t (*list_adapters)(Instance*, const void* options,
+                               AdapterObject** adapters) = library.find("wgpuInstanceEnumerateAdapters");
+  std::uint32_t (*adapter_info)(AdapterObject*, AdapterInfo*) = library.find("wgpuAdapterGetInfo");
+  void (*free_adapter_info)(AdapterInfo) = library.find("wgpuAdapterInfoFreeMembers");
+  std::uint32_t (*adapter_limits)(AdapterObject*, Limits*) = library.find("wgpuAdapterGetLimits");
+  std::uint32_t (*has_feature)(AdapterObject*, Feature) = library.find("wgpuAdapterHasFeature");
+  std::uint64_t (*request_device)(AdapterObject*, const DeviceDescriptor*,
+                                  Callback<std::uint32_t, DeviceObject*>) = library.find("wgpuAdapterRequestDevice");
+  QueueObject* (*queue_of)(DeviceObject*) = library.find("wgpuDeviceGetQueue");
   /// The header promises 32 bits, but the library sets only the lowest byte.
-  bool (*poll)(DeviceObject*, std::uint32_t waits, const std::uint64_t* submission);
+  bool (*poll)(DeviceObject*, std::uint32_t waits, const std::uint64_t* submission) = library.find("wgpuDevicePoll");
 
-  BufferObject* (*create_buffer)(DeviceObject*, const BufferDescriptor*);
-  void (*write_buffer)(QueueObject*, BufferObject*, std::uint64_t offset, const void* data, std::size_t bytes);
+  BufferObject* (*create_buffer)(DeviceObject*, const BufferDescriptor*) = library.find("wgpuDeviceCreateBuffer");
+  void (*write_buffer)(QueueObject*, BufferObject*, std::uint64_t offset, const void* data,
+                       std::size_t bytes) = library.find("wgpuQueueWriteBuffer");
   std::uint64_t (*map)(BufferObject*, std::uint64_t mode, std::size_t offset, std::size_t bytes,
-                       Callback<std::uint32_t>);
-  const void* (*mapped_range)(BufferObject*, std::size_t offset, std::size_t bytes);
-  void (*unmap)(BufferObject*);
+                       Callback<std::uint32_t>) = library.find("wgpuBufferMapAsync");
+  const void* (*mapped_range)(BufferObject*, std::size_t offset,
+                              std::size_t bytes) = library.find("wgpuBufferGetConstMappedRange");
+  void (*unmap)(BufferObject*) = library.find("wgpuBufferUnmap");
 
-  ShaderModule* (*create_module)(DeviceObject*, const Labelled*, std::uint64_t run_time_checks);
-  BindGroupLayout* (*create_group_layout)(DeviceObject*, const GroupLayoutDescriptor*);
-  PipelineLayout* (*create_pipeline_layout)(DeviceObject*, const PipelineLayoutDescriptor*);
-  ComputePipeline* (*create_pipeline)(DeviceObject*, const PipelineDescriptor*);
-  BindGroup* (*create_group)(DeviceObject*, const GroupDescriptor*);
+  ShaderModule* (*create_module)(DeviceObject*, const Labelled*,
+                                 std::uint64_t run_time_checks) = library.find("wgpuDeviceCreateShaderModuleTrusted");
+  BindGroupLayout* (*create_group_layout)(DeviceObject*, const GroupLayoutDescriptor*) =
+      library.find("wgpuDeviceCreateBindGroupLayout");
+  PipelineLayout* (*create_pipeline_layout)(DeviceObject*, const PipelineLayoutDescriptor*) =
+      library.find("wgpuDeviceCreatePipelineLayout");
+  ComputePipeline* (*create_pipeline)(DeviceObject*,
+                                      const PipelineDescriptor*) = library.find("wgpuDeviceCreateComputePipeline");
+  BindGroup* (*create_group)(DeviceObject*, const GroupDescriptor*) = library.find("wgpuDeviceCreateBindGroup");
 
-  CommandEncoder* (*create_encoder)(DeviceObject*, const void* descriptor);
+  CommandEncoder* (*create_encoder)(DeviceObject*,
+                                    const void* descriptor) = library.find("wgpuDeviceCreateCommandEncoder");
   void (*copy)(CommandEncoder*, BufferObject* from, std::uint64_t from_offset, BufferObject* to,
-               std::uint64_t to_offset, std::uint64_t bytes);
-  void (*clear)(CommandEncoder*, BufferObject*, std::uint64_t offset, std::uint64_t bytes);
-  ComputePass* (*begin_pass)(CommandEncoder*, const void* descriptor);
-  void (*set_pipeline)(ComputePass*, ComputePipeline*);
-  void (*set_group)(ComputePass*, std::uint32_t number, BindGroup*, std::size_t offset_count, const std::uint32_t*);
-  void (*dispatch)(ComputePass*, std::uint32_t x, std::uint32_t y, std::uint32_t z);
-  void (*end_pass)(ComputePass*);
-  CommandBuffer* (*finish)(CommandEncoder*, const void* descriptor);
-  std::uint64_t (*submit)(QueueObject*, std::size_t count, CommandBuffer* const*);
+               std::uint64_t to_offset, std::uint64_t bytes) = library.find("wgpuCommandEncoderCopyBufferToBuffer");
+  void (*clear)(CommandEncoder*, BufferObject*, std::uint64_t offset,
+                std::uint64_t bytes) = library.find("wgpuCommandEncoderClearBuffer");
+  ComputePass* (*begin_pass)(CommandEncoder*,
+                             const void* descriptor) = library.find("wgpuCommandEncoderBeginComputePass");
+  void (*set_pipeline)(ComputePass*, ComputePipeline*) = library.find("wgpuComputePassEncoderSetPipeline");
+  void (*set_group)(ComputePass*, std::uint32_t number, BindGroup*, std::size_t offset_count,
+                    const std::uint32_t*) = library.find("wgpuComputePassEncoderSetBindGroup");
+  void (*dispatch)(ComputePass*, std::uint32_t x, std::uint32_t y,
+                   std::uint32_t z) = library.find("wgpuComputePassEncoderDispatchWorkgroups");
+  void (*end_pass)(ComputePass*) = library.find("wgpuComputePassEncoderEnd");
+  CommandBuffer* (*finish)(CommandEncoder*, const void* descriptor) = library.find("wgpuCommandEncoderFinish");
+  std::uint64_t (*submit)(QueueObject*, std::size_t count,
+                          CommandBuffer* const*) = library.find("wgpuQueueSubmitForIndex");
 
-  void (*release_buffer)(BufferObject*);
-  void (*release_module)(ShaderModule*);
-  void (*release_group_layout)(BindGroupLayout*);
-  void (*release_pipeline_layout)(PipelineLayout*);
-  void (*release_pipeline)(ComputePipeline*);
-  void (*release_group)(BindGroup*);
-  void (*release_encoder)(CommandEncoder*);
-  void (*release_pass)(ComputePass*);
-  void (*release_commands)(CommandBuffer*);
+  void (*release_buffer)(BufferObject*) = library.find("wgpuBufferRelease");
+  void (*release_module)(ShaderModule*) = library.find("wgpuShaderModuleRelease");
+  void (*release_group_layout)(BindGroupLayout*) = library.find("wgpuBindGroupLayoutRelease");
+  void (*release_pipeline_layout)(PipelineLayout*) = library.find("wgpuPipelineLayoutRelease");
+  void (*release_pipeline)(ComputePipeline*) = library.find("wgpuComputePipelineRelease");
+  void (*release_group)(BindGroup*) = library.find("wgpuBindGroupRelease");
+  void (*release_encoder)(CommandEncoder*) = library.find("wgpuCommandEncoderRelease");
+  void (*release_pass)(ComputePass*) = library.find("wgpuComputePassEncoderRelease");
+  void (*release_commands)(CommandBuffer*) = library.find("wgpuCommandBufferRelease");
 };
 
 /// Throws if the library is missing, or of another version.
