@@ -100,8 +100,7 @@ class Rounder {
 
 Graph lower_precision(const Graph& graph, DType dtype) {
   Rounder rounder(graph, dtype);
-  return rewrite(
-      graph, [&](Graph& target, Node node, NodeId original) { return rounder.add(target, std::move(node), original); });
+  return rewrite(graph, std::bind_front(&Rounder::add, &rounder));
 }
 
 Graph allow_tf32(const Graph& graph) {

@@ -7,6 +7,7 @@
 #include "ops/folding.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
+#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {
@@ -28,13 +29,7 @@ Value as_int8(Value weights, int axis) {
 
 /// The weight of a block that is furthest from zero becomes -8, so that all sixteen values are in use.
 Value as_int4(Value weights, int axis) {
-  Shape shape = weights.shape();
-  const Expr depth = shape[axis];
-  shape[axis] = ceil_div(depth, kBlockSize);
-  std::vector<ops::Padding> padding(shape.size());
-  padding[axis].high = (shape[axis] * kBlockSize) - depth;
-  shape.insert(shape.begin() + axis + 1, kBlockSize);
-  const Value blocks = widen(reshape(pad(weights, padding, scalar_like(weights, 0)), shape));
+  const Value blocks = widen(in_blocks(weights, axis, kBlockSize, 0.0));
   const Value highest = squeeze(reduce(blocks, Reducer::Max, {axis + 1}), {axis + 1});
   const Value lowest = squeeze(reduce(blocks, Reducer::Min, {axis + 1}), {axis + 1});
   const Value scale = usable_scale(where(greater(highest, -lowest), highest, lowest) / -8, weights.dtype());

@@ -67,9 +67,7 @@ class Reassociator {
 
 Graph reassociate_products(const Graph& graph) {
   Reassociator reassociator(graph);
-  return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
-    return reassociator.rewrite(target, std::move(node), original);
-  });
+  return rewrite(graph, std::bind_front(&Reassociator::rewrite, &reassociator));
 }
 
 }  // namespace fusile::passes

@@ -7,8 +7,8 @@
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
-#include "ops/views.h"
 #include "passes/assign_layouts.h"
+#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {
@@ -168,13 +168,7 @@ class Splitter {
     }
     if (cut.divided < 0) return chunks;
     chunks.within.push_back(cut.divided + 1);
-    Shape shape = x.shape();
-    const Expr count = ceil_div(shape[cut.divided], cut.part);
-    std::vector<ops::Padding> padding(shape.size());
-    padding[cut.divided].high = (count * cut.part) - shape[cut.divided];
-    shape[cut.divided] = count;
-    shape.insert(shape.begin() + cut.divided + 1, cut.part);
-    chunks.value = reshape(pad(x, padding, ops::scalar(*x.graph, x.dtype(), identity_of(reducer, x.dtype()))), shape);
+    chunks.value = in_blocks(x, cut.divided, cut.part, identity_of(reducer, x.dtype()));
     return chunks;
   }
 
@@ -248,9 +242,7 @@ class Splitter {
 
 Graph split_long_reductions(const Graph& graph, const Target& target) {
   const Splitter splitter(graph, target);
-  return rewrite(graph, [&](Graph& result, Node node, NodeId original) {
-    return splitter.add(result, std::move(node), original);
-  });
+  return rewrite(graph, std::bind_front(&Splitter::add, &splitter));
 }
 
 }  // namespace fusile::passes

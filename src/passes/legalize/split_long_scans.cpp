@@ -3,7 +3,7 @@
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
-#include "ops/views.h"
+#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {
@@ -20,18 +20,9 @@ bool has_few_long_rows(Shape shape, int axis) {
 
 /// Along the last axis.
 ops::Value scan_in_blocks(ops::Value x, Reducer reducer) {
-  const Expr length = x.size(-1);
-  const Expr blocks = ceil_div(length, kBlockLength);
-  Shape flat = x.shape();
-  flat.back() = blocks * kBlockLength;
-  Shape blocked = x.shape();
-  blocked.back() = blocks;
-  blocked.emplace_back(kBlockLength);
-
-  const ops::Value identity = ops::scalar(*x.graph, x.dtype(), identity_of(reducer, x.dtype()));
-  const ops::Value rows = reshape(pad(x, {{0, flat.back() - length}}, identity), blocked);
+  const ops::Value rows = in_blocks(x, x.rank() - 1, kBlockLength, identity_of(reducer, x.dtype()));
   const ops::Value carried = cumulative(reduce(rows, reducer, {-1}), reducer, -2, true);
-  return narrow(reshape(binary(combiner_of(reducer), carried, cumulative(rows, reducer, -1)), flat), -1, 0, length);
+  return join_blocks(binary(combiner_of(reducer), carried, cumulative(rows, reducer, -1)), x.shape());
 }
 
 }  // namespace
