@@ -59,7 +59,7 @@ nb::object as_numpy(const Tensor& x, handle dtype, handle copy) {
                                                        dtype);
 }
 
-nb::object tensor_to_dlpack(const Tensor& x, nb::kwargs keywords) {
+nb::object tensor_to_dlpack(const Tensor& x, const nb::kwargs& keywords) {
   dlpack_device_of(x.device());  // Refuses WebGPU before anything is copied.
   if (keywords.contains("copy")) {
     if (handle(keywords["copy"]).ptr() == Py_False) throw nb::buffer_error("a tensor is exported only as a copy");

@@ -42,7 +42,7 @@ struct Progression {
 
 Progression progression_of(const Expr& size, const ResizedAxis& axis, Coordinates coordinates) {
   const auto [after, before] = axis.scale ? simplest_fraction(*axis.scale) : Fraction{axis.size, size};
-  const Progression half_pixel{2 * before, before - after, 2 * after};
+  Progression half_pixel{2 * before, before - after, 2 * after};
   switch (coordinates) {
     case Coordinates::HalfPixel: return half_pixel;
     case Coordinates::HalfPixelSymmetric:

@@ -35,6 +35,7 @@ Value add_overlaps(Value windows, int axis, int taps_axis, const WindowAxis& ste
   const int summed = elements.is_constant() && elements.constant_part() < pieces ? axis : axis + 1;
   const i64 count = shape[summed].constant_part();
   std::vector<Value> terms;
+  terms.reserve(count);
   for (i64 i = 0; i < count; ++i) {
     terms.push_back(pad_axis(squeeze(narrow(windows, summed, i, 1), {summed}), {i, count - 1 - i}, axis));
   }

@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <iterator>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "runtime/signing.h"
@@ -74,7 +75,7 @@ std::optional<std::string> read_entry(const Slot& slot) {
   struct stat status{};
   if (!file.is_open() || fstat(file.get(), &status) != 0 || (!slot.signer && !is_guarded(status))) return std::nullopt;
   const std::size_t seal_size = slot.seal_of("").size();
-  if (status.st_size < static_cast<i64>(seal_size) || status.st_size > kDefaultLimit) return std::nullopt;
+  if (std::cmp_less(status.st_size, seal_size) || status.st_size > kDefaultLimit) return std::nullopt;
   std::string entry(status.st_size, '\0');
   if (!file.read_at(0, std::as_writable_bytes(std::span(entry)))) return std::nullopt;
   std::string content = entry.substr(seal_size);

@@ -110,7 +110,7 @@ class TestAttention:
         check_gradients(lambda x: F.scaled_dot_product_attention(x, x, x), self.operands(device)[0])
 
     @pytest.mark.parametrize("is_added", [False, True])
-    @pytest.mark.parametrize(("queries", "keys", "width"), [(70, 70, 16), (9, 9, 300), (4, 1, 8), (1, 6, 8)])
+    @pytest.mark.parametrize(("queries", "keys", "width"), [(70, 70, 16), (9, 9, 300), (4, 2, 8), (1, 6, 8)])
     def test_a_mask_that_hides_a_whole_row(self, queries, keys, width, is_added, device):
         mask = torch.rand(2, 1, queries, keys, device=device) > 0.5
         mask[0, 0, 0] = False

@@ -44,7 +44,7 @@ void require_beside(const std::vector<fs::path>& names, const fs::path& location
     return (is_inside(file, folder) && resolved(folder / location) == file) || is_blob_near(file, model);
   };
   if (std::ranges::none_of(names, is_beside)) {
-    fail("its external data \"{}\" must lie inside the model's folder, but is a link to \"{}\"; copy the file there",
+    fail(R"(its external data "{}" must lie inside the model's folder, but is a link to "{}"; copy the file there)",
          location.string(), file.string());
   }
   // Nothing tells where a file's other names are. Tools that link a whole folder link the graph too.
