@@ -61,6 +61,7 @@ struct Text {
   }
 };
 
+// NOLINTBEGIN(bugprone-invalid-enum-default-initialization): to the library, zero is no value.
 struct Extension {
   const Extension* next = nullptr;
   StructType type{};
@@ -154,6 +155,8 @@ struct LayoutEntry {
   std::uint64_t least_bytes = 0;
   std::array<std::uint64_t, 8> of_textures{};
 };
+
+// NOLINTEND(bugprone-invalid-enum-default-initialization)
 
 struct GroupLayoutDescriptor {
   Labelled header;
