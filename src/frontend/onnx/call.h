@@ -50,6 +50,7 @@ class Call {
   std::vector<float> reals(std::string_view name);
   Value tensor(std::string_view name);
   DType dtype(std::string_view name);
+  DType dtype(std::string_view name, DType fallback) { return has(name) ? dtype(name) : fallback; }
   std::vector<std::string> texts(std::string_view name);
   const GraphProto& subgraph(std::string_view name);
 

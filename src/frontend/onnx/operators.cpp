@@ -16,12 +16,12 @@ const Table& table() {
   static const Table kTable = [] {
     Table rows;
     for (const auto family :
-         {elementwise_operators(), activation_operators(),     generator_operators(),     shape_operators(),
-          indexing_operators(),    reduction_operators(),      normalization_operators(), matrix_operators(),
-          quantized_operators(),   attention_operators(),      control_flow_operators(),  recurrent_operators(),
-          window_operators(),      resize_operators(),         signal_operators(),        sequence_operators(),
-          random_operators(),      selection_operators(),      detection_operators(),     linear_attention_operators(),
-          fused_operators(),       fused_attention_operators()}) {
+         {kElementwiseOperators, kActivationOperators,    kGeneratorOperators,     kShapeOperators,
+          kIndexingOperators,    kReductionOperators,     kNormalizationOperators, kMatrixOperators,
+          kQuantizedOperators,   kAttentionOperators,     kControlFlowOperators,   kRecurrentOperators,
+          kWindowOperators,      kResizeOperators,        kSignalOperators,        kSequenceOperators,
+          kRandomOperators,      kSelectionOperators,     kDetectionOperators,     kLinearAttentionOperators,
+          kFusedOperators,       kFusedAttentionOperators}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;

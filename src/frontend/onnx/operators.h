@@ -1,8 +1,8 @@
 // The table of operators. Each family lists its own in one file under onnx/operators.
 #pragma once
 
+#include <initializer_list>
 #include <limits>
-#include <span>
 #include <string_view>
 #include <variant>
 
@@ -44,27 +44,29 @@ Value convolve(Call& call, Value x, Value weights);
 Value import_conv(Call& call);
 Value import_gemm(Call& call);
 
-std::span<const Operator> elementwise_operators();
-std::span<const Operator> activation_operators();
-std::span<const Operator> generator_operators();
-std::span<const Operator> shape_operators();
-std::span<const Operator> indexing_operators();
-std::span<const Operator> reduction_operators();
-std::span<const Operator> normalization_operators();
-std::span<const Operator> matrix_operators();
-std::span<const Operator> quantized_operators();
-std::span<const Operator> attention_operators();
-std::span<const Operator> control_flow_operators();
-std::span<const Operator> recurrent_operators();
-std::span<const Operator> window_operators();
-std::span<const Operator> resize_operators();
-std::span<const Operator> signal_operators();
-std::span<const Operator> sequence_operators();
-std::span<const Operator> random_operators();
-std::span<const Operator> selection_operators();
-std::span<const Operator> detection_operators();
-std::span<const Operator> linear_attention_operators();
-std::span<const Operator> fused_operators();
-std::span<const Operator> fused_attention_operators();
+using Operators = std::initializer_list<Operator>;
+
+extern const Operators kElementwiseOperators;
+extern const Operators kActivationOperators;
+extern const Operators kGeneratorOperators;
+extern const Operators kShapeOperators;
+extern const Operators kIndexingOperators;
+extern const Operators kReductionOperators;
+extern const Operators kNormalizationOperators;
+extern const Operators kMatrixOperators;
+extern const Operators kQuantizedOperators;
+extern const Operators kAttentionOperators;
+extern const Operators kControlFlowOperators;
+extern const Operators kRecurrentOperators;
+extern const Operators kWindowOperators;
+extern const Operators kResizeOperators;
+extern const Operators kSignalOperators;
+extern const Operators kSequenceOperators;
+extern const Operators kRandomOperators;
+extern const Operators kSelectionOperators;
+extern const Operators kDetectionOperators;
+extern const Operators kLinearAttentionOperators;
+extern const Operators kFusedOperators;
+extern const Operators kFusedAttentionOperators;
 
 }  // namespace fusile::onnx

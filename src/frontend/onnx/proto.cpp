@@ -37,13 +37,7 @@ Dim read_dimension(Message message) {
 
 std::vector<Dim> read_shape(Message message) {
   std::vector<Dim> shape;
-  while (message.next()) {
-    if (message.field() == 1) {
-      shape.push_back(read_dimension(message.message()));
-    } else {
-      message.skip();
-    }
-  }
+  while (message.next(1)) shape.push_back(read_dimension(message.message()));
   return shape;
 }
 
@@ -63,13 +57,7 @@ void read_type(Message message, ValueInfoProto& info);
 void read_element_type(Message message, ValueInfoProto& info, bool& is_inside) {
   info.is_exotic = info.is_exotic || is_inside || info.is_sequence;
   is_inside = true;
-  while (!info.is_exotic && message.next()) {
-    if (message.field() == 1) {
-      read_type(message.message(), info);
-    } else {
-      message.skip();
-    }
-  }
+  while (!info.is_exotic && message.next(1)) read_type(message.message(), info);
 }
 
 void read_type(Message message, ValueInfoProto& info) {

@@ -28,6 +28,8 @@ class Message {
   explicit Message(std::span<const std::byte> bytes);
 
   bool next() { return reader_.next(); }
+  /// Skips all other fields.
+  bool next(unsigned field) { return reader_.next(field); }
   [[nodiscard]] unsigned field() const { return reader_.tag(); }
 
   void skip() { reader_.skip(); }

@@ -1,6 +1,4 @@
 // Activation functions.
-#include <array>
-
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
 
@@ -43,7 +41,9 @@ Value import_shrink(Call& call) {
   return cast(where(less(x, -threshold), x + bias, above), dtype);
 }
 
-constexpr auto kActivationsTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kActivationOperators{
     {"Celu", 12, 1, 1, import_celu},
     {"Elu", 6, 1, 1, [](Call& call) { return elu(call.input(0), call.real("alpha", 1)); }},
     {"GeGLU", 29, 2, 2, [](Call& call) { return import_gelu(call) * call.input(1); }},
@@ -62,10 +62,6 @@ constexpr auto kActivationsTable = std::to_array<Operator>({
     {"SwiGLU", 28, 2, 2, [](Call& call) { return import_swish(call) * call.input(1); }},
     {"Swish", 24, 1, 1, import_swish},
     {"ThresholdedRelu", 10, 1, 1, import_thresholded_relu},
-});
-
-}  // namespace
-
-std::span<const Operator> activation_operators() { return kActivationsTable; }
+};
 
 }  // namespace fusile::onnx

@@ -110,14 +110,12 @@ Value import_rotary_embedding(Call& call) {
   return call.input(0).rank() == 3 ? join_heads(y) : y;
 }
 
-constexpr auto kAttentionTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kAttentionOperators{
     {"Attention", 23, 3, 7, import_attention},
     {"FlexAttention", 1, 3, 3, expand_flex_attention, "ai.onnx.preview"},
     {"RotaryEmbedding", 23, 3, 4, import_rotary_embedding},
-});
-
-}  // namespace
-
-std::span<const Operator> attention_operators() { return kAttentionTable; }
+};
 
 }  // namespace fusile::onnx

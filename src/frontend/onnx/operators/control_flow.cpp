@@ -1,6 +1,5 @@
 // If, Loop and Scan.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
@@ -163,15 +162,13 @@ Variables expand_scan(Expansion& node) {
   return add_scan(node, node.block(), node.inputs(), "scan_input_directions");
 }
 
-constexpr auto kControlFlowTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kControlFlowOperators{
     {"If", 1, 1, 1, expand_if},
     {"Loop", 1, 0, kAnyNumber, expand_loop},
     {"Scan", 8, 2, kAnyNumber, expand_batched_scan},
     {"Scan", 9, 1, kAnyNumber, expand_scan},
-});
-
-}  // namespace
-
-std::span<const Operator> control_flow_operators() { return kControlFlowTable; }
+};
 
 }  // namespace fusile::onnx

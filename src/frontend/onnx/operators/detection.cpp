@@ -1,6 +1,4 @@
 // Operators on boxes.
-#include <array>
-
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
 #include "ops/compaction.h"
@@ -156,14 +154,12 @@ Value import_max_roi_pool(Call& call) {
   return roi_max_pool(call.input(0), {image_and_box[1], images, call.real("spatial_scale", 1), {bins[0], bins[1]}});
 }
 
-constexpr auto kDetectionTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kDetectionOperators{
     {"MaxRoiPool", 1, 2, 2, import_max_roi_pool},
     {"NonMaxSuppression", 10, 2, 5, expand_suppression},
     {"RoiAlign", 10, 3, 3, import_roi_align},
-});
-
-}  // namespace
-
-std::span<const Operator> detection_operators() { return kDetectionTable; }
+};
 
 }  // namespace fusile::onnx

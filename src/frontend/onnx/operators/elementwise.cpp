@@ -1,5 +1,4 @@
 // Arithmetic, comparisons, logic and casts.
-#include <array>
 #include <limits>
 
 #include "frontend/onnx/operators.h"
@@ -87,7 +86,9 @@ Value import_bit_cast(Call& call) {
   return packed ? decode(x, to) : cast(x, to);
 }
 
-constexpr auto kElementwiseTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kElementwiseOperators{
     {"Abs", 6, 1, 1, map<Op::Abs>},
     {"Acos", 7, 1, 1, map<Op::Acos>},
     {"Acosh", 9, 1, 1, map<Op::Acosh>},
@@ -145,10 +146,6 @@ constexpr auto kElementwiseTable = std::to_array<Operator>({
     {"Tanh", 6, 1, 1, map<Op::Tanh>},
     {"Where", 9, 3, 3, [](Call& call) { return selection(call.input(0), call.input(1), call.input(2)); }},
     {"Xor", 7, 2, 2, combine<Op::Xor>},
-});
-
-}  // namespace
-
-std::span<const Operator> elementwise_operators() { return kElementwiseTable; }
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,4 @@
 // The operators that ONNX Runtime's optimiser writes. Each is taken apart, and the planner fuses it anew.
-#include <array>
-
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
 
@@ -96,7 +94,9 @@ Value import_fused_group_norm(Call& call) {
   return move_axis(call.flag("activation") ? silu(y) : y, 1, channels);
 }
 
-constexpr auto kFusedTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kFusedOperators{
     {"BiasAdd", 1, 3, 3, [](Call& call) { return combine(Op::Add, call.inputs()); }, kMicrosoft},
     {"BiasGelu", 1, 2, 2, [](Call& call) { return gelu(plus_input(call, call.input(0), 1)); }, kMicrosoft},
     {"BiasSplitGelu", 1, 2, 2, import_split_gelu, kMicrosoft},
@@ -110,10 +110,6 @@ constexpr auto kFusedTable = std::to_array<Operator>({
     {"QuickGelu", 1, 1, 1, [](Call& call) { return silu(call.input(0), call.real("alpha", 1.702F)); }, kMicrosoft},
     {"SkipLayerNormalization", 1, 3, 5, [](Call& call) { return import_skip_norm(call, true); }, kMicrosoft},
     {"SkipSimplifiedLayerNormalization", 1, 3, 4, [](Call& call) { return import_skip_norm(call, false); }, kMicrosoft},
-});
-
-}  // namespace
-
-std::span<const Operator> fused_operators() { return kFusedTable; }
+};
 
 }  // namespace fusile::onnx

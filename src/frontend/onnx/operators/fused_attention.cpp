@@ -213,15 +213,13 @@ Values import_group_query_attention(Call& call) {
   return {join_heads(window == 0 ? zeros_like(pv) : pv), keys, values};
 }
 
-constexpr auto kFusedAttentionTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kFusedAttentionOperators{
     {"Attention", 1, 2, 7, import_fused_attention, kMicrosoft},
     {"GroupQueryAttention", 1, 7, 17, import_group_query_attention, kMicrosoft},
     {"MultiHeadAttention", 1, 1, 10, import_multi_head_attention, kMicrosoft},
     {"RotaryEmbedding", 1, 4, 4, import_fused_rotary_embedding, kMicrosoft},
-});
-
-}  // namespace
-
-std::span<const Operator> fused_attention_operators() { return kFusedAttentionTable; }
+};
 
 }  // namespace fusile::onnx

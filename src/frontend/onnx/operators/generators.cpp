@@ -1,6 +1,5 @@
 // Operators whose results come from attributes and sizes.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
@@ -61,20 +60,18 @@ Value import_eye_like(Call& call) {
   if (x.rank() != 2) fail("expected a matrix, got the shape {}", x.sizes().describe(x.shape()));
   const Value is_diagonal =
       equal(diagonal_numbers(call.graph(), x.size(0), x.size(1)), from_size(call.graph(), call.integer("k", 0)));
-  return cast(is_diagonal, call.has("dtype") ? call.dtype("dtype") : x.dtype());
+  return cast(is_diagonal, call.dtype("dtype", x.dtype()));
 }
 
-constexpr auto kGeneratorsTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kGeneratorOperators{
     {"Constant", 1, 0, 0, import_constant},
     {"ConstantOfShape", 9, 1, 1, import_constant_of_shape},
     {"EyeLike", 9, 1, 1, import_eye_like},
     {"Range", 11, 3, 3, import_range},
     {"Shape", 1, 1, 1, import_shape},
     {"Size", 1, 1, 1, [](Call& call) { return from_size(call.graph(), product(call.input(0).shape())); }},
-});
-
-}  // namespace
-
-std::span<const Operator> generator_operators() { return kGeneratorsTable; }
+};
 
 }  // namespace fusile::onnx

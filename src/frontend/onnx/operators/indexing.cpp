@@ -1,6 +1,4 @@
 // Operators that read, write or select by position, and the losses, which pick a class.
-#include <array>
-
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
 
@@ -130,7 +128,9 @@ Values import_softmax_cross_entropy(Call& call) {
   return {negative_log_likelihood(call, log_probabilities), cast(log_probabilities, call.input(0).dtype())};
 }
 
-constexpr auto kIndexingTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kIndexingOperators{
     {"Gather", 1, 2, 2, [](Call& call) { return take(call.input(0), call.input(1), call.integer("axis", 0)); }},
     {"GatherElements", 11, 2, 2,
      [](Call& call) { return take_along_axis(call.input(0), call.input(1), call.integer("axis", 0)); }},
@@ -146,10 +146,6 @@ constexpr auto kIndexingTable = std::to_array<Operator>({
     {"TensorScatter", 24, 2, 3, import_tensor_scatter},
     {"TopK", 1, 1, 2, import_top_k},
     {"Trilu", 14, 1, 2, import_trilu},
-});
-
-}  // namespace
-
-std::span<const Operator> indexing_operators() { return kIndexingTable; }
+};
 
 }  // namespace fusile::onnx

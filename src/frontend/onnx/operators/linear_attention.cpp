@@ -1,6 +1,5 @@
 // The layers of state-space models: attention as a recurrence over a matrix, and the convolution before it.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
@@ -113,13 +112,11 @@ Values import_causal_conv(Call& call) {
   return {has_silu ? silu(y) : y, present};
 }
 
-constexpr auto kLinearAttentionTable = std::to_array<Operator>({
-    {"CausalConvWithState", 27, 2, 4, import_causal_conv},
-    {"LinearAttention", 27, 3, 6, expand_linear_attention},
-});
-
 }  // namespace
 
-std::span<const Operator> linear_attention_operators() { return kLinearAttentionTable; }
+const Operators kLinearAttentionOperators{
+    {"CausalConvWithState", 27, 2, 4, import_causal_conv},
+    {"LinearAttention", 27, 3, 6, expand_linear_attention},
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,5 @@
 // Matrix products, and determinants.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
@@ -69,14 +68,6 @@ Variables expand_det(Expansion& node) {
                    [](Graph&, const flow::Operands& in) { return cast(squeeze(*in[0], {-2, -1}), in[1]->dtype()); })};
 }
 
-constexpr auto kMatricesTable = std::to_array<Operator>({
-    {"Det", 11, 1, 1, expand_det},
-    {"Einsum", 12, 1, kAnyNumber, [](Call& call) { return einsum(call.text("equation"), call.inputs()); }},
-    {"Gemm", 7, 2, 3, import_gemm},
-    {"GroupedMatMul", 29, 3, 4, import_grouped_matmul},
-    {"MatMul", 1, 2, 2, [](Call& call) { return matmul(call.input(0), call.input(1)); }},
-});
-
 }  // namespace
 
 Value import_gemm(Call& call) {
@@ -93,6 +84,12 @@ Value import_gemm(Call& call) {
   return product + broadcast_to(scaled(call.input(2), beta), product.shape());
 }
 
-std::span<const Operator> matrix_operators() { return kMatricesTable; }
+const Operators kMatrixOperators{
+    {"Det", 11, 1, 1, expand_det},
+    {"Einsum", 12, 1, kAnyNumber, [](Call& call) { return einsum(call.text("equation"), call.inputs()); }},
+    {"Gemm", 7, 2, 3, import_gemm},
+    {"GroupedMatMul", 29, 3, 4, import_grouped_matmul},
+    {"MatMul", 1, 2, 2, [](Call& call) { return matmul(call.input(0), call.input(1)); }},
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,4 @@
 // Softmax and the norms.
-#include <array>
-
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
 
@@ -10,6 +8,7 @@ namespace {
 using namespace ops;
 
 double epsilon_of(Call& call) { return call.real("epsilon", 1e-5F); }
+DType stash_type_of(Call& call) { return call.dtype("stash_type", DType::Float32); }
 Affine affine_of(const Call& call) { return {call.input(1), call.optional_input(2)}; }
 
 Axes axes_from(Call& call, i64 default_axis) {
@@ -39,8 +38,7 @@ Axes row_axes(Call& call) { return call.opset() < 13 ? axes_from(call, 1) : Axes
 
 /// The first input in a type at least as wide as the one that the model asks statistics to be taken in.
 Value stashed_input(Call& call) {
-  const bool in_double = call.has("stash_type") && call.dtype("stash_type") == DType::Float64;
-  return in_double ? cast(call.input(0), DType::Float64) : call.input(0);
+  return stash_type_of(call) == DType::Float64 ? cast(call.input(0), DType::Float64) : call.input(0);
 }
 
 Value import_hardmax(Call& call) {
@@ -60,7 +58,7 @@ Values import_layer_norm(Call& call) {
   const double epsilon = epsilon_of(call);
   const Value y = cast(layer_norm(x, axes, affine_of(call), epsilon), call.input(0).dtype());
   if (!call.is_output_used(1) && !call.is_output_used(2)) return {y};
-  const DType stash_type = call.has("stash_type") ? call.dtype("stash_type") : DType::Float32;
+  const DType stash_type = stash_type_of(call);
   const Moments statistics = moments(x, axes);
   return {y, cast(statistics.mean, stash_type), cast(1 / sqrt(statistics.variance + epsilon), stash_type)};
 }
@@ -132,7 +130,9 @@ Value import_local_response_norm(Call& call) {
   return cast(x / binary(Op::Pow, energy + call.real("bias", 1), call.real("beta", 0.75F)), call.input(0).dtype());
 }
 
-constexpr auto kNormalizationTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kNormalizationOperators{
     {"BatchNormalization", 7, 5, 5, import_batch_norm},
     {"GroupNormalization", 18, 3, 3, import_group_norm},
     {"Hardmax", 1, 1, 1, import_hardmax},
@@ -147,10 +147,6 @@ constexpr auto kNormalizationTable = std::to_array<Operator>({
     // ONNX Runtime's own, though it is in the standard domain.
     {"SimplifiedLayerNormalization", 1, 2, 2, import_rms_norm},
     {"Softmax", 1, 1, 1, [](Call& call) { return softmax(call.input(0), row_axes(call)); }},
-});
-
-}  // namespace
-
-std::span<const Operator> normalization_operators() { return kNormalizationTable; }
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,5 @@
 // Quantization, and quantized products. Each is spelled as it is defined; the passes find the integer arithmetic.
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "frontend/onnx/operators.h"
@@ -177,7 +176,7 @@ Value import_matmul_nbits(Call& call) {
 Value import_dequantize_packed(Call& call) {
   const std::vector<i64> shape = call.integers("shape");
   const Value y = dequantize_gguf(call.input(0), call.text("format"), {shape.begin(), shape.end()});
-  return call.has("output_dtype") ? cast(y, call.dtype("output_dtype")) : y;
+  return cast(y, call.dtype("output_dtype", y.dtype()));
 }
 
 /// Groups of codes are the digits of numbers, which follow each other in a stream of bits.
@@ -211,7 +210,7 @@ void require_words(DType dtype) {
 
 Value import_pack(Call& call) {
   const Digits digits = digits_of(call);
-  const DType dtype = call.has("output_type") ? call.dtype("output_type") : DType::UInt8;
+  const DType dtype = call.dtype("output_type", DType::UInt8);
   require_words(dtype);
   const i64 axis = call.integer("axis", -1);
   Value codes = cast(move_axis(call.input(0), axis, -1), DType::Int64);
@@ -251,7 +250,9 @@ Value import_unpack(Call& call) {
   return move_axis(cast(codes, DType::UInt8), -1, axis);
 }
 
-constexpr auto kQuantizedTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kQuantizedOperators{
     {"ConvInteger", 10, 2, 4, import_conv_integer},
     {"DequantizeLinear", 10, 2, 3, import_dequantize},
     {"DequantizeLinear", 1, 2, 3, import_dequantize, kMicrosoft},
@@ -267,10 +268,6 @@ constexpr auto kQuantizedTable = std::to_array<Operator>({
     {"QuantizeLinear", 10, 2, 3, import_quantize},
     {"QuantizeLinear", 1, 2, 3, import_quantize, kMicrosoft},
     {"Unpack", 29, 2, 2, import_unpack},
-});
-
-}  // namespace
-
-std::span<const Operator> quantized_operators() { return kQuantizedTable; }
+};
 
 }  // namespace fusile::onnx

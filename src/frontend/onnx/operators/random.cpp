@@ -1,5 +1,4 @@
 // Operators that draw random numbers.
-#include <array>
 #include <bit>
 
 #include "frontend/onnx/expansion.h"
@@ -27,7 +26,7 @@ Variables drawing(Expansion& node) {
 /// From the input, if the operator has one, or else from the attributes.
 Type drawn_type(Call& call) {
   const std::optional<Value> like = call.optional_input(0);
-  const DType dtype = call.has("dtype") ? call.dtype("dtype") : like ? like->dtype() : DType::Float32;
+  const DType dtype = call.dtype("dtype", like ? like->dtype() : DType::Float32);
   if (like) return {dtype, like->shape()};
   const std::vector<i64> shape = call.integers("shape");
   return {dtype, {shape.begin(), shape.end()}};
@@ -52,7 +51,7 @@ Value draw_bernoulli(Call& call) {
 
 Value draw_multinomial(Call& call) {
   return cast(categorical(call.extra(0), call.input(0), call.integer("sample_size", 1)),
-              call.has("dtype") ? call.dtype("dtype") : DType::Int32);
+              call.dtype("dtype", DType::Int32));
 }
 
 Values import_dropout(Call& call) {
@@ -74,18 +73,13 @@ Variables expand_dropout(Expansion& node) {
   return node.add_node(import_dropout, {node.random_key(seed)});
 }
 
-constexpr auto kRandomTable = std::to_array<Operator>({
-    {"Bernoulli", 15, 1, 1, drawing<draw_bernoulli>},
-    {"Dropout", 7, 1, 3, expand_dropout},
-    {"Multinomial", 7, 1, 1, drawing<draw_multinomial>},
-    {"RandomNormal", 1, 0, 0, drawing<draw_normal>},
-    {"RandomNormalLike", 1, 1, 1, drawing<draw_normal>},
-    {"RandomUniform", 1, 0, 0, drawing<draw_uniform>},
-    {"RandomUniformLike", 1, 1, 1, drawing<draw_uniform>},
-});
-
 }  // namespace
 
-std::span<const Operator> random_operators() { return kRandomTable; }
+const Operators kRandomOperators{
+    {"Bernoulli", 15, 1, 1, drawing<draw_bernoulli>},      {"Dropout", 7, 1, 3, expand_dropout},
+    {"Multinomial", 7, 1, 1, drawing<draw_multinomial>},   {"RandomNormal", 1, 0, 0, drawing<draw_normal>},
+    {"RandomNormalLike", 1, 1, 1, drawing<draw_normal>},   {"RandomUniform", 1, 0, 0, drawing<draw_uniform>},
+    {"RandomUniformLike", 1, 1, 1, drawing<draw_uniform>},
+};
 
 }  // namespace fusile::onnx

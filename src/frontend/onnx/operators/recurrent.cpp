@@ -260,14 +260,12 @@ Variables expand_recurrent(Expansion& node) {
   return outputs;
 }
 
-constexpr auto kRecurrentTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kRecurrentOperators{
     {"GRU", 7, 3, 6, expand_recurrent<Cell::Gru>},
     {"LSTM", 7, 3, 8, expand_recurrent<Cell::Lstm>},
     {"RNN", 7, 3, 6, expand_recurrent<Cell::Simple>},
-});
-
-}  // namespace
-
-std::span<const Operator> recurrent_operators() { return kRecurrentTable; }
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,4 @@
 // Reductions and running totals.
-#include <array>
-
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
 
@@ -52,7 +50,9 @@ Value import_cumulative(Call& call) {
   return orient(cumulative(orient(call.input(0)), Kind, axis, call.flag("exclusive")));
 }
 
-constexpr auto kReductionsTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kReductionOperators{
     {"ArgMax", 1, 1, 1, import_position<Reducer::ArgMax>},
     {"ArgMin", 1, 1, 1, import_position<Reducer::ArgMin>},
     {"CumProd", 26, 2, 2, import_cumulative<Reducer::Product>},
@@ -69,10 +69,6 @@ constexpr auto kReductionsTable = std::to_array<Operator>({
     {"ReduceProd", 1, 1, 2, import_reduce<plain<Reducer::Product>>},
     {"ReduceSum", 1, 1, 2, import_reduce<sum>},
     {"ReduceSumSquare", 1, 1, 2, import_reduce<sum_of_squares>},
-});
-
-}  // namespace
-
-std::span<const Operator> reduction_operators() { return kReductionsTable; }
+};
 
 }  // namespace fusile::onnx

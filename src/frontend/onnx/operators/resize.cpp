@@ -1,6 +1,5 @@
 // Operators that resample an image.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "frontend/onnx/operators.h"
@@ -130,16 +129,12 @@ Value import_affine_grid(Call& call) {
   return affine_grid(call.input(0), {sizes.begin() + 2, sizes.end()}, call.flag("align_corners"));
 }
 
-constexpr auto kResizeTable = std::to_array<Operator>({
-    {"AffineGrid", 20, 2, 2, import_affine_grid},
-    {"GridSample", 16, 2, 2, import_grid_sample},
-    {"Resize", 10, 2, 2, import_upsample},
-    {"Resize", 11, 1, 4, import_resize},
-    {"Upsample", 7, 1, 2, import_upsample},
-});
-
 }  // namespace
 
-std::span<const Operator> resize_operators() { return kResizeTable; }
+const Operators kResizeOperators{
+    {"AffineGrid", 20, 2, 2, import_affine_grid}, {"GridSample", 16, 2, 2, import_grid_sample},
+    {"Resize", 10, 2, 2, import_upsample},        {"Resize", 11, 1, 4, import_resize},
+    {"Upsample", 7, 1, 2, import_upsample},
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,4 @@
 // Operators whose results have as many elements as the data selects.
-#include <array>
-
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
 #include "ops/compaction.h"
@@ -84,14 +82,12 @@ Variables expand_unique(Expansion& node) {
   return node.add_node(import_unique, {order, starts, read_count(node, starts)});
 }
 
-constexpr auto kSelectionTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kSelectionOperators{
     {"Compress", 9, 2, 2, expand_compress},
     {"NonZero", 9, 1, 1, expand_nonzero},
     {"Unique", 11, 1, 1, expand_unique},
-});
-
-}  // namespace
-
-std::span<const Operator> selection_operators() { return kSelectionTable; }
+};
 
 }  // namespace fusile::onnx

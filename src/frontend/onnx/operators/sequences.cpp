@@ -1,6 +1,4 @@
 // Sequences and optionals.
-#include <array>
-
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
@@ -100,7 +98,9 @@ Variables expand_has_element(Expansion& node) { return on_list(node, Kind::IsPre
 /// An optional that is empty fails whatever takes its element.
 Variables pass_on(Expansion& node) { return {node.input(0)}; }
 
-constexpr auto kSequencesTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kSequenceOperators{
     {"ConcatFromSequence", 11, 1, 1, expand_concat_from_sequence},
     {"Identity", 1, 1, 1, pass_on},
     {"Optional", 15, 0, 1, expand_optional},
@@ -117,10 +117,6 @@ constexpr auto kSequencesTable = std::to_array<Operator>({
     {"SequenceMap", 17, 1, kAnyNumber, expand_map},
     {"SplitToSequence", 11, 1, 2,
      [](Expansion& node) { return node.add_node(import_split_to_sequence, {}, listing()); }},
-});
-
-}  // namespace
-
-std::span<const Operator> sequence_operators() { return kSequencesTable; }
+};
 
 }  // namespace fusile::onnx

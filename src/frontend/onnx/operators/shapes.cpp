@@ -1,6 +1,5 @@
 // Operators that rearrange, cut, join and pad.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
@@ -173,7 +172,9 @@ Value import_space_to_depth(Call& call) {
                  {in[0], in[1] * side * side, height, width});
 }
 
-constexpr auto kShapesTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kShapeOperators{
     {"CenterCropPad", 18, 2, 2, import_center_crop_pad},
     {"Concat", 4, 1, kAnyNumber, expand_concat},
     {"DepthToSpace", 1, 1, 1, import_depth_to_space},
@@ -188,10 +189,6 @@ constexpr auto kShapesTable = std::to_array<Operator>({
     {"Tile", 6, 2, 2, [](Call& call) { return tile(call.input(0), as_sizes(call.input(1))); }},
     {"Transpose", 1, 1, 1, import_transpose},
     {"Unsqueeze", 1, 1, 2, import_unsqueeze},
-});
-
-}  // namespace
-
-std::span<const Operator> shape_operators() { return kShapesTable; }
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,5 @@
 // Fourier transforms, and the windows and filters that go with them. The parts of a complex number lie along a last
 // axis.
-#include <array>
 #include <numbers>
 
 #include "frontend/onnx/operators.h"
@@ -75,7 +74,7 @@ Value import_stft(Call& call) {
   return cast(forward_transform(signal, length, -1, call.flag("onesided", true)), x.dtype());
 }
 
-DType output_type(Call& call) { return call.has("output_datatype") ? call.dtype("output_datatype") : DType::Float32; }
+DType output_type(Call& call) { return call.dtype("output_datatype", DType::Float32); }
 
 /// a₀ - a₁ cos(φ) + a₂ cos(2φ), where φ makes one turn over the window.
 Value cosine_window(Call& call, double a0, double a1, double a2 = 0) {
@@ -112,7 +111,9 @@ Value import_mel_weights(Call& call) {
   return cast(where(equal(bin, peak), 1, maximum(slope, 0)), output_type(call));
 }
 
-constexpr auto kSignalsTable = std::to_array<Operator>({
+}  // namespace
+
+const Operators kSignalOperators{
     {"BlackmanWindow", 17, 1, 1, [](Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }},
     {"DFT", 17, 1, 2, import_dft_17},
     {"DFT", 20, 1, 3, import_dft_20},
@@ -121,10 +122,6 @@ constexpr auto kSignalsTable = std::to_array<Operator>({
     {"HannWindow", 17, 1, 1, [](Call& call) { return cosine_window(call, 0.5, 0.5); }},
     {"MelWeightMatrix", 17, 5, 5, import_mel_weights},
     {"STFT", 17, 2, 4, import_stft},
-});
-
-}  // namespace
-
-std::span<const Operator> signal_operators() { return kSignalsTable; }
+};
 
 }  // namespace fusile::onnx

@@ -1,6 +1,5 @@
 // Convolutions and pooling.
 #include <algorithm>
-#include <array>
 
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
@@ -180,7 +179,16 @@ Value import_global_lp_pool(Call& call) {
   return lp_norm(call, [](Value powers) { return sum(powers, spatial_axes(powers)); });
 }
 
-constexpr auto kWindowsTable = std::to_array<Operator>({
+}  // namespace
+
+Value convolve(Call& call, Value x, Value weights) {
+  const std::vector<WindowAxis> window = sliding_window(call, kernel_of(call, weights));
+  return convolution(x, weights, window, call.integer("group", 1));
+}
+
+Value import_conv(Call& call) { return add_bias(call.optional_input(2), convolve(call, call.input(0), call.input(1))); }
+
+const Operators kWindowOperators{
     {"AveragePool", 1, 1, 1, import_average_pool},
     {"Col2Im", 18, 3, 3, import_col2im},
     {"Conv", 1, 2, 3, import_conv},
@@ -193,17 +201,6 @@ constexpr auto kWindowsTable = std::to_array<Operator>({
     {"LpPool", 2, 1, 1, import_lp_pool},
     {"MaxPool", 1, 1, 1, import_max_pool},
     {"MaxUnpool", 9, 2, 3, import_max_unpool},
-});
-
-}  // namespace
-
-Value convolve(Call& call, Value x, Value weights) {
-  const std::vector<WindowAxis> window = sliding_window(call, kernel_of(call, weights));
-  return convolution(x, weights, window, call.integer("group", 1));
-}
-
-Value import_conv(Call& call) { return add_bias(call.optional_input(2), convolve(call, call.input(0), call.input(1))); }
-
-std::span<const Operator> window_operators() { return kWindowsTable; }
+};
 
 }  // namespace fusile::onnx
