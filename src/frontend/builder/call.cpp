@@ -121,12 +121,6 @@ Expr BuilderCall::operator()(const Size& size) const {
   return size.impl_->expr;
 }
 
-Shape BuilderCall::operator()(const std::vector<Size>& shape) const {
-  Shape sizes;
-  for (const Size& size : shape) sizes.push_back((*this)(size));
-  return sizes;
-}
-
 ops::Value BuilderCall::operator()(const Operand& operand, DType dtype) const {
   if (const auto* value = std::get_if<Value>(&operand.held_)) return (*this)(*value);
   if (const auto* real = std::get_if<double>(&operand.held_)) {

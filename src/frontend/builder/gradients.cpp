@@ -38,20 +38,15 @@ std::vector<Value> gradients(const std::vector<Value>& outputs, const std::vecto
   if (inputs.empty()) return {};
   autodiff::Values results;
   BuilderCall::run("gradients", inputs.front(), [&](const BuilderCall& in) {
-    const auto internal = [&](const std::vector<Value>& values) {
-      autodiff::Values all;
-      for (const Value& value : values) all.push_back(in(value));
-      return all;
-    };
     std::map<NodeId, NodeId> replacements;
     for (const auto& [value, copy] : saved) {
       if (in.graph()[in(value).id].type != in.graph()[in(copy).id].type)
         fail("a saved value differs in its type or shape");
       replacements[in(value).id] = in(copy).id;
     }
-    refuse_control_flow(in.graph(), internal(outputs), std::ranges::min(internal(inputs), {}, &ops::Value::id).id);
+    refuse_control_flow(in.graph(), in(outputs), std::ranges::min(in(inputs), {}, &ops::Value::id).id);
     const NodeId first = in.graph().size();
-    results = autodiff::pull_back(internal(outputs), internal(inputs), internal(cotangents));
+    results = autodiff::pull_back(in(outputs), in(inputs), in(cotangents));
     replace_in(in.graph(), first, std::move(replacements), results);
     return results.front();
   });

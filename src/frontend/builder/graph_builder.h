@@ -53,7 +53,17 @@ class BuilderCall {
 
   ops::Value operator()(const Value& value) const;
   Expr operator()(const Size& size) const;
-  Shape operator()(const std::vector<Size>& shape) const;
+  template <typename T>
+  auto operator()(const std::vector<T>& list) const {
+    std::vector<decltype((*this)(list.front()))> items;
+    items.reserve(list.size());
+    for (const T& item : list) items.push_back((*this)(item));
+    return items;
+  }
+  template <typename T>
+  auto operator()(const std::optional<T>& x) const {
+    return x ? std::optional((*this)(*x)) : std::nullopt;
+  }
   /// A number or a size becomes a scalar of type `dtype`.
   ops::Value operator()(const Operand& operand, DType dtype) const;
 

@@ -49,18 +49,9 @@ struct Lowering {
   T operator()(Argument<kinds::Attribute<T>> x) const {
     return x.value;
   }
-  std::vector<ops::Value> operator()(Argument<kinds::Inputs> x) const {
-    std::vector<ops::Value> values;
-    values.reserve(x.value.size());
-    for (const Value& value : x.value) values.push_back(in(value));
-    return values;
-  }
   ops::Value operator()(Argument<kinds::Term> x) const { return in(x.value, dtype()); }
   std::optional<ops::Value> operator()(Argument<kinds::MaybeTerm> x) const {
     return x.value ? std::optional(in(*x.value, dtype())) : std::nullopt;
-  }
-  std::optional<ops::Value> operator()(Argument<kinds::MaybeAsIs> x) const {
-    return x.value ? std::optional(in(*x.value)) : std::nullopt;
   }
   ops::Operand operator()(Argument<kinds::Number> x) const { return x.value; }
   std::optional<ops::Operand> operator()(Argument<kinds::MaybeNumber> x) const { return x.value; }
@@ -73,9 +64,6 @@ struct Lowering {
     const double factor = ops::dropout_factor(x.value, name);
     if (x.value == 0) return std::nullopt;
     return ops::Odds{in(x.value, DType::Float32), in(factor, arithmetic_type(dtype()))};
-  }
-  std::optional<Expr> operator()(Argument<kinds::MaybeExtent> x) const {
-    return x.value ? std::optional(in(*x.value)) : std::nullopt;
   }
   std::optional<Axes> operator()(Argument<kinds::SomeAxes> x) const { return x.value.axes; }
   std::vector<ops::Padding> operator()(Argument<kinds::Paddings> x) const {
