@@ -9,8 +9,6 @@
 namespace fusile::python {
 namespace {
 
-bool is_tuple_or_list(nb::handle value) { return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value); }
-
 std::int64_t to_count(nb::handle value, const std::string& what) {
   const std::int64_t count = to_integer(value, what);
   if (count < 0) throw Error(what + " must not be negative, but is " + std::to_string(count));
@@ -22,7 +20,7 @@ SizeRange to_size_range(nb::handle value, const std::string& what) {
   if (PyRange_Check(value.ptr())) {
     if (to_integer(value.attr("step"), what) != 1) throw Error(what + " must be a range with a step of 1");
     range = {to_count(value.attr("start"), what), to_count(value.attr("stop"), what) - 1};
-  } else if (is_tuple_or_list(value) && nb::len(value) == 2) {
+  } else if (is_sequence(value) && nb::len(value) == 2) {
     range = {to_count(value[0], what), to_count(value[1], what)};
   } else if (PyIndex_Check(value.ptr()) != 0) {
     range = to_count(value, what);
@@ -39,7 +37,7 @@ decltype(Options::shapes) to_shapes(nb::handle value) {
   for (const auto [key, shape] : to_dict(value, "shapes", "a dict of shapes by input name")) {
     const std::string name = to_text(key, "a key of shapes");
     const std::string what = quoted("the shape of", name);
-    if (!is_tuple_or_list(shape)) refuse_type(what, "a tuple", shape);
+    if (!is_sequence(shape)) refuse_type(what, "a tuple", shape);
     std::vector<SizeRange>& sizes = shapes[name];
     for (const nb::handle size : shape) {
       sizes.push_back(to_size_range(size, "dimension " + std::to_string(sizes.size()) + " in " + what));
@@ -51,7 +49,7 @@ decltype(Options::shapes) to_shapes(nb::handle value) {
 std::vector<std::string> to_names(nb::handle value) {
   std::vector<std::string> names;
   if (value.is_none()) return names;
-  if (!is_tuple_or_list(value)) refuse_type("outputs", "a list of names", value);
+  if (!is_sequence(value)) refuse_type("outputs", "a list of names", value);
   for (const nb::handle name : value) names.push_back(to_text(name, "a name in outputs"));
   if (names.empty()) throw Error("outputs must name at least one value");
   return names;

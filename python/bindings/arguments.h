@@ -3,12 +3,24 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "fusile/model.h"
 #include "text.h"
 
 namespace fusile::python {
+
+inline bool is_sequence(nb::handle value) {
+  return nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+}
+
+template <typename Convert = std::identity>
+nb::list from_list(const auto& items, const Convert& convert = {}) {
+  nb::list list;
+  for (const auto& item : items) list.append(nb::cast(convert(item), nb::rv_policy::copy));
+  return list;
+}
 
 /// Anything with `__index__`, except a bool.
 std::int64_t to_integer(nb::handle value, std::string_view what);

@@ -1,9 +1,7 @@
 // The branches and loops of fusile.ops. Each gives one value or a tuple, as the function that it was given does.
 #include "fusile/control_flow.h"
 
-#include "arguments.h"
-#include "graph_arguments.h"
-#include "module.h"
+#include "tensor_arguments.h"
 
 namespace fusile::python {
 namespace {
@@ -28,17 +26,11 @@ class Function {
 
   [[nodiscard]] Value one(const Values& arguments) const { return to_value(call(arguments), what_); }
   [[nodiscard]] nb::object in_its_form(const Values& results) const {
-    return gives_one_ ? nb::cast(results.front()) : to_tuple(results);
+    return gives_one_ ? nb::cast(results.front()) : nb::object(nb::tuple(from_list(results)));
   }
 
  private:
-  static nb::object to_tuple(const Values& values) {
-    nb::list items;
-    for (const Value& value : values) items.append(nb::cast(value, nb::rv_policy::copy));
-    return nb::tuple(items);
-  }
-
-  [[nodiscard]] nb::object call(const Values& arguments) const { return function_(*to_tuple(arguments)); }
+  [[nodiscard]] nb::object call(const Values& arguments) const { return function_(*from_list(arguments)); }
 
   handle function_;
   std::string what_;
@@ -70,23 +62,17 @@ nb::object run_scan(handle body, handle initial, handle scanned) {
 
 }  // namespace
 
-void bind_control_flow(nb::module_& module) {
-  auto ops = nb::borrow<nb::module_>(module.attr("ops"));
-  const auto select = [](handle x, handle mask, handle axis) {
-    return compress(to_value(x, "x"), to_value(mask, "mask"), to_integer(axis, "axis"));
-  };
+void bind_control_flow(nb::module_& ops) {
   ops.def("cond", run_cond, any("condition"), any("if_true"), any("if_false"), "The results of one of two functions.")
       .def("while_loop", run_while_loop, any("condition"), any("body"), any("initial"),
            "Repeat `body(*carried)` while `condition(*carried)` holds. Its further results are stacked.")
       .def("for_loop", run_for_loop, any("count"), any("body"), any("initial"),
            "Repeat `body(trip, *carried)`. Its further results are stacked.")
       .def("scan", run_scan, any("body"), any("initial"), any("scanned"),
-           "Call `body(*carried, *rows)` for each row of the scanned values. Its further results are stacked.")
-      .def(
-          "as_size", [](handle x) { return as_size(to_value(x, "x")); }, any("x"), "The one integer in `x`, as a size.")
-      .def(
-          "argwhere", [](handle x) { return argwhere(to_value(x, "x")); }, any("x"))
-      .def("compress", select, any("x"), any("mask"), any("axis") = 0);
+           "Call `body(*carried, *rows)` for each row of the scanned values. Its further results are stacked.");
+  define(ops, "as_size", as_size, any("x"), "The one integer in `x`, as a size.");
+  define(ops, "argwhere", argwhere, any("x"));
+  define(ops, "compress", compress, any("x"), any("mask"), any("axis") = 0);
 }
 
 }  // namespace fusile::python

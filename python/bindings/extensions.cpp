@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "arguments.h"
 #include "arrays.h"
 #include "graph_arguments.h"
 
@@ -39,9 +38,7 @@ nb::object to_python(const Attribute& attribute) {
     } else if constexpr (std::is_arithmetic_v<T>) {
       return nb::cast(value);
     } else {
-      nb::list items;
-      for (const auto item : value) items.append(item);
-      return items;
+      return from_list(value);
     }
   };
   return std::visit(convert, attribute);

@@ -1,33 +1,20 @@
 // GraphBuilder, Value and Size. They keep the GIL, which is what makes a builder safe to share between threads.
 #include <algorithm>
 
-#include "arguments.h"
-#include "arrays.h"
 #include "fusile/extensions.h"
-#include "graph_arguments.h"
-#include "module.h"
+#include "tensor_arguments.h"
 
 namespace fusile::python {
 namespace {
 
 using nb::literals::operator""_a;
 
-nb::object to_python(const Size& size) {
+nb::object size_in_python(const Size& size) {
   const auto constant = size.as_constant();
   return constant ? nb::int_(*constant) : nb::cast(size);
 }
 
-nb::tuple shape_of(const Value& x) {
-  nb::list sizes;
-  for (const Size& size : x.shape()) sizes.append(to_python(size));
-  return nb::tuple(sizes);
-}
-
-nb::tuple operand_tuple(const Value& x) {
-  nb::list operands;
-  for (const Value& operand : operands_of(x)) operands.append(operand);
-  return nb::tuple(operands);
-}
+nb::tuple shape_of(const Value& x) { return nb::tuple(from_list(x.shape(), size_in_python)); }
 
 nb::object number_or_none(const Value& x) {
   const std::optional<double> number = number_of(x);
@@ -42,7 +29,7 @@ void define_arithmetic(nb::class_<Size>& type, const std::string& name, Size (*a
     const auto method = [=](const Size& self, nb::handle other) {
       if (!is_size(other)) return not_implemented();
       const Size operand = to_size(other, "the operand");
-      return to_python(reflected ? apply(operand, self) : apply(self, operand));
+      return size_in_python(reflected ? apply(operand, self) : apply(self, operand));
     };
     type.def(((reflected ? "__r" : "__") + name + "__").c_str(), method, any("other"));
   }
@@ -61,10 +48,6 @@ void bind_size(nb::module_& module) {
   type.def("__eq__", equals, any("other"))
       .def("__hash__", [](const Size& self) { return nb::hash(to_str(to_string(self))); })
       .def("__repr__", [](const Size& self) { return to_str(to_string(self)); });
-}
-
-std::optional<Size> to_bound(nb::handle bound) {
-  return bound.is_none() ? std::nullopt : std::optional(to_size(bound, "a slice's bound"));
 }
 
 /// NumPy's basic indexing: slices, ints, None and one Ellipsis.
@@ -90,7 +73,10 @@ Value index(Value x, nb::handle key) {
       keep_until(axis + unnamed);
     } else if (nb::isinstance<nb::slice>(item)) {
       const std::int64_t step = item.attr("step").is_none() ? 1 : to_integer(item.attr("step"), "a slice's step");
-      x = slice(x, axis, to_bound(item.attr("start")), to_bound(item.attr("stop")), step);
+      const auto bound = [&](const char* name) {
+        return from_python<std::optional<Size>>(item.attr(name), "a slice's bound");
+      };
+      x = slice(x, axis, bound("start"), bound("stop"), step);
       keep_until(axis + 1);
     } else {
       if (!is_size(item)) refuse_type("an index", "a slice, an int, None or an ellipsis", item);
@@ -137,7 +123,7 @@ void bind_value(nb::module_& module) {
   type.def_prop_ro("dtype", [](const Value& x) { return to_numpy(x.dtype()); })
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("primitive", [](const Value& x) { return to_str(primitive_of(x)); })
-      .def_prop_ro("operands", operand_tuple)
+      .def_prop_ro("operands", [](const Value& x) { return nb::tuple(from_list(operands_of(x))); })
       .def_prop_ro("origin", [](const Value& x) { return to_str(origin_of(x)); })
       .def_prop_ro("number", number_or_none)
       .def("__neg__", [](const Value& x) { return -x; })
@@ -180,28 +166,21 @@ void add_output(GraphBuilder& builder, nb::handle name, nb::handle value, nb::ha
   }
 }
 
-}  // namespace
-
-void bind_gradients(nb::module_& ops) {
-  const auto differentiate = [](nb::handle outputs, nb::handle cotangents, nb::handle inputs, nb::handle saved) {
-    const auto to_pair = [](nb::handle item, std::string_view what) {
-      const std::vector<Value> pair = to_list(item, what, to_value);
-      if (pair.size() != 2) throw Error(std::string(what) + " must hold a value and its saved copy");
-      return std::pair(pair[0], pair[1]);
-    };
-    nb::list results;
-    for (const Value& gradient :
-         gradients(to_list(outputs, "outputs", to_value), to_list(cotangents, "cotangents", to_value),
-                   to_list(inputs, "inputs", to_value), to_list(saved, "saved", to_pair))) {
-      results.append(gradient);
-    }
-    return results;
+std::vector<Value> differentiate(const std::vector<Value>& outputs, const std::vector<Value>& cotangents,
+                                 const std::vector<Value>& inputs, nb::handle saved) {
+  const auto to_pair = [](nb::handle item, std::string_view what) {
+    const std::vector<Value> pair = to_list(item, what, to_value);
+    if (pair.size() != 2) throw Error(std::string(what) + " must hold a value and its saved copy");
+    return std::pair(pair[0], pair[1]);
   };
-  ops.def("gradients", differentiate, any("outputs"), any("cotangents"), any("inputs"), nb::kw_only(),
-          any("saved") = nb::tuple());
+  return gradients(outputs, cotangents, inputs, to_list(saved, "saved", to_pair));
 }
 
-void bind_graph(nb::module_& module) {
+}  // namespace
+
+void bind_graph(nb::module_& module, nb::module_& ops) {
+  define(ops, "gradients", differentiate, any("outputs"), any("cotangents"), any("inputs"), nb::kw_only(),
+         any("saved") = nb::tuple());
   bind_size(module);
   bind_value(module);
   const auto size = [](GraphBuilder& builder, nb::handle name) { return builder.size(to_text(name, "name")); };

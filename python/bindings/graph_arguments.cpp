@@ -1,7 +1,5 @@
 #include "graph_arguments.h"
 
-#include "arguments.h"
-
 namespace fusile::python {
 
 Value to_value(nb::handle value, std::string_view what) {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "arguments.h"
 #include "fusile/sparse.h"
-#include "text.h"
 
 namespace fusile::python {
 
@@ -16,9 +16,7 @@ inline auto optional(const char* name) { return any(name) = nb::none(); }
 /// The items of a tuple or a list.
 template <typename Convert>
 auto to_list(nb::handle value, std::string_view what, const Convert& convert) {
-  if (!nb::isinstance<nb::tuple>(value) && !nb::isinstance<nb::list>(value)) {
-    refuse_type(what, "a tuple or a list", value);
-  }
+  if (!is_sequence(value)) refuse_type(what, "a tuple or a list", value);
   std::vector<decltype(convert(value, what))> items;
   for (const nb::handle item : nb::tuple(value)) items.push_back(convert(item, "an item of " + std::string(what)));
   return items;

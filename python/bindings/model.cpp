@@ -26,7 +26,7 @@ NamedArrays to_inputs(const Model& model, nb::handle inputs, void* stream = null
   NamedArrays arrays;
   for (const auto [key, value] : to_dict(inputs, "inputs", kArraysByName)) {
     std::string name = to_text(key, "an array's name");
-    const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
+    const bool is_list = is_sequence(value);
     const auto info =
         is_list || value.is_none() ? std::ranges::find(model.inputs(), name, &TensorInfo::name) : model.inputs().end();
     if (info != model.inputs().end() && value.is_none() && info->is_optional) continue;

@@ -50,10 +50,9 @@ void bind_all(nb::module_& module) {
   bind_reports(module);
   bind_device_array(module);
   bind_model(module);
-  bind_graph(module);
   nb::module_ ops = module.def_submodule("ops");
-  bind_gradients(ops);
-  bind_control_flow(module);
+  bind_graph(module, ops);
+  bind_control_flow(ops);
   nb::module_ tensors = module.def_submodule("tensors");
   bind_tensor(tensors);
   bind_tensor_functions(tensors);

@@ -8,9 +8,8 @@ namespace fusile::python {
 void bind_reports(nb::module_& module);
 void bind_device_array(nb::module_& module);
 void bind_model(nb::module_& module);
-void bind_graph(nb::module_& module);
-void bind_gradients(nb::module_& ops);
-void bind_control_flow(nb::module_& module);
+void bind_graph(nb::module_& module, nb::module_& ops);
+void bind_control_flow(nb::module_& ops);
 void bind_sparse(nb::module_& module, nb::module_& tensors);
 void bind_tensor(nb::module_& module);
 void bind_tensor_functions(nb::module_& module);

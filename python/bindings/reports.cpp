@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <vector>
 
+#include "arguments.h"
 #include "arrays.h"
 #include "fusile/model.h"
 #include "module.h"
@@ -27,27 +28,16 @@ nb::class_<Record> record(nb::handle scope, const char* name, const char* doc,
 
 nb::object declared_shape(const TensorInfo& info) {
   if (!info.shape) return nb::none();
-  nb::list shape;
-  for (const Dim& dim : *info.shape) {
-    if (dim.size) {
-      shape.append(*dim.size);
-    } else if (dim.name.empty()) {
-      shape.append(nb::none());
-    } else {
-      shape.append(to_str(dim.name));
-    }
-  }
-  return nb::tuple(shape);
+  return nb::tuple(from_list(*info.shape, [](const Dim& dim) -> nb::object {
+    if (dim.size) return nb::int_(*dim.size);
+    return dim.name.empty() ? nb::none() : nb::object(to_str(dim.name));
+  }));
 }
 
 /// The getter of a list of a model's names.
 template <typename Record>
 auto names(std::vector<std::string> Record::* field) {
-  return [field](const Record& owner) {
-    nb::list list;
-    for (const std::string& name : owner.*field) list.append(to_str(name));
-    return list;
-  };
+  return [field](const Record& owner) { return from_list(owner.*field, to_str); };
 }
 
 void bind_descriptions(nb::module_& module) {

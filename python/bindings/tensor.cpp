@@ -150,7 +150,7 @@ void bind_operators(nb::class_<Tensor>& type) {
   const auto rows = [](const Tensor& x) {
     Tensors all;
     for (std::int64_t row = 0; row < length_of(x); ++row) all.push_back(select(x, {row}));
-    return nb::iter(from_tensors(all));
+    return nb::iter(from_list(all));
   };
   // The object then stands for the new value. Other tensors, slices of it among them, keep theirs.
   const auto assign = [](Tensor& x, handle key, handle value) {

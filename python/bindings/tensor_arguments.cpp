@@ -8,8 +8,6 @@
 namespace fusile::python {
 namespace {
 
-bool is_sequence(nb::handle value) { return nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value); }
-
 bool is_array(nb::handle value) { return nb::hasattr(value, "__array__") || nb::hasattr(value, "__dlpack__"); }
 
 // NumPy's limit on the rank. It ends the search in a list that holds itself.
@@ -101,12 +99,6 @@ Extents to_extents(nb::handle value, std::string_view what) {
   extents.reserve(nb::len(value));
   for (const nb::handle item : nb::tuple(value)) extents.push_back(to_integer(item, what));
   return extents;
-}
-
-nb::object from_tensors(const Tensors& tensors) {
-  nb::list items;
-  for (const Tensor& tensor : tensors) items.append(nb::cast(tensor, nb::rv_policy::copy));
-  return items;
 }
 
 }  // namespace fusile::python

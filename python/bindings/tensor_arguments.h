@@ -7,7 +7,6 @@
 #include <tuple>
 #include <utility>
 
-#include "arguments.h"
 #include "arrays.h"
 #include "fusile/tensor.h"
 #include "graph_arguments.h"
@@ -25,8 +24,6 @@ std::vector<Subscript> to_subscripts(nb::handle key);
 
 /// One int, or several.
 Extents to_extents(nb::handle value, std::string_view what);
-
-nb::object from_tensors(const Tensors& tensors);
 
 /// Of a value or of a tensor.
 template <typename X>
@@ -95,6 +92,7 @@ using Handle = nb::handle;
 
 inline std::tuple<const char*> name_in(const auto& argument) { return {argument.name_}; }
 inline std::tuple<> name_in(nb::kw_only /*marker*/) { return {}; }
+inline std::tuple<> name_in(const char* /*doc*/) { return {}; }
 
 auto names_in(const auto&... arguments) {
   return std::apply([](auto... names) { return std::array<const char*, sizeof...(names)>{names...}; },
@@ -108,8 +106,8 @@ auto checked(Result (*function)(Parameters...), std::array<const char*, sizeof..
     const std::tuple arguments{from_python<std::remove_cvref_t<Parameters>>(values, names[kPositions])...};
     const auto call = [&] { return std::apply(function, arguments); };
     Result result = kEffort == Effort::Runs ? without_gil(call) : call();
-    if constexpr (std::is_same_v<Result, Tensors>) {
-      return from_tensors(result);
+    if constexpr (std::is_same_v<Result, Tensors> || std::is_same_v<Result, std::vector<Value>>) {
+      return from_list(result);
     } else {
       return result;
     }
@@ -118,7 +116,7 @@ auto checked(Result (*function)(Parameters...), std::array<const char*, sizeof..
 
 }  // namespace detail
 
-/// Binds a function with a name for each parameter, and perhaps `nb::kw_only()` among them.
+/// Binds a function with a name for each parameter, and perhaps `nb::kw_only()` among them and a docstring last.
 template <Effort kEffort = Effort::Queues, typename Result, typename... Parameters, typename... Names>
 void define(nb::module_& module, const char* name, Result (*function)(Parameters...), const Names&... names) {
   module.def(name,

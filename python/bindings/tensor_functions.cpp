@@ -74,7 +74,6 @@ Tensor truth(const Tensor& x) { return astype(x, DType::Bool); }
 void bind_tensor_arithmetic(nb::module_& module) {
   const Table<Tensor(const Tensor&)> unary = {{"abs", abs},
                                               {"relu", relu},
-
                                               {"square", square},
                                               {"isnan", isnan},
                                               {"isfinite", isfinite},

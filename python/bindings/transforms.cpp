@@ -15,7 +15,7 @@ using nb::handle;
 TensorFunction flat(handle function) {
   return [function](const Tensors& arguments) {
     const nb::gil_scoped_acquire gil;
-    return to_list(function(from_tensors(arguments)), "the results", to_tensor);
+    return to_list(function(from_list(arguments)), "the results", to_tensor);
   };
 }
 
@@ -25,7 +25,7 @@ class Recordings {
   nb::object call(handle function, handle arguments) const {
     const auto tensors = from_python<Tensors>(arguments, "the arguments");
     current() = function;
-    return from_tensors(without_gil([&] { return recorded_(tensors); }));
+    return from_list(without_gil([&] { return recorded_(tensors); }));
   }
 
  private:
@@ -45,7 +45,7 @@ nb::tuple with_signature(handle arguments) {
     numbers.insert(numbers.end(), {static_cast<std::int64_t>(x.dtype()), x.ndim()});
     numbers.insert(numbers.end(), x.shape().begin(), x.shape().end());
   }
-  return nb::make_tuple(from_tensors(tensors), nb::bytes(numbers.data(), numbers.size() * sizeof(std::int64_t)));
+  return nb::make_tuple(from_list(tensors), nb::bytes(numbers.data(), numbers.size() * sizeof(std::int64_t)));
 }
 
 Tensors with_tangents(handle function, const Tensors& arguments, const Tensors& tangents) {
