@@ -1,6 +1,5 @@
 // The reverse mode. A node that is linear in an operand is transposed. Any other is linearized first, into nodes that
 // are.
-#include <algorithm>
 #include <ranges>
 #include <unordered_map>
 

@@ -1,6 +1,5 @@
 #include "autodiff/tangents.h"
 
-#include <cmath>
 #include <numbers>
 
 #include "autodiff/combining_tangents.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compile/lowering.h"
 #include "compile/planning.h"
 #include "graph/verifier.h"
 #include "passes/append_in_place.h"

@@ -56,17 +56,13 @@ flow::Value store(const Feedback& feedback, const Operands& in) {
 void write_whole(const Source& source, flow::Script& script) {
   const auto trace = [&source](Graph& graph, const Operands& in) {
     Graph whole(graph.shared_sizes());
-    for (std::size_t i = 0; i < in.size(); ++i) whole.add_input(source.inputs()[i].name, graph[in[i]->id].type);
-    source.trace(whole);
-    std::vector<NodeId> images(whole.size());
-    for (NodeId id = 0; id < whole.size(); ++id) {
-      Node node = whole[id];
-      for (NodeId& operand : node.operands) operand = images[operand];
-      images[id] = node.op == Op::Input ? in[node.get<InputPosition>().position]->id : graph.add(std::move(node));
+    flow::Values arguments;
+    for (const std::optional<ops::Value>& argument : in) {
+      whole.add_input(source.inputs()[arguments.size()].name, graph[argument->id].type);
+      arguments.push_back(*argument);
     }
-    flow::Values results;
-    for (const NamedNode& output : whole.outputs()) results.push_back({&graph, images[output.node]});
-    return results;
+    source.trace(whole);
+    return ops::inline_call(graph, whole, arguments);
   };
   flow::Block& main = script.main;
   for (std::size_t i = 0; i < source.inputs().size(); ++i) main.parameters.push_back(script.add_variable());
@@ -81,7 +77,8 @@ class StatefulSource : public Source {
  public:
   StatefulSource(std::shared_ptr<const Source> source, std::vector<TensorInfo> inputs,
                  const std::vector<Feedback>& kept, i64 capacity)
-      : source_(std::move(source)), inputs_(std::move(inputs)), outputs_(source_->outputs()) {
+      : source_(std::move(source)) {
+    ports_ = {std::move(inputs), source_->outputs(), source_->interface()};
     if (const flow::Script* original = source_->script()) {
       script_.main = original->main;
       script_.facts.resize(original->facts.size());
@@ -96,9 +93,6 @@ class StatefulSource : public Source {
     script_.finish();
   }
 
-  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
-  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
-  [[nodiscard]] Interface interface() const override { return source_->interface(); }
   [[nodiscard]] const flow::Script* script() const override { return &script_; }
   void trace(Graph& graph) const override {
     flow::trace_whole(script_, graph, [&](std::size_t output, flow::Value value) -> std::optional<int> {
@@ -116,28 +110,28 @@ class StatefulSource : public Source {
  private:
   void add(const Feedback& feedback, i64 capacity, flow::Block& prologue) {
     flow::Block& main = script_.main;
-    const auto input = std::ranges::find(inputs_, feedback.input.name, &TensorInfo::name) - inputs_.begin();
-    const auto output = std::ranges::find(outputs_, feedback.output, &TensorInfo::name) - outputs_.begin();
+    const auto input = std::ranges::find(ports_.inputs, feedback.input.name, &TensorInfo::name) - ports_.inputs.begin();
+    const auto output = std::ranges::find(ports_.outputs, feedback.output, &TensorInfo::name) - ports_.outputs.begin();
     const auto origin = std::make_shared<const Origin>(feedback.output, "State");
     const Variable next = main.results[output];
-    const auto spare_position = static_cast<int>(inputs_.size());
+    const auto spare_position = static_cast<int>(ports_.inputs.size());
     const Variable spare = main.parameters.emplace_back(script_.add_variable());
     // Open sizes without a name would otherwise be symbols of their own in the spare.
-    for (std::size_t axis = 0; axis < inputs_[input].shape.value().size(); ++axis) {
-      Dim& dim = inputs_[input].shape.value()[axis];
+    for (std::size_t axis = 0; axis < ports_.inputs[input].shape.value().size(); ++axis) {
+      Dim& dim = ports_.inputs[input].shape.value()[axis];
       if (!dim.size && dim.name.empty()) dim.name = fmt::format("{}[{}]", feedback.input.name, axis);
     }
-    inputs_.push_back(inputs_[input]);
-    inputs_.back().name = feedback.spare;
+    ports_.inputs.push_back(ports_.inputs[input]);
+    ports_.inputs.back().name = feedback.spare;
     std::vector<Variable> operands{main.parameters[input], next};
     if (feedback.axis) {
       const auto axis = static_cast<i64>(*feedback.axis);
       const Variable past = std::exchange(main.parameters[input], script_.add_variable());
       const Variable length = main.parameters.emplace_back(script_.add_variable());
       operands = {main.parameters[input], next, spare, length};
-      inputs_[input].shape.value()[axis] = inputs_[spare_position].shape.value()[axis] = {capacity};
+      ports_.inputs[input].shape.value()[axis] = ports_.inputs[spare_position].shape.value()[axis] = {capacity};
       // With one name, equal lengths are one symbol.
-      inputs_.push_back({feedback.length_before, DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
+      ports_.inputs.push_back({feedback.length_before, DType::UInt8, {{{std::nullopt, "(length)"}, {0}}}});
       const auto filled = [axis](Graph& graph, const Operands& in) {
         FUSILE_ASSERT(graph.sizes().is_at_most(in[1]->size(0), in[0]->size(axis)));
         return flow::Values{ops::narrow(*in[0], axis, 0, in[1]->size(0))};
@@ -147,15 +141,15 @@ class StatefulSource : public Source {
       main.results.push_back(script_.add_operation(main, origin, {next}, [axis](Graph& graph, const Operands& in) {
         return ops::broadcast_to(ops::scalar(graph, DType::UInt8, 0), {in[0]->size(axis), 0});
       }));
-      outputs_.push_back({feedback.length_after, DType::UInt8});
+      ports_.outputs.push_back({feedback.length_after, DType::UInt8});
       script_.outputs.push_back({feedback.length_after});
     } else {
       const std::vector<Variable> log{script_.add_variable(), script_.add_variable()};
       const auto trace = [](Graph&, const Operands& in) { return undo_log(*in[0], *in[1]); };
       main.statements.push_back({origin, operands, log, flow::Operation{trace}});
       main.results.insert(main.results.end(), log.begin(), log.end());
-      outputs_.insert(outputs_.end(),
-                      {{feedback.written_offsets, DType::Int64}, {feedback.old_elements, feedback.input.dtype}});
+      ports_.outputs.insert(ports_.outputs.end(),
+                            {{feedback.written_offsets, DType::Int64}, {feedback.old_elements, feedback.input.dtype}});
       script_.outputs.insert(script_.outputs.end(), {{feedback.written_offsets}, {feedback.old_elements}});
     }
     main.results[output] = script_.add_operation(
@@ -170,8 +164,6 @@ class StatefulSource : public Source {
   };
 
   std::shared_ptr<const Source> source_;
-  std::vector<TensorInfo> inputs_;
-  std::vector<TensorInfo> outputs_;
   flow::Script script_;
   /// By the position of the output.
   std::map<std::size_t, Buffer> buffers_;

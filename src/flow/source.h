@@ -30,16 +30,22 @@ struct Interface {
   std::map<std::string, std::string> metadata;
 };
 
+struct SourcePorts {
+  /// Those of the graph.
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  Interface interface;
+};
+
 /// A model before it is a graph: an ONNX file, or what a user built. It is traced once for each variant, because its
 /// operators may decompose differently for different sizes.
 class Source {
  public:
   virtual ~Source() = default;
 
-  /// Those of the graph.
-  [[nodiscard]] virtual const std::vector<TensorInfo>& inputs() const = 0;
-  [[nodiscard]] virtual const std::vector<TensorInfo>& outputs() const = 0;
-  [[nodiscard]] virtual Interface interface() const { return {}; }
+  [[nodiscard]] const std::vector<TensorInfo>& inputs() const { return ports_.inputs; }
+  [[nodiscard]] const std::vector<TensorInfo>& outputs() const { return ports_.outputs; }
+  [[nodiscard]] const Interface& interface() const { return ports_.interface; }
 
   /// Adds the nodes and the outputs to `graph`, which already has the inputs, in order. Several threads may trace at
   /// once. A large constant has the same address in every trace: that is how variants come to share packed weights.
@@ -52,6 +58,9 @@ class Source {
   virtual void require_intact() const {}
 
   [[nodiscard]] virtual std::vector<ModelFile> files() const { return {}; }
+
+ protected:
+  SourcePorts ports_;
 };
 
 }  // namespace fusile

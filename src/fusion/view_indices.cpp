@@ -1,7 +1,5 @@
 #include "fusion/view_indices.h"
 
-#include <algorithm>
-
 #include "nest/nest.h"
 
 namespace fusile {

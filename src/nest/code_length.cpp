@@ -1,7 +1,5 @@
 #include "nest/code_length.h"
 
-#include <algorithm>
-
 namespace fusile {
 
 i64 length_of_terms(const Nest& nest) {

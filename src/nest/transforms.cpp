@@ -1,7 +1,6 @@
 #include "nest/transforms.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 namespace fusile {

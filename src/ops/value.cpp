@@ -77,6 +77,18 @@ Axes axis_range(i64 first, i64 last) {
   return axes;
 }
 
+std::vector<Value> inline_call(Graph& graph, const Graph& callee, const std::vector<Value>& arguments) {
+  std::vector<NodeId> copies;
+  for (NodeId id = 0; id < callee.size(); ++id) {
+    Node node = callee[id];
+    for (NodeId& operand : node.operands) operand = copies[operand];
+    copies.push_back(node.op == Op::Input ? arguments[node.get<InputPosition>().position].id : graph.add(node));
+  }
+  std::vector<Value> results;
+  for (const NamedNode& output : callee.outputs()) results.push_back({&graph, copies[output.node]});
+  return results;
+}
+
 std::optional<std::vector<i64>> fixed_shape(std::span<const Expr> shape) {
   std::vector<i64> sizes;
   for (const Expr& size : shape) {

@@ -42,6 +42,9 @@ Value from_sizes(Graph& graph, std::vector<Expr> values, const std::vector<i64>&
 /// A size as a scalar of type `dtype`.
 Value from_size(Graph& graph, const Expr& value, DType dtype = DType::Int64);
 
+/// Copies `callee` into `graph`, where `arguments` stand for its inputs, and returns its outputs there.
+std::vector<Value> inline_call(Graph& graph, const Graph& callee, const std::vector<Value>& arguments);
+
 /// `axis` in [0, rank); throws if it is out of range.
 int normalize_axis(i64 axis, int rank);
 /// In the given order; throws if an axis repeats.

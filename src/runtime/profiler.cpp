@@ -6,7 +6,6 @@
 #include <set>
 #include <utility>
 
-#include "runtime/arena.h"
 #include "runtime/benchmark.h"
 
 namespace fusile {

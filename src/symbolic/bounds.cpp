@@ -1,6 +1,5 @@
 // Interval arithmetic, and proofs of inequalities that intervals alone cannot give, such as b * S + s < B * S.
 #include <algorithm>
-#include <array>
 
 #include "symbolic/polynomial.h"
 

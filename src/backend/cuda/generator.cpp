@@ -6,7 +6,6 @@
 #include "backend/cuda/chains/attention.h"
 #include "backend/cuda/chains/chain.h"
 #include "backend/cuda/chains/streamed_chain.h"
-#include "backend/cuda/dialect.h"
 #include "backend/cuda/products/matvec_plan.h"
 #include "backend/gpu/store_groups.h"
 #include "nest/shapes/matvec.h"
@@ -154,11 +153,6 @@ void write_parts(Code& code, std::span<const Part> parts, const LaunchShape& sha
 }
 
 }  // namespace
-
-PartScope::PartScope(const Nest& nest, Part& part)
-    : scope(nest, dialect(), part.code),
-      block(scope.adopt_index(Block, part.blocks, {"block"})),
-      thread(scope.adopt_index(Thread, part.threads, {"thread"})) {}
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   GeneratedKernel generated;

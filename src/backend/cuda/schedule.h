@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/cuda/dialect.h"
 #include "backend/cuda/generator.h"
 #include "backend/gpu/scope.h"
 #include "backend/gpu/task.h"
@@ -49,14 +50,7 @@ struct Part {
   Code code;
 };
 
-/// The top scope of a part's code.
-struct PartScope {
-  PartScope(const Nest& nest, Part& part);
-
-  Scope scope;
-  Expr block;
-  Expr thread;
-};
+using PartScope = TopScope<Part, dialect>;
 
 /// A thread for each point of the stores' common axes, or for each vector of points. Loop terms are serial.
 Part schedule_map(const Task& task, std::span<const int> stores);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backend/gpu/store_groups.h"
-#include "backend/webgpu/dialect.h"
 #include "backend/webgpu/host/bindings.h"
 #include "backend/webgpu/library.h"
 #include "backend/webgpu/schedule.h"

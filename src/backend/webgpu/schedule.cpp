@@ -1,6 +1,5 @@
 #include "backend/webgpu/schedule.h"
 
-#include "backend/webgpu/dialect.h"
 #include "support/text.h"
 
 namespace fusile::webgpu {
@@ -20,11 +19,6 @@ i64 SharedMemory::bytes() const {
   for (const auto& [name, array] : arrays_) total += round_up(array.element_bytes * array.count, kVectorBytes);
   return total;
 }
-
-PartScope::PartScope(const Nest& nest, Part& part)
-    : scope(nest, dialect(), part.code),
-      block(scope.adopt_index(Block, part.blocks, {"block"})),
-      thread(scope.adopt_index(Thread, kThreads, {"thread"})) {}
 
 Work all_stores(const Nest& nest) {
   Work work;

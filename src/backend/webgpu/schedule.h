@@ -7,6 +7,7 @@
 
 #include "backend/gpu/walk.h"
 #include "backend/webgpu/abilities.h"
+#include "backend/webgpu/dialect.h"
 #include "nest/shapes/softmax_chain.h"
 #include "nest/shapes/streamed_chain.h"
 
@@ -47,6 +48,7 @@ class SharedMemory {
 struct Part {
   PartKind kind = PartKind::Map;
   Expr blocks;
+  int threads = kThreads;
   std::string description;
   /// How many ways there are to write it, of which `Kernel::schedule` chooses one.
   int schedules = 1;
@@ -54,14 +56,7 @@ struct Part {
   Code code;
 };
 
-/// The top scope of a part's code.
-struct PartScope {
-  PartScope(const Nest& nest, Part& part);
-
-  Scope scope;
-  Expr block;
-  Expr thread;
-};
+using PartScope = TopScope<Part, dialect>;
 
 /// Opens `for (…) {` over `first`, `first + stride`, … below `extent`, and returns the counter as the index `id`.
 Expr open_loop(Scope& scope, int id, const std::string& stem, const Expr& first, const Expr& extent, int stride = 1);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "graph/rewriter.h"
 #include "ops/host_values.h"

@@ -65,13 +65,9 @@ void require_sizes_in_inputs(const GraphBuilder::Impl& builder) {
 class BuiltSource final : public Source {
  public:
   BuiltSource(const Graph& built, const BuiltFlow& flow)
-      : built_(built),
-        inputs_(describe(built, built.inputs())),
-        outputs_(describe(built, built.outputs())),
-        script_(flow.is_used() ? flow.script(built_) : nullptr) {}
-
-  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
-  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
+      : built_(built), script_(flow.is_used() ? flow.script(built_) : nullptr) {
+    ports_ = {.inputs = describe(built, built.inputs()), .outputs = describe(built, built.outputs())};
+  }
 
   [[nodiscard]] const flow::Script* script() const override { return script_.get(); }
 
@@ -100,8 +96,8 @@ class BuiltSource final : public Source {
   /// By the id of each named size, the first dimension that has it.
   [[nodiscard]] std::map<int, Binding> bind_sizes(const Graph& graph) const {
     std::map<int, Binding> bindings;
-    for (std::size_t position = 0; position < inputs_.size(); ++position) {
-      const TensorInfo& input = inputs_[position];
+    for (std::size_t position = 0; position < ports_.inputs.size(); ++position) {
+      const TensorInfo& input = ports_.inputs[position];
       const Shape& named = built_[built_.inputs()[position].node].type.shape;
       const Shape& given = graph[graph.inputs()[position].node].type.shape;
       for (std::size_t axis = 0; axis < named.size(); ++axis) {
@@ -117,8 +113,6 @@ class BuiltSource final : public Source {
 
   /// Its SizeEnv is still the builder's, which may grow, so tracing must not touch that.
   Graph built_;
-  std::vector<TensorInfo> inputs_;
-  std::vector<TensorInfo> outputs_;
   /// Only if it has control flow.
   std::unique_ptr<const flow::Script> script_;
 };

@@ -50,10 +50,6 @@ class OnnxSource final : public Source, public Redeclarable {
     ports_.outputs = original.ports_.outputs;
   }
 
-  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return ports_.inputs; }
-  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return ports_.outputs; }
-  [[nodiscard]] Interface interface() const override { return ports_.interface; }
-
   void require_intact() const override {
     for (const auto& [location, content] : model_.files) {
       if (content.is_mapped && content.file->has_changed())
@@ -130,7 +126,6 @@ class OnnxSource final : public Source, public Redeclarable {
   /// Of those, as ONNX numbers them.
   std::map<std::string, i64> input_types_;
   flow::Script script_;
-  ScriptPorts ports_;
 };
 
 }  // namespace

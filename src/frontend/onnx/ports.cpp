@@ -74,8 +74,8 @@ void add_output(flow::Script& script, const TensorInfo& port, Variable value) {
 
 }  // namespace
 
-ScriptPorts write_script(const ModelProto& model, flow::Script& script) {
-  ScriptPorts ports{.interface = {.metadata = model.metadata}};
+SourcePorts write_script(const ModelProto& model, flow::Script& script) {
+  SourcePorts ports{.interface = {.metadata = model.metadata}};
   Variables inputs;
   for (const ValueInfoProto& declared : model.graph.inputs) {
     const TensorInfo port = declared_info(declared, "input");

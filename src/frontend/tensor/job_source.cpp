@@ -37,7 +37,7 @@ JobSource::JobSource(const Job& job, const std::vector<bool>& are_open, Donors d
   add_carriers(are_open);
   const std::vector<const TensorType*> types = function_->types();
   for (const int result : results_) {
-    outputs_.push_back({.name = fmt::format("result_{}", outputs_.size()), .dtype = types[result]->dtype});
+    ports_.outputs.push_back({.name = fmt::format("result_{}", ports_.outputs.size()), .dtype = types[result]->dtype});
   }
   if (function_->has_control_flow) write_script();
 }
@@ -50,14 +50,15 @@ void JobSource::add_arguments(const Job& job, const std::vector<bool>& are_open)
     if (job.arguments[i].array) {
       std::vector<Dim> dims;
       for (const i64 size : type.shape) dims.push_back(are_open[slot++] ? Dim{.name = kExtentName} : Dim{.size = size});
-      places_.push_back({inputs_.size()});
-      inputs_.push_back({fmt::format("tensor_{}", i), type.dtype, std::move(dims)});
+      places_.push_back({ports_.inputs.size()});
+      ports_.inputs.push_back({fmt::format("tensor_{}", i), type.dtype, std::move(dims)});
       continue;
     }
     const DType dtype = arithmetic_type(type.dtype);
-    const auto [entry, is_new] = vectors.try_emplace(dtype, inputs_.size());
-    if (is_new) inputs_.push_back({fmt::format("numbers_{}", name_of(dtype)), dtype, std::vector{Dim{.size = 0}}});
-    places_.push_back({entry->second, inputs_[entry->second].shape->front().size.value()++});
+    const auto [entry, is_new] = vectors.try_emplace(dtype, ports_.inputs.size());
+    if (is_new)
+      ports_.inputs.push_back({fmt::format("numbers_{}", name_of(dtype)), dtype, std::vector{Dim{.size = 0}}});
+    places_.push_back({entry->second, ports_.inputs[entry->second].shape->front().size.value()++});
   }
 }
 
@@ -68,14 +69,14 @@ void JobSource::add_carriers(const std::vector<bool>& are_open) {
     if (!are_open[are_open.size() - sizes.size() + slot]) continue;
     const bool is_own = is_position(sizes[slot]);
     const std::size_t input =
-        is_own ? inputs_.size() : by_extent.try_emplace(sizes[slot], inputs_.size()).first->second;
+        is_own ? ports_.inputs.size() : by_extent.try_emplace(sizes[slot], ports_.inputs.size()).first->second;
     carriers_[slot] = input;
     if (!first_carried_.try_emplace(input, slot).second) continue;
-    inputs_.push_back({fmt::format("size_{}", slot), DType::UInt8,
-                       std::vector{Dim{.size = 0}, Dim{.name = is_own ? "" : kExtentName}}});
+    ports_.inputs.push_back({fmt::format("size_{}", slot), DType::UInt8,
+                             std::vector{Dim{.size = 0}, Dim{.name = is_own ? "" : kExtentName}}});
   }
   // A model gives its outputs on the device if an input is there.
-  inputs_.push_back({"device", DType::UInt8, std::vector{Dim{.size = 0}}});
+  ports_.inputs.push_back({"device", DType::UInt8, std::vector{Dim{.size = 0}}});
 }
 
 bool JobSource::fits(const std::vector<i64>& sizes) const {
@@ -88,7 +89,7 @@ bool JobSource::fits(const std::vector<i64>& sizes) const {
 
 std::vector<Array> JobSource::inputs_for(const Job& job) const {
   std::vector<Array> arrays;
-  arrays.reserve(inputs_.size());
+  arrays.reserve(ports_.inputs.size());
   for (std::size_t i = 0; i < places_.size(); ++i) {
     const auto& [array, number, may_be_written] = job.arguments[i];
     const auto [input, element] = places_[i];
@@ -97,7 +98,8 @@ std::vector<Array> JobSource::inputs_for(const Job& job) const {
       arrays.push_back(is_reachable ? *array : to_host(*array));
       continue;
     }
-    if (input == arrays.size()) arrays.emplace_back(inputs_[input].dtype, Extents{*inputs_[input].shape->front().size});
+    if (input == arrays.size())
+      arrays.emplace_back(ports_.inputs[input].dtype, Extents{*ports_.inputs[input].shape->front().size});
     write_element(arrays[input], *element, number);
   }
   for (const auto& [input, slot] : first_carried_) {
@@ -137,14 +139,14 @@ void JobSource::trace(Graph& graph) const {
       donor = static_cast<int>(places_[*donors_[i]].input);
       FUSILE_ASSERT(graph.sizes().is_equal(results[i].shape(), input(*donor).shape()));
     }
-    graph.add_output(outputs_[i].name, results[i].id, donor);
+    graph.add_output(ports_.outputs[i].name, results[i].id, donor);
   }
 }
 
 void JobSource::write_script() {
   script_ = std::make_unique<flow::Script>();
   flow::Block& main = script_->main;
-  for (std::size_t i = 0; i < inputs_.size(); ++i) main.parameters.push_back(script_->add_variable());
+  for (std::size_t i = 0; i < ports_.inputs.size(); ++i) main.parameters.push_back(script_->add_variable());
   Variables arguments;
   for (std::size_t i = 0; i < places_.size(); ++i) {
     const Variable input = main.parameters[places_[i].input];
@@ -152,7 +154,7 @@ void JobSource::write_script() {
     arguments.push_back(places_[i].element ? script_->add_operation(main, nullptr, {input}, read) : input);
   }
   main.results = pick(write(*function_, main, arguments, 0), results_);
-  for (const TensorInfo& output : outputs_) script_->outputs.push_back({output.name});
+  for (const TensorInfo& output : ports_.outputs) script_->outputs.push_back({output.name});
   script_->finish();
 }
 

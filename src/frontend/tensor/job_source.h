@@ -22,8 +22,6 @@ class JobSource final : public Source {
   /// `are_open` follows `sizes_of`.
   JobSource(const Job& job, const std::vector<bool>& are_open, Donors donors);
 
-  [[nodiscard]] const std::vector<TensorInfo>& inputs() const override { return inputs_; }
-  [[nodiscard]] const std::vector<TensorInfo>& outputs() const override { return outputs_; }
   [[nodiscard]] const flow::Script* script() const override { return script_.get(); }
   void trace(Graph& graph) const override;
 
@@ -59,8 +57,6 @@ class JobSource final : public Source {
   std::shared_ptr<const Function> function_;
   std::vector<int> results_;
   Donors donors_;
-  std::vector<TensorInfo> inputs_;
-  std::vector<TensorInfo> outputs_;
   std::vector<Place> places_;
   /// As `sizes_of` gave them; absent where they are open.
   std::vector<std::optional<i64>> pinned_;

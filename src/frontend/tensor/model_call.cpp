@@ -3,7 +3,6 @@
 #include "flow/tracer.h"
 #include "frontend/tensor/queue.h"
 #include "fusile/transforms.h"
-#include "graph/rewriter.h"
 
 namespace fusile {
 namespace {
@@ -11,28 +10,19 @@ namespace {
 lazy::Values trace_model(const lazy::RuleCall& in) {
   const Source& source = *in.operation.model;
   Graph own(in.graph.shared_sizes());
-  std::vector<NodeId> copies;
   for (const TensorInfo& input : source.inputs()) {
-    const ops::Value operand = in[copies.size()];
+    const ops::Value operand = in[own.inputs().size()];
     for (int axis = 0; input.shape && axis < operand.rank(); ++axis) {
       if ((*input.shape)[axis].size) own.sizes().pin(operand.size(axis));
     }
     own.add_input(input.name, {operand.dtype(), operand.shape()});
-    copies.push_back(operand.id);
   }
   try {
     source.trace(own);
   } catch (const flow::Suspended&) {
     fail("the model has a branch, a loop or a size that depends on data, so only `run` can take it");
   }
-  for (auto id = static_cast<NodeId>(copies.size()); id < own.size(); ++id) {
-    Node node = own[id];
-    for (NodeId& operand : node.operands) operand = copies[operand];
-    copies.push_back(in.graph.add(std::move(node)));
-  }
-  lazy::Values outputs;
-  for (const NamedNode& output : own.outputs()) outputs.push_back({&in.graph, copies[output.node]});
-  return outputs;
+  return ops::inline_call(in.graph, own, in.operands);
 }
 
 }  // namespace

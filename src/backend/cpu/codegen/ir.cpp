@@ -1,7 +1,6 @@
 #include "backend/cpu/codegen/ir.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backend/cpu/host.h"
 #include "support/dtype.h"

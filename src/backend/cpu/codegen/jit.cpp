@@ -6,7 +6,6 @@
 #include <llvm-c/Transforms/PassBuilder.h>
 #include <llvm/Support/ErrorHandling.h>
 
-#include <algorithm>
 #include <future>
 #include <new>
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
 #include "backend/cuda/host/tensor_map.h"
 #include "backend/cuda/schedule.h"

@@ -28,10 +28,7 @@ int choose_team(const Task& task, double length) {
 Part schedule_scan(const Task& task) {
   const Nest& nest = task.nest;
   const Reducer reducer = nest.scan.value();
-  const Store& store = nest.stores.front();
-  const IndexSet along = store.axes & ~nest.rows;
-  const Expr rows = nest.extent(nest.rows);
-  const Expr length = nest.extent(along);
+  const auto [store, along, rows, length] = whole_rows(nest);
   const DType stored = nest.terms[store.value].dtype;
   const bool may_drift = stored == DType::Float32 && reducer == Reducer::Sum && length.bounds().max > kLongestPlainSum;
   const DType dtype = may_drift ? DType::Float64 : stored;

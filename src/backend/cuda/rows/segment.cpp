@@ -11,7 +11,6 @@
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/products/contract_plan.h"
 #include "nest/nest_builder.h"
-#include "nest/segments.h"
 
 namespace fusile::cuda {
 namespace {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/cuda/dialect.h"
 #include "backend/cuda/schedule.h"
 #include "nest/term_tests.h"
 
@@ -16,10 +15,7 @@ constexpr i64 kLeastKeys = i64{2} * kBlockThreads;
 
 Part schedule_sort(const Task& task) {
   const Nest& nest = task.nest;
-  const Store& store = nest.stores.front();
-  const IndexSet along = store.axes & ~nest.rows;
-  const Expr rows = nest.extent(nest.rows);
-  const Expr length = nest.extent(along);
+  const auto [store, along, rows, length] = whole_rows(nest);
   const Term& stored = nest.terms[store.value];
   const bool is_narrow = applies(stored, Op::Cast) && nest.terms[stored.operands.front()].dtype == DType::Int32;
   const TermId key = is_narrow ? stored.operands.front() : store.value;

@@ -27,10 +27,7 @@ Team choose_scan_team(const Task& task, double length) {
 Part schedule_scan(const Task& task) {
   const Nest& nest = task.nest;
   const Reducer reducer = nest.scan.value();
-  const Store& store = nest.stores.front();
-  const IndexSet along = store.axes & ~nest.rows;
-  const Expr rows = nest.extent(nest.rows);
-  const Expr length = nest.extent(along);
+  const auto [store, along, rows, length] = whole_rows(nest);
   const DType dtype = nest.terms[store.value].dtype;
   const Team team = choose_scan_team(task, task.typical(length));
 

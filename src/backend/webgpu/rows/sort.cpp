@@ -2,17 +2,13 @@
 #include <algorithm>
 #include <bit>
 
-#include "backend/webgpu/dialect.h"
 #include "backend/webgpu/schedule.h"
 
 namespace fusile::webgpu {
 
 Part schedule_sort(const Task& task) {
   const Nest& nest = task.nest;
-  const Store& store = nest.stores.front();
-  const IndexSet along = store.axes & ~nest.rows;
-  const Expr rows = nest.extent(nest.rows);
-  const Expr length = nest.extent(along);
+  const auto [store, along, rows, length] = whole_rows(nest);
   // A guard of `split_long_sorts` holds a symbolic length to the limit.
   const auto padded =
       static_cast<i64>(std::bit_ceil<std::uint64_t>(std::min(length.bounds().max, task.target.longest_sort)));

@@ -4,8 +4,7 @@
 #include "frontend/onnx/operators.h"
 #include "frontend/onnx/packed_types.h"
 #include "frontend/onnx/spectral_angles.h"
-#include "ops/bounds.h"
-#include "ops/ops.h"
+#include "frontend/operators/definitions.h"
 #include "ops/packed.h"
 
 namespace fusile::onnx {
@@ -53,10 +52,9 @@ Value import_is_inf(Call& call) {
 }
 
 Value import_clip(Call& call) {
-  Value x = call.input(0);
-  if (call.optional_input(1)) x = ops::bounded(Op::Max, x, call.scalar_input(1));
-  if (call.optional_input(2)) x = ops::bounded(Op::Min, x, call.scalar_input(2));
-  return x;
+  const auto bound = [&](int at) { return call.optional_input(at) ? call.scalar_input(at) : std::optional<Value>(); };
+  const std::optional<Value> least = bound(1);
+  return define_clip(call.input(0), least, bound(2));
 }
 
 Value import_clip_with_attributes(Call& call) {

@@ -1,6 +1,6 @@
 // Operators that read, write or select by position, and the losses, which pick a class.
 #include "frontend/onnx/operators.h"
-#include "ops/ops.h"
+#include "frontend/operators/definitions.h"
 
 namespace fusile::onnx {
 namespace {
@@ -19,10 +19,8 @@ Value import_one_hot(Call& call) {
 }
 
 Value import_trilu(Call& call) {
-  const Value x = call.input(0);
-  const Value diagonals = diagonal_numbers(call.graph(), x.size(-2), x.size(-1));
   const Value edge = call.optional_input(1) ? call.scalar_input(1) : from_size(call.graph(), 0);
-  return where(call.flag("upper", true) ? less_equal(edge, diagonals) : less_equal(diagonals, edge), x, 0);
+  return (call.flag("upper", true) ? define_triu : define_tril)(call.input(0), edge);
 }
 
 Value import_reverse_sequence(Call& call) {

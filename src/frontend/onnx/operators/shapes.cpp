@@ -3,7 +3,7 @@
 
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
-#include "ops/ops.h"
+#include "frontend/operators/definitions.h"
 
 namespace fusile::onnx {
 namespace {
@@ -51,9 +51,7 @@ Value import_unsqueeze(Call& call) {
 }
 
 Value import_transpose(Call& call) {
-  Axes reversed = axis_range(0, call.input(0).rank());
-  std::ranges::reverse(reversed);
-  return transpose(call.input(0), call.integers("perm", reversed));
+  return define_transpose(call.input(0), call.has("perm") ? call.integers("perm") : std::optional<Axes>());
 }
 
 Value import_expand(Call& call) {
@@ -113,7 +111,7 @@ Value import_pad(Call& call) {
   const std::vector<int> axes =
       normalize_axes(call.integer_list("axes", 3).value_or(axis_range(0, x.rank())), x.rank());
   if (pads.size() != 2 * axes.size()) fail("expected {} pads, got {}", 2 * axes.size(), pads.size());
-  std::vector<Padding> padding(x.rank());
+  std::vector<ops::Padding> padding(x.rank());
   for (std::size_t i = 0; i < axes.size(); ++i) padding[axes[i]] = {pads[i], pads[axes.size() + i]};
   const auto border = call.choice<std::optional<Border>>(
       "mode",
@@ -129,7 +127,7 @@ Value import_center_crop_pad(Call& call) {
   const Shape targets = as_sizes(call.input(1));
   const std::vector<int> axes = normalize_axes(call.integers("axes", axis_range(0, x.rank())), x.rank());
   if (targets.size() != axes.size()) fail("expected {} sizes, got {}", axes.size(), targets.size());
-  std::vector<Padding> padding(x.rank());
+  std::vector<ops::Padding> padding(x.rank());
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Expr growth = targets[i] - x.size(axes[i]);
     const Expr low = x.sizes().is_at_most(0, growth) ? floor_div(growth, 2) : -floor_div(-growth, 2);

@@ -1,5 +1,4 @@
 // Convolutions and pooling.
-#include <algorithm>
 
 #include "frontend/onnx/operators.h"
 #include "ops/ops.h"
@@ -48,13 +47,14 @@ std::vector<WindowAxis> declared_window(Call& call, const Shape& sizes) {
   std::vector<WindowAxis> window;
   window.reserve(count);
   for (std::size_t i = 0; i < count; ++i) {
-    window.push_back({sizes[i], strides[i], dilations[i], is_explicit ? Padding{pads[i], pads[count + i]} : Padding{}});
+    window.push_back(
+        {sizes[i], strides[i], dilations[i], is_explicit ? ops::Padding{pads[i], pads[count + i]} : ops::Padding{}});
   }
   return window;
 }
 
 /// Shares `total` between the two ends; a negative total goes to the far one.
-Padding share(const Expr& total, AutoPad mode) {
+ops::Padding share(const Expr& total, AutoPad mode) {
   const Expr low = mode == AutoPad::SameUpper ? floor_div(max(total, 0), 2) : ceil_div(max(total, 0), 2);
   return {low, total - low};
 }
