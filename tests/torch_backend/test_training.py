@@ -114,6 +114,8 @@ class TestAttention:
     def test_a_mask_that_hides_a_whole_row(self, queries, keys, width, is_added, device):
         mask = torch.rand(2, 1, queries, keys, device=device) > 0.5
         mask[0, 0, 0] = False
+        # With one key to each row, the queries would have no gradient to compare.
+        mask[1, 0, -1] = True
         operands = [torch.randn(2, 2, length, width, device=device) for length in (queries, keys, keys)]
         given = mask.float().log() if is_added else mask
         check_gradients(lambda *x: F.scaled_dot_product_attention(*x, given), *operands)
