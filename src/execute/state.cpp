@@ -15,13 +15,13 @@
 namespace fusile {
 
 /// An axis of an input that the caller feeds.
-struct FedAxis {
+struct FedAxis {  // NOLINT(misc-use-internal-linkage): a member of StateSlot
   std::string input;
   std::size_t axis = 0;
 };
 
 /// A kept tensor, and for each of its axes the fed size that it has, if it is neither fixed nor grows.
-struct StateSlot {
+struct StateSlot {  // NOLINT(misc-use-internal-linkage): a member of a class that a header names
   Feedback feedback;
   std::vector<std::optional<FedAxis>> sizes;
   std::optional<Array> buffer;

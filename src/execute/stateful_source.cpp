@@ -23,7 +23,7 @@ bool extends(flow::Value next, flow::Value buffer, std::size_t axis, const Expr&
   // It appends to each row, at the length that its caller gives for that.
   const bool is_cache_write = last.op == Op::Scatter && last.origin && last.origin->op_type == "GroupQueryAttention";
   const Node& joined = is_cache_write ? graph[last.operands.front()] : last;
-  if (joined.op != Op::Concat || joined.get<Axis>().axis != axis) return false;
+  if (joined.op != Op::Concat || std::cmp_not_equal(joined.get<Axis>().axis, axis)) return false;
   const Node& past = graph[joined.operands.front()];
   if (past.op != Op::Slice || past.operands.front() != buffer.id) return false;
   const Strided from_start{.starts = Shape(buffer.rank(), 0), .steps = std::vector<i64>(buffer.rank(), 1)};

@@ -43,7 +43,7 @@ Layout through_reshape(const Layout& layout, const Shape& from, const Shape& to)
   // Runs of axes that hold the same elements on both sides take the same place in memory.
   std::vector<i64> places(to.size(), -1);
   auto run = source.axes.begin();
-  std::size_t placed = 0;
+  i64 placed = 0;
   for (std::size_t last = 0; last < source.axes.size(); ++last) {
     const auto match = std::ranges::find(result.counts, source.counts[last]);
     if (match == result.counts.end()) continue;
@@ -53,7 +53,7 @@ Layout through_reshape(const Layout& layout, const Shape& from, const Shape& to)
     for (; placed <= match - result.counts.begin(); ++placed) places[result.axes[placed]] = in_memory - order.begin();
     run = run_end;
   }
-  if (placed != result.axes.size()) return {};
+  if (placed != std::ssize(result.axes)) return {};
   Layout reshaped(to.size());
   std::iota(reshaped.begin(), reshaped.end(), 0);
   std::ranges::stable_sort(reshaped, {}, [&](int axis) { return places[axis]; });

@@ -182,7 +182,7 @@ class Blocker {
       if (product.pack == kNone) continue;
       steps += blocked.packed_depth = blocked.deepest_piece();
       // Elements that lie far apart share a few sets of the caches.
-      if (product.locate != kNone && blocked.run_step >= kAlignment) blocked.dense_rows.emplace();
+      if (product.locate != kNone && std::cmp_greater_equal(blocked.run_step, kAlignment)) blocked.dense_rows.emplace();
     }
     return steps;
   }

@@ -20,7 +20,7 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(300);
 
 void relax() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");

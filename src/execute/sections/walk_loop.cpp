@@ -21,7 +21,7 @@ Steadiness with_axis(Steadiness steady, bool is_steady) {
 }  // namespace
 
 /// The rows that the trips of a loop leave, one after the other in memory.
-class Stack {
+class Stack {  // NOLINT(misc-use-internal-linkage): a member of a class that a header names
  public:
   /// The executor is null in a shape-only run.
   Stack(Executor* executor, i64 expected_rows) : executor_(executor), expected_rows_(expected_rows) {}

@@ -95,7 +95,7 @@ Traced trace_varying(const TensorFunction& function, const Tensors& arguments, c
 bool has_derivative(const Tensor& x) {
   const auto passes = [](const Node& node) {
     return node.is_traced() && autodiff::is_differentiable(node.type.dtype) &&
-           !(node.operation && node.operation->role == Role::Detached);
+           (!node.operation || node.operation->role != Role::Detached);
   };
   return passes(*x.impl()) &&
          std::ranges::any_of(collect({x}, passes), [](const Node* node) { return node->is_varied.load(); });

@@ -247,6 +247,7 @@ class CudaSource : public testing::Test {
   std::optional<Nvrtc> compiler;
 };
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): it is how GoogleTest gives a fixture a parameter.
 class CudaSample : public CudaSource, public testing::WithParamInterface<Sample> {};
 
 TEST_P(CudaSample, HasTheIntendedScheduleAndCompiles) {

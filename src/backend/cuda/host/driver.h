@@ -72,7 +72,7 @@ struct Dimensions {
 
 /// CUlaunchAttribute.
 struct LaunchAttribute {
-  enum class Id : int { ClusterDimension = 4, ProgrammaticStreamSerialization = 6 };
+  enum class Id : int { Ignore = 0, ClusterDimension = 4, ProgrammaticStreamSerialization = 6 };
 
   Id id;
   alignas(8) std::array<unsigned, 16> value;
