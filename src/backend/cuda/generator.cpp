@@ -3,13 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "backend/cuda/chains/attention.h"
-#include "backend/cuda/chains/chain.h"
-#include "backend/cuda/chains/streamed_chain.h"
-#include "backend/cuda/products/matvec_plan.h"
-#include "backend/gpu/store_groups.h"
-#include "nest/shapes/matvec.h"
-#include "nest/shapes/narrow_chain.h"
+#include "backend/cuda/schedule.h"
+#include "backend/gpu/scheduler.h"
 #include "support/text.h"
 
 namespace fusile::cuda {
@@ -23,47 +18,10 @@ constexpr std::size_t kMaxParameters = 4095;
 // With its alignment.
 constexpr std::size_t kWordsOfTensorMap = 23;
 
-Part schedule_products(const Task& task, const Stage& stage, std::span<const int> stores) {
-  if (is_matvec(task.nest, task.target) && !is_faster_in_tiles(task, stage))
-    return schedule_matvec(task, stage, stores);
-  FUSILE_ASSERT(!task.nest.has_stage(StageKind::Reduce));
-  std::optional<Part> part = schedule_pipeline(task, stage, stores);
-  return part ? *std::move(part) : schedule_contract(task, stage, stores);
-}
-
-void schedule(const Task& task, std::vector<Part>& parts) {
-  const Nest& nest = task.nest;
-  if (nest.has_stage(StageKind::Transform)) {
-    parts.push_back(schedule_transforms(task));
-  } else if (nest.sorts || nest.count(TermKind::Segment) > 0) {
-    parts.push_back(nest.sorts ? schedule_sort(task) : schedule_segments(task));
-  } else if (nest.scan) {
-    parts.push_back(schedule_scan(task));
-  } else if (const std::optional<SoftmaxChain> attention = find_softmax_chain(nest)) {
-    parts.push_back(schedule_attention(task, *attention));
-  } else if (const std::optional<StreamedChain> chain = find_streamed_chain(nest, task.target)) {
-    parts.push_back(schedule_streamed_chain(task, *chain));
-  } else if (is_narrow_chain(nest, task.target)) {
-    parts.push_back(schedule_chain(task));
-  } else {
-    const auto [tiled, reduced, mapped] = group_stores(task);
-    for (const auto& [stage, stores] : tiled) parts.push_back(schedule_products(task, *stage, stores));
-    if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
-    for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
-  }
-}
-
-/// The long-running blocks start first, and the short ones fill the gaps.
 std::vector<Part> schedule_all(const Kernel& kernel, const Target& target, std::vector<TensorMap>& tensor_maps,
                                std::optional<int> cluster) {
-  std::vector<Part> parts;
   tensor_maps.clear();
-  for (const Nest& nest : kernel.nests) {
-    schedule({{nest, kernel, target, kernel.typical_sizes}, tensor_maps, cluster}, parts);
-  }
-  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
-  std::ranges::stable_sort(parts, std::greater{}, [](const Part& part) { return std::pair{part.cluster, part.kind}; });
-  return parts;
+  return write_parts(kernel, target, CudaMachine(&tensor_maps), cluster);
 }
 
 /// A launch has one size of cluster. Blocks that do not work together do not mind which.
@@ -121,7 +79,7 @@ void write_outlined_functions(Code& code, const Kernel& kernel) {
 }
 
 /// Each part takes its blocks off the front of the grid.
-void write_parts(Code& code, std::span<const Part> parts, const LaunchShape& shape) {
+void write_grid(Code& code, std::span<const Part> parts, const LaunchShape& shape) {
   IndexPrinter sizes(dialect(), code);
   code.line("const i32 thread = threadIdx.x;");
   code.line("{}i32 block = blockIdx.x;", parts.size() == 1 ? "const " : "");
@@ -191,7 +149,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   code.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {})", shape.threads,
             resident_blocks > 0 ? fmt::format(", {}", resident_blocks) : "", generated.name,
             parameters_of(kernel, generated.tensor_maps.size()));
-  write_parts(code, parts, shape);
+  write_grid(code, parts, shape);
   code.close();
   code.append("\n}  // namespace fusile");
   generated.source = code.text();

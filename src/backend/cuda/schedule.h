@@ -7,50 +7,18 @@
 #include <vector>
 
 #include "backend/cuda/dialect.h"
-#include "backend/cuda/generator.h"
-#include "backend/gpu/scope.h"
-#include "backend/gpu/task.h"
+#include "backend/cuda/machine.h"
 
 namespace fusile::cuda {
 
 // As in device/block.cuh.
 inline constexpr int kWarpThreads = 32;
-inline constexpr int kBlockThreads = 256;
 
 /// The results of so many products fit in shared memory together, in tiles of the usual side.
 inline constexpr int kMaxProductsPerTile = 4;
 inline constexpr int kUsualTileSide = 64;
 
-struct Task : NestTask {
-  /// Of the whole kernel. A schedule appends those that it needs.
-  std::vector<TensorMap>& tensor_maps;
-  /// The blocks in a cluster, if the parts of the kernel have to agree on it.
-  std::optional<int> cluster;
-};
-
 inline std::string tensor_map_name(std::size_t position) { return "map" + std::to_string(position); }
-
-/// The code of a range of blocks. It finds its place in `block`, which counts from zero, and in `thread`.
-struct Part {
-  PartKind kind = PartKind::Map;
-  Expr blocks;
-  int shared_bytes = 0;
-  /// Whether the code calls `await_inputs` itself, after it has begun to fetch read-only buffers.
-  bool awaits_inputs = false;
-  /// If another part needs more, the further ones end at once.
-  int threads = kBlockThreads;
-  /// The blocks of a thread block cluster.
-  int cluster = 1;
-  /// How many blocks the registers of a multiprocessor must suffice for; 0 leaves that to the compiler.
-  int resident_blocks = 0;
-  /// How many ways there are to write it, of which `Kernel::schedule` chooses one.
-  int schedules = 1;
-  /// The device files that it needs besides block.cuh.
-  std::vector<std::string> headers;
-  Code code;
-};
-
-using PartScope = TopScope<Part, dialect>;
 
 /// A thread for each point of the stores' common axes, or for each vector of points. Loop terms are serial.
 Part schedule_map(const Task& task, std::span<const int> stores);

@@ -12,13 +12,13 @@ constexpr int kThinSide = 8;
 constexpr int kShallowDepth = 64;
 
 /// False for products so thin and shallow that a tile would be almost all padding, as in a depthwise convolution.
-bool deserves_tiles(const NestTask& task, const Stage& stage) {
+bool deserves_tiles(const Task& task, const Stage& stage) {
   return std::min(task.points(task.nest.rows), task.points(stage.axes)) >= kThinSide ||
          std::ranges::any_of(stage.results,
                              [&](TermId id) { return task.points(task.nest.terms[id].bound) > kShallowDepth; });
 }
 
-const Stage* tiled_stage_of(const NestTask& task, int store) {
+const Stage* tiled_stage_of(const Task& task, int store) {
   const Nest& nest = task.nest;
   const std::vector<bool> needed = terms_in_reach(nest, Work{.stores = {store}}.roots(nest), {});
   const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
@@ -40,7 +40,7 @@ bool goes_with_rows(const Nest& nest, int store) {
 
 }  // namespace
 
-StoreGroups group_stores(const NestTask& task) {
+StoreGroups group_stores(const Task& task) {
   const Nest& nest = task.nest;
   StoreGroups groups;
   for (int store = 0; store < std::ssize(nest.stores); ++store) {

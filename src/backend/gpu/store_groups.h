@@ -19,6 +19,6 @@ struct StoreGroups {
   std::map<IndexSet, std::vector<int>> mapped;
 };
 
-StoreGroups group_stores(const NestTask& task);
+StoreGroups group_stores(const Task& task);
 
 }  // namespace fusile

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,12 +19,17 @@ inline constexpr int kVectorBytes = 16;
 enum ScheduleIndex : int { Block = kMaxVariables, Thread, Batch, Row, Column, Depth, Lane, InTile };
 static_assert(InTile < kMaxIndices);
 
+class Machine;
+
 /// What a schedule is given.
-struct NestTask {
+struct Task {
   const Nest& nest;
   const Kernel& kernel;
   const Target& target;
   std::span<const i64> typical_sizes;
+  const Machine& machine;
+  /// The blocks in a cluster, if the parts of the kernel have to agree on it.
+  std::optional<int> cluster;
 
   /// As a double, because it is only compared, and products of it must not overflow.
   [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }
@@ -34,29 +40,10 @@ struct NestTask {
   }
 };
 
-/// Of the code for a range of a launch's blocks. The later kinds run longer.
-enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain, Segment };
-
-/// The top scope of a part's code.
-template <typename Part, const Dialect& (*Language)()>
-struct TopScope {
-  TopScope(const Nest& nest, Part& part)
-      : scope(nest, Language(), part.code),
-        block(scope.adopt_index(Block, part.blocks, {"block"})),
-        thread(scope.adopt_index(Thread, part.threads, {"thread"})) {}
-
-  Scope scope;
-  Expr block;
-  Expr thread;
-};
-
 /// The store of a nest that scans or sorts, the axes along its rows, their number and their length.
 inline std::tuple<const Store&, IndexSet, Expr, Expr> whole_rows(const Nest& nest) {
   const IndexSet along = nest.stores.front().axes & ~nest.rows;
   return {nest.stores.front(), along, nest.extent(nest.rows), nest.extent(along)};
 }
-
-/// For a profiler. `kind` is the last among the kernel's parts.
-std::string kernel_name(const Kernel& kernel, PartKind kind);
 
 }  // namespace fusile

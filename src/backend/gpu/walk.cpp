@@ -106,7 +106,7 @@ std::vector<TermId> Work::roots(const Nest& nest) const {
   return ids;
 }
 
-int contiguous_axis(const NestTask& task, IndexSet axes, const Work& work) {
+int contiguous_axis(const Task& task, IndexSet axes, const Work& work) {
   const Nest& nest = task.nest;
   const std::vector<bool> needed = terms_of(nest, work);
   int best = -1;
@@ -161,7 +161,7 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
   return best;
 }
 
-std::vector<int> depth_order(const NestTask& task, const Term& product) {
+std::vector<int> depth_order(const Task& task, const Term& product) {
   if (product.quantized) return ids_in(product.bound);
   std::array<int, 2> contiguous{};
   for (int side = 0; side < 2; ++side) {

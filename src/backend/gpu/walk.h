@@ -42,7 +42,7 @@ struct Work {
 };
 
 /// The one of `axes` along which most of the elements accessed are contiguous, stores counting double; -1 if none is.
-int contiguous_axis(const NestTask& task, IndexSet axes, const Work& work);
+int contiguous_axis(const Task& task, IndexSet axes, const Work& work);
 
 /// The ids of `axes` in order, but with `innermost` last if it is among them.
 std::vector<int> order_axes(IndexSet axes, int innermost);
@@ -58,7 +58,7 @@ inline Work reading(TermId term, DType dtype) { return {.outputs = {{term, {"lan
 std::vector<bool> terms_of(const Nest& nest, const Work& work);
 
 /// An order of the summed axes that suits both operands.
-std::vector<int> depth_order(const NestTask& task, const Term& product);
+std::vector<int> depth_order(const Task& task, const Term& product);
 
 /// How the terms and the stores of some work behave across the lanes of a step.
 struct LaneAnalysis {

@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
-#include "backend/gpu/store_groups.h"
+#include "backend/gpu/scheduler.h"
 #include "backend/webgpu/host/bindings.h"
 #include "backend/webgpu/library.h"
 #include "backend/webgpu/schedule.h"
-#include "nest/shapes/matvec.h"
-#include "nest/shapes/narrow_chain.h"
 #include "support/text.h"
 
 namespace fusile::webgpu {
@@ -18,51 +16,6 @@ void refuse_float64(const Kernel& kernel) {
     if (std::ranges::count(nest.terms, DType::Float64, &Term::dtype) == 0) continue;
     fail(R"({} computes in float64, which this WebGPU adapter lacks; use device="cpu")",
          kernel.node_names.empty() ? "the model" : fmt::format("\"{}\"", printable(kernel.node_names.front())));
-  }
-}
-
-/// Products that share no store get workgroups of their own, as those for Q, K and V do.
-void schedule_products(const Task& task, const Stage& stage, std::span<const int> stores, std::vector<Part>& parts) {
-  std::vector<std::pair<std::set<TermId>, std::vector<int>>> groups;
-  for (const int store : stores) {
-    const std::vector<bool> needed = terms_of(task.nest, {.stores = {store}});
-    std::set<TermId> products;
-    std::vector<int> together{store};
-    std::ranges::copy_if(stage.results, std::inserter(products, products.end()), [&](TermId id) { return needed[id]; });
-    std::erase_if(groups, [&](const auto& group) {
-      if (std::ranges::find_first_of(group.first, products) == group.first.end()) return false;
-      products.insert(group.first.begin(), group.first.end());
-      together.insert(together.begin(), group.second.begin(), group.second.end());
-      return true;
-    });
-    groups.emplace_back(std::move(products), std::move(together));
-  }
-  const bool has_few_rows = is_matvec(task.nest, task.target);
-  for (const auto& [products, together] : groups) {
-    parts.push_back(has_few_rows ? schedule_matvec(task, stage, together)
-                                 : schedule_contract(task, std::vector(products.begin(), products.end()), together));
-  }
-}
-
-void schedule(const Task& task, std::vector<Part>& parts) {
-  const Nest& nest = task.nest;
-  if (nest.has_stage(StageKind::Transform)) {
-    parts.push_back(schedule_transforms(task));
-  } else if (nest.sorts || nest.scan) {
-    parts.push_back(nest.sorts ? schedule_sort(task) : schedule_scan(task));
-  } else if (std::optional<Part> part = schedule_segments(task)) {
-    parts.push_back(*std::move(part));
-  } else if (const std::optional<SoftmaxChain> attention = find_softmax_chain(nest)) {
-    parts.push_back(schedule_attention(task, *attention));
-  } else if (const std::optional<StreamedChain> chain = find_streamed_chain(nest, task.target)) {
-    parts.push_back(schedule_streamed_chain(task, *chain));
-  } else if (is_narrow_chain(nest, task.target)) {
-    parts.push_back(schedule_narrow_chain(task));
-  } else {
-    const auto [tiled, reduced, mapped] = group_stores(task);
-    for (const auto& [stage, stores] : tiled) schedule_products(task, *stage, stores, parts);
-    if (!reduced.empty()) parts.push_back(schedule_reduce(task, reduced));
-    for (const auto& [axes, stores] : mapped) parts.push_back(schedule_map(task, stores));
   }
 }
 
@@ -164,12 +117,7 @@ Shader write_shader(const Bundle& bundle, const Kernel& kernel, const Abilities&
 
 GeneratedKernel generate(const Kernel& kernel, const Target& target, const Abilities& abilities) {
   if (!abilities.has_float64) refuse_float64(kernel);
-  std::vector<Part> parts;
-  for (const Nest& nest : kernel.nests) schedule({{nest, kernel, target, kernel.typical_sizes}, abilities}, parts);
-  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
-  // The long-running workgroups start first, and the short ones fill the gaps.
-  std::ranges::stable_sort(parts, std::greater{}, &Part::kind);
-
+  const std::vector<Part> parts = write_parts(kernel, target, WebGpuMachine(abilities));
   GeneratedKernel generated{.description = parts.empty() ? "" : parts.front().description};
   for (const Part& part : parts) generated.schedules = std::max(generated.schedules, part.schedules);
   for (const Bundle& together : bundle(parts, kernel, target, abilities.workgroup_bytes)) {

@@ -4,22 +4,6 @@
 
 namespace fusile::webgpu {
 
-std::string SharedMemory::reserve(const std::string& name, SharedArray array) {
-  array.count = std::max(array.count, arrays_[name].count);
-  arrays_[name] = std::move(array);
-  return name;
-}
-
-void SharedMemory::include(const SharedMemory& other) {
-  for (const auto& [name, array] : other.arrays_) reserve(name, array);
-}
-
-i64 SharedMemory::bytes() const {
-  i64 total = 0;
-  for (const auto& [name, array] : arrays_) total += round_up(array.element_bytes * array.count, kVectorBytes);
-  return total;
-}
-
 Work all_stores(const Nest& nest) {
   Work work;
   for (int store = 0; store < std::ssize(nest.stores); ++store) work.stores.push_back(store);

@@ -30,7 +30,7 @@ class MatvecWriter {
         plan_(plan),
         part_(part),
         code_(part.code),
-        top_(nest_, part),
+        top_(task, part),
         scope_(top_.scope),
         rows_(nest_.extent(nest_.rows)),
         columns_(nest_.extent(stage.axes)) {}

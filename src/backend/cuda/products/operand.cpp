@@ -171,8 +171,8 @@ std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand
                            std::string_view tile, bool with_partner) {
   const Side& along = operand.along_depth ? depth : outer;
   const Side& across = operand.along_depth ? outer : depth;
-  std::string name = tensor_map_name(task.tensor_maps.size());
-  TensorMap& map = task.tensor_maps.emplace_back(operand.map);
+  std::string name = tensor_map_name(machine_of(task).tensor_maps().size());
+  TensorMap& map = machine_of(task).tensor_maps().emplace_back(operand.map);
   map.axes[0].box = kPanelElements;
   map.axes[1].box = with_partner ? across.size / 2 : across.size;
 

@@ -144,7 +144,7 @@ Part schedule_transforms(const Task& task) {
             .resident_blocks = task.kernel.nests.size() == 1 ? std::max(resident_threads / threads, 1) : 0,
             .schedules = kResidentThreads.size(),
             .headers = {"fft.cuh", "team.cuh"}};
-  auto [scope, block, thread] = PartScope(nest, part);
+  auto [scope, block, thread] = PartScope(task, part);
   Code& code = part.code;
   code.comment(fmt::format("Fourier transforms of {} rows, with {} threads to a row and registers for {}.",
                            to_string(rows), team.size, resident_threads));

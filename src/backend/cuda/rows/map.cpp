@@ -39,7 +39,7 @@ Part schedule_stream(const Task& task, const Walk& walk, Work work) {
   const int turns = turns_of_thread(task, walk, loads);
   const int block_steps = turns * kBlockThreads;
   Part part{.kind = PartKind::Map, .blocks = ceil_div(walk.steps, block_steps), .awaits_inputs = true};
-  const PartScope top(nest, part);
+  const PartScope top(task, part);
   Code& code = part.code;
   code.comment(
       fmt::format("A map of {} points, {} to a thread.", to_string(walk.steps * walk.width), turns * walk.width));

@@ -148,7 +148,7 @@ Part schedule_reduce(const Task& task, std::span<const int> stores) {
             .threads = threads,
             .schedules = kLoadsPerThread.size(),
             .headers = {"team.cuh"}};
-  auto [scope, block, thread] = PartScope(nest, part);
+  auto [scope, block, thread] = PartScope(task, part);
   part.code.comment(fmt::format("Reductions over {} rows, {} to a team of {}.", to_string(nest.extent(nest.outer())),
                                 walks.rows.width, team.size));
   const Expr wanted = (block * teams) + team.number(thread);

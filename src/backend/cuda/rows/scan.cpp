@@ -39,7 +39,7 @@ Part schedule_scan(const Task& task) {
             .blocks = ceil_div(rows, teams),
             .shared_bytes = teams == 1 ? static_cast<int>(bytes_of(dtype, kBlockThreads / kWarpThreads)) : 0,
             .headers = {"scan.cuh"}};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   Scope& scope = top.scope;
   Code& code = part.code;
   code.comment(fmt::format("A running {} along rows of {}, with {} threads to a row.", name_of(reducer),

@@ -246,7 +246,7 @@ class SegmentWriter {
   /// Returns the bytes of the ring, which afterwards holds the results.
   int plan_products() {
     const Nest& nest = with_tile();
-    const Task task{{nest, kernel_, task_.target, task_.typical_sizes}, task_.tensor_maps, task_.cluster};
+    const Task task{nest, kernel_, task_.target, task_.typical_sizes, task_.machine, task_.cluster};
     int bytes = static_cast<int>(products_.size()) * result_bytes();
     for (const TermId id : terms_of_kind(nest, TermKind::Contract)) {
       TiledProduct product = plan_tiled_product(task, id, {rows_, columns_}, depth_order(task, nest.terms[id]));

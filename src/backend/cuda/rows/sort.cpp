@@ -29,7 +29,7 @@ Part schedule_sort(const Task& task) {
             .blocks = ceil_div(rows, together),
             .shared_bytes = static_cast<int>(bytes_of(dtype, 2 * together * filled)),
             .headers = {"sort.cuh"}};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   Code& code = part.code;
   code.comment(fmt::format("Sorts rows of {}, {} to a block.", to_string(length), together));
   const auto at = [&](const std::string& position) {

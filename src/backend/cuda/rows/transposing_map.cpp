@@ -99,7 +99,7 @@ std::optional<Part> schedule_transposing_map(const Task& task, IndexSet axes, Wo
 
   Part part{
       .kind = PartKind::Map, .blocks = ceil_div(product(counts), kBlockThreads), .schedules = kWrittenBytes.size()};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   Code& code = part.code;
   code.comment(fmt::format("A transposing map of {} points, {} x {} to a thread.", to_string(nest.extent(axes)),
                            plan->turns * read.width, written.width));

@@ -76,9 +76,9 @@ ChainWriter::ChainWriter(const Task& task, Part& part, IndexSet keys, std::strin
     : task_(task),
       part_(part),
       keys_(keys),
-      room_((task.abilities.workgroup_bytes - kOtherBytes) / kVectorBytes),
+      room_((abilities_of(task).workgroup_bytes - kOtherBytes) / kVectorBytes),
       lines_(choose_lines(task, part, keys, room_)),
-      top_(task.nest, part) {
+      top_(task, part) {
   const Nest& nest = task.nest;
   const Expr tiles = ceil_div(nest.extent(nest.rows), kAcross * lines_);
   part.description =

@@ -26,7 +26,7 @@ Part schedule_contract(const Task& task, std::span<const TermId> products, std::
   ProductShape shape{.batch = task.points(nest.batch),
                      .lines = task.points(across),
                      .width = task.points(along),
-                     .room = task.abilities.workgroup_bytes / static_cast<i64>(bytes_of(first.dtype, kQuad))};
+                     .room = abilities_of(task).workgroup_bytes / static_cast<i64>(bytes_of(first.dtype, kQuad))};
   for (const TermId id : products) shape.depths.push_back(task.points(nest.terms[id].bound));
   const std::vector<Grid> grids = rank_grids(shape, task.target);
   const int schedules = std::min(kMostSchedules, static_cast<int>(grids.size()));
@@ -39,7 +39,7 @@ Part schedule_contract(const Task& task, std::span<const TermId> products, std::
                                  to_string(nest.extent(along)), grid.height(), grid.width(),
                                  grid.slices() > 1 ? fmt::format(", with split-K over {} slices", grid.slices()) : ""),
       .schedules = schedules};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   const Tile tile = place_tile(top, grid, order_axes(across, innermost), order_axes(along, innermost));
   Results results;
   for (const TermId id : products) {

@@ -14,7 +14,7 @@ Part schedule_map(const Task& task, std::span<const int> stores) {
       .kind = PartKind::Map,
       .blocks = ceil_div(walk.steps, kThreads),
       .description = fmt::format("A map of {} points, {} to a thread.", to_string(nest.extent(axes)), walk.width)};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   const Expr wanted = (top.block * kThreads) + top.thread;
   write_within(top.scope, {{wanted, walk.steps}}, [&](Scope& scope) {
     const Expr step = scope.declare_index(Row, walk.steps, "step", wanted);

@@ -32,7 +32,7 @@ RowWriter::RowWriter(const Task& task, Part& part, Team team, const std::vector<
       part_(part),
       team_(team),
       rows_(set_of(rows)),
-      top_(task.nest, with_blocks(part, task.nest.extent(rows_), team)),
+      top_(task, with_blocks(part, task.nest.extent(rows_), team)),
       wanted_row_((top_.block * (kThreads / team.size)) + team_number()) {
   const Expr count = task.nest.extent(rows_);
   // A team past the last row repeats that one and stores nothing, because barriers need all threads.

@@ -35,7 +35,7 @@ Part schedule_scan(const Task& task) {
             .blocks = ceil_div(rows, kThreads / team.size),
             .description = fmt::format("A running {} along rows of {}, each by a team of {}.", name_of(reducer),
                                        to_string(length), team.size)};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   Code& code = part.code;
   const Expr row = (top.block * (kThreads / team.size)) + team.number(top.thread);
   const Expr run = ceil_div(length, team.size);

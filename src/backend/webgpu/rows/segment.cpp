@@ -125,7 +125,7 @@ Results multiply_rows(const Task& task, Part& part, Scope& scope, const Tile& ti
       kListBytes + (nest.terms[segment].dtype != dtype
                         ? kThreads * std::max<i64>(bytes_of(nest.terms[segment].dtype, kQuad), kVectorBytes)
                         : 0);
-  const i64 room = (task.abilities.workgroup_bytes - taken) / static_cast<i64>(bytes_of(dtype, kQuad));
+  const i64 room = (abilities_of(task).workgroup_bytes - taken) / static_cast<i64>(bytes_of(dtype, kQuad));
   const IndexSet features = nest.terms[segment].free & ~nest.outer();
   Results results;
   std::vector<TermId> fed;
@@ -154,17 +154,24 @@ Results multiply_rows(const Task& task, Part& part, Scope& scope, const Tile& ti
   return results;
 }
 
+IndexSet columns_of_tile(const Nest& nest) {
+  const Term& segment = *std::ranges::find(nest.terms, TermKind::Segment, &Term::kind);
+  return (nest.count(TermKind::Contract) > 0 ? nest.stores.front().axes : segment.free) & ~nest.outer();
+}
+
 }  // namespace
 
-std::optional<Part> schedule_segments(const Task& task) {
+bool has_tiles_of_segments(const Nest& nest) {
+  const IndexSet columns = columns_of_tile(nest);
+  return nest.count(TermKind::Reduce) == 0 &&
+         std::ranges::all_of(nest.stores, [&](const Store& store) { return contains(store.axes, columns); });
+}
+
+Part schedule_segments(const Task& task) {
   const Nest& nest = task.nest;
   const auto segment = std::ranges::find(nest.terms, TermKind::Segment, &Term::kind);
-  if (segment == nest.terms.end() || nest.count(TermKind::Reduce) > 0) return std::nullopt;
   const bool has_products = nest.count(TermKind::Contract) > 0;
-  const IndexSet columns = (has_products ? nest.stores.front().axes : segment->free) & ~nest.outer();
-  if (!std::ranges::all_of(nest.stores, [&](const Store& store) { return contains(store.axes, columns); }))
-    return std::nullopt;
-
+  const IndexSet columns = columns_of_tile(nest);
   const int along = has_products ? kMostAlong : units_for(task, columns, kQuad, kMostAlong);
   const int quads =
       has_products ? units_for(task, columns, along * kQuad, task.target.segment_columns / (along * kQuad)) : 1;
@@ -173,7 +180,7 @@ std::optional<Part> schedule_segments(const Task& task) {
             .blocks = tiles_of(nest, grid, nest.rows, columns),
             .description = fmt::format("{} sparse rows, in tiles of {} x {}.", to_string(nest.extent(nest.rows)),
                                        grid.height(), grid.width())};
-  PartScope top(nest, part);
+  PartScope top(task, part);
   const Work stored = all_stores(nest);
   const Tile tile =
       place_tile(top, grid, ids_in(nest.rows), order_axes(columns, contiguous_axis(task, columns, stored)));

@@ -20,7 +20,7 @@ Part schedule_sort(const Task& task) {
             .description = fmt::format("Sorts rows of {}, {} to a workgroup.", to_string(length), count / padded)};
   part.memory.reserve("sorted_keys", {"i64", sizeof(i64), count});
   part.memory.reserve("sorted_positions", {"i32", sizeof(std::int32_t), count});
-  const PartScope top(nest, part);
+  const PartScope top(task, part);
   Code& code = part.code;
   const auto for_each_key = [&](bool is_reading) {
     Scope scope = top.scope;

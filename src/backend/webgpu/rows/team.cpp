@@ -34,7 +34,7 @@ void write_join(const Task& task, Part& part, Team team, const Partial& partial,
   // Shuffles of other types are a feature that WebGPU does not offer.
   const bool can_shuffle = partial.size() == 1 && first != DType::Bool && bits_of(first) <= 32;
   int distance = team.stride;
-  for (; can_shuffle && distance < std::min(team.span(), task.abilities.subgroup); distance *= 2) {
+  for (; can_shuffle && distance < std::min(team.span(), abilities_of(task).subgroup); distance *= 2) {
     const std::string other = code.fresh("other");
     code.line("let {} = subgroupShuffleXor({}, {}u);", other, partial.front().first, distance);
     merge(std::span(&other, 1));

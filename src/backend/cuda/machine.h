@@ -1,0 +1,39 @@
+// CUDA, as the schedules see it.
+#pragma once
+
+#include "backend/cuda/generator.h"
+#include "backend/gpu/machine.h"
+
+namespace fusile::cuda {
+
+class CudaMachine final : public Machine {
+ public:
+  /// Writing a part appends the tensor maps that it needs. A machine that only plans needs no list.
+  explicit CudaMachine(std::vector<TensorMap>* tensor_maps = nullptr) : tensor_maps_(tensor_maps) {}
+
+  [[nodiscard]] std::vector<TensorMap>& tensor_maps() const { return *tensor_maps_; }
+
+  [[nodiscard]] const Dialect& dialect() const override;
+
+  // Rows.
+  [[nodiscard]] Schedule map(const Task& task, const std::vector<int>& stores) const override;
+  [[nodiscard]] Schedule reduce(const Task& task, const std::vector<int>& stores) const override;
+  [[nodiscard]] Schedule scan(const Task& task) const override;
+  [[nodiscard]] Schedule sort(const Task& task) const override;
+  [[nodiscard]] Schedule transforms(const Task& task) const override;
+
+  // Products.
+  [[nodiscard]] std::vector<Schedule> products(const Task& task, const Stage& stage,
+                                               const std::vector<int>& stores) const override;
+  [[nodiscard]] std::optional<Schedule> segments(const Task& task) const override;
+
+  // Chains.
+  [[nodiscard]] std::optional<Schedule> chain(const Task& task) const override;
+
+ private:
+  std::vector<TensorMap>* tensor_maps_;
+};
+
+inline const CudaMachine& machine_of(const Task& task) { return dynamic_cast<const CudaMachine&>(task.machine); }
+
+}  // namespace fusile::cuda

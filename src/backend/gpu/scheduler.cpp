@@ -1,0 +1,71 @@
+#include "backend/gpu/scheduler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "backend/gpu/store_groups.h"
+#include "support/error.h"
+
+namespace fusile {
+namespace {
+
+/// A family takes the nests that hold its kind of loop, and has no answer for others.
+using Answer = std::optional<Schedules>;
+using Family = Answer (*)(const Task&);
+
+Answer whole(std::optional<Schedule> schedule) {
+  return schedule ? Answer(std::vector{*std::move(schedule)}) : std::nullopt;
+}
+
+Answer of_transforms(const Task& task) {
+  return task.nest.has_stage(StageKind::Transform) ? whole(task.machine.transforms(task)) : std::nullopt;
+}
+
+Answer of_sort(const Task& task) { return task.nest.sorts ? whole(task.machine.sort(task)) : std::nullopt; }
+
+Answer of_scan(const Task& task) { return task.nest.scan ? whole(task.machine.scan(task)) : std::nullopt; }
+
+Answer of_segments(const Task& task) {
+  return task.nest.count(TermKind::Segment) > 0 ? whole(task.machine.segments(task)) : std::nullopt;
+}
+
+Answer of_chain(const Task& task) { return whole(task.machine.chain(task)); }
+
+constexpr auto kFamilies = std::to_array<Family>({of_transforms, of_sort, of_scan, of_segments, of_chain});
+
+/// Stores that need no more than one kind of loop get blocks of their own.
+Schedules by_stores(const Task& task) {
+  std::vector<Schedule> schedules;
+  const auto [tiled, reduced, mapped] = group_stores(task);
+  for (const auto& [stage, stores] : tiled) {
+    std::ranges::move(task.machine.products(task, *stage, stores), std::back_inserter(schedules));
+  }
+  if (!reduced.empty()) schedules.push_back(task.machine.reduce(task, reduced));
+  for (const auto& [axes, stores] : mapped) schedules.push_back(task.machine.map(task, stores));
+  return schedules;
+}
+
+}  // namespace
+
+Schedules schedule_nest(const Task& task) {
+  for (const Family family : kFamilies) {
+    if (Answer answer = family(task)) return *std::move(answer);
+  }
+  return by_stores(task);
+}
+
+std::vector<Part> write_parts(const Kernel& kernel, const Target& target, const Machine& machine,
+                              std::optional<int> cluster) {
+  std::vector<Part> parts;
+  for (const Nest& nest : kernel.nests) {
+    const Schedules answer = schedule_nest({nest, kernel, target, kernel.typical_sizes, machine, cluster});
+    const auto* schedules = std::get_if<std::vector<Schedule>>(&answer);
+    FUSILE_ASSERT(schedules != nullptr);
+    for (const Schedule& schedule : *schedules) schedule.write(parts.emplace_back(schedule.part));
+  }
+  std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
+  std::ranges::stable_sort(parts, std::greater{}, [](const Part& part) { return std::pair{part.cluster, part.kind}; });
+  return parts;
+}
+
+}  // namespace fusile

@@ -1,0 +1,40 @@
+// WebGPU, as the schedules see it.
+#pragma once
+
+#include "backend/gpu/machine.h"
+#include "backend/webgpu/abilities.h"
+
+namespace fusile::webgpu {
+
+class WebGpuMachine final : public Machine {
+ public:
+  explicit WebGpuMachine(const Abilities& abilities) : abilities_(abilities) {}
+
+  [[nodiscard]] const Abilities& abilities() const { return abilities_; }
+
+  [[nodiscard]] const Dialect& dialect() const override;
+
+  // Rows.
+  [[nodiscard]] Schedule map(const Task& task, const std::vector<int>& stores) const override;
+  [[nodiscard]] Schedule reduce(const Task& task, const std::vector<int>& stores) const override;
+  [[nodiscard]] Schedule scan(const Task& task) const override;
+  [[nodiscard]] Schedule sort(const Task& task) const override;
+  [[nodiscard]] Schedule transforms(const Task& task) const override;
+
+  // Products.
+  [[nodiscard]] std::vector<Schedule> products(const Task& task, const Stage& stage,
+                                               const std::vector<int>& stores) const override;
+  [[nodiscard]] std::optional<Schedule> segments(const Task& task) const override;
+
+  // Chains.
+  [[nodiscard]] std::optional<Schedule> chain(const Task& task) const override;
+
+ private:
+  Abilities abilities_;
+};
+
+inline const Abilities& abilities_of(const Task& task) {
+  return dynamic_cast<const WebGpuMachine&>(task.machine).abilities();
+}
+
+}  // namespace fusile::webgpu
