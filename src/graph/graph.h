@@ -135,8 +135,44 @@ enum class FftKind : std::uint8_t {
   ToReal,    ///< Its inverse: [n / 2 + 1] to [n].
 };
 
-using Attributes = std::variant<std::monostate, InputPosition, Literal, SizeList, Axis, Permutation, Strided,
-                                GatherAxes, Reduction, Window, DotAxes, ConvolutionSteps, FftKind>;
+/// The axis of a tensor that has a slice for each step of a fold.
+struct StepAxis {
+  int axis = 0;
+  bool is_reversed = false;
+
+  bool operator==(const StepAxis&) const = default;
+};
+
+class Graph;
+
+/// Of Fold. Both graphs have the sizes of the one around them, and its operands as their first inputs.
+struct FoldSteps {
+  /// At least one.
+  Expr count;
+  /// The id of a size symbol that is kept free, so that kernels can count the steps in it.
+  int counter = 0;
+  /// For each operand. Of one that has an axis, a step sees only its own slice, without that axis.
+  std::vector<std::optional<StepAxis>> scanned;
+  /// Gives the first states.
+  std::shared_ptr<const Graph> start;
+  /// Also takes the states and the number of the step, an int64. It gives the next states, and then slices to stack.
+  std::shared_ptr<const Graph> step;
+
+  bool operator==(const FoldSteps&) const = default;
+};
+
+/// Of FoldResult: the last value of a state, or a stack of slices. The node may give those elements any shape.
+struct FoldOutput {
+  /// Among the outputs of the step.
+  int position = 0;
+  StepAxis stacked;
+
+  bool operator==(const FoldOutput&) const = default;
+};
+
+using Attributes =
+    std::variant<std::monostate, InputPosition, Literal, SizeList, Axis, Permutation, Strided, GatherAxes, Reduction,
+                 Window, DotAxes, ConvolutionSteps, FftKind, FoldSteps, FoldOutput>;
 
 /// The operator of the user's model that a node came from.
 struct Origin {
@@ -154,7 +190,7 @@ struct Node {
   std::vector<NodeId> operands;
   Attributes attributes;
   /// `Graph::add` infers what it can. The caller gives the dtype of an Input, a Cast and a Bitcast, and the shape of
-  /// an Input, Sizes, Iota, Reshape, Broadcast, Slice, Pad and Fft.
+  /// an Input, Sizes, Iota, Reshape, Broadcast, Slice, Pad and Fft, and both of a FoldResult.
   Type type;
   std::shared_ptr<const Origin> origin;
   /// If the result is stored: its axes from the outermost in memory to the innermost. Empty for row-major.

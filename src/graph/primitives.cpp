@@ -96,6 +96,9 @@ constexpr auto kPrimitives = std::to_array<Primitive>({
     {Op::Scan, "scan", OpClass::Reduction, 1},
     {Op::Dot, "dot", OpClass::Contraction, 2, Accepts::Numbers},
     {Op::Convolution, "convolution", OpClass::Contraction, 2, Accepts::Numbers},
+
+    {Op::Fold, "fold", OpClass::Reduction, kVariadic},
+    {Op::FoldResult, "fold_result", OpClass::Reduction, 1},
 });
 
 constexpr bool rows_follow_the_enumeration() {

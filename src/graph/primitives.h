@@ -98,6 +98,10 @@ enum class Op : std::uint8_t {
   Scan,  ///< Each element combined with all before it on one axis.
   Dot,
   Convolution,
+
+  /// Takes a state through a sequence of steps. It has no value of its own.
+  Fold,
+  FoldResult,  ///< What its operand, a Fold, has left.
 };
 
 enum class OpClass : std::uint8_t { Leaf, View, Elementwise, Update, Gather, Reduction, Contraction };

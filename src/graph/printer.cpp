@@ -72,6 +72,20 @@ class Printer {
     return fmt::format(" {}", name_of(window.reducer)) + field("sizes", window.sizes) +
            field("strides", window.strides) + field("dilations", window.dilations);
   }
+  static std::string spell(const StepAxis& along) {
+    return fmt::format(" axis={}{}", along.axis, along.is_reversed ? " reversed" : "");
+  }
+
+  static std::string spell(const FoldOutput& output) {
+    return fmt::format(" output={}{}", output.position, spell(output.stacked));
+  }
+
+  [[nodiscard]] std::string spell(const FoldSteps& fold) const {
+    std::string text = field("steps", std::vector{fold.count});
+    for (const std::optional<StepAxis>& along : fold.scanned) text += along ? spell(*along) : " whole";
+    return fmt::format("{} {{\n{}}} {{\n{}}}", text, to_string(*fold.start), to_string(*fold.step));
+  }
+
   static std::string spell(FftKind kind) {
     constexpr std::array kNames{"", " inverse", " from real", " to real"};
     return kNames.at(static_cast<std::size_t>(kind));

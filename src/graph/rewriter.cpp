@@ -68,6 +68,7 @@ Node map_sizes(Node node, const std::function<Expr(const Expr&)>& map) {
   if (auto* list = std::get_if<SizeList>(&node.attributes)) map_all(list->values);
   if (auto* strided = std::get_if<Strided>(&node.attributes)) map_all(strided->starts);
   if (auto* window = std::get_if<Window>(&node.attributes)) map_all(window->sizes);
+  if (auto* fold = std::get_if<FoldSteps>(&node.attributes)) fold->count = map(fold->count);
   return node;
 }
 

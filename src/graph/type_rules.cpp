@@ -65,7 +65,7 @@ class TypeChecker {
 
   void check_arity() const {
     const int arity = primitive(node_.op).arity;
-    if (arity == kVariadic && node_.operands.empty()) reject("expected at least one operand");
+    if (arity == kVariadic && node_.operands.empty() && node_.op != Op::Fold) reject("expected at least one operand");
     if (arity != kVariadic && node_.operands.size() != static_cast<std::size_t>(arity)) {
       reject("expected {} operands, got {}", arity, node_.operands.size());
     }
@@ -133,6 +133,8 @@ class TypeChecker {
       case Op::Reduce: return reduce();
       case Op::WindowReduce: return window_reduce();
       case Op::Scan: return scan();
+      case Op::Fold: return fold();
+      case Op::FoldResult: return fold_result();
       case Op::Dot: return dot();
       case Op::Convolution: return convolution();
       default: return elementwise();
@@ -510,6 +512,19 @@ class TypeChecker {
       result.shape.push_back(window_count(axis, weights[axis], strides[axis - 2], dilations[axis - 2]));
     }
     return result;
+  }
+
+  [[nodiscard]] Type fold() const {
+    check_count("operands", node_.operands.size(), attributes<FoldSteps>().scanned.size());
+    return {DType::Bool, {}};
+  }
+
+  [[nodiscard]] Type fold_result() const {
+    const Node& fold = graph_[node_.operands.front()];
+    if (fold.op != Op::Fold) reject("its operand must be a fold");
+    const Graph& step = *fold.get<FoldSteps>().step;
+    check_same_dtype(step[step.outputs().at(attributes<FoldOutput>().position).node].type, node_.type);
+    return node_.type;
   }
 
   const Graph& graph_;

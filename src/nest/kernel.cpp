@@ -70,6 +70,16 @@ std::string stage_text(const Nest& nest, const Stage& stage) {
                      }));
 }
 
+std::string fold_text(const SerialFold& fold) {
+  const auto sizes = [](const Expr& size) { return to_string(size); };
+  std::string text = fmt::format("fold of nests {} to {} for s{} < {}, in rows [{}] along {}\n", fold.step_begin,
+                                 fold.step_end, fold.counter, sizes(fold.steps), join(fold.rows, ", ", sizes),
+                                 join(fold.row_axes, "; ", [](const std::vector<int>& axes) { return join(axes); }));
+  for (const auto& [current, next] : fold.states) text += fmt::format("  state b{}, next b{}\n", current, next);
+  for (const auto& [buffer, elements] : fold.on_chip) text += fmt::format("  b{} holds {}\n", buffer, sizes(elements));
+  return text;
+}
+
 std::string nest_text(const Nest& nest) {
   std::string text = fmt::format("nest over batch {}, rows {}{}\n", axes_text(nest.batch), axes_text(nest.rows),
                                  lanes_text(nest.lane_axis));
@@ -121,6 +131,7 @@ std::string to_string(const Kernel& kernel) {
   for (const auto& [id, bounds] : sizes_in(kernel.nests)) {
     text += fmt::format("size s{} in [{}, {}], typically {}\n", id, bounds.min, bounds.max, kernel.typical_sizes[id]);
   }
+  if (kernel.fold) text += fold_text(*kernel.fold);
   for (const Nest& nest : kernel.nests) text += nest_text(nest);
   return text;
 }

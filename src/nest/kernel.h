@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -20,11 +21,30 @@ struct Buffer {
   bool updated = false;
 };
 
+/// Makes a kernel run its nests in order, and some of them once for each step of a fold that has no merge.
+struct SerialFold {
+  Expr steps;
+  /// The size symbol that holds the number of the step. It is not among `Kernel::sizes`.
+  int counter = 0;
+  /// The nests of a step, by position. Those before them make the first states, and those after store the last.
+  std::size_t step_begin = 0;
+  std::size_t step_end = 0;
+  /// A step reads a state in the first buffer, and writes the next in the second. Then the two change places.
+  std::vector<std::pair<int, int>> states;
+  /// The buffers that only this launch uses, the states included, with the elements that each row has in them.
+  std::map<int, Expr> on_chip;
+  /// The extents of the rows. No row reads what another writes, and those buffers hold one row after the other.
+  std::vector<Expr> rows;
+  /// For each nest, its axis for each of those extents. They are among its outer axes.
+  std::vector<std::vector<int>> row_axes;
+};
+
 struct Kernel {
   /// In the nests, `tensor` is a position in this list. A buffer in host memory may be unaligned.
   std::vector<Buffer> buffers;
-  /// Independent of each other: they may run in any order, or at once. No extent is zero at run time.
+  /// Without a fold they are independent, and may run in any order, or at once. No extent is zero at run time.
   std::vector<Nest> nests;
+  std::optional<SerialFold> fold;
   /// The ids of the size symbols that the nests use, ascending.
   std::vector<int> sizes;
   /// By id, the values to schedule for. The kernel must be right for all values within the symbols' bounds.

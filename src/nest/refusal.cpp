@@ -64,6 +64,9 @@ Explanation explanation_of(Refusal refusal) {
     case Refusal::SegmentTile:
       return {"on this device a tile of sparse rows feeds either elementwise work or the left of a product",
               "the CPU back end runs these as one kernel"};
+    case Refusal::Folds:
+      return {"the steps of a loop run one after the other, and this work is done once for all of them",
+              "move it into the loop's body, if it is elementwise"};
     case Refusal::Scans:
       return {"a scan is stored as it is made, and takes in only elementwise work",
               "compute what you can before the scan, and not after it"};

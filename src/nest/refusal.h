@@ -22,6 +22,7 @@ enum class Refusal : std::uint8_t {
   ReadsWhatItOverwrites,
   IndicesNeedLoops,
   Scans,
+  Folds,
   Sorts,
   LoopInSegment,
   SegmentsOutOfOrder,

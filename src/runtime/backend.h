@@ -136,6 +136,9 @@ class Backend {
     return {};
   }
 
+  /// For a kernel with a fold: whether it can run, and faster than a launch for each nest of each step would.
+  [[nodiscard]] virtual bool suits_one_launch(const Kernel& /*kernel*/) const { return false; }
+
   /// A dense array of the type and shape of `like`, at `address` on the device.
   [[nodiscard]] Array array_at(void* address, const Array& like) const {
     return Array::borrow(device(), address, like.dtype(), like.shape());

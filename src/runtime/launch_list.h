@@ -52,11 +52,25 @@ struct Launch {
   }
 };
 
+/// Launches of a run that are repeated, once for each step of a fold.
+struct LaunchLoop {
+  /// Positions in `LaunchList::at_run`.
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  Expr steps;
+  /// The size symbol that holds the number of the step.
+  int counter = 0;
+  /// Tensors that change places after each step, for the rest of the run.
+  std::vector<std::pair<int, int>> states;
+};
+
 struct LaunchList {
   std::vector<StoredTensor> tensors;
   std::vector<Launch> at_load;
   std::vector<Launch> at_run;
   std::vector<i64> typical_sizes;
+  /// In order. None lies in another.
+  std::vector<LaunchLoop> loops;
 };
 
 }  // namespace fusile
