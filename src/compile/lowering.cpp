@@ -5,17 +5,11 @@
 #include <ranges>
 #include <set>
 
-#include "fusion/constant_operands.h"
 #include "fusion/hazards.h"
 #include "fusion/node_names.h"
 #include "graph/checks.h"
-#include "nest/nest_builder.h"
-#include "nest/operands.h"
 #include "nest/rewrites/axis_order.h"
-#include "nest/rewrites/deferred_scaling.h"
-#include "nest/rewrites/packing.h"
-#include "nest/rewrites/quantized_packing.h"
-#include "nest/rewrites/winograd_weights.h"
+#include "nest/rewrites/layout.h"
 #include "nest/stages.h"
 #include "support/memory.h"
 
@@ -144,23 +138,6 @@ class Lowering {
   void add(const Group& group, std::vector<Launch>& launches) {
     if (group.nests.empty()) return;
     std::vector<std::string> names = node_names(group, graph_, plan_.placements);
-    std::vector<Nest> nests;
-    nests.reserve(group.nests.size());
-    for (const Nest& planned : group.nests) {
-      const Nest nest = order_and_join_axes(planned, setting_);
-      nests.push_back(pack_weights(setting_.target.chains_contractions ? defer_row_scalings(nest) : nest, names));
-    }
-    launches.push_back(launch_of(std::move(nests), std::move(names)));
-  }
-
-  [[nodiscard]] Winograd winograd_for(const Nest& nest, const Term& product) const {
-    if (product.image.empty() || !is_in_image_order(nest, product)) return {};
-    Nest staged = nest;
-    form_stages(staged, setting_);
-    return choose_winograd(staged, product, setting_).value_or(WinogradChoice{}).algorithm;
-  }
-
-  Nest pack_weights(const Nest& planned, const std::vector<std::string>& names) {
     const AddPacker add_packer = [&](Nest packer, const Expr& elements) {
       const DType dtype = packer.terms[packer.stores.front().value].dtype;
       const int tensor = add_tensor({.role = TensorRole::Folded, .dtype = dtype, .elements = elements});
@@ -168,42 +145,10 @@ class Lowering {
       list_.at_load.push_back(launch_of({order_and_join_axes(packer, setting_)}, names));
       return tensor;
     };
-    const auto stays_quantized = [&](const Term& product) {
-      return has_constant_right(planned, product, plan_.placements) &&
-             !is_packable(planned, product, graph_, plan_.placements);
-    };
-    Nest nest = pack_quantized_weights(planned, setting_, stays_quantized, add_packer);
-
-    std::map<TermId, Term> packed_loads;
-    Winograd winograd;  // Only ever of a nest's one product.
-    for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
-      const Term& term = nest.terms[id];
-      if (term.kind != TermKind::Contract || term.quantized) continue;
-      if (nest.variables.size() + kAxesOfPacker > kMaxVariables || !is_packable(nest, term, graph_, plan_.placements))
-        continue;
-      if (multiplies_bytes(term) && setting_.target.packing == Packing::Panels) {
-        packed_loads[id] = pack_byte_panels(nest, term, setting_.target, add_packer);
-        continue;
-      }
-      const auto packed = pack_right_operand(nest, term, setting_.target, static_cast<int>(list_.tensors.size()));
-      if (!packed) continue;
-      add_tensor({.role = TensorRole::Folded, .dtype = packed->load.dtype, .elements = packed->elements});
-      list_.at_load.push_back(launch_of({order_and_join_axes(packed->packer, setting_)}, names));
-      packed_loads[id] = packed->load;
-      winograd = winograd_for(nest, term);
-      if (winograd.side == 0) continue;
-      packed_loads[id] = winograd_weights(packed->load, packed->elements, channels_of(nest, term), winograd,
-                                          setting_.target, add_packer);
-    }
-    if (packed_loads.empty()) return nest;
-    const VariableMap same = VariableMap::identity(nest);
-    const Nest rewired = remap(nest, same, [&](TermId id, Term& term, NestBuilder& builder) {
-      if (!packed_loads.contains(id)) return;
-      term.operands[1] = builder.cast(builder.add(packed_loads[id]), term.dtype);
-      term.packed = setting_.target.packing == Packing::Panels;
-      term.winograd_side = winograd.side;
-    });
-    return remap(rewired, same);  // Drops the loads of the unpacked weights.
+    std::vector<Nest> nests;
+    nests.reserve(group.nests.size());
+    for (const Nest& planned : group.nests) nests.push_back(lay_out(planned, plan_.tensors, setting_, add_packer));
+    launches.push_back(launch_of(std::move(nests), std::move(names)));
   }
 
   int fault_tensor(NodeId gather) {

@@ -110,7 +110,7 @@ std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64
   const auto& [backend, options, own_passes, saved] = toolchain;
   const Progress progress;
   Graph graph = optimize(own_passes ? own_passes(traced) : traced, options, backend->target());
-  auto [plan, list] = plan_within_limits(graph, sizes, backend->target(), options);
+  auto [plan, list] = plan_within_limits(graph, sizes, *backend, options);
   std::optional<Footprint> footprint = options.memory_limit ? std::optional(Footprint(list)) : std::nullopt;
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
   Program program(std::move(list), backend, tuning.executables, saved.get());

@@ -19,10 +19,11 @@ bool exceeds_bindings(const Launch& launch, int most) {
 }
 
 /// The planner counts tensors, but packing may make several buffers of one.
-PlannedLaunches plan_within_bindings(const Graph& graph, Target target, const PlanOptions& wishes) {
+PlannedLaunches plan_within_bindings(const Graph& graph, Target target, Scheduler& scheduler,
+                                     const PlanOptions& wishes) {
   const auto exceeds = [most = target.max_bindings](const Launch& launch) { return exceeds_bindings(launch, most); };
   for (;; --target.max_buffers) {
-    Plan plan = plan_fusion(graph, target, wishes);
+    Plan plan = plan_fusion(graph, target, scheduler, wishes);
     LaunchList list = lower(plan, graph, target);
     const bool fits = target.max_bindings == 0 ||
                       (std::ranges::none_of(list.at_load, exceeds) && std::ranges::none_of(list.at_run, exceeds));
@@ -33,9 +34,11 @@ PlannedLaunches plan_within_bindings(const Graph& graph, Target target, const Pl
 
 }  // namespace
 
-PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> sizes, Target target,
+PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> sizes, const Backend& backend,
                                    const Options& options) {
   if (options.memory_limit.value_or(0) < 0) fail("memory_limit must not be negative");
+  Target target = backend.target();
+  const std::unique_ptr<Scheduler> scheduler = backend.make_scheduler();
   const Limits& limits = options.limits;
   target.max_operations = tighter(target.max_operations, limits.operations, "operations");
   target.max_buffers = tighter(target.max_buffers, limits.bindings, "bindings");
@@ -45,7 +48,7 @@ PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> size
   i64 least_bytes = std::numeric_limits<i64>::max();
   for (const bool lean : {false, true}) {
     wishes.lean = lean;
-    PlannedLaunches planned = plan_within_bindings(graph, target, wishes);
+    PlannedLaunches planned = plan_within_bindings(graph, target, *scheduler, wishes);
     if (options.memory_limit) least_bytes = std::min(least_bytes, Footprint(planned.list).bytes(sizes));
     if (!options.memory_limit || least_bytes <= *options.memory_limit) return planned;
   }

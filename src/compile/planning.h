@@ -3,6 +3,7 @@
 
 #include "compile/lowering.h"
 #include "fusile/options.h"
+#include "runtime/backend.h"
 
 namespace fusile {
 
@@ -12,7 +13,7 @@ struct PlannedLaunches {
 };
 
 /// The fastest plan, or else a leaner one, whose working memory at `sizes` is within `Options::memory_limit`.
-PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> sizes, Target target,
+PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> sizes, const Backend& backend,
                                    const Options& options);
 
 }  // namespace fusile

@@ -307,6 +307,15 @@ std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& conte
 
 }  // namespace
 
+std::vector<TensorFacts> tensors_of(const Graph& graph, std::span<const Placement> placements) {
+  std::vector<TensorFacts> tensors;
+  tensors.reserve(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    tensors.push_back({graph[id].type.dtype, product(graph[id].type.shape), placements[id].constant});
+  }
+  return tensors;
+}
+
 std::variant<Group, Refusal> make_group(const PlanningContext& context, const std::vector<NodeId>& nodes,
                                         std::vector<NodeId> outputs) {
   Group group{.outputs = std::move(outputs)};
@@ -332,7 +341,9 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
   if (std::ranges::any_of(group.nests, streams) && !recomputes(context.graph, group.nodes)) return Refusal::NoChains;
   const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
   if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
-  group.estimate = estimate(group.nests, context.graph, context.placements, context.setting);
+  const auto answer = context.scheduler.estimate(group.nests, context.tensors, context.setting);
+  if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
+  group.estimate = std::get<Estimate>(answer);
   return group;
 }
 

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "fusion/cost_model.h"
-#include "nest/refusal.h"
+#include "fusion/placement.h"
+#include "nest/scheduler.h"
 
 namespace fusile {
 
@@ -27,8 +27,13 @@ struct Group {
 struct PlanningContext {
   const Graph& graph;
   std::span<const Placement> placements;
+  TensorTable tensors;
   Setting setting;
+  Scheduler& scheduler;
 };
+
+/// By node.
+std::vector<TensorFacts> tensors_of(const Graph& graph, std::span<const Placement> placements);
 
 /// The kernel that writes `outputs` and computes whichever of `nodes` they need; both ascending. A single node is
 /// never refused.

@@ -552,9 +552,10 @@ bool needs_kernel(const Node& node, const Placement& placement) {
   return placement.is_output || (!placement.inlined && class_of(node.op) != OpClass::Leaf);
 }
 
-Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options) {
+Plan plan_fusion(const Graph& graph, const Target& target, Scheduler& scheduler, const PlanOptions& options) {
   Plan plan{.placements = place_nodes(graph), .typical_sizes = graph.sizes().typical_values()};
-  const PlanningContext context{graph, plan.placements, {target, plan.typical_sizes}};
+  plan.tensors = tensors_of(graph, plan.placements);
+  const PlanningContext context{graph, plan.placements, plan.tensors, {target, plan.typical_sizes}, scheduler};
   Planner planner(context, options);
   if (options.fuse) planner.fuse();
   planner.finish(plan);

@@ -23,6 +23,7 @@ struct Miss {
 /// A table beside the graph, which itself stays unfused.
 struct Plan {
   std::vector<Placement> placements;
+  std::vector<TensorFacts> tensors;
   /// The values of the size symbols that it was made for.
   std::vector<i64> typical_sizes;
   /// Each in an order in which they can run. The first compute constants, once.
@@ -44,7 +45,7 @@ struct PlanOptions {
 };
 
 /// Plans for the typical values of the graph's sizes. The plan is correct for all.
-Plan plan_fusion(const Graph& graph, const Target& target, const PlanOptions& options = {});
+Plan plan_fusion(const Graph& graph, const Target& target, Scheduler& scheduler, const PlanOptions& options = {});
 
 /// Whether the node has a kernel of its own when nothing is fused.
 bool needs_kernel(const Node& node, const Placement& placement);

@@ -162,6 +162,12 @@ class Counter {
 
 double Setting::count(const Expr& size) const { return static_cast<double>(std::max<i64>(evaluate(size, sizes), 1)); }
 
+double Setting::points(const Nest& nest, IndexSet axes) const {
+  double product = 1;
+  for (; axes != 0; axes &= axes - 1) product *= count(nest.variables[std::countr_zero(axes)].extent);
+  return product;
+}
+
 LoopWork work_of(const Nest& nest, const Sweep& sweep, const std::vector<bool>& on_chip, const Setting& setting) {
   Counter counter(nest, sweep.lane_axis, on_chip, setting);
   counter.enter(sweep.outer);

@@ -10,12 +10,6 @@
 
 namespace fusile {
 
-struct Estimate {
-  double us = 0;
-  double bytes = 0;
-  double flops = 0;
-};
-
 /// A device, and values for the size symbols.
 struct Setting {
   const Target& target;
@@ -23,6 +17,7 @@ struct Setting {
 
   /// At least one: typical sizes need not satisfy a variant's guards.
   [[nodiscard]] double count(const Expr& size) const;
+  [[nodiscard]] double points(const Nest& nest, IndexSet axes) const;
 };
 
 /// Loops over `outer`, and within that over `inner`, which evaluate `roots` and write `stores`.

@@ -37,7 +37,7 @@ class Reporter {
   }
 
   void add(const Compiled& compiled, std::span<const i64> sizes, const std::vector<std::string>& scope = {}) {
-    Report part = report_of(compiled.plan, compiled.program.launches(), compiled.graph, backend_.target(), sizes);
+    Report part = report_of(compiled.plan, compiled.program.launches(), compiled.graph, backend_, sizes);
     const auto first = static_cast<int>(whole_.kernels.size());
     for (std::size_t i = 0; i < part.kernels.size(); ++i) {
       KernelReport& kernel = part.kernels[i];

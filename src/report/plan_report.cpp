@@ -46,9 +46,10 @@ double floor_us(const Group& group, double bytes, const PlanningContext& context
 
 }  // namespace
 
-Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph& graph, const Target& target,
+Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph& graph, const Backend& backend,
                  std::span<const i64> sizes) {
-  const PlanningContext context{graph, plan.placements, {target, sizes}};
+  const std::unique_ptr<Scheduler> scheduler = backend.make_scheduler();
+  const PlanningContext context{graph, plan.placements, plan.tensors, {backend.target(), sizes}, *scheduler};
   Report report;
   GroupCache cache(context);
   std::vector<double> alone_us(graph.size());
@@ -63,7 +64,9 @@ Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph
 
   for (const Group& group : plan.at_run) {
     if (group.nests.empty()) continue;
-    const Estimate fused = estimate(group.nests, graph, plan.placements, context.setting);
+    const auto answer = scheduler->estimate(group.nests, plan.tensors, context.setting);
+    // At these sizes the scheduler might have refused what it took at the typical ones.
+    const Estimate fused = std::holds_alternative<Estimate>(answer) ? std::get<Estimate>(answer) : group.estimate;
     double unfused_us = 0;
     for (const NodeId node : group.nodes) unfused_us += std::exchange(alone_us[node], 0);  // A copy counts once.
     const Kernel& lowered = launches[report.kernels.size()].kernel;

@@ -16,6 +16,8 @@
 
 namespace fusile {
 
+class Scheduler;
+
 /// Device memory. It is freed with the last copy, once the device has done the work that is queued.
 using Memory = std::shared_ptr<void>;
 
@@ -105,6 +107,8 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual const Target& target() const = 0;
+  /// For the planner. It must not outlive the back end.
+  [[nodiscard]] virtual std::unique_ptr<Scheduler> make_scheduler() const = 0;
   /// Its speed over the one that `target` assumes. Absent if the device states its own rates.
   [[nodiscard]] virtual std::optional<double> measure_speed() const { return std::nullopt; }
   /// Where its memory is.

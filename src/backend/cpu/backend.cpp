@@ -4,6 +4,7 @@
 
 #include "backend/cpu/codegen/routines.h"
 #include "backend/cpu/codegen/scratch_module.h"
+#include "backend/cpu/cost_model.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/products/microkernels.h"
 #include "backend/cpu/speed_probe.h"
@@ -32,6 +33,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(int threads) : target_(host_target(threads)) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] std::unique_ptr<Scheduler> make_scheduler() const override { return std::make_unique<CostModel>(); }
   [[nodiscard]] std::optional<double> measure_speed() const override {
     return measure_flops_per_us(target_.workers) / target_.flops_per_us;
   }

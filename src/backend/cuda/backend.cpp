@@ -10,7 +10,9 @@
 #include "backend/cuda/host/nvrtc.h"
 #include "backend/cuda/host/stream.h"
 #include "backend/cuda/library/candidates.h"
+#include "backend/cuda/machine.h"
 #include "backend/cuda/schedule.h"
+#include "backend/gpu/cost_model.h"
 #include "runtime/shared_code.h"
 
 namespace fusile::cuda {
@@ -38,6 +40,9 @@ class CudaBackend final : public Backend {
         strided_copy_(context_, [this](const std::string& source) { return compile_cached(source); }) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] std::unique_ptr<Scheduler> make_scheduler() const override {
+    return std::make_unique<GpuCostModel>(std::make_unique<CudaMachine>());
+  }
   [[nodiscard]] Device device() const override { return {Device::Kind::Cuda, gpu_.ordinal}; }
 
   [[nodiscard]] bool can_address(const Array& array) const override {

@@ -3,8 +3,10 @@
 #include <map>
 #include <mutex>
 
+#include "backend/gpu/cost_model.h"
 #include "backend/webgpu/host/bound_block.h"
 #include "backend/webgpu/host/stream.h"
+#include "backend/webgpu/machine.h"
 #include "support/memory.h"
 #include "support/text.h"
 
@@ -17,6 +19,9 @@ class WebGpuBackend final : public Backend {
       : gpu_(adapter), target_(target_of(adapter.abilities, adapter.description)), array_copy_(gpu_) {}
 
   [[nodiscard]] const Target& target() const override { return target_; }
+  [[nodiscard]] std::unique_ptr<Scheduler> make_scheduler() const override {
+    return std::make_unique<GpuCostModel>(std::make_unique<WebGpuMachine>(gpu_.adapter().abilities));
+  }
   [[nodiscard]] Device device() const override { return {Device::Kind::WebGpu, gpu_.adapter().ordinal}; }
 
   /// Two parts of one allocation could not be an input and an output of the same kernel.

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "nest/loop_work.h"
+#include "nest/scheduler.h"
 
 namespace fusile {
 

@@ -5,6 +5,8 @@
 
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/library/division.h"
+#include "backend/cuda/machine.h"
+#include "backend/gpu/cost_model.h"
 #include "compile/lowering.h"
 #include "ops/ops.h"
 #include "passes/assign_layouts.h"
@@ -38,7 +40,8 @@ class CudaLibrary : public testing::Test {
                                      .memory_bytes_per_us = 3.35e6},
                                     "");
     const Graph graph = passes::assign_layouts(passes::eliminate_dead_code(graph_));
-    const LaunchList list = lower(plan_fusion(graph, target), graph, target);
+    GpuCostModel costs(std::make_unique<CudaMachine>());
+    const LaunchList list = lower(plan_fusion(graph, target, costs), graph, target);
     SetUp();
     for (const Launch& launch : list.at_run) {
       if (launch.kernel.nests.front().count(TermKind::Contract) > 0) {

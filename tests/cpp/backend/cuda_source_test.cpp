@@ -7,6 +7,8 @@
 #include "backend/cuda/generator.h"
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/host/nvrtc.h"
+#include "backend/cuda/machine.h"
+#include "backend/gpu/cost_model.h"
 #include "compile/lowering.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
@@ -51,7 +53,8 @@ class Builder {
     if (allows_tf32_) graph = passes::allow_tf32(graph);
     graph = passes::assign_layouts(passes::claim_memory(graph));
     std::vector<Kernel> kernels;
-    for (const Launch& launch : lower(plan_fusion(graph, target), graph, target).at_run) {
+    GpuCostModel costs(std::make_unique<CudaMachine>());
+    for (const Launch& launch : lower(plan_fusion(graph, target, costs), graph, target).at_run) {
       kernels.push_back(launch.kernel);
     }
     return kernels;

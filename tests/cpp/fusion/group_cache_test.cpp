@@ -1,6 +1,7 @@
 // The planner's cache must give what pricing anew gives, above all for layers that are nearly alike.
 #include "fusion/group_cache.h"
 
+#include "backend/cpu/cost_model.h"
 #include "backend/cpu/host.h"
 #include "fusion/planner.h"
 #include "graph_fixture.h"
@@ -45,7 +46,9 @@ class GroupCacheTest : public GraphFixture {
   [[nodiscard]] double compare_all_runs() const {
     const std::vector<Placement> placements = place_nodes(graph);
     const Target target = cpu::host_target(2);
-    const PlanningContext context{graph, placements, {target, {}}};
+    const std::vector<TensorFacts> tensors = tensors_of(graph, placements);
+    cpu::CostModel costs;
+    const PlanningContext context{graph, placements, tensors, {target, {}}, costs};
     GroupCache cache(context);
     std::vector<NodeId> run;
     double asked = 0;

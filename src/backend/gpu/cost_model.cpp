@@ -1,19 +1,21 @@
-#include "fusion/cost_model.h"
+#include "backend/gpu/cost_model.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "fusion/constant_operands.h"
+#include "backend/gpu/scheduler.h"
+#include "backend/gpu/sketch.h"
+#include "nest/constant_operands.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
 #include "nest/row_occupancy.h"
 #include "nest/segments.h"
 #include "nest/shapes/matvec.h"
 #include "nest/stages.h"
+#include "nest/traffic.h"
 #include "nest/transforms.h"
 #include "nest/visible_keys.h"
-#include "nest/winograd.h"
 
 namespace fusile {
 namespace {
@@ -25,7 +27,7 @@ constexpr double kFewestTilesPerBlock = 4;
 constexpr double kStepsPerRun = 2;
 
 // On a GPU, each tile of a product reads its operands anew.
-constexpr double kTileSide = 128;
+constexpr double kPricedTileSide = 128;
 // An operand that takes arithmetic cannot be copied to the matrix units ahead of time. A few threads work on it, the
 // product runs slower beside them, and with few tiles nothing hides the wait for each element of the depth.
 constexpr double kCostOfComputedOperand = 3;
@@ -36,25 +38,10 @@ constexpr double kWaitForDepthUs = 0.0007;
 
 double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
 
-double tensor_bytes(const Node& node, const Setting& setting) {
-  return setting.count(product(node.type.shape)) * element_bytes(node.type.dtype);
-}
-
-/// Each entry of a sparse row fetches what it gathers anew, since its neighbours point elsewhere.
-void count_entries(const Nest& nest, const Setting& setting, std::map<NodeId, double>& bytes) {
-  for (const Term& segment : nest.terms) {
-    if (segment.kind != TermKind::Segment) continue;
-    for (const Term& load : nest.terms) {
-      if (load.kind != TermKind::Load || (load.free & segment.bound) == 0) continue;
-      bytes[load.tensor] += setting.count(nest.extent(load.free)) * element_bytes(load.dtype);
-    }
-  }
-}
-
 class NestCost {
  public:
-  NestCost(const Nest& nest, const Graph& graph, std::span<const Placement> placements, const Setting& setting)
-      : nest_(nest), graph_(graph), placements_(placements), setting_(setting), target_(setting.target) {}
+  NestCost(const Nest& nest, TensorTable tensors, const Setting& setting)
+      : nest_(nest), tensors_(tensors), setting_(setting), target_(setting.target) {}
 
   /// Without the launch and the bytes that any schedule must move.
   Estimate run() {
@@ -77,12 +64,10 @@ class NestCost {
       const std::vector<bool> on_chip = on_chip_before(nest_, position);
       if (stage.kind == StageKind::Contract) {
         for (const TermId id : stage.results) {
-          if (target_.is_gpu && !is_matvec(nest_, target_)) {
+          if (!is_matvec(nest_, target_)) {
             add_tiled_product(nest_.terms[id], stage.axes, on_chip, needs_whole_rows);
           } else {
-            const double before_us = total_.us;
             add_product(nest_.terms[id], stage.axes, on_chip, repeats);
-            if (needs_whole_rows) total_.us += (total_.us - before_us) * idle_share_of_last_round();
           }
         }
       } else {
@@ -99,15 +84,8 @@ class NestCost {
   }
 
  private:
-  [[nodiscard]] double points(IndexSet axes) const { return setting_.count(nest_.extent(axes)); }
+  [[nodiscard]] double points(IndexSet axes) const { return setting_.points(nest_, axes); }
   [[nodiscard]] double block_rows_at_least() const { return kFewestTilesPerBlock * target_.tile_rows; }
-
-  /// Attention's rows are not divided further, so three heads take two workers as long as four would.
-  [[nodiscard]] double idle_share_of_last_round() const {
-    const double tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows);
-    if (!target_.chains_contractions || tasks < target_.workers || !is_attention_shaped(nest_, setting_)) return 0;
-    return (std::ceil(tasks / target_.workers) * target_.workers / tasks) - 1;
-  }
 
   void add_work(const LoopWork& work, double repeats) {
     // A reduction nested in few rows keeps the other workers idle, though it could have been a kernel of its own.
@@ -124,7 +102,7 @@ class NestCost {
   }
 
   [[nodiscard]] bool is_quantized(const Term& product) const {
-    return has_constant_right(nest_, product, placements_) && find_quantized_weights(nest_, product);
+    return has_constant_right(nest_, product, tensors_) && find_quantized_weights(nest_, product);
   }
 
   void add_decoding(IndexSet axes, double repeats) {
@@ -153,10 +131,9 @@ class NestCost {
     const bool has_bytes = multiplies_bytes(product);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
-    const bool is_packed = is_packable(nest_, product, graph_, placements_);
-    const auto winograd = is_packed ? choose_winograd(nest_, product, setting_) : std::nullopt;
-    const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) /
-                      fullness / ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
+    const bool is_packed = is_packable(nest_, product, tensors_);
+    const double us = flops * (1 + (kStepsPerRun / run_length(product))) / fullness /
+                      ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
     total_.flops += flops;
     total_.us += us;
     product_us_ += us;
@@ -196,7 +173,7 @@ class NestCost {
     total_.flops += flops;
     total_.us += us + (is_chained ? 0 : kWaitForDepthUs * points(product.bound));
     for (const int side : {0, 1}) {
-      if (is_copied_whole(product, side) || (side == 1 && is_packable(nest_, product, graph_, placements_))) continue;
+      if (is_copied_whole(product, side) || (side == 1 && is_packable(nest_, product, tensors_))) continue;
       const IndexSet lanes = product.bound | (side == 0 ? nest_.rows : columns);
       if (side == 0 && nest_.count(TermKind::Segment) > 0) {
         // Sparse rows that one tile cannot hold are combined again for each tile of the product's columns.
@@ -206,7 +183,7 @@ class NestCost {
         continue;
       }
       const bool stays = side == 0 && is_chained;
-      const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kTileSide);
+      const double tiles = stays ? 1 : std::ceil(points(side == 0 ? columns : nest_.rows) / kPricedTileSide);
       const bool stalls = uses_units && !stays;
       const double repeats = tiles * (stalls ? kCostOfComputedOperand : 1);
       if (side == 1 && is_quantized(product)) {
@@ -233,8 +210,7 @@ class NestCost {
   }
 
   const Nest& nest_;
-  const Graph& graph_;
-  std::span<const Placement> placements_;
+  TensorTable tensors_;
   const Setting& setting_;
   const Target& target_;
   Estimate total_;
@@ -245,33 +221,35 @@ class NestCost {
 
 }  // namespace
 
-Estimate estimate(std::span<const Nest> nests, const Graph& graph, std::span<const Placement> placements,
-                  const Setting& setting) {
-  Estimate total{.us = setting.target.launch_us};
-  std::map<NodeId, double> touched;
-  std::map<NodeId, double> streamed;
-  for (const Nest& nest : nests) {
-    const bool is_thin = is_matvec_after_statistics(nest, setting.target) && nest.count(TermKind::Segment) == 0;
-    const Estimate work = is_thin ? estimate_matvec(nest, setting) : NestCost(nest, graph, placements, setting).run();
-    if (is_thin) count_weights(nest, setting, streamed);
-    count_entries(nest, setting, streamed);
-    total.us += work.us + idle_workers_us(nest, setting);
-    total.flops += work.flops;
-    for (const Term& term : nest.terms) {
-      if (term.kind != TermKind::Load) continue;
-      touched[term.tensor] += setting.count(nest.extent(term.free)) * element_bytes(term.dtype);
-    }
-    for (const Store& store : nest.stores) {
-      touched[store.tensor] += setting.count(nest.extent(store.axes)) * element_bytes(nest.terms[store.value].dtype);
+std::variant<Estimate, Refusal> GpuCostModel::estimate(std::span<const Nest> nests, TensorTable tensors,
+                                                       const Setting& setting) {
+  const Target& target = setting.target;
+  // A nest with no loop beside or behind a product always has a schedule.
+  const auto may_be_refused = [](const Nest& nest) {
+    return nest.has_stage(StageKind::Contract) && std::ranges::count_if(nest.terms, &Term::is_loop) > 1;
+  };
+  if (std::ranges::any_of(nests, may_be_refused)) {
+    const Kernel kernel = sketch_kernel(nests, tensors, setting);
+    for (const Nest& nest : kernel.nests) {
+      const Schedules answer = schedule_nest({nest, kernel, target, setting.sizes, *machine_});
+      if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
     }
   }
-  for (const auto& [node, accessed] : touched) {
-    const double whole = tensor_bytes(graph[node], setting);
-    const double bytes = std::max(std::min(accessed, whole), streamed[node]);
-    // Weights are evicted by all the other weights between one run and the next.
-    const bool cached = !placements[node].constant && whole <= static_cast<double>(setting.target.cached_tensor_bytes);
+
+  Estimate total{.us = target.launch_us};
+  std::map<int, double> streamed;
+  for (const Nest& nest : nests) {
+    const bool is_thin = is_matvec_after_statistics(nest, target) && nest.count(TermKind::Segment) == 0;
+    const Estimate work = is_thin ? estimate_matvec(nest, setting) : NestCost(nest, tensors, setting).run();
+    if (is_thin) count_weights(nest, setting, streamed);
+    total.us += work.us + idle_workers_us(nest, setting);
+    total.flops += work.flops;
+  }
+  for (const auto& [tensor, once] : bytes_moved(nests, tensors, setting)) {
+    const double bytes = std::max(once, streamed[tensor]);
     total.bytes += bytes;
-    total.us += bytes / (cached ? setting.target.cache_bytes_per_us : setting.target.memory_bytes_per_us);
+    total.us +=
+        bytes / (stays_in_cache(tensors[tensor], setting) ? target.cache_bytes_per_us : target.memory_bytes_per_us);
   }
   return total;
 }

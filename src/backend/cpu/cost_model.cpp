@@ -1,0 +1,194 @@
+#include "backend/cpu/cost_model.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "nest/constant_operands.h"
+#include "nest/operands.h"
+#include "nest/quantized_weights.h"
+#include "nest/row_occupancy.h"
+#include "nest/segments.h"
+#include "nest/stages.h"
+#include "nest/traffic.h"
+#include "nest/transforms.h"
+#include "nest/visible_keys.h"
+#include "nest/winograd.h"
+
+namespace fusile::cpu {
+namespace {
+
+// A block of fewer rows than this many register tiles cannot hide reading the right operand.
+constexpr double kFewestTilesPerBlock = 4;
+
+// Starting on a new run of the left operand takes as long as this many steps of the depth.
+constexpr double kStepsPerRun = 2;
+
+double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
+
+class NestCost {
+ public:
+  NestCost(const Nest& nest, TensorTable tensors, const Setting& setting)
+      : nest_(nest), tensors_(tensors), setting_(setting), target_(setting.target) {}
+
+  /// Without the launch and the bytes that any schedule must move.
+  Estimate run() {
+    const auto streamed = streamed_stage(nest_);
+    const bool has_products = nest_.count(TermKind::Contract) > 0;
+    const bool needs_whole_rows = std::ranges::any_of(nest_.stages, [&](const Stage& stage) {
+      return stage.kind == StageKind::Contract && (!streamed || &stage != &nest_.stages[*streamed]);
+    });
+    // Workers that share rows, and divide the columns, each prepare those rows again.
+    const double row_tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / block_rows_at_least());
+    const bool shares_rows = has_products && !needs_whole_rows && nest_.count(TermKind::Segment) == 0;
+    const double repeats = shares_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
+
+    for (const TermId id : column_terms(nest_)) {
+      const IndexSet axes = nest_.terms[id].free;
+      add_operand(id, axes | nest_.batch, axes & ~nest_.batch, std::vector<bool>(nest_.terms.size()), 1);
+    }
+    for (std::size_t position = 0; position < nest_.stages.size(); ++position) {
+      const Stage& stage = nest_.stages[position];
+      const std::vector<bool> on_chip = on_chip_before(nest_, position);
+      if (stage.kind == StageKind::Contract) {
+        for (const TermId id : stage.results) {
+          const double before_us = total_.us;
+          add_product(nest_.terms[id], stage.axes, on_chip, repeats);
+          if (needs_whole_rows) total_.us += (total_.us - before_us) * idle_share_of_last_round();
+        }
+      } else {
+        if (stage.kind == StageKind::Transform) add_work(butterfly_work(nest_, stage, setting_), 1);
+        add_work(work_of(nest_, sweep_of(nest_, stage), on_chip, setting_),
+                 stage.kind == StageKind::Store ? 1 : repeats);
+      }
+    }
+    if (nest_.sorts) add_work({.instructions = kStepsOfSortedKey * points(nest_.stores.front().axes)}, 1);
+    // Attention's scores are larger than everything that it reads, so no blocking makes them worth storing.
+    if (needs_whole_rows && !is_attention_shaped(nest_, setting_)) add_cost_of_whole_rows();
+    if (needs_whole_rows) total_.us *= visible_share(nest_, setting_);
+    return total_;
+  }
+
+ private:
+  [[nodiscard]] double points(IndexSet axes) const { return setting_.points(nest_, axes); }
+  [[nodiscard]] double block_rows_at_least() const { return kFewestTilesPerBlock * target_.tile_rows; }
+
+  /// Attention's rows are not divided further, so three heads take two workers as long as four would.
+  [[nodiscard]] double idle_share_of_last_round() const {
+    const double tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows);
+    if (tasks < target_.workers || !is_attention_shaped(nest_, setting_)) return 0;
+    return (std::ceil(tasks / target_.workers) * target_.workers / tasks) - 1;
+  }
+
+  void add_work(const LoopWork& work, double repeats) {
+    // A reduction nested in few rows keeps the other workers idle, though it could have been a kernel of its own.
+    const double busy = std::min<double>(target_.workers, points(nest_.outer()));
+    const double spread = (work.instructions - work.nested_instructions) / target_.workers;
+    total_.us += repeats * (spread + (work.nested_instructions / busy)) / target_.instructions_per_us;
+    total_.flops += work.instructions * target_.lanes;
+  }
+
+  /// Evaluating an operand into a tile, along whichever of `lanes` is contiguous.
+  void add_operand(TermId operand, IndexSet axes, IndexSet lanes, const std::vector<bool>& on_chip, double repeats) {
+    Sweep sweep{.outer = axes & ~lanes, .inner = lanes, .roots = {operand}};
+    add_work(choose_lane_axis(nest_, sweep, lanes, on_chip, setting_), repeats);
+  }
+
+  [[nodiscard]] bool is_quantized(const Term& product) const {
+    return has_constant_right(nest_, product, tensors_) && find_quantized_weights(nest_, product);
+  }
+
+  void add_decoding(IndexSet axes, double repeats) {
+    add_work({.instructions = kInstructionsToDequantize * points(nest_.batch | axes) / target_.lanes}, repeats);
+  }
+
+  /// How many steps of the depth follow each other in the left operand at a steady stride, with no check for padding.
+  [[nodiscard]] double run_length(const Term& product) const {
+    const Term& left = nest_.terms[product.operands[0]];
+    if (left.kind != TermKind::Load) return points(product.bound);
+    std::map<i64, int> by_stride;
+    for (const int axis : ids_in(product.bound & ~(left.operands.empty() ? 0 : nest_.terms[left.operands[0]].free))) {
+      if (const auto stride = nest_.stride(left.index, axis)) by_stride[evaluate(*stride, setting_.sizes)] = axis;
+    }
+    if (by_stride.empty()) return points(product.bound);  // It is copied to a tile.
+    double length = 1;
+    for (const auto& [stride, axis] : by_stride) {
+      if (static_cast<double>(stride) == static_cast<double>(by_stride.begin()->first) * length)
+        length *= points(index_bit(axis));
+    }
+    return length;
+  }
+
+  void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
+    const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
+    const bool has_bytes = multiplies_bytes(product);
+    // Too few rows leave too few accumulators to hide the latency of an addition.
+    const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
+    const bool is_packed = is_packable(nest_, product, tensors_);
+    const auto winograd = is_packed ? choose_winograd(nest_, product, setting_) : std::nullopt;
+    const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) /
+                      fullness / ((has_bytes ? target_.byte_flops_per_us : target_.flops_per_us) * target_.workers);
+    total_.flops += flops;
+    total_.us += us;
+    product_us_ += us;
+
+    const TermId left = has_bytes ? operand_of(nest_, product, 0) : product.operands[0];
+    if (nest_.terms[left].kind != TermKind::Load && !on_chip[left]) {
+      add_operand(left, nest_.outer() | product.bound, product.bound, on_chip, repeats);
+    }
+    if (!is_packed) {
+      const IndexSet axes = product.bound | columns;
+      if (is_quantized(product)) {
+        add_decoding(axes, 1);
+      } else {
+        add_operand(product.operands[1], nest_.batch | axes, axes, on_chip, 1);
+      }
+    }
+    right_bytes_ += points(product.bound) * points(columns) * (has_bytes ? 1 : element_bytes(product.dtype));
+    row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
+  }
+
+  /// Whole rows on chip mean short blocks, each of which reads all right operands, and no sharing of the columns.
+  void add_cost_of_whole_rows() {
+    const auto local = static_cast<double>(target_.local_bytes);
+    if (2 * right_bytes_ <= local) return;
+    const double block = std::max(local / 2 / row_bytes_, block_rows_at_least());
+    const double blocks = points(nest_.batch) * std::ceil(points(nest_.rows) / block);
+    const double busy =
+        std::min<double>(target_.workers, points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows));
+    const double rereads = std::max(blocks, busy) - points(nest_.batch);
+    const double one_read_us = right_bytes_ / target_.memory_bytes_per_us;
+    total_.us += rereads * one_read_us;
+    total_.us += ((target_.workers / busy) - 1) * (product_us_ + (points(nest_.batch) * one_read_us));
+  }
+
+  const Nest& nest_;
+  TensorTable tensors_;
+  const Setting& setting_;
+  const Target& target_;
+  Estimate total_;
+  double product_us_ = 0;
+  double right_bytes_ = 0;  ///< For one point of the batch.
+  double row_bytes_ = 0;
+};
+
+}  // namespace
+
+std::variant<Estimate, Refusal> CostModel::estimate(std::span<const Nest> nests, TensorTable tensors,
+                                                    const Setting& setting) {
+  const Target& target = setting.target;
+  Estimate total{.us = target.launch_us};
+  for (const Nest& nest : nests) {
+    const Estimate work = NestCost(nest, tensors, setting).run();
+    total.us += work.us + idle_workers_us(nest, setting);
+    total.flops += work.flops;
+  }
+  for (const auto& [tensor, bytes] : bytes_moved(nests, tensors, setting)) {
+    total.bytes += bytes;
+    total.us +=
+        bytes / (stays_in_cache(tensors[tensor], setting) ? target.cache_bytes_per_us : target.memory_bytes_per_us);
+  }
+  return total;
+}
+
+}  // namespace fusile::cpu
