@@ -1,4 +1,4 @@
-"""Names the workloads and the further models without importing them, which would load PyTorch."""
+"""Names the workloads, the further models and the zoo without importing them, which would load PyTorch."""
 
 import ast
 import hashlib
@@ -8,7 +8,7 @@ from typing import Any
 
 
 def source_of(module: str) -> ast.Module:
-    return ast.parse(Path(__file__).with_name(f"{module}.py").read_text())
+    return ast.parse((Path(__file__).parent / f"{module}.py").read_text())
 
 
 def names_in(module: str) -> list[str]:
@@ -21,6 +21,7 @@ def names_in(module: str) -> list[str]:
 
 WORKLOADS = names_in("workloads")
 FURTHER_MODELS = names_in("further_models")
+ZOO = names_in("zoo/models")
 
 
 def version_of(name: str) -> str:

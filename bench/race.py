@@ -21,6 +21,17 @@ TURN_SECONDS = 0.2
 FEWEST_CALLS_IN_A_TURN = 3
 
 
+@dataclass(frozen=True)
+class KernelTime:
+    """One of Fusile's kernels, with the measured and the estimated time of a launch."""
+
+    name: str
+    description: str
+    launches: float
+    us: float
+    estimated_us: float
+
+
 @dataclass
 class Result:
     workload: str
@@ -30,6 +41,8 @@ class Result:
     floor_seconds: float | None = None
     peak_resident_bytes: dict[str, int] = field(default_factory=dict)
     compile_seconds: dict[str, float] = field(default_factory=dict)
+    fallbacks: list[str] = field(default_factory=list)  # What Fusile left to PyTorch.
+    kernels: list[KernelTime] = field(default_factory=list)
 
     def median(self, contestant: str) -> float:
         return statistics.median(self.seconds[contestant])

@@ -14,7 +14,7 @@ def spread(ratios: Sequence[float]) -> str:
 
 
 def line(label: str, times: Sequence[str], ratio: str = "", floor: str = "", share: str = "") -> str:
-    return f"{label:<19}{''.join(f'{time:>13}' for time in times)}   {ratio:<20}{floor:>9}{share:>9}".rstrip()
+    return f"{label:<22}{''.join(f'{time:>13}' for time in times)}   {ratio:<20}{floor:>9}{share:>9}".rstrip()
 
 
 def width(names: Sequence[str]) -> int:
@@ -26,7 +26,7 @@ def header(names: Sequence[str], with_floor: bool) -> str:
     return line("ms", names, "ratio (range)", *(["floor", "reached"] if with_floor else []))
 
 
-def row(result: Result, names: Sequence[str], decimals: int = 2) -> str:
+def row(result: Result, names: Sequence[str], decimals: int = 2, remark: str = "") -> str:
     times = [f"{result.median(name) * 1e3:.{decimals}f}" if name in result.seconds else "-" for name in names]
     ratios, share = result.ratios(), result.share_of_floor()
     text = line(
@@ -36,6 +36,8 @@ def row(result: Result, names: Sequence[str], decimals: int = 2) -> str:
         f"{result.floor_seconds * 1e3:.2f}" if result.floor_seconds else "",
         f"{share:.0%}" if share else "",
     )
+    if remark:
+        text = f"{text:<{width(names)}}{remark}"
     if peaks := result.peak_resident_bytes:
         text += "\n" + line(
             "  peak memory, MB", [f"{peaks[name] / 1e6:.0f}" if name in peaks else "-" for name in names]
@@ -59,6 +61,7 @@ def footer(results: Sequence[Result], product: Result | None = None) -> str:
         )
     for result in [*results, *filter(None, [product])]:
         lines += [f"Left out: {result.workload}, {name}: {reason}" for name, reason in result.refusals.items()]
+        lines += [f"Fallback: {result.workload}: {fallback}" for fallback in result.fallbacks]
     return "\n".join(lines)
 
 

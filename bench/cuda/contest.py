@@ -10,7 +10,8 @@ import torch
 from bench.catalog import build
 from bench.cuda.contestants import FUSILE, PEERS, HungError, Replayable
 from bench.cuda.plan import MATMUL, MATMUL_SIDE, Plan
-from bench.cuda.profile import profile_text, start_profiler
+from bench.cuda.profile import profile, start_profiler
+from bench.estimates import Profile
 from bench.exports import as_list
 from bench.library_calls import CUDA_CALLS
 from bench.race import TUNED, Result, in_turn, reason_for
@@ -28,10 +29,13 @@ def build_case(workload: str) -> tuple[Any, Sequence[Any]]:
         torch.manual_seed(0)
         operands = [torch.randn(MATMUL_SIDE, MATMUL_SIDE, dtype=torch.bfloat16, device="cuda") for _ in range(2)]
         return Function(lambda _, a, b: a @ b), operands
-    module, inputs = build(workload, "gpu", torch.bfloat16, "cuda")
+    return with_channels_last(*build(workload, "gpu", torch.bfloat16, "cuda"))
+
+
+def with_channels_last(module: Any, inputs: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     if any(isinstance(layer, torch.nn.Conv2d) for layer in module.modules()):
         last = torch.channels_last
-        return module.to(memory_format=last), [x.contiguous(memory_format=last) for x in inputs]
+        return module.to(memory_format=last), [x.contiguous(memory_format=last) if x.ndim == 4 else x for x in inputs]
     return module, inputs
 
 
@@ -39,12 +43,12 @@ def allow_tf32(allowed: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
+def widen(x: Any) -> Any:
+    return x.float() if x.is_floating_point() else x
+
+
 def float32_outputs(module: Any, inputs: Sequence[Any]) -> list[Any]:
     """From the same weights and inputs as the contestants get, so that only their arithmetic counts as error."""
-
-    def widen(x: Any) -> Any:
-        return x.float() if x.is_floating_point() else x
-
     state = {name: widen(x) for name, x in [*module.named_parameters(), *module.named_buffers()]}
     return as_list(torch.func.functional_call(module, state, tuple(map(widen, inputs))))
 
@@ -94,9 +98,14 @@ class Contest:
     def start_profiler(self) -> None:
         start_profiler()
 
-    def profile(self) -> str:
+    def profile(self) -> Profile:
         workload = self._result.workload
-        return "\n".join(profile_text(f"{workload}, {name}", ready) for name, ready in self._ready.items())
+        return Profile.of_all(
+            {
+                name: profile(f"{workload}, {name}", ready.graph.replay, ready.kernels)
+                for name, ready in self._ready.items()
+            }
+        )
 
     def _prepare(self, names: Sequence[str]) -> Result:
         for name in names:

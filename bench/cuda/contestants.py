@@ -36,16 +36,28 @@ def wait_for_gpu() -> None:
         time.sleep(1e-4)
 
 
+def device_seconds(work: Callable[[], object], repeats: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    work()  # The GPU has work while the timed calls are queued.
+    start.record()
+    for _ in range(repeats):
+        work()
+    end.record()
+    wait_for_gpu()
+    return float(start.elapsed_time(end)) / 1e3 / repeats
+
+
 @dataclass
 class Replayable:
     function: Callable[..., Any]  # It owns the weights that the graph reads.
     inputs: Sequence[Any]
     kernels: list[KernelReport] = field(default_factory=list)
+    stream: Any = None  # To capture on, if not PyTorch's choice.
 
     def __post_init__(self) -> None:
         self.graph = torch.cuda.CUDAGraph()
         wait_for_gpu()
-        with torch.cuda.graph(self.graph):
+        with torch.cuda.graph(self.graph, stream=self.stream):
             self._outputs = as_list(self.function(*self.inputs))
 
     def outputs(self) -> list[Any]:
@@ -57,14 +69,7 @@ class Replayable:
         return self._outputs
 
     def seconds(self, replays: int) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self.graph.replay()  # The GPU has work while the timed replays are queued.
-        start.record()
-        for _ in range(replays):
-            self.graph.replay()
-        end.record()
-        wait_for_gpu()
-        return float(start.elapsed_time(end)) / 1e3 / replays
+        return device_seconds(self.graph.replay, replays)
 
 
 def load_fusile(module: Any, inputs: Sequence[Any], options: dict[str, Any]) -> Replayable:
@@ -97,28 +102,33 @@ def load_eager(module: Any, inputs: Sequence[Any]) -> Replayable:
 
 
 def load_inductor(module: Any, inputs: Sequence[Any], mode: str = "default") -> Replayable:
-    from torch._inductor import config
-
-    # The other workers have the other cores.
-    with config.patch(freezing=True, compile_threads=1), timing_in_turns():
+    with inductor_beside_others(freezing=True):
         compiled = torch.compile(module, dynamic=False, mode=mode)
         compiled(*inputs)
         return Replayable(compiled, inputs)
 
 
 @contextlib.contextmanager
-def timing_in_turns() -> Iterator[None]:
+def one_worker_at_a_time() -> Iterator[None]:
+    with Path(__file__).open() as shared_by_workers:
+        fcntl.flock(shared_by_workers, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def inductor_beside_others(**settings: Any) -> Iterator[None]:
     """Inductor times its candidates, and would choose badly if two workers did so at once."""
+    from torch._inductor import config
     from torch._inductor.runtime.benchmarking import benchmarker
 
     measure = benchmarker.benchmark_gpu
 
     def measure_alone(*arguments: Any, **options: Any) -> Any:
-        with Path(__file__).open() as shared_by_workers:
-            fcntl.flock(shared_by_workers, fcntl.LOCK_EX)
+        with one_worker_at_a_time():
             return measure(*arguments, **options)
 
-    with mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
+    # The other workers have the other cores.
+    with config.patch(compile_threads=1, **settings), mock.patch.object(benchmarker, "benchmark_gpu", measure_alone):
         yield
 
 

@@ -1,6 +1,7 @@
 """What a run on the GPU measures."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from bench.library_calls import CUDA_CALLS
 from bench.race import TUNED
@@ -23,6 +24,16 @@ class Plan:
     jobs: int
     timeout_seconds: float
     through: str
+
+    @property
+    def turn_timeout_seconds(self) -> float:
+        return 30
+
+    def make_contest(self, workload: str) -> Any:
+        """In the worker, which alone loads PyTorch."""
+        from bench.cuda.contest import Contest
+
+        return Contest(workload, self)
 
     def contestants_of(self, workload: str) -> list[str]:
         applies = {"library": workload in CUDA_CALLS, "autotune": workload not in NOT_AUTOTUNED}

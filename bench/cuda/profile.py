@@ -2,8 +2,8 @@
 
 import json
 import re
+import statistics
 import tempfile
-import textwrap
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
-from bench.cuda.contestants import Replayable, wait_for_gpu
+from bench.cuda.contestants import wait_for_gpu
+from bench.estimates import Profile, nodes_text
+from bench.race import KernelTime
 from fusile import KernelReport
 
 REPLAYS = 10
@@ -67,30 +69,36 @@ def resources_text(details: dict[str, Any]) -> str:
     return f"{blocks}×{threads} {details['registers per thread']}r {details['shared memory'] // 1024}K"
 
 
-def description(name: str, kernels: Sequence[KernelReport], each_us: float) -> str:
-    position = next((i for i, kernel in enumerate(kernels) if f" {name}(" in kernel.source), None)
-    if position is None:
-        return name[:110]
-    kernel = kernels[position]
+def description(kernel: KernelReport, each_us: float) -> str:
     schedule = re.search(r"// (.*)", kernel.source.partition("__global__")[2])
     rates = f"{kernel.bytes / each_us / 1e6:.2f} TB/s, {kernel.flops / each_us / 1e6:.0f} TFLOP/s"
-    nodes = textwrap.shorten(" ".join(name.rpartition("/")[2] for name in kernel.nodes), width=110, placeholder=" …")
-    summary = f"#{position} {kernel.kind}, {rates}, estimated {kernel.estimated_us:.1f} µs."
-    return f"{summary} {schedule[1] if schedule else ''} [{nodes}]"
+    summary = f"{kernel.kind}, {rates}, estimated {kernel.estimated_us:.1f} µs."
+    return f"{summary} {schedule[1] if schedule else ''} [{nodes_text(kernel)}]"
 
 
-def profile_text(title: str, contestant: Replayable) -> str:
-    tallies = tally(device_events(lambda: [contestant.graph.replay() for _ in range(REPLAYS)]))
+def profile(title: str, work: Callable[[], object], kernels: Sequence[KernelReport]) -> Profile:
+    """`kernels` are those that Fusile launches in `work`, with their sources."""
+    tallies = tally(device_events(lambda: [work() for _ in range(REPLAYS)]))
     launches = sum(entry.launches for entry in tallies.values()) / REPLAYS
     total_us = sum(entry.adds_us for entry in tallies.values()) / REPLAYS
     lines = [
         f"\n{title}: {launches:g} launches, {total_us:.1f} µs",
         f"{'total µs':>9}{'count':>6}{'adds':>8}{'spans':>8}  {'grid, registers, shared':<24}kernel",
     ]
+    positions: dict[str, list[int]] = {}
+    for position, kernel in enumerate(kernels):
+        if found := re.search(r"__global__ void .* (\w+)\(", kernel.source):
+            positions.setdefault(found[1], []).append(position)
+    times = []
     for name, entry in tallies.items():
         adds, spans = entry.adds_us / entry.launches, entry.spans_us / entry.launches
+        text = name[:110]
+        if own := positions.get(name):
+            text = f"#{own[0]} {description(kernels[own[0]], max(adds, 0.1))}"
+            estimated_us = statistics.mean(kernels[position].estimated_us for position in own)
+            times.append(KernelTime(name, text, entry.launches / REPLAYS, adds, estimated_us))
         lines.append(
             f"{entry.adds_us / REPLAYS:9.1f}{entry.launches / REPLAYS:6g}{adds:8.1f}{spans:8.1f}  "
-            f"{resources_text(entry.details):<24}{description(name, contestant.kernels, max(adds, 0.1))}"
+            f"{resources_text(entry.details):<24}{text}"
         )
-    return "\n".join(lines)
+    return Profile("\n".join(lines), times)

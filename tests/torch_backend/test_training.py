@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 
 import pytest
 import torch
@@ -31,12 +32,23 @@ def with_gradients(function, inputs, parameters=()):
 def check_gradients(function, *inputs, fast=None):
     theirs = copy.deepcopy(function)
     ours, own = (list(m.parameters()) if isinstance(m, nn.Module) else [] for m in (function, theirs))
-    with explain() as explanation, torch.autograd.set_multithreading_enabled(False):
+    with explain() as explanation:
         actual = with_gradients(compiled(function) if fast is None else fast, inputs, ours)
     assert_same(actual, with_gradients(theirs, inputs, own))
     if isinstance(function, nn.Module):
         assert_same(list(function.buffers()), list(theirs.buffers()))
     return explanation
+
+
+def test_an_explanation_includes_the_backward_pass(device):
+    x, threads = torch.randn(5, 7, device=device, requires_grad=True), []
+    x.register_hook(lambda _: threads.append(threading.get_ident()))
+    with explain() as explanation:
+        compiled(lambda x: x.sin().sum())(x).backward()
+        assert not torch.autograd.is_multithreading_enabled()
+    assert len(explanation.reports) == 2
+    assert threads == [threading.get_ident()]
+    assert torch.autograd.is_multithreading_enabled()
 
 
 IMAGES = (3, 4, 9, 8)

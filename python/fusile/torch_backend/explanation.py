@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from fusile import Model, Report
 
 
@@ -43,11 +45,13 @@ _current: ContextVar[Explanation | None] = ContextVar("explanation", default=Non
 
 @contextlib.contextmanager
 def explain(*, source: bool = False, profile: bool = False) -> Iterator[Explanation]:
-    """Describe the compiled graphs that this thread runs within the block, whenever they were compiled."""
+    """Describe the compiled graphs that this thread runs within the block, backward passes included."""
     explanation = Explanation(with_source=source, with_profile=profile)
     token = _current.set(explanation)
     try:
-        yield explanation
+        # Autograd would run the backward pass of a GPU on a thread of its own, which has no explanation.
+        with torch.autograd.set_multithreading_enabled(False):
+            yield explanation
     finally:
         _current.reset(token)
 

@@ -5,15 +5,18 @@ import json
 import os
 import sys
 import time
+from dataclasses import asdict
 
 import numpy as np
 import pytest
 
 from bench import __main__ as command
-from bench.catalog import FURTHER_MODELS, WORKLOADS
+from bench.catalog import FURTHER_MODELS, WORKLOADS, ZOO
 from bench.cuda.workers import Worker, call_all
+from bench.estimates import badly_estimated, well_estimated
 from bench.exports import Export
-from bench.race import Result, race
+from bench.race import KernelTime, Result, race
+from bench.zoo.__main__ import earlier_times
 from small_models import DENSE, dense, floats
 
 
@@ -86,3 +89,18 @@ def test_a_worker_that_fails_costs_only_its_own_answer():
         "ZeroDivisionError: division by zero",
         "it did not rest within 0.1 s",
     ]
+
+
+def test_estimates_are_weighed_by_time_and_only_costly_misses_are_listed():
+    good, slow = KernelTime("a", "", 8, 100, 140), KernelTime("b", "", 1, 150, 40)
+    loose, small = KernelTime("c", "", 1, 45, 90), KernelTime("d", "", 5, 1, 9)
+    assert well_estimated([good, slow, loose, small]) == 0.8
+    assert badly_estimated([good, slow, loose, small]) == [slow]
+
+
+def test_the_zoo_takes_stored_times_of_the_peers_that_do_not_run(tmp_path):
+    result = Result(ZOO[0], {"fusile": [1], "eager": [2, 3, 9], "inductor": [4]})
+    (tmp_path / "times.json").write_text(json.dumps({"device": "cpu", "workloads": [asdict(result)]}))
+    assert earlier_times(tmp_path / "times.json", "cpu", ["inductor"]) == {"infer_llama_prefill": {"eager": 3}}
+    with pytest.raises(SystemExit, match="has times for cpu, not for cuda"):
+        earlier_times(tmp_path / "times.json", "cuda", [])

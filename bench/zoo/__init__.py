@@ -1,0 +1,1 @@
+"""Models as their libraries ship them, in inference and in training. Start it with `python -m bench.zoo`."""
