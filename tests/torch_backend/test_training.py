@@ -43,7 +43,8 @@ def check_gradients(function, *inputs, fast=None):
 def test_an_explanation_includes_the_backward_pass(device):
     x, threads = torch.randn(5, 7, device=device, requires_grad=True), []
     x.register_hook(lambda _: threads.append(threading.get_ident()))
-    with explain() as explanation:
+    side_stream = torch.cuda.stream(torch.cuda.Stream() if device == "cuda" else None)
+    with side_stream, explain() as explanation:
         compiled(lambda x: x.sin().sum())(x).backward()
         assert not torch.autograd.is_multithreading_enabled()
     assert len(explanation.reports) == 2

@@ -60,8 +60,10 @@ def note_run(model: Model, inputs: Mapping[str, Any]) -> None:
     explanation = _current.get()
     if explanation is not None and model not in explanation.models:
         explanation.models.append(model)
+        # Off the default stream they pass through `__dlpack__`, which refuses a tensor that requires a gradient.
+        arrays = {name: tensor.detach() for name, tensor in inputs.items()}
         explanation.reports.append(
-            model.explain(inputs, source=explanation.with_source, profile=explanation.with_profile)
+            model.explain(arrays, source=explanation.with_source, profile=explanation.with_profile)
         )
 
 
