@@ -96,10 +96,13 @@ void add_store(Formula& formula, const Graph& graph, const Piece& piece, const I
   if (piece.twin) add_store(formula, graph, {piece.output, *piece.twin, piece.axis, 1}, index);
 }
 
+/// When the scheduler is asked: about the whole launch only, or also about each nest as it is made.
+enum class Asking : std::uint8_t { AtTheEnd, EachNest };
+
 class Nester {
  public:
-  Nester(const PlanningContext& context, const Group& group)
-      : context_(context), graph_(context.graph), nodes_(group.nodes), stored_(group.outputs) {}
+  Nester(const PlanningContext& context, const Group& group, Asking asking)
+      : context_(context), graph_(context.graph), nodes_(group.nodes), stored_(group.outputs), asking_(asking) {}
 
   /// Gives each piece in turn a nest, unless an earlier nest could take it on.
   std::variant<std::vector<Nest>, Refusal> nests_for(const std::vector<NodeId>& outputs) const {
@@ -206,15 +209,19 @@ class Nester {
       refusal = assign_roles(nest, context_.setting.target);
     }
     if (refusal) return *refusal;
+    if (is_matvec(nest, context_.setting.target) && nest.count(TermKind::Segment) == 0)
+      nest = pair_halves(std::move(nest));
+    form_stages(nest, context_.setting);
+    if (asking_ == Asking::EachNest) {
+      const auto answer = context_.scheduler.estimate(std::span(&nest, 1), context_.tensors, context_.setting);
+      if (const auto* refused = std::get_if<Refusal>(&answer)) return *refused;
+    }
     for (const Store& store : nest.stores) {
       const auto joined = taken.extract(store.tensor);
       if (!joined) continue;
       const auto& [pieces, other] = joined.mapped();
       pieces->erase(std::ranges::find(*pieces, other));
     }
-    if (is_matvec(nest, context_.setting.target) && nest.count(TermKind::Segment) == 0)
-      nest = pair_halves(std::move(nest));
-    form_stages(nest, context_.setting);
     return nest;
   }
 
@@ -259,6 +266,7 @@ class Nester {
   const Graph& graph_;
   const std::vector<NodeId>& nodes_;
   const std::vector<NodeId>& stored_;
+  Asking asking_;
 };
 
 /// Fills in the nodes that the outputs need, and the inputs that those read.
@@ -283,12 +291,12 @@ bool is_too_long(const Nest& nest, const Target& target) {
   return length_of_terms(nest) > kTermsPerOperation * target.max_operations;
 }
 
-std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group) {
+std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& context, const Group& group, Asking asking) {
   // The last output comes first: no other can need it, and it may well need the others.
   std::vector<NodeId> outputs(group.outputs.rbegin(), group.outputs.rend());
   std::erase_if(outputs,
                 [&](NodeId output) { return context.placements[written_value(context.graph, output)].is_empty; });
-  const Nester nester(context, group);
+  const Nester nester(context, group, asking);
   auto nests = nester.nests_for(outputs);
 
   // A reduction can take on a full-size sibling, but not the other way round.
@@ -303,6 +311,32 @@ std::variant<std::vector<Nest>, Refusal> best_nests(const PlanningContext& conte
   auto reordered = nester.nests_for(outputs);
   const auto* fewer = std::get_if<std::vector<Nest>>(&reordered);
   return fewer != nullptr && fewer->size() < found->size() ? reordered : nests;
+}
+
+std::variant<Group, Refusal> with_nests(const PlanningContext& context, Group group, bool is_fused, Asking asking) {
+  const Target& target = context.setting.target;
+  try {
+    auto nests = best_nests(context, group, asking);
+    if (const auto* refusal = std::get_if<Refusal>(&nests)) return *refusal;
+    group.nests = std::get<std::vector<Nest>>(std::move(nests));
+  } catch (const NestTooLarge& error) {
+    if (!is_fused) fail("{}: {}", display_name(context.graph[group.nodes.front()]), error.what());
+    return Refusal::TooLarge;
+  }
+  if (const auto hazard = hazard_among_accesses(context.graph, group)) return *hazard;
+  // Elsewhere it would take a part of a softmax, and leave the statistics to scores in memory.
+  const auto streams = [&](const Nest& nest) { return find_streamed_chain(nest, target).has_value(); };
+  if (std::ranges::any_of(group.nests, streams) && !recomputes(context.graph, group.nodes)) return Refusal::NoChains;
+  const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
+  if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
+  const auto answer = context.scheduler.estimate(group.nests, context.tensors, context.setting);
+  if (const auto* refusal = std::get_if<Refusal>(&answer)) {
+    // It may yet take the outputs in separate nests.
+    const bool may_part = asking == Asking::AtTheEnd && group.outputs.size() > 1;
+    return may_part ? with_nests(context, std::move(group), is_fused, Asking::EachNest) : *refusal;
+  }
+  group.estimate = std::get<Estimate>(answer);
+  return group;
 }
 
 }  // namespace
@@ -327,24 +361,7 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
   if (is_fused && std::ssize(group.inputs) + std::ssize(group.outputs) > target.max_buffers) {
     return Refusal::TooManyBuffers;
   }
-  try {
-    auto nests = best_nests(context, group);
-    if (const auto* refusal = std::get_if<Refusal>(&nests)) return *refusal;
-    group.nests = std::get<std::vector<Nest>>(std::move(nests));
-  } catch (const NestTooLarge& error) {
-    if (!is_fused) fail("{}: {}", display_name(context.graph[nodes.front()]), error.what());
-    return Refusal::TooLarge;
-  }
-  if (const auto hazard = hazard_among_accesses(context.graph, group)) return *hazard;
-  // Elsewhere it would take a part of a softmax, and leave the statistics to scores in memory.
-  const auto streams = [&](const Nest& nest) { return find_streamed_chain(nest, target).has_value(); };
-  if (std::ranges::any_of(group.nests, streams) && !recomputes(context.graph, group.nodes)) return Refusal::NoChains;
-  const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
-  if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
-  const auto answer = context.scheduler.estimate(group.nests, context.tensors, context.setting);
-  if (const auto* refusal = std::get_if<Refusal>(&answer)) return *refusal;
-  group.estimate = std::get<Estimate>(answer);
-  return group;
+  return with_nests(context, std::move(group), is_fused, Asking::AtTheEnd);
 }
 
 KernelKind kind_of(const Group& group) {
