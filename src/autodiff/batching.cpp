@@ -5,6 +5,7 @@
 
 #include "autodiff/values.h"
 #include "ops/folding.h"
+#include "ops/grouped.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {
@@ -45,6 +46,7 @@ class Rule {
     switch (node_.op) {
       case Op::Broadcast: return broadcast_to(aligned(0), node_.type.shape);
       case Op::Dot: return dot();
+      case Op::GroupedDot: return grouped_dot();
       case Op::Convolution: return convolution();
       case Op::Gather: return gather();
       case Op::Pad: return pad();
@@ -129,6 +131,17 @@ class Rule {
       place = 0;
     }
     return move_axis(with_operands(node_, in_), place, 0);
+  }
+
+  /// The groups of one member of the batch follow those of the other.
+  [[nodiscard]] Value grouped_dot() const {
+    Graph& graph = *in_[0].graph;
+    const Expr rows = plain_[0].size(0);
+    const Value own = closed_ends(whole(2), rows);
+    const Value ends = where(less(own, 0), -1, own + (ops::iota(graph, own.shape(), 0) * ops::from_size(graph, rows)));
+    if (count_ == 0) return broadcast_to(ops::scalar(graph, node_.type.dtype, 0.0), node_.type.shape);
+    return reshape(with_operands(node_, {join_axes(whole(0), 0), join_axes(whole(1), 0), join_axes(ends, 0)}),
+                   node_.type.shape);
   }
 
   Value convolution() {

@@ -65,6 +65,7 @@ Value term_of(const Node& node, Values in, Value y, std::size_t position, Value 
     case Op::Max: return extreme_term(node.op, in, y, position, t);
     case Op::Mul:
     case Op::Dot:
+    case Op::GroupedDot:
     case Op::Convolution: in[position] = t; return with_operands(node, in);
     default: return unary_tangent(node.op, in[0], y, t);
   }

@@ -5,6 +5,7 @@
 
 #include "autodiff/combining_tangents.h"
 #include "autodiff/values.h"
+#include "ops/grouped.h"
 #include "ops/ops.h"
 
 namespace fusile::autodiff {
@@ -292,6 +293,10 @@ std::optional<Value> transpose_linear(Value y, std::size_t position, Value cotan
           std::ranges::count(is_first ? axes.left_contracted : axes.right_contracted, x.rank() - 1) > 0;
       return transpose_dot(axes, in, position, cotangent, ends_in_depth);
     }
+    case Op::GroupedDot:
+      if (!is_first) return grouped_outer(in[0], cast(cotangent, x.dtype()), in[2]);
+      return grouped_dot(cast(cotangent, x.dtype()), move_axis(in[1], 1, 2), in[2],
+                         without_widening(multiplication_of(node)));
     case Op::Convolution:
       return (is_first ? convolution_input : convolution_weights)(node.get<ConvolutionSteps>(), in[0], in[1],
                                                                   cast(cotangent, x.dtype()));

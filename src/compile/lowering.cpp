@@ -159,9 +159,10 @@ class Lowering {
                        .elements = 1,
                        .node = gather,
                        .culprit = fmt::format("{} \"{}\"", kind, display_name(node)),
-                       .complaint = node.op == Op::Segment ? kBadOffsets
-                                    : kind == kCheck       ? "it failed"
-                                                           : ""});
+                       .complaint = node.op == Op::Segment      ? kBadOffsets
+                                    : node.op == Op::GroupedDot ? kBadEndsOfGroups
+                                    : kind == kCheck            ? "it failed"
+                                                                : ""});
   }
 
   /// Numbers the buffers as the nests first mention them, so that equal computations become equal kernels.

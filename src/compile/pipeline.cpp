@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/planning.h"
+#include "graph/rewriter.h"
 #include "graph/verifier.h"
 #include "passes/append_in_place.h"
 #include "passes/assign_layouts.h"
@@ -23,6 +24,7 @@
 #include "passes/legalize/split_long_sorts.h"
 #include "passes/legalize/split_wide_concatenations.h"
 #include "passes/legalize/transpose_images.h"
+#include "passes/legalize/widen_grouped_products.h"
 #include "passes/lower_precision.h"
 #include "passes/order_updates.h"
 #include "passes/quantize_weights.h"
@@ -42,13 +44,6 @@ Graph apply_precision(Graph graph, Precision precision, const Target& target) {
   if (precision == Precision::TFloat32) return target.tf32_flops_per_us > 0 ? passes::allow_tf32(graph) : graph;
   const DType dtype = precision == Precision::BFloat16 ? DType::BFloat16 : DType::Float16;
   return passes::eliminate_dead_code(passes::lower_precision(graph, dtype));
-}
-
-bool has_convolution(const Graph& graph) {
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].op == Op::Convolution) return true;
-  }
-  return false;
 }
 
 Graph optimize(const Graph& traced, const Options& options, const Target& target) {
@@ -72,10 +67,11 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
     graph = passes::eliminate_common_subexpressions(passes::quantize_weights(graph, options.quantize));
   }
   graph = apply_precision(passes::eliminate_dead_code(std::move(graph)), options.precision, target);
+  graph = passes::widen_grouped_products(std::move(graph), target.is_gpu);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
-  if (target.longest_row > 0 || has_convolution(graph)) {
+  if (target.longest_row > 0 || has_primitive(graph, Op::Convolution)) {
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
   if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));

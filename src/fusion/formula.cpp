@@ -106,6 +106,7 @@ TermId Formula::compute(NodeId id, AccessId access) {
     case Op::Segment: return segment(id, at);
     case Op::Search: return search(node, at);
     case Op::Dot: return dot(node, at);
+    case Op::GroupedDot: return grouped_dot(id, at);
     case Op::Convolution: return convolution(node, at);
     default: return view(node, at);
   }

@@ -62,11 +62,16 @@ class Formula {
   TermId segment(NodeId id, const Access& access);
   TermId search(const Node& node, const Access& access);
   TermId dot(const Node& node, const Access& access);
+  TermId grouped_dot(NodeId id, const Access& access);
   TermId convolution(const Node& node, const Access& access);
 
   /// The element of the data that a Gather reads, or a Scatter writes.
   Index selected(NodeId id, AccessId access);
   Expr checked_position(NodeId gather, TermId index, const Expr& extent, TermId guard);
+  /// An element of the vector `offsets`, which must lie from `least` to `most`, or else `culprit` fails.
+  TermId checked_offset(NodeId culprit, NodeId offsets, const Expr& position, TermId least, const Expr& most);
+  /// The axis of the groups of the GroupedDot `id`. The first call makes the nest ragged.
+  Expr group_axis(NodeId id, const Expr& row);
 
   /// The axes of a new loop.
   struct Loop {
@@ -89,6 +94,8 @@ class Formula {
   std::map<std::pair<NodeId, AccessId>, TermId> elements_;
   /// By node and row.
   std::map<std::pair<NodeId, AccessId>, TermId> transforms_;
+  /// By the node of their offsets, and the row.
+  std::map<std::pair<NodeId, AccessId>, Expr> groups_;
   IndexSet output_axes_ = 0;
   IndexSet loop_axes_ = 0;
   IndexSet enclosing_axes_ = 0;

@@ -17,6 +17,47 @@ Index clamped(Index index, const Shape& shape) {
 
 }  // namespace
 
+TermId Formula::checked_offset(NodeId culprit, NodeId offsets, const Expr& position, TermId least, const Expr& most) {
+  const TermId given = terms_.cast(element(offsets, intern({position}, kNoTerm)), DType::Int64);
+  const TermId is_early = terms_.apply(Op::Less, DType::Bool, {given, least});
+  const TermId wanted = terms_.select(is_early, terms_.index(most + 1), given);
+  return terms_.index(checked_position(culprit, wanted, most + 1, kNoTerm));
+}
+
+Expr Formula::group_axis(NodeId id, const Expr& row) {
+  const NodeId ends = graph_[id].operands[2];
+  const std::pair key(ends, intern({row}, kNoTerm));
+  if (const auto known = groups_.find(key); known != groups_.end()) return known->second;
+  const Expr& groups = graph_[ends].type.shape.front();
+  const Expr group = nest().variable(terms_.add_variable(groups));
+  if (!nest().ragged) {
+    const Expr& rows = graph_[id].type.shape.front();
+    const TermId zero = terms_.index(0);
+    const TermId earlier_end = checked_offset(id, ends, max(group - 1, 0), zero, rows);
+    const TermId begin = terms_.select(terms_.nonnegative(group - 1), earlier_end, zero);
+    const TermId least_end = terms_.select(terms_.nonnegative(group + 1 - groups), terms_.index(rows), zero);
+    const TermId end = terms_.apply(Op::Max, DType::Int64, {checked_offset(id, ends, group, begin, rows), least_end});
+    // Without an axis for its rows, the nest is refused.
+    const bool takes_each_row = nest().axes_flattened_by(row) && nest().extent(row.indices()) == rows;
+    nest().ragged = {group, takes_each_row ? row : 0, begin, end};
+  }
+  return groups_[key] = group;
+}
+
+TermId Formula::grouped_dot(NodeId id, const Access& access) {
+  const Node& node = graph_[id];
+  if (placements_[node.operands[0]].is_empty) return terms_.literal(node.type.dtype, 0.0);
+  const Shape& matrices = graph_[node.operands[1]].type.shape;
+  const Expr& row = access.index[0];
+  const Expr& column = access.index[1];
+  const Expr group = group_axis(id, row);
+  const Loop loop = open_loop({matrices[1]}, access, TermKind::Contract);
+  Term product = product_of(node, loop, {row, loop.index[0]}, {group, loop.index[0], column}, access.guard);
+  // So it has all three axes, even if an operand repeats along one.
+  product.index = flatten(Index{group, row, column}, Shape{matrices[0], node.type.shape[0], matrices[2]});
+  return terms_.add(std::move(product));
+}
+
 TermId Formula::segment(NodeId id, const Access& access) {
   const Node& node = graph_[id];
   const Reducer reducer = node.get<Reduction>().reducer;
@@ -27,17 +68,8 @@ TermId Formula::segment(NodeId id, const Access& access) {
   Index index = clamped(access.index, node.type.shape);
   const Expr row = index[axis];
 
-  const auto offset = [&](const Expr& at) {
-    return terms_.cast(element(node.operands[1], intern({at}, kNoTerm)), DType::Int64);
-  };
-  const auto bound = [&](TermId given, TermId least) {
-    const TermId is_early = terms_.apply(Op::Less, DType::Bool, {given, least});
-    const TermId wanted = terms_.select(is_early, terms_.index(entries + 1), given);
-    return terms_.index(checked_position(id, wanted, entries + 1, kNoTerm));
-  };
-  const TermId begin = bound(offset(row), terms_.index(0));
-  const TermId end = bound(offset(row + 1), begin);
-
+  const TermId begin = checked_offset(id, node.operands[1], row, terms_.index(0), entries);
+  const TermId end = checked_offset(id, node.operands[1], row + 1, begin, entries);
   const int entry = terms_.add_variable(entries);
   index[axis] = nest().variable(entry);
   const TermId value = element(node.operands[0], intern(std::move(index), kNoTerm));

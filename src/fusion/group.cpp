@@ -255,7 +255,8 @@ class Nester {
       const Node& node = graph_[store.tensor];
       if (!contains(store.axes, nest.outer())) return true;
       if (is_update(node) || node.op == Op::Concat) return false;
-      return store.axes != store.offset.indices() || !covers_once(nest, store.offset, product(node.type.shape));
+      return (store.axes & ~(nest.ragged ? nest.batch : 0)) != store.offset.indices() ||
+             !covers_once(nest, store.offset, product(node.type.shape));
     });
     const bool dropped = !misfits.empty();
     nest.stores.erase(misfits.begin(), misfits.end());

@@ -106,7 +106,7 @@ class DequantizationFinder {
 
   /// A convolution reads each element of its input many times, so that one is better dequantized once.
   [[nodiscard]] bool is_dequantized_operand(const Node& user, NodeId operand) const {
-    if (user.op != Op::Dot && (user.op != Op::Convolution || operand != user.operands[1])) return false;
+    if (class_of(user.op) != OpClass::Contraction || (user.op != Op::Dot && operand != user.operands[1])) return false;
     const double elements = elements_of(graph_[operand]);
     return is_float(graph_[operand].type.dtype) && (elements > kFewestWeights || !facts_[operand].is_constant) &&
            elements <= kMostWeightsPerElement * facts_[operand].quantized_elements;

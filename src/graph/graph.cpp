@@ -54,7 +54,7 @@ std::optional<Reducer> reducer_of(const Node& node) {
 }
 
 Multiplication multiplication_of(const Node& node) {
-  return node.op == Op::Dot ? node.get<DotAxes>().multiplication : node.get<ConvolutionSteps>().multiplication;
+  return node.op == Op::Convolution ? node.get<ConvolutionSteps>().multiplication : node.get<DotAxes>().multiplication;
 }
 
 std::span<const NodeId> index_operands(const Node& node) {

@@ -95,6 +95,7 @@ constexpr auto kPrimitives = std::to_array<Primitive>({
     {Op::WindowReduce, "window_reduce", OpClass::Reduction, 1},
     {Op::Scan, "scan", OpClass::Reduction, 1},
     {Op::Dot, "dot", OpClass::Contraction, 2, Accepts::Numbers},
+    {Op::GroupedDot, "grouped_dot", OpClass::Contraction, 3, Accepts::Floats},
     {Op::Convolution, "convolution", OpClass::Contraction, 2, Accepts::Numbers},
 
     {Op::Fold, "fold", OpClass::Reduction, kVariadic},

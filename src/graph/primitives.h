@@ -97,6 +97,10 @@ enum class Op : std::uint8_t {
   WindowReduce,
   Scan,  ///< Each element combined with all before it on one axis.
   Dot,
+  /// [rows, depth] with [groups, depth, columns]: the rows of each group are multiplied with its own matrix. The third
+  /// operand has the row at which each group ends, but the last also takes all rows after that. If those integers
+  /// descend or exceed the rows, the run fails. Its `DotAxes` contract axis 1 of both.
+  GroupedDot,
   Convolution,
 
   /// Takes a state through a sequence of steps. It has no value of its own.
@@ -124,6 +128,10 @@ struct Primitive {
 };
 
 inline constexpr int kVariadic = -1;
+
+/// Why a GroupedDot fails.
+inline constexpr std::string_view kBadEndsOfGroups =
+    "the offsets of the groups must ascend, from 0 to at most the number of rows";
 
 const Primitive& primitive(Op op);
 inline OpClass class_of(Op op) { return primitive(op).op_class; }

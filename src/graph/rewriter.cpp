@@ -4,6 +4,13 @@
 
 namespace fusile {
 
+bool has_primitive(const Graph& graph, Op op) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (graph[id].op == op) return true;
+  }
+  return false;
+}
+
 std::vector<int> count_uses(const Graph& graph) {
   std::vector<int> uses(graph.size(), 0);
   for (const NamedNode& output : graph.outputs()) ++uses[output.node];

@@ -8,6 +8,9 @@
 
 namespace fusile {
 
+/// Whether any node is of this primitive. A pass that has nothing to do need not copy the graph.
+bool has_primitive(const Graph& graph, Op op);
+
 /// For each node, how often it is an output, or an operand of a node that an output depends on. Zero means dead.
 std::vector<int> count_uses(const Graph& graph);
 

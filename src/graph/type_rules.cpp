@@ -136,6 +136,7 @@ class TypeChecker {
       case Op::Fold: return fold();
       case Op::FoldResult: return fold_result();
       case Op::Dot: return dot();
+      case Op::GroupedDot: return grouped_dot();
       case Op::Convolution: return convolution();
       default: return elementwise();
     }
@@ -490,6 +491,24 @@ class TypeChecker {
     result.shape.insert(result.shape.end(), rows.begin(), rows.end());
     result.shape.insert(result.shape.end(), columns.begin(), columns.end());
     return result;
+  }
+
+  [[nodiscard]] Type grouped_dot() const {
+    const auto& axes = attributes<DotAxes>();
+    const Shape& rows = operand(0).shape;
+    const Shape& matrices = operand(1).shape;
+    if (axes != DotAxes{{}, {}, {1}, {1}, axes.multiplication}) reject("axis 1 of both operands must be contracted");
+    if (rows.size() != 2 || matrices.size() != 3 || !at_most(1, matrices[0])) {
+      reject("expected a matrix and a stack of one or more, got {} and {}", text(rows), text(matrices));
+    }
+    check_dtype(Accepts::Floats, operand(0).dtype);
+    check_paired_axes("inner", axes.left_contracted, axes.right_contracted);
+    const Type& ends = operand(2);
+    if (!is_integer(ends.dtype) || !sizes_.is_equal(ends.shape, Shape{matrices[0]})) {
+      reject("offsets must be a vector of {} integers, got {} {}", sizes_.describe(matrices[0]), name_of(ends.dtype),
+             text(ends.shape));
+    }
+    return {product_dtype(axes.multiplication), {rows[0], matrices[2]}};
   }
 
   [[nodiscard]] Type convolution() const {

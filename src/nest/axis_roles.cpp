@@ -4,6 +4,7 @@
 
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
+#include "nest/ragged.h"
 #include "nest/segments.h"
 #include "nest/shapes/matvec.h"
 #include "nest/shapes/narrow_chain.h"
@@ -25,7 +26,7 @@ struct Split {
 
 std::optional<Split> find_split(const Nest& nest) {
   const bool has_loops = std::ranges::any_of(nest.terms, &Term::is_loop);
-  IndexSet whole = 0;
+  IndexSet whole = nest.ragged ? nest.ragged->group.indices() | nest.ragged->row.indices() : 0;
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Segment || term.kind == TermKind::Search) whole |= term.bound;
   }
@@ -110,20 +111,22 @@ bool holds_loop(const Nest& nest, TermId root) {
 }
 
 Nest expose_structure(Nest nest, bool splits_axes) {
+  nest = join_ragged_rows(std::move(nest));
   while (splits_axes && nest.variables.size() < kMaxVariables) {
     const auto split = find_split(nest);
     if (!split) break;
     nest = apply_split(nest, *split);
   }
   // Rebuilding also drops the terms that simplification has left unused.
-  return remap(nest, VariableMap::identity(nest), [](TermId, Term& term, NestBuilder& builder) {
-    if (!is_plain_reduction(builder.nest(), term)) return;
+  return remap(nest, VariableMap::identity(nest), [&](TermId, Term& term, NestBuilder& builder) {
+    if (nest.ragged || !is_plain_reduction(builder.nest(), term)) return;
     const TermId product = builder.apply(Op::Mul, term.dtype, term.operands);
     term = {.kind = TermKind::Reduce, .dtype = term.dtype, .operands = {product}, .bound = term.bound};
   });
 }
 
 std::optional<Refusal> assign_roles(Nest& nest, const Target& target) {
+  if (nest.ragged) return assign_ragged_roles(nest, target);
   if (nest.count(TermKind::Transform) > 0) {
     const std::optional<Refusal> refusal = place_segments(nest, target);
     return refusal ? refusal : assign_transform_roles(nest, target);

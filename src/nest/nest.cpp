@@ -13,7 +13,10 @@ std::vector<int> ids_in(IndexSet set) {
   return ids;
 }
 
+Expr Nest::rows_per_batch() const { return ragged ? ceil_div(extent(rows), extent(batch)) : extent(rows); }
+
 Expr Nest::extent(IndexSet axes) const {
+  if (ragged && (axes & rows) != 0) axes &= ~batch;
   Expr points = 1;
   for (; axes != 0; axes &= axes - 1) points = points * variables[std::countr_zero(axes)].extent;
   return points;

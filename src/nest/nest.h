@@ -127,6 +127,18 @@ struct Stage {
   int lane_axis = -1;
 };
 
+/// A ragged batch, as of a grouped product: each row belongs to one point of the batch, its group. The nest has only
+/// the points whose row lies from `begin` up to `end`.
+struct Ragged {
+  /// Once the roles are assigned, these are the one axis of the batch and the one axis of the rows.
+  Expr group;
+  Expr row;
+  /// int64, of the group alone, with `0 <= begin <= end <= rows` whatever the data. Each group begins where the one
+  /// before ends. If not, evaluating the `end` of every group reports a fault.
+  TermId begin = kNoTerm;
+  TermId end = kNoTerm;
+};
+
 /// Several axes are flattened in the order of their ids, the lowest outermost.
 struct Nest {
   std::vector<IndexVariable> variables;
@@ -138,6 +150,9 @@ struct Nest {
   /// columns; the right operand holds no loop term. Without products there is no batch.
   IndexSet batch = 0;
   IndexSet rows = 0;
+  /// If set, the only loop terms are products with the same axes, and every store needs one. Their `index` flattens the
+  /// group, the row and the column.
+  std::optional<Ragged> ragged;
   /// For each row, in order. Store stages come last.
   std::vector<Stage> stages;
   /// Set if accesses are most contiguous across neighbouring rows, along this axis, and not within a row: so for
@@ -152,8 +167,10 @@ struct Nest {
 
   [[nodiscard]] IndexSet outer() const { return batch | rows; }
   [[nodiscard]] Expr variable(int id) const { return Expr::index(id, variables[id].extent); }
-  /// The number of points in `axes`.
+  /// The number of points in `axes`. Beside the rows, a ragged batch adds none.
   [[nodiscard]] Expr extent(IndexSet axes) const;
+  /// The rows of one point of the batch: on average, if that is ragged.
+  [[nodiscard]] Expr rows_per_batch() const;
   /// The position of the current point among those of `axes`.
   [[nodiscard]] Expr flat_index(IndexSet axes) const;
   /// The axes that `expr` depends on, directly or through positions.

@@ -42,6 +42,14 @@ bool has_modest_product(const Expr& a, const Expr& b) {
   return magnitude(a) * magnitude(b) < 0x1p60;
 }
 
+bool needs_product(const Nest& nest, std::span<const TermId> roots) {
+  const std::vector<bool> needed = needed_terms(nest, roots);
+  for (std::size_t id = 0; id < needed.size(); ++id) {
+    if (needed[id] && nest.terms[id].kind == TermKind::Contract) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 int NestBuilder::add_variable(const Expr& extent) {
@@ -216,6 +224,9 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
 
   std::vector<TermId> roots;
   for (const Store& store : nest.stores) std::ranges::copy(terms_of(nest, store), std::back_inserter(roots));
+  // A nest that packs an operand has left the products behind, and their bounds with them.
+  const bool is_ragged = nest.ragged && needs_product(nest, roots);
+  if (is_ragged) roots.insert(roots.end(), {nest.ragged->begin, nest.ragged->end});
   const std::vector<bool> needed = needed_terms(nest, roots);
   builder.nest().terms.reserve(std::ranges::count(needed, true));
   std::vector<TermId> images(nest.terms.size(), kNoTerm);
@@ -236,6 +247,10 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   }
   result.batch = map(nest.batch);
   result.rows = map(nest.rows);
+  if (is_ragged) {
+    const auto& [group, row, begin, end] = *nest.ragged;
+    result.ragged = {map(group), map(row), images[begin], images[end]};
+  }
   result.scan = nest.scan;
   result.sorts = nest.sorts;
   return result;

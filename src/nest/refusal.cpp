@@ -67,6 +67,9 @@ Explanation explanation_of(Refusal refusal) {
     case Refusal::Folds:
       return {"the steps of a loop run one after the other, and this work is done once for all of them",
               "move it into the loop's body, if it is elementwise"};
+    case Refusal::RaggedRows:
+      return {"a grouped product takes in only elementwise work on all of its rows, in their order",
+              "each tile finds its rows from stored offsets, and holds the matrix of one group"};
     case Refusal::Scans:
       return {"a scan is stored as it is made, and takes in only elementwise work",
               "compute what you can before the scan, and not after it"};

@@ -27,6 +27,7 @@ enum class Refusal : std::uint8_t {
   LoopInSegment,
   SegmentsOutOfOrder,
   SegmentTile,
+  RaggedRows,
   TransformsAcrossRows,
   TransformWithProduct,
   TransformsOutgrowChip,

@@ -112,7 +112,8 @@ class LayoutPlanner {
 
   /// The first preference that reaches a value decides. A matrix product's tiles are rows, which must stay whole.
   void prefer(NodeId id, Layout layout) {
-    if (!is_computed_[id] || !layouts_[id].empty() || (graph_[id].op == Op::Dot && !keeps_rows(layout))) return;
+    const bool is_matrix_product = std::holds_alternative<DotAxes>(graph_[id].attributes);
+    if (!is_computed_[id] || !layouts_[id].empty() || (is_matrix_product && !keeps_rows(layout))) return;
     layouts_[id] = std::move(layout);
   }
 

@@ -17,7 +17,7 @@ bool multiplies_matrices(const Graph& graph, const Node& dot) {
 }
 
 bool is_matrix_product(const Graph& graph, const Node& node) {
-  return node.op == Op::Convolution || (node.op == Op::Dot && multiplies_matrices(graph, node));
+  return class_of(node.op) == OpClass::Contraction && (node.op != Op::Dot || multiplies_matrices(graph, node));
 }
 
 bool is_lowered(const Graph& graph, const Node& node, DType dtype) {
@@ -27,8 +27,8 @@ bool is_lowered(const Graph& graph, const Node& node, DType dtype) {
 }
 
 void set_multiplication(Node& product, Multiplication multiplication) {
-  (product.op == Op::Dot ? std::get<DotAxes>(product.attributes).multiplication
-                         : std::get<ConvolutionSteps>(product.attributes).multiplication) = multiplication;
+  (product.op != Op::Convolution ? std::get<DotAxes>(product.attributes).multiplication
+                                 : std::get<ConvolutionSteps>(product.attributes).multiplication) = multiplication;
 }
 
 /// Whether the node is rounded by rounding its operands. The cast then lands where a value is computed, so that it is
@@ -44,7 +44,7 @@ std::vector<bool> nodes_to_round(const Graph& graph, DType dtype) {
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (!is_lowered(graph, node, dtype) && !(rounded[id] && passes_rounding_on(graph, node, dtype))) continue;
-    for (const NodeId operand : node.operands) rounded[operand] = true;
+    for (const NodeId operand : node.operands) rounded[operand] = is_float(graph[operand].type.dtype);
   }
   return rounded;
 }
@@ -55,8 +55,8 @@ class Rounder {
       : graph_(graph), dtype_(dtype), needs_twin_(nodes_to_round(graph, dtype)), twins_(graph.size(), kNone) {}
 
   NodeId add(Graph& target, Node node, NodeId original) {
-    const NodeId image =
-        is_lowered(graph_, graph_[original], dtype_) ? add_product(target, original) : target.add(std::move(node));
+    const NodeId image = is_lowered(graph_, graph_[original], dtype_) ? add_product(target, node, original)
+                                                                      : target.add(std::move(node));
     if (needs_twin_[original]) twins_[original] = add_twin(target, original, image);
     return image;
   }
@@ -68,6 +68,7 @@ class Rounder {
   Node on_twins(Graph& target, NodeId original) {
     Node node = graph_[original];
     for (NodeId& operand : node.operands) {
+      if (!needs_twin_[operand]) continue;
       if (twins_[operand] == kNone) {  // The rewriter passes over inputs.
         const NodeId input = target.inputs()[graph_[operand].get<InputPosition>().position].node;
         twins_[operand] = add_twin(target, operand, input);
@@ -83,8 +84,9 @@ class Rounder {
     return node.op == Op::Cast ? node.operands[0] : target.add(std::move(node));
   }
 
-  NodeId add_product(Graph& target, NodeId original) {
+  NodeId add_product(Graph& target, const Node& unrounded, NodeId original) {
     Node node = on_twins(target, original);
+    if (node.op == Op::GroupedDot) node.operands.back() = unrounded.operands.back();
     set_multiplication(node, Multiplication::Widening);
     return ops::cast({&target, target.add(std::move(node))}, graph_[original].type.dtype).id;
   }

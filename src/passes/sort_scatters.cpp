@@ -228,9 +228,7 @@ class ScatterSorter {
 }  // namespace
 
 Graph sort_scatters(const Graph& graph) {
-  bool has_scatters = false;
-  for (NodeId id = 0; id < graph.size(); ++id) has_scatters = has_scatters || graph[id].op == Op::ScatterReduce;
-  if (!has_scatters) return graph;
+  if (!has_primitive(graph, Op::ScatterReduce)) return graph;
   const Graph sorted = rewrite(graph, [](Graph& target, Node node, NodeId /*original*/) {
     return node.op == Op::ScatterReduce ? ScatterSorter(target, node).run().id : target.add(std::move(node));
   });

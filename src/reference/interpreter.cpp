@@ -124,6 +124,7 @@ class Interpreter {
       case Op::WindowReduce:
         return window_reduce(*in[0], node.get<Window>(), values_of(node.get<Window>().sizes), shape);
       case Op::Dot: return dot(*in[0], *in[1], node.get<DotAxes>(), shape);
+      case Op::GroupedDot: return grouped_dot(node, *in[0], *in[1], *in[2], shape);
       case Op::Convolution: return convolution(*in[0], *in[1], node.get<ConvolutionSteps>(), shape);
       default: return elementwise(node.op, in, node.type.dtype);
     }

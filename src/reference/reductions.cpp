@@ -171,6 +171,22 @@ Tensor dot(const Tensor& left, const Tensor& right, const DotAxes& axes, const E
   return result;
 }
 
+Tensor grouped_dot(const Node& node, const Tensor& left, const Tensor& right, const Tensor& ends,
+                   const Extents& shape) {
+  const std::vector<i64>& bounds = ends.as<i64>();
+  Tensor result(left.dtype, shape);
+  if (count_of(shape) == 0 || left.shape[1] == 0) return result;
+  if (!std::ranges::is_sorted(bounds) || bounds.front() < 0 || bounds.back() > shape[0]) {
+    fail("\"{}\": {}", display_name(node), kBadEndsOfGroups);
+  }
+  const MatrixSizes sizes{.rows = 1, .depth = left.shape[1], .columns = shape[1]};
+  for (i64 row = 0; row < shape[0]; ++row) {
+    const i64 group = std::upper_bound(bounds.begin(), bounds.end() - 1, row) - bounds.begin();
+    multiply_matrices(result, left, right, sizes, {.result = row, .left = row, .right = group});
+  }
+  return result;
+}
+
 // For one image and one group, the result is the weights, [outputs, channels × window], times the matrix of all
 // windows, [channels × window, places].
 Tensor convolution(const Tensor& image, const Tensor& weights, const ConvolutionSteps& steps, const Extents& shape) {

@@ -146,3 +146,14 @@ def scatter_nd(x, indices, updates, axes=None, reduce=None):
 
 def put_slice(x, updates, axis, start, step=1):
     return put(x, start % x.shape[axis] + step * np.arange(updates.shape[axis]), updates, axis)
+
+
+def grouped_matmul(x, weights, offsets):
+    product = np.zeros((len(x), weights.shape[2]))
+    for matrix, begin, end in zip(weights, [0, *offsets], offsets, strict=False):
+        product[begin:end] = x[begin:end] @ matrix
+    return product
+
+
+def argsort(x, axis=-1, *, descending=False):
+    return np.argsort(-x if descending else x, axis, kind="stable")

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/sort.h"
+#include "nest/ragged.h"
 #include "nest/segments.h"
 #include "support/memory.h"
 
@@ -18,6 +19,8 @@ constexpr i64 kSparseTasksPerThread = 256;
 // In elements, or in vectors of multiply-adds. Less than this takes no longer than handing it to another thread.
 constexpr i64 kLeastTaskWork = 8192;
 
+// A group of up to so many times the mean number of rows is blocked as one, and so reads its weights once.
+constexpr i64 kSpreadOfGroups = 2;
 // Each row is a stream of stores.
 constexpr i64 kTallestTransposedBlock = 64;
 
@@ -122,6 +125,11 @@ class Blocker {
   void block_products() {
     blocking_.batches = points(nest_.batch);
     blocking_.rows = points(nest_.rows);
+    if (nest_.ragged) {
+      blocking_.groups = blocking_.batches;
+      blocking_.batches = std::min(blocking_.groups, blocking_.rows);
+      blocking_.rows = std::min(blocking_.rows, kSpreadOfGroups * evaluate(nest_.rows_per_batch(), sizes_));
+    }
     double work = 0;
     i64 piece_depths = 0;  // Of the streamed products together.
     i64 deepest_piece = 1;
@@ -164,6 +172,9 @@ class Blocker {
       if (is_deep && can_pack_in_pieces()) unpacked_depths = pack_in_pieces();
       block_stream(tasks_for(work), deepest_piece, unpacked_depths);
     }
+    if (!nest_.ragged) return;
+    blocking_.ragged_height = block_height();
+    blocking_.ragged_blocks = evaluate(most_ragged_tiles(nest_, block_height()), sizes_);
   }
 
   [[nodiscard]] bool can_pack_in_pieces() const {

@@ -82,6 +82,11 @@ struct Blocking {
   i64 batches = 1;
   i64 rows = 1;
   i64 row_blocks = 1;
+  /// For a ragged batch, where the numbers above are only typical: its groups, the most rows of a block, and enough
+  /// blocks for all groups.
+  i64 groups = 0;
+  i64 ragged_height = 0;
+  i64 ragged_blocks = 0;
   /// Of the streamed products, or along the lane axis; they are divided in whole panels.
   i64 columns = 1;
   i64 panels = 1;
@@ -101,7 +106,7 @@ struct Blocking {
   /// That a run of padding may read.
   i64 zero_bytes = 0;
 
-  [[nodiscard]] i64 tasks() const { return batches * row_blocks * chunks; }
+  [[nodiscard]] i64 tasks() const { return (ragged_blocks > 0 ? ragged_blocks : batches * row_blocks) * chunks; }
 };
 
 Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads);

@@ -22,6 +22,9 @@ struct Workspace {
   const CompiledNest* nest = nullptr;
   i64 prepared_rows = -1;
   i64 packed_columns = -1;
+  /// For each group of a ragged batch: its rows, and the blocks up to its last.
+  std::vector<Range> groups;
+  std::vector<i64> blocks_so_far;
   /// For each register tile of the prepared rows, where keys are skipped: the panels of those that are not.
   std::vector<Range> visible_panels;
   /// For each prepared square of Winograd's algorithm.

@@ -27,6 +27,10 @@ class Scheduler {
         has_products_(nest.count(TermKind::Contract) > 0) {}
 
   NestSchedule run() && {
+    if (nest_.ragged) {
+      schedule_.bounds = add_tile(TileUse::Bounds, nest_.ragged->end, nest_.batch);
+      schedule_.find_bounds = add_routine({.kind = RoutineKind::FindBounds});
+    }
     add_column_terms();
     std::optional<Action> epilogue;
     for (int position = 0; position < std::ssize(nest_.stages); ++position) {
@@ -263,7 +267,7 @@ class Scheduler {
       product.result = add_tile(is_streamed ? TileUse::Streamed : TileUse::Rows, id, stage.axes);
       product.steps_per_element = multiplies_bytes(term) ? 4 : 1;
       product.left_term = multiplies_bytes(term) ? operand_of(nest_, term, 0) : term.operands[0];
-      const bool is_quantized_gemv = term.quantized && nest_.extent(nest_.rows).bounds().max <= kMostQuantizedRows;
+      const bool is_quantized_gemv = term.quantized && nest_.rows_per_batch().bounds().max <= kMostQuantizedRows;
       if (!is_quantized_gemv && locate_left(product, nest_.terms[product.left_term])) {
         product.locate = add_routine({.kind = RoutineKind::LocateRuns, .product = number});
       } else {

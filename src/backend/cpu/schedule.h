@@ -33,6 +33,7 @@ enum class TileUse : std::uint8_t {
   Bins,        ///< The result of a Fourier transform of the row.
   Patches,     ///< For each element of a Winograd patch, the transformed channels of each square in a block.
   PatchSums,   ///< For each square in a block, the columns in work at each element of the patch.
+  Bounds,      ///< For each group of a ragged batch, where its rows begin and end. It is not in scratch memory.
   Spare,       ///< What the passes of a transform alternate with, for all transforms alike.
 };
 
@@ -61,6 +62,7 @@ enum class RoutineKind : std::uint8_t {
   PackAlongColumns,  ///< Fills a Panels tile.
   PackAlongDepth,    ///< Fills a Transposed tile.
   FindLivePanels,    ///< Fills a LivePanels tile.
+  FindBounds,        ///< Fills in one group of the Bounds tile.
   QuantizedGemv,     ///< Fills the result of a product with few rows, dequantizing its weights in registers.
 };
 
@@ -149,6 +151,9 @@ struct NestSchedule {
 
   /// Runs first, for each point of the batch.
   RoutineId fill_columns = kNone;
+  /// For a ragged batch.
+  RoutineId find_bounds = kNone;
+  TileId bounds = kNone;
   /// In order. Without products there is just one.
   std::vector<Step> steps;
   /// If set, the products of the last step are streamed: this takes their results a tile at a time.

@@ -133,6 +133,7 @@ class CpuStream final : public Stream {
       workspace.nest = &compiled;
       workspace.prepared_rows = -1;
       workspace.packed_columns = -1;
+      workspace.groups.clear();
     }
     Frame frame = frame_;
     frame.tiles = workspace.tiles;

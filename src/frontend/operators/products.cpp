@@ -2,6 +2,7 @@
 #include <array>
 
 #include "frontend/operators/definitions.h"
+#include "ops/grouped.h"
 #include "ops/nearest.h"
 
 namespace fusile::ops {
@@ -38,6 +39,12 @@ Value define_dot_general(Value a, Value b, const AxisPairs& contracted, const Ax
                       .right_batch = normalize_axes(batch.second, b.rank()),
                       .left_contracted = normalize_axes(contracted.first, a.rank()),
                       .right_contracted = normalize_axes(contracted.second, b.rank())});
+}
+
+Value define_grouped_matmul(Value x, Value weights, Value offsets) {
+  const Value product = grouped_dot(x, weights, offsets);
+  const Value end = cast(narrow(offsets, 0, offsets.size(0) - 1, 1), DType::Int64);
+  return where(less(iota(*x.graph, {x.size(0), 1}), end), product, 0);
 }
 
 Value define_einsum(std::string_view equation, const std::vector<Value>& operands) {

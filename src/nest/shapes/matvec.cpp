@@ -25,6 +25,7 @@ double operand_instructions(const Nest& nest, TermId operand, IndexSet outer, In
 }  // namespace
 
 bool is_matvec(const Nest& nest, const Target& target) {
+  if (nest.ragged) return false;
   const Expr rows = nest.extent(nest.rows);
   if (!rows.is_constant()) return rows.bounds().max <= target.matvec_rows * kSlackOfSymbolicRows;
   // Wider weights take longer to arrive.

@@ -61,6 +61,7 @@ class RoutineEmitter {
         case RoutineKind::PackAlongColumns: pack_along_columns(schedule_.products[routine.product]); break;
         case RoutineKind::PackAlongDepth: pack_along_depth(schedule_.products[routine.product]); break;
         case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product]); break;
+        case RoutineKind::FindBounds: find_bounds(nest_.ragged.value()); break;
         case RoutineKind::QuantizedGemv: quantized_gemv(schedule_.products[routine.product]); break;
       }
     });
@@ -335,6 +336,12 @@ class RoutineEmitter {
     });
   }
 
+  void find_bounds(const Ragged& ragged) {
+    Value bounds = tiles_[schedule_.bounds].origin;
+    terms_.store(DType::Int64, terms_.value(ragged.begin), bounds, 2 * ragged.group);
+    terms_.store(DType::Int64, terms_.value(ragged.end), bounds, (2 * ragged.group) + 1);
+  }
+
   void find_live_panels(const Product& product) {
     const Mask& mask = *product.mask;
     const int width = host().panel_width(product.dtype);
@@ -375,9 +382,9 @@ void emit_routine(Ir& ir, const std::string& name, const Nest& nest, const NestS
 }
 
 std::string_view name_of(RoutineKind kind) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "fill_columns", "locate_runs",
-                                       "pack_along_columns", "pack_along_depth", "find_live_panels", "quantized_gemv"});
+  constexpr auto kNames = std::to_array<std::string_view>({"row_pass", "across_rows", "epilogue", "fill_columns",
+                                                           "locate_runs", "pack_along_columns", "pack_along_depth",
+                                                           "find_live_panels", "find_bounds", "quantized_gemv"});
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

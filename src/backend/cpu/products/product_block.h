@@ -6,6 +6,7 @@
 
 #include "backend/cpu/driver.h"
 #include "backend/cpu/host.h"
+#include "backend/cpu/products/row_block.h"
 
 namespace fusile::cpu {
 
@@ -27,7 +28,7 @@ struct Piece {
 
 class ProductBlock {
  public:
-  explicit ProductBlock(const Task& task)
+  ProductBlock(const Task& task, const RowBlock& block)
       : task_(task),
         schedule_(task.compiled.schedule),
         blocking_(task.blocking),
@@ -35,11 +36,12 @@ class ProductBlock {
         panel_bytes_(host().panel_bytes()),
         chunk_(task.number % blocking_.chunks),
         block_(task.number / blocking_.chunks),
-        batch_(block_ / blocking_.row_blocks),
-        all_tiles_(ceil_divide(blocking_.rows, host().tile_rows)),
-        short_tile_(blocking_.rows / all_tiles_),
-        tall_tiles_(blocking_.rows % all_tiles_),
-        tiles_(all_tiles_, blocking_.row_blocks, block_ % blocking_.row_blocks),
+        batch_(block.batch),
+        first_row_(block.rows.begin),
+        all_tiles_(ceil_divide(block.rows.end - first_row_, host().tile_rows)),
+        short_tile_((block.rows.end - first_row_) / all_tiles_),
+        tall_tiles_((block.rows.end - first_row_) % all_tiles_),
+        tiles_(all_tiles_, block.blocks, block.number),
         streamed_panels_(share_of_panels(blocking_.panels, blocking_.chunks, chunk_)),
         rows_{first_row_of(tiles_.begin), first_row_of(tiles_.end)} {}
 
@@ -86,7 +88,9 @@ class ProductBlock {
 
  protected:
   /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
-  [[nodiscard]] i64 first_row_of(i64 tile) const { return (tile * short_tile_) + std::min(tile, tall_tiles_); }
+  [[nodiscard]] i64 first_row_of(i64 tile) const {
+    return first_row_ + (tile * short_tile_) + std::min(tile, tall_tiles_);
+  }
 
   const Task& task_;
   const NestSchedule& schedule_;
@@ -96,6 +100,7 @@ class ProductBlock {
   i64 chunk_;
   i64 block_;  ///< Counted through the whole batch.
   i64 batch_;
+  i64 first_row_;  ///< Of that point of the batch.
   i64 all_tiles_;
   i64 short_tile_;  ///< Its rows; the first `tall_tiles_` have one more.
   i64 tall_tiles_;

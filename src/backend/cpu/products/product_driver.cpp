@@ -46,8 +46,8 @@ struct Round {
 
 class ProductTask : ProductBlock {
  public:
-  explicit ProductTask(const Task& task)
-      : ProductBlock(task), prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
+  ProductTask(const Task& task, const RowBlock& block)
+      : ProductBlock(task, block), prefetch_step_(ceil_divide(panel_bytes_, tiles_.size())) {}
 
   void run() {
     const i64 columns = (batch_ * blocking_.chunks) + chunk_;
@@ -312,6 +312,8 @@ class ProductTask : ProductBlock {
 
 }  // namespace
 
-void run_products(const Task& task) { ProductTask(task).run(); }
+void run_products(const Task& task) {
+  if (const std::optional<RowBlock> block = row_block_of(task)) ProductTask(task, *block).run();
+}
 
 }  // namespace fusile::cpu

@@ -100,7 +100,7 @@ void emit_quantized_gemv(const Ir& ir, TermEmitter& terms, const Nest& nest, con
   const QuantizedGemv emitter(ir, terms, nest, product, rows);
   const Interval count = nest.extent(nest.rows).bounds();
   const auto most = static_cast<int>(std::min<i64>(count.max, kSums));
-  if (count.min > 1 || most == 1) {
+  if ((count.min > 1 && !nest.ragged) || most == 1) {
     emitter.multiply(most);
     return;
   }
