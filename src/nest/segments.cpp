@@ -46,10 +46,10 @@ bool tile_feeds_products(const Nest& nest, TermId id) {
 
 bool tile_feeds_stores(const Nest& nest, const Term& segment, const Target& target) {
   const bool holds_whole_rows = nest.extent(segment.free & ~nest.rows).bounds().max <= target.segment_columns;
-  const bool reduces = nest.count(TermKind::Reduce) > 0;
+  const bool has_reductions = nest.count(TermKind::Reduce) > 0;
   return std::ranges::all_of(nest.stores, [&](const Store& store) {
-    if (!holds_whole_rows) return !reduces && contains(store.axes, segment.free);
-    return !reduces || nest.extent(store.axes & ~nest.rows).bounds().max <= kLongestSerialStore;
+    if (!holds_whole_rows) return !has_reductions && contains(store.axes, segment.free);
+    return !has_reductions || nest.extent(store.axes & ~nest.rows).bounds().max <= kLongestSerialStore;
   });
 }
 

@@ -10,6 +10,10 @@ namespace fusile {
 
 inline bool applies(const Term& term, Op op) { return term.kind == TermKind::Apply && term.op == op; }
 
+inline bool reduces(const Term& term, Reducer reducer) {
+  return term.kind == TermKind::Reduce && term.reducer == reducer;
+}
+
 /// The value of a floating-point literal.
 inline std::optional<double> number_in(const Term& term) {
   const double* number = term.kind == TermKind::Literal ? std::get_if<double>(&term.literal) : nullptr;

@@ -6,8 +6,8 @@
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
 #include "nest/rewrites/axis_order.h"
-#include "nest/rewrites/deferred_scaling.h"
 #include "nest/rewrites/packing.h"
+#include "nest/rewrites/streamed_sums.h"
 #include "nest/rewrites/winograd_weights.h"
 #include "nest/stages.h"
 
