@@ -3,11 +3,14 @@ import os
 import pytest
 
 import fusile
+from emulated_cards import emulate
 
 # ONNX Runtime, which many tests compare with, would report to its maker.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Mesa would look for a display, and complain of none.
 os.environ["NODEVICE_SELECT"] = "1"
+if card := os.environ.get("FUSILE_TEST_CARD"):
+    emulate(int(card))
 
 
 @pytest.fixture(scope="session", autouse=True)

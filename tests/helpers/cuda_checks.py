@@ -8,6 +8,9 @@ from graph_checks import assert_close, build
 
 CARD = next(info for info in fusile.devices() if info.name.startswith("cuda"))
 needs_gpu = pytest.mark.skipif(not CARD.available, reason=f"cuda: {CARD.description}")
+needs_real_gpu = pytest.mark.skipif(
+    not CARD.available or "Emulated" in CARD.description, reason=f"cuda: no real card ({CARD.description})"
+)
 
 TOLERANCES = {"float64": 1e-12, "float32": 2e-5, "float16": 3e-3, "bfloat16": 2e-2}
 

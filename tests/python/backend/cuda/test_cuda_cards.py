@@ -1,4 +1,4 @@
-"""Every kernel fits every card. A mock stands in for the driver, so all but the last of these need no GPU."""
+"""Every kernel fits every card. The emulator stands in for the driver, so all but the last of these need no GPU."""
 
 import importlib.util
 from pathlib import Path
@@ -6,13 +6,8 @@ from pathlib import Path
 import pytest
 
 from demanding_kernels import SAMPLES
-from mock_cards import CARDS, build_mock, link, variables_of
+from emulated_cards import CARDS, DRIVER, NVRTC, idle_machine, install, link
 from processes import output_of, python
-
-
-@pytest.fixture(scope="module")
-def mock(tmp_path_factory):
-    return build_mock(tmp_path_factory.mktemp("mock"))
 
 
 def launched(names, variables, device="cuda"):
@@ -23,10 +18,9 @@ def launched(names, variables, device="cuda"):
 
 
 @pytest.mark.parametrize("capability", CARDS)
-def test_the_driver_takes_every_launch(mock, tmp_path, capability):
-    link(tmp_path / "libcuda.so.1", mock)
-    link(tmp_path / "libnvrtc.so.12", mock)
-    kinds = launched(SAMPLES, variables_of(tmp_path, capability))
+def test_the_driver_takes_every_launch(tmp_path, capability):
+    install(tmp_path, DRIVER, NVRTC)
+    kinds = launched(SAMPLES, idle_machine(tmp_path, capability))
     assert {kind for some in kinds.values() for kind in some} >= {"chain", "contract", "fft", "reduce", "segment"}
     # A small card gets smaller tiles, and not more launches.
     assert kinds["sage 128 128 float32"] == ["segment"]
@@ -34,10 +28,9 @@ def test_the_driver_takes_every_launch(mock, tmp_path, capability):
 
 
 @pytest.mark.parametrize(("capability", "newest_target"), [(120, 90), (100, 90), (121, 120), (90, 86)])
-def test_a_card_that_is_newer_than_nvrtc_gets_ptx(mock, tmp_path, capability, newest_target):
-    link(tmp_path / "libcuda.so.1", mock)
-    link(tmp_path / "libnvrtc.so.12", mock)
-    variables = variables_of(tmp_path, capability, newest_target=newest_target)
+def test_a_card_that_is_newer_than_nvrtc_gets_ptx(tmp_path, capability, newest_target):
+    install(tmp_path, DRIVER, NVRTC)
+    variables = idle_machine(tmp_path, capability, newest_target=newest_target)
     assert f"compute_{newest_target}," in output_of(python("print(fusile.devices()[1].description)", **variables))
     assert "contract" in launched(["gate 2048 bfloat16"], variables, "auto")["gate 2048 bfloat16"]
 
@@ -53,7 +46,7 @@ COMPILED = {
 
 
 @pytest.mark.parametrize("capability", COMPILED)
-def test_nvrtc_compiles_for_each_card(mock, tmp_path, capability):
+def test_nvrtc_compiles_for_each_card(tmp_path, capability):
     package = importlib.util.find_spec("nvidia")
     folders = package.submodule_search_locations if package else []
     libraries = [path for folder in folders for path in Path(folder).glob("cu13/lib/libnvrtc*")]
@@ -61,8 +54,8 @@ def test_nvrtc_compiles_for_each_card(mock, tmp_path, capability):
         pytest.skip("the package nvidia-cuda-nvrtc is not installed")
     for library in libraries:
         link(tmp_path / library.name, library)
-    link(tmp_path / "libcuda.so.1", mock)
-    kinds = launched(COMPILED[capability], variables_of(tmp_path, capability, version=13000))
+    install(tmp_path, DRIVER)
+    kinds = launched(COMPILED[capability], idle_machine(tmp_path, capability, version=13000))
     assert list(kinds) == COMPILED[capability] and all(kinds.values())
 
 

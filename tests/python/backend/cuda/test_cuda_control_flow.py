@@ -3,11 +3,11 @@
 import pytest
 
 import fusile
-from cuda_checks import needs_gpu
+from cuda_checks import needs_real_gpu
 from cuda_streams import compile_one, current_stream, keep_busy, on_gpu, torch
 from fusile import ops
 
-pytestmark = needs_gpu
+pytestmark = needs_real_gpu
 
 
 def running_sums(x):

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import fusile
-from cuda_checks import assert_same, needs_gpu, whole_numbers
+from cuda_checks import assert_same, needs_real_gpu, whole_numbers
 from cuda_streams import compile_one, current_stream, keep_busy, on_gpu, torch
 from fusile import ops
 from graph_checks import build
 
-pytestmark = needs_gpu
+pytestmark = needs_real_gpu
 
 
 def polynomial(x):

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from cuda_checks import needs_gpu
+from cuda_checks import needs_real_gpu
 from graph_checks import assert_close, build, normal
 
 BFLOAT16 = ml_dtypes.bfloat16
@@ -54,7 +54,7 @@ def test_the_cpu_has_nothing_to_tune():
     assert [kernel.trials for kernel in model.explain(tensors).kernels] == [[]]
 
 
-@needs_gpu
+@needs_real_gpu
 def test_the_fastest_schedule_wins_and_is_remembered():
     def layer(ops, x, w, b):
         return ops.gelu(x @ w + b)
@@ -77,7 +77,7 @@ def test_the_fastest_schedule_wins_and_is_remembered():
     assert second_report.to_json() == report.to_json()
 
 
-@needs_gpu
+@needs_real_gpu
 def test_a_kernel_tuned_for_one_size_serves_others():
     tensors = normal(BFLOAT16, x=(100, 256), w=(256, 192))
     model, report = tuned(lambda ops, x, w: x @ w, tensors, ["w"], {"x": ["rows", 256]})
@@ -87,7 +87,7 @@ def test_a_kernel_tuned_for_one_size_serves_others():
     assert model.stats.variants == 1
 
 
-@needs_gpu
+@needs_real_gpu
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
 @pytest.mark.parametrize(
     ("function", "shapes"),
@@ -106,7 +106,7 @@ def test_cublaslt_races_for_products(function, shapes, dtype):
     assert has_raced(report, "cuBLASLt")
 
 
-@needs_gpu
+@needs_real_gpu
 @pytest.mark.parametrize("dtype", [BFLOAT16, np.float32])
 @pytest.mark.parametrize(
     ("images", "window", "steps"),
@@ -127,7 +127,7 @@ def test_cudnn_races_for_convolutions(images, window, steps, dtype):
     assert has_raced(report, "cuDNN")
 
 
-@needs_gpu
+@needs_real_gpu
 @pytest.mark.parametrize("precision", ["bf16", "tf32"])
 def test_cublaslt_races_at_a_lower_precision(precision):
     require_library("libcublasLt.so.13", "libcublasLt.so.12")
@@ -136,7 +136,7 @@ def test_cublaslt_races_at_a_lower_precision(precision):
     assert has_raced(report, "cuBLASLt")
 
 
-@needs_gpu
+@needs_real_gpu
 def test_a_library_kernel_takes_new_pointers_and_joins_the_callers_graph():
     """In float64, where cuBLASLt has tensor cores and Fusile has none, the library wins."""
     torch = pytest.importorskip("torch", reason="PyTorch makes the device arrays")
