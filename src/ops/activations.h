@@ -6,7 +6,7 @@
 namespace fusile::ops {
 
 inline Value relu(Value x) { return maximum(x, 0); }
-inline Value leaky_relu(Value x, Operand slope) { return where(less(x, 0), x * slope, x); }
+inline Value leaky_relu(Value x, Operand slope) { return where(less_equal(x, 0), x * slope, x); }
 
 Value sigmoid(Value x);
 /// x · sigmoid(alpha · x)

@@ -170,7 +170,10 @@ def test_a_tie_with_a_number_is_shared_unless_that_is_a_bound(wrap, device):
     assert wrap(f.grad(lambda x, one: slopes(x, one).sum()))(x, 1).tolist() == np.sum(expected, 0).tolist()
 
 
-@pytest.mark.parametrize(("node", "slope"), [("Max(x, zero)", 0.5), ("Relu(x)", 0), ("Clip(x, zero)", 0)])
+@pytest.mark.parametrize(
+    ("node", "slope"),
+    [("Max(x, zero)", 0.5), ("Relu(x)", 0), ("Clip(x, zero)", 0), ("LeakyRelu<alpha = 0.25>(x)", 0.25)],
+)
 def test_ties_in_a_loaded_model(node, slope):
     model = load(parse(f"(float[2] x) => (float[2] y) {{ y = {node} }}", zero=np.float32(0)))
     assert f.grad(lambda x: model(x)["y"].sum())(np.float32([0, 1])).tolist() == [slope, 1]
