@@ -82,7 +82,8 @@ std::vector<Value> inline_call(Graph& graph, const Graph& callee, const std::vec
   for (NodeId id = 0; id < callee.size(); ++id) {
     Node node = callee[id];
     for (NodeId& operand : node.operands) operand = copies[operand];
-    copies.push_back(node.op == Op::Input ? arguments[node.get<InputPosition>().position].id : graph.add(node));
+    copies.push_back(node.op == Op::Input ? arguments[node.get<InputPosition>().position].id
+                                          : graph.add(std::move(node)));
   }
   std::vector<Value> results;
   for (const NamedNode& output : callee.outputs()) results.push_back({&graph, copies[output.node]});

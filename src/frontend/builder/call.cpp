@@ -84,6 +84,7 @@ std::vector<Size> Value::shape() const {
 }
 
 std::shared_ptr<const Origin> BuilderCall::origin_for(std::string_view name, GraphBuilder::Impl& builder) {
+  if (builder.origin) return builder.origin;
   const std::string op_type(name);
   const std::string numbered = fmt::format("{}_{}", name, builder.calls[op_type]++);
   return std::make_shared<const Origin>(builder.node_name.empty() ? numbered : builder.node_name, op_type);

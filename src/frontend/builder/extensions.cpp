@@ -65,27 +65,20 @@ onnx::Values expand(const Composite& composite, Graph& graph, std::span<const st
                     const onnx::AttributeMap& attributes) {
   LentBuilder lent{Graph(graph.shared_sizes())};
   const auto& inner = lent.state;
+  inner->origin = graph.origin();
   std::vector<std::optional<Value>> arguments;
-  std::vector<NodeId> copies;
+  std::vector<ops::Value> operands;
   for (const std::optional<ops::Value>& input : inputs) {
     arguments.emplace_back();
     if (!input) continue;
-    const NodeId id = inner->graph.add_input(std::to_string(copies.size()), graph[input->id].type);
+    const NodeId id = inner->graph.add_input(std::to_string(operands.size()), graph[input->id].type);
     arguments.back() = BuilderCall::wrap(inner, id);
-    copies.push_back(input->id);
+    operands.push_back(*input);
   }
   const std::vector<Value> results = composite(lent.builder, arguments, attributes_of(attributes));
-  lent.require_only_operations(copies.size(), 0);
-
-  for (auto id = static_cast<NodeId>(copies.size()); id < inner->graph.size(); ++id) {
-    Node node = inner->graph[id];
-    for (NodeId& operand : node.operands) operand = copies[operand];
-    node.origin = nullptr;
-    copies.push_back(graph.add(std::move(node)));
-  }
-  onnx::Values outputs;
-  for (const Value& result : results) outputs.push_back({&graph, copies[BuilderCall(*inner)(result).id]});
-  return outputs;
+  lent.require_only_operations(operands.size(), 0);
+  for (const Value& result : results) inner->graph.add_output("", BuilderCall(*inner)(result).id);
+  return ops::inline_call(graph, inner->graph, operands);
 }
 
 Graph apply_pass(const Pass& pass, const Graph& source) {

@@ -18,6 +18,8 @@ class [[gnu::visibility("hidden")]] GraphBuilder::Impl {
   /// How often each operation has been called, to name its nodes.
   std::map<std::string, int, std::less<>> calls;
   std::string node_name;
+  /// Of all nodes, if they stand for one operator of a model.
+  std::shared_ptr<const Origin> origin;
   /// Set when the composite or pass that it was lent to has returned. The graph is gone then.
   bool is_over = false;
 

@@ -26,7 +26,8 @@ def test_a_composite_fuses_like_a_built_in_operator(device):
     model = fusile.load(SNAKE, device=device, composites={"local.Snake": snake})
     for x in (X, X[:9]):
         assert_close(model.run({"x": x})["y"], x @ W + np.sin(2 * x @ W) ** 2 / 2, 2e-5)
-    assert len(model.explain({"x": X}).kernels) == 1
+    (kernel,) = model.explain({"x": X}).kernels
+    assert len(kernel.nodes) == 2
     assert model.stats.variants == 1
 
 
