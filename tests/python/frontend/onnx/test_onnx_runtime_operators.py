@@ -7,7 +7,7 @@ import pytest
 
 import fusile
 from closeness import assert_each_close
-from onnx_models import agrees_with_onnxruntime, around, load, normal
+from onnx_models import agrees_with_onnxruntime, around, load, normal, run_onnxruntime
 
 int32 = partial(np.array, dtype=np.int32)
 X = {"x": normal(2, 5, 16)}
@@ -140,6 +140,22 @@ def test_attention(device, attributes, rest, feeds):
 )
 def test_multi_head_attention(device, node, feeds):
     check(node, X | feeds, {"b": normal(48)}, device)
+
+
+@pytest.mark.parametrize(("queries", "keys", "past"), [(3, 5, 0), (3, 5, 2), (5, 3, 0), (5, 3, 2), (1, 5, 0)])
+def test_unidirectional_attention_to_other_keys(queries, keys, past):
+    """ONNX Runtime masks all rows but the last, so for it one more query follows those of several."""
+    node = "y0, y1, y2 = com.microsoft.MultiHeadAttention<num_heads = 1, unidirectional = 1>(q, k, v, , , , pk, pv)"
+    feeds = {
+        "k": normal(1, keys, 8),
+        "v": -normal(1, keys, 8),
+        "pk": normal(1, 1, past, 8),
+        "pv": normal(1, 1, past, 8),
+    }
+    longer = feeds | {"q": normal(1, queries + (queries > 1), 8)}
+    model = around(node, longer, {}, open_sizes=True)
+    found = load(model).run(feeds | {"q": longer["q"][:, :queries]})["y0"]
+    assert_each_close(found, run_onnxruntime(model, longer)["y0"][:, :queries], 1e-4)
 
 
 def test_attention_is_one_chain(device):
