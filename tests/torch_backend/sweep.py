@@ -28,7 +28,6 @@ KNOWN_DIFFERENCES = [
     ("topk", "integers", "the order of equal elements is unspecified"),
     ("addcdiv", "refusal", "Dynamo spells it as a true division, which takes integers"),
     ("complex", "refusal", "the type of `out` is not checked when PyTorch makes the call functional"),
-    ("*bilinear *bicubic", "integers", "eager interpolates bytes in fixed point, and rounds after each axis"),
     ("*", "capture", "Dynamo's fake tensors fail on the sample, before any back end is called"),
 ]
 

@@ -1,5 +1,7 @@
 """Where eager PyTorch raises on the CPU, so does a compiled function."""
 
+import operator
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -120,3 +122,50 @@ def test_a_later_write_does_not_happen():
 
 def test_indices_that_are_all_read_need_no_kernel_to_check_them():
     assert len(kernels_of(check(lambda i: F.embedding(i, TABLE).sin(), INTEGERS))) == 1
+
+
+WRITES = {
+    "method": lambda y: y.add_(TABLE),
+    "operator": lambda y: operator.imul(y, TABLE),
+    "assignment": lambda y: operator.setitem(y, slice(1, 3), TABLE[:2]),
+    "flag": lambda y: F.relu(y, inplace=True),
+    "list": lambda y: torch._foreach_neg_([y]),
+}
+
+
+def after_writing(write):
+    def function(x):
+        row = x * 2
+        write(row.expand(4, 3))
+        return row
+
+    return function
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_a_write_to_an_expanded_tensor(name):
+    for variant in after_writing(WRITES[name]), compiled(after_writing(WRITES[name])):
+        with pytest.raises(RuntimeError, match="more than one element of the written-to tensor"):
+            variant(TABLE[1])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda y: y.fill_(7),
+        lambda y: operator.setitem(y, slice(1, 3), 5),
+        lambda y: y[1].add_(1),
+        lambda y: y.unsqueeze_(0),
+    ],
+)
+def test_writes_to_an_expanded_tensor_that_eager_takes(write):
+    check(after_writing(write), TABLE[1])
+
+
+def test_a_fill_of_an_expanded_tensor_forgets_the_old_values():
+    check(after_writing(lambda y: y[:, 1:].fill_(7)), tensor([1, 1e20, -torch.inf]))
+
+
+def test_a_deprecated_write_to_an_expanded_tensor():
+    with pytest.raises(RuntimeError, match="clone"):
+        compiled(after_writing(lambda y: y.masked_fill_(TABLE > 4, 0)))(TABLE[1])

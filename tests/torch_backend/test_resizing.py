@@ -1,4 +1,4 @@
-"""Nearest-neighbour resizing picks the pixels that eager PyTorch picks."""
+"""Nearest-neighbour resizing picks the pixels that eager PyTorch picks, and bytes are interpolated to its bits."""
 
 import math
 
@@ -68,3 +68,21 @@ def test_symbolic_sizes(mode, device):
 def test_the_operator_called_by_name(device):
     x = ramp(1, 1, 2, 14, dtype=torch.float32, device=device)
     check(lambda x: torch.ops.aten.upsample_nearest2d.vec(x, [82, 46], None), x)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_interpolated_bytes(mode):
+    def function(x):
+        hows = {"size": (5, 41)}, {"size": (9, 7), "align_corners": True}, {"scale_factor": (2.1, 1.05)}
+        return [F.interpolate(x, mode=mode, **how) for how in hows]
+
+    check(function, torch.randint(256, (2, 3, 9, 13), dtype=torch.uint8))
+
+
+def test_interpolated_bytes_of_symbolic_sizes():
+    def function(x):
+        return F.interpolate(x, (11, 17), mode="bilinear")
+
+    fast = compiled(function, dynamic=True)
+    for shape in (2, 5, 7, 30), (2, 5, 11, 6):
+        check(function, torch.randint(256, shape, dtype=torch.uint8), fast=fast)

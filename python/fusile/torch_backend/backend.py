@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from fusile.torch_backend.assertions import drop_needless_assertions
+from fusile.torch_backend.byte_images import resizing_bytes_like_eager
 from fusile.torch_backend.composites import keep_composites_whole
 from fusile.torch_backend.decompositions import tracing_table
 from fusile.torch_backend.donation import reuse_saved_tensors
@@ -19,6 +20,7 @@ from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.explanation import announce_fallbacks
 from fusile.torch_backend.nodes import example_of
 from fusile.torch_backend.options import parse_options
+from fusile.torch_backend.overlaps import check_writes_to_expanded
 from fusile.torch_backend.partition import partition
 from fusile.torch_backend.resizing import resize_nearest
 from fusile.torch_backend.saving import split_passes
@@ -59,6 +61,7 @@ def compile_graph(
         reuse_saved_tensors(aten.graph)
         return make_boxed_func(taking_any_cotangents(compile_aten(aten), aten))
 
+    check_writes_to_expanded(module)
     keep_composites_whole(module)
     trace = aot_autograd(
         fw_compiler=compile_forward,
@@ -69,7 +72,7 @@ def compile_graph(
         keep_inference_input_mutations=True,
     )
     # PyTorch takes nearest resizing apart before any table of decompositions is asked.
-    with mock.patch("torch._decomp.decompositions._upsample_nearest", resize_nearest):
+    with mock.patch("torch._decomp.decompositions._upsample_nearest", resize_nearest), resizing_bytes_like_eager():
         return compile_with_tangents(module, lambda: trace(module, example_inputs))
 
 
