@@ -13,6 +13,7 @@
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/gather_before_rows.h"
+#include "passes/group_gathered_products.h"
 #include "passes/isolate_outputs.h"
 #include "passes/legalize/copy_depthwise_filters.h"
 #include "passes/legalize/lower_transforms.h"
@@ -29,8 +30,10 @@
 #include "passes/order_updates.h"
 #include "passes/quantize_weights.h"
 #include "passes/reassociate_products.h"
+#include "passes/reduce_top_k.h"
 #include "passes/rematerialize.h"
 #include "passes/simplify_algebra.h"
+#include "passes/simplify_routing.h"
 #include "passes/sort_scatters.h"
 #include "passes/specialize_sizes.h"
 #include "passes/split_complex.h"
@@ -54,12 +57,13 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::split_long_scans(passes::specialize_sizes(graph));
   graph = passes::fold_constants(graph);
   // Simplifying shows which axes of a scatter's indices only repeat.
-  graph = passes::sort_scatters(passes::simplify_algebra(graph));
+  graph = passes::group_gathered_products(passes::simplify_algebra(graph), target);
+  graph = passes::sort_scatters(passes::simplify_routing(std::move(graph)));
   // A GPU does better to pick in the block of each row, than in the one block that sums the losses.
   graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.is_gpu);
-  // These two count consumers, so they come after copies are merged and dead users are gone.
+  // These three count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
-  graph = passes::eliminate_dead_code(passes::reassociate_products(graph));
+  graph = passes::eliminate_dead_code(passes::reassociate_products(passes::reduce_top_k(std::move(graph))));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   graph = passes::eliminate_common_subexpressions(passes::multiply_bytes(graph, target));
   // After batch norm has gone into the weights, so that they are rounded once.

@@ -8,7 +8,7 @@ import numpy as np
 floor, sqrt, exp, log, tanh = np.floor, np.sqrt, np.exp, np.log, np.tanh
 minimum, maximum, where = np.minimum, np.maximum, np.where
 reshape, transpose, broadcast_to, concat = np.reshape, np.transpose, np.broadcast_to, np.concatenate
-take, take_along_axis, cumsum = np.take, np.take_along_axis, np.cumsum
+take, take_along_axis, cumsum, einsum = np.take, np.take_along_axis, np.cumsum, np.einsum
 sum, prod, max, min, mean, argmax, argmin = np.sum, np.prod, np.max, np.min, np.mean, np.argmax, np.argmin
 erf = np.vectorize(math.erf, otypes=[np.float64])
 sin, cos, sinh, cosh = np.sin, np.cos, np.sinh, np.cosh
@@ -157,3 +157,7 @@ def grouped_matmul(x, weights, offsets):
 
 def argsort(x, axis=-1, *, descending=False):
     return np.argsort(-x if descending else x, axis, kind="stable")
+
+
+def histogram(x, bins, low, high):
+    return np.histogram(x, bins, (low, high))[0]

@@ -66,6 +66,7 @@ extern const Operators kRandomOperators;
 extern const Operators kSelectionOperators;
 extern const Operators kDetectionOperators;
 extern const Operators kLinearAttentionOperators;
+extern const Operators kExpertOperators;
 extern const Operators kFusedOperators;
 extern const Operators kFusedAttentionOperators;
 

@@ -3,6 +3,9 @@
 #include "graph/rewriter.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
+#include "ops/integer_range.h"
+#include "ops/reductions.h"
+#include "ops/routing.h"
 #include "ops/sorting.h"
 #include "passes/blocks.h"
 
@@ -10,6 +13,10 @@ namespace fusile::passes {
 namespace {
 
 using ops::Value;
+
+// Short runs sort quickly, but make more cells to scan.
+constexpr i64 kShortestCountedRun = 512;
+constexpr i64 kKeysInCell = 8;
 
 /// The last axis in runs of `run` elements. The last run is filled up with the highest value, which a stable sort
 /// leaves behind all others.
@@ -33,6 +40,24 @@ Value sort_by_merging(Value keys, i64 run) {
   return order;
 }
 
+/// Of a vector of keys in [0, values). Its runs are sorted, and their keys counted. A *cell* is the keys of one value
+/// in one run: the cells follow each other in the result by value and then by run, so a scan finds their places.
+Value sort_by_counting(Value keys, i64 values, i64 run) {
+  Graph& graph = *keys.graph;
+  const Value runs = in_runs(cast(keys, DType::Int32), run);
+  const Value count = ops::from_size(graph, runs.size(0));
+  const Value bounds = cast(ops::iota(graph, {values + 1, 1, 1}), DType::Int32);
+  const Value below = sum(cast(less(runs, bounds), DType::Int32), {2});
+  const Value ends_in_run = reshape(narrow(below, 0, 1, values), {values * runs.size(0)});
+  const Value lengths = ends_in_run - reshape(narrow(below, 0, 0, values), ends_in_run.shape());
+  const Value ends = cumulative(cast(lengths, DType::Int64), Reducer::Sum, 0);
+  const Value place = ops::iota(graph, keys.shape());
+  const Value cell = searchsorted(ends, place + 1);
+  const Value first = binary(Op::Rem, cell, count) * ops::from_size(graph, run);
+  const Value within_run = cast(take(ends_in_run, cell, 0), DType::Int64) - (take(ends, cell, 0) - place);
+  return first + take(reshape(argsort(runs, -1), {product(runs.shape())}), first + within_run, 0);
+}
+
 }  // namespace
 
 Graph split_long_sorts(const Graph& graph, i64 longest) {
@@ -40,7 +65,12 @@ Graph split_long_sorts(const Graph& graph, i64 longest) {
     if (node.op != Op::Sort || target.sizes().is_at_most(node.type.shape.back(), longest)) {
       return target.add(std::move(node));
     }
-    return sort_by_merging({&target, node.operands.front()}, longest).id;
+    const Value keys{&target, node.operands.front()};
+    if (keys.rank() > 1 || !ops::lies_within(keys, 0, ops::kMostComparedValues - 1)) {
+      return sort_by_merging(keys, longest).id;
+    }
+    const i64 values = range_of(keys).max + 1;
+    return sort_by_counting(keys, values, std::min(longest, std::max(kShortestCountedRun, values * kKeysInCell))).id;
   });
 }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from fusile import Value, ops
 from fusile.torch_backend.composites import LINEAR, MATMUL
-from fusile.torch_backend.operators.call import Call, Operand, align, aten, cast, rule, widened
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, cast, rule, widened
 from fusile.torch_backend.operators.windows import per_axis
 
 
@@ -18,6 +18,27 @@ def _matmul(call: Call, a: Operand, b: Operand) -> Value:
 @rule(aten._int_mm.default)
 def _matmul_of_bytes(call: Call, a: Operand, b: Operand) -> Value:
     return call.matmul(a.to(call.dtype), b.to(call.dtype))
+
+
+# Transformers has its own operator for the types in which PyTorch's does not compile.
+@rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+def _grouped_matmul(
+    call: Call, a: Operand, b: Operand, offs: Operand | None = None, bias: Any = None, out_dtype: Any = None
+) -> Value:
+    if bias is not None or not a.dtype == b.dtype == call.dtype:
+        raise Unsupported("its rule takes no bias, and only one type")
+    if offs is None:
+        return call.matmul(a.value, b.value)
+    if a.example.is_cuda:
+        raise Unsupported("PyTorch is faster on a GPU")
+    if a.rank == b.rank:
+        raise Unsupported("PyTorch is faster where the groups divide the depth")
+    if b.rank == 3:
+        return ops.grouped_matmul(call.fit(a.value, b.shape[1:2]), b.value, call.fit(offs.value, b.shape[:1]))
+    columns = call.fit(ops.swapaxes(b.value, 0, 1), a.shape[2:])
+    return ops.swapaxes(
+        ops.grouped_matmul(columns, ops.swapaxes(a.value, 1, 2), call.fit(offs.value, a.shape[:1])), 0, 1
+    )
 
 
 @rule(LINEAR)

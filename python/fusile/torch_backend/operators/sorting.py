@@ -1,11 +1,12 @@
-"""Sorting, and searching what is sorted. Every sort is stable, also where PyTorch does not promise that."""
+"""Sorting, searching what is sorted, and counting. Every sort is stable, also where PyTorch does not promise that."""
 
+import math
 from typing import Any
 
 import torch
 
 from fusile import Value, ops
-from fusile.torch_backend.operators.call import Call, Operand, aten, cast, rule
+from fusile.torch_backend.operators.call import Call, Operand, Unsupported, aten, cast, rule, widened
 
 
 @rule(aten.sort.default, aten.sort.stable)
@@ -46,3 +47,14 @@ def _searchsorted(
 @rule(aten.bucketize.Tensor, aten.bucketize.Scalar)
 def _bucketize(call: Call, values: Any, boundaries: Operand, *, out_int32: bool = False, right: bool = False) -> Value:
     return _searchsorted(call, boundaries, values, right=right)
+
+
+@rule(aten.histc.default)
+def _histc(call: Call, x: Operand, bins: Any = 100, min: Any = 0, max: Any = 0) -> Value:
+    kinds = int | float if x.dtype.is_floating_point else int
+    if not (isinstance(min, kinds) and isinstance(max, kinds) and -math.inf < min < max < math.inf):
+        raise Unsupported("its range is not given as two ascending numbers")
+    if x.dtype != widened(x.dtype):
+        raise Unsupported("PyTorch rounds the bins and the counts of 16-bit floats")
+    dtype = x.dtype if x.dtype.is_floating_point else torch.int64
+    return ops.histogram(x.to(dtype), call.size(bins), call.value(min, dtype), call.value(max, dtype))

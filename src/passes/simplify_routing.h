@@ -1,0 +1,13 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusile::passes {
+
+/// Shortens the work around a sort by group, as models spell it.
+///
+/// - Counts of few values, and their running sums, become one reduction, which does not wait for the sort.
+/// - A scatter by the sort's order becomes a gather by its inverse, and that, like a sort of the order, a search.
+Graph simplify_routing(Graph graph);
+
+}  // namespace fusile::passes
