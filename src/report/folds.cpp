@@ -14,9 +14,9 @@ auto likeness(const KernelReport& kernel) {
 
 }  // namespace
 
-std::vector<Fold> find_folds(const std::vector<KernelReport>& kernels) {
+std::vector<Repeat> find_repeats(const std::vector<KernelReport>& kernels) {
   const auto size = static_cast<int>(kernels.size());
-  std::vector<Fold> candidates;
+  std::vector<Repeat> candidates;
   for (int period = 1; period <= std::min(kLongestLayer, size / 2); ++period) {
     for (int start = 0, end = period; end <= size; ++end) {
       if (end < size && likeness(kernels[end]) == likeness(kernels[end - period])) continue;
@@ -24,11 +24,11 @@ std::vector<Fold> find_folds(const std::vector<KernelReport>& kernels) {
       start = end - period + 1;
     }
   }
-  std::ranges::stable_sort(candidates, {}, [](const Fold& fold) { return (1 - fold.count) * fold.period; });
+  std::ranges::stable_sort(candidates, {}, [](const Repeat& fold) { return (1 - fold.count) * fold.period; });
 
-  std::vector<Fold> folds;
+  std::vector<Repeat> folds;
   std::vector<bool> is_taken(size);
-  for (const Fold& candidate : candidates) {
+  for (const Repeat& candidate : candidates) {
     const auto end = is_taken.begin() + candidate.end();
     const auto first = std::find(is_taken.begin() + candidate.start, end, false);
     const auto count = static_cast<int>(std::find(first, end, true) - first) / candidate.period;
@@ -36,7 +36,7 @@ std::vector<Fold> find_folds(const std::vector<KernelReport>& kernels) {
     folds.push_back({static_cast<int>(first - is_taken.begin()), candidate.period, count});
     std::fill_n(first, count * candidate.period, true);
   }
-  std::ranges::sort(folds, {}, &Fold::start);
+  std::ranges::sort(folds, {}, &Repeat::start);
   return folds;
 }
 

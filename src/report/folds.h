@@ -8,7 +8,7 @@
 namespace fusile {
 
 /// `count` layers of `period` kernels each.
-struct Fold {
+struct Repeat {
   int start = 0;
   int period = 1;
   int count = 1;
@@ -17,6 +17,6 @@ struct Fold {
 };
 
 /// In order, and each of at least two layers. Those that hide the most are taken first.
-std::vector<Fold> find_folds(const std::vector<KernelReport>& kernels);
+std::vector<Repeat> find_repeats(const std::vector<KernelReport>& kernels);
 
 }  // namespace fusile

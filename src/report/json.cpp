@@ -78,7 +78,7 @@ std::string to_json(const Report& report) { return text_of(json_of(report), 2); 
 
 std::string titled_json(const Report& report, std::string_view title) {
   Json folds = Json::array();
-  for (const Fold& fold : find_folds(report.kernels)) {
+  for (const Repeat& fold : find_repeats(report.kernels)) {
     folds.push_back({{"start", fold.start}, {"end", fold.end()}, {"period", fold.period}, {"count", fold.count}});
   }
   return text_of({{"title", std::string(title)}, {"report", json_of(report)}, {"folds", folds}}, -1);

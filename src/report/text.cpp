@@ -72,7 +72,7 @@ std::string summary_text(const Report& report) {
 }
 
 /// Kernel `position` of the first layer of `fold`, which stands for its twins too.
-std::vector<std::string> cells_of(const Report& report, const Fold& fold, int position) {
+std::vector<std::string> cells_of(const Report& report, const Repeat& fold, int position) {
   const KernelReport& kernel = report.kernels[position];
   double measured_us = 0;
   for (int twin = position; twin < fold.end(); twin += fold.period) {
@@ -94,7 +94,7 @@ std::vector<std::string> cells_of(const Report& report, const Fold& fold, int po
 }
 
 /// The lines above a kernel that opens a scope or a fold.
-std::string headings_of(const std::vector<KernelReport>& kernels, const Fold& fold, int position) {
+std::string headings_of(const std::vector<KernelReport>& kernels, const Repeat& fold, int position) {
   const std::vector<std::string>& scope = kernels[position].scope;
   std::string text;
   if (position == 0 ? !scope.empty() : scope != kernels[position - 1].scope) {
@@ -109,10 +109,10 @@ std::string table_text(const Report& report) {
   if (report.profile) rows.front().insert(rows.front().end(), {"measured µs", "floor µs"});
   std::vector<std::string> headings = {"\n"};
   std::vector<std::string> nodes = {"nodes"};
-  const std::vector<Fold> folds = find_folds(report.kernels);
+  const std::vector<Repeat> folds = find_repeats(report.kernels);
   auto next = folds.begin();
   for (int start = 0; start < std::ssize(report.kernels);) {
-    const Fold fold = next != folds.end() && next->start == start ? *next++ : Fold{.start = start};
+    const Repeat fold = next != folds.end() && next->start == start ? *next++ : Repeat{.start = start};
     for (int position = start; position < start + fold.period; ++position) {
       rows.push_back(cells_of(report, fold, position));
       headings.push_back(headings_of(report.kernels, fold, position));
