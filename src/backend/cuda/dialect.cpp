@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/gpu/scope.h"
+#include "backend/gpu/part.h"
 #include "support/arithmetic.h"
 #include "support/dtype.h"
 #include "support/text.h"
@@ -60,12 +60,14 @@ class CudaDialect final : public Dialect {
     return fmt::format("{}({})", type(dtype), whole);
   }
 
-  [[nodiscard]] std::string constant(DType dtype, std::string_view name) const override {
-    return "const " + variable(dtype, name);
+  [[nodiscard]] std::string constant_of(ValueType value, std::string_view name) const override {
+    return "const " + variable_of(value, name, {});
   }
-
-  [[nodiscard]] std::string variable(DType dtype, std::string_view name) const override {
-    return fmt::format("{} {}", type(dtype), name);
+  [[nodiscard]] std::string variable_of(ValueType value, std::string_view name,
+                                        std::initializer_list<int> extents) const override {
+    std::string text = fmt::format("{} {}", type_name(value), name);
+    for (const int extent : extents) text += fmt::format("[{}]", extent);
+    return text;
   }
 
   [[nodiscard]] std::string call(Op op, DType operand, DType result,
@@ -105,6 +107,54 @@ class CudaDialect final : public Dialect {
   [[nodiscard]] std::string report_fault(int buffer, DType /*dtype*/, std::string_view index) const override {
     return store(buffer, "0", index);
   }
+
+  [[nodiscard]] std::string vector_type(DType dtype, int width) const override {
+    return cuda::vector_type(type(dtype), width);
+  }
+  /// A bool is a byte, since the user's may hold any value.
+  [[nodiscard]] DType lane_type(DType element) const override {
+    return element == DType::Bool ? DType::UInt8 : element;
+  }
+  [[nodiscard]] std::string vector(DType dtype, std::span<const std::string> lanes) const override {
+    return fmt::format("{}{{{{{}}}}}", vector_type(dtype, static_cast<int>(lanes.size())), join(lanes));
+  }
+  [[nodiscard]] std::string load_vector(int buffer, ValueType lanes, std::string_view offset, std::string_view guard,
+                                        Reading reading) const override {
+    std::string value = fmt::format("{}<{}{}>(&{}[{}])", reading == Reading::InOrder ? "load" : "fetch", lanes.width,
+                                    reading == Reading::Streamed ? ", true" : "", buffer_name(buffer), offset);
+    return guard.empty() ? value : guarded(guard, value, vector_type(lane_type(lanes.dtype), lanes.width) + "{}");
+  }
+  [[nodiscard]] std::string store_vector(int buffer, ValueType /*lanes*/, std::string_view offset,
+                                         std::string_view value) const override {
+    return fmt::format("store(&{}[{}], {});", buffer_name(buffer), offset, value);
+  }
+  [[nodiscard]] std::optional<std::string> vector_cast(DType from, DType to) const override {
+    if (from == DType::Float32 && is_half(to)) return fmt::format("narrow<{}>", type(to));
+    if (from == DType::BFloat16 && to == DType::Float32) return "widen";
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::string unroll(int times) const override {
+    return times == 0 ? "#pragma unroll" : fmt::format("#pragma unroll {}", times);
+  }
+  [[nodiscard]] std::string known_integer(std::string_view name, int value) const override {
+    return fmt::format("constexpr i32 {} = {};", name, value);
+  }
+  [[nodiscard]] std::string barrier() const override { return "__syncthreads();"; }
+  [[nodiscard]] std::string await_inputs() const override { return "await_inputs();"; }
+
+  [[nodiscard]] bool can_shuffle(DType dtype) const override { return !is_half(dtype); }
+  [[nodiscard]] std::string shuffle(std::string_view value, std::string_view distance) const override {
+    return fmt::format("exchange({}, {})", value, distance);
+  }
+
+  [[nodiscard]] bool has_shared_offsets() const override { return true; }
+  [[nodiscard]] DType shared_type(DType dtype) const override { return dtype; }
+  [[nodiscard]] std::string declare_shared(Part& part, const std::string& stem, ValueType element, i64 /*count*/,
+                                           int offset) const override {
+    part.code.line("{0}* const {1} = reinterpret_cast<{0}*>(shared_memory + {2});", type_name(element), stem, offset);
+    return stem;
+  }
 };
 
 }  // namespace
@@ -118,12 +168,10 @@ std::string guarded(std::string_view condition, std::string_view if_true, std::s
   return fmt::format("{} ? {} : {}", condition, if_true, if_false);
 }
 
-std::string_view stored_type(DType dtype) { return dialect().type(dtype == DType::Bool ? DType::UInt8 : dtype); }
+std::string_view stored_type(DType dtype) { return dialect().type(dialect().lane_type(dtype)); }
 
 std::string vector_type(std::string_view element, int width) { return fmt::format("Vector<{}, {}>", element, width); }
 
-std::string cast(const std::string& value, DType from, DType to) {
-  return from == to ? value : dialect().call(Op::Cast, from, to, std::array{value});
-}
+std::string cast(const std::string& value, DType from, DType to) { return dialect().cast(value, from, to); }
 
 }  // namespace fusile::cuda

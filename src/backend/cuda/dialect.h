@@ -10,7 +10,7 @@ const Dialect& dialect();
 /// `if_true` is not evaluated where the condition is false.
 std::string guarded(std::string_view condition, std::string_view if_true, std::string_view if_false);
 
-/// The type of a buffer's elements. A bool is a byte, since the user's may hold any value.
+/// The type of a buffer's elements.
 std::string_view stored_type(DType dtype);
 
 /// Such as "Vector<f32, 4>".

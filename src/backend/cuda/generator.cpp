@@ -90,6 +90,7 @@ void write_grid(Code& code, std::span<const Part> parts, const LaunchShape& shap
       code.line("if (block >= {}) return;", sizes.print(part.blocks).text);
     }
     if (!part.awaits_inputs) code.line("await_inputs();");
+    if (!part.description.empty()) code.comment(part.description);
     code.append(part.code.text());
   };
   for (const Part& part : parts) {

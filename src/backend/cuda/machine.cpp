@@ -1,5 +1,6 @@
 #include "backend/cuda/machine.h"
 
+#include "backend/cuda/butterflies.h"
 #include "backend/cuda/chains/attention.h"
 #include "backend/cuda/chains/chain.h"
 #include "backend/cuda/chains/streamed_chain.h"
@@ -12,27 +13,13 @@ namespace fusile::cuda {
 
 const Dialect& CudaMachine::dialect() const { return cuda::dialect(); }
 
+MachineLimits CudaMachine::limits() const {
+  return {.smallest_block = kWarpThreads, .largest_block = 1024, .subgroup = kWarpThreads, .unrolled_turns = 16};
+}
+
 // Rows.
 
-Schedule CudaMachine::map(const Task& task, const std::vector<int>& stores) const {
-  return deferred(PartKind::Map, [=] { return schedule_map(task, stores); });
-}
-
-Schedule CudaMachine::reduce(const Task& task, const std::vector<int>& stores) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_reduce(task, stores); });
-}
-
-Schedule CudaMachine::scan(const Task& task) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_scan(task); });
-}
-
-Schedule CudaMachine::sort(const Task& task) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_sort(task); });
-}
-
-Schedule CudaMachine::transforms(const Task& task) const {
-  return deferred(PartKind::Fft, [=] { return schedule_transforms(task); });
-}
+const Butterflies& CudaMachine::butterflies() const { return cuda::butterflies(); }
 
 // Products.
 

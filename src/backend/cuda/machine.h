@@ -14,13 +14,10 @@ class CudaMachine final : public Machine {
   [[nodiscard]] std::vector<TensorMap>& tensor_maps() const { return *tensor_maps_; }
 
   [[nodiscard]] const Dialect& dialect() const override;
+  [[nodiscard]] MachineLimits limits() const override;
 
   // Rows.
-  [[nodiscard]] Schedule map(const Task& task, const std::vector<int>& stores) const override;
-  [[nodiscard]] Schedule reduce(const Task& task, const std::vector<int>& stores) const override;
-  [[nodiscard]] Schedule scan(const Task& task) const override;
-  [[nodiscard]] Schedule sort(const Task& task) const override;
-  [[nodiscard]] Schedule transforms(const Task& task) const override;
+  [[nodiscard]] const Butterflies& butterflies() const override;
 
   // Products.
   [[nodiscard]] std::vector<Schedule> products(const Task& task, const Stage& stage,

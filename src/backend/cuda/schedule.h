@@ -20,23 +20,8 @@ inline constexpr int kUsualTileSide = 64;
 
 inline std::string tensor_map_name(std::size_t position) { return "map" + std::to_string(position); }
 
-/// A thread for each point of the stores' common axes, or for each vector of points. Loop terms are serial.
-Part schedule_map(const Task& task, std::span<const int> stores);
-
-/// A team of threads for each row, which goes through the Reduce stages that the stores need, and then writes them.
-Part schedule_reduce(const Task& task, std::span<const int> stores);
-
 /// GEMV: a block for some columns of the products of `stage`, in a nest that `is_matvec`.
 Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> stores);
-
-/// A thread, a warp or a block for each row of a nest that scans.
-Part schedule_scan(const Task& task);
-
-/// A team of threads for each row of a nest with Fourier transforms, which goes through all of its stages.
-Part schedule_transforms(const Task& task);
-
-/// A block for each row, or for a few short ones, of a nest that sorts.
-Part schedule_sort(const Task& task);
 
 /// A block for each share of the entries, in a nest with a Segment term.
 Part schedule_segments(const Task& task);

@@ -13,6 +13,11 @@ bool is_unsafe_in_comment(char c) { return c < ' ' || c > '~' || c == '\\' || c 
 
 }  // namespace
 
+void Code::open_block() {
+  append("{");
+  ++depth_;
+}
+
 void Code::close(std::string_view suffix) {
   --depth_;
   line("}}{}", suffix);

@@ -23,6 +23,8 @@ class Code {
     append(fmt::format(header, std::forward<Args>(args)...) + " {");
     ++depth_;
   }
+  /// Writes `{`.
+  void open_block();
   void close(std::string_view suffix = "");
 
   /// One line of comment. The text may be a model's: whatever could end the comment, or extend it, is replaced.

@@ -31,6 +31,14 @@ std::string_view operator_for(Op op, DType dtype) {
 
 }  // namespace
 
+std::string Dialect::type_name(ValueType value) const {
+  return value.width == ValueType::kScalar ? std::string(type(value.dtype)) : vector_type(value.dtype, value.width);
+}
+
+std::string Dialect::cast(const std::string& value, DType from, DType to) const {
+  return from == to ? value : call(Op::Cast, from, to, std::span(&value, 1));
+}
+
 std::string spell(const Dialect& dialect, Op op, DType operand, DType result, std::span<const std::string> operands) {
   if (op == Op::Select) return dialect.select(operands[0], operands[1], operands[2]);
   const std::string_view symbol = operator_for(op, operand);

@@ -5,18 +5,33 @@
 
 namespace fusile {
 
+class Butterflies;
+
+/// What bounds a schedule, besides the facts in `Target`.
+struct MachineLimits {
+  /// The threads of a block: powers of two.
+  int smallest_block = kBlockThreads;
+  int largest_block = kBlockThreads;
+  /// So many neighbouring threads can shuffle values. It is 1 where none can.
+  int subgroup = 1;
+  /// The lanes of a vector access, and its bytes.
+  int fewest_lanes = 2;
+  int most_lanes = kVectorBytes;
+  int vector_bytes = kVectorBytes;
+  /// The trips of a loop with a long body that may be unrolled.
+  int unrolled_turns = 1;
+  bool has_float64 = true;
+};
+
 class Machine {
  public:
   virtual ~Machine() = default;
 
   [[nodiscard]] virtual const Dialect& dialect() const = 0;
+  [[nodiscard]] virtual MachineLimits limits() const = 0;
 
   // Rows.
-  [[nodiscard]] virtual Schedule map(const Task& task, const std::vector<int>& stores) const = 0;
-  [[nodiscard]] virtual Schedule reduce(const Task& task, const std::vector<int>& stores) const = 0;
-  [[nodiscard]] virtual Schedule scan(const Task& task) const = 0;
-  [[nodiscard]] virtual Schedule sort(const Task& task) const = 0;
-  [[nodiscard]] virtual Schedule transforms(const Task& task) const = 0;
+  [[nodiscard]] virtual const Butterflies& butterflies() const = 0;
 
   // Products.
   [[nodiscard]] virtual std::vector<Schedule> products(const Task& task, const Stage& stage,

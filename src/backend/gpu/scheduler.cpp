@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/gpu/rows/schedules.h"
 #include "backend/gpu/store_groups.h"
 #include "support/error.h"
 
@@ -18,12 +19,12 @@ Answer whole(std::optional<Schedule> schedule) {
 }
 
 Answer of_transforms(const Task& task) {
-  return task.nest.has_stage(StageKind::Transform) ? whole(task.machine.transforms(task)) : std::nullopt;
+  return task.nest.has_stage(StageKind::Transform) ? whole(schedule_transforms(task)) : std::nullopt;
 }
 
-Answer of_sort(const Task& task) { return task.nest.sorts ? whole(task.machine.sort(task)) : std::nullopt; }
+Answer of_sort(const Task& task) { return task.nest.sorts ? whole(schedule_sort(task)) : std::nullopt; }
 
-Answer of_scan(const Task& task) { return task.nest.scan ? whole(task.machine.scan(task)) : std::nullopt; }
+Answer of_scan(const Task& task) { return task.nest.scan ? whole(schedule_scan(task)) : std::nullopt; }
 
 Answer of_segments(const Task& task) {
   return task.nest.count(TermKind::Segment) > 0 ? whole(task.machine.segments(task)) : std::nullopt;
@@ -40,8 +41,8 @@ Schedules by_stores(const Task& task) {
   for (const auto& [stage, stores] : tiled) {
     std::ranges::move(task.machine.products(task, *stage, stores), std::back_inserter(schedules));
   }
-  if (!reduced.empty()) schedules.push_back(task.machine.reduce(task, reduced));
-  for (const auto& [axes, stores] : mapped) schedules.push_back(task.machine.map(task, stores));
+  if (!reduced.empty()) schedules.push_back(schedule_reduce(task, reduced));
+  for (const auto& [axes, stores] : mapped) schedules.push_back(schedule_map(task, stores));
   return schedules;
 }
 

@@ -230,9 +230,15 @@ std::string Scope::clamped_position(const Term& term) {
   return is_narrow ? dialect_->call(Op::Cast, type, DType::Int64, std::array{clamped}) : clamped;
 }
 
-std::string Scope::declare(DType dtype, const std::string& stem, const std::string& value) {
+std::string Scope::declare(DType dtype, const std::string& stem, const std::string& value) const {
   std::string name = code_->fresh(stem);
   code_->line("{} = {};", dialect_->constant(dtype, name), value);
+  return name;
+}
+
+std::string Scope::declare_variable(ValueType type, const std::string& stem, std::initializer_list<int> extents) const {
+  std::string name = code_->fresh(stem);
+  code_->line("{};", dialect_->variable_of(type, name, extents));
   return name;
 }
 

@@ -40,6 +40,7 @@ class Scope {
 
   [[nodiscard]] const Nest& nest() const { return *nest_; }
   [[nodiscard]] Code& code() const { return *code_; }
+  [[nodiscard]] const Dialect& dialect() const { return *dialect_; }
 
   /// Makes a variable that exists in the code an index. The code must use it only where it lies in [0, extent).
   Expr adopt_index(int id, const Expr& extent, IndexPrinter::Text variable);
@@ -64,6 +65,13 @@ class Scope {
 
   void store(const Store& store);
 
+  /// Writes a constant, and returns its name.
+  std::string declare(DType dtype, const std::string& stem, const std::string& value) const;
+  /// Writes a variable, or with `extents` an array of them, and returns its name. It has no value yet.
+  std::string declare_variable(ValueType type, const std::string& stem, std::initializer_list<int> extents = {}) const;
+  /// A primitive on names or literals of one type.
+  [[nodiscard]] std::string apply(Op op, DType dtype, std::initializer_list<std::string> operands) const;
+
   /// One thread's loops over all points of `axes`.
   void loop(IndexSet axes, const std::function<void(Scope&)>& body) const;
 
@@ -86,8 +94,6 @@ class Scope {
   void combine_segment(TermId id);
   [[nodiscard]] Scope inside_loop(const Term& loop, const std::string& counter) const;
   std::string clamped_position(const Term& term);
-  std::string declare(DType dtype, const std::string& stem, const std::string& value);
-  [[nodiscard]] std::string apply(Op op, DType dtype, std::initializer_list<std::string> operands) const;
 
   const Nest* nest_;
   const Dialect* dialect_;

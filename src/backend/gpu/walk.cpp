@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "backend/gpu/machine.h"
 #include "nest/operands.h"
 
 namespace fusile {
@@ -159,6 +161,19 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
     most_vectors = vectors;
   }
   return best;
+}
+
+Walk plan_walk(const Task& task, std::vector<int> axes, const Work& work, int max_width) {
+  const MachineLimits limits = task.machine.limits();
+  Walk walk = plan_walk(task.nest, std::move(axes), work, std::min(max_width, limits.most_lanes), limits.vector_bytes);
+  if (walk.width < limits.fewest_lanes) walk.steps = walk.steps * std::exchange(walk.width, 1);
+  return walk;
+}
+
+Work all_stores(const Nest& nest) {
+  Work work;
+  for (int store = 0; store < std::ssize(nest.stores); ++store) work.stores.push_back(store);
+  return work;
 }
 
 std::vector<int> depth_order(const Task& task, const Term& product) {

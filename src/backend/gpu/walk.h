@@ -51,6 +51,12 @@ std::vector<int> order_axes(IndexSet axes, int innermost);
 Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int max_width = kVectorBytes,
                int max_bytes = kVectorBytes);
 
+/// The same, among the widths that the task's machine has.
+Walk plan_walk(const Task& task, std::vector<int> axes, const Work& work, int max_width = kVectorBytes);
+
+/// The work of writing every store of a nest.
+Work all_stores(const Nest& nest);
+
 /// The work of putting one term into a variable named "lanes".
 inline Work reading(TermId term, DType dtype) { return {.outputs = {{term, {"lanes", dtype}}}}; }
 

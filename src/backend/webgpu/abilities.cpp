@@ -24,7 +24,7 @@ constexpr int kTileSide = 64;
 constexpr int kMatvecRows = 2;
 constexpr i64 kLongestRow = 32768;
 // A key and its position.
-constexpr int kBytesOfSortedKey = 12;
+constexpr int kBytesOfSortedKey = 16;
 
 }  // namespace
 

@@ -4,7 +4,7 @@
 
 namespace fusile::webgpu {
 
-/// Of every workgroup: the most that all adapters allow. copy.wgsl and sort.wgsl spell it out.
+/// Of every workgroup: the most that all adapters allow. copy.wgsl spells it out.
 inline constexpr int kThreads = 256;
 /// Of the workgroup's memory, what is left to a kernel's reductions beside its transforms.
 inline constexpr int kReductionBytes = 4096;

@@ -1,9 +1,12 @@
 #include "backend/webgpu/dialect.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <ranges>
 #include <vector>
 
+#include "backend/gpu/part.h"
 #include "backend/webgpu/host/bindings.h"
 #include "support/dtype.h"
 #include "support/text.h"
@@ -114,6 +117,10 @@ std::string call_on_floats(Op op, DType dtype, std::span<const std::string> oper
   }
 }
 
+std::string after(std::string_view offset, int lane) {
+  return lane == 0 ? std::string(offset) : fmt::format("{} + {}", offset, lane);
+}
+
 class WgslDialect final : public Dialect {
  public:
   [[nodiscard]] std::string_view type(DType dtype) const override { return type_of(dtype); }
@@ -124,12 +131,14 @@ class WgslDialect final : public Dialect {
     return integer_literal(dtype, std::get<i64>(value));
   }
 
-  [[nodiscard]] std::string constant(DType dtype, std::string_view name) const override {
-    return fmt::format("let {}: {}", name, type_of(dtype));
+  [[nodiscard]] std::string constant_of(ValueType value, std::string_view name) const override {
+    return fmt::format("let {}: {}", name, type_name(value));
   }
-
-  [[nodiscard]] std::string variable(DType dtype, std::string_view name) const override {
-    return fmt::format("var {}: {}", name, type_of(dtype));
+  [[nodiscard]] std::string variable_of(ValueType value, std::string_view name,
+                                        std::initializer_list<int> extents) const override {
+    std::string text = type_name(value);
+    for (const int extent : std::views::reverse(extents)) text = fmt::format("array<{}, {}>", text, extent);
+    return fmt::format("var {}: {}", name, text);
   }
 
   [[nodiscard]] std::string call(Op op, DType operand, DType result,
@@ -137,7 +146,7 @@ class WgslDialect final : public Dialect {
     if (op == Op::Copy) return operands[0];
     if (op == Op::Cast) {
       const bool may_round = is_float(operand) && (!is_half(operand) || result != DType::Float32);
-      return cast(may_round ? hidden(operand, operands)[0] : operands[0], operand, result);
+      return webgpu::cast(may_round ? hidden(operand, operands)[0] : operands[0], operand, result);
     }
     if (op == Op::Bitcast) return bitcast(operands[0], operand, result);
     if (operand == DType::Bool) return call_on_bools(op, operands);
@@ -175,7 +184,64 @@ class WgslDialect final : public Dialect {
   }
 
   [[nodiscard]] std::string report_fault(int buffer, DType dtype, std::string_view index) const override {
-    return call_fault(buffer, cast(std::string(index), dtype, DType::Int64));
+    return call_fault(buffer, webgpu::cast(std::string(index), dtype, DType::Int64));
+  }
+
+  [[nodiscard]] std::string vector_type(DType dtype, int width) const override {
+    return width == 2 || width == kQuad ? fmt::format("vec{}<{}>", width, type_of(dtype))
+                                        : fmt::format("array<{}, {}>", type_of(dtype), width);
+  }
+  [[nodiscard]] DType lane_type(DType element) const override { return element; }
+  [[nodiscard]] std::string vector(DType dtype, std::span<const std::string> lanes) const override {
+    return fmt::format("{}({})", vector_type(dtype, static_cast<int>(lanes.size())), join(lanes));
+  }
+  /// Only four lanes are one access.
+  [[nodiscard]] std::string load_vector(int buffer, ValueType lanes, std::string_view offset, std::string_view guard,
+                                        Reading /*reading*/) const override {
+    if (lanes.width == kQuad) return call_load(buffer, kQuad, offset, guard);
+    std::vector<std::string> values;
+    values.reserve(lanes.width);
+    for (int lane = 0; lane < lanes.width; ++lane) values.push_back(call_load(buffer, 1, after(offset, lane), guard));
+    return vector(lanes.dtype, values);
+  }
+  [[nodiscard]] std::string store_vector(int buffer, ValueType lanes, std::string_view offset,
+                                         std::string_view value) const override {
+    if (lanes.width == kQuad) return call_store(buffer, kQuad, offset, value);
+    std::string text = fmt::format("{{ let stored_lanes = {};", value);
+    for (int lane = 0; lane < lanes.width; ++lane) {
+      text += ' ' + call_store(buffer, 1, after(offset, lane), fmt::format("stored_lanes[{}]", lane));
+    }
+    return text + " }";
+  }
+  [[nodiscard]] std::optional<std::string> vector_cast(DType /*from*/, DType /*to*/) const override {
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::string unroll(int /*times*/) const override { return ""; }
+  [[nodiscard]] std::string known_integer(std::string_view name, int value) const override {
+    return fmt::format("const {} = {};", name, value);
+  }
+  [[nodiscard]] std::string barrier() const override { return "workgroupBarrier();"; }
+  [[nodiscard]] std::string await_inputs() const override { return ""; }
+
+  /// Shuffles of other types are a feature that WebGPU does not offer.
+  [[nodiscard]] bool can_shuffle(DType dtype) const override { return dtype != DType::Bool && bits_of(dtype) <= 32; }
+  [[nodiscard]] std::string shuffle(std::string_view value, std::string_view distance) const override {
+    return fmt::format("subgroupShuffleXor({}, u32({}))", value, distance);
+  }
+
+  [[nodiscard]] bool has_shared_offsets() const override { return false; }
+  /// NVIDIA's driver loses bools there.
+  [[nodiscard]] DType shared_type(DType dtype) const override {
+    if (bits_of(dtype) >= 32) return dtype;
+    return is_float(dtype) ? DType::Float32 : is_signed(dtype) ? DType::Int32 : DType::UInt32;
+  }
+  [[nodiscard]] std::string declare_shared(Part& part, const std::string& stem, ValueType element, i64 count,
+                                           int /*offset*/) const override {
+    const std::string lanes = element.width == ValueType::kScalar ? "" : fmt::format("x{}", element.width);
+    const auto bytes = static_cast<i64>(bytes_of(element.dtype, std::max(element.width, 1)));
+    return part.memory.reserve(fmt::format("{}_{}{}", stem, type_of(element.dtype), lanes),
+                               {type_name(element), bytes, count});
   }
 };
 
@@ -209,6 +275,6 @@ std::string bitcast(const std::string& value, DType from, DType to) {
   return fmt::format("bitcast<{}>({}({}))", type_of(to), type_of(from), value);
 }
 
-std::string vector_type(DType dtype) { return fmt::format("vec4<{}>", type_of(dtype)); }
+std::string vector_type(DType dtype) { return dialect().vector_type(dtype, kQuad); }
 
 }  // namespace fusile::webgpu

@@ -4,6 +4,9 @@
 
 namespace fusile::webgpu {
 
+/// The lanes of a vector access.
+inline constexpr int kQuad = 4;
+
 /// WGSL, with wgpu's 64-bit types. device/scalar.wgsl says how narrow types are held.
 const Dialect& dialect();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "backend/webgpu/butterflies.h"
 #include "backend/webgpu/schedule.h"
 #include "nest/shapes/matvec.h"
 #include "nest/shapes/narrow_chain.h"
@@ -11,27 +12,20 @@ namespace fusile::webgpu {
 
 const Dialect& WebGpuMachine::dialect() const { return webgpu::dialect(); }
 
+/// A workgroup has one size, since its further threads could not end ahead of a barrier. Unrolling repeats the source,
+/// and the time to compile it.
+MachineLimits WebGpuMachine::limits() const {
+  return {.subgroup = abilities_.subgroup,
+          .fewest_lanes = kQuad,
+          .most_lanes = kQuad,
+          .vector_bytes = kQuad * sizeof(i64),
+          .unrolled_turns = 2,
+          .has_float64 = abilities_.has_float64};
+}
+
 // Rows.
 
-Schedule WebGpuMachine::map(const Task& task, const std::vector<int>& stores) const {
-  return deferred(PartKind::Map, [=] { return schedule_map(task, stores); });
-}
-
-Schedule WebGpuMachine::reduce(const Task& task, const std::vector<int>& stores) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_reduce(task, stores); });
-}
-
-Schedule WebGpuMachine::scan(const Task& task) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_scan(task); });
-}
-
-Schedule WebGpuMachine::sort(const Task& task) const {
-  return deferred(PartKind::Reduce, [=] { return schedule_sort(task); });
-}
-
-Schedule WebGpuMachine::transforms(const Task& task) const {
-  return deferred(PartKind::Fft, [=] { return schedule_transforms(task); });
-}
+const Butterflies& WebGpuMachine::butterflies() const { return webgpu::butterflies(); }
 
 // Products.
 

@@ -119,7 +119,7 @@ std::vector<Sample> samples() {
        },
        {"fusile_segment", "SegmentTile<f32, i32, 64, 32, 4, 16>", "MmaSums"},
        {"atomic"}},
-      {"Sort", [](Builder& b) { b.output(ops::argsort(b.input(Float32, {64, 100}), 1)); }, {"sort_rows<i32>"}},
+      {"Sort", [](Builder& b) { b.output(ops::argsort(b.input(Float32, {64, 100}), 1)); }, {"Sorts rows of 100", "i32* const keys"}},
       {"SoftmaxInRegisters",
        [](Builder& b) { b.output(ops::softmax(b.input(Float32, {4096, 1024}), {1})); },
        {"fusile_reduce", "kept", "Vector<f32, 4>"}},
@@ -136,19 +136,19 @@ std::vector<Sample> samples() {
          const Expr length = b.size();
          b.output(ops::reduce(b.input(Float64, {3, length}), Reducer::ArgMax, {1}));
        },
-       {"RowTeam::find"}},
+       {"wins_argmax(other"}},
       {"Columns",
        [](Builder& b) { b.output(ops::sum(b.input(Int16, {5000, 64}), {0})); },
-       {"Team<32, 8>", "reduce_lanes", "load<8>"}},
+       {"8 to a team of 32", "exchange(", "load<8>"}},
       {"SoftmaxInOnePass",
        [](Builder& b) { b.output(ops::log_sum_exp(b.input(BFloat16, {512, 65536}), {1})); },
-       {"RunningSoftmax"}},
+       {"running_max"}},
       {"GroupsOfChannels",
        [](Builder& b) { b.output(ops::moments(b.input(BFloat16, {512, 256, 32, 8}), {1, 3}).variance); },
-       {"Team<32, 8>", "held"}},
+       {"1 to a team of 32", "held"}},
       {"TransposingMap",
        [](Builder& b) { b.output(-ops::transpose(b.input(Float16, {3, 200, 72}), {0, 2, 1})); },
-       {"8 x 8 to a thread", "lane_of_each"}},
+       {"8 x 8 to a thread", "column"}},
       {"HalfProduct",
        [](Builder& b) {
          b.output(ops::relu(ops::matmul(b.input(Float16, {4096, 512}), b.input(Float16, {512, 4096}))));
@@ -205,7 +205,7 @@ std::vector<Sample> samples() {
          const Value turned = ops::concat({-ops::narrow(q, 2, 32, 32), ops::narrow(q, 2, 0, 32)}, 2);
          b.output(q + (turned * b.input(Float32, {64})));
        },
-       {"RowTeam::reduce", "2 rows and 256 columns"}},
+       {"exchange(", "2 rows and 256 columns"}},
       {"Attention",
        [](Builder& b) {
          const Value scores = ops::matmul(b.input(Float16, {8, 512, 64}), b.input(Float16, {8, 64, 512}));
@@ -214,7 +214,7 @@ std::vector<Sample> samples() {
        {"fusile_chain"}},
       {"Scan",
        [](Builder& b) { b.output(ops::cumulative(b.input(Float32, {3, 5000}), Reducer::Sum, 1)); },
-       {"scan<256>", "f64"}},
+       {"256 threads to a row", "f64"}},
       {"CacheWrite",
        [](Builder& b) {
          const Value cache = b.input(Float16, {4096, 64});

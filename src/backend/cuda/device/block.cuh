@@ -53,13 +53,22 @@ __device__ Vector<T, Width> repeated(T value) {
   return vector;
 }
 
-/// A column of a tile whose rows are vectors.
-template <typename T, int Width, int Count>
-__device__ Vector<T, Count> lane_of_each(const Vector<T, Width> (&vectors)[Count], int lane) {
-  Vector<T, Count> column;
+/// The value that the lane `distance` away holds. The whole warp must call it.
+template <typename T>
+__device__ T exchange(T value, int distance) {
+  constexpr u32 kWholeWarp = 0xffffffff;
+  if constexpr (sizeof(T) < sizeof(i32)) {
+    return T(__shfl_xor_sync(kWholeWarp, i32(value), distance));
+  } else {
+    return __shfl_xor_sync(kWholeWarp, value, distance);
+  }
+}
+
+template <typename T, int Width>
+__device__ Vector<T, Width> exchange(Vector<T, Width> vector, int distance) {
 #pragma unroll
-  for (int n = 0; n < Count; ++n) column[n] = vectors[n][lane];
-  return column;
+  for (int lane = 0; lane < Width; ++lane) vector[lane] = exchange(vector[lane], distance);
+  return vector;
 }
 
 // The address is aligned as the vector is.

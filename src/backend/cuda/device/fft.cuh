@@ -18,7 +18,7 @@ struct alignas(2 * sizeof(T)) Complex {
   }
 };
 
-// As in fft.cpp.
+// As in butterflies.cpp.
 constexpr int kMostPoints = 32;
 
 /// Replaces `a` and `b` with a ± b · exp(-2πi · step / 32), for a constant `step` below 16.

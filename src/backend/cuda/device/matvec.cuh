@@ -1,7 +1,7 @@
 // The sums of a GEMV. Each thread has a share of the depth for several rows and columns.
 #pragma once
 
-#include "team.cuh"
+#include "block.cuh"
 
 namespace fusile {
 

@@ -216,7 +216,7 @@ class MatvecWriter {
 
   /// Each block works them out anew, with a team for each of its rows.
   void write_statistics(std::span<const int> stores) {
-    std::vector<Pass> passes = plan_passes(nest_, stores);
+    std::vector<Pass> passes = plan_passes(task_, stores);
     std::erase_if(passes, [](const Pass& pass) { return pass.stage.kind != StageKind::Reduce; });
     if (passes.empty()) return;
     for (Pass& pass : passes) pass.stage.kept.clear();

@@ -4,7 +4,8 @@
 // GPU are a queue of loads in flight, which the blocks of the next launch keep filled as those of this one retire.
 #pragma once
 
-#include "backend/cuda/rows/row_writer.h"
+#include "backend/cuda/walk.h"
+#include "backend/gpu/rows/row_writer.h"
 
 namespace fusile::cuda {
 

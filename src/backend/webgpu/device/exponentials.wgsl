@@ -163,3 +163,6 @@ fn erf_f64(x: f64) -> f64 {
   for (var n = 51; n > 1; n -= 2) { sum = 1 + sum * (2 * a * a) / f64(n); }
   return copysign_f64(bell * a * sum, x);
 }
+
+// WGSL's own `exp` promises nothing for an infinity.
+fn fast_exp_f32(x: f32) -> f32 { return exp_f32(x); }

@@ -1,16 +1,13 @@
 // Writes the steps of a walk in WGSL, where a vector has four lanes. The variables of `Work` are such vectors.
 #pragma once
 
+#include "backend/gpu/steps.h"
 #include "backend/webgpu/schedule.h"
 
 namespace fusile::webgpu {
 
-inline constexpr int kQuad = 4;
-
 /// In steps of four points where that makes vector accesses, and else of one.
 Walk choose_walk(const Nest& nest, std::vector<int> axes, const Work& work);
-
-void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work);
 
 /// A place along some axes, which may lie beyond their points.
 struct Along {

@@ -58,12 +58,6 @@ Part write_rows(const Task& task, PartKind kind, const std::vector<int>& rows, b
 
 }  // namespace
 
-Part schedule_reduce(const Task& task, std::span<const int> stores) {
-  const Nest& nest = task.nest;
-  return write_rows(task, PartKind::Reduce, order_axes(nest.outer(), nest.lane_axis), nest.lane_axis >= 0,
-                    passes_for(task, stores, nullptr), stores);
-}
-
 Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> stores) {
   const Nest& nest = task.nest;
   const Term& product = nest.terms[stage.results.front()];

@@ -3,11 +3,12 @@
 // sectors.
 #pragma once
 
-#include "backend/cuda/walk.h"
+#include "backend/gpu/part.h"
+#include "backend/gpu/walk.h"
 
-namespace fusile::cuda {
+namespace fusile {
 
 /// For the stores of `work`, over `axes`. Nothing if they need no transposing, or if the cache makes up for it.
-std::optional<Part> schedule_transposing_map(const Task& task, IndexSet axes, Work work);
+std::optional<Schedule> schedule_transposing_map(const Task& task, IndexSet axes, const Work& work);
 
-}  // namespace fusile::cuda
+}  // namespace fusile

@@ -1,16 +1,16 @@
-#include "backend/cuda/rows/row_writer.h"
+#include "backend/gpu/rows/row_writer.h"
 
 #include <algorithm>
 #include <array>
 
-#include "backend/cuda/dialect.h"
+#include "backend/gpu/loops.h"
+#include "backend/gpu/machine.h"
 #include "nest/term_tests.h"
 
-namespace fusile::cuda {
+namespace fusile {
 namespace {
 
-// Limits on unrolling a pass, which is what lets its values stay in registers.
-constexpr int kMaxUnrolledTurns = 16;
+// The limit on unrolling a pass, which is what lets its values stay in registers.
 constexpr int kMaxUnrolledPoints = 80;
 // Enough independent loads for a thread to hide the memory's latency: a few vectors, or more of narrower ones.
 constexpr int kTurnsInFlight = 4;
@@ -21,12 +21,14 @@ constexpr int kHoldingRegisters = 72;
 constexpr int kHoldingRegistersOfBlock = 32768;
 constexpr int kRegisterBytes = 4;
 
-// Up to here each reduction has its own shared memory, and so needs no second barrier.
-constexpr int kAmpleSharedBytes = 16 * 1024;
-// Of device/team.cuh's Extreme.
-constexpr int kExtremeBytes = 16;
-
-std::string running_name(const SumOfExponentials& sum) { return fmt::format("running{}", sum.sum); }
+/// The variables of a partial result.
+std::vector<ValueType> state_of(const Nest& nest, TermId reduction, int rows_of_team) {
+  const Term& term = nest.terms[reduction];
+  std::vector<ValueType> state{
+      {nest.terms[term.operands[0]].dtype, rows_of_team > 1 ? rows_of_team : ValueType::kScalar}};
+  if (finds_position(term.reducer)) state.push_back({DType::Int64});
+  return state;
+}
 
 /// Finds the sum of (x - max < 0 ? exp(x - max) : 0).
 TermId sum_below_max(const Nest& nest, const Pass& pass, const SumOfExponentials& whole) {
@@ -55,7 +57,8 @@ Work Pass::work() const {
   return work;
 }
 
-std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int max_width) {
+std::vector<Pass> plan_passes(const Task& task, std::span<const int> stores, int max_width) {
+  const Nest& nest = task.nest;
   const std::vector<bool> needed = needed_terms(nest, Work{.stores = {stores.begin(), stores.end()}}.roots(nest));
   std::vector<Pass> passes;
   std::map<std::vector<int>, Work> shared_work;
@@ -70,7 +73,7 @@ std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int
     shared.reductions.insert(shared.reductions.end(), own.reductions.begin(), own.reductions.end());
     shared.stores.insert(shared.stores.end(), own.stores.begin(), own.stores.end());
   }
-  for (Pass& pass : passes) pass.walk = plan_walk(nest, pass.walk.axes, shared_work[pass.walk.axes], max_width);
+  for (Pass& pass : passes) pass.walk = plan_walk(task, pass.walk.axes, shared_work[pass.walk.axes], max_width);
   return passes;
 }
 
@@ -103,15 +106,12 @@ RowWriter::RowWriter(const Task& task, Scope& scope, Part& part, Team team, Plac
       nest_(task.nest),
       scope_(scope),
       code_(scope.code()),
-      part_(part),
+      collectives_(task, part, Scratch::Use::Once),
       team_(team),
       place_(std::move(place)),
       passes_(std::move(passes)),
       member_(scope.declare_index(Depth, team.size, "member", team.member(Expr::index(Thread, part.threads)))),
-      free_registers_(std::min(kHoldingRegisters, kHoldingRegistersOfBlock / part.threads)),
-      first_shared_byte_(part.shared_bytes),
-      next_shared_byte_(part.shared_bytes) {
-  code_.line("using RowTeam = Team<{}, {}>;", team.size, team.stride);
+      free_registers_(std::min(kHoldingRegisters, kHoldingRegistersOfBlock / part.threads)) {
   scope_.bind(place_.rows.axes, place_.step * place_.rows.width);
   if (has_several_rows()) return;
   for (const SumOfExponentials& sum : sums_of_exponentials(nest_, passes_)) {
@@ -124,7 +124,7 @@ RowWriter::RowWriter(const Task& task, Scope& scope, Part& part, Team team, Plac
 /// The most steps that one member takes, if they are few enough to unroll.
 std::optional<int> RowWriter::unrolled_turns(const Walk& walk) const {
   const i64 steps = walk.steps.bounds().max;
-  const i64 limit = std::min(kMaxUnrolledTurns, kMaxUnrolledPoints / width(walk));
+  const i64 limit = std::min(task_.machine.limits().unrolled_turns, kMaxUnrolledPoints / width(walk));
   if (steps < 1 || steps > limit * team_.size) return std::nullopt;
   return static_cast<int>(ceil_divide(steps, team_.size));
 }
@@ -144,8 +144,7 @@ std::optional<RowWriter::Held> RowWriter::reserve(TermId id, DType dtype, const 
   const auto registers = *turns * static_cast<int>(ceil_divide(bytes_of(dtype, width(walk)), kRegisterBytes));
   if (registers > free_registers_) return std::nullopt;
   free_registers_ -= registers;
-  const std::string name = code_.fresh(fmt::format("{}{}", stem, id));
-  code_.line("{} {}[{}];", vector_type(dialect().type(dtype), width(walk)), name, *turns);
+  const std::string name = scope_.declare_variable({dtype, width(walk)}, fmt::format("{}{}", stem, id), {*turns});
   return Held{id, walk, {name + "[turn]", dtype}};
 }
 
@@ -157,20 +156,20 @@ void RowWriter::hold_loads(bool read_only) {
     for (const TermId id : vector_loads(nest_, has_several_rows() ? place_.rows : pass.walk, work)) {
       const Term& load = nest_.terms[id];
       if (is_read_only(task_, id) != read_only || (load.free & pass.stage.axes) == 0) continue;
-      if (const auto held = reserve(id, lane_type(load), pass.walk, "held")) {
+      if (const auto held = reserve(id, scope_.dialect().lane_type(load.dtype), pass.walk, "held")) {
         held_.push_back(*held);
         std::ranges::copy(nest_.dependencies(load), std::back_inserter(loads));
       }
     }
     if (first == held_.size()) continue;
     scope_.hoist(loads, pass.stage.axes);
-    Scope inside = scope_;
-    inside.bind(pass.walk.axes, open_turns(inside, pass.walk) * pass.walk.width);
-    for (const Held& held : std::span(held_).subspan(first)) {
-      const Reading reading = read_only ? Reading::Early : Reading::InOrder;
-      code_.line("{} = {};", held.lanes.name, read_lanes(inside, held.term, width(pass.walk), reading));
-    }
-    code_.close();
+    for_each_turn(scope_, pass.walk, [&](Scope& inside, const Expr& step) {
+      inside.bind(pass.walk.axes, step * pass.walk.width);
+      for (const Held& held : std::span(held_).subspan(first)) {
+        const Reading reading = read_only ? Reading::Early : Reading::InOrder;
+        code_.line("{} = {};", held.lanes.name, read_lanes(inside, held.term, width(pass.walk), reading));
+      }
+    });
   }
 }
 
@@ -180,42 +179,41 @@ void RowWriter::write_reductions() {
   }
 }
 
-void RowWriter::write_stores() {
-  for (const Pass& pass : passes_) {
-    if (pass.stage.kind != StageKind::Store) continue;
-    code_.line("");
-    write_turns(pass, pass.work());
-  }
+void RowWriter::write_stores(const Expr& wanted, int teams) {
+  write_within_rounded(scope_, wanted, place_.rows.steps, teams, [&](Scope& scope) {
+    for (const Pass& pass : passes_) {
+      if (pass.stage.kind != StageKind::Store) continue;
+      code_.line("");
+      write_turns(scope, pass, pass.work());
+    }
+  });
 }
 
 void RowWriter::write_reductions(const Pass& pass) {
   code_.line("");
   Work work;
   std::vector<Scope::Accumulator> accumulators;
-  std::string after_step;
+  std::vector<std::pair<const RunningSoftmax*, std::string>> softmaxes;
   std::string after_turns;
   for (const TermId id : pass.stage.results) {
     const Scope::Accumulator& accumulator = accumulators.emplace_back(start(id));
     if (const auto sum = std::ranges::find(running_sums_, id, &SumOfExponentials::row_max);
         sum != running_sums_.end()) {
-      const std::string elements = code_.fresh("elements");
-      code_.line("RunningSoftmax {};", running_name(*sum));
-      code_.line("{} {};", vector_type("f32", pass.walk.width), elements);
-      work.outputs[sum->x] = {elements, DType::Float32};
-      after_step += fmt::format("{}.add({});\n", running_name(*sum), elements);
-      after_turns += fmt::format("{} = {}.running_max();\n", accumulator.value, running_name(*sum));
+      const RunningSoftmax& running = running_.try_emplace(sum->sum, scope_, sum->below_max != kNoTerm).first->second;
+      work.outputs[sum->x] = {scope_.declare_variable({DType::Float32, pass.walk.width}, "elements"), DType::Float32};
+      softmaxes.emplace_back(&running, work.outputs[sum->x].name);
+      after_turns += fmt::format("{} = {};\n", accumulator.value, running.running_max());
     } else if (const auto done = std::ranges::find(running_sums_, id, &SumOfExponentials::sum);
                done != running_sums_.end()) {
-      code_.line("{} = {}.sum({});", accumulator.value, running_name(*done), scope_.value(done->shift));
+      code_.line("{} = {};", accumulator.value, running_.at(id).sum(scope_, scope_.value(done->shift)));
     } else if (const auto part = std::ranges::find(running_sums_, id, &SumOfExponentials::below_max);
                part != running_sums_.end()) {
-      code_.line("{} = {}.sum_below({});", accumulator.value, running_name(*part), scope_.value(part->row_max));
+      code_.line("{} = {};", accumulator.value, running_.at(part->sum).sum_below(scope_, scope_.value(part->row_max)));
     } else {
       work.reductions.push_back(accumulator);
       if (has_several_rows()) work.reductions.back().value += "[lane]";
     }
   }
-
   std::vector<Held> kept;
   for (const TermId id : pass.stage.kept) {
     if (const auto held = reserve(id, nest_.terms[id].dtype, pass.walk, "kept")) {
@@ -223,7 +221,11 @@ void RowWriter::write_reductions(const Pass& pass) {
       work.outputs[id] = held->lanes;
     }
   }
-  if (!work.roots(nest_).empty()) write_turns(pass, work, after_step);
+  if (!work.roots(nest_).empty()) {
+    write_turns(scope_, pass, work, [&](const Scope& inside) {
+      for (const auto& [running, elements] : softmaxes) running->add(inside, elements, pass.walk.width);
+    });
+  }
   if (!after_turns.empty()) code_.append(after_turns);
   held_.insert(held_.end(), kept.begin(), kept.end());
 
@@ -237,74 +239,69 @@ void RowWriter::write_reductions(const Pass& pass) {
   }
 }
 
-/// Opens the loop over a member's steps, and returns the step.
-Expr RowWriter::open_turns(Scope& scope, const Walk& walk) const {
-  const DType type = index_type(walk.steps);
-  const std::string steps = scope.index(walk.steps);
-  const std::string member = scope.index(member_);
-  const std::string step = code_.fresh("step");
+/// Writes the loop over a member's steps.
+void RowWriter::for_each_turn(const Scope& scope, const Walk& walk,
+                              const std::function<void(Scope&, const Expr&)>& body) const {
   if (const std::optional<int> turns = unrolled_turns(walk)) {
-    code_.line("#pragma unroll");
-    code_.open("for (i32 turn = 0; turn < {}; turn++)", *turns);
-    code_.line("{} = turn * {} + {};", dialect().constant(type, step), team_.size, member);
-    if (walk.steps != i64{*turns} * team_.size) code_.line("if ({} >= {}) continue;", step, steps);
-  } else {
-    code_.line("#pragma unroll {}", std::max(kTurnsInFlight, kPointsInFlight / width(walk)));
-    code_.open("for ({0} = {1}; {2} < {3}; {2} += {4})", dialect().variable(type, step), member, step, steps,
-               team_.size);
+    write_unrolled(scope, Lane, "turn", *turns, [&](Scope& within, const Expr& turn) {
+      const Expr wanted = (turn * team_.size) + member_;
+      write_within(within, {{wanted, walk.steps}},
+                   [&](Scope& inside) { body(inside, inside.declare_index(Column, walk.steps, "step", wanted)); });
+    });
+    return;
   }
-  return scope.adopt_index(Column, walk.steps, {step, type});
+  Scope inside = scope;
+  const int in_flight = std::max(kTurnsInFlight, kPointsInFlight / width(walk));
+  body(inside, open_loop(inside, Column, "step", member_, walk.steps, team_.size, in_flight));
+  code_.close();
 }
 
-void RowWriter::write_turns(const Pass& pass, Work work, std::string_view after_step) {
+void RowWriter::write_turns(Scope& scope, const Pass& pass, Work work,
+                            const std::function<void(Scope&)>& after_step) const {
   work = with_known_terms(std::move(work), pass.walk);
-  scope_.hoist(work.roots(nest_), pass.stage.axes | (has_several_rows() ? nest_.outer() : 0));
-  Scope inside = scope_;
-  const Expr step = open_turns(inside, pass.walk);
-  if (has_several_rows()) {
-    inside.bind(pass.walk.axes, step);
-    write_step(inside, place_.rows, place_.step, work);
-  } else {
-    write_step(inside, pass.walk, step, work);
-  }
-  if (!after_step.empty()) code_.append(after_step);
-  code_.close();
+  scope.hoist(work.roots(nest_), pass.stage.axes | (has_several_rows() ? nest_.outer() : 0));
+  for_each_turn(scope, pass.walk, [&](Scope& inside, const Expr& step) {
+    if (has_several_rows()) {
+      inside.bind(pass.walk.axes, step);
+      write_step(inside, place_.rows, place_.step, work);
+    } else {
+      write_step(inside, pass.walk, step, work);
+    }
+    if (after_step) after_step(inside);
+  });
 }
 
 Scope::Accumulator RowWriter::start(TermId id) {
   Scope::Accumulator accumulator = scope_.start(id);
   if (has_several_rows()) {
-    const std::string identity = std::exchange(accumulator.value, code_.fresh(accumulator.value + "_lanes"));
-    code_.line("auto {} = repeated<{}>({});", accumulator.value, place_.rows.width, identity);
+    const ValueType type = state_of(nest_, id, place_.rows.width).front();
+    const std::vector identities(type.width, accumulator.value);
+    accumulator.value = code_.fresh(accumulator.value + "_lanes");
+    code_.line("{} = {};", scope_.dialect().variable_of(type, accumulator.value, {}),
+               scope_.dialect().vector(type.dtype, identities));
   }
   return accumulator;
 }
 
 void RowWriter::join(const Scope::Accumulator& accumulator) {
-  const Term& term = nest_.terms[accumulator.term];
-  const DType dtype = nest_.terms[term.operands[0]].dtype;
-  if (finds_position(term.reducer)) {
-    code_.line("{0} = RowTeam::find({1}, {0}, {2}, [](auto... pair) {{ return wins_{3}(pair...); }});",
-               accumulator.position, accumulator.value, shared_memory_for(kExtremeBytes), name_of(term.reducer));
-    return;
+  std::vector<Collectives::Variable> state;
+  for (const ValueType type : state_of(nest_, accumulator.term, place_.rows.width)) {
+    state.push_back({state.empty() ? accumulator.value : accumulator.position, type});
   }
-  const std::array<std::string, 2> operands{"a", "b"};
-  code_.line("{0} = RowTeam::{1}({0}, {2}, []({3} a, {3} b) {{ return {4}; }});", accumulator.value,
-             has_several_rows() ? "reduce_lanes" : "reduce",
-             shared_memory_for(static_cast<int>(bytes_of(dtype, place_.rows.width))), dialect().type(dtype),
-             spell(dialect(), combiner_of(term.reducer), dtype, dtype, operands));
+  collectives_.reduce(scope_, team_, state, [&](Collectives::Scalars own, Collectives::Scalars other) {
+    const bool has_position = own.size() > 1;
+    scope_.merge({accumulator.term, own[0], has_position ? own[1] : ""}, other[0], has_position ? other[1] : "");
+  });
 }
 
-int RowWriter::shared_memory_for(int value_bytes) {
-  if (team_.span() <= kWarpThreads) return 0;
-  const auto bytes =
-      static_cast<int>(round_up(part_.threads / kWarpThreads * team_.stride * value_bytes, kVectorBytes));
-  if (next_shared_byte_ + bytes > first_shared_byte_ + kAmpleSharedBytes) {
-    code_.line("__syncthreads();");
-    next_shared_byte_ = first_shared_byte_;
+int RowWriter::shared_bytes(const Task& task, int threads, Team team, int rows_of_team, std::span<const Pass> passes) {
+  int bytes = 0;
+  for (const Pass& pass : passes) {
+    for (const TermId id : pass.stage.results) {
+      bytes += Collectives::bytes_to_reduce(task, threads, team, state_of(task.nest, id, rows_of_team));
+    }
   }
-  part_.shared_bytes = std::max(part_.shared_bytes, next_shared_byte_ + bytes);
-  return std::exchange(next_shared_byte_, next_shared_byte_ + bytes);
+  return std::min(bytes, Scratch::kAmpleBytes);
 }
 
-}  // namespace fusile::cuda
+}  // namespace fusile

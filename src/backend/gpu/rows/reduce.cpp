@@ -3,9 +3,11 @@
 #include <array>
 #include <set>
 
-#include "backend/cuda/rows/row_writer.h"
+#include "backend/gpu/loops.h"
+#include "backend/gpu/rows/row_writer.h"
+#include "backend/gpu/rows/schedules.h"
 
-namespace fusile::cuda {
+namespace fusile {
 namespace {
 
 // By `Kernel::schedule`: the loads that a thread has in flight. More hide the latency, but leave room for fewer
@@ -19,7 +21,6 @@ constexpr int kStepsOfLoneThread = 16;
 constexpr int kThreadsPerWorker = 1024;
 // Fewer neighbouring threads than this use only a part of each memory transaction.
 constexpr int kCoalescedThreads = 8;
-constexpr int kLargestBlock = 1024;
 // A warp for each scheduler of a multiprocessor.
 constexpr int kSmallestBlock = 128;
 
@@ -56,14 +57,28 @@ int interleaved_axis(const Task& task, const Pass& pass) {
   return -1;
 }
 
+/// Whether the threads can join vectors of partial results. Without offsets, each type takes an array of its own.
+bool has_room_for_lanes(const Task& task, std::span<const Pass> passes) {
+  const Dialect& dialect = task.machine.dialect();
+  if (dialect.has_shared_offsets()) return true;
+  std::set<DType> types;
+  for (const Pass& pass : passes) {
+    for (const TermId id : pass.stage.results) types.insert(dialect.shared_type(task.nest.terms[id].dtype));
+  }
+  i64 bytes = 0;
+  for (const DType type : types)
+    bytes += Shared::bytes(dialect, {type, task.machine.limits().most_lanes}, kBlockThreads);
+  return bytes <= task.target.local_bytes;
+}
+
 Walks plan_walks(const Task& task, std::span<const int> stores) {
   const Nest& nest = task.nest;
   if (nest.lane_axis < 0) {
-    std::vector<Pass> passes = plan_passes(nest, stores);
+    std::vector<Pass> passes = plan_passes(task, stores);
     const int axis = interleaved_axis(task, passes.front());
-    return {plan_walk(nest, order_axes(nest.outer(), axis), {}, 1), std::move(passes), axis >= 0};
+    return {plan_walk(task, order_axes(nest.outer(), axis), {}, 1), std::move(passes), axis >= 0};
   }
-  std::vector<Pass> passes = plan_passes(nest, stores, 1);
+  std::vector<Pass> passes = plan_passes(task, stores, 1);
   Work all{.stores = {stores.begin(), stores.end()}};
   int max_width = kVectorBytes;
   for (const Pass& pass : passes) {
@@ -73,15 +88,16 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
       if (finds_position(nest.terms[id].reducer)) max_width = 1;
     }
   }
+  if (!has_room_for_lanes(task, passes)) max_width = 1;
   const int innermost = contiguous_axis(task, nest.outer(), all);
-  return {plan_walk(nest, order_axes(nest.outer(), innermost >= 0 ? innermost : nest.lane_axis), all, max_width),
+  return {plan_walk(task, order_axes(nest.outer(), innermost >= 0 ? innermost : nest.lane_axis), all, max_width),
           std::move(passes), true};
 }
 
 class TeamChooser {
  public:
   TeamChooser(const Task& task, const Walks& walks)
-      : task_(task), walks_(walks), rows_(task.typical(walks.rows.steps)) {
+      : task_(task), limits_(task.machine.limits()), walks_(walks), rows_(task.typical(walks.rows.steps)) {
     for (const Pass& pass : walks.passes) steps_ = std::max(steps_, task.typical(pass.walk.steps));
     const auto is_long = [&](const Pass& pass) { return 2 * task.typical(pass.walk.steps) > steps_; };
     const auto saved_passes = walks.rows.width > 1 ? 0 : std::ssize(sums_of_exponentials(task.nest, walks.passes));
@@ -105,9 +121,9 @@ class TeamChooser {
     }
     // A larger block would also cap the registers of the launch's other parts.
     if (task_.kernel.nests.size() > 1 || task_.nest.count(TermKind::Contract) > 0) return team;
-    while (team.size < kLargestBlock && team.size * turns_ < steps_ && leaves_gpu_idle(team)) team.size *= 2;
+    while (team.size < limits_.largest_block && team.size * turns_ < steps_ && leaves_gpu_idle(team)) team.size *= 2;
     // A row that is gone through again stays in registers or, with fewer rows under way, in the cache.
-    while (team.size < kLargestBlock && revisits_ && team.size * kTurnsOnChip < steps_) team.size *= 2;
+    while (team.size < limits_.largest_block && revisits_ && team.size * kTurnsOnChip < steps_) team.size *= 2;
     return team;
   }
 
@@ -119,11 +135,12 @@ class TeamChooser {
         ((leaves_gpu_idle(team) && team.size * turns_ < steps_) || (revisits_ && team.size * kTurnsOnChip < steps_))) {
       team.size *= 2;
     }
-    while (team.span() < kBlockThreads && team.stride < kWarpThreads && team.stride < rows_) team.stride *= 2;
+    while (team.span() < kBlockThreads && team.stride < task_.target.lanes && team.stride < rows_) team.stride *= 2;
     return team;
   }
 
   const Task& task_;
+  MachineLimits limits_;
   const Walks& walks_;
   double rows_;
   double steps_ = 1;
@@ -131,39 +148,36 @@ class TeamChooser {
   int turns_ = 1;
 };
 
-}  // namespace
-
-Part schedule_reduce(const Task& task, std::span<const int> stores) {
-  const Nest& nest = task.nest;
-  const Walks walks = plan_walks(task, stores);
-  const Team team = TeamChooser(task, walks).choose();
-  const Expr rows = walks.rows.steps;
-  const bool has_few_blocks = task.typical(rows) * team.size < task.target.workers * kBlockThreads;
-  const int threads = std::max(team.span(), has_few_blocks ? kSmallestBlock : kBlockThreads);
-  const int teams = threads / team.size;
-
-  Part part{.kind = PartKind::Reduce,
-            .blocks = ceil_div(rows, teams),
-            .awaits_inputs = true,
-            .threads = threads,
-            .schedules = kLoadsPerThread.size(),
-            .headers = {"team.cuh"}};
-  auto [scope, block, thread] = PartScope(task, part);
-  part.code.comment(fmt::format("Reductions over {} rows, {} to a team of {}.", to_string(nest.extent(nest.outer())),
-                                walks.rows.width, team.size));
-  const Expr wanted = (block * teams) + team.number(thread);
-  // A team past the last row repeats that one and stores nothing, because barriers and shuffles need all threads.
-  const bool has_spare_teams = !exact_div(rows, teams);
-  const Expr row = scope.declare_index(Row, rows, "row", has_spare_teams ? min(wanted, rows - 1) : wanted);
-
-  RowWriter writer(task, scope, part, team, {walks.rows, row}, walks.passes);
+void write_reduce(const Task& task, const Walks& walks, Team team, Part& part) {
+  begin_writing(part, fmt::format("Reductions over {} rows, {} to a team of {}.",
+                                  to_string(task.nest.extent(task.nest.outer())), walks.rows.width, team.size));
+  PartScope top(task, part);
+  const int teams = part.threads / team.size;
+  const Expr wanted = (top.block * teams) + team.number(top.thread);
+  const Expr row = declare_row(top.scope, wanted, walks.rows.steps, teams);
+  RowWriter writer(task, top.scope, part, team, {walks.rows, row}, walks.passes);
   writer.hold_loads(true);
-  part.code.line("await_inputs();");
+  write_await_inputs(top.scope);
   writer.hold_loads(false);
   writer.write_reductions();
-  if (has_spare_teams) part.code.line("if ({} >= {}) return;", scope.index(wanted), scope.index(rows));
-  writer.write_stores();
-  return part;
+  writer.write_stores(wanted, teams);
 }
 
-}  // namespace fusile::cuda
+}  // namespace
+
+Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
+  const Walks walks = plan_walks(task, stores);
+  const Team team = TeamChooser(task, walks).choose();
+  const bool has_few_blocks = task.typical(walks.rows.steps) * team.size < task.target.workers * kBlockThreads;
+  const int threads =
+      std::max({team.span(), has_few_blocks ? kSmallestBlock : kBlockThreads, task.machine.limits().smallest_block});
+  return {.part = {.kind = PartKind::Reduce,
+                   .blocks = ceil_div(walks.rows.steps, threads / team.size),
+                   .shared_bytes = RowWriter::shared_bytes(task, threads, team, walks.rows.width, walks.passes),
+                   .awaits_inputs = true,
+                   .threads = threads,
+                   .schedules = kLoadsPerThread.size()},
+          .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
+}
+
+}  // namespace fusile

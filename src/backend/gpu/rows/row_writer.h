@@ -2,10 +2,11 @@
 // partial results at the end of it.
 #pragma once
 
-#include "backend/cuda/walk.h"
-#include "backend/gpu/team.h"
+#include "backend/gpu/collectives.h"
+#include "backend/gpu/rows/running_softmax.h"
+#include "backend/gpu/steps.h"
 
-namespace fusile::cuda {
+namespace fusile {
 
 /// A Reduce or Store stage, and how the members go through it.
 struct Pass {
@@ -17,7 +18,7 @@ struct Pass {
 
 /// The passes that write `stores`, and compute the reductions that those need. Passes that go through the same axes in
 /// the same order share a walk, so that a thread meets the same points in each.
-std::vector<Pass> plan_passes(const Nest& nest, std::span<const int> stores, int max_width = kVectorBytes);
+std::vector<Pass> plan_passes(const Task& task, std::span<const int> stores, int max_width = kVectorBytes);
 
 /// A sum of exp(x - shift), where an earlier pass finds the max of the same x. That pass can do the work of both.
 struct SumOfExponentials {
@@ -39,8 +40,8 @@ class RowWriter {
     Expr step;
   };
 
-  /// The scope's `thread` is the thread. The writer takes the indices Depth and Column, and adds to the part's shared
-  /// memory.
+  /// The scope's `thread` is the thread. The writer takes the indices Depth, Column and Lane, and adds to the part's
+  /// shared memory.
   RowWriter(const Task& task, Scope& scope, Part& part, Team team, Place place, std::vector<Pass> passes);
 
   /// Starts the loads from read-only buffers, or from the others, as far as registers can hold them for all passes.
@@ -48,7 +49,11 @@ class RowWriter {
   void write_reductions();
   /// Those of one pass, for a schedule that has work of its own between the passes.
   void write_reductions(const Pass& pass);
-  void write_stores();
+  /// Only if the team is at the step that it wanted, as `declare_row` has it.
+  void write_stores(const Expr& wanted, int teams);
+
+  /// What the writer adds to the part's shared memory, near enough to count the blocks that fit.
+  static int shared_bytes(const Task& task, int threads, Team team, int rows_of_team, std::span<const Pass> passes);
 
  private:
   /// A term in registers, with a vector for each turn.
@@ -63,28 +68,27 @@ class RowWriter {
   [[nodiscard]] std::optional<int> unrolled_turns(const Walk& walk) const;
   [[nodiscard]] Work with_known_terms(Work work, const Walk& walk) const;
   std::optional<Held> reserve(TermId id, DType dtype, const Walk& walk, std::string_view stem);
-  Expr open_turns(Scope& scope, const Walk& walk) const;
-  void write_turns(const Pass& pass, Work work, std::string_view after_step = {});
+  void for_each_turn(const Scope& scope, const Walk& walk, const std::function<void(Scope&, const Expr&)>& body) const;
+  void write_turns(Scope& scope, const Pass& pass, Work work, const std::function<void(Scope&)>& after_step = {}) const;
   Scope::Accumulator start(TermId id);
   void join(const Scope::Accumulator& accumulator);
-  int shared_memory_for(int value_bytes);
 
   const Task& task_;
   const Nest& nest_;
   Scope& scope_;
   Code& code_;
-  Part& part_;
+  Collectives collectives_;
   Team team_;
   Place place_;
   std::vector<Pass> passes_;
   std::vector<SumOfExponentials> running_sums_;
+  /// By the term of the sum, once the pass of its max has begun.
+  std::map<TermId, RunningSoftmax> running_;
   Expr member_;
   std::vector<Held> held_;
   int free_registers_;
   /// With several rows: the finished reductions.
   std::map<TermId, Work::Lanes> results_;
-  int first_shared_byte_;
-  int next_shared_byte_;
 };
 
-}  // namespace fusile::cuda
+}  // namespace fusile

@@ -1,45 +1,21 @@
-#include "backend/cuda/walk.h"
+#include "backend/gpu/steps.h"
 
 #include <algorithm>
 #include <array>
 
-#include "backend/cuda/dialect.h"
+#include "backend/gpu/loops.h"
 #include "nest/axis_roles.h"
 #include "nest/term_tests.h"
 
-namespace fusile::cuda {
+namespace fusile {
 namespace {
-
-/// The scalar part of the work, for one lane.
-void write_lane(Scope& scope, const std::string& lane, const Work& work) {
-  const Nest& nest = scope.nest();
-  for (const auto& [id, input] : work.inputs) {
-    const std::string element = input.sharing == 1 ? lane : fmt::format("{} / {}", lane, input.sharing);
-    scope.give(id, cast(fmt::format("{}[{}]", input.name, element), input.dtype, nest.terms[id].dtype));
-  }
-  for (const auto& [id, output] : work.outputs) {
-    scope.code().line("{}[{}] = {};", output.name, lane, cast(scope.value(id), nest.terms[id].dtype, output.dtype));
-  }
-  for (const Scope::Accumulator& accumulator : work.reductions) scope.accumulate(accumulator);
-  for (auto position = work.stores.begin(); position != work.stores.end(); ++position) {
-    const Store& store = nest.stores[*position];
-    const DType dtype = nest.terms[store.value].dtype;
-    if (!starts_pair(nest, *position) || std::ranges::count(work.stores, *position + 1) == 0 || dtype == DType::Bool) {
-      scope.store(store);
-      continue;
-    }
-    const std::array halves{scope.value(store.value), scope.value(nest.stores[*++position].value)};
-    scope.code().line("store(&{}[{}], {}{{{{{}, {}}}}});", buffer_name(store.tensor), scope.index(store.offset),
-                      vector_type(stored_type(dtype), 2), halves[0], halves[1]);
-  }
-}
 
 /// Reads the lanes of a load, and makes them an input of `work`.
 void write_vector_load(Scope& scope, TermId id, int width, int sharing, Work& work) {
-  const DType dtype = lane_type(scope.nest().terms[id]);
+  const DType dtype = scope.dialect().lane_type(scope.nest().terms[id].dtype);
   const std::string value = read_lanes(scope, id, width);
   const Work::Lanes lanes{.name = scope.code().fresh(fmt::format("v{}", id)), .dtype = dtype, .sharing = sharing};
-  scope.code().line("const {} {} = {};", vector_type(stored_type(dtype), width), lanes.name, value);
+  scope.code().line("{} = {};", scope.dialect().constant_of({dtype, width}, lanes.name), value);
   work.inputs[id] = lanes;
   // Copied whole, the vector is not waited for until it is used.
   if (const auto output = work.outputs.find(id);
@@ -55,17 +31,21 @@ bool is_cast(const Nest& nest, TermId id, DType from, DType to) {
          nest.terms[term.operands[0]].dtype == from;
 }
 
-/// Converts whole vectors of bfloat16 inputs, which takes fewer instructions than picking out each lane.
-void widen_inputs(Scope& scope, Work& work) {
+/// Casts whole vectors of the inputs to float32, where the language has a better way for that.
+void widen_inputs(Scope& scope, int width, Work& work) {
   const Nest& nest = scope.nest();
   const std::vector<bool> needed = terms_of(nest, work);
   for (TermId id = 0; id < std::ssize(needed); ++id) {
-    if (!needed[id] || work.inputs.contains(id) || !is_cast(nest, id, DType::BFloat16, DType::Float32)) continue;
+    if (!needed[id] || work.inputs.contains(id) || !applies(nest.terms[id], Op::Cast)) continue;
     const auto input = work.inputs.find(nest.terms[id].operands[0]);
-    if (input == work.inputs.end() || input->second.dtype != DType::BFloat16) continue;
+    if (input == work.inputs.end() || !is_cast(nest, id, input->second.dtype, DType::Float32)) continue;
+    const auto& [narrow, dtype, sharing] = input->second;
+    const std::optional<std::string> function = scope.dialect().vector_cast(dtype, DType::Float32);
+    if (!function) continue;
     const std::string name = scope.code().fresh(fmt::format("v{}", id));
-    scope.code().line("const auto {} = widen({});", name, input->second.name);
-    work.inputs[id] = {name, DType::Float32, input->second.sharing};
+    scope.code().line("{} = {}({});", scope.dialect().constant_of({DType::Float32, width / sharing}, name), *function,
+                      narrow);
+    work.inputs[id] = {name, DType::Float32, sharing};
   }
 }
 
@@ -77,7 +57,7 @@ class Staging {
   /// The float32 term that becomes the term `id` in a 16-bit `dtype` by rounding, if there is one.
   [[nodiscard]] TermId unrounded(TermId id, DType dtype) const {
     const Nest& nest = scope_.nest();
-    if (!is_half(dtype)) return kNoTerm;
+    if (!is_half(dtype) || !scope_.dialect().vector_cast(DType::Float32, dtype)) return kNoTerm;
     if (nest.terms[id].dtype == DType::Float32) return id;
     return !work_.inputs.contains(id) && is_cast(nest, id, DType::Float32, dtype) ? nest.terms[id].operands[0]
                                                                                   : kNoTerm;
@@ -87,7 +67,7 @@ class Staging {
   std::string vector_of(TermId id, DType dtype) {
     const TermId wide = unrounded(id, dtype);
     if (wide == kNoTerm) return collect(id);
-    return fmt::format("narrow<{}>({})", dialect().type(dtype), collect(wide));
+    return fmt::format("{}({})", scope_.dialect().vector_cast(DType::Float32, dtype).value_or(""), collect(wide));
   }
 
   void write_lane(Scope& inside) const {
@@ -98,8 +78,8 @@ class Staging {
   std::string collect(TermId id) {
     const auto [vector, is_new] = vectors_.try_emplace(id);
     if (is_new) {
-      vector->second = scope_.code().fresh("out");
-      scope_.code().line("{} {};", vector_type(stored_type(scope_.nest().terms[id].dtype), width_), vector->second);
+      const DType dtype = scope_.dialect().lane_type(scope_.nest().terms[id].dtype);
+      vector->second = scope_.declare_variable({dtype, width_}, "out");
     }
     return vector->second;
   }
@@ -111,6 +91,31 @@ class Staging {
 };
 
 }  // namespace
+
+void write_lane(Scope& scope, const std::string& lane, const Work& work) {
+  const Nest& nest = scope.nest();
+  const Dialect& dialect = scope.dialect();
+  for (const auto& [id, input] : work.inputs) {
+    const std::string element = input.sharing == 1 ? lane : fmt::format("{} / {}", lane, input.sharing);
+    scope.give(id, dialect.cast(fmt::format("{}[{}]", input.name, element), input.dtype, nest.terms[id].dtype));
+  }
+  for (const auto& [id, output] : work.outputs) {
+    scope.code().line("{}[{}] = {};", output.name, lane,
+                      dialect.cast(scope.value(id), nest.terms[id].dtype, output.dtype));
+  }
+  for (const Scope::Accumulator& accumulator : work.reductions) scope.accumulate(accumulator);
+  for (auto position = work.stores.begin(); position != work.stores.end(); ++position) {
+    const Store& store = nest.stores[*position];
+    const DType dtype = nest.terms[store.value].dtype;
+    if (!starts_pair(nest, *position) || std::ranges::count(work.stores, *position + 1) == 0 || dtype == DType::Bool) {
+      scope.store(store);
+      continue;
+    }
+    const std::array halves{scope.value(store.value), scope.value(nest.stores[*++position].value)};
+    scope.code().append(
+        dialect.store_vector(store.tensor, {dtype, 2}, scope.offset(store.offset), dialect.vector(dtype, halves)));
+  }
+}
 
 void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work) {
   const Nest& nest = scope.nest();
@@ -126,7 +131,7 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
   Work rest = work;
   for (const auto& [id, elements] : lanes.elements) write_vector_load(scope, id, elements, walk.width / elements, rest);
   if (rest.roots(nest).empty()) return;
-  widen_inputs(scope, rest);
+  widen_inputs(scope, walk.width, rest);
 
   Staging staging(scope, walk.width, work);
   std::map<int, std::string> stored;
@@ -143,19 +148,18 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
     return true;
   });
 
-  code.line("#pragma unroll");
-  code.open("for (i32 lane = 0; lane < {}; lane++)", walk.width);
-  Scope inside = scope;
-  inside.bind(walk.axes, (step * walk.width) + inside.adopt_index(Lane, walk.width, {"lane"}));
-  for (const TermId id : lanes.uniform) inside.give(id, scope.value(id));
-  write_lane(inside, "lane", rest);
-  staging.write_lane(inside);
-  code.close();
+  write_unrolled(scope, Lane, "lane", walk.width, [&](Scope& inside, const Expr& lane) {
+    inside.bind(walk.axes, (step * walk.width) + lane);
+    for (const TermId id : lanes.uniform) inside.give(id, scope.value(id));
+    write_lane(inside, "lane", rest);
+    staging.write_lane(inside);
+  });
 
   for (const auto& [name, vector] : rounded) code.line("{} = {};", name, vector);
   for (const auto& [position, vector] : stored) {
     const Store& store = nest.stores[position];
-    code.line("store(&{}[{}], {});", buffer_name(store.tensor), scope.index(store.offset), vector);
+    const ValueType type{nest.terms[store.value].dtype, walk.width};
+    code.append(scope.dialect().store_vector(store.tensor, type, scope.offset(store.offset), vector));
   }
 }
 
@@ -209,15 +213,11 @@ bool is_read_only(const Task& task, TermId load) {
   return true;
 }
 
-DType lane_type(const Term& load) { return load.dtype == DType::Bool ? DType::UInt8 : load.dtype; }
-
 std::string read_lanes(Scope& scope, TermId id, int width, Reading reading) {
   const Term& load = scope.nest().terms[id];
-  std::string value =
-      fmt::format("{}<{}{}>(&{}[{}])", reading == Reading::InOrder ? "load" : "fetch", width,
-                  reading == Reading::Streamed ? ", true" : "", buffer_name(load.tensor), scope.index(load.index));
-  if (load.operands.empty()) return value;
-  return guarded(scope.value(load.operands[0]), value, vector_type(stored_type(load.dtype), width) + "{}");
+  const std::string offset = scope.offset(load.index);
+  const std::string guard = load.operands.empty() ? "" : scope.value(load.operands[0]);
+  return scope.dialect().load_vector(load.tensor, {load.dtype, width}, offset, guard, reading);
 }
 
-}  // namespace fusile::cuda
+}  // namespace fusile

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cuda/dialect.h"
-#include "backend/cuda/rows/transposing_map.h"
+#include "backend/gpu/loops.h"
+#include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/rows/transposing_map.h"
+#include "backend/gpu/steps.h"
 
-namespace fusile::cuda {
+namespace fusile {
 namespace {
 
 // What a thread has in flight at most.
@@ -33,61 +35,57 @@ int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> 
   return static_cast<int>(std::max(std::min({most, wanted, spare_blocks}), 1.0));
 }
 
-Part schedule_stream(const Task& task, const Walk& walk, Work work) {
+void write_stream(const Task& task, const Walk& walk, std::span<const TermId> loads, int turns, Work work, Part& part) {
   const Nest& nest = task.nest;
-  const std::vector<TermId> loads = vector_loads(nest, walk, work);
-  const int turns = turns_of_thread(task, walk, loads);
   const int block_steps = turns * kBlockThreads;
-  Part part{.kind = PartKind::Map, .blocks = ceil_div(walk.steps, block_steps), .awaits_inputs = true};
   const PartScope top(task, part);
-  Code& code = part.code;
-  code.comment(
-      fmt::format("A map of {} points, {} to a thread.", to_string(walk.steps * walk.width), turns * walk.width));
+  part.description =
+      fmt::format("A map of {} points, {} to a thread.", to_string(walk.steps * walk.width), turns * walk.width);
 
   const auto write_turns = [&](const auto& body) {
-    Scope scope = top.scope;
-    code.line("#pragma unroll");
-    code.open("for (i32 turn = 0; turn < {}; turn++)", turns);
-    const Expr wanted =
-        (top.block * block_steps) + (scope.adopt_index(InTile, turns, {"turn"}) * kBlockThreads) + top.thread;
-    if (!exact_div(walk.steps, block_steps))
-      code.line("if ({} >= {}) continue;", scope.index(wanted), scope.index(walk.steps));
-    body(scope, scope.declare_index(Row, walk.steps, "step", wanted));
-    code.close();
+    write_unrolled(top.scope, InTile, "turn", turns, [&](Scope& scope, const Expr& turn) {
+      const Expr wanted = (top.block * block_steps) + (turn * kBlockThreads) + top.thread;
+      write_within_rounded(scope, wanted, walk.steps, block_steps,
+                           [&](Scope& inside) { body(inside, inside.declare_index(Row, walk.steps, "step", wanted)); });
+    });
   };
   const auto load_ahead = [&](bool read_only) {
     std::map<TermId, Work::Lanes> held;
     for (const TermId id : loads) {
       if (is_read_only(task, id) != read_only || work.inputs.size() == kMostLoads) continue;
-      work.inputs[id] = held[id] = {fmt::format("held{}[turn]", id), lane_type(nest.terms[id])};
-      code.line("{} held{}[{}];", vector_type(stored_type(nest.terms[id].dtype), walk.width), id, turns);
+      const DType dtype = top.scope.dialect().lane_type(nest.terms[id].dtype);
+      const std::string name = top.scope.declare_variable({dtype, walk.width}, fmt::format("held{}", id), {turns});
+      work.inputs[id] = held[id] = {name + "[turn]", dtype};
     }
     if (held.empty()) return;
     write_turns([&](Scope& scope, const Expr& step) {
       scope.bind(walk.axes, step * walk.width);
       for (const auto& [id, lanes] : held) {
-        code.line("{} = {};", lanes.name,
-                  read_lanes(scope, id, walk.width, read_only ? Reading::Early : Reading::InOrder));
+        part.code.line("{} = {};", lanes.name,
+                       read_lanes(scope, id, walk.width, read_only ? Reading::Early : Reading::InOrder));
       }
     });
   };
   load_ahead(true);
-  code.line("await_inputs();");
+  write_await_inputs(top.scope);
   if (turns > 1) load_ahead(false);
   write_turns([&](const Scope& scope, const Expr& step) { write_step(scope, walk, step, work); });
-  return part;
 }
 
 }  // namespace
 
-Part schedule_map(const Task& task, std::span<const int> stores) {
+Schedule schedule_map(const Task& task, const std::vector<int>& stores) {
   const Nest& nest = task.nest;
   const IndexSet axes = nest.stores[stores.front()].axes | nest.outer();
-  const Work work{.stores = {stores.begin(), stores.end()}};
-  if (std::optional<Part> part = schedule_transposing_map(task, axes, work)) return *std::move(part);
+  const Work work{.stores = stores};
+  if (std::optional<Schedule> found = schedule_transposing_map(task, axes, work)) return *std::move(found);
   const int innermost =
       axes == nest.outer() && nest.lane_axis >= 0 ? nest.lane_axis : contiguous_axis(task, axes, work);
-  return schedule_stream(task, plan_walk(nest, order_axes(axes, innermost), work), work);
+  const Walk walk = plan_walk(task, order_axes(axes, innermost), work);
+  const std::vector<TermId> loads = vector_loads(nest, walk, work);
+  const int turns = std::min(turns_of_thread(task, walk, loads), task.machine.limits().unrolled_turns);
+  return {.part = {.kind = PartKind::Map, .blocks = ceil_div(walk.steps, turns * kBlockThreads), .awaits_inputs = true},
+          .write = [=](Part& part) { write_stream(task, walk, loads, turns, work, part); }};
 }
 
-}  // namespace fusile::cuda
+}  // namespace fusile

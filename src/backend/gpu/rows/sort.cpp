@@ -1,0 +1,279 @@
+// Two stable sorts of rows in shared memory. A bitonic network does the least work on long rows, but has a barrier
+// after each of its stages, and only one block for a row. Counting the keys that precede each key gives its place at
+// once: that is faster for short rows, and for a few long ones, which it spreads over all multiprocessors.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "backend/gpu/collectives.h"
+#include "backend/gpu/loops.h"
+#include "backend/gpu/rows/schedules.h"
+#include "nest/term_tests.h"
+
+namespace fusile {
+namespace {
+
+// Instructions: for one comparison in counting, and for one pair in a stage of the network.
+constexpr double kInstructionsToCount = 4;
+constexpr double kInstructionsOfPair = 24;
+// The least cycles that a thread takes for either, and for a key from memory, since each waits for the one before.
+constexpr double kCyclesToCount = 8;
+constexpr double kCyclesOfPair = 100;
+constexpr double kCyclesToFetchKey = 150;
+// A multiprocessor issues an instruction for so many threads in a cycle.
+constexpr double kThreadsPerCycle = 128;
+// Tuning tries the slower method too, if the estimates are this close.
+constexpr double kSortsWorthTiming = 3;
+// The loads of a thread that are in flight.
+constexpr int kKeysInFlight = 8;
+
+struct Keys {
+  TermId term = kNoTerm;
+  DType dtype = DType::Int64;
+  Expr rows;
+  Expr length;
+  /// The greatest length.
+  int longest = 0;
+};
+
+Keys keys_of(const Task& task) {
+  const Nest& nest = task.nest;
+  const auto [store, along, rows, length] = whole_rows(nest);
+  const Term& stored = nest.terms[store.value];
+  const bool is_narrow = applies(stored, Op::Cast) && nest.terms[stored.operands.front()].dtype == DType::Int32;
+  const TermId key = is_narrow ? stored.operands.front() : store.value;
+  // A guard of `split_long_sorts` holds a symbolic length to the limit.
+  return {key, nest.terms[key].dtype, rows, length,
+          static_cast<int>(std::min(length.bounds().max, task.target.longest_sort))};
+}
+
+/// Writes `body` at one key, if the nest has it.
+void at_key(const Scope& outside, const Keys& keys, const Expr& row, const Expr& position,
+            const std::function<void(Scope&)>& body) {
+  Scope scope = outside;
+  const Nest& nest = scope.nest();
+  write_within(scope, {{row, keys.rows}, {position, keys.length}}, [&](Scope& inside) {
+    inside.bind(ids_in(nest.rows), inside.declare_index(Row, keys.rows, "row", row));
+    inside.bind(ids_in(nest.stores.front().axes & ~nest.rows),
+                inside.declare_index(Column, keys.length, "at", position));
+    body(inside);
+  });
+}
+
+void store_position(Scope& scope, const std::string& position, DType dtype) {
+  const Store& store = scope.nest().stores.front();
+  const Dialect& dialect = scope.dialect();
+  scope.code().append(
+      dialect.store(store.tensor, scope.offset(store.offset), dialect.cast(position, dtype, DType::Int64)));
+}
+
+/// The time of blocks that each issue `instructions` for all their threads, and take at least `latency`.
+double cycles_of_blocks(const Task& task, double blocks, double instructions, double latency) {
+  return std::max(std::ceil(blocks / task.target.workers) * instructions * kBlockThreads / kThreadsPerCycle, latency);
+}
+
+/// An open size may be far above its typical value, where counting would lose much more than it could gain.
+double most_of(const Expr& size) { return static_cast<double>(size.bounds().max); }
+
+class SortingNetwork {
+ public:
+  SortingNetwork(const Task& task, Keys keys)
+      : task_(task),
+        keys_(std::move(keys)),
+        filled_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(keys_.longest)))),
+        // Short rows share a block, so that each thread has a pair to compare.
+        together_(std::max(2 * kBlockThreads / filled_, 1)) {}
+
+  [[nodiscard]] Part part() const {
+    return {.kind = PartKind::Reduce,
+            .blocks = ceil_div(keys_.rows, together_),
+            .shared_bytes = Shared::bytes(task_.machine.dialect(), pair(), i64{together_} * filled_)};
+  }
+
+  [[nodiscard]] double cycles(double rows) const {
+    const double bits = std::log2(filled_);
+    const double pairs = static_cast<double>(together_) * filled_ / 2 / kBlockThreads;
+    const double turns = pairs * bits * (bits + 1) / 2;
+    return cycles_of_blocks(task_, std::ceil(rows / together_), turns * kInstructionsOfPair,
+                            (turns * kCyclesOfPair) + (2 * pairs * kCyclesToFetchKey));
+  }
+
+  void operator()(Part& part) const {
+    begin_writing(part,
+                  fmt::format("Sorts rows of {} in a network, {} to a block.", to_string(keys_.length), together_));
+    PartScope top(task_, part);
+    Code& code = part.code;
+    const Dialect& dialect = top.scope.dialect();
+    const Shared pairs(top.scope, part, "ranked", pair(), i64{together_} * filled_);
+
+    // The rows are filled up to a power of two, which for an open length is found at run time.
+    if (keys_.length.is_constant()) {
+      code.append(dialect.known_integer("bits", std::countr_zero(static_cast<unsigned>(filled_))));
+    } else {
+      code.line("{} = 0;", dialect.variable(DType::Int32, "bits"));
+      code.line("while ((1 << u32(bits)) < {}) {{ bits++; }}", top.scope.index(keys_.length, DType::Int32));
+    }
+    top.scope.declare(DType::Int32, "last", "(1 << u32(bits)) - 1");
+    const std::string lines = top.scope.index(min(keys_.rows - (top.block * together_), together_), DType::Int32);
+    top.scope.declare(DType::Int32, "count", fmt::format("({}) * (last + 1)", lines));
+
+    const auto for_each_slot = [&](const std::string& first, const std::function<void(Scope&)>& body) {
+      Scope scope = top.scope;
+      code.open("for ({} = thread; slot < count; slot += {})", dialect.variable(DType::Int32, "slot"), part.threads);
+      const Expr line =
+          scope.adopt_index(InTile, together_, {scope.declare(DType::Int32, "line", "slot >> u32(bits)")});
+      const Expr place = scope.adopt_index(Depth, filled_, {scope.declare(DType::Int32, "place", "slot & last")});
+      code.append(first);
+      at_key(scope, keys_, (top.block * together_) + line, place, body);
+      code.close();
+    };
+    const auto ranked = [&](const std::string& key) {
+      const std::string position = dialect.cast("slot & last", DType::Int32, keys_.dtype);
+      return pairs.write("slot", dialect.vector(keys_.dtype, std::array{key, position}));
+    };
+    for_each_slot(ranked(dialect.literal(keys_.dtype, highest_of(keys_.dtype))),
+                  [&](Scope& scope) { code.append(ranked(scope.value(keys_.term))); });
+    write_barrier(top.scope);
+    write_stages(top.scope, pairs, part.threads);
+    for_each_slot("", [&](Scope& scope) { store_position(scope, pairs.read("slot") + "[1]", keys_.dtype); });
+  }
+
+ private:
+  /// A key and its position, by which equal keys compare.
+  [[nodiscard]] ValueType pair() const { return {keys_.dtype, 2}; }
+
+  void write_stages(const Scope& scope, const Shared& pairs, int threads) const {
+    Code& code = scope.code();
+    const Dialect& dialect = scope.dialect();
+    code.open("for ({} = 2; run <= last + 1; run *= 2)", dialect.variable(DType::Int32, "run"));
+    code.open("for ({} = run / 2; apart > 0; apart /= 2)", dialect.variable(DType::Int32, "apart"));
+    code.open("for ({} = thread; pair < count / 2; pair += {})", dialect.variable(DType::Int32, "pair"), threads);
+    code.line("{} = 2 * pair - (pair & (apart - 1));", dialect.constant(DType::Int32, "low"));
+    code.line("{} = {};", dialect.constant_of(pair(), "lower"), pairs.read("low"));
+    code.line("{} = {};", dialect.constant_of(pair(), "upper"), pairs.read("low + apart"));
+    code.line("{} = {};", dialect.constant(DType::Bool, "descends"),
+              dialect.select("upper[0] != lower[0]", "(upper[0] < lower[0])", "(upper[1] < lower[1])"));
+    code.open("if (descends == ((low & last & run) == 0))");
+    code.append(pairs.write("low", "upper"));
+    code.append(pairs.write("low + apart", "lower"));
+    code.close();
+    code.close();
+    write_barrier(scope);
+    code.close();
+    code.close();
+  }
+
+  Task task_;
+  Keys keys_;
+  int filled_;
+  int together_;
+};
+
+/// A team counts for each key. A block takes some whole rows, or a share of one, all of whose keys it must hold.
+class CountingSort {
+ public:
+  CountingSort(const Task& task, Keys keys, int team)
+      : task_(task),
+        keys_(std::move(keys)),
+        team_{.size = team},
+        together_(std::max(teams() / keys_.longest, 1)),
+        shares_(ceil_divide(keys_.longest, teams())) {}
+
+  [[nodiscard]] Part part() const {
+    return {.kind = PartKind::Reduce, .blocks = ceil_div(keys_.rows, together_) * shares_, .shared_bytes = bytes()};
+  }
+
+  [[nodiscard]] int bytes() const {
+    return Shared::bytes(task_.machine.dialect(), {keys_.dtype}, i64{together_} * keys_.longest) +
+           Collectives::bytes_to_reduce(task_, kBlockThreads, team_, std::array{ValueType{DType::Int32}});
+  }
+
+  [[nodiscard]] double cycles(double rows) const {
+    const double fetched = std::ceil(static_cast<double>(together_) * keys_.longest / kBlockThreads);
+    const double counted = std::ceil(static_cast<double>(keys_.longest) / team_.size);
+    return cycles_of_blocks(task_, std::ceil(rows / together_) * static_cast<double>(shares_),
+                            (counted * kInstructionsToCount) + (fetched * kInstructionsOfPair),
+                            (counted * kCyclesToCount) + (fetched * kCyclesToFetchKey));
+  }
+
+  void operator()(Part& part) const {
+    begin_writing(part, fmt::format("Sorts rows of {} by counting, with {} threads to a key.", to_string(keys_.length),
+                                    team_.size));
+    PartScope top(task_, part);
+    Scope& scope = top.scope;
+    Code& code = part.code;
+    const int longest = keys_.longest;
+    const Shared held(scope, part, "keys", {keys_.dtype}, i64{together_} * longest);
+    const Expr first_row = floor_div(top.block, shares_) * together_;
+
+    Scope reading = scope;
+    const Expr slot =
+        open_loop(reading, InTile, "slot", top.thread, i64{together_} * longest, part.threads, kKeysInFlight);
+    at_key(reading, keys_, first_row + floor_div(slot, longest), mod(slot, longest),
+           [&](Scope& inside) { code.append(held.write(inside.index(slot), inside.value(keys_.term))); });
+    code.close();
+    write_barrier(scope);
+
+    const Expr own = (mod(top.block, shares_) * teams()) + team_.number(top.thread);
+    const Expr line = floor_div(own, longest);
+    const Expr position = mod(own, longest);
+    const auto at_own_key = [&](const std::function<void(Scope&)>& body) {
+      write_within(scope, {{line, together_}},
+                   [&](const Scope& inside) { at_key(inside, keys_, first_row + line, position, body); });
+    };
+    code.line("{} = 0;", scope.dialect().variable(DType::Int32, "place"));
+    at_own_key([&](Scope& inside) {
+      const std::string key = inside.declare(keys_.dtype, "key", held.read(inside.index(own)));
+      const std::string at = inside.declare(DType::Int32, "own", inside.index(position));
+      const Expr other = open_loop(inside, InTile, "other", team_.member(top.thread), min(keys_.length, longest),
+                                   team_.size, kKeysInFlight);
+      const std::string rival = inside.declare(keys_.dtype, "rival", held.read(inside.index((line * longest) + other)));
+      code.line("place += i32(({0} < {1}) | (({0} == {1}) & ({2} < {3})));", rival, key, inside.index(other), at);
+      code.close();
+    });
+    Collectives(task_, part, Scratch::Use::Once).reduce(scope, team_, {"place", {DType::Int32}}, Op::Add);
+    write_within(scope, {{team_.member(top.thread), 1}}, [&](Scope& /*first*/) {
+      at_own_key([&](Scope& inside) {
+        const Nest& nest = task_.nest;
+        inside.bind(ids_in(nest.stores.front().axes & ~nest.rows), inside.adopt_index(InTile, keys_.length, {"place"}));
+        store_position(inside, inside.index(position, DType::Int32), DType::Int32);
+      });
+    });
+  }
+
+ private:
+  [[nodiscard]] int teams() const { return kBlockThreads / team_.size; }
+
+  Task task_;
+  Keys keys_;
+  Team team_;
+  int together_;
+  i64 shares_;
+};
+
+}  // namespace
+
+Schedule schedule_sort(const Task& task) {
+  const Keys keys = keys_of(task);
+  const double rows = most_of(keys.rows);
+  const SortingNetwork network(task, keys);
+  int team = 1;
+  for (int size = 2; size <= task.target.lanes; size *= 2) {
+    if (CountingSort(task, keys, size).cycles(rows) < CountingSort(task, keys, team).cycles(rows)) team = size;
+  }
+  const CountingSort counting(task, keys, team);
+
+  const double typical_rows = task.typical(keys.rows);
+  std::vector<Schedule> ranked{{network.part(), network.cycles(typical_rows), network}};
+  const double ratio = counting.cycles(rows) / network.cycles(rows);
+  if (ratio < kSortsWorthTiming) {
+    ranked.insert(ratio < 1 ? ranked.begin() : ranked.end(),
+                  {counting.part(), counting.cycles(typical_rows), counting});
+  }
+  if (ratio * kSortsWorthTiming < 1) ranked.pop_back();
+  Schedule chosen = ranked[task.kernel.schedule % ranked.size()];
+  chosen.part.schedules = static_cast<int>(ranked.size());
+  return chosen;
+}
+
+}  // namespace fusile
