@@ -1,28 +1,14 @@
 // Chooses the team for a nest's rows, and lays the teams onto blocks.
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "backend/gpu/loops.h"
 #include "backend/gpu/rows/row_writer.h"
 #include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/rows/team_choice.h"
 
 namespace fusile {
 namespace {
-
-// By `Kernel::schedule`: the loads that a thread has in flight. More hide the latency, but leave room for fewer
-// threads.
-constexpr std::array kLoadsPerThread{4, 8, 2};
-// A row stays in registers with up to so many steps for each member.
-constexpr int kTurnsOnChip = 8;
-// Where other threads have the neighbouring rows, so few steps take less time than joining partial results.
-constexpr int kStepsOfLoneThread = 16;
-// The threads that a multiprocessor needs to be busy.
-constexpr int kThreadsPerWorker = 1024;
-// Fewer neighbouring threads than this use only a part of each memory transaction.
-constexpr int kCoalescedThreads = 8;
-// A warp for each scheduler of a multiprocessor.
-constexpr int kSmallestBlock = 128;
 
 /// How the rows and the passes are walked.
 struct Walks {
@@ -94,59 +80,18 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
           std::move(passes), true};
 }
 
-class TeamChooser {
- public:
-  TeamChooser(const Task& task, const Walks& walks)
-      : task_(task), limits_(task.machine.limits()), walks_(walks), rows_(task.typical(walks.rows.steps)) {
-    for (const Pass& pass : walks.passes) steps_ = std::max(steps_, task.typical(pass.walk.steps));
-    const auto is_long = [&](const Pass& pass) { return 2 * task.typical(pass.walk.steps) > steps_; };
-    const auto saved_passes = walks.rows.width > 1 ? 0 : std::ssize(sums_of_exponentials(task.nest, walks.passes));
-    revisits_ = std::ranges::count_if(walks.passes, is_long) - saved_passes > 1;
-    const int loads = std::max(static_cast<int>(row_loads(task.nest, walks.passes).size()), 1);
-    turns_ = std::max(kLoadsPerThread.at(task.kernel.schedule % kLoadsPerThread.size()) / loads, 1);
-  }
-
-  [[nodiscard]] Team choose() const { return walks_.interleaved ? across_rows() : along_row(); }
-
- private:
-  [[nodiscard]] bool leaves_gpu_idle(Team team) const {
-    return rows_ * team.size < task_.target.workers * kThreadsPerWorker;
-  }
-
-  [[nodiscard]] Team along_row() const {
-    Team team;
-    while (team.size < kBlockThreads && team.size < steps_ &&
-           (team.size < kCoalescedThreads || team.size * turns_ < steps_ || leaves_gpu_idle(team))) {
-      team.size *= 2;
-    }
-    // A larger block would also cap the registers of the launch's other parts.
-    if (task_.kernel.nests.size() > 1 || task_.nest.count(TermKind::Contract) > 0) return team;
-    while (team.size < limits_.largest_block && team.size * turns_ < steps_ && leaves_gpu_idle(team)) team.size *= 2;
-    // A row that is gone through again stays in registers or, with fewer rows under way, in the cache.
-    while (team.size < limits_.largest_block && revisits_ && team.size * kTurnsOnChip < steps_) team.size *= 2;
-    return team;
-  }
-
-  [[nodiscard]] Team across_rows() const {
-    Team team;
-    while (team.stride < kCoalescedThreads && team.stride < rows_) team.stride *= 2;
-    while (
-        team.span() < kBlockThreads && steps_ > kStepsOfLoneThread &&
-        ((leaves_gpu_idle(team) && team.size * turns_ < steps_) || (revisits_ && team.size * kTurnsOnChip < steps_))) {
-      team.size *= 2;
-    }
-    while (team.span() < kBlockThreads && team.stride < task_.target.lanes && team.stride < rows_) team.stride *= 2;
-    return team;
-  }
-
-  const Task& task_;
-  MachineLimits limits_;
-  const Walks& walks_;
-  double rows_;
-  double steps_ = 1;
-  bool revisits_ = false;
-  int turns_ = 1;
-};
+RowShape shape_of(const Task& task, const Walks& walks) {
+  RowShape shape{.rows = task.typical(walks.rows.steps),
+                 .loads = static_cast<int>(row_loads(task.nest, walks.passes).size()),
+                 .interleaved = walks.interleaved,
+                 .is_alone = task.kernel.nests.size() <= 1 && task.nest.count(TermKind::Contract) == 0,
+                 .schedule = task.kernel.schedule};
+  for (const Pass& pass : walks.passes) shape.steps = std::max(shape.steps, task.typical(pass.walk.steps));
+  const auto is_long = [&](const Pass& pass) { return 2 * task.typical(pass.walk.steps) > shape.steps; };
+  const auto saved_passes = walks.rows.width > 1 ? 0 : std::ssize(sums_of_exponentials(task.nest, walks.passes));
+  shape.revisits = std::ranges::count_if(walks.passes, is_long) - saved_passes > 1;
+  return shape;
+}
 
 void write_reduce(const Task& task, const Walks& walks, Team team, Part& part) {
   begin_writing(part, fmt::format("Reductions over {} rows, {} to a team of {}.",
@@ -167,16 +112,15 @@ void write_reduce(const Task& task, const Walks& walks, Team team, Part& part) {
 
 Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
   const Walks walks = plan_walks(task, stores);
-  const Team team = TeamChooser(task, walks).choose();
-  const bool has_few_blocks = task.typical(walks.rows.steps) * team.size < task.target.workers * kBlockThreads;
-  const int threads =
-      std::max({team.span(), has_few_blocks ? kSmallestBlock : kBlockThreads, task.machine.limits().smallest_block});
+  const RowShape shape = shape_of(task, walks);
+  const Team team = choose_team(shape, task.target, task.machine.limits());
+  const int threads = threads_for(team, shape, task.target, task.machine.limits());
   return {.part = {.kind = PartKind::Reduce,
                    .blocks = ceil_div(walks.rows.steps, threads / team.size),
                    .shared_bytes = RowWriter::shared_bytes(task, threads, team, walks.rows.width, walks.passes),
                    .awaits_inputs = true,
                    .threads = threads,
-                   .schedules = kLoadsPerThread.size()},
+                   .schedules = kTeamChoices},
           .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
 }
 

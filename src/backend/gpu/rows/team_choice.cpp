@@ -1,0 +1,77 @@
+#include "backend/gpu/rows/team_choice.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fusile {
+namespace {
+
+// By `RowShape::schedule`: the loads that a thread has in flight. More hide the latency, but leave room for fewer
+// threads.
+constexpr std::array<int, kTeamChoices> kLoadsPerThread{4, 8, 2};
+// A row stays in registers with up to so many steps for each member.
+constexpr int kTurnsOnChip = 8;
+// Where other threads have the neighbouring rows, so few steps take less time than joining partial results.
+constexpr int kStepsOfLoneThread = 16;
+// The threads that a multiprocessor needs to be busy.
+constexpr int kThreadsPerWorker = 1024;
+// A warp for each scheduler of a multiprocessor.
+constexpr int kSmallestBlock = 128;
+
+class TeamChooser {
+ public:
+  TeamChooser(const RowShape& shape, const Target& target, const MachineLimits& limits)
+      : shape_(shape),
+        target_(target),
+        limits_(limits),
+        turns_(std::max(kLoadsPerThread.at(shape.schedule % kTeamChoices) / std::max(shape.loads, 1), 1)) {}
+
+  [[nodiscard]] Team along_row() const {
+    Team team;
+    while (team.size < kBlockThreads && team.size < shape_.steps &&
+           (team.size < kCoalescedThreads || has_many_turns(team) || leaves_gpu_idle(team))) {
+      team.size *= 2;
+    }
+    while (shape_.is_alone && team.size < limits_.largest_block && should_grow(team)) team.size *= 2;
+    return team;
+  }
+
+  [[nodiscard]] Team across_rows() const {
+    Team team;
+    while (team.stride < kCoalescedThreads && team.stride < shape_.rows) team.stride *= 2;
+    while (team.span() < kBlockThreads && shape_.steps > kStepsOfLoneThread && should_grow(team)) team.size *= 2;
+    while (team.span() < kBlockThreads && team.stride < target_.lanes && team.stride < shape_.rows) team.stride *= 2;
+    return team;
+  }
+
+ private:
+  [[nodiscard]] bool leaves_gpu_idle(Team team) const {
+    return shape_.rows * team.size < target_.workers * kThreadsPerWorker;
+  }
+  [[nodiscard]] bool has_many_turns(Team team) const { return team.size * turns_ < shape_.steps; }
+
+  /// A row that is gone through again stays in registers or, with fewer rows under way, in the cache.
+  [[nodiscard]] bool should_grow(Team team) const {
+    return (has_many_turns(team) && leaves_gpu_idle(team)) ||
+           (shape_.revisits && team.size * kTurnsOnChip < shape_.steps);
+  }
+
+  const RowShape& shape_;
+  const Target& target_;
+  const MachineLimits& limits_;
+  int turns_;
+};
+
+}  // namespace
+
+Team choose_team(const RowShape& shape, const Target& target, const MachineLimits& limits) {
+  const TeamChooser chooser(shape, target, limits);
+  return shape.interleaved ? chooser.across_rows() : chooser.along_row();
+}
+
+int threads_for(Team team, const RowShape& shape, const Target& target, const MachineLimits& limits) {
+  const bool has_few_blocks = shape.rows * team.size < target.workers * kBlockThreads;
+  return std::max({team.span(), has_few_blocks ? kSmallestBlock : kBlockThreads, limits.smallest_block});
+}
+
+}  // namespace fusile
