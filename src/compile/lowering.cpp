@@ -65,7 +65,9 @@ class Lowering {
   LaunchList run() && {
     for (const Group& group : plan_.at_load) add(group, list_.at_load);
     for (const Group& group : plan_.at_run) add(group, list_.at_run);
-    if (setting_.target.has_dependent_launch) note_read_only_buffers();
+    for (Launch& launch : list_.at_run) {
+      if (setting_.target.has_dependent_launch && launch.fold < 0) launch.note_read_only_buffers(list_.tensors);
+    }
     return std::move(list_);
   }
 
@@ -120,22 +122,24 @@ class Lowering {
     return class_of(graph_[id].op) != OpClass::Update && !overwritten_.contains(id);
   }
 
-  void note_read_only_buffers() {
-    for (Launch& launch : list_.at_run) {
-      for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
-        const TensorRole role = list_.tensors[launch.tensors[slot]].role;
-        launch.kernel.buffers[slot].read_only =
-            role == TensorRole::Input || role == TensorRole::Literal || role == TensorRole::Folded;
-      }
-    }
-  }
-
   int add_tensor(StoredTensor tensor) {
     list_.tensors.push_back(std::move(tensor));
     return static_cast<int>(list_.tensors.size()) - 1;
   }
 
+  [[nodiscard]] Launch placeholder_for(NodeId fold) const {
+    Launch launch{.fold = fold};
+    for (const NodeId operand : graph_[fold].operands) launch.tensors.push_back(home_of(operand));
+    for (NodeId id = fold; id < graph_.size(); ++id) {
+      if (graph_[id].op != Op::FoldResult || graph_[id].operands.front() != fold) continue;
+      launch.results[launch.tensors.size()] = id;
+      launch.tensors.push_back(home_of(id));
+    }
+    return launch;
+  }
+
   void add(const Group& group, std::vector<Launch>& launches) {
+    if (graph_[group.outputs.front()].op == Op::Fold) launches.push_back(placeholder_for(group.outputs.front()));
     if (group.nests.empty()) return;
     std::vector<std::string> names = node_names(group, graph_, plan_.placements);
     const AddPacker add_packer = [&](Nest packer, const Expr& elements) {
@@ -170,14 +174,7 @@ class Lowering {
     Launch launch;
     const auto bind = [&](int& tensor, bool written) {
       tensor = home_of(tensor);
-      auto known = std::ranges::find(launch.tensors, tensor);
-      if (known == launch.tensors.end()) {
-        launch.kernel.buffers.push_back({list_.tensors[tensor].dtype, written});
-        known = launch.tensors.insert(known, tensor);
-      }
-      tensor = static_cast<int>(known - launch.tensors.begin());
-      Buffer& buffer = launch.kernel.buffers[tensor];
-      if (buffer.written != written) buffer.written = buffer.updated = true;
+      tensor = launch.bind(tensor, list_.tensors[tensor].dtype, written);
     };
     for (Nest& nest : nests) {
       for (Term& term : nest.terms) {

@@ -8,10 +8,12 @@
 #include "passes/append_in_place.h"
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
+#include "passes/connect_folds.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_dead_code.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
+#include "passes/fuse_into_folds.h"
 #include "passes/gather_before_rows.h"
 #include "passes/group_gathered_products.h"
 #include "passes/isolate_outputs.h"
@@ -61,8 +63,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::sort_scatters(passes::simplify_routing(std::move(graph)));
   // A GPU does better to pick in the block of each row, than in the one block that sums the losses.
   graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.is_gpu);
-  // These three count consumers, so they come after copies are merged and dead users are gone.
-  graph = passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph));
+  // These count consumers, so they come after copies are merged and dead users are gone.
+  graph = passes::fuse_into_folds(passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph)));
   graph = passes::eliminate_dead_code(passes::reassociate_products(passes::reduce_top_k(std::move(graph))));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   graph = passes::eliminate_common_subexpressions(passes::multiply_bytes(graph, target));
@@ -79,6 +81,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
   if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));
+  graph = passes::connect_folds(std::move(graph));
+
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(passes::rematerialize(std::move(graph), target));
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
@@ -109,13 +113,16 @@ void operator+=(Stats& total, const Stats& more) {
 std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes, const Toolchain& toolchain) {
   const auto& [backend, options, own_passes, saved] = toolchain;
   const Progress progress;
-  Graph graph = optimize(own_passes ? own_passes(traced) : traced, options, backend->target());
-  auto [plan, list] = plan_within_limits(graph, sizes, *backend, options);
+  const auto optimized = [&](const Graph& given) {
+    return optimize(toolchain.passes ? toolchain.passes(given) : given, toolchain.options, toolchain.backend->target());
+  };
+  Graph graph = optimize_folds(optimized(traced), optimized);
+  auto [plan, list, folds] = plan_within_limits(graph, sizes, *backend, options);
   std::optional<Footprint> footprint = options.memory_limit ? std::optional(Footprint(list)) : std::nullopt;
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
   Program program(std::move(list), backend, tuning.executables, saved.get());
-  return std::make_shared<const Compiled>(
-      Compiled{std::move(graph), std::move(plan), std::move(tuning), std::move(program), std::move(footprint)});
+  return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(folds),
+                                                   std::move(tuning), std::move(program), std::move(footprint)});
 }
 
 }  // namespace fusile

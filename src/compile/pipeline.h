@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "compile/folds.h"
 #include "fusile/array.h"
 #include "fusile/info.h"
 #include "fusile/options.h"
@@ -17,6 +18,7 @@ namespace fusile {
 struct Compiled {
   Graph graph;
   Plan plan;
+  std::vector<PlannedFold> folds;
   Tuning tuning;
   Program program;
   /// Kept only under a memory limit.

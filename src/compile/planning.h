@@ -1,6 +1,7 @@
 // Plans and lowers a graph within the caller's limits.
 #pragma once
 
+#include "compile/folds.h"
 #include "compile/lowering.h"
 #include "fusile/options.h"
 #include "runtime/backend.h"
@@ -10,6 +11,7 @@ namespace fusile {
 struct PlannedLaunches {
   Plan plan;
   LaunchList list;
+  std::vector<PlannedFold> folds;
 };
 
 /// The fastest plan, or else a leaner one, whose working memory at `sizes` is within `Options::memory_limit`.

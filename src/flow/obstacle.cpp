@@ -5,6 +5,8 @@
 namespace fusile::flow {
 
 Explanation explanation_of(Obstacle obstacle) {
+  constexpr std::string_view kFoldHint =
+      "count the trips by a size, keep the shapes, and use only elementwise work, gathers, reductions and products";
   switch (obstacle) {
     case Obstacle::SizeFromData:
       return {"a size depends on data, so the host must read it first",
@@ -16,11 +18,8 @@ Explanation explanation_of(Obstacle obstacle) {
       return {"an arm of a branch on data would fail for these sizes", "nothing: it fails only if it is taken"};
     case Obstacle::DifferentArms:
       return {"the arms of a branch on data give different shapes", "pad the results to one shape"};
-    case Obstacle::OpenTrips:
-      return {"the number of a loop's trips is no constant",
-              "a loop of at most 16 trips unrolls once its sizes are pinned"};
-    case Obstacle::LongLoop:
-      return {"a loop is too long to unroll", "move work that is the same in each trip out of the body"};
+    case Obstacle::OpenTrips: return {"the number of a loop's trips is no constant", kFoldHint};
+    case Obstacle::LongLoop: return {"a loop is too long to unroll", kFoldHint};
     case Obstacle::OpenList:
       return {"the host handles a sequence that one graph does not see whole", "stack the items into one tensor"};
     case Obstacle::FurtherSize:

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "flow/fold.h"
 #include "flow/numbers.h"
 #include "ops/elementwise.h"
 #include "ops/folding.h"
@@ -17,6 +18,9 @@ namespace {
 // Unrolling saves the launches between trips, and costs compile time in proportion to what it copies.
 constexpr i64 kMostUnrolledTrips = 16;
 constexpr i64 kMostUnrolledWork = 2048;
+
+// Kernels count the steps of a fold in 32 bits.
+constexpr i64 kMostFoldedTrips = i64{1} << 30;
 
 // Both arms may be computed while that takes about as long as reading and writing the tensor once more.
 constexpr int kMostCheapAdditions = 96;
@@ -172,7 +176,7 @@ void Tracer::trace(const Statement& statement) {
     } else if (const auto* branch = std::get_if<Branch>(&statement.action)) {
       results = inline_branch(statement, *branch);
     } else {
-      results = unroll(statement, std::get<Loop>(statement.action));
+      results = inline_loop(statement, std::get<Loop>(statement.action));
     }
   } catch (const Error& error) {
     if (!statement.origin) throw;
@@ -251,6 +255,85 @@ Values Tracer::trace_both(const Branch& branch) {
       throw Suspended(Obstacle::DifferentArms);
   }
   return results;
+}
+
+Values Tracer::inline_loop(const Statement& statement, const Loop& loop) {
+  try {
+    return unroll(statement, loop);
+  } catch (const Suspended& suspended) {
+    if (is_in_fold_ || (suspended.obstacle != Obstacle::OpenTrips && suspended.obstacle != Obstacle::LongLoop)) throw;
+    try {
+      if (std::optional<Values> results = trace_as_fold(statement, loop)) return *std::move(results);
+    } catch (const Error&) {      // NOLINT(bugprone-empty-catch): the first trip raises it.
+    } catch (const Suspended&) {  // NOLINT(bugprone-empty-catch): the host runs the body as sections.
+    }
+    throw;
+  }
+}
+
+std::optional<Values> Tracer::trace_as_fold(const Statement& statement, const Loop& loop) {
+  const Operands operands = values_of(statement.operands);
+  const auto always_holds = [](std::optional<Value> condition) { return !condition || constant_of(*condition) == 1; };
+  const auto is_list = [&](std::optional<Value> value) { return value && lists_.find(*value) != nullptr; };
+  const auto limit = operands[0] ? numbers_of(*operands[0]) : std::nullopt;
+  if (!limit || !always_holds(operands[1]) || std::ranges::any_of(operands, is_list)) return std::nullopt;
+  SizeEnv& sizes = graph_.sizes();
+  if (!sizes.is_at_most(1, limit->front()) || !sizes.is_at_most(limit->front(), kMostFoldedTrips)) return std::nullopt;
+
+  graph_.set_origin(statement.origin);
+  const auto add_parameter = [&](std::size_t position, Type type) {
+    return values_[loop.body.parameters[position]] = {&graph_,
+                                                      graph_.add({.op = Op::Parameter, .type = std::move(type)})};
+  };
+  TracedLoop traced{.steps = limit->front(), .trip = add_parameter(0, {DType::Int64, {}})};
+  Values carried;
+  for (std::size_t i = 0; Loop::kFirstCarriedOperand + i < operands.size(); ++i) {
+    const Value operand = *operands[Loop::kFirstCarriedOperand + i];
+    Shape shape = operand.shape();
+    if (i >= loop.carried) {
+      shape.erase(shape.begin());
+      traced.scanned.push_back(operand);
+    } else if (script_.is_read(statement.results[i]) && numbers_of(operand)) {
+      return std::nullopt;  // The host may be able to follow it, and would then never wait for it.
+    }
+    (i < loop.carried ? carried : traced.slices).push_back(add_parameter(1 + i, {operand.dtype(), shape}));
+  }
+
+  const Restoring<bool> inside(is_in_fold_, true);
+  const auto trace_body = [&] {
+    const Restoring<std::optional<i64>> budget(work_limit_, work_limit_.value_or(work_ + kMostUnrolledWork));
+    return inline_block(loop.body);
+  };
+  Operands results = trace_body();
+  // What a trip only passes on is no state.
+  Values finals(loop.carried);
+  for (std::size_t i = 0; i < loop.carried; ++i) {
+    if (results[1 + i]->id != carried[i].id) continue;
+    values_[loop.body.parameters[1 + i]] = finals[i] = *operands[Loop::kFirstCarriedOperand + i];
+  }
+  if (std::ranges::any_of(finals, &Value::graph)) results = trace_body();
+  if (!always_holds(results.front()) || std::ranges::any_of(results, is_list)) return std::nullopt;
+
+  for (std::size_t i = 0; 1 + i < results.size(); ++i) {
+    if (i < loop.carried && finals[i].graph != nullptr) continue;
+    const Value result = traced.results.emplace_back(*results[1 + i]);
+    if (!sizes.is_at_most(1, product(result.shape()))) return std::nullopt;
+    if (i >= loop.carried) continue;
+    if (result.dtype() != carried[i].dtype() || !sizes.is_equal(result.shape(), carried[i].shape()))
+      return std::nullopt;
+    traced.states.push_back(carried[i]);
+    traced.is_read.push_back(script_.is_read(statement.results[i]));
+    traced.initial.push_back(*operands[Loop::kFirstCarriedOperand + i]);
+  }
+  if (!counter_) counter_ = sizes.derive([](std::span<const i64>) { return 0; }).as_atom()->id;
+  traced.counter = *counter_;
+  graph_.set_origin(statement.origin);
+  const std::optional<Values> folded = fold(std::move(traced));
+  if (!folded) return std::nullopt;
+  auto next = folded->begin();
+  for (Value& last : finals) last = last.graph != nullptr ? last : *next++;
+  finals.insert(finals.end(), next, folded->end());
+  return finals;
 }
 
 Values Tracer::unroll(const Statement& statement, const Loop& loop) {

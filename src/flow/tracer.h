@@ -58,7 +58,7 @@ class Tracer {
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer() { graph_.size_reader = nullptr; }
 
-  /// Branches and loops are inlined where they can be.
+  /// Branches and loops are inlined, or become folds, where they can.
   Stop trace(const Block& block, std::size_t first);
 
   Value value_of(Variable variable);
@@ -76,6 +76,9 @@ class Tracer {
   Operands inline_block(const Block& block);
   Values inline_branch(const Statement& statement, const Branch& branch);
   Values trace_both(const Branch& branch);
+  Values inline_loop(const Statement& statement, const Loop& loop);
+  /// Nothing unless the trips can be counted, and all have the same shapes.
+  std::optional<Values> trace_as_fold(const Statement& statement, const Loop& loop);
   Values unroll(const Statement& statement, const Loop& loop);
   std::optional<std::vector<Expr>> read_sizes(NodeId id);
 
@@ -91,6 +94,9 @@ class Tracer {
   /// The statements and nodes traced so far, and how many there may be before unrolling gives up.
   i64 work_ = 0;
   std::optional<i64> work_limit_;
+  bool is_in_fold_ = false;
+  /// The size symbol in which all folds count their steps.
+  std::optional<int> counter_;
 };
 
 }  // namespace fusile::flow

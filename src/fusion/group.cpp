@@ -9,6 +9,7 @@
 
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
+#include "graph/folds.h"
 #include "nest/axis_roles.h"
 #include "nest/code_length.h"
 #include "nest/rewrites/paired_halves.h"
@@ -357,6 +358,7 @@ std::variant<Group, Refusal> make_group(const PlanningContext& context, const st
   collect_members(context, nodes, group);
   const Target& target = context.setting.target;
   const bool is_fused = nodes.size() > 1;
+  if (!is_fused && is_part_of_fold(context.graph[nodes.front()])) return group;  // Its step has a plan of its own.
   if (const auto hazard = hazard_among_nodes(context, group)) return *hazard;
   if (is_fused && std::ssize(group.nodes) > target.max_operations) return Refusal::TooLarge;
   if (is_fused && std::ssize(group.inputs) + std::ssize(group.outputs) > target.max_buffers) {

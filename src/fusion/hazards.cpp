@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/folds.h"
 #include "graph/views.h"
 #include "nest/axis_roles.h"
 #include "nest/nest_builder.h"
@@ -40,6 +41,7 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
   const auto is_member = [&](NodeId node) { return std::ranges::binary_search(group.nodes, node); };
   if (std::ranges::any_of(group.overwritten, is_member)) return Refusal::UpdatesInPlace;
   for (const NodeId node : group.nodes) {
+    if (is_part_of_fold(context.graph[node])) return Refusal::Folds;
     for (const NodeId source : context.placements[node].sources) {
       const Op op = context.graph[source].op;
       if (op == Op::Sort && is_member(source)) return Refusal::Sorts;

@@ -6,6 +6,7 @@
 
 #include "fusion/view_indices.h"
 #include "graph/dequantization.h"
+#include "graph/folds.h"
 #include "graph/views.h"
 #include "support/dtype.h"
 
@@ -77,8 +78,9 @@ std::vector<bool> views_worth_pricing(const Graph& graph) {
   constexpr i64 kFewChannels = 8;
   std::vector<bool> priced(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph[id].op != Op::Convolution) continue;
+    if (graph[id].op != Op::Convolution && graph[id].op != Op::Fold) continue;
     for (const NodeId operand : graph[id].operands) {
+      if (graph[id].op == Op::Fold) priced[operand] = true;  // It reads nothing but memory.
       const Node& node = graph[operand];
       if (node.op == Op::Reshape && !node.layout.empty() && operand == graph[id].operands[1]) priced[operand] = true;
       if (node.op != Op::Pad) continue;
@@ -120,7 +122,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     placement.is_empty = std::ranges::any_of(
         node.type.shape, [&](const Expr& size) { return size.bounds().min <= 0 && graph.sizes().is_at_most(size, 0); });
     // A copy is there to be overwritten, or because its operand is.
-    placement.constant = node.op != Op::Input && node.op != Op::Copy && !placement.is_output && !uses_sizes(node);
+    placement.constant = !needs_run(node) && node.op != Op::Copy && !placement.is_output && !uses_sizes(node);
     for (const NodeId operand : node.operands) {
       const Placement& of_operand = placements[operand];
       if (of_operand.inlined) {

@@ -112,6 +112,15 @@ std::map<int, Interval> sizes_in(const std::vector<Nest>& nests) {
   return sizes;
 }
 
+std::map<int, Interval> sizes_of(const Kernel& kernel) {
+  std::map<int, Interval> sizes = sizes_in(kernel.nests);
+  if (!kernel.fold) return sizes;
+  Nest counts{.variables = {{kernel.fold->steps}}};
+  for (const auto& [buffer, elements] : kernel.fold->on_chip) counts.variables.push_back({elements});
+  sizes.merge(sizes_in(std::vector{counts}));
+  return sizes;
+}
+
 std::set<int> buffers_in(const Nest& nest) {
   std::set<int> buffers;
   for (const Term& term : nest.terms) {
@@ -129,7 +138,7 @@ std::string to_string(const Kernel& kernel) {
                         buffer.read_only ? ", read-only" : "");
   }
   if (kernel.schedule != 0) text += fmt::format("schedule {}\n", kernel.schedule);
-  for (const auto& [id, bounds] : sizes_in(kernel.nests)) {
+  for (const auto& [id, bounds] : sizes_of(kernel)) {
     text += fmt::format("size s{} in [{}, {}], typically {}\n", id, bounds.min, bounds.max, kernel.typical_sizes[id]);
   }
   if (kernel.fold) text += fold_text(*kernel.fold);

@@ -58,6 +58,9 @@ struct Kernel {
 /// The size symbols that `nests` use, by id, with their bounds.
 std::map<int, Interval> sizes_in(const std::vector<Nest>& nests);
 
+/// Also those of its fold, with the counter.
+std::map<int, Interval> sizes_of(const Kernel& kernel);
+
 /// The positions of the buffers that the nest's loads and stores use.
 std::set<int> buffers_in(const Nest& nest);
 

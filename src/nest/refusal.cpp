@@ -65,8 +65,9 @@ Explanation explanation_of(Refusal refusal) {
       return {"on this device a tile of sparse rows feeds either elementwise work or the left of a product",
               "the CPU back end runs these as one kernel"};
     case Refusal::Folds:
-      return {"the steps of a loop run one after the other, and this work is done once for all of them",
-              "move it into the loop's body, if it is elementwise"};
+      return {"each step of a loop takes launches of its own",
+              "one launch takes all steps if the rows of the state are independent, lie along its first axes, and fit "
+              "on chip with the weights"};
     case Refusal::RaggedRows:
       return {"a grouped product takes in only elementwise work on all of its rows, in their order",
               "each tile finds its rows from stored offsets, and holds the matrix of one group"};

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "graph/folds.h"
 #include "graph/type_rules.h"
 #include "ops/value.h"
 #include "reference/interpreter.h"
@@ -84,7 +85,7 @@ std::optional<Value> fold(Graph& graph, Node node) {
 }
 
 bool is_fixed_itself(const Node& node) {
-  return node.op != Op::Input && node.op != Op::Sizes && fixed_shape(node.type.shape) && has_fixed_attributes(node);
+  return !needs_run(node) && node.op != Op::Sizes && fixed_shape(node.type.shape) && has_fixed_attributes(node);
 }
 
 }  // namespace
@@ -146,7 +147,7 @@ Value emit(Graph& graph, Node node) {
   const auto may_be_known = [&](NodeId operand) {
     return is_known(graph[graph[operand].op == Op::Broadcast ? graph[operand].operands.front() : operand]);
   };
-  if (!node.operands.empty() && std::ranges::all_of(node.operands, may_be_known)) {
+  if (!node.operands.empty() && !needs_run(node) && std::ranges::all_of(node.operands, may_be_known)) {
     if (const auto folded = fold(graph, node)) return *folded;
   }
   return {&graph, graph.add(std::move(node))};

@@ -5,6 +5,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "graph/folds.h"
 #include "ops/elementwise.h"
 #include "ops/folding.h"
 
@@ -47,7 +48,7 @@ Elements derive_elements(const Graph& graph, NodeId id) {
 
 bool is_known_on_host(Value x) {
   const Graph& graph = *x.graph;
-  return std::ranges::none_of(ancestors(graph, {&x.id, 1}), [&](NodeId id) { return graph[id].op == Op::Input; });
+  return std::ranges::none_of(ancestors(graph, {&x.id, 1}), [&](NodeId id) { return needs_run(graph[id]); });
 }
 
 std::vector<Expr> as_sizes(Value x) {

@@ -1,4 +1,5 @@
 #include "passes/assign_layouts.h"
+#include "graph/folds.h"
 
 #include <algorithm>
 #include <numeric>
@@ -82,6 +83,9 @@ class LayoutPlanner {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (class_of(graph_[id].op) == OpClass::Update) layouts_[id] = layouts_[graph_[id].operands.front()] = {};
       if (graph_[id].op == Op::Sort) layouts_[id].clear();  // Its rows are sorted where they lie.
+      if (!is_part_of_fold(graph_[id])) continue;
+      layouts_[id].clear();
+      for (const NodeId operand : graph_[id].operands) layouts_[operand].clear();
     }
     for (Layout& layout : layouts_) {
       if (std::ranges::is_sorted(layout)) layout.clear();

@@ -6,6 +6,7 @@
 
 #include "graph/rounding.h"
 #include "reference/elementwise.h"
+#include "reference/fold.h"
 #include "reference/fourier.h"
 #include "reference/reductions.h"
 #include "reference/sorting.h"
@@ -63,13 +64,18 @@ class Interpreter {
     std::vector<const Tensor*> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(&value_of(operand));
-    Tensor result = compute(node, operands);
+    Tensor result = node.op == Op::Fold ? start_fold(id, operands) : compute(node, operands);
     result.dtype = node.type.dtype;  // A product may be wider than its operands.
     const bool is_exact = class_of(node.op) == OpClass::Leaf || class_of(node.op) == OpClass::View;
     const bool rounds =
         rounding_ == Rounding::AtEveryNode || roundings_[id] == Rounds::Always || !is_float(result.dtype);
     if (!is_exact && rounds) result.round_to_type();
     return values_.emplace(id, std::move(result)).first->second;
+  }
+
+  Tensor start_fold(NodeId id, Operands operands) {
+    folds_[id] = run_fold(graph_[id].get<FoldSteps>(), operands, sizes_, rounding_);
+    return {DType::Bool, {}};
   }
 
   [[nodiscard]] Extents values_of(std::span<const Expr> exprs) const {
@@ -123,6 +129,12 @@ class Interpreter {
       case Op::Scan: return scan(*in[0], node.get<Reduction>());
       case Op::WindowReduce:
         return window_reduce(*in[0], node.get<Window>(), values_of(node.get<Window>().sizes), shape);
+      case Op::FoldResult: {
+        const auto& [position, stacked] = node.get<FoldOutput>();
+        Tensor result = restack(folds_.at(node.operands.front())[position], stacked);
+        result.shape = shape;
+        return result;
+      }
       case Op::Dot: return dot(*in[0], *in[1], node.get<DotAxes>(), shape);
       case Op::GroupedDot: return grouped_dot(node, *in[0], *in[1], *in[2], shape);
       case Op::Convolution: return convolution(*in[0], *in[1], node.get<ConvolutionSteps>(), shape);
@@ -136,6 +148,7 @@ class Interpreter {
   Rounding rounding_;
   std::vector<Rounds> roundings_;
   std::map<NodeId, Tensor> values_;
+  std::map<NodeId, std::vector<Tensor>> folds_;
 };
 
 }  // namespace

@@ -27,6 +27,7 @@ double float_tolerance(const Graph& graph) {
   double tolerance = 0;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
+    if (node.op == Op::Fold) tolerance = std::max(tolerance, float_tolerance(*node.get<FoldSteps>().step));
     // TF32 has the digits of float16.
     const bool is_tf32 =
         class_of(node.op) == OpClass::Contraction && multiplication_of(node) == Multiplication::TFloat32;

@@ -24,11 +24,6 @@ constexpr int kWarmUpRuns = 2;
 // The factor of `Profile::well_estimated`.
 constexpr double kGoodEstimate = 2;
 
-template <typename T>
-void append(std::vector<T>& list, std::vector<T> more) {
-  list.insert(list.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
-}
-
 /// Puts one report together from those of the programs of a model.
 class Reporter {
  public:
@@ -37,12 +32,13 @@ class Reporter {
   }
 
   void add(const Compiled& compiled, std::span<const i64> sizes, const std::vector<std::string>& scope = {}) {
-    Report part = report_of(compiled.plan, compiled.program.launches(), compiled.graph, backend_, sizes);
+    Report part =
+        report_of(compiled.plan, compiled.folds, compiled.program.launches(), compiled.graph, backend_, sizes);
     const auto first = static_cast<int>(whole_.kernels.size());
     for (std::size_t i = 0; i < part.kernels.size(); ++i) {
       KernelReport& kernel = part.kernels[i];
       const Launch& launch = *launches_.emplace_back(&compiled.program.launches()[i]);
-      kernel.scope = scope;
+      kernel.scope.insert(kernel.scope.begin(), scope.begin(), scope.end());
       kernel.code = codes_.try_emplace(to_string(launch.kernel), static_cast<int>(codes_.size())).first->second;
       note_winograd(launch.kernel, first + static_cast<int>(i));
       if (with_source_) kernel.source = backend_.source(launch.kernel);
@@ -50,20 +46,8 @@ class Reporter {
         kernel.trials = compiled.tuning.trials[i];
         kernel.library = compiled.tuning.libraries[i];
       }
-      for (std::vector<TensorReport>* tensors : {&kernel.reads, &kernel.writes}) {
-        for (TensorReport& tensor : *tensors) {
-          if (tensor.writer) *tensor.writer += first;
-        }
-      }
     }
-    for (MissedFusion& miss : part.missed) {
-      for (int& kernel : miss.kernels) kernel += first;
-    }
-    append(whole_.kernels, std::move(part.kernels));
-    append(whole_.missed, std::move(part.missed));
-    append(whole_.notes, std::move(part.notes));
-    whole_.unfused_launches += part.unfused_launches;
-    whole_.unfused_bytes += part.unfused_bytes;
+    append_report(whole_, std::move(part));
   }
 
   void add(const sections::Station& station) {

@@ -27,7 +27,8 @@ void add_nodes(KernelReport& kernel, const Group& group, const Graph& graph, std
 
 }  // namespace
 
-void add_graph(Report& report, const Plan& plan, const Graph& graph, std::span<const i64> sizes) {
+void add_graph(Report& report, const Plan& plan, std::span<const std::optional<int>> kernel_of_group,
+               const Graph& graph, std::span<const i64> sizes) {
   std::map<NodeId, const std::string*> port_names;
   for (const NamedNode& input : graph.inputs()) port_names.emplace(input.node, &input.name);
   for (const NamedNode& output : graph.outputs()) port_names.emplace(output.node, &output.name);
@@ -46,23 +47,26 @@ void add_graph(Report& report, const Plan& plan, const Graph& graph, std::span<c
     return tensor;
   };
 
-  std::vector<std::optional<int>> kernel_of_group;
-  int position = 0;
-  for (const Group& group : plan.at_run) {
-    if (!kernel_of_group.emplace_back(group.nests.empty() ? std::nullopt : std::optional(position))) continue;
-    KernelReport& kernel = report.kernels[position];
-    add_nodes(kernel, group, graph, plan.placements);
-    for (const NodeId input : group.inputs) kernel.reads.push_back(describe(input));
+  for (std::size_t number = 0; number < plan.at_run.size(); ++number) {
+    const Group& group = plan.at_run[number];
+    const Op op = graph[group.outputs.front()].op;
+    const std::optional<int> position = op == Op::FoldResult ? writers[group.inputs.front()] : kernel_of_group[number];
+    if (!position) continue;
+    KernelReport& kernel = report.kernels[*position];
+    if (!group.nests.empty()) add_nodes(kernel, group, graph, plan.placements);
+    for (const NodeId input : group.inputs) {
+      if (op != Op::FoldResult) kernel.reads.push_back(describe(input));
+    }
     for (const NodeId output : group.outputs) {
       writers[output] = position;
-      kernel.writes.push_back(describe(output));
+      if (op != Op::Fold) kernel.writes.push_back(describe(output));
     }
-    ++position;
   }
+  const std::span missed = std::span(report.missed).last(plan.misses.size());
   for (std::size_t i = 0; i < plan.misses.size(); ++i) {
     const std::optional<int> producer = writers[plan.misses[i].producer];
     const std::optional<int> consumer = kernel_of_group[plan.misses[i].group];
-    if (producer && consumer) report.missed[i].kernels = {*producer, *consumer};
+    if (producer && consumer) missed[i].kernels = {*producer, *consumer};
   }
 }
 

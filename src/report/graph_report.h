@@ -9,7 +9,8 @@
 namespace fusile {
 
 /// Adds, to a report that lists the plan's kernels and misses, the edges within each kernel, the tensors between
-/// them, and the kernels of each miss.
-void add_graph(Report& report, const Plan& plan, const Graph& graph, std::span<const i64> sizes);
+/// them, and the kernels of each miss, which come last. Of a fold's kernels, the last stands for its group.
+void add_graph(Report& report, const Plan& plan, std::span<const std::optional<int>> kernel_of_group,
+               const Graph& graph, std::span<const i64> sizes);
 
 }  // namespace fusile

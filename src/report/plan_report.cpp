@@ -7,6 +7,7 @@
 #include "fusion/group_cache.h"
 #include "fusion/node_names.h"
 #include "report/description.h"
+#include "report/fold_report.h"
 #include "report/graph_report.h"
 
 namespace fusile {
@@ -46,8 +47,27 @@ double floor_us(const Group& group, double bytes, const PlanningContext& context
 
 }  // namespace
 
-Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph& graph, const Backend& backend,
-                 std::span<const i64> sizes) {
+void append_report(Report& whole, Report part) {
+  const auto first = static_cast<int>(whole.kernels.size());
+  for (KernelReport& kernel : part.kernels) {
+    for (std::vector<TensorReport>* tensors : {&kernel.reads, &kernel.writes}) {
+      for (TensorReport& tensor : *tensors) {
+        if (tensor.writer) *tensor.writer += first;
+      }
+    }
+  }
+  for (MissedFusion& miss : part.missed) {
+    for (int& kernel : miss.kernels) kernel += first;
+  }
+  std::ranges::move(part.kernels, std::back_inserter(whole.kernels));
+  std::ranges::move(part.missed, std::back_inserter(whole.missed));
+  std::ranges::move(part.notes, std::back_inserter(whole.notes));
+  whole.unfused_launches += part.unfused_launches;
+  whole.unfused_bytes += part.unfused_bytes;
+}
+
+Report report_of(const Plan& plan, std::span<const PlannedFold> folds, std::span<const Launch> launches,
+                 const Graph& graph, const Backend& backend, std::span<const i64> sizes) {
   const std::unique_ptr<Scheduler> scheduler = backend.make_scheduler();
   const PlanningContext context{graph, plan.placements, plan.tensors, {backend.target(), sizes}, *scheduler};
   Report report;
@@ -62,7 +82,12 @@ Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph
     report.unfused_bytes += std::llround(alone.estimate.bytes);
   }
 
+  std::vector<std::optional<int>> last_kernels;
   for (const Group& group : plan.at_run) {
+    const auto fold = std::ranges::find(folds, group.outputs.front(), &PlannedFold::node);
+    if (fold != folds.end()) add_fold(report, *fold, graph, backend, sizes);
+    const auto next = static_cast<int>(report.kernels.size());
+    last_kernels.push_back(fold != folds.end() ? next - 1 : group.nests.empty() ? std::optional<int>() : next);
     if (group.nests.empty()) continue;
     const auto answer = scheduler->estimate(group.nests, plan.tensors, context.setting);
     // At these sizes the scheduler might have refused what it took at the typical ones.
@@ -85,7 +110,7 @@ Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph
                              .reason = std::string(explanation.reason),
                              .hint = std::string(explanation.hint)});
   }
-  add_graph(report, plan, graph, sizes);
+  add_graph(report, plan, last_kernels, graph, sizes);
   if (plan.ran_out_of_budget) {
     report.notes.emplace_back("the planner ran out of its work budget; the program is correct, but not fully fused");
   }

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "compile/folds.h"
 #include "fusile/report.h"
 #include "fusion/planner.h"
 #include "runtime/backend.h"
@@ -10,7 +11,10 @@
 namespace fusile {
 
 /// Describes the plan for the given values of the size symbols, with an entry for each group that launches a kernel.
-Report report_of(const Plan& plan, std::span<const Launch> launches, const Graph& graph, const Backend& backend,
-                 std::span<const i64> sizes);
+Report report_of(const Plan& plan, std::span<const PlannedFold> folds, std::span<const Launch> launches,
+                 const Graph& graph, const Backend& backend, std::span<const i64> sizes);
+
+/// Adds the report of launches that come later.
+void append_report(Report& whole, Report part);
 
 }  // namespace fusile

@@ -1,6 +1,7 @@
 #include "runtime/arena.h"
 
 #include <algorithm>
+#include <set>
 
 #include "support/dtype.h"
 
@@ -28,9 +29,17 @@ std::size_t bytes_of(const StoredTensor& tensor, std::span<const i64> sizes) {
 }
 
 ArenaPlan::ArenaPlan(const LaunchList& list) {
+  // All that a loop touches lives from its first launch to its last.
+  std::vector<std::vector<int>> uses(list.at_run.size());
+  std::ranges::transform(list.at_run, uses.begin(), &Launch::tensors);
+  for (const LaunchLoop& loop : list.loops) {
+    std::set<int> touched;
+    for (std::size_t step = loop.begin; step < loop.end; ++step) touched.insert(uses[step].begin(), uses[step].end());
+    uses[loop.begin] = uses[loop.end - 1] = {touched.begin(), touched.end()};
+  }
   std::vector<std::size_t> last_use(list.tensors.size());
-  for (std::size_t step = 0; step < list.at_run.size(); ++step) {
-    for (const int tensor : list.at_run[step].tensors) last_use[tensor] = step;
+  for (std::size_t step = 0; step < uses.size(); ++step) {
+    for (const int tensor : uses[step]) last_use[tensor] = step;
   }
 
   std::vector<int> slot_of(list.tensors.size(), -1);
@@ -51,7 +60,7 @@ ArenaPlan::ArenaPlan(const LaunchList& list) {
   };
 
   for (std::size_t step = 0; step < list.at_run.size(); ++step) {
-    const std::vector<int>& used = list.at_run[step].tensors;
+    const std::vector<int>& used = uses[step];
     for (const int tensor : used) {
       if (slot_of[tensor] < 0 && list.tensors[tensor].role == TensorRole::Temporary) place(tensor);
     }

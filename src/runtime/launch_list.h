@@ -45,6 +45,12 @@ struct Launch {
   std::vector<std::size_t> byte_offsets;
   /// By buffer, the node whose value it leaves there. Several may take turns in one tensor.
   std::map<std::size_t, NodeId> results;
+  /// If set, the launch only holds the place of this Fold, until `expand_folds` has run.
+  NodeId fold = -1;
+
+  /// The buffer for a tensor, which is added if there is none yet.
+  int bind(int tensor, DType dtype, bool written);
+  void note_read_only_buffers(std::span<const StoredTensor> all);
 
   /// The address of buffer number `slot`, given that of its tensor.
   [[nodiscard]] void* buffer(std::size_t slot, void* tensor) const {
@@ -60,8 +66,6 @@ struct LaunchLoop {
   Expr steps;
   /// The size symbol that holds the number of the step.
   int counter = 0;
-  /// Tensors that change places after each step, for the rest of the run.
-  std::vector<std::pair<int, int>> states;
 };
 
 struct LaunchList {

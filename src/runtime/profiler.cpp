@@ -19,17 +19,17 @@ std::set<int> tensors_in(const std::vector<Launch>& launches) {
 
 }  // namespace
 
-void Profiler::launch(const LaunchList& list, const LaunchBlock& block, Context& context) {
+void Profiler::launch(const LaunchList& list, std::size_t first, const LaunchBlock& block, Context& context) {
   const bool is_host = backend_.device().is_host();
   const bool is_cold =
       !is_host && outgrow_cache(list.tensors, tensors_in(list.at_run), context.sizes, backend_.target());
   for (std::size_t position = 0; position < block.size(); ++position) {
     const Step& step = block[position];
-    Record& record = records_[&list.at_run[position]];
+    Record& record = records_[&list.at_run[first + position]];
     ++record.launches;
     // The sizes of a loop's body may change with every trip, and a benchmark for each would take too long.
     if (!is_host && std::has_single_bit(static_cast<std::uint64_t>(record.launches))) {
-      record.latest_us = benchmark_us(list, list.at_run[position], step, context, is_cold);
+      record.latest_us = benchmark_us(list, list.at_run[first + position], step, context, is_cold);
     }
     const auto start = std::chrono::steady_clock::now();
     context.stream->launch(*step.executable, step.part_of(context.buffers), context.sizes);

@@ -26,8 +26,8 @@ class Profiler {
   /// Whether further runs make the times more exact.
   [[nodiscard]] bool gains_from_repeats() const { return backend_.device().is_host(); }
 
-  /// Makes the launches of a program, whose buffers and sizes `context` holds.
-  void launch(const LaunchList& list, const LaunchBlock& block, Context& context);
+  /// Makes the launches of a program from number `first` on. `context` holds their buffers and sizes.
+  void launch(const LaunchList& list, std::size_t first, const LaunchBlock& block, Context& context);
   void end_run();
 
   /// Absent if no run has made the launch.

@@ -10,6 +10,7 @@
 #include "runtime/profiler.h"
 #include "runtime/weights.h"
 #include "support/memory.h"
+#include "support/progress.h"
 
 namespace fusile {
 
@@ -21,13 +22,13 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
   kernels.reserve(list_.at_run.size() + weights.launches().size());
   for (const Launch& launch : list_.at_run) kernels.push_back(&launch.kernel);
   for (const Launch* launch : weights.launches()) kernels.push_back(&launch->kernel);
-  const Executables executables = executables_for(kernels, *backend_, [&] { weights.copy_literals(); });
+  Executables executables = executables_for(kernels, *backend_, [&] { weights.copy_literals(); });
   kernels_compiled_ = executables.compiled;
   constants_ = std::move(weights).fulfil(std::span(executables.each).subspan(list_.at_run.size()));
-  form_block(executables.each);
   for (std::size_t step = 0; step < chosen.size(); ++step) {
-    if (chosen[step]) block_[step].executable = chosen[step];
+    if (chosen[step]) executables.each[step] = chosen[step];
   }
+  form_blocks(executables.each);
 
   std::set<int> ports;
   for (const Launch& launch : list_.at_run) {
@@ -47,20 +48,30 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
   }
 }
 
-void Program::form_block(std::span<const std::shared_ptr<const Executable>> executables) {
+void Program::form_blocks(std::span<const std::shared_ptr<const Executable>> executables) {
   // Each tensor has a place of its own, but for those that take turns in a slot of the arena.
   std::vector<int> places(list_.tensors.size());
   std::iota(places.begin(), places.end(), 0);
   for (const std::vector<int>& slot : arena_.slots()) {
     for (const int tensor : slot) places[tensor] = slot.front();
   }
-  std::vector<std::vector<int>> predecessors = find_predecessors(list_.at_run, places);
   std::size_t first_buffer = 0;
-  for (std::size_t step = 0; step < list_.at_run.size(); ++step) {
-    const std::size_t buffer_count = list_.at_run[step].tensors.size();
-    block_.push_back({executables[step], first_buffer, buffer_count, std::move(predecessors[step])});
-    first_buffer += buffer_count;
+  std::size_t next = 0;
+  const auto add_stretch = [&](std::size_t end, std::optional<LaunchLoop> loop) {
+    if (next == end) return;
+    const std::span launches = std::span(list_.at_run).subspan(next, end - next);
+    Stretch& stretch = stretches_.emplace_back(next, std::move(loop));
+    for (std::vector<int>& predecessors : find_predecessors(launches, places)) {
+      const std::size_t buffer_count = list_.at_run[next].tensors.size();
+      stretch.block.push_back({executables[next++], first_buffer, buffer_count, std::move(predecessors)});
+      first_buffer += buffer_count;
+    }
+  };
+  for (const LaunchLoop& loop : list_.loops) {
+    add_stretch(loop.begin, std::nullopt);
+    add_stretch(loop.end, loop);
   }
+  add_stretch(list_.at_run.size(), std::nullopt);
 }
 
 void Program::lay_out(Context& context, std::span<const i64> sizes) const {
@@ -132,17 +143,32 @@ void Program::launch(Context& context, const Observer& observer) const {
       context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
     }
   }
+  for (const Stretch& stretch : stretches_) {
+    if (!stretch.loop) {
+      launch(stretch, context, observer);
+      continue;
+    }
+    i64& step = context.sizes[stretch.loop->counter];
+    for (const i64 steps = evaluate(stretch.loop->steps, context.sizes); step < steps; ++step) {
+      allow_interrupt();
+      launch(stretch, context, observer);
+    }
+    step = 0;
+  }
+}
+
+void Program::launch(const Stretch& stretch, Context& context, const Observer& observer) const {
   if (context.profiler != nullptr) {
-    context.profiler->launch(list_, block_, context);
+    context.profiler->launch(list_, stretch.first, stretch.block, context);
     return;
   }
   if (!observer) {
-    context.stream->launch_block(block_, context.buffers, context.sizes);
+    context.stream->launch_block(stretch.block, context.buffers, context.sizes);
     return;
   }
-  for (int step = 0; step < std::ssize(block_); ++step) {
-    context.stream->launch(*block_[step].executable, block_[step].part_of(context.buffers), context.sizes);
-    show(context, step, observer);
+  for (auto position = static_cast<int>(stretch.first); const Step& step : stretch.block) {
+    context.stream->launch(*step.executable, step.part_of(context.buffers), context.sizes);
+    show(context, position++, observer);
   }
 }
 

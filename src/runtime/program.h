@@ -56,19 +56,27 @@ class Program {
     }
   };
 
-  void form_block(std::span<const std::shared_ptr<const Executable>> executables);
+  /// Launches that run as one block: those of a loop, or those between loops.
+  struct Stretch {
+    std::size_t first = 0;
+    std::optional<LaunchLoop> loop;
+    LaunchBlock block;
+  };
+
+  void form_blocks(std::span<const std::shared_ptr<const Executable>> executables);
   void lay_out(Context& context, std::span<const i64> sizes) const;
   void place_ports(Context& context, const Ports& arrays) const;
   void place_faults(Context& context, FaultWords& faults) const;
   void copy_staged(Context& context, const Ports& arrays, TensorRole role) const;
   void copy_donors(Context& context, const Ports& arrays) const;
   void launch(Context& context, const Observer& observer) const;
+  void launch(const Stretch& stretch, Context& context, const Observer& observer) const;
   void show(Context& context, int launch, const Observer& observer) const;
 
   LaunchList list_;
   std::shared_ptr<const Backend> backend_;
   ArenaPlan arena_;
-  LaunchBlock block_;
+  std::vector<Stretch> stretches_;
   std::vector<Memory> constants_;
   /// The inputs and outputs that kernels touch, and the outputs that have a donor.
   std::vector<int> ports_;

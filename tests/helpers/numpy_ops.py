@@ -161,3 +161,18 @@ def argsort(x, axis=-1, *, descending=False):
 
 def histogram(x, bins, low, high):
     return np.histogram(x, bins, (low, high))[0]
+
+
+def scan(body, initial, scanned):
+    carried, scanned = (list(x) if isinstance(x, list | tuple) else [x] for x in (initial, scanned))
+    rows = []
+    for slices in zip(*scanned, strict=True):
+        results = body(*carried, *slices)
+        results = list(results) if isinstance(results, list | tuple) else [results]
+        carried = results[: len(carried)]
+        rows.append(results[len(carried) :])
+    return (*carried, *(np.stack(stack) for stack in zip(*rows, strict=True)))
+
+
+def for_loop(count, body, initial):
+    return scan(lambda *values: body(values[-1], *values[:-1]), initial, np.arange(count))

@@ -1,8 +1,8 @@
-"""torch.cond, torch.while_loop and scan."""
+"""torch.cond, torch.while_loop, scan and associative_scan."""
 
 import pytest
 import torch
-from torch._higher_order_ops import scan
+from torch._higher_order_ops import associative_scan, scan
 
 from fusile.torch_backend import FallbackWarning
 from torch_checks import check, compiled, kernels_of
@@ -64,7 +64,34 @@ def test_scan(device):
 
     explanation = check(function, torch.randn(8, device=device), torch.randn(30, 8, device=device))
     assert not explanation.fallbacks
-    assert sum(bool(kernel.scope) for kernel in kernels_of(explanation)) == 1
+    assert [kernel.kind for kernel in kernels_of(explanation)] == ["fold"]
+
+
+@pytest.mark.parametrize(("reverse", "dynamic"), [(False, False), (True, True)])
+def test_a_selective_scan_is_one_launch(device, reverse, dynamic):
+    def combine(left, right):
+        return left[0] * right[0], right[0] * left[1] + right[1]
+
+    def function(x, dt, a, b, c):
+        decays, inputs = (dt[..., None] * a).exp(), dt[..., None] * b[:, :, None] * x[..., None]
+        _, states = associative_scan(combine, (decays, inputs), 1, reverse)
+        return (states @ c[..., None]).squeeze(-1)
+
+    x, dt, b, c = (torch.rand(2, 37, width, device=device) for width in (24, 24, 16, 16))
+    for sequence in (x, dt, b, c) if dynamic else ():
+        torch._dynamo.mark_dynamic(sequence, 1)
+    explanation = check(function, x, dt, -torch.rand(24, 16, device=device), b, c)
+    assert not explanation.fallbacks
+    assert [kernel.kind for kernel in kernels_of(explanation) if kernel.kind != "map"] == ["fold"]
+    assert (
+        max(
+            tensor.shape[-1] * tensor.shape[-2]
+            for kernel in kernels_of(explanation)
+            for tensor in kernel.writes
+            if len(tensor.shape) > 1
+        )
+        <= 37 * 24
+    )
 
 
 def test_a_body_that_fusile_cannot_translate_falls_back():

@@ -1,6 +1,7 @@
-"""torch.cond, torch.while_loop and scan, whose bodies are graphs of their own."""
+"""torch.cond, torch.while_loop, scan and associative_scan, whose bodies are graphs of their own."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,11 +12,15 @@ import torch
 from torch import Tensor
 
 from fusile import Value, ops
+from fusile.torch_backend.layout import typical
 from fusile.torch_backend.operators.call import Call, Operand, Unsupported
 from fusile.torch_backend.sizes import expression_of
 
 # Translates a graph for these arguments, and gives its results. A number may come as an int64 scalar.
 Body = Callable[..., Sequence[Value]]
+
+# With more steps and fewer rows than these, PyTorch's tree of whole-tensor operations beats a step at a time.
+_LONG_SCANS = {"cpu": (8192, 64), "cuda": (32768, 1024)}
 
 _RELATIONS = {
     "==": operator.eq,
@@ -84,4 +89,26 @@ def scan(
     return ops.scan(step, _carried(call, [x.value for x in initial]), [x.value for x in scanned])
 
 
-CONTROL_RULES: dict[str, Callable[..., Sequence[Value]]] = {"cond": cond, "while_loop": while_loop, "scan": scan}
+def associative_scan(call: Call, combine: Body, scanned: Sequence[Operand], captured: Sequence[Any]) -> Sequence[Value]:
+    """One step after the other, in a fold whose rows are all the other axes."""
+    first = scanned[0].example
+    if any(x.dtype in (torch.float16, torch.bfloat16) for x in scanned):
+        raise Unsupported("each step would round its 16-bit result")
+    most_steps, fewest_rows = _LONG_SCANS[first.device.type]
+    if typical(first.shape[0]) > most_steps and typical(math.prod(first.shape[1:])) < fewest_rows:
+        raise Unsupported("so few, long rows are faster as a tree")
+    count = len(scanned)
+
+    def step(*arguments: Value) -> list[Value]:
+        before, slices, position = arguments[:count], arguments[count:-1], arguments[-1]
+        combined = combine(*before, *slices, *captured)
+        results = [ops.where(position == 0, x, call.like(y, x)) for x, y in zip(slices, combined, strict=True)]
+        return [*results, *results]
+
+    zeros = [ops.broadcast_to(call.value(0, x.dtype), x.value.shape[1:]) for x in scanned]
+    return ops.scan(step, zeros, [*(x.value for x in scanned), call.iota(first.shape[0])])[count:]
+
+
+CONTROL_RULES: dict[str, Callable[..., Sequence[Value]]] = {
+    rule.__name__: rule for rule in (cond, while_loop, scan, associative_scan)
+}

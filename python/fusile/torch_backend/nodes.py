@@ -14,7 +14,7 @@ IS_ONLY_COPY = "fusile_is_only_copy"
 # In the `meta` of a node whose operands eager PyTorch does not take: what it says of them.
 REFUSAL = "fusile_refusal"
 
-_CONTROL = ("cond", "while_loop", "scan")
+_CONTROL = ("cond", "while_loop", "scan", "associative_scan")
 
 
 def example_of(node: fx.Node) -> Any:

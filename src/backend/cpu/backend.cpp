@@ -55,6 +55,8 @@ class CpuBackend final : public Backend {
     });
   }
 
+  [[nodiscard]] bool suits_one_launch(const Kernel& /*kernel*/) const override { return true; }
+
   [[nodiscard]] std::string compile(const Kernel& kernel) const override {
     return with_module([&](Ir& ir) {
       emit(ir, kernel);
@@ -64,6 +66,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
     auto compiled = std::make_shared<CompiledKernel>();
+    if (kernel.fold) compiled->folded = kernel;
     std::vector<std::string> names;
     for (NestCall& call : calls_of(kernel)) {
       const NestSchedule schedule = schedule_nest(call.nest, {target_, call.typical_sizes});

@@ -66,6 +66,7 @@ class Blocker {
       block_products();
       place_tiles();
     }
+    place_origins(blocking_, schedule_, sizes_);
     return std::move(blocking_);
   }
 
@@ -108,8 +109,6 @@ class Blocker {
     blocked.panels = ceil_divide(blocked.columns, host().panel_width(product.dtype));
     blocked.packed_depth = blocked.depth();
     if (product.quantized_gemv != kNone) return blocked;
-    if (product.bias_clamp && product.bias_clamp->bias)
-      blocked.bias_origin = evaluate(product.bias_clamp->bias_origin, sizes_) * element;
     if (blocked.run_length > kDeepestPiece) {
       blocked.tap_pieces = blocked.taps;
       blocked.run_pieces = ceil_divide(blocked.run_length, kDeepestPiece);
@@ -155,13 +154,7 @@ class Blocker {
     blocking_.panels_per_group =
         std::clamp<i64>(group - (group % host().tile_panels), host().tile_panels, kMostPanelsPerGroup);
     if (host().streams_panels(blocking_.rows)) blocking_.panels_per_group = kMostPanelsPerGroup;
-    for (const MatrixAccess& matrix : schedule_.epilogue_matrices) {
-      if (blocking_.epilogue_matrices.size() == kMaxEpilogueOperands) break;
-      const auto in_bytes = [&](const Expr& elements) {
-        return evaluate(elements, sizes_) * static_cast<i64>(bytes_of(schedule_.products.back().dtype));
-      };
-      blocking_.epilogue_matrices.push_back({matrix.buffer, in_bytes(matrix.origin), in_bytes(matrix.row_stride)});
-    }
+    blocking_.epilogue_matrices.resize(std::min<std::size_t>(schedule_.epilogue_matrices.size(), kMaxEpilogueOperands));
     if (is_chain) {
       block_chain(tasks_for(work));
     } else if (is_large(unpacked_depths)) {
@@ -397,6 +390,22 @@ Share share_of_panels(i64 panels, i64 parts, i64 part) {
   share.begin *= unit;
   share.end = std::min(share.end * unit, panels);
   return share;
+}
+
+void place_origins(Blocking& blocking, const NestSchedule& schedule, std::span<const i64> sizes) {
+  const auto in_bytes = [&](const Expr& elements, const Product& product) {
+    return evaluate(elements, sizes) * static_cast<i64>(bytes_of(product.dtype));
+  };
+  for (std::size_t number = 0; number < blocking.products.size(); ++number) {
+    const Product& product = schedule.products[number];
+    if (product.bias_clamp && product.bias_clamp->bias)
+      blocking.products[number].bias_origin = in_bytes(product.bias_clamp->bias_origin, product);
+  }
+  for (std::size_t number = 0; number < blocking.epilogue_matrices.size(); ++number) {
+    const auto& [buffer, origin, row_stride] = schedule.epilogue_matrices[number];
+    const Product& last = schedule.products.back();
+    blocking.epilogue_matrices[number] = {buffer, in_bytes(origin, last), in_bytes(row_stride, last)};
+  }
 }
 
 Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads) {

@@ -109,6 +109,9 @@ struct Blocking {
   [[nodiscard]] i64 tasks() const { return (ragged_blocks > 0 ? ragged_blocks : batches * row_blocks) * chunks; }
 };
 
+/// Finds anew where the biases and the epilogue's matrices start, for sizes that differ in no extent.
+void place_origins(Blocking& blocking, const NestSchedule& schedule, std::span<const i64> sizes);
+
 Blocking block_nest(const CompiledNest& compiled, std::span<const i64> sizes, int threads);
 
 }  // namespace fusile::cpu

@@ -40,6 +40,9 @@ struct Task {
   i64 number;
 };
 
+/// Takes one of the drivers below.
+void run_task(const CompiledNest& compiled, const Blocking& blocking, Frame frame, Workspace& workspace, i64 number);
+
 /// For a nest without products.
 void run_rows(const Task& task);
 

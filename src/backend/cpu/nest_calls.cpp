@@ -3,6 +3,7 @@
 #include <map>
 #include <string>
 
+#include "backend/cpu/fold_driver.h"
 #include "support/dtype.h"
 #include "symbolic/polynomial.h"
 
@@ -64,6 +65,7 @@ NestCall with_arguments(const Nest& nest, const Kernel& kernel) {
 }  // namespace
 
 std::vector<NestCall> calls_of(const Kernel& kernel) {
+  if (kernel.fold) return calls_of_fold(kernel);
   std::vector<NestCall> calls;
   std::map<std::string, std::vector<std::size_t>> alike;
   for (const Nest& nest : kernel.nests) {

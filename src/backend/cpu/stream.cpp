@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "backend/cpu/driver.h"
+#include "backend/cpu/fold_driver.h"
 #include "backend/cpu/thread_pool.h"
 #include "support/memory.h"
 
@@ -44,6 +45,8 @@ struct BlockedKernel {
   i64 tasks = 0;
   /// Each is a buffer of the kernel, and a start in bytes.
   std::vector<std::pair<int, i64>> views;
+  /// If set, the nests only say how much memory the driver needs, and there is a task for each of its threads.
+  std::optional<FoldDriver> fold;
 };
 
 class CpuStream final : public Stream {
@@ -53,6 +56,12 @@ class CpuStream final : public Stream {
   void launch(const Executable& executable, std::span<void* const> buffers, std::span<const i64> sizes) override {
     const int threads = prepare(executable, sizes);
     frame_.buffers = buffers.data();
+    if (blocked_->fold) {
+      std::vector<Workspace*> workspaces;
+      for (Worker& worker : std::span(workers_).first(threads)) workspaces.push_back(&worker.workspace);
+      blocked_->fold->run(frame_, workspaces);
+      return;
+    }
     views_.clear();
     for (const auto& [buffer, start] : blocked_->views) {
       views_.push_back(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(buffers[buffer]) + start));
@@ -110,6 +119,11 @@ class CpuStream final : public Stream {
     BlockedKernel& blocked = blockings_[kernel_];
     if (!blocked.nests.empty() && std::ranges::equal(blocked.sizes, sizes)) return blocked;
     BlockedKernel fresh{.sizes = {sizes.begin(), sizes.end()}};
+    if (kernel_->folded) {
+      fresh.tasks = fresh.fold.emplace(*kernel_->folded, kernel_->nests, sizes, std::ssize(workers_)).threads();
+      for (Blocking& blocking : fresh.fold->blockings()) fresh.nests.push_back({std::move(blocking)});
+      return blocked = std::move(fresh);
+    }
     for (std::size_t position = 0; position < kernel_->nests.size(); ++position) {
       BlockedNest nest{.first_task = fresh.tasks};
       if (const std::optional<NestArguments>& arguments = kernel_->arguments[position]) {
@@ -128,27 +142,12 @@ class CpuStream final : public Stream {
   void run(int worker, i64 number) {
     const auto nest = std::prev(std::ranges::upper_bound(blocked_->nests, number, {}, &BlockedNest::first_task));
     const CompiledNest& compiled = kernel_->nests[nest - blocked_->nests.begin()];
-    Workspace& workspace = workers_[worker].workspace;
-    if (workspace.nest != &compiled) {
-      workspace.nest = &compiled;
-      workspace.prepared_rows = -1;
-      workspace.packed_columns = -1;
-      workspace.groups.clear();
-    }
     Frame frame = frame_;
-    frame.tiles = workspace.tiles;
     if (nest->first_view) {
       frame.buffers = &views_[*nest->first_view];
       frame.sizes = nest->sizes.data();
     }
-    const Task task{compiled, nest->blocking, frame, workspace, number - nest->first_task};
-    if (compiled.schedule.products.empty()) {
-      run_rows(task);
-    } else if (compiled.schedule.products.front().winograd.side != 0) {
-      run_winograd(task);
-    } else {
-      run_products(task);
-    }
+    run_task(compiled, nest->blocking, frame, workers_[worker].workspace, number - nest->first_task);
   }
 
   std::vector<Worker> workers_;

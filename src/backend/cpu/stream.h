@@ -16,6 +16,8 @@ struct CompiledKernel : Executable {
   std::vector<CompiledNest> nests;
   /// For each nest.
   std::vector<std::optional<NestArguments>> arguments;
+  /// Kept only if it has a fold.
+  std::optional<Kernel> folded;
 };
 
 std::unique_ptr<Stream> make_stream(int threads);

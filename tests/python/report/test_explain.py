@@ -96,7 +96,7 @@ def test_a_profile_leaves_donated_inputs_and_later_runs_alone(device):
 def test_a_profile_counts_trips_and_skips_the_other_arm(device, is_taken):
     g = fusile.GraphBuilder()
     x, w = g.input("x", "float32", [8, 8]), g.input("w", "float32", [8, 8])
-    looped = ops.for_loop(20, lambda _, x: ops.tanh(x), x)
+    _, looped = ops.while_loop(lambda n, _: n < 20, lambda n, x: (n + 1, ops.tanh(x)), [g.constant(np.array(0)), x])
     g.output("y", ops.cond(g.input("flag", "bool", []), lambda: ops.cumsum(looped @ w, 0), lambda: -looped))
     inputs = normal(x=(8, 8), w=(8, 8)) | {"flag": np.array(is_taken)}
     report = g.compile(device=device).explain(inputs, profile=True)

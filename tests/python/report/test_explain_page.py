@@ -95,7 +95,7 @@ def test_names_stay_text_and_nothing_is_fetched(browse):
 
 def test_a_loop_is_drawn_in_its_scope(browse):
     g = fusile.GraphBuilder()
-    g.output("y", ops.for_loop(20, lambda _, x: ops.tanh(x), g.input("x", "float32", [8])))
+    g.output("y", ops.for_loop(20, lambda _, x: ops.cumsum(x, 0), g.input("x", "float32", [8])))
     report = g.compile().explain()
     seen = browse(report.to_html(), 'seen.scopes = texts(".scope"); seen.reasons = texts("#details .miss");')
     assert seen == {"scopes": [f"in {report.kernels[0].scope[0]}"], "reasons": ["1 × a loop is too long to unroll"]}

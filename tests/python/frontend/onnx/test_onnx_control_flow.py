@@ -122,10 +122,7 @@ def test_recurrent_layers(device, operator, gates, attributes):
         helper.make_attribute(*item) for item in {**attributes, "hidden_size": width}.items()
     )
     report = compare(proto, device, feeds).explain(feeds)
-    # The reset gate of a plain GRU is an operand of another product.
-    assert sum(bool(kernel.scope) for kernel in report.kernels) <= directions * (2 if "clip" in attributes else 1), str(
-        report
-    )
+    assert [kernel.kind for kernel in report.kernels].count("fold") == directions, str(report)
 
 
 def test_nonzero_and_compress_feed_shapes(device):
