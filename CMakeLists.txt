@@ -52,7 +52,7 @@ endif()
 
 fusile_unity(fusile_objects)
 # The first two are twins of a neighbour, name for name. The others configure a library's header.
-set_source_files_properties(src/backend/cuda/library/cudnn.cpp src/backend/cuda/products/contract_plan.cpp
+set_source_files_properties(src/backend/cuda/library/cudnn.cpp src/backend/cuda/products/ring_plan.cpp
                             src/support/hash.cpp src/support/format.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 file(GLOB cuda_device_files CONFIGURE_DEPENDS src/backend/cuda/device/*.cuh)

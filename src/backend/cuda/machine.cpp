@@ -4,10 +4,8 @@
 #include "backend/cuda/chains/attention.h"
 #include "backend/cuda/chains/chain.h"
 #include "backend/cuda/chains/streamed_chain.h"
-#include "backend/cuda/products/matvec_plan.h"
-#include "nest/shapes/matvec.h"
+#include "backend/cuda/products/intrinsics.h"
 #include "nest/shapes/narrow_chain.h"
-#include "support/error.h"
 
 namespace fusile::cuda {
 
@@ -23,21 +21,7 @@ const Butterflies& CudaMachine::butterflies() const { return cuda::butterflies()
 
 // Products.
 
-std::vector<Schedule> CudaMachine::products(const Task& task, const Stage& stage,
-                                            const std::vector<int>& stores) const {
-  return {deferred(PartKind::Contract, [=, &stage] {
-    if (is_matvec(task.nest, task.target) && !is_faster_in_tiles(task, stage)) {
-      return schedule_matvec(task, stage, stores);
-    }
-    FUSILE_ASSERT(!task.nest.has_stage(StageKind::Reduce));
-    std::optional<Part> part = schedule_pipeline(task, stage, stores);
-    return part ? *std::move(part) : schedule_contract(task, stage, stores);
-  })};
-}
-
-std::optional<Schedule> CudaMachine::segments(const Task& task) const {
-  return deferred(PartKind::Segment, [=] { return schedule_segments(task); });
-}
+const ProductIntrinsics& CudaMachine::product_intrinsics() const { return cuda::product_intrinsics(); }
 
 // Chains.
 

@@ -20,9 +20,7 @@ class CudaMachine final : public Machine {
   [[nodiscard]] const Butterflies& butterflies() const override;
 
   // Products.
-  [[nodiscard]] std::vector<Schedule> products(const Task& task, const Stage& stage,
-                                               const std::vector<int>& stores) const override;
-  [[nodiscard]] std::optional<Schedule> segments(const Task& task) const override;
+  [[nodiscard]] const ProductIntrinsics& product_intrinsics() const override;
 
   // Chains.
   [[nodiscard]] std::optional<Schedule> chain(const Task& task) const override;

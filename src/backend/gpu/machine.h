@@ -6,6 +6,7 @@
 namespace fusile {
 
 class Butterflies;
+class ProductIntrinsics;
 
 /// What bounds a schedule, besides the facts in `Target`.
 struct MachineLimits {
@@ -34,9 +35,7 @@ class Machine {
   [[nodiscard]] virtual const Butterflies& butterflies() const = 0;
 
   // Products.
-  [[nodiscard]] virtual std::vector<Schedule> products(const Task& task, const Stage& stage,
-                                                       const std::vector<int>& stores) const = 0;
-  [[nodiscard]] virtual std::optional<Schedule> segments(const Task& task) const = 0;
+  [[nodiscard]] virtual const ProductIntrinsics& product_intrinsics() const = 0;
 
   // Chains.
   [[nodiscard]] virtual std::optional<Schedule> chain(const Task& task) const = 0;

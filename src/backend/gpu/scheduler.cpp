@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/gpu/products/products.h"
 #include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/segments/segments.h"
 #include "backend/gpu/store_groups.h"
 #include "support/error.h"
 
@@ -27,7 +29,7 @@ Answer of_sort(const Task& task) { return task.nest.sorts ? whole(schedule_sort(
 Answer of_scan(const Task& task) { return task.nest.scan ? whole(schedule_scan(task)) : std::nullopt; }
 
 Answer of_segments(const Task& task) {
-  return task.nest.count(TermKind::Segment) > 0 ? whole(task.machine.segments(task)) : std::nullopt;
+  return task.nest.count(TermKind::Segment) > 0 ? whole(schedule_segments(task)) : std::nullopt;
 }
 
 Answer of_chain(const Task& task) { return whole(task.machine.chain(task)); }
@@ -39,7 +41,7 @@ Schedules by_stores(const Task& task) {
   std::vector<Schedule> schedules;
   const auto [tiled, reduced, mapped] = group_stores(task);
   for (const auto& [stage, stores] : tiled) {
-    std::ranges::move(task.machine.products(task, *stage, stores), std::back_inserter(schedules));
+    std::ranges::move(schedule_products(task, *stage, stores), std::back_inserter(schedules));
   }
   if (!reduced.empty()) schedules.push_back(schedule_reduce(task, reduced));
   for (const auto& [axes, stores] : mapped) schedules.push_back(schedule_map(task, stores));

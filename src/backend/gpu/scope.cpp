@@ -189,6 +189,7 @@ std::string Scope::expression(const Term& term) {
     case TermKind::Condition: return index(term.index) + " >= 0";
     case TermKind::Position: return clamped_position(term);
     case TermKind::Load: {
+      if (std::optional<std::string> element = read_on_chip(term)) return *std::move(element);
       const std::string place = offset(term.index);
       return dialect_->load(term.tensor, term.dtype, place, term.operands.empty() ? "" : value(term.operands[0]));
     }
@@ -244,6 +245,19 @@ std::string Scope::declare_variable(ValueType type, const std::string& stem, std
 
 std::string Scope::apply(Op op, DType dtype, std::initializer_list<std::string> operands) const {
   return spell(*dialect_, op, dtype, dtype, operands);
+}
+
+void Scope::keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read) {
+  on_chip_[buffer] = {width, std::move(read)};
+}
+
+std::optional<std::string> Scope::read_on_chip(const Term& load, int lane) {
+  const auto found = on_chip_.find(load.tensor);
+  if (found == on_chip_.end()) return std::nullopt;
+  FUSILE_ASSERT(load.operands.empty());
+  const auto& [width, read] = found->second;
+  const std::string vector = read(index(floor_div(load.index + lane, width), DType::Int32));
+  return fmt::format("{}[{}]", vector, index(mod(load.index + lane, width), DType::Int32));
 }
 
 void Scope::store(const Store& store) {

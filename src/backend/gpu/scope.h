@@ -65,6 +65,11 @@ class Scope {
 
   void store(const Store& store);
 
+  /// From now on, loads of `buffer` read an array of vectors of this width, of which `read` gives the one at an index.
+  void keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read);
+  /// For an unguarded load of such a buffer: the element so many lanes past its own.
+  std::optional<std::string> read_on_chip(const Term& load, int lane = 0);
+
   /// Writes a constant, and returns its name.
   std::string declare(DType dtype, const std::string& stem, const std::string& value) const;
   /// Writes a variable, or with `extents` an array of them, and returns its name. It has no value yet.
@@ -101,6 +106,11 @@ class Scope {
   std::shared_ptr<const std::vector<Shortcut>> shortcuts_;
   IndexPrinter indices_;
   std::map<int, Expr> bindings_;
+  struct OnChip {
+    int width = 1;
+    std::function<std::string(std::string_view)> read;
+  };
+  std::map<int, OnChip> on_chip_;
   /// By term; empty where unknown.
   std::vector<std::string> values_;
 };

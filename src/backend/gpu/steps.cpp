@@ -215,6 +215,13 @@ bool is_read_only(const Task& task, TermId load) {
 
 std::string read_lanes(Scope& scope, TermId id, int width, Reading reading) {
   const Term& load = scope.nest().terms[id];
+  std::vector<std::string> on_chip;
+  while (std::ssize(on_chip) < width) {
+    std::optional<std::string> lane = scope.read_on_chip(load, static_cast<int>(on_chip.size()));
+    if (!lane) break;
+    on_chip.push_back(*std::move(lane));
+  }
+  if (!on_chip.empty()) return scope.dialect().vector(scope.dialect().lane_type(load.dtype), on_chip);
   const std::string offset = scope.offset(load.index);
   const std::string guard = load.operands.empty() ? "" : scope.value(load.operands[0]);
   return scope.dialect().load_vector(load.tensor, {load.dtype, width}, offset, guard, reading);

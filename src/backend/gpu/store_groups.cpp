@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/gpu/walk.h"
+#include "nest/tile_reductions.h"
 
 namespace fusile {
 namespace {
@@ -43,6 +44,10 @@ bool goes_with_rows(const Nest& nest, int store) {
 StoreGroups group_stores(const Task& task) {
   const Nest& nest = task.nest;
   StoreGroups groups;
+  if (find_tile_reductions(nest, task.target)) {
+    groups.tiled[&nest.stages.front()] = all_stores(nest).stores;
+    return groups;
+  }
   for (int store = 0; store < std::ssize(nest.stores); ++store) {
     if (const Stage* stage = tiled_stage_of(task, store)) {
       groups.tiled[stage].push_back(store);

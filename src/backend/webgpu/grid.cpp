@@ -39,26 +39,6 @@ constexpr double kInstructionsToStage = 16;
 constexpr double kInstructionsToFinish = 40;
 constexpr double kCyclesOfFetch = 900;
 
-double estimate_cycles(const Grid& grid, const ProductShape& shape, const Target& target) {
-  const double tiles = shape.batch * std::ceil(shape.lines / grid.height()) * std::ceil(shape.width / grid.width());
-  const double each = std::ceil(tiles / target.workers);
-  const int sums = grid.lines * grid.quads;
-  const double together = sums * std::ssize(shape.depths) > kMostSums / 2 ? 1 : 2;
-  double cycles = each * kCyclesOfInstruction * kInstructionsToFinish * (sums + (grid.slices() > 1 ? 1 : 0));
-  for (const double depth : shape.depths) {
-    const int step = depth_of_step(grid, grid.height(), depth, shape.room);
-    const double reads = (grid.lines / double{kQuad}) + grid.quads;
-    const double staged = std::ceil(static_cast<double>(grid.height() + grid.width()) * step / (kQuad * kThreads));
-    const double busy =
-        kCyclesOfInstruction *
-        ((static_cast<double>(step) / grid.slices() * ((kQuad * sums) + (kInstructionsOfRead * reads))) +
-         (kInstructionsToStage * staged));
-    cycles += (std::ceil(depth / step) * std::max(each * busy, std::ceil(each / together) * kCyclesOfFetch)) +
-              (std::ceil(each / together) * kCyclesOfFetch);
-  }
-  return cycles;
-}
-
 }  // namespace
 
 int depth_of_step(const Grid& grid, int height, double depth, i64 room) {
@@ -75,20 +55,31 @@ int depth_of_step(const Grid& grid, int height, double depth, i64 room) {
   return step;
 }
 
-std::vector<Grid> rank_grids(const ProductShape& shape, const Target& target) {
-  std::vector<std::pair<double, Grid>> timed;
-  for (const Grid& grid : kGrids) {
-    const int sums = grid.lines * grid.quads;
-    const bool can_join_slices = grid.slices() == 1 || i64{sums} * kThreads <= shape.room;
-    if (can_join_slices && sums * std::ssize(shape.depths) <= kMostSums &&
-        depth_of_step(grid, grid.height(), 1, shape.room) > 0) {
-      timed.emplace_back(estimate_cycles(grid, shape, target), grid);
-    }
+std::span<const Grid> grids() { return kGrids; }
+
+std::optional<double> estimate_cycles(const Grid& grid, const ProductShape& shape, const Target& target) {
+  const int sums = grid.lines * grid.quads;
+  const bool can_join_slices = grid.slices() == 1 || i64{sums} * kThreads <= shape.room;
+  if (!can_join_slices || sums * std::ssize(shape.depths) > kMostSums ||
+      depth_of_step(grid, grid.height(), 1, shape.room) == 0) {
+    return std::nullopt;
   }
-  std::ranges::stable_sort(timed, {}, &std::pair<double, Grid>::first);
-  std::vector<Grid> ranked(timed.size());
-  std::ranges::transform(timed, ranked.begin(), &std::pair<double, Grid>::second);
-  return ranked;
+  const double tiles = shape.batch * std::ceil(shape.lines / grid.height()) * std::ceil(shape.width / grid.width());
+  const double each = std::ceil(tiles / target.workers);
+  const double together = sums * std::ssize(shape.depths) > kMostSums / 2 ? 1 : 2;
+  double cycles = each * kCyclesOfInstruction * kInstructionsToFinish * (sums + (grid.slices() > 1 ? 1 : 0));
+  for (const double depth : shape.depths) {
+    const int step = depth_of_step(grid, grid.height(), depth, shape.room);
+    const double reads = (grid.lines / double{kQuad}) + grid.quads;
+    const double staged = std::ceil(static_cast<double>(grid.height() + grid.width()) * step / (kQuad * kThreads));
+    const double busy =
+        kCyclesOfInstruction *
+        ((static_cast<double>(step) / grid.slices() * ((kQuad * sums) + (kInstructionsOfRead * reads))) +
+         (kInstructionsToStage * staged));
+    cycles += (std::ceil(depth / step) * std::max(each * busy, std::ceil(each / together) * kCyclesOfFetch)) +
+              (std::ceil(each / together) * kCyclesOfFetch);
+  }
+  return cycles;
 }
 
 }  // namespace fusile::webgpu

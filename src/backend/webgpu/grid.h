@@ -38,7 +38,10 @@ struct ProductShape {
   i64 room = 0;
 };
 
-/// The fastest first, by an estimate.
-std::vector<Grid> rank_grids(const ProductShape& shape, const Target& target);
+/// Those worth trying.
+std::span<const Grid> grids();
+
+/// Of one multiprocessor, for all the tiles. Nothing if the grid does not fit.
+std::optional<double> estimate_cycles(const Grid& grid, const ProductShape& shape, const Target& target);
 
 }  // namespace fusile::webgpu

@@ -1,11 +1,8 @@
 #include "backend/webgpu/machine.h"
 
-#include <algorithm>
-#include <set>
-
 #include "backend/webgpu/butterflies.h"
+#include "backend/webgpu/products/intrinsics.h"
 #include "backend/webgpu/schedule.h"
-#include "nest/shapes/matvec.h"
 #include "nest/shapes/narrow_chain.h"
 
 namespace fusile::webgpu {
@@ -29,39 +26,7 @@ const Butterflies& WebGpuMachine::butterflies() const { return webgpu::butterfli
 
 // Products.
 
-/// Products that share no store get workgroups of their own, as those for Q, K and V do.
-std::vector<Schedule> WebGpuMachine::products(const Task& task, const Stage& stage,
-                                              const std::vector<int>& stores) const {
-  std::vector<std::pair<std::set<TermId>, std::vector<int>>> groups;
-  for (const int store : stores) {
-    const std::vector<bool> needed = terms_of(task.nest, {.stores = {store}});
-    std::set<TermId> products;
-    std::vector<int> together{store};
-    std::ranges::copy_if(stage.results, std::inserter(products, products.end()), [&](TermId id) { return needed[id]; });
-    std::erase_if(groups, [&](const auto& group) {
-      if (std::ranges::find_first_of(group.first, products) == group.first.end()) return false;
-      products.insert(group.first.begin(), group.first.end());
-      together.insert(together.begin(), group.second.begin(), group.second.end());
-      return true;
-    });
-    groups.emplace_back(std::move(products), std::move(together));
-  }
-  std::vector<Schedule> schedules;
-  for (const auto& group : groups) {
-    schedules.push_back(deferred(PartKind::Contract, [=, &stage] {
-      const auto& [products, together] = group;
-      return is_matvec(task.nest, task.target)
-                 ? schedule_matvec(task, stage, together)
-                 : schedule_contract(task, std::vector(products.begin(), products.end()), together);
-    }));
-  }
-  return schedules;
-}
-
-std::optional<Schedule> WebGpuMachine::segments(const Task& task) const {
-  if (!has_tiles_of_segments(task.nest)) return std::nullopt;
-  return deferred(PartKind::Segment, [=] { return schedule_segments(task); });
-}
+const ProductIntrinsics& WebGpuMachine::product_intrinsics() const { return webgpu::product_intrinsics(); }
 
 // Chains.
 

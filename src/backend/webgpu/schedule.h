@@ -20,17 +20,6 @@ inline constexpr int kChunk = Block;
 /// The type in which a workgroup's memory holds a value. NVIDIA's driver loses bools there.
 inline DType shared_type(DType dtype) { return dtype == DType::Bool ? DType::UInt32 : dtype; }
 
-/// A team of threads for each element of the products of `stage`, in a nest that `is_matvec`.
-Part schedule_matvec(const Task& task, const Stage& stage, std::span<const int> stores);
-
-/// A workgroup for each tile of the products, which have the same axes. The stores have all of those, and maybe more.
-Part schedule_contract(const Task& task, std::span<const TermId> products, std::span<const int> stores);
-
-/// False if a reduction goes along the sparse rows.
-bool has_tiles_of_segments(const Nest& nest);
-/// A workgroup for each such tile.
-Part schedule_segments(const Task& task);
-
 /// A workgroup for each tile of rows.
 Part schedule_attention(const Task& task, const SoftmaxChain& chain);
 Part schedule_streamed_chain(const Task& task, const StreamedChain& chain);

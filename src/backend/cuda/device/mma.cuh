@@ -7,7 +7,7 @@
 
 namespace fusile {
 
-/// The depth of one instruction. As in contract_plan.cpp.
+/// The depth of one instruction. As in ring_plan.cpp.
 constexpr int kSliceBytes = 32;
 
 /// The tensor cores would cut off the low bits, which shrinks every sum.

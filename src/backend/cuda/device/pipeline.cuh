@@ -9,7 +9,6 @@
 #pragma once
 
 #include "epilogue.cuh"
-#include "tile_order.cuh"
 
 namespace fusile {
 
@@ -166,6 +165,11 @@ class Pipeline {
   }
   __device__ void pass_turn() const {
     asm volatile("bar.arrive %0, %1;" ::"r"(2 - consumer()), "n"(kConsumerThreads) : "memory");
+  }
+
+  /// A barrier for the threads of one consumer.
+  __device__ void sync_consumer() const {
+    asm volatile("bar.sync %0, %1;" ::"r"(3 + consumer()), "n"(kWarpgroupThreads) : "memory");
   }
 
  private:

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "async_copy.cuh"
-#include "tile_order.cuh"
 
 namespace fusile {
 

@@ -17,22 +17,22 @@ constexpr int kRegistersToFetch = 8;
 }  // namespace
 
 Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores)
-    : nest_(task.nest), work_{.stores = {stores.begin(), stores.end()}} {
+    : Epilogue(task.nest, plan_gemm(task, products, stores), products) {}
+
+Epilogue::Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> products)
+    : nest_(nest), work_(gemm.epilogue), rows_(gemm.axes[0]), walk_{.axes = gemm.axes[1]} {
   for (std::size_t n = 0; n < products.size(); ++n) {
     work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
   }
-  const IndexSet axes = nest_.terms[products.front()].free;
-  const int contiguous = contiguous_axis(task, axes & ~nest_.batch, work_);
-  rows_ = order_axes(nest_.rows, contiguous);
-  walk_.axes = order_axes(axes & ~nest_.outer(), contiguous);
-
-  loads_ = plain_loads(nest_, work_, axes);
+  loads_ = plain_loads(nest_, work_, nest_.terms[products.front()].free);
 }
 
 EpilogueCost Epilogue::cost() const {
   const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
   const auto streams = static_cast<int>(std::ranges::count_if(loads_, is_stream));
-  return {instructions_of(nest_, work_), streams, streams > 0 ? static_cast<int>(loads_.size()) - streams : 0};
+  const int reducing = work_.outputs.empty() ? 0 : kInstructionsToReduce;
+  return {instructions_of(nest_, work_) + reducing, streams,
+          streams > 0 ? static_cast<int>(loads_.size()) - streams : 0};
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {
@@ -76,30 +76,25 @@ void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side
   code.close(";");
 }
 
+void Epilogue::open_finish(Code& code, std::string_view more_parameters) const {
+  code.open("const auto finish = [&](i32 line, i32 vector, {}* products{}{})", vector_type("f32", walk_.width),
+            more_parameters.empty() ? "" : ", ", more_parameters);
+}
+
 void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
                             const std::function<void(Scope&)>& prepare) const {
   Code& code = scope.code();
-  code.open("const auto finish = [&](i32 line, i32 vector, {}* products{}{})", vector_type("f32", walk_.width),
-            more_parameters.empty() ? "" : ", ", more_parameters);
-  const Side::Entry row = rows.enter(scope, Row, "line", 1, Side::Beyond::Flag);
-  const Side::Entry column = columns.enter(scope, Column, "vector", walk_.width, Side::Beyond::Flag);
-  for (const Side::Entry* entry : {&row, &column}) {
-    if (!entry->is_beyond.empty()) code.line("if ({}) return;", entry->is_beyond);
-  }
-  scope.bind(rows.axes, row.index);
-  if (prepare) prepare(scope);
-
-  IndexSet tile_axes = nest_.outer();
-  for (const int axis : walk_.axes) tile_axes |= index_bit(axis);
-  std::map<IndexSet, Work> by_further_axes;
-  for (const int store : work_.stores) {
-    const auto entry = by_further_axes.try_emplace(nest_.stores[store].axes & ~tile_axes, Work{.inputs = work_.inputs});
-    entry.first->second.stores.push_back(store);
-  }
-  for (const auto& entry : by_further_axes) {
-    scope.loop(entry.first, [&](Scope& inside) { write_step(inside, walk_, column.index, entry.second); });
-  }
+  open_finish(code, more_parameters);
+  write_piece(std::move(scope), {rows, columns}, walk_, work_, prepare);
   code.close(";");
+}
+
+void Epilogue::write_finish(const Scope& scope, GemmTile& tile, std::string_view more_parameters,
+                            std::string copy) const {
+  tile.begin_epilogue(scope, walk_, std::move(copy));
+  open_finish(scope.code(), more_parameters);
+  tile.write_piece(scope, work_.inputs);
+  scope.code().close(";");
 }
 
 }  // namespace fusile::cuda

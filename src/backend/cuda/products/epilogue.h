@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/cuda/products/operand.h"
+#include "backend/gpu/products/gemm_tile.h"
 
 namespace fusile::cuda {
 
@@ -22,6 +23,8 @@ struct EpilogueCost {
 class Epilogue {
  public:
   Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores);
+  /// `products` are those of the GEMM, in the order in which their sums lie.
+  Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> products);
 
   /// The orders of the rows and of the columns that suit the stores.
   [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
@@ -44,7 +47,11 @@ class Epilogue {
   void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
                     const std::function<void(Scope&)>& prepare = nullptr) const;
 
+  /// The same for a GEMM's tile, of which `copy` says where it keeps the operand of its reductions.
+  void write_finish(const Scope& scope, GemmTile& tile, std::string_view more_parameters, std::string copy) const;
+
  private:
+  void open_finish(Code& code, std::string_view more_parameters) const;
   void write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const;
 
   const Nest& nest_;

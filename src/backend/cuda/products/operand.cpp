@@ -65,32 +65,6 @@ bool plan_map(const Nest& nest, Operand& operand, std::span<const int> along, st
 
 }  // namespace
 
-Expr Side::points(const Nest& nest) const { return nest.extent(set_of(axes)); }
-
-void Side::declare_first(Scope& scope, std::string_view tile) const {
-  const DType type = index_type(points(scope.nest()));
-  scope.code().line("{} = {}({}) * {};", dialect().constant(type, first), dialect().type(type), tile, size);
-}
-
-Side::Entry Side::enter(Scope& scope, ScheduleIndex id, std::string_view within, int width, Beyond beyond) const {
-  const Expr all = points(scope.nest());
-  const Expr vectors = floor_div(all, width);
-  const DType type = index_type(all);
-  const bool is_ragged = !exact_div(all, size);
-  std::string value =
-      width == 1 ? fmt::format("{} + {}", first, within) : fmt::format("{} / {} + {}", first, width, within);
-  if (is_ragged && beyond == Beyond::Clamp) value = fmt::format("min({}, {})", value, scope.index(vectors - 1, type));
-  const std::string name = scope.code().fresh(id == Row ? "row" : id == Column ? "column" : "depth");
-  scope.code().line("{} = {};", dialect().constant(type, name), value);
-  return {scope.adopt_index(id, vectors, {name, type}),
-          is_ragged && beyond == Beyond::Flag ? fmt::format("{} >= {}", name, scope.index(vectors)) : ""};
-}
-
-Expr enter_clamped(Scope& scope, const Side& rows, const Side& columns, int width) {
-  scope.bind(rows.axes, rows.enter(scope, Row, "line", 1, Side::Beyond::Clamp).index);
-  return columns.enter(scope, Column, "vector", width, Side::Beyond::Clamp).index;
-}
-
 std::string Operand::tile_type(int outer, int depth) const {
   return fmt::format("SwizzledTile<{}, {}, {}, {}>", dialect().type(dtype), outer, depth, along_depth);
 }

@@ -6,37 +6,13 @@
 #include <vector>
 
 #include "backend/cuda/walk.h"
+#include "backend/gpu/products/side.h"
 
 namespace fusile::cuda {
 
 // As in device/swizzled_tile.cuh, for 16-bit elements.
 inline constexpr int kUnitElements = 8;
 inline constexpr int kPanelElements = 64;
-
-/// Some axes, flattened, and the stretch of them that a tile covers.
-struct Side {
-  /// The outermost first.
-  std::vector<int> axes;
-  int size = 0;
-  /// The variable that holds the first point, a multiple of `size`.
-  std::string first;
-
-  [[nodiscard]] Expr points(const Nest& nest) const;
-  /// Declares `first`, for tile number `tile`.
-  void declare_first(Scope& scope, std::string_view tile) const;
-
-  enum class Beyond : std::uint8_t { Clamp, Flag };
-  struct Entry {
-    Expr index;
-    /// With `Flag`: the condition under which `index` is not to be used. Empty if that never happens.
-    std::string is_beyond;
-  };
-  /// Declares the index of the vector of `width` points that lies `within` the tile.
-  Entry enter(Scope& scope, ScheduleIndex id, std::string_view within, int width, Beyond beyond) const;
-};
-
-/// Moves to the row `line` of a tile, and returns the index of its vector `vector`, or of the nearest that exists.
-Expr enter_clamped(Scope& scope, const Side& rows, const Side& columns, int width);
 
 /// From the cheapest.
 enum class Transfer : std::uint8_t {

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/dialect.h"
 #include "backend/cuda/products/epilogue.h"
+#include "backend/cuda/products/intrinsics.h"
 #include "backend/cuda/products/pipeline_plan.h"
 #include "backend/cuda/products/wgmma.h"
 #include "nest/operands.h"
@@ -16,17 +17,15 @@ namespace {
 using Schedule = PipelinePlan::Schedule;
 using Multicast = PipelinePlan::Multicast;
 
-// Those that tuning tries.
-constexpr int kMostPipelines = 12;
-
-std::vector<Run> find_runs(const Task& task, const Stage& stage, const Epilogue& epilogue) {
+std::vector<Run> find_runs(const Task& task, const Gemm& gemm) {
   const Nest& nest = task.nest;
   std::vector<Run> runs;
-  for (const TermId id : stage.results) {
+  for (std::size_t n = 0; n < gemm.products.size(); ++n) {
+    const TermId id = gemm.products[n];
     const Term& product = nest.terms[id];
-    const std::vector<int> depth = depth_order(task, product);
-    Operand left = plan_operand(task, product, 0, epilogue.rows(), depth, Transfer::Tma);
-    Operand right = plan_operand(task, product, 1, epilogue.columns(), depth, Transfer::Tma);
+    const std::vector<int>& depth = gemm.depths[n];
+    Operand left = plan_operand(task, product, 0, gemm.axes[0], depth, Transfer::Tma);
+    Operand right = plan_operand(task, product, 1, gemm.axes[1], depth, Transfer::Tma);
     auto run = std::ranges::find_if(runs, [&](const Run& other) {
       return other.left.term == left.term && other.left.dtype == left.dtype && other.depth == depth &&
              other.rights.front().along_depth == right.along_depth;
@@ -49,37 +48,25 @@ std::vector<TermId> products_of(std::span<const Run> runs) {
 
 class PipelineWriter {
  public:
-  PipelineWriter(const Task& task, std::span<const Run> runs, const PipelinePlan& plan, Epilogue& epilogue, Part& part)
-      : task_(task),
-        nest_(task.nest),
+  PipelineWriter(GemmTile& tile, std::span<const Run> runs, const PipelinePlan& plan)
+      : tile_(tile),
         runs_(runs),
         plan_(plan),
-        epilogue_(epilogue),
-        part_(part),
-        code_(part.code),
-        rows_{epilogue.rows(), plan.rows, "first_row"},
-        columns_{epilogue.columns(), plan.columns, "first_column"},
-        tiles_{nest_.extent(nest_.batch), ceil_div(rows_.points(nest_), plan.rows),
-               ceil_div(columns_.points(nest_), plan.columns)},
-        width_(epilogue.choose_width(plan.columns)) {}
+        epilogue_(tile.task().nest, tile.gemm(), products_of(runs)),
+        code_(tile.part().code),
+        rows_(tile.sides()[0]),
+        columns_(tile.sides()[1]),
+        width_(epilogue_.choose_width(plan.columns)) {}
 
-  void write() {
-    const Expr tiles = product(tiles_);
-    part_.blocks = plan_.schedule == Schedule::Single ? tiles * plan_.split_k : min(tiles, task_.target.workers);
-    Scope scope(nest_, dialect(), code_);
-    code_.comment(fmt::format("GEMM of {} rows and {} columns, in tiles of {} x {}, with wgmma{}{}.",
-                              to_string(rows_.points(nest_)), to_string(columns_.points(nest_)), plan_.rows,
-                              plan_.columns, schedule_text(),
-                              plan_.multicast != Multicast::Nothing ? ", TMA multicast" : ""));
+  void write(Scope& scope) {
     code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(),
                plan_.schedule == Schedule::PingPong, plan_.slots, plan_.slot_bytes, needs_threads(runs_),
                plan_.multicast != Multicast::Nothing);
     code_.line("using Sums = Fragments<{}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows, products_of(runs_).size(),
                plan_.columns, width_);
-    code_.line("const i32 rank = block % {};", plan_.split_k);
     if (plan_.schedule != Schedule::Single) {
-      code_.line("const i32 tiles = {};", scope.index(tiles, DType::Int32));
-      code_.line("const i32 blocks = {};", scope.index(part_.blocks, DType::Int32));
+      code_.line("const i32 tiles = {};", scope.index(tile_.count(), DType::Int32));
+      code_.line("const i32 blocks = {};", scope.index(tile_.part().blocks, DType::Int32));
     }
     if (plan_.split_k > 1) {
       code_.line("Ring ring(inbox_bytes<Sums, {}>(rank));", plan_.split_k);
@@ -105,12 +92,6 @@ class PipelineWriter {
   }
 
  private:
-  [[nodiscard]] std::string schedule_text() const {
-    if (plan_.schedule == Schedule::Single)
-      return plan_.split_k > 1 ? fmt::format(", split-K over {} blocks", plan_.split_k) : "";
-    return plan_.schedule == Schedule::Cooperative ? ", cooperative" : ", ping-pong";
-  }
-
   /// Opens the code for each tile that a warpgroup works on: every `stride`th of the block's, from number `first` on.
   void open_tiles(Scope& scope, std::string_view first, int stride) const {
     if (plan_.schedule == Schedule::Single) {
@@ -120,20 +101,11 @@ class PipelineWriter {
       code_.line("#pragma unroll 1");
       code_.open("for (i32 tile = block + {} * blocks; tile < tiles; tile += {} * blocks)", first, stride);
     }
-    code_.line("const TilePlace place = {}(tile, {}, {});",
-               plan_.multicast == Multicast::Left ? "place_tile_beside_partner" : "place_tile",
-               scope.index(tiles_[1], DType::Int32), scope.index(tiles_[2], DType::Int32));
-    scope.bind(ids_in(nest_.batch), scope.adopt_index(Batch, tiles_[0], {"place.batch"}));
-    rows_.declare_first(scope, "place.row");
-    columns_.declare_first(scope, "place.column");
+    tile_.place(scope, "tile");
   }
 
-  /// The first step of this block's share of a run, and the one past its last.
   [[nodiscard]] std::array<std::string, 2> share_of(Scope& scope, const Run& run) const {
-    const std::string steps = scope.index(run.steps, DType::Int32);
-    if (plan_.split_k == 1) return {"0", steps};
-    return {fmt::format("({}) * rank / {}", steps, plan_.split_k),
-            fmt::format("({}) * (rank + 1) / {}", steps, plan_.split_k)};
+    return tile_.share_of(scope.index(run.steps, DType::Int32));
   }
 
   void write_producer(Scope scope) {
@@ -176,7 +148,7 @@ class PipelineWriter {
                             int offset, Multicast side) const {
     const std::string tile = fmt::format("{}{{slot.address + {}}}", operand.tile_type(outer.size, depth.size), offset);
     if (operand.transfer == Transfer::Tma)
-      return write_tma_fill(task_, scope, operand, outer, depth, tile, plan_.multicast == side);
+      return write_tma_fill(tile_.task(), scope, operand, outer, depth, tile, plan_.multicast == side);
     write_fill(scope, operand, outer, depth, tile, kWarpgroupThreads, "thread % kWarpgroupThreads");
     return "";
   }
@@ -190,7 +162,7 @@ class PipelineWriter {
     const int pieces = plan_.consumer_rows() * plan_.columns / kWarpgroupThreads / width_;
     const Epilogue::Prefetch ahead = epilogue_.write_fetch(
         scope, rows_, columns_, (pieces + plan_.split_k - 1) / plan_.split_k, plan_.spare_registers);
-    epilogue_.write_finish(scope, rows_, columns_, "const Fetched& fetched");
+    epilogue_.write_finish(scope, tile_, "const Fetched& fetched", is_ping_pong ? "ring.consumer()" : "0");
     code_.line("Epilogue<Sums, Fetched, {}, {}, {}> epilogue(consumer_row, rank, fetch, warm);", ahead.window,
                ahead.growth, plan_.split_k);
     code_.line("Sums sums{{}};");
@@ -207,6 +179,13 @@ class PipelineWriter {
     if (is_ping_pong) code_.line("if (tile + blocks < tiles) ring.pass_turn();");
     code_.line("ring.end_tile(sums.sums);");
     code_.line("epilogue.run(sums, Ring::inbox(), fetch, finish);");
+    if (tile_.gemm().reductions) {
+      const std::string barrier = "ring.sync_consumer();";
+      tile_.write_reductions(
+          scope, {"thread % kWarpgroupThreads", kWarpgroupThreads, "consumer_row", plan_.consumer_rows(), barrier});
+      // The next tile writes where these reductions read.
+      if (plan_.schedule != Schedule::Single) code_.append(barrier);
+    }
     code_.close();
   }
 
@@ -224,43 +203,52 @@ class PipelineWriter {
                last, first, multiply);
   }
 
-  const Task& task_;
-  const Nest& nest_;
+  GemmTile& tile_;
   std::span<const Run> runs_;
   const PipelinePlan& plan_;
-  Epilogue& epilogue_;
-  Part& part_;
+  Epilogue epilogue_;
   Code& code_;
-  Side rows_;
-  Side columns_;
-  /// Along the batch, the rows and the columns.
-  std::array<Expr, 3> tiles_;
+  const Side& rows_;
+  const Side& columns_;
   int width_;
   std::vector<std::string> left_maps_;
 };
 
+std::string describe_pipeline(const PipelinePlan& plan) {
+  std::string text = ", with wgmma";
+  if (plan.schedule != Schedule::Single)
+    text += plan.schedule == Schedule::Cooperative ? ", cooperative" : ", ping-pong";
+  return plan.multicast != Multicast::Nothing ? text + ", TMA multicast" : text;
+}
+
 }  // namespace
 
-std::optional<Part> schedule_pipeline(const Task& task, const Stage& stage, std::span<const int> stores) {
+std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int most) {
   const auto is_half_product = [&](TermId id) { return is_half(task.nest.terms[id].operand_dtype); };
-  if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(stage.results, is_half_product)) return std::nullopt;
-  const std::vector<Run> runs = find_runs(task, stage, Epilogue(task, stage.results, stores));
-  Epilogue epilogue(task, products_of(runs), stores);
-  const std::vector<PipelinePlan> plans = rank_plans(task, stage.axes, runs, epilogue.cost());
-  if (plans.empty()) return std::nullopt;
-
-  const int schedules = std::min(kMostPipelines, static_cast<int>(plans.size()));
-  const PipelinePlan& plan = plans[task.kernel.schedule % schedules];
-  Part part{.kind = PartKind::Contract,
-            .shared_bytes = plan.shared_bytes(),
-            .awaits_inputs = true,
-            .threads = (plan.consumers() + 1) * kWarpgroupThreads,
-            .cluster = plan.multicast != Multicast::Nothing ? 2 : plan.split_k,
-            .resident_blocks = plan.schedule == Schedule::Single ? 2 : 1,
-            .schedules = schedules,
-            .headers = {"pipeline.cuh"}};
-  PipelineWriter(task, runs, plan, epilogue, part).write();
-  return part;
+  if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(gemm.products, is_half_product)) return {};
+  const auto runs = std::make_shared<const std::vector<Run>>(find_runs(task, gemm));
+  std::vector<Tiling> tilings;
+  for (const PipelinePlan& plan : rank_plans(task, gemm, *runs, Epilogue(task.nest, gemm, gemm.products).cost())) {
+    if (std::ssize(tilings) == most) break;
+    const auto write = [runs, plan](GemmTile& tile, Scope& scope) { PipelineWriter(tile, *runs, plan).write(scope); };
+    tilings.push_back({.shape = {.rows = plan.rows,
+                                 .columns = plan.columns,
+                                 .split_k = plan.split_k,
+                                 .pairs_share_rows = plan.multicast == Multicast::Left,
+                                 .staged_tiles = plan.tiles_in_work(),
+                                 .staging_offset = plan.shared_bytes() - plan.staged_bytes},
+                       .part = {.shared_bytes = plan.shared_bytes(),
+                                .awaits_inputs = true,
+                                .threads = (plan.consumers() + 1) * kWarpgroupThreads,
+                                .cluster = plan.multicast != Multicast::Nothing ? 2 : plan.split_k,
+                                .resident_blocks = plan.schedule == Schedule::Single ? 2 : 1,
+                                .description = describe_pipeline(plan),
+                                .headers = {"pipeline.cuh"}},
+                       .persistent_blocks = plan.schedule == Schedule::Single ? 0 : task.target.workers,
+                       .cycles = plan.cycles,
+                       .loop = Tiling::WriteSpecialized(write)});
+  }
+  return tilings;
 }
 
 }  // namespace fusile::cuda

@@ -60,13 +60,15 @@ constexpr double kLateStart = 260;
 
 class Ranker {
  public:
-  Ranker(const Task& task, IndexSet columns, std::span<const Run> runs, EpilogueCost epilogue)
-      : task_(task), columns_(columns), runs_(runs), epilogue_(epilogue) {
+  Ranker(const Task& task, const Gemm& gemm, std::span<const Run> runs, EpilogueCost epilogue)
+      : task_(task), gemm_(gemm), columns_(set_of(gemm.axes[1])), runs_(runs), epilogue_(epilogue) {
     for (const Run& run : runs) products_ += static_cast<int>(run.products.size());
   }
 
   /// Works out the rest of a plan from its schedule, tile and split. False if it does not fit.
   bool complete(PipelinePlan& plan) const {
+    if (!gemm_.admits(plan.consumer_rows(), plan.columns, plan.split_k)) return false;
+    plan.staged_bytes = plan.tiles_in_work() * gemm_.staged_bytes(plan.rows, plan.columns);
     const int sums = plan.consumer_rows() * plan.columns * products_ / kWarpgroupThreads;
     const int registers = plan.schedule == Schedule::Single ? kRegistersOfSingle
                           : needs_threads(runs_)            ? kEvenShareOfRegisters
@@ -94,7 +96,7 @@ class Ranker {
     }
     const auto room =
         static_cast<int>(plan.schedule == Schedule::Single ? kSharedBytesOfSingle : task_.target.local_bytes);
-    plan.slots = std::min((room - kBarrierBytes - plan.inbox_bytes) / plan.slot_bytes, kMostSlots);
+    plan.slots = std::min((room - kBarrierBytes - plan.inbox_bytes - plan.staged_bytes) / plan.slot_bytes, kMostSlots);
     // What a block sends is laid out in the ring, once that is done with.
     const int outbox_slots = (plan.inbox_bytes + plan.slot_bytes - 1) / plan.slot_bytes;
     if (plan.spare_registers < 0 || plan.slots < std::max(kFewestSlots, outbox_slots)) return false;
@@ -183,6 +185,7 @@ class Ranker {
   }
 
   const Task& task_;
+  const Gemm& gemm_;
   IndexSet columns_;
   std::span<const Run> runs_;
   EpilogueCost epilogue_;
@@ -203,9 +206,9 @@ bool needs_threads(std::span<const Run> runs) {
       runs, [&](const Run& run) { return by_threads(run.left) || std::ranges::any_of(run.rights, by_threads); });
 }
 
-std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
+std::vector<PipelinePlan> rank_plans(const Task& task, const Gemm& gemm, std::span<const Run> runs,
                                      EpilogueCost epilogue) {
-  const Ranker ranker(task, columns, runs, epilogue);
+  const Ranker ranker(task, gemm, runs, epilogue);
   std::vector<PipelinePlan> plans;
   for (const Schedule schedule : {Schedule::Single, Schedule::Cooperative, Schedule::PingPong}) {
     for (int split_k = 1; split_k <= (schedule == Schedule::Single ? task.target.cluster_workers : 1); split_k *= 2) {

@@ -42,20 +42,24 @@ struct PipelinePlan {
   int slots = 0;
   int slot_bytes = 0;
   int inbox_bytes = 0;
+  /// For the operand of the reductions, after all else.
+  int staged_bytes = 0;
   /// For each of a consumer's threads, after the sums.
   int spare_registers = 0;
   double cycles = 0;
 
   [[nodiscard]] int consumers() const { return schedule == Schedule::Single ? 1 : 2; }
   [[nodiscard]] int consumer_rows() const { return schedule == Schedule::Cooperative ? rows / 2 : rows; }
-  [[nodiscard]] int shared_bytes() const { return (slots * slot_bytes) + kBarrierBytes + inbox_bytes; }
+  /// Those whose epilogues may run at one time.
+  [[nodiscard]] int tiles_in_work() const { return schedule == Schedule::PingPong ? 2 : 1; }
+  [[nodiscard]] int shared_bytes() const { return (slots * slot_bytes) + kBarrierBytes + inbox_bytes + staged_bytes; }
 };
 
 /// Whether the producer's threads move any operand themselves.
 bool needs_threads(std::span<const Run> runs);
 
 /// The plans that fit, the fastest by estimate first. There may be none.
-std::vector<PipelinePlan> rank_plans(const Task& task, IndexSet columns, std::span<const Run> runs,
+std::vector<PipelinePlan> rank_plans(const Task& task, const Gemm& gemm, std::span<const Run> runs,
                                      EpilogueCost epilogue);
 
 }  // namespace fusile::cuda

@@ -96,11 +96,10 @@ Sums evaluate_in_tile(Scope& scope, const Tile& tile, TermId id, DType dtype, co
   return values;
 }
 
-void write_epilogue(Part& part, const Scope& scope, const Tile& tile, const Results& results,
-                    std::span<const int> stores) {
+void for_each_vector(Part& part, const Scope& scope, const Tile& tile, const Results& results,
+                     const std::function<void(Scope&, const Expr&, Work)>& body) {
   const Nest& nest = scope.nest();
   const int slices = tile.grid.slices();
-  part.code.line("");
   Results totals = results;
   if (slices > 1) {
     for (auto& [id, sums] : totals) sums = join_slices(part, scope, tile, sums, nest.terms[id].dtype);
@@ -111,18 +110,24 @@ void write_epilogue(Part& part, const Scope& scope, const Tile& tile, const Resu
   Work given;
   for (const auto& [id, sums] : totals)
     given.inputs[id] = {pick(part.code, sums, each.index(turn)), nest.terms[id].dtype};
-  std::map<IndexSet, Work> works;
-  const IndexSet tiled = nest.batch | set_of(tile.lines.axes) | set_of(tile.columns.axes);
-  for (const int store : stores)
-    works.try_emplace(nest.stores[store].axes & ~tiled, given).first->second.stores.push_back(store);
-
   const Expr vector = (turn * slices) + tile.slice();
-  write_within(each, {{vector, tile.vectors()}}, [&](const Scope& within) {
+  write_within(each, {{vector, tile.vectors()}}, [&](Scope& within) { body(within, vector, given); });
+  part.code.close();
+}
+
+void write_epilogue(Part& part, const Scope& scope, const Tile& tile, const Results& results,
+                    std::span<const int> stores) {
+  const Nest& nest = scope.nest();
+  const IndexSet tiled = nest.batch | set_of(tile.lines.axes) | set_of(tile.columns.axes);
+  part.code.line("");
+  for_each_vector(part, scope, tile, results, [&](const Scope& within, const Expr& vector, const Work& given) {
+    std::map<IndexSet, Work> works;
+    for (const int store : stores)
+      works.try_emplace(nest.stores[store].axes & ~tiled, given).first->second.stores.push_back(store);
     for (const auto& further : works) {
       within.loop(further.first, [&](Scope& inside) { tile.write_vector(inside, vector, further.second); });
     }
   });
-  part.code.close();
 }
 
 std::string reserve_tiles(Part& part, DType dtype, int vectors) {

@@ -40,7 +40,12 @@ Sums declare_sums(Code& code, const Tile& tile, const std::string& stem, DType d
 Sums evaluate_in_tile(Scope& scope, const Tile& tile, TermId id, DType dtype, const Results& given,
                       const std::string& beyond = "");
 
-/// Where the grid has several slices, it adds up their results first.
+/// Writes a loop over the thread's vectors. `body` gets the number of one, and work whose inputs are its results. Where
+/// the grid has several slices, it adds up theirs first.
+void for_each_vector(Part& part, const Scope& scope, const Tile& tile, const Results& results,
+                     const std::function<void(Scope&, const Expr&, Work)>& body);
+
+/// The same, to write these stores.
 void write_epilogue(Part& part, const Scope& scope, const Tile& tile, const Results& results,
                     std::span<const int> stores);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/products/operand.h"
+#include "backend/gpu/products/gemm.h"
 
 namespace fusile::cuda {
 
@@ -19,15 +20,7 @@ struct TiledProduct {
   [[nodiscard]] int element_bytes() const { return static_cast<int>(bytes_of(operands[0].dtype)); }
 };
 
-/// `sides` are the rows and the columns, and `depth` the summed axes, the outermost first.
-TiledProduct plan_tiled_product(const Task& task, TermId id, const std::array<Side, 2>& sides, std::vector<int> depth);
-/// Declares the types `Left<term>` and `Right<term>`, and `sums<term>` for the warps in `Warps`.
-void declare_sums(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides, const Side& depth);
-/// Declares the functions `read_left<term>` and `read_right<term>`.
-void declare_reads(const Scope& scope, const TiledProduct& product, const std::array<Side, 2>& sides,
-                   const Side& depth);
-
-struct ContractPlan {
+struct RingPlan {
   /// What one warp has of the tile, and how many warps cover that.
   int warp_rows = 0;
   int warp_columns = 0;
@@ -43,7 +36,9 @@ struct ContractPlan {
   /// Of all layers of one product.
   int result_bytes = 0;
   int shared_bytes = 0;
+  /// At the typical sizes, and as a mean over those that the rows may have.
   double cycles = 0;
+  double mean_cycles = 0;
 
   [[nodiscard]] int rows() const { return warp_rows * down; }
   [[nodiscard]] int columns() const { return warp_columns * across; }
@@ -51,8 +46,10 @@ struct ContractPlan {
   [[nodiscard]] int layers() const { return kBlockThreads / kWarpThreads / (down * across); }
 };
 
-/// The plans that fit, the fastest by estimate first. There is at least one. A result's lines run `along_rows` or not.
-std::vector<ContractPlan> rank_contract_plans(const Task& task, IndexSet columns,
-                                              std::span<const TiledProduct> products, bool along_rows);
+/// The plans that fit, the most promising first. There is at least one.
+std::vector<RingPlan> rank_ring_plans(const Task& task, const Gemm& gemm, std::span<const TiledProduct> products);
+
+/// Small tiles with short rings, the best first, whichever way the operands lie.
+std::vector<RingPlan> ring_plans_beside_rows(const Task& task, std::span<const TermId> products);
 
 }  // namespace fusile::cuda

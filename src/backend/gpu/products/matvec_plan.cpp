@@ -1,4 +1,4 @@
-#include "backend/cuda/products/matvec_plan.h"
+#include "backend/gpu/products/matvec_plan.h"
 
 #include <algorithm>
 #include <array>
@@ -6,19 +6,21 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/gpu/machine.h"
+#include "backend/gpu/products/intrinsics.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
 
-namespace fusile::cuda {
+namespace fusile {
 namespace {
 
-struct Variant {
-  /// The vectors of weights that a thread has in flight.
+struct MatvecVariant {
+  /// The vectors of weights that a thread has in flight, where it may have `kMostVectorsInFlight`.
   int vectors;
   /// A team takes at least so many columns, since it reads and prepares the left operand once for all of them.
   int fewest_columns;
 };
-constexpr std::array<Variant, 4> kVariants{{{16, 4}, {8, 2}, {8, 4}, {16, 8}}};
+constexpr std::array<MatvecVariant, 4> kVariants{{{16, 4}, {8, 2}, {8, 4}, {16, 8}}};
 
 // The quantized weights in one step, for one row and for more. The left operand takes a register for each.
 constexpr int kWeightsOfOneRow = 32;
@@ -49,17 +51,23 @@ int power_of_two_up_to(int value) {
 
 class MatvecPlanner {
  public:
-  MatvecPlanner(const Task& task, const Stage& stage)
+  MatvecPlanner(const Task& task, std::span<const TermId> products)
       : task_(task),
         nest_(task.nest),
-        stage_(stage),
+        columns_(nest_.terms[products.front()].free & ~nest_.outer()),
         variant_(kVariants.at(task.kernel.schedule % kVariants.size())),
-        products_(static_cast<int>(stage.results.size())),
-        is_quantized_(std::ranges::any_of(stage.results, [&](TermId id) { return nest_.terms[id].quantized; })) {}
+        products_(static_cast<int>(products.size())),
+        is_quantized_(std::ranges::any_of(products, [&](TermId id) { return nest_.terms[id].quantized; })),
+        plan_{.products = {products.begin(), products.end()}} {
+    variant_.vectors = variant_.vectors * task.machine.product_intrinsics().vectors_in_flight() / kMostVectorsInFlight;
+    // Where no shuffle joins them, the sums of all threads go through shared memory.
+    const auto sum_bytes = static_cast<i64>(bytes_of(nest_.terms[products.front()].dtype, kBlockThreads));
+    most_sums_ = std::min(kMostSums, power_of_two_up_to(static_cast<int>(task.target.local_bytes / sum_bytes)));
+  }
 
   MatvecPlan run() && {
     const double rows = task_.points(nest_.rows);
-    const double row_tiles = std::ceil(rows / kMostRows);
+    const double row_tiles = std::ceil(rows / std::clamp(most_sums_ / products_, 1, kMostRows));
     plan_.rows = static_cast<int>(std::ceil(rows / row_tiles));
     // The sums and the left operands of more rows need the registers.
     if (plan_.rows > kMostRows / 2 || is_quantized_) variant_.vectors /= 2;
@@ -68,7 +76,7 @@ class MatvecPlanner {
 
     const bool along_columns = plan_walks();
     along_columns ? share_columns() : share_depth();
-    int registers = kOtherRegisters + (products_ * plan_.rows * plan_.team_columns());
+    int registers = kOtherRegisters + plan_.sums();
     for (MatvecPlan::Run& run : plan_.runs) {
       const double turns = std::ceil(task_.typical(run.depth.steps) / plan_.team.size);
       const double rounds = std::ceil(turns / std::max(variant_.vectors / products_ / plan_.team_steps, 1));
@@ -76,7 +84,7 @@ class MatvecPlanner {
       registers += (static_cast<int>(run.products.size()) * run.turns * plan_.team_steps * kRegistersPerVector) +
                    ((plan_.rows - (is_quantized_ ? 0 : 1)) * 2 * run.depth.width);
     }
-    const bool is_double = nest_.terms[stage_.results.front()].dtype == DType::Float64;
+    const bool is_double = nest_.terms[plan_.products.front()].dtype == DType::Float64;
     plan_.resident_blocks =
         is_double ? 1 : std::clamp(kRegistersOfWorker / kBlockThreads / registers, 2, kMostResidentBlocks);
     return std::move(plan_);
@@ -86,33 +94,35 @@ class MatvecPlanner {
   /// Returns whether the weights are contiguous along the columns.
   bool plan_walks() {
     std::map<IndexSet, std::vector<TermId>> by_depth;
-    IndexSet axes = stage_.axes;
-    for (const TermId id : stage_.results) {
+    IndexSet axes = columns_;
+    for (const TermId id : plan_.products) {
       by_depth[nest_.terms[id].bound].push_back(id);
       axes |= nest_.terms[id].bound;
     }
-    const Work weights = read_operands(nest_, stage_.results, 1);
+    const Work weights = read_operands(nest_, plan_.products, 1);
     const int innermost = is_quantized_ ? -1 : contiguous_axis(task_, axes, weights);
-    const bool along_columns = innermost >= 0 && contains(stage_.axes, index_bit(innermost));
-    const int most_columns = std::min(power_of_two_up_to(kMostSums / products_ / plan_.rows), kVectorBytes);
-    plan_.columns = plan_walk(nest_, order_axes(stage_.axes, innermost), weights, along_columns ? most_columns : 1);
+    const bool along_columns = innermost >= 0 && contains(columns_, index_bit(innermost));
+    const int most_columns = std::min(power_of_two_up_to(most_sums_ / products_ / plan_.rows), kVectorBytes);
+    plan_.columns = plan_walk(task_, order_axes(columns_, innermost), weights, along_columns ? most_columns : 1);
     for (const auto& [depth, products] : by_depth) {
       const Work own = read_operands(nest_, products, 1);
       const std::vector<int> order = order_axes(depth, is_quantized_ ? -1 : contiguous_axis(task_, depth, own));
-      plan_.runs.push_back({products, plan_walk(nest_, order, own, along_columns ? 1 : most_lanes(order.back()))});
+      plan_.runs.push_back({products, along_columns ? plan_walk(task_, order, own, 1) : walk_depth(order, own)});
       steps_ = std::max(steps_, task_.typical(plan_.runs.back().depth.steps));
     }
     return along_columns;
   }
 
-  /// A step through quantized weights stays within the innermost axis, and so within a block that has one scale.
-  [[nodiscard]] int most_lanes(int axis) const {
-    if (!is_quantized_) return kVectorBytes;
-    return std::gcd(plan_.rows == 1 ? kWeightsOfOneRow : kWeightsOfRows,
-                    static_cast<int>(task_.points(index_bit(axis))));
+  /// A step through quantized weights stays within the innermost axis, and so within a block that has one scale. They
+  /// are so narrow that it may have more lanes than a vector access.
+  [[nodiscard]] Walk walk_depth(const std::vector<int>& order, const Work& weights) const {
+    if (!is_quantized_) return plan_walk(task_, order, weights);
+    const int most =
+        std::min(plan_.rows == 1 ? kWeightsOfOneRow : kWeightsOfRows, 2 * task_.machine.limits().most_lanes);
+    return plan_walk(nest_, order, weights, std::gcd(most, static_cast<int>(task_.points(index_bit(order.back())))));
   }
 
-  [[nodiscard]] double blocks() const { return tiles_ * std::ceil(task_.points(stage_.axes) / plan_.block_columns()); }
+  [[nodiscard]] double blocks() const { return tiles_ * std::ceil(task_.points(columns_) / plan_.block_columns()); }
   [[nodiscard]] bool leaves_workers_idle() const { return blocks() < kLeastFullness * task_.target.workers; }
 
   /// Neighbouring threads take neighbouring steps of the depth.
@@ -124,7 +134,7 @@ class MatvecPlanner {
 
     const int vectors = std::max(variant_.vectors / products_, 1);
     const int wanted = std::max(static_cast<int>(vectors / turns()), variant_.fewest_columns * plan_.rows);
-    plan_.team_steps = power_of_two_up_to(std::min({wanted, vectors, kMostSums / products_ / plan_.rows}));
+    plan_.team_steps = power_of_two_up_to(std::min({wanted, vectors, most_sums_ / products_ / plan_.rows}));
     while (plan_.team_steps > 1 && leaves_workers_idle()) plan_.team_steps /= 2;
     while (team.size < kBlockThreads && team.size < steps_ && leaves_workers_idle()) team.size *= 2;
   }
@@ -132,9 +142,9 @@ class MatvecPlanner {
   /// Neighbouring threads take neighbouring steps through the columns.
   void share_columns() {
     Team& team = plan_.team;
-    team.stride = kWarpThreads;
-    team.size =
-        std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads / double{kWarpThreads})), kSmallestTeam);
+    team.stride = task_.target.lanes;
+    team.size = std::max(power_of_two_from(std::min<double>(steps_, kBlockThreads / static_cast<double>(team.stride))),
+                         kSmallestTeam);
     const auto narrow_while = [&](int least_stride, double least_blocks) {
       while (team.stride > least_stride && team.size < steps_ && blocks() < least_blocks) {
         team.stride /= 2;
@@ -147,10 +157,11 @@ class MatvecPlanner {
 
   const Task& task_;
   const Nest& nest_;
-  const Stage& stage_;
-  Variant variant_;
+  IndexSet columns_;
+  MatvecVariant variant_;
   int products_;
   bool is_quantized_;
+  int most_sums_ = kMostSums;
   /// Of the batch and the rows.
   double tiles_ = 1;
   /// Of the deepest run.
@@ -160,17 +171,18 @@ class MatvecPlanner {
 
 }  // namespace
 
-MatvecPlan plan_matvec(const Task& task, const Stage& stage) { return MatvecPlanner(task, stage).run(); }
+MatvecPlan plan_matvec(const Task& task, std::span<const TermId> products) {
+  return MatvecPlanner(task, products).run();
+}
 
-bool is_faster_in_tiles(const Task& task, const Stage& stage) {
+bool is_faster_in_tiles(const Task& task, const MatvecPlan& plan) {
   const Nest& nest = task.nest;
   const auto suits_tiles = [&](TermId id) {
     const Term& product = nest.terms[id];
     return is_half(product.operand_dtype) && is_copied(nest, product, 0) && is_copied(nest, product, 1) &&
            task.points(product.bound) >= kLongStrip;
   };
-  if (nest.count(TermKind::Reduce) > 0 || !std::ranges::all_of(stage.results, suits_tiles)) return false;
-  const MatvecPlan plan = plan_matvec(task, stage);
+  if (nest.count(TermKind::Reduce) > 0 || !std::ranges::all_of(plan.products, suits_tiles)) return false;
   return plan.team.stride > 1 && plan.team.stride < kCoalescedTeam;
 }
 
@@ -189,4 +201,4 @@ Work read_operands(const Nest& nest, std::span<const TermId> products, int side,
   return work;
 }
 
-}  // namespace fusile::cuda
+}  // namespace fusile

@@ -1,4 +1,4 @@
-#include "backend/cuda/products/contract_plan.h"
+#include "backend/cuda/products/ring_plan.h"
 
 #include <algorithm>
 #include <cmath>
@@ -44,6 +44,7 @@ constexpr double kShareExposedByTwoSlots = 0.3;
 // Beyond what a copy of 16 bytes takes.
 constexpr double kCyclesPerNarrowAccess = 0.05;
 constexpr double kCyclesPerComputedElement = 0.03;
+constexpr double kLanesPerCycle = 128;
 constexpr double kBarrierCycles = 100;
 constexpr double kFetchLatency = 900;
 constexpr double kStartCycles = 160;
@@ -55,21 +56,31 @@ constexpr double kShareReachedByClusters = 0.91;
 // A size that is not pinned is often this much larger than its typical value.
 constexpr double kSpreadOfSizes = 16;
 
+int operand_bytes(int outer, int step_bytes, bool along_depth) {
+  return along_depth ? outer * (step_bytes + kVectorBytes) : (outer + kOuterPadding) * step_bytes;
+}
+
+int result_bytes_of(const RingPlan& plan, int sum_bytes, bool along_rows) {
+  const int lines = along_rows ? plan.columns() : plan.rows();
+  return plan.layers() * ((plan.rows() * plan.columns() * sum_bytes) + (lines * kVectorBytes));
+}
+
 class Ranker {
  public:
-  Ranker(const Task& task, IndexSet columns, std::span<const TiledProduct> products, bool along_rows)
+  Ranker(const Task& task, const Gemm& gemm, std::span<const TiledProduct> products)
       : task_(task),
         nest_(task.nest),
-        columns_(columns),
+        gemm_(gemm),
+        columns_(set_of(gemm.axes[1])),
         products_(products),
-        along_rows_(along_rows),
         sum_bytes_(static_cast<int>(bytes_of(nest_.terms[products.front().term].dtype))) {}
 
   /// Works out the rest of a plan from its warps, split and step. False if it does not fit.
-  bool complete(ContractPlan& plan) const {
+  bool complete(RingPlan& plan) const {
     const auto count = static_cast<int>(products_.size());
-    const int lines = along_rows_ ? plan.columns() : plan.rows();
-    plan.result_bytes = plan.layers() * ((plan.rows() * plan.columns() * sum_bytes_) + (lines * kVectorBytes));
+    if (!gemm_.admits(plan.rows(), plan.columns(), plan.split_k)) return false;
+    plan.result_bytes = result_bytes_of(plan, sum_bytes_, gemm_.along_rows);
+
     int slot_bytes = 0;
     int operand_registers = 0;
     double most_steps = 0;
@@ -86,7 +97,8 @@ class Ranker {
     }
     const int sums = count * plan.warp_rows * plan.warp_columns / kWarpThreads * sum_bytes_ / kRegisterBytes;
     const int registers = sums + operand_registers + kWorkingRegisters;
-    const int least_bytes = std::max(2 * slot_bytes, count * plan.result_bytes);
+    const int least_bytes =
+        std::max(2 * slot_bytes, (count * plan.result_bytes) + gemm_.staged_bytes(plan.rows(), plan.columns()));
     const auto whole = static_cast<int>(task_.target.local_bytes);
     const int half = (whole - kReservedSharedBytes) / 2;
     if (registers > kRegistersOfOneBlock || least_bytes > whole) return false;
@@ -100,28 +112,27 @@ class Ranker {
     const double rows = task_.points(nest_.rows);
     const double many_rows =
         std::min(kSpreadOfSizes * rows, static_cast<double>(nest_.extent(nest_.rows).bounds().max));
-    plan.cycles = std::sqrt(cycles_of(plan, rows) * cycles_of(plan, many_rows));
+    plan.cycles = cycles_of(plan, rows);
+    plan.mean_cycles = many_rows == rows ? plan.cycles : std::sqrt(plan.cycles * cycles_of(plan, many_rows));
     return true;
   }
 
  private:
-  static int outer_of(const ContractPlan& plan, int side) { return side == 0 ? plan.rows() : plan.columns(); }
+  static int outer_of(const RingPlan& plan, int side) { return side == 0 ? plan.rows() : plan.columns(); }
 
-  static int slot_bytes_of(const TiledProduct& product, const ContractPlan& plan) {
+  static int slot_bytes_of(const TiledProduct& product, const RingPlan& plan) {
     int bytes = 0;
     for (int side = 0; side < 2; ++side) {
-      const int outer = outer_of(plan, side);
-      bytes += product.operands[side].along_depth ? outer * (plan.step_bytes + kVectorBytes)
-                                                  : (outer + kOuterPadding) * plan.step_bytes;
+      bytes += operand_bytes(outer_of(plan, side), plan.step_bytes, product.operands[side].along_depth);
     }
     return bytes;
   }
 
-  static int vectors_of(const TiledProduct& product, const ContractPlan& plan, int side) {
+  static int vectors_of(const TiledProduct& product, const RingPlan& plan, int side) {
     return outer_of(plan, side) * plan.step_bytes / product.element_bytes() / product.operands[side].walk.width;
   }
 
-  [[nodiscard]] int operand_registers_of(const TiledProduct& product, const ContractPlan& plan) const {
+  [[nodiscard]] int operand_registers_of(const TiledProduct& product, const RingPlan& plan) const {
     i64 registers = 0;
     for (int side = 0; side < 2; ++side) {
       const Operand& operand = product.operands[side];
@@ -135,12 +146,12 @@ class Ranker {
     return static_cast<int>(registers);
   }
 
-  [[nodiscard]] double steps_of(const TiledProduct& product, const ContractPlan& plan) const {
+  [[nodiscard]] double steps_of(const TiledProduct& product, const RingPlan& plan) const {
     const double bytes = task_.points(nest_.terms[product.term].bound) * product.element_bytes();
     return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split_k);
   }
 
-  static double step_cycles(const TiledProduct& product, const ContractPlan& plan) {
+  static double step_cycles(const TiledProduct& product, const RingPlan& plan) {
     const double products = static_cast<double>(plan.rows()) * plan.columns() * plan.step_bytes;
     const double multiplying = products / (product.uses_tensor_cores ? kTensorProductsPerCycle : kFmaProductsPerCycle);
     // Lanes that multiply and add by themselves read the same elements as others.
@@ -162,12 +173,13 @@ class Ranker {
     return cycles;
   }
 
-  [[nodiscard]] double cycles_of(const ContractPlan& plan, double rows) const {
+  [[nodiscard]] double cycles_of(const RingPlan& plan, double rows) const {
     const double blocks = task_.points(nest_.batch) * std::ceil(rows / plan.rows()) *
                           std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
     const double each = std::ceil(blocks / task_.target.workers / (plan.split_k > 2 ? kShareReachedByClusters : 1));
     double busy = 0;
     double waiting = plan.split_k > 1 ? kExchangeLatency : 0;
+    if (gemm_.reductions) busy += kInstructionsToReduce * plan.rows() * plan.columns() / kLanesPerCycle;
     for (const TiledProduct& product : products_) {
       const double steps = steps_of(product, plan);
       const double step = step_cycles(product, plan);
@@ -180,14 +192,14 @@ class Ranker {
 
   const Task& task_;
   const Nest& nest_;
+  const Gemm& gemm_;
   IndexSet columns_;
   std::span<const TiledProduct> products_;
-  bool along_rows_;
   int sum_bytes_;
 };
 
-std::vector<ContractPlan> warp_grids() {
-  std::vector<ContractPlan> grids;
+std::vector<RingPlan> warp_grids() {
+  std::vector<RingPlan> grids;
   for (const auto& [rows, columns] : kWarpTiles) {
     for (int down = 1; down <= kWarps && down * rows <= kLongestSide; down *= 2) {
       for (int across = 1; down * across <= kWarps && across * columns <= kLongestSide; across *= 2) {
@@ -200,11 +212,10 @@ std::vector<ContractPlan> warp_grids() {
 
 }  // namespace
 
-std::vector<ContractPlan> rank_contract_plans(const Task& task, IndexSet columns,
-                                              std::span<const TiledProduct> products, bool along_rows) {
-  const Ranker ranker(task, columns, products, along_rows);
-  std::vector<ContractPlan> plans;
-  for (ContractPlan plan : warp_grids()) {
+std::vector<RingPlan> rank_ring_plans(const Task& task, const Gemm& gemm, std::span<const TiledProduct> products) {
+  const Ranker ranker(task, gemm, products);
+  std::vector<RingPlan> plans;
+  for (RingPlan plan : warp_grids()) {
     for (plan.split_k = 1; plan.split_k <= task.target.cluster_workers; plan.split_k *= 2) {
       if (plan.split_k > 1 && task.cluster && plan.split_k != *task.cluster) continue;
       const int least = std::max(kLeastStepBytes, plan.layers() * kSliceBytes);
@@ -214,7 +225,35 @@ std::vector<ContractPlan> rank_contract_plans(const Task& task, IndexSet columns
     }
   }
   FUSILE_ASSERT(!plans.empty());
-  std::ranges::stable_sort(plans, {}, &ContractPlan::cycles);
+  std::ranges::stable_sort(plans, {}, &RingPlan::mean_cycles);
+  return plans;
+}
+
+std::vector<RingPlan> ring_plans_beside_rows(const Task& task, std::span<const TermId> products) {
+  // A short ring leaves more room to the cache.
+  constexpr int kStepBytes = 64;
+  constexpr int kSlots = 2;
+  constexpr std::array<RingPlan, 4> kUsual{{{16, 16, 4, 2}, {16, 32, 4, 2}, {32, 32, 2, 4}, {32, 32, 1, 8}}};
+  const Term& product = task.nest.terms[products.front()];
+  const Expr columns = task.nest.extent(product.free & ~task.nest.outer());
+  // The narrowest tile that has all the columns, so that the entries are combined only once.
+  const auto* usual =
+      columns.is_constant()
+          ? std::find_if(kUsual.begin(), kUsual.end() - 1,
+                         [&](const RingPlan& plan) { return columns.constant_part() <= plan.columns(); })
+          : &kUsual[2];
+  // The last fits every GPU.
+  std::vector<RingPlan> plans{*usual, {16, 32, 2, 4}, {16, 16, 2, 4}, {16, 32, 1, 8}, {16, 16, 1, 8}};
+  for (RingPlan& plan : plans) {
+    plan.step_bytes = kStepBytes;
+    plan.slots = kSlots;
+    plan.result_bytes = result_bytes_of(plan, static_cast<int>(bytes_of(product.dtype)), false);
+    for (const int outer : {plan.rows(), plan.columns()}) {
+      plan.shared_bytes +=
+          kSlots * std::max(operand_bytes(outer, kStepBytes, true), operand_bytes(outer, kStepBytes, false));
+    }
+    plan.shared_bytes = std::max(plan.shared_bytes, static_cast<int>(products.size()) * plan.result_bytes);
+  }
   return plans;
 }
 

@@ -4,10 +4,11 @@
 // GPU are a queue of loads in flight, which the blocks of the next launch keep filled as those of this one retire.
 #pragma once
 
-#include "backend/cuda/walk.h"
-#include "backend/gpu/rows/row_writer.h"
+#include "backend/gpu/part.h"
+#include "backend/gpu/team.h"
+#include "backend/gpu/walk.h"
 
-namespace fusile::cuda {
+namespace fusile {
 
 struct MatvecPlan {
   /// The products that sum over the same axes.
@@ -18,6 +19,7 @@ struct MatvecPlan {
     int turns = 1;
   };
 
+  std::vector<TermId> products;
   std::vector<Run> runs;
   /// Either this walk has vectors, or those through the depth have.
   Walk columns;
@@ -31,13 +33,16 @@ struct MatvecPlan {
   [[nodiscard]] int teams() const { return kBlockThreads / team.size; }
   [[nodiscard]] int team_columns() const { return team_steps * columns.width; }
   [[nodiscard]] int block_columns() const { return teams() * team_columns(); }
+  /// Of one thread.
+  [[nodiscard]] int sums() const { return static_cast<int>(products.size()) * rows * team_columns(); }
 };
 
-MatvecPlan plan_matvec(const Task& task, const Stage& stage);
+/// The products have the same axes.
+MatvecPlan plan_matvec(const Task& task, std::span<const TermId> products);
 
 /// Whether a matvec's blocks would each read a narrow strip down many rows of the weights. Tiles can split the depth
 /// among blocks, and read whole lines.
-bool is_faster_in_tiles(const Task& task, const Stage& stage);
+bool is_faster_in_tiles(const Task& task, const MatvecPlan& plan);
 
 /// What the lanes multiply: bytes as they are, and quantized weights without their scale.
 TermId multiplicand(const Nest& nest, const Term& product, int side);
@@ -46,4 +51,4 @@ TermId multiplicand(const Nest& nest, const Term& product, int side);
 Work read_operands(const Nest& nest, std::span<const TermId> products, int side, std::string_view stem = {},
                    std::string_view suffix = {});
 
-}  // namespace fusile::cuda
+}  // namespace fusile

@@ -1,0 +1,45 @@
+#include "backend/gpu/products/gemm.h"
+
+#include <algorithm>
+
+#include "backend/gpu/machine.h"
+
+namespace fusile {
+
+bool Gemm::admits(int rows, int columns, int split_k) const {
+  return rows % chunk[0] == 0 && columns % chunk[1] == 0 && (split_k == 1 || !reductions);
+}
+
+int Gemm::staged_bytes(int rows, int columns) const {
+  return reduced_element_bytes * ((rows * columns) + (kWidestReducedPiece * std::max(rows, columns)));
+}
+
+Gemm plan_gemm(const Task& task, std::span<const TermId> products, std::span<const int> stores) {
+  const Nest& nest = task.nest;
+  Gemm gemm{.products = {products.begin(), products.end()},
+            .epilogue = {.stores = {stores.begin(), stores.end()}},
+            .reductions = find_tile_reductions(nest, task.target)};
+  for (const TermId id : products) {
+    gemm.depths.push_back(depth_order(task, nest.terms[id]));
+    gemm.epilogue.inputs[id] = {"", nest.terms[id].dtype};
+  }
+  const IndexSet reduced = gemm.reductions ? gemm.reductions->axes : 0;
+  if (gemm.reductions) {
+    const DType dtype = nest.terms[gemm.reductions->operand].dtype;
+    for (const int store : gemm.reductions->stores) std::erase(gemm.epilogue.stores, store);
+    gemm.epilogue.outputs[gemm.reductions->operand] = {"to_reduce", dtype};
+    gemm.reduced_element_bytes = static_cast<int>(bytes_of(task.machine.dialect().shared_type(dtype)));
+  }
+
+  const std::array sides{nest.rows, nest.terms[products.front()].free & ~nest.outer()};
+  const int innermost = contiguous_axis(task, sides[0] | sides[1], gemm.epilogue);
+  gemm.along_rows = innermost >= 0 && contains(nest.rows, index_bit(innermost));
+  for (const int side : {0, 1}) {
+    gemm.axes[side] = order_axes(sides[side], innermost);
+    std::ranges::stable_partition(gemm.axes[side], [&](int axis) { return !contains(reduced, index_bit(axis)); });
+    gemm.chunk[side] = static_cast<int>(task.points(sides[side] & reduced));
+  }
+  return gemm;
+}
+
+}  // namespace fusile
