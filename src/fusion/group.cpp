@@ -14,7 +14,6 @@
 #include "nest/code_length.h"
 #include "nest/rewrites/paired_halves.h"
 #include "nest/shapes/matvec.h"
-#include "nest/shapes/streamed_chain.h"
 #include "nest/stages.h"
 
 namespace fusile {
@@ -326,9 +325,6 @@ std::variant<Group, Refusal> with_nests(const PlanningContext& context, Group gr
     return Refusal::TooLarge;
   }
   if (const auto hazard = hazard_among_accesses(context.graph, group)) return *hazard;
-  // Elsewhere it would take a part of a softmax, and leave the statistics to scores in memory.
-  const auto streams = [&](const Nest& nest) { return find_streamed_chain(nest, target).has_value(); };
-  if (std::ranges::any_of(group.nests, streams) && !recomputes(context.graph, group.nodes)) return Refusal::NoChains;
   const auto too_long = [&](const Nest& nest) { return is_too_long(nest, target); };
   if (is_fused && std::ranges::any_of(group.nests, too_long)) return Refusal::TooLarge;
   const auto answer = context.scheduler.estimate(group.nests, context.tensors, context.setting);

@@ -6,10 +6,6 @@
 #include "nest/operands.h"
 #include "nest/ragged.h"
 #include "nest/segments.h"
-#include "nest/shapes/matvec.h"
-#include "nest/shapes/narrow_chain.h"
-#include "nest/shapes/softmax_chain.h"
-#include "nest/shapes/streamed_chain.h"
 #include "nest/transforms.h"
 
 namespace fusile {
@@ -79,16 +75,10 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   const ProductAxes first = axes_of_product(nest, first_product);
   nest.batch = first.batch;
   nest.rows = first.rows;
-  // `place_segments` has the rules for sparse rows.
-  const bool may_chain = target.chains_contractions || nest.count(TermKind::Segment) > 0 ||
-                         is_matvec_after_statistics(nest, target) || is_narrow_chain(nest, target) ||
-                         (target.streams_chains && find_softmax_chain(nest)) || find_streamed_chain(nest, target);
   for (const Term& term : nest.terms) {
-    if (term.kind == TermKind::Reduce && !may_chain) return Refusal::NoChains;
     if (term.kind != TermKind::Contract) continue;
     if (term.dtype != first_product.dtype) return Refusal::DifferentTypes;
     if (holds_loop(nest, term.operands[1])) return Refusal::ProductInRightOperand;
-    if (!may_chain && holds_loop(nest, term.operands[0])) return Refusal::NoChains;
     const ProductAxes axes = axes_of_product(nest, term);
     if (axes.batch != nest.batch || axes.rows != nest.rows) return Refusal::DifferentRows;
   }

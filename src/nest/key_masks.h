@@ -1,12 +1,11 @@
-// Finds the conditions under which a key has no weight in a streamed softmax, so that whole tiles of keys can be left
-// out: of both products and of the reductions between them.
+// Finds the conditions under which a key adds nothing to a fold, so that whole tiles of keys can be left out. As in
+// attention, the points of a fold's axes are called keys.
 #pragma once
 
 #include <vector>
 
+#include "nest/folds.h"
 #include "nest/masking.h"
-#include "nest/shapes/softmax_chain.h"
-#include "nest/shapes/streamed_chain.h"
 
 namespace fusile {
 
@@ -19,7 +18,7 @@ struct KeyMask {
   bool is_monotonic = false;
 };
 
-std::vector<KeyMask> find_key_masks(const Nest& nest, const SoftmaxChain& chain);
-std::vector<KeyMask> find_key_masks(const Nest& nest, const StreamedChain& chain);
+/// A NaN or an infinity is lost if only a key that is left out has it. A finite mask is of the fold's one running max.
+std::vector<KeyMask> find_key_masks(const Nest& nest, const Fold& fold);
 
 }  // namespace fusile

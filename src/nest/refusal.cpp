@@ -33,8 +33,9 @@ Explanation explanation_of(Refusal refusal) {
       return {"the consumer combines several rows of a product",
               "only a reduction along a product's columns stays within one tile"};
     case Refusal::NoChains:
-      return {"this device cannot keep a row on chip between a product and this reduction or further product",
-              "a GPU fuses FlashAttention with heads of up to 256, GEMMs up to 128 wide, and a norm before a GEMV"};
+      return {
+          "this device cannot keep a row on chip between a product and this reduction or further product",
+          "a GPU keeps up to 256 columns of a product in registers, and streams one wider side past them at a time"};
     case Refusal::UpdatesInPlace:
       return {"an update writes only some elements, so the whole tensor is in memory before and after it",
               "donate the tensor, and the update needs no copy of it"};

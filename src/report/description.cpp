@@ -4,7 +4,7 @@
 #include <climits>
 #include <map>
 
-#include "nest/shapes/softmax_chain.h"
+#include "nest/softmax.h"
 #include "nest/term_tests.h"
 #include "support/text.h"
 
@@ -265,7 +265,7 @@ std::string description_of(const Group& group, const Kernel& lowered, const Plan
     const Nest& nest = group.nests[i];
     if (stays_on_chip && nest.count(TermKind::Contract) > 1) {
       steps.add(1, attention + " backward");
-    } else if (find_softmax_chain(nest)) {
+    } else if (find_attention(nest)) {
       steps.add(1, attention);
     } else {
       steps.add(nest, StepNamer(nest, loops, context).names(), method_in(lowered.nests[i]));

@@ -6,7 +6,7 @@
 #include "backend/cpu/host.h"
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
-#include "nest/shapes/softmax_chain.h"
+#include "nest/softmax.h"
 #include "nest/stages.h"
 #include "nest/term_tests.h"
 
@@ -132,11 +132,11 @@ class Scheduler {
   }
 
   [[nodiscard]] std::optional<SkippedKeys> find_skipped_keys() const {
-    const std::optional<SoftmaxChain> chain = find_softmax_chain(nest_);
-    if (!chain) return std::nullopt;
+    const std::optional<AttentionTerms> attention = find_attention(nest_);
+    if (!attention || nest_.terms[attention->weights.x].dtype != DType::Float32) return std::nullopt;
     const std::optional<Mask>& mask = schedule_.products.front().mask;
     const Product& pv = schedule_.products.back();
-    if (!mask || mask->masked != chain->logits || !std::has_single_bit(pv.depth) || pv.quantized_gemv != kNone) {
+    if (!mask || mask->masked != attention->weights.x || !std::has_single_bit(pv.depth) || pv.quantized_gemv != kNone) {
       return std::nullopt;
     }
     const std::vector<TermId>& choices = nest_.terms[mask->masked].operands;
@@ -145,7 +145,7 @@ class Scheduler {
             ? kAbsorbingAddend
             : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
     if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
-    const auto row_maxima = std::ranges::find(schedule_.tiles, chain->row_max, &Tile::term);
+    const auto row_maxima = std::ranges::find(schedule_.tiles, attention->weights.max, &Tile::term);
     return SkippedKeys{pv.depth, static_cast<TileId>(row_maxima - schedule_.tiles.begin()), *hidden};
   }
 

@@ -1,11 +1,8 @@
 #include "backend/cuda/machine.h"
 
 #include "backend/cuda/butterflies.h"
-#include "backend/cuda/chains/attention.h"
-#include "backend/cuda/chains/chain.h"
-#include "backend/cuda/chains/streamed_chain.h"
+#include "backend/cuda/chains/fragment_tiles.h"
 #include "backend/cuda/products/intrinsics.h"
-#include "nest/shapes/narrow_chain.h"
 
 namespace fusile::cuda {
 
@@ -25,15 +22,8 @@ const ProductIntrinsics& CudaMachine::product_intrinsics() const { return cuda::
 
 // Chains.
 
-std::optional<Schedule> CudaMachine::chain(const Task& task) const {
-  if (const std::optional<SoftmaxChain> attention = find_softmax_chain(task.nest)) {
-    return deferred(PartKind::Chain, [=] { return schedule_attention(task, *attention); });
-  }
-  if (const std::optional<StreamedChain> chain = find_streamed_chain(task.nest, task.target)) {
-    return deferred(PartKind::Chain, [=] { return schedule_streamed_chain(task, *chain); });
-  }
-  if (!is_narrow_chain(task.nest, task.target)) return std::nullopt;
-  return deferred(PartKind::Chain, [=] { return schedule_chain(task); });
+std::vector<ChainTiling> CudaMachine::chain_tilings(const Task& task, const Chain& chain) const {
+  return cuda::chain_tilings(task, chain);
 }
 
 }  // namespace fusile::cuda

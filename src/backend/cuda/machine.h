@@ -23,7 +23,7 @@ class CudaMachine final : public Machine {
   [[nodiscard]] const ProductIntrinsics& product_intrinsics() const override;
 
   // Chains.
-  [[nodiscard]] std::optional<Schedule> chain(const Task& task) const override;
+  [[nodiscard]] std::vector<ChainTiling> chain_tilings(const Task& task, const Chain& chain) const override;
 
  private:
   std::vector<TensorMap>* tensor_maps_;

@@ -5,6 +5,8 @@
 
 namespace fusile {
 
+struct Chain;
+struct ChainTiling;
 class Butterflies;
 class ProductIntrinsics;
 
@@ -37,14 +39,8 @@ class Machine {
   // Products.
   [[nodiscard]] virtual const ProductIntrinsics& product_intrinsics() const = 0;
 
-  // Chains.
-  [[nodiscard]] virtual std::optional<Schedule> chain(const Task& task) const = 0;
+  /// The ways to hold a chain in registers that fit, the fastest first.
+  [[nodiscard]] virtual std::vector<ChainTiling> chain_tilings(const Task& task, const Chain& chain) const = 0;
 };
-
-/// Of a part whose shape is known only once `write` has made it.
-template <typename Write>
-Schedule deferred(PartKind kind, Write write) {
-  return {.part = {.kind = kind}, .write = [write](Part& part) { part = write(); }};
-}
 
 }  // namespace fusile

@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/gpu/chains/chain.h"
+#include "backend/gpu/chains/schedule.h"
 #include "backend/gpu/products/products.h"
 #include "backend/gpu/rows/schedules.h"
 #include "backend/gpu/segments/segments.h"
 #include "backend/gpu/store_groups.h"
+#include "nest/shapes/matvec.h"
+#include "nest/tile_reductions.h"
 #include "support/error.h"
 
 namespace fusile {
@@ -32,7 +36,14 @@ Answer of_segments(const Task& task) {
   return task.nest.count(TermKind::Segment) > 0 ? whole(schedule_segments(task)) : std::nullopt;
 }
 
-Answer of_chain(const Task& task) { return whole(task.machine.chain(task)); }
+Answer of_chain(const Task& task) {
+  const Nest& nest = task.nest;
+  // A GEMV has room for a norm before it, and a GEMM for reductions within its tiles.
+  if (!is_chained(nest) || is_matvec_after_statistics(nest, task.target) || find_tile_reductions(nest, task.target)) {
+    return std::nullopt;
+  }
+  return whole(schedule_chain(task)).value_or(Refusal::NoChains);
+}
 
 constexpr auto kFamilies = std::to_array<Family>({of_transforms, of_sort, of_scan, of_segments, of_chain});
 

@@ -1,9 +1,9 @@
 #include "backend/webgpu/machine.h"
 
 #include "backend/webgpu/butterflies.h"
+#include "backend/webgpu/chains/quad_tiles.h"
 #include "backend/webgpu/products/intrinsics.h"
 #include "backend/webgpu/schedule.h"
-#include "nest/shapes/narrow_chain.h"
 
 namespace fusile::webgpu {
 
@@ -30,15 +30,8 @@ const ProductIntrinsics& WebGpuMachine::product_intrinsics() const { return webg
 
 // Chains.
 
-std::optional<Schedule> WebGpuMachine::chain(const Task& task) const {
-  if (const std::optional<SoftmaxChain> attention = find_softmax_chain(task.nest)) {
-    return deferred(PartKind::Chain, [=] { return schedule_attention(task, *attention); });
-  }
-  if (const std::optional<StreamedChain> chain = find_streamed_chain(task.nest, task.target)) {
-    return deferred(PartKind::Chain, [=] { return schedule_streamed_chain(task, *chain); });
-  }
-  if (!is_narrow_chain(task.nest, task.target)) return std::nullopt;
-  return deferred(PartKind::Chain, [=] { return schedule_narrow_chain(task); });
+std::vector<ChainTiling> WebGpuMachine::chain_tilings(const Task& task, const Chain& chain) const {
+  return webgpu::chain_tilings(task, chain);
 }
 
 }  // namespace fusile::webgpu

@@ -9,8 +9,6 @@
 #include "backend/gpu/walk.h"
 #include "backend/webgpu/dialect.h"
 #include "backend/webgpu/machine.h"
-#include "nest/shapes/softmax_chain.h"
-#include "nest/shapes/streamed_chain.h"
 
 namespace fusile::webgpu {
 
@@ -19,10 +17,5 @@ inline constexpr int kChunk = Block;
 
 /// The type in which a workgroup's memory holds a value. NVIDIA's driver loses bools there.
 inline DType shared_type(DType dtype) { return dtype == DType::Bool ? DType::UInt32 : dtype; }
-
-/// A workgroup for each tile of rows.
-Part schedule_attention(const Task& task, const SoftmaxChain& chain);
-Part schedule_streamed_chain(const Task& task, const StreamedChain& chain);
-Part schedule_narrow_chain(const Task& task);
 
 }  // namespace fusile::webgpu

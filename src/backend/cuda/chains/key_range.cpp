@@ -35,13 +35,15 @@ void write_mask_scan(Scope scope, const KeyMask& found, const KeyTiles& tiles) {
 
 }  // namespace
 
-void write_key_range(const Task& task, Scope& scope, std::vector<KeyMask> masks, const KeyTiles& tiles) {
+void write_key_range(const Task& task, Scope& scope, const ChainPass& pass, const KeyTiles& tiles) {
   const Expr count = ceil_div(tiles.keys.points(task.nest), tiles.keys.size);
   scope.code().line("TileRange range{{0, {}}};", scope.index(count, DType::Int32));
   if (task.typical(count) < kFewestTilesToSkip * tiles.split) return;
   // Those that are quick to search leave less for the others.
+  std::vector<KeyMask> masks = pass.masks;
   std::ranges::stable_partition(masks, &KeyMask::is_monotonic);
   for (const KeyMask& mask : masks) write_mask_scan(scope, mask, tiles);
+  if (pass.needs_a_tile && !masks.empty()) scope.code().line("if (range.is_empty()) range = {{0, 1}};");
 }
 
 }  // namespace fusile::cuda

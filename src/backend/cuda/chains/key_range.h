@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backend/cuda/products/operand.h"
-#include "nest/key_masks.h"
+#include "backend/gpu/chains/chain.h"
 
 namespace fusile::cuda {
 
@@ -16,10 +16,10 @@ struct KeyTiles {
   /// The blocks that share the range.
   int split;
   /// A pointer to shared memory that is free meanwhile.
-  std::string_view scratch;
+  std::string scratch;
 };
 
 /// Declares the variable `range`.
-void write_key_range(const Task& task, Scope& scope, std::vector<KeyMask> masks, const KeyTiles& tiles);
+void write_key_range(const Task& task, Scope& scope, const ChainPass& pass, const KeyTiles& tiles);
 
 }  // namespace fusile::cuda

@@ -23,9 +23,7 @@ int registers_of_thread(int threads, int resident_blocks) {
   return std::min(kMostRegisters, kRegistersOfMultiprocessor / threads / resident_blocks);
 }
 
-int padded_side(const Expr& extent) {
-  return static_cast<int>((extent.bounds().max + kWgmmaDepth - 1) / kWgmmaDepth * kWgmmaDepth);
-}
+int padded_side(i64 extent) { return static_cast<int>(round_up(extent, kWgmmaDepth)); }
 
 bool RowProduct::uses_wgmma(const Target& target) const {
   // It steps through a tile that lies along its columns by whole panels.

@@ -1,4 +1,4 @@
-// Chooses among the products of device/row_products.cuh, which attention and chains are made of.
+// Chooses among the products of device/row_products.cuh, which chains are made of.
 #pragma once
 
 #include <string_view>
@@ -11,7 +11,7 @@ inline constexpr int kWarpRows = 16;
 inline constexpr int kWarpsInGroup = 4;
 
 /// The side of a tile that holds `extent` whole, as the matrix instructions take it.
-int padded_side(const Expr& extent);
+int padded_side(i64 extent);
 
 /// How many blocks a multiprocessor has room for, if each of their threads needs so many registers.
 int resident_blocks(const Target& target, int threads, int registers, int shared_bytes);

@@ -13,8 +13,6 @@ namespace fusile {
 /// unless the right operand's columns were reordered for that.
 template <int Width>
 struct Runs {
-  using Run = Vector<f32, Width>;
-
   static __device__ i32 row(int n) { return n % 2 * 8 + threadIdx.x % kWarpThreads / 4; }
   /// In units of `Width` columns.
   static __device__ i32 vector(int n) {
@@ -22,13 +20,15 @@ struct Runs {
     return Width == 1 ? n / 4 * 8 + lane * 2 + n / 2 % 2 : n / 2 * 4 + lane;
   }
 
-  static __device__ Run get(const f32* sums, int n) {
-    Run run;
+  template <typename T>
+  static __device__ Vector<T, Width> get(const T* sums, int n) {
+    Vector<T, Width> run;
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) run[lane] = sums[place(n, lane)];
     return run;
   }
-  static __device__ void put(f32* sums, int n, const Run& run) {
+  template <typename T>
+  static __device__ void put(T* sums, int n, const Vector<T, Width>& run) {
 #pragma unroll
     for (int lane = 0; lane < Width; ++lane) sums[place(n, lane)] = run[lane];
   }

@@ -16,11 +16,16 @@ constexpr int kRegistersToFetch = 8;
 
 }  // namespace
 
-Epilogue::Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores)
-    : Epilogue(task.nest, plan_gemm(task, products, stores), products) {}
+Walk plan_fragment_pieces(const Nest& nest, const Side& columns, const Work& work, int most) {
+  while (columns.size % (kLanesInRow * most) != 0) most /= 2;
+  // A float32 bias may take two accesses, if that gives the stores their full width.
+  const bool stores_halves =
+      std::ranges::all_of(work.stores, [&](int store) { return is_half(nest.terms[nest.stores[store].value].dtype); });
+  return plan_walk(nest, columns.axes, work, most, (stores_halves ? 2 : 1) * kVectorBytes);
+}
 
 Epilogue::Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> products)
-    : nest_(nest), work_(gemm.epilogue), rows_(gemm.axes[0]), walk_{.axes = gemm.axes[1]} {
+    : nest_(nest), work_(gemm.epilogue), walk_{.axes = gemm.axes[1]} {
   for (std::size_t n = 0; n < products.size(); ++n) {
     work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
   }
@@ -36,11 +41,7 @@ EpilogueCost Epilogue::cost() const {
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {
-  while (tile_columns % (kLanesInRow * most) != 0) most /= 2;
-  // A float32 bias may take two accesses, if that gives the stores their full width.
-  const bool stores_halves = std::ranges::all_of(
-      work_.stores, [&](int store) { return is_half(nest_.terms[nest_.stores[store].value].dtype); });
-  walk_ = plan_walk(nest_, walk_.axes, work_, most, (stores_halves ? 2 : 1) * kVectorBytes);
+  walk_ = plan_fragment_pieces(nest_, {walk_.axes, tile_columns}, work_, most);
   return walk_.width;
 }
 
@@ -76,23 +77,11 @@ void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side
   code.close(";");
 }
 
-void Epilogue::open_finish(Code& code, std::string_view more_parameters) const {
-  code.open("const auto finish = [&](i32 line, i32 vector, {}* products{}{})", vector_type("f32", walk_.width),
-            more_parameters.empty() ? "" : ", ", more_parameters);
-}
-
-void Epilogue::write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
-                            const std::function<void(Scope&)>& prepare) const {
-  Code& code = scope.code();
-  open_finish(code, more_parameters);
-  write_piece(std::move(scope), {rows, columns}, walk_, work_, prepare);
-  code.close(";");
-}
-
 void Epilogue::write_finish(const Scope& scope, GemmTile& tile, std::string_view more_parameters,
                             std::string copy) const {
   tile.begin_epilogue(scope, walk_, std::move(copy));
-  open_finish(scope.code(), more_parameters);
+  scope.code().open("const auto finish = [&](i32 line, i32 vector, {}* products, {})", vector_type("f32", walk_.width),
+                    more_parameters);
   tile.write_piece(scope, work_.inputs);
   scope.code().close(";");
 }

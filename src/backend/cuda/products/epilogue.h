@@ -20,15 +20,14 @@ struct EpilogueCost {
   int column_loads = 0;
 };
 
+/// The walk along a tile's columns that suits the stores of `work`, in pieces of up to `most` points.
+Walk plan_fragment_pieces(const Nest& nest, const Side& columns, const Work& work, int most = kUnitElements);
+
 class Epilogue {
  public:
-  Epilogue(const Task& task, std::span<const TermId> products, std::span<const int> stores);
   /// `products` are those of the GEMM, in the order in which their sums lie.
   Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> products);
 
-  /// The orders of the rows and of the columns that suit the stores.
-  [[nodiscard]] const std::vector<int>& rows() const { return rows_; }
-  [[nodiscard]] const std::vector<int>& columns() const { return walk_.axes; }
   [[nodiscard]] EpilogueCost cost() const;
 
   /// Settles how many neighbouring columns a thread takes at a time, for tiles of this many, and returns that.
@@ -43,20 +42,14 @@ class Epilogue {
   /// registers to spare.
   Prefetch write_fetch(const Scope& scope, const Side& rows, const Side& columns, int pieces, int registers);
 
-  /// Declares the function `finish`. Once the row is known, `prepare` may change `products` and give reductions.
-  void write_finish(Scope scope, const Side& rows, const Side& columns, std::string_view more_parameters,
-                    const std::function<void(Scope&)>& prepare = nullptr) const;
-
-  /// The same for a GEMM's tile, of which `copy` says where it keeps the operand of its reductions.
+  /// Declares the function `finish`. `copy` says where the tile keeps the operand of its reductions.
   void write_finish(const Scope& scope, GemmTile& tile, std::string_view more_parameters, std::string copy) const;
 
  private:
-  void open_finish(Code& code, std::string_view more_parameters) const;
   void write_warm(Scope scope, std::span<const TermId> loads, const Side& rows, const Side& columns) const;
 
   const Nest& nest_;
   Work work_;
-  std::vector<int> rows_;
   Walk walk_;
   /// The loads that need no product and stand in no further loop.
   std::vector<TermId> loads_;

@@ -106,7 +106,7 @@ void for_each_vector(Part& part, const Scope& scope, const Tile& tile, const Res
   }
 
   Scope each = scope;
-  const Expr turn = open_loop(each, InTile, "turn", 0, std::ssize(totals.begin()->second));
+  const Expr turn = open_loop(each, InTile, "turn", 0, std::max(tile.vectors() / slices, 1));
   Work given;
   for (const auto& [id, sums] : totals)
     given.inputs[id] = {pick(part.code, sums, each.index(turn)), nest.terms[id].dtype};

@@ -1,0 +1,71 @@
+// What the passes of a chain do with a warp's fragments, besides multiplying them.
+#pragma once
+
+#include "fragments.cuh"
+#include "key_range.cuh"
+#include "row_products.cuh"
+
+namespace fusile {
+
+/// A tile whose lines are keys, in the order that gives each thread runs of `Width` neighbours among its scores. So it
+/// reads a mask or a bias in wide accesses. The order within a sum is free, as long as keys and values agree on it.
+template <typename Tile, int Width>
+struct KeyLines : Tile {
+  template <int Threads, typename Locate>
+  __device__ void copy(u32 thread, const Locate& locate) const {
+    Tile::template copy<Threads>(thread, [&](i32 line, i32 unit) { return locate(key_in(line), unit); });
+  }
+
+  template <int Threads, int ReadWidth, typename Read>
+  __device__ void compute(u32 thread, const Read& read) const {
+    Tile::template compute<Threads, ReadWidth>(thread, [&](i32 line, i32 n) { return read(key_in(line), n); });
+  }
+
+ private:
+  static __device__ i32 key_in(u32 line) {
+    if constexpr (Width <= 2) return line;
+    return line / (4 * Width) * (4 * Width) + line % 8 / 2 * Width + line % (4 * Width) / 8 * 2 + line % 2;
+  }
+};
+
+/// Returns once all that the block has begun to put into its tiles can be read.
+template <bool ForWgmma>
+__device__ void await_tiles() {
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  if constexpr (ForWgmma) fence_async_proxy();
+  __syncthreads();
+}
+
+/// What `fetch(tile, line, vector)` gives for each of a thread's runs.
+template <int Width, int Count, typename Fetch>
+__device__ auto fetch_runs(const Fetch& fetch, i32 tile, i32 first_row, i32 first_vector) {
+  struct {
+    decltype(fetch(0, 0, 0)) of_run[Count];
+  } fetched;
+#pragma unroll
+  for (int n = 0; n < Count; ++n) {
+    fetched.of_run[n] = fetch(tile, first_row + Runs<Width>::row(n), first_vector + Runs<Width>::vector(n));
+  }
+  return fetched;
+}
+
+/// Puts `value` into all of a warp's runs but the first `kept` of each row.
+template <int Width, typename T, int Count, typename Index>
+__device__ void fill_beyond(T (&values)[Count], Index kept, T value) {
+  if (kept >= 2 * Count / Width) return;
+#pragma unroll
+  for (int n = 0; n < Count / Width; ++n) {
+    if (Runs<Width>::vector(n) >= kept) Runs<Width>::put(values, n, repeated<Width>(value));
+  }
+}
+
+/// As `Sums::take`, of bare sums.
+template <typename Sums, int Count>
+__device__ typename Sums::Piece take_piece(const f32 (&sums)[Count], int piece) {
+  Sums fragments;
+#pragma unroll
+  for (int n = 0; n < Count; ++n) fragments.sums[0][n] = sums[n];
+  return fragments.take(0, piece);
+}
+
+}  // namespace fusile
