@@ -22,7 +22,7 @@ REPLAYS = 10
 
 @dataclass
 class Tally:
-    """The launches of one kernel. Kernels overlap, so each `adds` the time by which it ends after all before it."""
+    """The launches of one kernel. Each `adds` the time by which it ends after all that started before it."""
 
     details: dict[str, Any]
     launches: int = 0
@@ -51,14 +51,13 @@ def tally(events: Sequence[dict[str, Any]]) -> dict[str, Tally]:
     tallies: dict[str, Tally] = {}
     reached: dict[int, float] = {}  # For each replay: the pause between two is no kernel's.
     for event in sorted(events, key=lambda event: event["ts"]):
-        reached.setdefault(event["args"]["correlation"], event["ts"])
-    for event in sorted(events, key=lambda event: event["ts"] + event["dur"]):
         replay, end = event["args"]["correlation"], event["ts"] + event["dur"]
+        before = reached.get(replay, event["ts"])
+        reached[replay] = max(before, end)
         entry = tallies.setdefault(event["name"], Tally(event["args"]))
         entry.launches += 1
         entry.spans_us += event["dur"]
-        entry.adds_us += end - reached[replay]
-        reached[replay] = end
+        entry.adds_us += reached[replay] - before
     return tallies
 
 
