@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -75,14 +75,20 @@ def mend_shifts(path: str) -> None:
         onnx.save(model, path)
 
 
-def export_module(module: Any, inputs: Sequence[Any], path: str, optimize: bool = True) -> None:
+def export_module(
+    module: Any, inputs: Sequence[Any], path: str, optimize: bool = True, open_axes: Mapping[int, str] | None = None
+) -> None:
+    """`open_axes` names those of every input, for a module that takes them as `*inputs`."""
     import torch
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     names = [f"input_{i}" for i in range(len(inputs))]
+    shapes = ((open_axes,) * len(inputs),) if open_axes else None
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        torch.onnx.export(module, tuple(inputs), path, input_names=names, verbose=False, optimize=optimize)
+        torch.onnx.export(
+            module, tuple(inputs), path, input_names=names, verbose=False, optimize=optimize, dynamic_shapes=shapes
+        )
     mend_shifts(path)
 
 

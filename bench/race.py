@@ -109,7 +109,7 @@ def in_turn(names: Sequence[str], rounds: int) -> list[str]:
     return [name for round_ in range(rounds) for name in (reversed(names) if round_ % 2 else names)]
 
 
-def take_turns(calls: Mapping[str, Call], rounds: int) -> dict[str, list[float]]:
+def take_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
     seconds: dict[str, list[float]] = {}
     for name in in_turn(list(calls), rounds):
         wait_until_idle()

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 
 from bench.exports import as_list, export_module
-from fusile import KernelReport, load
+from fusile import KernelReport, Model, load
 from fusile.torch_backend import FallbackWarning, compile_graph, explain
 
 # No run takes a hundredth of this, even while the other workers share the GPU.
@@ -87,13 +87,17 @@ def load_fusile_through_onnx(module: Any, inputs: Sequence[Any], options: dict[s
         # The exporter's optimizer folds norms into bfloat16 weights wrongly, and takes minutes on a large model.
         export_module(module, list(feed.values()), f"{folder}/model.onnx", optimize=False)
         model = load(f"{folder}/model.onnx", device="cuda", **options)
+    return replayable_model(model, feed)
+
+
+def replayable_model(model: Model, feed: dict[str, Any]) -> Replayable:
     out = {name: torch.from_dlpack(y).clone() for name, y in model.run(feed).items()}
 
     def run(*_: Any) -> list[Any]:
         model.run(feed, out=out, stream=torch.cuda.current_stream().cuda_stream)
         return list(out.values())
 
-    return Replayable(run, inputs, model.explain(feed, source=True).kernels)
+    return Replayable(run, list(feed.values()), model.explain(feed, source=True).kernels)
 
 
 def load_eager(module: Any, inputs: Sequence[Any]) -> Replayable:

@@ -1,5 +1,7 @@
-// Model::prepare: compiles the variants that the caller's ranges of sizes need.
+// Model::prepare: compiles the variants, and their kernels' alternatives, that the caller's ranges of sizes need.
 #include <algorithm>
+#include <bit>
+#include <map>
 #include <set>
 
 #include "execute/model_impl.h"
@@ -8,7 +10,8 @@
 namespace fusile {
 namespace {
 
-// Guards can cut a range anywhere, so its sizes are tried one by one: this many from the least, and then the greatest.
+// Guards can cut a range anywhere, so its sizes are tried one by one: this many from the least. Beyond those,
+// classes begin after a power of two.
 constexpr i64 kMostSizesTried = 2048;
 // Each further range doubles the corners that are tried.
 constexpr std::size_t kMostIndependentRanges = 5;
@@ -23,6 +26,32 @@ struct FreeSize {
     for (const auto& [input, axis] : places) shapes[input][axis] = size;
   }
 };
+
+/// The values that the symbols of each program have been seen to take.
+class Hulls {
+ public:
+  void add(const std::shared_ptr<const Compiled>& compiled, std::span<const i64> sizes) {
+    if (!compiled) return;
+    std::vector<Interval>& ranges = hulls_[compiled];
+    for (std::size_t id = 0; id < sizes.size(); ++id) {
+      if (id == ranges.size()) ranges.push_back({sizes[id], sizes[id]});
+      ranges[id] = {std::min(ranges[id].min, sizes[id]), std::max(ranges[id].max, sizes[id])};
+    }
+  }
+
+  void compile_alternatives() const {
+    for (const auto& [compiled, ranges] : hulls_) compiled->program.prepare(ranges);
+  }
+
+ private:
+  std::map<std::shared_ptr<const Compiled>, std::vector<Interval>> hulls_;
+};
+
+i64 next_size_to_try(i64 size, const SizeRange& range) {
+  const auto bits = static_cast<std::uint64_t>(size);
+  if (size < range.min + kMostSizesTried || std::has_single_bit(bits)) return size + 1;
+  return static_cast<i64>(std::bit_ceil(bits));
+}
 
 /// Sets `shapes` to the least sizes.
 std::vector<FreeSize> free_sizes(const Signature& signature, InputShapes& shapes) {
@@ -59,11 +88,16 @@ void Model::prepare() const {
   // A model may refuse some sizes in a range (an odd width, two lengths that differ) and still serve the rest.
   std::optional<Error> first_refusal;
   std::set<std::shared_ptr<const Variant>> needed;
+  Hulls hulls;
+  const auto note_section = [&](const sections::Visit& visit) {
+    hulls.add(visit.binding.variant.compiled, visit.binding.sizes);
+  };
   const auto attempt = [&](const InputShapes& shapes) {
     allow_interrupt();
     try {
       const Binding binding = impl_->bind(shapes);
-      if (binding.variant.has_sections()) impl_->sectioned().run_shapes_only(shapes);
+      if (binding.variant.has_sections()) impl_->sectioned().run_shapes_only(shapes, note_section);
+      hulls.add(binding.variant.compiled, binding.sizes);
       needed.insert(binding.owner);
     } catch (const Error& error) {
       if (!first_refusal) first_refusal = error;
@@ -82,13 +116,14 @@ void Model::prepare() const {
     if (!attempt(shapes)) continue;
     for (const FreeSize& size : sizes) {
       InputShapes along = shapes;
-      for (i64 value = size.range.min; value < std::min(size.range.max, size.range.min + kMostSizesTried); ++value) {
+      for (i64 value = size.range.min; value < size.range.max; value = next_size_to_try(value, size.range)) {
         size.set(along, value);
         if (!attempt(along)) break;
       }
     }
   }
   if (needed.empty() && first_refusal) throw Error(*first_refusal);
+  hulls.compile_alternatives();
 }
 
 }  // namespace fusile

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/bucketed_sizes.h"
 #include "compile/planning.h"
 #include "graph/rewriter.h"
 #include "graph/verifier.h"
@@ -119,8 +120,9 @@ std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64
   Graph graph = optimize_folds(optimized(traced), optimized);
   auto [plan, list, folds] = plan_within_limits(graph, sizes, *backend, options);
   std::optional<Footprint> footprint = options.memory_limit ? std::optional(Footprint(list)) : std::nullopt;
+  auto alternatives = Alternatives::fit(list, sizes, bucketed_sizes(graph, sizes.size()), backend);
   Tuning tuning = options.tune ? tune(list, sizes, library_use(graph, options), *backend) : Tuning();
-  Program program(std::move(list), backend, tuning.executables, saved.get());
+  Program program(std::move(list), backend, tuning.executables, saved.get(), std::move(alternatives));
   return std::make_shared<const Compiled>(Compiled{std::move(graph), std::move(plan), std::move(folds),
                                                    std::move(tuning), std::move(program), std::move(footprint)});
 }

@@ -47,7 +47,8 @@ struct Toolchain {
   std::shared_ptr<const SavedConstants> saved;
 };
 
-/// Only tuning and the memory limit depend on `sizes`, the values of the symbols in the call at hand.
+/// `sizes` holds the values of the symbols in the call at hand. Only tuning and the memory limit depend on them, and
+/// which alternatives are compiled first.
 std::shared_ptr<const Compiled> compile(const Graph& traced, std::span<const i64> sizes, const Toolchain& toolchain);
 
 }  // namespace fusile

@@ -62,7 +62,11 @@ class VariantCache {
   /// Of all that it has ever held.
   [[nodiscard]] Stats stats() const {
     const std::scoped_lock lock(mutex_);
-    return stats_;
+    Stats total = stats_;
+    for (const Entry& entry : entries_) {
+      if (entry.variant->compiled) total += entry.variant->compiled->stats();
+    }
+    return total;
   }
 
  private:
@@ -88,11 +92,11 @@ class VariantCache {
   std::shared_ptr<const Variant> add(const std::shared_ptr<const Variant>& variant) {
     const std::scoped_lock lock(mutex_);
     stats_.variants += variant->is_counted() ? 1 : 0;
-    if (variant->compiled) stats_ += variant->compiled->stats();
     entries_.push_back({variant, ++uses_});
     if (entries_.size() <= kMostVariants) return nullptr;
     const auto stale = std::ranges::min_element(entries_, {}, &Entry::last_use);
     std::shared_ptr<const Variant> dropped = std::move(stale->variant);
+    if (dropped->compiled) stats_ += dropped->compiled->stats();
     entries_.erase(stale);
     return dropped;
   }
@@ -101,6 +105,7 @@ class VariantCache {
   mutable Mutex mutex_;
   std::vector<Entry> entries_;
   std::uint64_t uses_ = 0;
+  /// Without those of the living programs, which may yet compile more.
   Stats stats_;
 };
 

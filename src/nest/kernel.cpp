@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "nest/expressions.h"
 #include "support/dtype.h"
 #include "support/text.h"
 
@@ -101,14 +102,7 @@ std::map<int, Interval> sizes_in(const std::vector<Nest>& nests) {
   const auto note = [&](const Atom& atom) {
     if (atom.kind == AtomKind::Size) sizes[atom.id] = atom.bounds;
   };
-  for (const Nest& nest : nests) {
-    for (const IndexVariable& variable : nest.variables) for_each_atom(variable.extent, note);
-    for (const Term& term : nest.terms) {
-      for_each_atom(term.index, note);
-      for (const Expr& length : term.image) for_each_atom(length, note);
-    }
-    for (const Store& store : nest.stores) for_each_atom(store.offset, note);
-  }
+  for (const Nest& nest : nests) for_each_expression(nest, [&](const Expr& expr) { for_each_atom(expr, note); });
   return sizes;
 }
 
@@ -130,7 +124,9 @@ std::set<int> buffers_in(const Nest& nest) {
   return buffers;
 }
 
-std::string to_string(const Kernel& kernel) {
+namespace {
+
+std::string kernel_text(const Kernel& kernel, std::string_view sizes) {
   std::string text;
   for (std::size_t id = 0; id < kernel.buffers.size(); ++id) {
     const Buffer& buffer = kernel.buffers[id];
@@ -138,12 +134,22 @@ std::string to_string(const Kernel& kernel) {
                         buffer.read_only ? ", read-only" : "");
   }
   if (kernel.schedule != 0) text += fmt::format("schedule {}\n", kernel.schedule);
-  for (const auto& [id, bounds] : sizes_of(kernel)) {
-    text += fmt::format("size s{} in [{}, {}], typically {}\n", id, bounds.min, bounds.max, kernel.typical_sizes[id]);
-  }
+  text += sizes;
   if (kernel.fold) text += fold_text(*kernel.fold);
   for (const Nest& nest : kernel.nests) text += nest_text(nest);
   return text;
+}
+
+}  // namespace
+
+std::string computation_text(const Kernel& kernel) { return kernel_text(kernel, ""); }
+
+std::string to_string(const Kernel& kernel) {
+  std::string sizes;
+  for (const auto& [id, bounds] : sizes_of(kernel)) {
+    sizes += fmt::format("size s{} in [{}, {}], typically {}\n", id, bounds.min, bounds.max, kernel.typical_sizes[id]);
+  }
+  return kernel_text(kernel, sizes);
 }
 
 }  // namespace fusile

@@ -39,10 +39,13 @@ class Reporter {
       KernelReport& kernel = part.kernels[i];
       const Launch& launch = *launches_.emplace_back(&compiled.program.launches()[i]);
       kernel.scope.insert(kernel.scope.begin(), scope.begin(), scope.end());
-      kernel.code = codes_.try_emplace(to_string(launch.kernel), static_cast<int>(codes_.size())).first->second;
+      const Kernel* alternative = compiled.program.alternative_to(i, sizes);
+      Kernel chosen = alternative != nullptr ? *alternative : launch.kernel;
+      chosen.node_names = launch.kernel.node_names;
+      kernel.code = codes_.try_emplace(to_string(chosen), static_cast<int>(codes_.size())).first->second;
       note_winograd(launch.kernel, first + static_cast<int>(i));
-      if (with_source_) kernel.source = backend_.source(launch.kernel);
-      if (i < compiled.tuning.trials.size()) {
+      if (with_source_) kernel.source = backend_.source(chosen);
+      if (alternative == nullptr && i < compiled.tuning.trials.size()) {
         kernel.trials = compiled.tuning.trials[i];
         kernel.library = compiled.tuning.libraries[i];
       }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <map>
 
+#include "nest/expressions.h"
 #include "runtime/disk_cache.h"
 #include "support/parallel.h"
 #include "support/progress.h"
@@ -27,21 +28,37 @@ std::shared_ptr<const Executable> load(const Kernel& kernel, const Digest& key, 
   return backend.load(kernel, binary);
 }
 
+/// A key may take the kernel's source, which equal kernels should not each write.
+std::vector<Digest> code_keys(std::span<const Kernel* const> kernels, const Backend& backend) {
+  std::map<std::string, Digest> by_text;
+  std::vector<Digest> keys;
+  keys.reserve(kernels.size());
+  for (const Kernel* kernel : kernels) {
+    const auto [entry, is_new] = by_text.try_emplace(to_string(*kernel));
+    if (is_new) entry->second = code_key(*kernel, backend);
+    keys.push_back(entry->second);
+  }
+  return keys;
+}
+
 }  // namespace
 
 Digest code_key(const Kernel& kernel, const Backend& backend) {
-  return code_key(backend.target().id, to_string(kernel));
+  const Target& target = backend.target();
+  if (!target.is_gpu || kernel.sizes.empty()) return code_key(target.id, to_string(kernel));
+  Kernel nameless = kernel;
+  nameless.node_names.clear();
+  return code_key(target.id, computation_text(kernel) + backend.source(nameless));
 }
 
 Executables executables_for(std::span<const Kernel* const> kernels, const Backend& backend,
                             const std::function<void()>& meanwhile) {
-  std::vector<Digest> keys;
+  const std::vector<Digest> keys = code_keys(kernels, backend);
   std::map<Digest, std::shared_ptr<const Executable>> distinct;
   std::vector<std::size_t> missing;
-  for (const Kernel* kernel : kernels) {
-    keys.push_back(code_key(*kernel, backend));
-    const auto [entry, is_new] = distinct.try_emplace(keys.back(), loaded_kernels().find(keys.back()));
-    if (is_new && !entry->second) missing.push_back(keys.size() - 1);
+  for (std::size_t n = 0; n < keys.size(); ++n) {
+    const auto [entry, is_new] = distinct.try_emplace(keys[n], loaded_kernels().find(keys[n]));
+    if (is_new && !entry->second) missing.push_back(n);
   }
 
   std::atomic<int> compiled = 0;

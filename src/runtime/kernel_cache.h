@@ -17,7 +17,8 @@ struct Executables {
   int compiled = 0;
 };
 
-/// What the caches hold its machine code under.
+/// What the caches hold its machine code under. On a GPU, the bounds and the typical values of its sizes count only
+/// as far as they change the source.
 Digest code_key(const Kernel& kernel, const Backend& backend);
 
 /// Compiles on all processors, one of which first runs `meanwhile`.

@@ -15,8 +15,9 @@
 namespace fusile {
 
 Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
-                 std::span<const std::shared_ptr<const Executable>> chosen, const SavedConstants* saved)
-    : list_(std::move(list)), backend_(std::move(backend)), arena_(list_) {
+                 std::span<const std::shared_ptr<const Executable>> chosen, const SavedConstants* saved,
+                 std::unique_ptr<Alternatives> alternatives)
+    : list_(std::move(list)), backend_(std::move(backend)), arena_(list_), alternatives_(std::move(alternatives)) {
   WeightRequest weights(list_, *backend_, saved);
   std::vector<const Kernel*> kernels;
   kernels.reserve(list_.at_run.size() + weights.launches().size());
@@ -29,6 +30,7 @@ Program::Program(LaunchList list, std::shared_ptr<const Backend> backend,
     if (chosen[step]) executables.each[step] = chosen[step];
   }
   form_blocks(executables.each);
+  if (alternatives_) alternatives_->start(list_.at_run, blocks_);
 
   std::set<int> ports;
   for (const Launch& launch : list_.at_run) {
@@ -60,10 +62,11 @@ void Program::form_blocks(std::span<const std::shared_ptr<const Executable>> exe
   const auto add_stretch = [&](std::size_t end, std::optional<LaunchLoop> loop) {
     if (next == end) return;
     const std::span launches = std::span(list_.at_run).subspan(next, end - next);
-    Stretch& stretch = stretches_.emplace_back(next, std::move(loop));
+    stretches_.push_back({next, std::move(loop)});
+    LaunchBlock& block = blocks_.emplace_back();
     for (std::vector<int>& predecessors : find_predecessors(launches, places)) {
       const std::size_t buffer_count = list_.at_run[next].tensors.size();
-      stretch.block.push_back({executables[next++], first_buffer, buffer_count, std::move(predecessors)});
+      block.push_back({executables[next++], first_buffer, buffer_count, std::move(predecessors)});
       first_buffer += buffer_count;
     }
   };
@@ -136,37 +139,38 @@ void Program::copy_donors(Context& context, const Ports& arrays) const {
   }
 }
 
-void Program::launch(Context& context, const Observer& observer) const {
+void Program::launch(std::span<const LaunchBlock> blocks, Context& context, const Observer& observer) const {
   context.buffers.clear();
   for (const Launch& launch : list_.at_run) {
     for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
       context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
     }
   }
-  for (const Stretch& stretch : stretches_) {
+  for (std::size_t n = 0; n < blocks.size(); ++n) {
+    const Stretch& stretch = stretches_[n];
     if (!stretch.loop) {
-      launch(stretch, context, observer);
+      launch(blocks[n], stretch.first, context, observer);
       continue;
     }
     i64& step = context.sizes[stretch.loop->counter];
     for (const i64 steps = evaluate(stretch.loop->steps, context.sizes); step < steps; ++step) {
       allow_interrupt();
-      launch(stretch, context, observer);
+      launch(blocks[n], stretch.first, context, observer);
     }
     step = 0;
   }
 }
 
-void Program::launch(const Stretch& stretch, Context& context, const Observer& observer) const {
+void Program::launch(const LaunchBlock& block, std::size_t first, Context& context, const Observer& observer) const {
   if (context.profiler != nullptr) {
-    context.profiler->launch(list_, stretch.first, stretch.block, context);
+    context.profiler->launch(list_, first, block, context);
     return;
   }
   if (!observer) {
-    context.stream->launch_block(stretch.block, context.buffers, context.sizes);
+    context.stream->launch_block(block, context.buffers, context.sizes);
     return;
   }
-  for (auto position = static_cast<int>(stretch.first); const Step& step : stretch.block) {
+  for (auto position = static_cast<int>(first); const Step& step : block) {
     context.stream->launch(*step.executable, step.part_of(context.buffers), context.sizes);
     show(context, position++, observer);
   }
@@ -185,13 +189,15 @@ void Program::show(Context& context, int launch, const Observer& observer) const
 
 void Program::enqueue(Context& context, FaultWords& faults, std::span<const Array> inputs,
                       std::span<const Array> outputs, std::span<const i64> sizes, const Observer& observer) const {
+  // First, since it may compile, and so fail or be interrupted.
+  const std::vector<LaunchBlock>& blocks = alternatives_ ? alternatives_->blocks_for(sizes) : blocks_;
   const Ports arrays{inputs, outputs};
   if (context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
   place_ports(context, arrays);
   place_faults(context, faults);
   copy_staged(context, arrays, TensorRole::Input);
   copy_donors(context, arrays);
-  launch(context, observer);
+  launch(blocks, context, observer);
   copy_staged(context, arrays, TensorRole::Output);
 }
 
@@ -208,6 +214,24 @@ void Program::run(Context& context, std::span<const Array> inputs, std::span<con
   } catch (const Error& fault) {
     throw FaultedRun(fault, outputs);
   }
+}
+
+void Program::prepare(std::span<const Interval> ranges) const {
+  if (alternatives_) alternatives_->prepare(ranges);
+}
+
+const Kernel* Program::alternative_to(std::size_t launch, std::span<const i64> sizes) const {
+  return alternatives_ ? alternatives_->kernel_for(launch, sizes) : nullptr;
+}
+
+std::vector<const Kernel*> Program::kernels() const {
+  std::vector<const Kernel*> kernels = alternatives_ ? alternatives_->kernels() : std::vector<const Kernel*>();
+  for (const Launch& launch : list_.at_run) kernels.push_back(&launch.kernel);
+  return kernels;
+}
+
+int Program::kernels_compiled() const {
+  return kernels_compiled_ + (alternatives_ ? alternatives_->kernels_compiled() : 0);
 }
 
 void Program::await_late_faults() const {

@@ -73,11 +73,11 @@ class ModelWriter {
 
   void add_code(const Compiled& compiled) {
     const Backend& backend = model_.backend();
-    for (const Launch& launch : compiled.program.launches()) {
-      const Digest key = code_key(launch.kernel, backend);
+    for (const Kernel* kernel : compiled.program.kernels()) {
+      const Digest key = code_key(*kernel, backend);
       if (manifest_.cache_entries.contains(key)) continue;
       const ForkDelay delay;
-      add_entry(key, cached_on_disk(key, [&] { return backend.compile(launch.kernel); }));
+      add_entry(key, cached_on_disk(key, [&] { return backend.compile(*kernel); }));
     }
     for (const auto& [key, record] : compiled.tuning.records) add_entry(key, record);
   }

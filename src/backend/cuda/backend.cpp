@@ -14,6 +14,7 @@
 #include "backend/cuda/schedule.h"
 #include "backend/gpu/cost_model.h"
 #include "runtime/shared_code.h"
+#include "support/text.h"
 
 namespace fusile::cuda {
 namespace {
@@ -28,6 +29,22 @@ std::string description_of(const GeneratedKernel& generated) {
   const std::size_t start = comment == std::string::npos ? source.size() : comment + kComment.size();
   return fmt::format("{} Blocks of {} threads and {} KiB.", source.substr(start, source.find('\n', start) - start),
                      generated.shape.threads, ceil_divide(generated.shape.shared_bytes, 1024));
+}
+
+/// Kernels with the same source share an executable, so the source says all that a launch depends on.
+std::string launch_comment(const GeneratedKernel& generated) {
+  const LaunchShape& shape = generated.shape;
+  std::string text =
+      fmt::format("/* Grid {}, block {}, cluster {}, {} shared bytes{}.", to_string(shape.blocks), shape.threads,
+                  shape.cluster, shape.shared_bytes, generated.needs_cache ? ", prefers L1" : "");
+  const auto axis_text = [](const TensorMap::Axis& axis) {
+    return fmt::format("({}, {}, {}, {})", to_string(axis.extent), to_string(axis.stride), axis.box, axis.step);
+  };
+  for (const TensorMap& map : generated.tensor_maps) {
+    text += fmt::format("\n   Tensor map of b{} from {}, swizzle {}; (extent, stride, box, step): {}.", map.buffer,
+                        to_string(map.offset), map.swizzle_bytes, join(map.axes, " ", axis_text));
+  }
+  return text + " */\n";
 }
 
 class CudaBackend final : public Backend {
@@ -93,7 +110,10 @@ class CudaBackend final : public Backend {
     free_what_graphs_released();
   }
 
-  [[nodiscard]] std::string source(const Kernel& kernel) const override { return generate(kernel, target_).source; }
+  [[nodiscard]] std::string source(const Kernel& kernel) const override {
+    const GeneratedKernel generated = generate(kernel, target_);
+    return generated.source + launch_comment(generated);
+  }
 
   [[nodiscard]] std::string compile(const Kernel& kernel) const override {
     return compiler_.compile(source(kernel), gpu_.architecture());

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backend/gpu/machine.h"
+#include "nest/expressions.h"
 #include "support/hash.h"
 
 namespace fusile {
@@ -32,7 +33,8 @@ PartScope::PartScope(const Task& task, Part& part)
 
 std::string kernel_name(const Kernel& kernel, PartKind kind) {
   constexpr std::array kNames{"map", "reduce", "fft", "contract", "chain", "segment"};
-  return fmt::format("fusile_{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)), digest_of(to_string(kernel)).hex());
+  return fmt::format("fusile_{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)),
+                     digest_of(computation_text(kernel)).hex());
 }
 
 }  // namespace fusile

@@ -9,6 +9,7 @@
 #include "backend/gpu/rows/schedules.h"
 #include "backend/gpu/segments/segments.h"
 #include "backend/gpu/store_groups.h"
+#include "nest/buckets.h"
 #include "nest/shapes/matvec.h"
 #include "nest/tile_reductions.h"
 #include "support/error.h"
@@ -74,7 +75,7 @@ std::vector<Part> write_parts(const Kernel& kernel, const Target& target, const 
   for (const Nest& nest : kernel.nests) {
     const Schedules answer = schedule_nest({nest, kernel, target, kernel.typical_sizes, machine, cluster});
     const auto* schedules = std::get_if<std::vector<Schedule>>(&answer);
-    FUSILE_ASSERT(schedules != nullptr);
+    if (schedules == nullptr) throw NoSchedule("internal error: the GPU has no schedule for a kernel that was planned");
     for (const Schedule& schedule : *schedules) schedule.write(parts.emplace_back(schedule.part));
   }
   std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });

@@ -42,7 +42,10 @@ class WebGpuBackend final : public Backend {
   void synchronize() const override {}
 
   [[nodiscard]] std::string source(const Kernel& kernel) const override {
-    return join(generated(kernel).shaders, "\n", [](const Shader& shader) { return shader.source; });
+    // Kernels with the same source share an executable, so the source says all that a dispatch depends on.
+    return join(generated(kernel).shaders, "\n", [](const Shader& shader) {
+      return fmt::format("{}/* Workgroups: {}. */\n", shader.source, to_string(shader.workgroups));
+    });
   }
 
   /// WebGPU hands out no machine code. The driver compiles in `load`, and has a cache of its own.
