@@ -1,10 +1,12 @@
 #include "autodiff/attention_gradient.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
-#include <set>
+#include <ranges>
 
 #include "autodiff/on_chip.h"
+#include "autodiff/score_tile.h"
 #include "autodiff/stable_forms.h"
 #include "autodiff/transposes.h"
 #include "autodiff/values.h"
@@ -13,203 +15,300 @@
 namespace fusile::autodiff {
 namespace {
 
-// With wider heads, the products cost more to repeat than the scores do to store.
-constexpr i64 kWidestHead = 256;
+/// Values, each with a cotangent.
+using Cotangents = std::vector<std::pair<Value, Value>>;
 
-struct Attention {
-  Value scores;
-  Softmax softmax;
-  Value probabilities;
-  Value pv;
-  /// The nodes from the scores to the second product's left operand, and the masks that have as many elements.
-  std::set<NodeId> tile;
-};
+Values pull_back_pairs(const Cotangents& seeds, const Values& inputs) {
+  Values outputs;
+  Values cotangents;
+  for (const auto& [output, cotangent] : seeds) {
+    outputs.push_back(output);
+    cotangents.push_back(cotangent);
+  }
+  return pull_back(outputs, inputs, cotangents);
+}
 
-class Finder {
+/// The values of a row that a tile reads, as a function of its sums and of what varies outside it. The sums keep the
+/// values of the forward pass, and a query that sees no key gets finite ones.
+class RowValues {
  public:
-  Finder(Value pv, const Activity& activity) : graph_(*pv.graph), activity_(activity), found_{.pv = pv} {}
+  RowValues(const ScoreTile& tile, const Activity& activity)
+      : tile_(tile), graph_(*tile.pv.graph), activity_(activity) {}
 
-  /// Finds the product with the weights of a softmax. Its tile is empty unless that can be computed again.
-  std::optional<Attention> find() {
-    const Node& node = graph_[found_.pv.id];
-    if (node.op != Op::Dot) return std::nullopt;
-    const Value weights{&graph_, node.operands[0]};
-    if (weights.rank() == 0 || !find_softmax_behind(weights)) return std::nullopt;
-    const auto& axes = node.get<DotAxes>();
-    const bool sums_rows = axes.left_contracted == std::vector{weights.rank() - 1} &&
-                           std::ranges::equal(axes.left_batch, ops::axis_range(0, std::ssize(axes.left_batch)));
-    const bool has_tile = sums_rows && is_narrow(found_.pv, ops::axis_range(weights.rank() - 1, found_.pv.rank())) &&
-                          collect_tile(weights) && has_keys_for_columns(weights);
-    if (!has_tile) found_.tile.clear();
-    return found_;
+  Value copy_of(NodeId id) {
+    if (!copies_.contains(id)) copies_[id] = copy({&graph_, id});
+    return copies_.at(id);
+  }
+  [[nodiscard]] bool varies(NodeId id) const { return varying_.contains(id); }
+  /// By the node that each stands for.
+  [[nodiscard]] const std::map<NodeId, Value>& variables() const { return variables_; }
+
+  /// `x` has an element for each row.
+  [[nodiscard]] Value zero_if_blind(Value x) const {
+    for (const NodeId shift : tile_.shift_of_sum | std::views::values) x = where(is_blind(shift, x), 0, x);
+    return x;
   }
 
  private:
-  static bool is_narrow(Value x, const auto& axes) {
-    Expr width = 1;
-    for (const auto axis : axes) width = width * x.size(axis);
-    return width.bounds().min <= kWidestHead;
+  [[nodiscard]] Value is_blind(NodeId shift, Value like) const {
+    return reshape(equal(Value{&graph_, shift}, -std::numeric_limits<double>::infinity()), like.shape());
   }
 
-  /// The operands that `x` may be a multiple of, by a factor that does not vary.
-  [[nodiscard]] Values scaled_operands(Value x) const {
-    const Values in = operands_of(x);
-    const auto is_fixed = [&](std::size_t i) { return !activity_.is_active(in[i].id); };
-    const auto is_zero = [&](std::size_t i) { return is_fixed(i) && ops::uniform_number(in[i]) == 0; };
-    switch (graph_[x.id].op) {
-      case Op::Cast: return is_float(in[0].dtype()) ? in : Values();
-      case Op::Reshape: return in[0].rank() > 0 && in[0].size(-1) == x.size(-1) ? in : Values();
-      case Op::Div: return is_fixed(1) ? Values{in[0]} : Values();
-      case Op::Mul:
-        return is_fixed(0) && is_fixed(1)   ? in
-               : is_fixed(0) || is_fixed(1) ? Values{in[is_fixed(0) ? 1 : 0]}
-                                            : Values();
-      case Op::Select: return is_zero(1) || is_zero(2) ? Values{in[is_zero(1) ? 2 : 1]} : Values();
-      default: return {};
+  Value copy(Value x) {
+    if (tile_.shifts.contains(x.id)) {
+      const auto is_this = [&](const auto& entry) { return entry.second == x.id; };
+      return std::ranges::any_of(tile_.shift_of_sum, is_this) ? where(is_blind(x.id, x), 0, x) : x;
     }
-  }
-
-  bool find_softmax_behind(Value weights) {
-    constexpr std::size_t kMostSteps = 16;
-    Values pending{weights};
-    for (std::size_t next = 0; next < std::min(pending.size(), kMostSteps); ++next) {
-      const Value x = pending[next];
-      if (activity_.is_input(x.id)) continue;
-      if (const auto softmax = find_softmax(x, activity_)) {
-        found_.softmax = *softmax;
-        found_.probabilities = x;
-        return softmax->axes == ops::Axes{x.rank() - 1};
+    if (tile_.rows.contains(x.id)) {
+      Values operands = operands_of(x);
+      for (Value& operand : operands) {
+        const NodeId original = operand.id;
+        operand = copy_of(original);
+        if (varies(original) && activity_.is_active(x.id)) varying_.insert(x.id);
       }
-      std::ranges::copy(scaled_operands(x), std::back_inserter(pending));
+      return with_operands(graph_[x.id], operands);
     }
-    return false;
+    const auto shift = tile_.shift_of_sum.find(x.id);
+    const Value finite = shift != tile_.shift_of_sum.end() ? where(is_blind(shift->second, x), 1, x) : x;
+    if (!activity_.is_active(x.id)) return finite;
+    varying_.insert(x.id);
+    return variables_[x.id] = alias(finite);
   }
 
-  /// Succeeds if all that varies comes from one product.
-  bool collect_tile(Value weights) {
-    std::set<NodeId> products;
-    for (std::vector pending{weights.id}; !pending.empty();) {
-      const NodeId id = pending.back();
-      pending.pop_back();
-      const Node& node = graph_[id];
-      const bool keeps_positions = class_of(node.op) == OpClass::Elementwise || node.op == Op::Reshape;
-      if (activity_.is_input(id) || (!keeps_positions && node.op != Op::Dot && activity_.is_active(id))) return false;
-      if (node.op == Op::Dot) products.insert(id);
-      if (!keeps_positions || !found_.tile.insert(id).second) continue;
-      if (id == found_.probabilities.id) {
-        pending.push_back(found_.softmax.logits.id);
-      } else {
-        pending.insert(pending.end(), node.operands.begin(), node.operands.end());
-      }
-    }
-    if (products.size() != 1) return false;
-    found_.scores = {&graph_, *products.begin()};
-    return true;
-  }
-
-  [[nodiscard]] bool has_keys_for_columns(Value weights) const {
-    const Value keys = operands_of(found_.scores)[1];
-    const auto& axes = graph_[found_.scores.id].get<DotAxes>();
-    return keys.rank() == axes.right_batch.size() + axes.right_contracted.size() + 1 &&
-           found_.scores.size(-1) == weights.size(-1) && is_narrow(keys, axes.right_contracted);
-  }
-
+  const ScoreTile& tile_;
   Graph& graph_;
   const Activity& activity_;
-  Attention found_;
+  std::map<NodeId, Value> copies_;
+  std::map<NodeId, Value> variables_;
+  std::set<NodeId> varying_;
 };
 
 class Backward {
  public:
-  Backward(Attention attention, Value cotangent)
-      : attention_(std::move(attention)),
+  Backward(const ScoreTile& tile, Value cotangent, const Activity& activity)
+      : tile_(tile),
         graph_(*cotangent.graph),
-        first_(graph_[attention_.scores.id].get<DotAxes>()),
-        second_(graph_[attention_.pv.id].get<DotAxes>()),
-        factors_(operands_of(attention_.scores)),
-        weights_(operands_of(attention_.pv)[0]),
-        values_(operands_of(attention_.pv)[1]),
-        cotangent_(cotangent) {
-    const auto& [logits, row_max, row_sum, axes] = attention_.softmax;
-    const Value is_fully_masked = attention_.softmax.is_fully_masked();
-    const Value terms = cast(cotangent, row_max.dtype()) * cast(attention_.pv, row_max.dtype());
-    row_max_ = where(is_fully_masked, 0, row_max);
-    scale_ = where(is_fully_masked, 0, 1 / where(is_fully_masked, 1, row_sum));
-    correction_ = where(is_fully_masked, 0,
-                        reshape(sum(terms, ops::axis_range(weights_.rank() - 1, terms.rank())), row_max.shape()));
-  }
+        activity_(activity),
+        pv_axes_(graph_[tile.pv.id].get<DotAxes>()),
+        weights_(operands_of(tile.pv)[0]),
+        values_(operands_of(tile.pv)[1]),
+        cotangent_(cotangent),
+        rows_(tile, activity) {}
 
-  std::vector<std::pair<Value, Value>> run(const Activity& activity) {
-    std::vector<std::pair<Value, Value>> results;
-    if (activity.is_active(factors_[0].id)) {
-      const OnChip along_queries(graph_);
-      recompute(/*by_keys=*/false);
-      results.emplace_back(factors_[0], transpose_dot(first_, factors_, 0, of_scores(/*by_keys=*/false), true));
-    }
-    const OnChip along_keys(graph_);
-    recompute(/*by_keys=*/true);
-    if (activity.is_active(factors_[1].id)) {
-      results.emplace_back(factors_[1], transpose_dot(first_, factors_, 1, of_scores(/*by_keys=*/true), true));
-    }
-    if (activity.is_active(values_.id)) {
-      results.emplace_back(values_, transpose_dot(second_, {copy_of(weights_), values_}, 1, cotangent_, false));
-    }
-    return results;
+  Cotangents run(const CotangentTaker& take_cotangent) && {
+    std::ranges::for_each(tile_.computed, std::bind_front(&Backward::prepare_row_operands, this));
+    pull_back_rows(take_cotangent);
+    pull_back_factors(/*by_keys=*/false);
+    pull_back_factors(/*by_keys=*/true);
+    pull_back_given();
+    return std::move(results_);
   }
 
  private:
-  [[nodiscard]] Value copy_of(Value x) const { return copies_.contains(x.id) ? copies_.at(x.id) : x; }
+  /// A value of the row, with an element for each, that a node reads along the keys.
+  struct RowOperand {
+    Value value;
+    bool needs_pass = false;
+  };
 
-  void recompute(bool by_keys) {
-    const auto multiply =
-        by_keys ? swapped_dot : [](const DotAxes& axes, Value a, Value b) { return dot_general(a, b, axes); };
-    copies_ = {{attention_.scores.id, alias(multiply(first_, factors_[0], factors_[1]))}};
-    for (const NodeId id : attention_.tile) {
-      if (id == attention_.probabilities.id) {
-        copies_[id] = exp(copy_of(attention_.softmax.logits) - row_max_) * scale_;
-        continue;
+  /// Such a division becomes a product with the reciprocal.
+  [[nodiscard]] bool divides_by_statistic(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.op == Op::Div && tile_.spread.contains(node.operands[1]) &&
+           tile_.is_statistic(graph_[node.operands[1]].operands.front());
+  }
+
+  void prepare_row_operands(NodeId user) {
+    const std::vector<NodeId> operands = graph_[user].operands;
+    Shape rows = graph_[user].type.shape;
+    rows.back() = 1;
+    for (std::size_t position = 0; position < operands.size(); ++position) {
+      if (!tile_.spread.contains(operands[position])) continue;
+      const NodeId source = graph_[operands[position]].operands.front();
+      const Value copy = rows_.copy_of(source);
+      if (position == 1 && divides_by_statistic(user)) {
+        const Value reciprocal = 1 / widen(copy);
+        const bool normalizes = tile_.normalizations.contains(user);
+        row_operands_[user] = {broadcast_to(reciprocal, rows), rows_.varies(source) && !normalizes};
+        if (normalizes) of_rows_.emplace_back(copy, cast(-weighted_sum(reciprocal) * reciprocal, copy.dtype()));
+      } else if (copy.id != source) {
+        row_operands_[operands[position]] = {broadcast_to(copy, rows), rows_.varies(source)};
       }
-      Values operands = operands_of({&graph_, id});
-      for (Value& operand : operands) operand = copy_of(operand);
-      copies_[id] = with_operands(graph_[id], operands);
     }
   }
 
-  [[nodiscard]] Value of_scores(bool by_keys) const {
-    const Value probabilities = copy_of(attention_.probabilities);
-    const Value of_weights = transpose_dot(second_, {weights_, values_}, 0, cotangent_, !by_keys);
-    const Value of_probabilities = pull_back({copy_of(weights_)}, {probabilities}, {of_weights}).front();
-    const Value of_logits = probabilities * (of_probabilities - correction_);
-    return pull_back({copy_of(attention_.softmax.logits)}, {copy_of(attention_.scores)}, {of_logits}).front();
+  /// Σ W ⊙ dW.
+  [[nodiscard]] Value weighted_sum(Value like) const {
+    const Value terms = cast(cotangent_, like.dtype()) * cast(tile_.pv, like.dtype());
+    return rows_.zero_if_blind(reshape(sum(terms, ops::axis_range(weights_.rank() - 1, terms.rank())), like.shape()));
   }
 
-  Attention attention_;
+  /// A sum's cotangent is complete once those of all later ones have passed through the scores.
+  void pull_back_rows(const CotangentTaker& take_cotangent) {
+    // A sum by itself does depend on its shift.
+    const bool has_free_sums = std::ranges::none_of(tile_.shifts, [&](NodeId id) { return activity_.is_active(id); });
+    add_row_cotangents(weights_.id);
+    for (const auto& [id, variable] : rows_.variables() | std::views::reverse) {
+      if (!tile_.sums.contains(id)) continue;
+      const std::optional<Value> from_outside = has_free_sums ? take_cotangent({&graph_, id}) : std::nullopt;
+      const Value own = pull_back_pairs(of_rows_, {variable}).front();
+      of_sums_[id] = from_outside ? own + *from_outside : own;
+      add_row_cotangents(id);
+    }
+    for (const auto& [id, variable] : rows_.variables()) {
+      if (!tile_.sums.contains(id)) results_.emplace_back(at(id), pull_back_pairs(of_rows_, {variable}).front());
+    }
+  }
+
+  /// What the row's values get from the weights, or from one sum.
+  void add_row_cotangents(NodeId source) {
+    std::vector<NodeId> varied;
+    for (const auto& [id, operand] : row_operands_) {
+      if (operand.needs_pass) varied.push_back(id);
+    }
+    if (varied.empty()) return;
+    const OnChip along_queries(graph_);
+    recompute(/*by_keys=*/false);
+    Values stand_ins;
+    for (const NodeId id : varied) stand_ins.push_back(stand_ins_.at(id));
+    const Values cotangents = pull_back_pairs({seed_of(source, /*by_keys=*/false)}, stand_ins);
+    for (std::size_t i = 0; i < varied.size(); ++i) {
+      if (ops::uniform_number(cotangents[i]) != 0)
+        of_rows_.emplace_back(row_operands_.at(varied[i]).value, cotangents[i]);
+    }
+  }
+
+  /// The left operands of the scores along the queries, or their right operands and V along the keys.
+  void pull_back_factors(bool by_keys) {
+    const std::size_t side = by_keys ? 1 : 0;
+    std::vector<NodeId> products;
+    std::ranges::copy_if(tile_.products, std::back_inserter(products),
+                         [&](NodeId id) { return activity_.is_active(graph_[id].operands[side]); });
+    const OnChip on_chip(graph_);
+    recompute(by_keys);
+    const Values of_scores = cotangents_of(products, by_keys);
+    for (std::size_t i = 0; i < products.size(); ++i) {
+      const Values factors = operands_of(at(products[i]));
+      const DotAxes axes = graph_[products[i]].get<DotAxes>();
+      results_.emplace_back(factors[side], transpose_dot(axes, factors, side, of_scores[i], true));
+    }
+    if (by_keys && activity_.is_active(values_.id)) {
+      results_.emplace_back(values_, transpose_dot(pv_axes_, {copy_of(weights_.id), values_}, 1, cotangent_, false));
+    }
+  }
+
+  /// Such as a learned bias. Its cotangent is as large as the scores.
+  void pull_back_given() {
+    std::vector<NodeId> given;
+    std::ranges::copy_if(tile_.given, std::back_inserter(given), [&](NodeId id) { return activity_.is_active(id); });
+    if (given.empty()) return;
+    const OnChip on_chip(graph_);
+    recompute(/*by_keys=*/false);
+    const Values cotangents = cotangents_of(given, /*by_keys=*/false);
+    for (std::size_t i = 0; i < given.size(); ++i) results_.emplace_back(at(given[i]), cotangents[i]);
+  }
+
+  [[nodiscard]] Value at(NodeId id) const { return {&graph_, id}; }
+  [[nodiscard]] Value copy_of(NodeId id) const { return copies_.contains(id) ? copies_.at(id) : at(id); }
+
+  void recompute(bool by_keys) {
+    copies_.clear();
+    for (const NodeId id : tile_.products) {
+      const Values in = operands_of(at(id));
+      const DotAxes axes = graph_[id].get<DotAxes>();
+      copies_[id] = alias(by_keys ? swapped_dot(axes, in[0], in[1]) : dot_general(in[0], in[1], axes));
+    }
+    for (const NodeId id : tile_.given) {
+      if (activity_.is_active(id)) copies_[id] = alias(at(id));
+    }
+    for (const auto& [id, operand] : row_operands_) {
+      stand_ins_[id] = alias(operand.value);
+      if (tile_.spread.contains(id)) copies_[id] = broadcast_to(stand_ins_[id], at(id).shape());
+    }
+    for (const NodeId id : tile_.computed) {
+      Values operands = operands_of(at(id));
+      for (Value& operand : operands) operand = copy_of(operand.id);
+      copies_[id] = divides_by_statistic(id) ? cast(widen(operands[0]) * stand_ins_.at(id), operands[0].dtype())
+                                             : with_operands(graph_[id], operands);
+    }
+  }
+
+  /// Where the cotangent of the weights, or that of a sum, enters the scores.
+  [[nodiscard]] std::pair<Value, Value> seed_of(NodeId source, bool by_keys) const {
+    if (source == weights_.id) {
+      return {copy_of(source), transpose_dot(pv_axes_, {weights_, values_}, 0, cotangent_, !by_keys)};
+    }
+    const Value terms = copy_of(graph_[source].operands.front());
+    return {terms, broadcast_to(of_sums_.at(source), terms.shape())};
+  }
+
+  [[nodiscard]] Values cotangents_of(const std::vector<NodeId>& nodes, bool by_keys) const {
+    Cotangents seeds{seed_of(weights_.id, by_keys)};
+    for (const NodeId sum : of_sums_ | std::views::keys) seeds.push_back(seed_of(sum, by_keys));
+    Values copies;
+    for (const NodeId id : nodes) copies.push_back(copy_of(id));
+    return pull_back_pairs(seeds, copies);
+  }
+
+  const ScoreTile& tile_;
   Graph& graph_;
-  DotAxes first_;
-  DotAxes second_;
-  Values factors_;
+  const Activity& activity_;
+  DotAxes pv_axes_;
   Value weights_;
   Value values_;
   Value cotangent_;
-  /// For each row.
-  Value row_max_;
-  Value scale_;
-  Value correction_;
-  /// Of the tile's nodes, in the pass at hand.
+  RowValues rows_;
+  /// By the broadcast, or by the division that takes it as a reciprocal.
+  std::map<NodeId, RowOperand> row_operands_;
+  Cotangents of_rows_;
+  std::map<NodeId, Value> of_sums_;
+  /// Of the tile's nodes and of its row operands, in the pass at hand.
   std::map<NodeId, Value> copies_;
+  std::map<NodeId, Value> stand_ins_;
+  Cotangents results_;
 };
 
+/// The operands that `x` may be a multiple of, by a factor that does not vary.
+Values scaled_operands(Value x, const Activity& activity) {
+  const Values in = operands_of(x);
+  const auto is_fixed = [&](std::size_t i) { return !activity.is_active(in[i].id); };
+  const auto is_zero = [&](std::size_t i) { return is_fixed(i) && ops::uniform_number(in[i]) == 0; };
+  switch ((*x.graph)[x.id].op) {
+    case Op::Cast: return is_float(in[0].dtype()) ? in : Values();
+    case Op::Reshape: return in[0].rank() > 0 && in[0].size(-1) == x.size(-1) ? in : Values();
+    case Op::Div: return is_fixed(1) ? Values{in[0]} : Values();
+    case Op::Mul:
+      return is_fixed(0) && is_fixed(1) ? in : is_fixed(0) || is_fixed(1) ? Values{in[is_fixed(0) ? 1 : 0]} : Values();
+    case Op::Select: return is_zero(1) || is_zero(2) ? Values{in[is_zero(1) ? 2 : 1]} : Values();
+    default: return {};
+  }
+}
+
+std::optional<Softmax> find_softmax_behind(Value weights, const Activity& activity) {
+  constexpr std::size_t kMostSteps = 16;
+  Values pending{weights};
+  for (std::size_t next = 0; next < std::min(pending.size(), kMostSteps); ++next) {
+    const Value x = pending[next];
+    if (activity.is_input(x.id)) continue;
+    if (auto softmax = find_softmax(x, activity)) {
+      return softmax->axes == ops::Axes{x.rank() - 1} ? softmax : std::nullopt;
+    }
+    std::ranges::copy(scaled_operands(x, activity), std::back_inserter(pending));
+  }
+  return std::nullopt;
+}
+
 /// As for any product, but for the rows of queries that see no key, whose NaNs would reach every value's gradient.
-std::vector<std::pair<Value, Value>> pull_back_stored(const Attention& attention, Value cotangent,
-                                                      const Activity& activity) {
-  Values operands = operands_of(attention.pv);
-  const Value weights = operands.front();
-  const Value values = operands.back();
+std::optional<Cotangents> pull_back_stored(Value pv, Value cotangent, const Activity& activity) {
+  const Value weights = operands_of(pv)[0];
+  const Value values = operands_of(pv)[1];
+  const std::optional<Softmax> softmax = weights.rank() > 0 ? find_softmax_behind(weights, activity) : std::nullopt;
+  if (!softmax) return std::nullopt;
   Shape rows = weights.shape();
   rows.back() = 1;
-  operands.front() = where(reshape(attention.softmax.is_fully_masked(), rows), 0, weights);
-  const Value guarded = with_operands((*cotangent.graph)[attention.pv.id], operands);
-  std::vector<std::pair<Value, Value>> results;
+  const Value finite = where(reshape(softmax->is_fully_masked(), rows), 0, weights);
+  const Value guarded = with_operands((*pv.graph)[pv.id], {finite, values});
+  Cotangents results;
   if (activity.is_active(weights.id)) results.emplace_back(weights, *transpose_linear(guarded, 0, cotangent));
   if (activity.is_active(values.id)) results.emplace_back(values, *transpose_linear(guarded, 1, cotangent));
   return results;
@@ -217,12 +316,11 @@ std::vector<std::pair<Value, Value>> pull_back_stored(const Attention& attention
 
 }  // namespace
 
-std::optional<std::vector<std::pair<Value, Value>>> pull_back_attention(Value pv, Value cotangent,
-                                                                        const Activity& activity) {
-  std::optional<Attention> attention = Finder(pv, activity).find();
-  if (!attention) return std::nullopt;
-  if (attention->tile.empty()) return pull_back_stored(*attention, cotangent, activity);
-  return Backward(std::move(*attention), cotangent).run(activity);
+std::optional<Cotangents> pull_back_attention(Value pv, Value cotangent, const Activity& activity,
+                                              const CotangentTaker& take_cotangent) {
+  if ((*pv.graph)[pv.id].op != Op::Dot) return std::nullopt;
+  const std::optional<ScoreTile> tile = find_score_tile(pv, activity);
+  return tile ? Backward(*tile, cotangent, activity).run(take_cotangent) : pull_back_stored(pv, cotangent, activity);
 }
 
 }  // namespace fusile::autodiff

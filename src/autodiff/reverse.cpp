@@ -10,6 +10,7 @@
 #include "autodiff/transposes.h"
 #include "autodiff/values.h"
 #include "autodiff/window_derivatives.h"
+#include "ops/concatenated_rows.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 
@@ -18,7 +19,7 @@ namespace {
 
 class Sweep {
  public:
-  Sweep(const Values& outputs, const Values& inputs) : activity_(outputs, inputs) {}
+  explicit Sweep(Activity activity) : activity_(std::move(activity)) {}
 
   void add(Value x, Value cotangent) {
     if (activity_.is_active(x.id)) terms_[x.id].push_back(cotangent);
@@ -41,8 +42,13 @@ class Sweep {
   }
 
  private:
+  std::optional<Value> take(Value x) {
+    const auto terms = terms_.extract(x.id);
+    return terms ? std::optional(sum_cotangents(terms.mapped())) : std::nullopt;
+  }
+
   void step(Value y, Value cotangent) {
-    if (const auto factors = pull_back_attention(y, cotangent, activity_)) {
+    if (const auto factors = pull_back_attention(y, cotangent, activity_, std::bind_front(&Sweep::take, this))) {
       for (const auto& [x, of_x] : *factors) add(x, of_x);
       return;
     }
@@ -79,8 +85,11 @@ class Sweep {
 Values pull_back(const Values& outputs, const Values& inputs, const Values& cotangents) {
   check_seeds(outputs, cotangents, "cotangent");
   if (inputs.empty()) return {};
-  Sweep sweep(outputs, inputs);
-  for (std::size_t i = 0; i < outputs.size(); ++i) sweep.add(outputs[i], cotangents[i]);
+  Activity activity(outputs, inputs);
+  // The passes do the same to the forward pass, whose statistics the backward pass then finds.
+  const std::optional<Values> in_parts = ops::with_concatenations_in_parts(outputs, activity.nodes());
+  Sweep sweep(in_parts ? Activity(*in_parts, inputs) : std::move(activity));
+  for (std::size_t i = 0; i < outputs.size(); ++i) sweep.add((in_parts ? *in_parts : outputs)[i], cotangents[i]);
   sweep.run(*inputs.front().graph);
   Values results;
   for (const Value input : inputs) results.push_back(sweep.cotangent_of(input));

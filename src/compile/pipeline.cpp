@@ -10,8 +10,10 @@
 #include "passes/assign_layouts.h"
 #include "passes/claim_memory.h"
 #include "passes/connect_folds.h"
+#include "passes/drop_repeated_shifts.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_dead_code.h"
+#include "passes/find_products.h"
 #include "passes/fold_batch_norm.h"
 #include "passes/fold_constants.h"
 #include "passes/fuse_into_folds.h"
@@ -33,6 +35,7 @@
 #include "passes/order_updates.h"
 #include "passes/quantize_weights.h"
 #include "passes/reassociate_products.h"
+#include "passes/reduce_in_parts.h"
 #include "passes/reduce_top_k.h"
 #include "passes/rematerialize.h"
 #include "passes/simplify_algebra.h"
@@ -58,7 +61,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   // Equalities found late in the trace, and the bounds of each size's class, reach every node.
   traced.sizes().classify();
   graph = passes::split_long_scans(passes::specialize_sizes(graph));
-  graph = passes::fold_constants(graph);
+  graph = passes::reduce_in_parts(passes::drop_repeated_shifts(passes::fold_constants(graph)));
   // Simplifying shows which axes of a scatter's indices only repeat.
   graph = passes::group_gathered_products(passes::simplify_algebra(graph), target);
   graph = passes::sort_scatters(passes::simplify_routing(std::move(graph)));
@@ -66,6 +69,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.is_gpu);
   // These count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::fuse_into_folds(passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph)));
+  graph = passes::find_products(std::move(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(passes::reduce_top_k(std::move(graph))));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   graph = passes::eliminate_common_subexpressions(passes::multiply_bytes(graph, target));

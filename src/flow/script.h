@@ -103,6 +103,8 @@ struct Loop {
   std::size_t carried = 0;
   /// The type of each stack's rows, as far as it is declared. It serves if there is no row, and the body has no answer.
   std::vector<std::optional<TensorInfo>> rows;
+  /// Whether even a few trips are better folded than unrolled, since each would take launches of its own.
+  bool prefers_fold = false;
 };
 
 using Action = std::variant<Operation, Branch, Loop, ListOperation>;

@@ -346,7 +346,8 @@ Values Tracer::unroll(const Statement& statement, const Loop& loop) {
     return statement.operands[at] == kAbsent ? std::nullopt : std::optional(value_of(statement.operands[at]));
   };
   const i64 limit = known(operand(0), Interval{}.max);
-  if (limit > kMostUnrolledTrips && loop.body.results.front() == kAbsent) throw Suspended(Obstacle::LongLoop);
+  if (limit > (loop.prefers_fold ? 1 : kMostUnrolledTrips) && loop.body.results.front() == kAbsent)
+    throw Suspended(Obstacle::LongLoop);
   bool goes_on = known(operand(1), 1) != 0;
 
   const Restoring<std::optional<i64>> budget(work_limit_, work_limit_.value_or(work_ + kMostUnrolledWork));

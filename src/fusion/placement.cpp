@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "fusion/inlined_operands.h"
 #include "fusion/view_indices.h"
 #include "graph/dequantization.h"
 #include "graph/folds.h"
@@ -111,6 +112,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
   std::vector<double> origin_bytes(graph.size());  // Of the literals that a constant is made from.
   const std::vector<bool> is_priced = views_worth_pricing(graph);
   const std::vector<bool> dequantizes = find_dequantization(graph);
+  const std::vector<bool> is_computed_by_readers = find_inlined_operands(graph);
   const std::vector<bool> sorts = parts_of_sorting(graph);
   const std::vector<Rounds> roundings = find_roundings(graph);
   for (const NamedNode& output : graph.outputs()) placements[output.node].is_output = true;
@@ -136,11 +138,13 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     }
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
-    if (dequantizes[id]) inlined_depth[id] = 0;
-    placement.inlined =
-        (dequantizes[id] || is_free_to_recompute(graph, node) || is_index_arithmetic(graph, node, placement)) &&
-        !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth &&
-        (dequantizes[id] || !scrambles_index(graph, placements, id));
+    // Constant weights are gathered at load.
+    const bool is_operand = is_computed_by_readers[id] && !(placement.constant && node.op == Op::Gather);
+    if (dequantizes[id] || is_operand) inlined_depth[id] = 0;
+    placement.inlined = (dequantizes[id] || is_operand || is_free_to_recompute(graph, node) ||
+                         is_index_arithmetic(graph, node, placement)) &&
+                        !is_priced[id] && inlined_depth[id] < kMaxInlinedDepth &&
+                        (dequantizes[id] || !scrambles_index(graph, placements, id));
 
     if (!placement.constant) continue;
     const double bytes = static_bytes(node.type);

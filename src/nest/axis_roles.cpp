@@ -20,6 +20,20 @@ struct Split {
   Expr inner;
 };
 
+/// In a chain, a mask for blocks of queries or keys would cut those into two axes each, along which no other mask is
+/// monotonic.
+std::vector<bool> loads_of_masks(const Nest& nest) {
+  std::vector<bool> is_mask(nest.terms.size());
+  if (nest.count(TermKind::Contract) < 2) return is_mask;
+  for (const Term& term : nest.terms) {
+    if (term.kind != TermKind::Apply || term.dtype != DType::Bool) continue;
+    for (const TermId id : term.operands) {
+      is_mask[id] = nest.terms[id].kind == TermKind::Load && !is_float(nest.terms[id].dtype);
+    }
+  }
+  return is_mask;
+}
+
 std::optional<Split> find_split(const Nest& nest) {
   const bool has_loops = std::ranges::any_of(nest.terms, &Term::is_loop);
   IndexSet whole = nest.ragged ? nest.ragged->group.indices() | nest.ragged->row.indices() : 0;
@@ -36,7 +50,10 @@ std::optional<Split> find_split(const Nest& nest) {
     // A divisor that may be zero would empty the axis.
     if (outer && *outer != 1 && atom.right.bounds().min > 0) split = Split{dividend->id, *outer, atom.right};
   };
-  for (const Term& term : nest.terms) for_each_atom(term.index, consider);
+  const std::vector<bool> is_mask = loads_of_masks(nest);
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    if (!is_mask[id]) for_each_atom(nest.terms[id].index, consider);
+  }
   for (const Store& store : nest.stores) for_each_atom(store.offset, consider);
   return split;
 }
@@ -75,12 +92,19 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   const ProductAxes first = axes_of_product(nest, first_product);
   nest.batch = first.batch;
   nest.rows = first.rows;
+  // Heads that share their keys are columns of K·Qᵀ, and a batch of the product that gives the keys' gradients.
+  for (const Term& term : nest.terms) {
+    if (term.kind != TermKind::Contract || nest.count(TermKind::Reduce) > 0 || !holds_loop(nest, term.operands[0]))
+      continue;
+    nest.batch |= axes_of_product(nest, term).batch & first.columns;
+  }
   for (const Term& term : nest.terms) {
     if (term.kind != TermKind::Contract) continue;
     if (term.dtype != first_product.dtype) return Refusal::DifferentTypes;
     if (holds_loop(nest, term.operands[1])) return Refusal::ProductInRightOperand;
     const ProductAxes axes = axes_of_product(nest, term);
-    if (axes.batch != nest.batch || axes.rows != nest.rows) return Refusal::DifferentRows;
+    if ((axes.batch | (axes.columns & nest.batch)) != nest.batch || axes.rows != nest.rows)
+      return Refusal::DifferentRows;
   }
   const auto spans_rows = [&](const Term& term) { return !term.is_loop() || contains(term.free, nest.outer()); };
   if (!std::ranges::all_of(nest.terms, spans_rows) || !contains(nest.stores.front().axes, nest.outer())) {

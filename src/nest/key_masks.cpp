@@ -56,6 +56,11 @@ class KeyMaskFinder {
     return std::move(masks_);
   }
 
+  std::vector<KeyMask> conditions_of(const Mask& mask) && {
+    add_each_condition(mask);
+    return std::move(masks_);
+  }
+
  private:
   [[nodiscard]] bool varies(TermId id) const { return (nest_.terms[id].free & fold_.axes) != 0; }
 
@@ -155,5 +160,14 @@ class KeyMaskFinder {
 }  // namespace
 
 std::vector<KeyMask> find_key_masks(const Nest& nest, const Fold& fold) { return KeyMaskFinder(nest, fold).find(); }
+
+std::vector<Mask> monotonic_conditions(const Nest& nest, IndexSet keys, const Mask& mask) {
+  const Fold fold{.axes = keys};
+  std::vector<Mask> conditions;
+  for (const KeyMask& condition : KeyMaskFinder(nest, fold).conditions_of(mask)) {
+    if (condition.is_monotonic) conditions.push_back(condition.mask);
+  }
+  return conditions;
+}
 
 }  // namespace fusile

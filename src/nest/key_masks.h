@@ -21,4 +21,7 @@ struct KeyMask {
 /// A NaN or an infinity is lost if only a key that is left out has it. A finite mask is of the fold's one running max.
 std::vector<KeyMask> find_key_masks(const Nest& nest, const Fold& fold);
 
+/// Those of the conditions that `mask` joins which change at most once along the keys.
+std::vector<Mask> monotonic_conditions(const Nest& nest, IndexSet keys, const Mask& mask);
+
 }  // namespace fusile

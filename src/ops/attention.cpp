@@ -6,16 +6,12 @@
 #include "ops/ops.h"
 
 namespace fusile::ops {
-namespace {
 
-/// Each head of `x`, once for every head of `heads` that shares it.
 Value shared_by(Value x, Value heads) {
   if (x.rank() < 3 || heads.rank() < 3 || heads.size(-3) == 1) return x;
   // A named size may be 0, so `max` would change its spelling.
   return repeat(x, -3, x.size(-3) == 1 ? heads.size(-3) : max(floor_div(heads.size(-3), x.size(-3)), 1));
 }
-
-}  // namespace
 
 Value split_heads(Value x, const Expr& heads) {
   if (x.rank() != 4 && (x.rank() != 3 || !x.sizes().is_at_most(1, heads))) {
@@ -39,6 +35,12 @@ Value attention_scores(Value queries, Value keys, const std::optional<Operand>& 
 
 Value soft_capped(Value scores, double cap) { return cap > 0 ? tanh(scores / cap) * cap : scores; }
 
+Value softmax_with_sink(Value scores, Value sink) {
+  const Value row_max = maximum(reduce(scores, Reducer::Max, {-1}), sink);
+  const Value weights = exp(scores - row_max);
+  return weights / (sum(weights, {-1}) + exp(sink - row_max));
+}
+
 Value attend(Value weights, Value values) { return matmul(cast(weights, values.dtype()), shared_by(values, weights)); }
 
 AttentionParts attention(Value queries, Value keys, Value values, const AttentionOptions& options) {
@@ -60,8 +62,7 @@ AttentionParts attention(Value queries, Value keys, Value values, const Attentio
   const Value weights = exponentials / row_sum;
   const Value product = attend(options.dropout ? dropout(weights, *options.dropout) : weights, values);
   // Causality alone always leaves a query the first key.
-  const Value output =
-      options.mask ? where(reduce(not_equal(scores, kHidden), Reducer::Max, {-1}), product, 0) : product;
+  const Value output = options.mask ? where(equal(row_max, kHidden), 0, product) : product;
   return {.output = output, .row_max = row_max, .row_sum = row_sum, .product = product};
 }
 
@@ -84,6 +85,13 @@ Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_ne
   Value y = reshape(concat(turned, pair_axis), turned_and_kept[0].shape());
   if (turned_and_kept[1].size(3) != 0) y = concat({y, turned_and_kept[1]}, 3);
   return cast(y, x.dtype());
+}
+
+Value rotate_at(Value x, Value cos, Value sin, Value positions, const Expr& pairs, bool are_neighbours) {
+  const auto rows = [&](Value table) {
+    return take(narrow(table, 1, 0, pairs), from_start(positions, table.size(0)), 0);
+  };
+  return rotate_pairs(x, rows(cos), rows(sin), pairs, are_neighbours);
 }
 
 }  // namespace fusile::ops

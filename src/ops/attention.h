@@ -13,12 +13,16 @@ namespace fusile::ops {
 Value split_heads(Value x, const Expr& heads);
 Value join_heads(Value x);
 
+/// Each head of `x`, once for every head of `heads` that shares it.
+Value shared_by(Value x, Value heads);
 Value after_past(std::optional<Value> past, Value x);
 
 /// In float32 at least. Neighbouring heads of queries may share a head of keys. The scale is by default 1 / √width.
 Value attention_scores(Value queries, Value keys, const std::optional<Operand>& scale);
 /// `tanh(scores / cap) × cap`, if the cap is positive.
 Value soft_capped(Value scores, double cap);
+/// A sink takes its share of the weight, and has no value.
+Value softmax_with_sink(Value scores, Value sink);
 /// The sum of the values with each query's weights, which are rounded to the values' type.
 Value attend(Value weights, Value values);
 
@@ -45,5 +49,7 @@ AttentionParts attention(Value queries, Value keys, Value values, const Attentio
 /// Turns pairs of the first features of `x` by the angles whose cosines and sines are [batch, length, pairs]. The two
 /// of a pair are neighbours, or else `pairs` apart.
 Value rotate_pairs(Value x, Value cos, Value sin, const Expr& pairs, bool are_neighbours);
+/// The same with tables that have a row for each position.
+Value rotate_at(Value x, Value cos, Value sin, Value positions, const Expr& pairs, bool are_neighbours);
 
 }  // namespace fusile::ops

@@ -4,10 +4,10 @@
 
 #include "graph/dequantization.h"
 #include "graph/rewriter.h"
+#include "ops/blocks.h"
 #include "ops/folding.h"
 #include "ops/ops.h"
 #include "ops/quantization.h"
-#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {

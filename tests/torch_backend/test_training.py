@@ -143,11 +143,29 @@ class TestAttention:
         inputs = [*self.operands(device), torch.tensor(5, device=device)]
         assert_same(with_gradients(compiled(attend), inputs), with_gradients(attend, inputs))
 
-    def test_no_scores_are_stored(self, device):
-        operands = self.operands(device, length=500)
-        explanation = check_gradients(lambda *x: F.scaled_dot_product_attention(*x, is_causal=True), *operands)
+    @pytest.mark.parametrize("heads", [4, 1])
+    def test_no_scores_are_stored(self, heads, device):
+        def attend(q, k, v):
+            return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+        operands = self.operands(device, heads, length=500)
+        explanation = check_gradients(attend, *operands)
         written = [math.prod(tensor.shape) for kernel in kernels_of(explanation) for tensor in kernel.writes]
         assert max(written) <= operands[0].numel()
+
+    def test_nor_with_a_mask_that_the_graph_computes_and_saves(self, device):
+        def attend(q, k, v, documents):
+            position = torch.arange(200, device=q.device)
+            mask = (position <= position[:, None]) & (documents[:, None, None] == documents[:, None, :, None])
+            with torch.autocast(q.device.type, torch.bfloat16):
+                return F.scaled_dot_product_attention(q, k, v.bfloat16(), mask)
+
+        documents = torch.arange(400, device=device).view(2, 200) // 70
+        fast = compiled(attend)
+        with explain() as explanation:
+            with_gradients(fast, [*self.operands(device, length=200), documents])
+        written = [math.prod(tensor.shape) for kernel in kernels_of(explanation) for tensor in kernel.writes]
+        assert max(written) <= 2 * 200 * 200
 
 
 def test_new_lengths_compile_nothing(device):

@@ -61,21 +61,22 @@ def _attend_with_statistics(q: Tensor, k: Tensor, v: Tensor, *how: Any) -> tuple
 
 
 def _gradients(
-    cotangent: Tensor, output: Tensor, row_max: Tensor, row_sum: Tensor, q: Tensor, k: Tensor, v: Tensor, *how: Any
-) -> tuple[Tensor, ...]:
+    cotangent: Tensor, output: Tensor, row_max: Tensor, row_sum: Tensor, count: int, *arguments: Any
+) -> list[Tensor]:
+    """Of the first `count` arguments: the queries, the keys, the values and perhaps the mask."""
     # An operator's meaning runs below autograd, and the mode that is set here would not reach it.
     with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False), torch.enable_grad():
-        operands = [x.detach().requires_grad_() for x in (q, k, v)]
-        gradients = torch.autograd.grad(_attend(operands[0], operands[1], operands[2], *how), operands, cotangent)
-    return tuple(torch.empty_like(x).copy_(gradient) for x, gradient in zip((q, k, v), gradients, strict=True))
+        operands: list[Any] = [x.detach().requires_grad_() for x in arguments[:count]]
+        gradients = torch.autograd.grad(_attend(*operands, *arguments[count:]), operands, cotangent)
+    return [torch.empty_like(x).copy_(gradient) for x, gradient in zip(arguments, gradients, strict=False)]
 
 
 ATTENTION_FORWARD = define(f"attention_forward({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)", _attend_with_statistics)
 ATTENTION_BACKWARD = define(
-    f"attention_backward(Tensor cotangent, Tensor output, Tensor row_max, Tensor row_sum, {_ARGUMENTS})"
-    " -> (Tensor, Tensor, Tensor)",
+    f"attention_backward(Tensor cotangent, Tensor output, Tensor row_max, Tensor row_sum, int count, {_ARGUMENTS})"
+    " -> Tensor[]",
     _gradients,
-    example=lambda *arguments: tuple(map(torch.empty_like, arguments[4:7])),
+    example=lambda *arguments: list(map(torch.empty_like, arguments[5 : 5 + arguments[4]])),
 )
 
 
@@ -90,13 +91,14 @@ class _Attention(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         *tensors, seed = context.saved_tensors
-        gradients = ATTENTION_BACKWARD(cotangent, *tensors, *context.settings, seed)
+        count = 4 if context.needs_input_grad[3] else 3
+        gradients = ATTENTION_BACKWARD(cotangent, *tensors[:3], count, *tensors[3:], *context.settings, seed)
         return *gradients, *[None] * (len(context.needs_input_grad) - len(gradients))
 
 
 def _attend_with_gradients(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *how: Any) -> Tensor:
-    # A mask's gradient is as large as the scores, no keys have no largest score, and only this kernel passes tangents.
-    if (mask is not None and mask.requires_grad) or k.shape[-2] == 0 or any(map(has_tangent, (q, k, v, mask))):
+    # No keys have no largest score, and only this kernel passes tangents.
+    if k.shape[-2] == 0 or any(map(has_tangent, (q, k, v, mask))):
         with sdpa_kernel(SDPBackend.MATH):
             return _attend(q, k, v, mask, *how)
     return _Attention.apply(q, k, v, mask, *how)

@@ -21,7 +21,7 @@ from fusile.torch_backend.assertions import require
 from fusile.torch_backend.attention import ATTENTION
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.fidelity import called_like_eager
-from fusile.torch_backend.nodes import attribute_of, is_body, is_control
+from fusile.torch_backend.nodes import HAS_OWN_GRADIENT, attribute_of, is_body, is_control, is_flex
 from fusile.torch_backend.own_operators import define
 
 MATMUL = define("matmul(Tensor a, Tensor b) -> Tensor", torch.matmul)
@@ -112,11 +112,24 @@ def _is_checkpoint(node: fx.Node) -> bool:
     return node.target is getattr(torch.ops.higher_order, "tag_activation_checkpoint", None)
 
 
+_CHANGING_GRADIENTS = ("detach", "autograd_function_apply", "_set_grad_enabled", "_get_data_attr")
+
+
+def _note_own_gradients(node: fx.Node) -> None:
+    """Once FlexAttention's `score_mod` is traced into ATen operators, these cannot be seen."""
+    bodies = [attribute_of(body).graph for body in filter(is_body, node.all_input_nodes)]
+    names = {getattr(inner.target, "__name__", inner.target) for body in bodies for inner in body.nodes}
+    if not names.isdisjoint(_CHANGING_GRADIENTS):
+        node.update_arg(6, {**node.args[6], HAS_OWN_GRADIENT: True})
+
+
 def keep_composites_whole(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
         is_call = node.op in ("call_function", "call_method")
         if is_call and node.target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
             node.op, node.target = "call_function", _STAND_INS[node.target]
+        if is_flex(node):
+            _note_own_gradients(node)
         for body in filter(is_body, node.all_input_nodes if is_control(node) or _is_checkpoint(node) else ()):
             keep_composites_whole(attribute_of(body))
     module.recompile()

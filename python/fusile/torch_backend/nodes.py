@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -13,6 +14,9 @@ aten = torch.ops.aten
 IS_ONLY_COPY = "fusile_is_only_copy"
 # In the `meta` of a node whose operands eager PyTorch does not take: what it says of them.
 REFUSAL = "fusile_refusal"
+
+# In the `kernel_options` of FlexAttention: the gradient of its `score_mod` is not that of its arithmetic.
+HAS_OWN_GRADIENT = "FUSILE_HAS_OWN_GRADIENT"
 
 _CONTROL = ("cond", "while_loop", "scan", "associative_scan")
 
@@ -27,13 +31,18 @@ def examples_in(node: fx.Node) -> list[Any]:
     example = example_of(node)
     if not isinstance(example, list | tuple):
         return [example]
-    used = [example_of(user) for user in node.users]
+    used = [x for user in node.users for x in tree_leaves(example_of(user)) if x is not None or not is_flex(node)]
     return used if used and is_control(node) else [*[x for x in example if x is not None][:1], *used]
 
 
 def is_control(node: fx.Node) -> bool:
     """Whether it is a branch or a loop."""
     return isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in _CONTROL
+
+
+def is_flex(node: fx.Node) -> bool:
+    """Whether it is FlexAttention, or its backward pass."""
+    return isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name().startswith("flex_attention")
 
 
 def attribute_of(node: fx.Node) -> Any:

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from fusile import Error, GraphBuilder, Model, Value, ops
 from fusile.torch_backend.control_flow import CONTROL_RULES, to_value
+from fusile.torch_backend.flex_attention import FLEX_RULES
 from fusile.torch_backend.layout import FLOAT8_NAMES, Layout
 from fusile.torch_backend.nodes import (
     IS_ONLY_COPY,
@@ -22,6 +23,7 @@ from fusile.torch_backend.nodes import (
     is_assertion,
     is_body,
     is_control,
+    is_flex,
     is_write,
     name_of,
     reads_storage,
@@ -53,6 +55,9 @@ class Translation:
         self.builder.name_nodes(name_of(node))
         if is_write(node):
             self._add_write(node)
+            return
+        if is_flex(node):
+            self._add_flex(node)
             return
         arguments, keywords = fx.node.map_arg((node.args, node.kwargs), self._argument)
         if node.target is operator.getitem:
@@ -91,6 +96,18 @@ class Translation:
                 if expression_of(size) in new_symbols:
                     self.sizes.bind(expression_of(size), actual)
             self._results[node][index] = call.conform(results[index], call.example[index])
+
+    def _add_flex(self, node: fx.Node) -> None:
+        """Its bodies work on scalars, so its rule takes them as graphs."""
+        call = self._call(example_of(node))
+
+        def conform(result: Any, example: Any) -> Any:
+            if isinstance(result, Value):
+                return call.conform(result, example)
+            return {index: conform(x, example[index]) for index, x in result.items()}
+
+        arguments = fx.node.map_arg(node.args, lambda x: attribute_of(x) if is_body(x) else self._argument(x))
+        self._results[node] = conform(dict(enumerate(FLEX_RULES[node.target.name()](call, *arguments))), call.example)
 
     def _inline(self, graph: fx.Graph, *arguments: Any) -> Sequence[Value]:
         placeholders = graph.find_nodes(op="placeholder")
@@ -216,7 +233,7 @@ def _why_not_in_body(node: fx.Node, symbols: set[Any]) -> str | None:
 def _why_unfit(node: fx.Node, is_defined: Callable[[Any], bool]) -> str | None:
     if REFUSAL in node.meta:
         return f"eager may refuse it: {node.meta[REFUSAL]}"
-    if rule_for(node.target) is None and not is_control(node):
+    if rule_for(node.target) is None and not is_control(node) and not is_flex(node):
         return "Fusile has no rule for it"
     operands = _tensor_operands(node)
     results = examples_in(node)

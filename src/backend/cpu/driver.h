@@ -27,6 +27,8 @@ struct Workspace {
   std::vector<i64> blocks_so_far;
   /// For each register tile of the prepared rows, where keys are skipped: the panels of those that are not.
   std::vector<Range> visible_panels;
+  /// There too, for each product: the panels of keys for which its right operand is packed.
+  std::vector<Range> packed_keys;
   /// For each prepared square of Winograd's algorithm.
   std::vector<i64> grains;
 };

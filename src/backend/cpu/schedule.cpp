@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/cpu/host.h"
+#include "nest/key_masks.h"
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
 #include "nest/softmax.h"
@@ -131,7 +132,7 @@ class Scheduler {
     return needed_terms(nest_, roots, given)[kept];
   }
 
-  [[nodiscard]] std::optional<SkippedKeys> find_skipped_keys() const {
+  std::optional<SkippedKeys> find_skipped_keys() {
     const std::optional<AttentionTerms> attention = find_attention(nest_);
     if (!attention || nest_.terms[attention->weights.x].dtype != DType::Float32) return std::nullopt;
     const std::optional<Mask>& mask = schedule_.products.front().mask;
@@ -146,7 +147,13 @@ class Scheduler {
             : number_in(nest_.terms[choices[mask->matters == Mask::Matters::WhereTrue ? 2 : 1]]);
     if (!hidden || *hidden > kHighestHiddenLogit) return std::nullopt;
     const auto row_maxima = std::ranges::find(schedule_.tiles, attention->weights.max, &Tile::term);
-    return SkippedKeys{pv.depth, static_cast<TileId>(row_maxima - schedule_.tiles.begin()), *hidden};
+    SkippedKeys skipped{pv.depth, static_cast<TileId>(row_maxima - schedule_.tiles.begin()), *hidden};
+    if (nest_.extent(pv.depth).bounds().max < kFewestKeysToBisect) return skipped;
+    for (const Mask& condition : monotonic_conditions(nest_, pv.depth, *mask)) {
+      skipped.bounds.push_back(static_cast<RoutineId>(schedule_.routines.size()));
+      schedule_.routines.push_back({.kind = RoutineKind::FindLivePanels, .product = 0, .mask = condition});
+    }
+    return skipped;
   }
 
   [[nodiscard]] bool transposes() const {
@@ -295,7 +302,8 @@ class Scheduler {
       }
       if (product.mask) {
         product.live = add_tile(TileUse::LivePanels, product.mask->term, stage.axes);
-        product.find_live = add_routine({.kind = RoutineKind::FindLivePanels, .product = number});
+        product.find_live =
+            add_routine({.kind = RoutineKind::FindLivePanels, .product = number, .mask = *product.mask});
       }
       const bool has_register_tile = !is_quantized_gemv && term.winograd_side == 0;
       if (has_register_tile && !product.mask) product.bias_clamp = find_bias_clamp(nest_, id, stage.axes);

@@ -22,6 +22,9 @@ inline constexpr int kNone = -1;
 /// A panel of so many steps takes 16 MiB or more. A deeper right operand is packed a piece at a time.
 inline constexpr i64 kDeepestWholeOperand = i64{1} << 18;
 
+/// Among fewer, testing every key takes no longer than a search for the visible ones.
+inline constexpr i64 kFewestKeysToBisect = 1024;
+
 enum class TileUse : std::uint8_t {
   Rows,        ///< For each row of a block, a value at each point of `axes`.
   Streamed,    ///< The same, for only the columns in work.
@@ -74,6 +77,8 @@ struct RoutinePlan {
   std::vector<TileId> readable;
   /// Of a RowPass or a PackAlongDepth: its sweeps along this axis take only the range of columns.
   IndexSet ranged_axis = 0;
+  /// Of a FindLivePanels.
+  Mask mask;
 };
 
 struct Product {
@@ -142,6 +147,8 @@ struct SkippedKeys {
   TileId row_maxima = kNone;
   /// No masked logit is higher.
   double hidden_logit = 0;
+  /// Each finds the live panels for one condition of the mask that changes at most once along a row.
+  std::vector<RoutineId> bounds;
 };
 
 struct NestSchedule {

@@ -189,18 +189,24 @@ Variable Expansion::random_key(std::optional<i64> seed) {
 }
 
 Variables Expansion::repeat(const Repetition& repetition, std::function<Values(Graph&, const flow::Operands&)> step) {
-  const auto& [count, carried, scanned, shared, stacks] = repetition;
+  return repeat(block(), repetition, std::move(step));
+}
+
+Variables Expansion::repeat(flow::Block& block, const Repetition& repetition,
+                            std::function<Values(Graph&, const flow::Operands&)> step) {
+  const auto& [count, carried, scanned, shared, stacks, prefers_fold] = repetition;
   Variables operands{count, flow::kAbsent};
   operands.insert(operands.end(), carried.begin(), carried.end());
   operands.insert(operands.end(), scanned.begin(), scanned.end());
-  flow::Loop loop{.carried = carried.size(), .rows = std::vector<std::optional<TensorInfo>>(stacks)};
+  flow::Loop loop{
+      .carried = carried.size(), .rows = std::vector<std::optional<TensorInfo>>(stacks), .prefers_fold = prefers_fold};
   flow::Block& body = loop.body;
   while (body.parameters.size() + 1 < operands.size()) body.parameters.push_back(add_variable());
   Variables arguments = body.parameters;
   arguments.insert(arguments.end(), shared.begin(), shared.end());
   body.results = add(body, std::move(arguments), flow::Operation{std::move(step)}, carried.size() + stacks);
   body.results.insert(body.results.begin(), flow::kAbsent);
-  return add(std::move(operands), std::move(loop), carried.size() + stacks);
+  return add(block, std::move(operands), std::move(loop), carried.size() + stacks);
 }
 
 Variables Expansion::add_subgraph(flow::Block& block, const GraphProto& graph, const Variables& arguments) {

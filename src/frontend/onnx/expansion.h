@@ -61,8 +61,11 @@ class Expansion {
     Variables scanned;
     Variables shared;
     std::size_t stacks = 0;
+    bool prefers_fold = false;
   };
   Variables repeat(const Repetition& repetition, std::function<Values(Graph&, const flow::Operands&)> step);
+  Variables repeat(flow::Block& block, const Repetition& repetition,
+                   std::function<Values(Graph&, const flow::Operands&)> step);
 
   /// Adds the nodes of a subgraph to `block`, and returns its outputs.
   Variables add_subgraph(flow::Block& block, const GraphProto& graph, const Variables& arguments);

@@ -16,12 +16,12 @@ const Table& table() {
   static const Table kTable = [] {
     Table rows;
     for (const auto family :
-         {kElementwiseOperators, kActivationOperators, kGeneratorOperators,     kShapeOperators,
-          kIndexingOperators,    kReductionOperators,  kNormalizationOperators, kMatrixOperators,
-          kQuantizedOperators,   kAttentionOperators,  kControlFlowOperators,   kRecurrentOperators,
-          kWindowOperators,      kResizeOperators,     kSignalOperators,        kSequenceOperators,
-          kRandomOperators,      kSelectionOperators,  kDetectionOperators,     kLinearAttentionOperators,
-          kExpertOperators,      kFusedOperators,      kFusedAttentionOperators}) {
+         {kElementwiseOperators, kActivationOperators, kGeneratorOperators,      kShapeOperators,
+          kIndexingOperators,    kReductionOperators,  kNormalizationOperators,  kMatrixOperators,
+          kQuantizedOperators,   kAttentionOperators,  kControlFlowOperators,    kRecurrentOperators,
+          kWindowOperators,      kResizeOperators,     kSignalOperators,         kSequenceOperators,
+          kRandomOperators,      kSelectionOperators,  kDetectionOperators,      kLinearAttentionOperators,
+          kExpertOperators,      kFusedOperators,      kFusedAttentionOperators, kPackedAttentionOperators}) {
       for (const Operator& row : family) rows.emplace(row.op_type, &row);
     }
     return rows;

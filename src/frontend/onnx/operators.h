@@ -3,6 +3,7 @@
 
 #include <initializer_list>
 #include <limits>
+#include <span>
 #include <string_view>
 #include <variant>
 
@@ -20,6 +21,12 @@ struct Operator {
   /// For what is more than one operation: writes the node's statements, and returns the variables of its outputs.
   using Expand = std::vector<int> (*)(Expansion&);
 
+  /// An output that is an input with some elements replaced, and that a caller may give the same array for.
+  struct Alias {
+    std::size_t output;
+    std::size_t input;
+  };
+
   std::string_view op_type;
   /// The row holds from this opset on, until a row of the same operator with a later one.
   int since;
@@ -27,6 +34,7 @@ struct Operator {
   int max_inputs;
   std::variant<Value (*)(Call&), Values (*)(Call&), Expand> import;
   std::string_view domain = {};
+  std::span<const Alias> aliases = {};
 };
 
 /// Null if the operator is not supported in the model's opset.
@@ -43,6 +51,9 @@ Value convolve(Call& call, Value x, Value weights);
 /// Those that fused operators begin with.
 Value import_conv(Call& call);
 Value import_gemm(Call& call);
+/// Of ONNX Runtime's attention operators: the scale, and the queries, keys and values from an input and its weights.
+std::optional<double> nonzero_scale_of(Call& call);
+Values project_to_three(Call& call);
 
 using Operators = std::initializer_list<Operator>;
 
@@ -69,5 +80,6 @@ extern const Operators kLinearAttentionOperators;
 extern const Operators kExpertOperators;
 extern const Operators kFusedOperators;
 extern const Operators kFusedAttentionOperators;
+extern const Operators kPackedAttentionOperators;
 
 }  // namespace fusile::onnx

@@ -1,6 +1,9 @@
 #include "frontend/onnx/ports.h"
 
+#include <algorithm>
+
 #include "frontend/onnx/expansion.h"
+#include "frontend/onnx/operators.h"
 #include "ops/packed.h"
 
 namespace fusile::onnx {
@@ -72,6 +75,21 @@ void add_output(flow::Script& script, const TensorInfo& port, Variable value) {
   main.results.insert(main.results.end(), vectors.begin(), vectors.end());
 }
 
+/// Lets a caller give one array for an input and for the output that an operator makes of it in place.
+void donate_aliases(const ModelProto& model, const SourcePorts& ports, flow::Script& script) {
+  for (const NodeProto& node : model.graph.nodes) {
+    const Operator* row = find_operator(node, model.opsets);
+    for (const auto& [output, input] : row != nullptr ? row->aliases : std::span<const Operator::Alias>()) {
+      if (output >= node.outputs.size() || input >= node.inputs.size()) continue;
+      const auto result = std::ranges::find(script.outputs, node.outputs[output], &flow::Script::Output::name);
+      const auto given = std::ranges::find(ports.inputs, node.inputs[input], &TensorInfo::name);
+      const std::optional donor = static_cast<int>(given - ports.inputs.begin());
+      const bool is_free = std::ranges::count(script.outputs, donor, &flow::Script::Output::donor) == 0;
+      if (result != script.outputs.end() && given != ports.inputs.end() && is_free) result->donor = donor;
+    }
+  }
+}
+
 }  // namespace
 
 SourcePorts write_script(const ModelProto& model, flow::Script& script) {
@@ -91,6 +109,7 @@ SourcePorts write_script(const ModelProto& model, flow::Script& script) {
   ports.interface.is_random = script.main.parameters.size() > ports.inputs.size();
   if (ports.interface.is_random) ports.inputs.push_back({Interface::kEntropy, DType::Int64, {{Dim{2}}}});
   for (const TensorInfo& output : ports.outputs) script.outputs.push_back({output.name});
+  donate_aliases(model, ports, script);
   script.finish();
   return ports;
 }

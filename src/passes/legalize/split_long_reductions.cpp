@@ -5,10 +5,10 @@
 #include <set>
 
 #include "graph/rewriter.h"
+#include "ops/blocks.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
 #include "passes/assign_layouts.h"
-#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {

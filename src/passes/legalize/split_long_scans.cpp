@@ -1,9 +1,9 @@
 #include "passes/legalize/split_long_scans.h"
 
 #include "graph/rewriter.h"
+#include "ops/blocks.h"
 #include "ops/elementwise.h"
 #include "ops/reductions.h"
-#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {

@@ -1,13 +1,13 @@
 #include "passes/legalize/split_long_sorts.h"
 
 #include "graph/rewriter.h"
+#include "ops/blocks.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/integer_range.h"
 #include "ops/reductions.h"
 #include "ops/routing.h"
 #include "ops/sorting.h"
-#include "passes/blocks.h"
 
 namespace fusile::passes {
 namespace {

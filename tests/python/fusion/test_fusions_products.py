@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numpy_ops
-from graph_checks import check, normal
+from graph_checks import build, check, normal
 from layers import gelu, layer_norm, relu, silu, split_heads
 
 awkward_sizes = pytest.mark.parametrize(
@@ -163,3 +163,24 @@ def test_batch_norm_with_a_dead_channel_keeps_nan(device):
     tensors = normal(x=(1, 2, 7), w=(3, 2, 3)) | {"gain": np.array([[0], [np.inf], [2]], np.float32)}
     tensors["x"][0, 0, 0] = np.nan
     check(lambda ops, x, w, gain: ops.conv(x, w) * gain, tensors, device, constants=["w", "gain"])
+
+
+SUMS_OF_PRODUCTS = {
+    "depth last": lambda ops, a, b: ops.sum(a[:, :, None] * b[:, None], -1),
+    "columns first": lambda ops, a, b: ops.sum(a[:, None] * b[:, :, None], -1, keepdims=True),
+    "over the batch too": lambda ops, a, b: ops.sum(a[:, :, None] * b[:, None], (0, 3)),
+    "of a lower rank": lambda ops, a, b: ops.sum(a[:, :, None] * b[0], -1),
+}
+SUMS_OF_OTHER_TERMS = {
+    "over the columns": lambda ops, a, b: ops.sum(a[:, :, None] * b[:, None], 2),
+    "of differences": lambda ops, a, b: ops.sum(abs(a[:, :, None] - b[:, None]), -1),
+    "the largest": lambda ops, a, b: ops.max(a[:, :, None] * b[:, None], -1),
+}
+
+
+@pytest.mark.parametrize("name", SUMS_OF_PRODUCTS | SUMS_OF_OTHER_TERMS)
+def test_a_broadcast_multiply_and_a_sum_are_a_product(device, name):
+    graph, tensors = (SUMS_OF_PRODUCTS | SUMS_OF_OTHER_TERMS)[name], normal(a=(3, 33, 17), b=(3, 19, 17))
+    check(graph, tensors, device, launches=1)
+    (kernel,) = build(graph, tensors).compile(device=device).explain().kernels
+    assert kernel.kind == ("contract" if name in SUMS_OF_PRODUCTS else "reduce")

@@ -53,10 +53,10 @@ def _attention_forward(call: Call, *arguments: Any) -> list[Value]:
 
 @rule(ATTENTION_BACKWARD)
 def _attention_backward(
-    call: Call, cotangent: Operand, output: Operand, row_max: Operand, row_sum: Operand, *arguments: Any
+    call: Call, cotangent: Operand, output: Operand, row_max: Operand, row_sum: Operand, count: int, *arguments: Any
 ) -> list[Value]:
-    operands = [x.varied() for x in arguments[:3]]
-    _, *statistics, product = _parts(replace(call, example=output.example), *operands, *arguments[3:])
+    operands = [x.varied() for x in arguments[:count]]
+    _, *statistics, product = _parts(replace(call, example=output.example), *operands, *arguments[count:])
     saved = zip([product, *statistics], [output, row_max, row_sum], strict=True)
     return ops.gradients(
         [product],

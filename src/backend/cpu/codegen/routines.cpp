@@ -60,7 +60,7 @@ class RoutineEmitter {
         case RoutineKind::LocateRuns: locate_runs(schedule_.products[routine.product]); break;
         case RoutineKind::PackAlongColumns: pack_along_columns(schedule_.products[routine.product]); break;
         case RoutineKind::PackAlongDepth: pack_along_depth(schedule_.products[routine.product]); break;
-        case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product]); break;
+        case RoutineKind::FindLivePanels: find_live_panels(schedule_.products[routine.product], routine.mask); break;
         case RoutineKind::FindBounds: find_bounds(nest_.ragged.value()); break;
         case RoutineKind::QuantizedGemv: quantized_gemv(schedule_.products[routine.product]); break;
       }
@@ -342,8 +342,7 @@ class RoutineEmitter {
     terms_.store(DType::Int64, terms_.value(ragged.end), bounds, (2 * ragged.group) + 1);
   }
 
-  void find_live_panels(const Product& product) {
-    const Mask& mask = *product.mask;
+  void find_live_panels(const Product& product, const Mask& mask) {
     const int width = host().panel_width(product.dtype);
     over_rows(nest_.rows, {}, [&] {
       over_columns(product.columns, width, std::span(&mask.term, 1), [&] {

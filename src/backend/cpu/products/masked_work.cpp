@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <ranges>
+
+#include "backend/cpu/products/operand_packing.h"
 
 namespace fusile::cpu {
 namespace {
@@ -39,14 +42,61 @@ void join_live_panels(const ProductBlock& block, const Product& product, Range p
   }
 }
 
-void find_visible_panels(const ProductBlock& block, const Product& scores, std::vector<Range>& visible) {
+Range panels_in_reach(const ProductBlock& block, const SkippedKeys& skipped) {
+  const Product& scores = block.product(0);
+  Range reach = block.panels_of(0);
+  for (const RoutineId condition : skipped.bounds) {
+    if (block.columns_of(0, reach).end - block.columns_of(0, reach).begin < kFewestKeysToBisect) break;
+    const auto is_live = [&](i64 panel) {
+      block.call(condition, block.rows(), block.columns_of(0, {panel, panel + 1}));
+      return std::ranges::any_of(std::views::iota(block.rows().begin, block.rows().end),
+                                 [&](i64 row) { return live_panels(block, scores, {row, row + 1})[panel]; });
+    };
+    const bool starts_live = is_live(reach.begin);
+    if (starts_live == is_live(reach.end - 1)) {
+      if (starts_live) continue;
+      return {};
+    }
+    const auto is_before_change = [&](i64 panel) { return is_live(panel) == starts_live; };
+    (starts_live ? reach.end : reach.begin) =
+        *std::ranges::partition_point(std::views::iota(reach.begin, reach.end), is_before_change);
+  }
+  return reach;
+}
+
+void find_visible_panels(const ProductBlock& block, const Product& scores, Range reach, std::vector<Range>& visible) {
   visible.clear();
   for (i64 tile = block.tiles().begin; tile < block.tiles().end; ++tile) {
     const bool* is_live = live_panels(block, scores, block.rows_of(tile));
-    auto& [first, end] = visible.emplace_back(block.panels_of(0));
+    auto& [first, end] = visible.emplace_back(reach);
     while (end > first && !is_live[end - 1]) --end;
     while (first < end && !is_live[first]) ++first;
   }
+}
+
+Range hull_of(std::span<const Range> visible) {
+  Range hull;
+  for (const Range& panels : visible) {
+    if (panels.begin == panels.end) continue;
+    hull = hull.begin == hull.end ? panels : Range{std::min(hull.begin, panels.begin), std::max(hull.end, panels.end)};
+  }
+  return hull;
+}
+
+void pack_keys(const ProductBlock& block, std::size_t number, Range panels, Range& packed) {
+  const Product& product = block.product(number);
+  if (product.pack == kNone) return;
+  block.aim(product.panels, element_bytes(product), 0);
+  if (panels.begin > packed.end || panels.end < packed.begin) packed = {panels.begin, panels.begin};
+  for (const Range missing : {Range{panels.begin, packed.begin}, Range{packed.end, panels.end}}) {
+    if (missing.begin >= missing.end) continue;
+    if (product.columns == block.product(0).columns) {
+      pack_part_of_right(block, number, {0, block.blocking().products[number].depth()}, missing);
+    } else {
+      pack_part_of_right(block, number, block.columns_of(0, missing), block.panels_of(number));
+    }
+  }
+  packed = {std::min(packed.begin, panels.begin), std::max(packed.end, panels.end)};
 }
 
 void weigh_visible_keys(const ProductBlock& block, const NestSchedule& schedule, RoutineId pass,

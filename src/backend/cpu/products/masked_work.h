@@ -16,8 +16,17 @@ inline const bool* live_panels(const ProductBlock& block, const Product& product
   return reinterpret_cast<const bool*>(block.row_of(product.live, 1, rows.begin));
 }
 
-/// For each register tile, the panels of the first product that lie between the masked ones at either end.
-void find_visible_panels(const ProductBlock& block, const Product& scores, std::vector<Range>& visible);
+/// The panels of the first product outside which the mask's monotonic conditions hide every key from the whole block.
+Range panels_in_reach(const ProductBlock& block, const SkippedKeys& skipped);
+
+/// For each register tile, those of `reach` that lie between the masked ones at either end.
+void find_visible_panels(const ProductBlock& block, const Product& scores, Range reach, std::vector<Range>& visible);
+
+/// From the first to the last that any tile sees.
+Range hull_of(std::span<const Range> visible);
+
+/// Packs the keys or the values of these panels, as far as they are not `packed` yet, and notes that there.
+void pack_keys(const ProductBlock& block, std::size_t number, Range panels, Range& packed);
 
 /// Runs a softmax's `pass` over the `visible` panels. Those of a tile become all, where its hidden keys have weight.
 void weigh_visible_keys(const ProductBlock& block, const NestSchedule& schedule, RoutineId pass,

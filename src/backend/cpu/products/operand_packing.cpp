@@ -9,10 +9,15 @@ namespace fusile::cpu {
 void pack_right(const ProductBlock& block, std::size_t number, Range steps) {
   const Product& product = block.product(number);
   if (product.pack == kNone) return;
-  const ProductBlocking& blocked = block.blocking().products[number];
   const Range panels = block.panels_of(number);
+  block.aim(product.panels, element_bytes(product), panels.begin, steps.begin * host().panel_bytes());
+  pack_part_of_right(block, number, steps, panels);
+}
+
+void pack_part_of_right(const ProductBlock& block, std::size_t number, Range steps, Range panels) {
+  const Product& product = block.product(number);
+  const ProductBlocking& blocked = block.blocking().products[number];
   const i64 element = element_bytes(product);
-  block.aim(product.panels, element, panels.begin, steps.begin * host().panel_bytes());
   if (product.transposed == kNone) {
     block.call(product.pack, steps, block.columns_of(number, panels));
     return;

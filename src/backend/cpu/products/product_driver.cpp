@@ -64,6 +64,10 @@ class ProductTask : ProductBlock {
       for (const Action& action : schedule_.routines[schedule_.fill_columns].actions) aim(action.fills, 0, 0);
       call(schedule_.fill_columns, {0, 1});
     }
+    if (schedule_.skipped_keys) {
+      workspace_.packed_keys.assign(schedule_.products.size(), {});
+      return;
+    }
     for (std::size_t number = 0; number < schedule_.products.size(); ++number) {
       if (!packs_each_piece(number)) pack_right(*this, number, {0, blocking_.products[number].depth()});
     }
@@ -109,9 +113,13 @@ class ProductTask : ProductBlock {
       for (const int number : step.products) {
         const Product& product = schedule_.products[number];
         call(product.locate, rows_);
-        call(product.find_live, rows_, columns_of(number, panels_of(number)));
-        if (product.live != kNone) join_live_panels(*this, product, panels_of(number));
-        if (schedule_.skipped_keys && number == 0) find_visible_panels(*this, product, workspace_.visible_panels);
+        const bool finds_keys = schedule_.skipped_keys && number == 0;
+        const Range reach = finds_keys ? panels_in_reach(*this, *schedule_.skipped_keys) : panels_of(number);
+        call(product.find_live, rows_, columns_of(number, reach));
+        if (product.live != kNone) join_live_panels(*this, product, reach);
+        if (finds_keys) find_visible_panels(*this, product, reach, workspace_.visible_panels);
+        if (schedule_.skipped_keys)
+          pack_keys(*this, number, hull_of(workspace_.visible_panels), workspace_.packed_keys[number]);
         if (product.left == kNone) continue;
         auto* runs = reinterpret_cast<const void**>(start_of(product.runs));
         const i64 step_bytes = element_bytes(product) / product.steps_per_element;
@@ -133,7 +141,8 @@ class ProductTask : ProductBlock {
 
   /// The products have the same columns.
   void multiply(const std::vector<int>& products) {
-    const Range panels = panels_of(products.front());
+    const bool skips_panels = schedule_.skipped_keys && products.front() == 0;
+    const Range panels = skips_panels ? hull_of(workspace_.visible_panels) : panels_of(products.front());
     const bool streams = is_streamed(products.front());
     i64 pieces = 1;
     for (const int number : products) pieces = std::max(pieces, blocking_.products[number].pieces());

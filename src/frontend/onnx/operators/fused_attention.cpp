@@ -13,11 +13,6 @@ using namespace ops;
 
 constexpr double kHidden = -std::numeric_limits<double>::infinity();
 
-std::optional<double> nonzero_scale_of(Call& call) {
-  const double scale = call.real("scale", 0);
-  return scale != 0 ? std::optional(scale) : std::nullopt;
-}
-
 /// Where a mask lets a query see a key. It holds ones and zeros, or for each sequence its end and perhaps its start.
 Value allowed_by(Value mask, Value scores) {
   SizeEnv& sizes = mask.sizes();
@@ -55,12 +50,7 @@ Values import_fused_attention(Call& call) {
   call.require_default("do_rotary", 0);
   call.disregard("rotary_embedding_dim");
   call.require_default("past_present_share_buffer", 0);
-  Value projected = matmul(call.input(0), call.input(1));
-  if (const auto bias = call.optional_input(2)) projected = projected + *bias;
-  const Shape widths =
-      call.size_list("qkv_hidden_sizes", kAnyNumber).value_or(Shape(3, floor_div(projected.size(-1), 3)));
-  if (widths.size() != 3) fail("expected 3 values in \"qkv_hidden_sizes\", got {}", widths.size());
-  const Values thirds = split(projected, 2, widths);
+  const Values thirds = project_to_three(call);
   std::array<Value, 3> parts;
   for (std::size_t i = 0; i < parts.size(); ++i) parts.at(i) = split_heads(thirds[i], call.integer("num_heads"));
 
@@ -101,14 +91,6 @@ Values import_multi_head_attention(Call& call) {
   return {masked_attention(call, parts, call.optional_input(4), past), parts[1], parts[2]};
 }
 
-/// The tables have a row for each position.
-Value rotated(Value x, Value cos, Value sin, Value positions, const Expr& pairs, bool are_neighbours) {
-  const auto rows = [&](Value table) {
-    return take(narrow(table, 1, 0, pairs), from_start(positions, table.size(0)), 0);
-  };
-  return rotate_pairs(x, rows(cos), rows(sin), pairs, are_neighbours);
-}
-
 Value import_fused_rotary_embedding(Call& call) {
   call.require_default("is_packed_batching", 0);
   if (const double scale = call.real("scale", 1); scale != 1) fail("scale = {} is not supported", scale);
@@ -119,7 +101,7 @@ Value import_fused_rotary_embedding(Call& call) {
   const Value x = split_heads(given, heads != 0 ? heads : floor_div(given.size(-1), pairs * 2));
   Value positions = call.input(1);
   if (positions.rank() < 2) positions = cast(call.scalar_input(1), DType::Int64) + iota(call.graph(), {x.size(2)});
-  const Value y = rotated(x, call.input(2), call.input(3), positions, pairs, call.flag("interleaved"));
+  const Value y = rotate_at(x, call.input(2), call.input(3), positions, pairs, call.flag("interleaved"));
   return given.rank() == 3 ? join_heads(y) : y;
 }
 
@@ -146,13 +128,6 @@ Value given_positions(Value ids, const Expr& batch, const Expr& length, bool is_
   }
   if (is_first_prompt) return narrow(flat, 0, 0, 1) + iota(*ids.graph, {length});
   return reshape(narrow(flat, 0, 0, batch * length), {batch, length});
-}
-
-/// A sink takes its share of the weight, and has no value.
-Value softmax_with_sink(Value scores, Value sink) {
-  const Value row_max = maximum(reduce(scores, Reducer::Max, {-1}), sink);
-  const Value weights = exp(scores - row_max);
-  return weights / (sum(weights, {-1}) + exp(sink - row_max));
 }
 
 Values import_group_query_attention(Call& call) {
@@ -184,7 +159,7 @@ Values import_group_query_attention(Call& call) {
     const std::optional<Value> ids = call.optional_input(9);
     const Value angles = ids ? given_positions(*ids, parts[0].size(0), length, is_first_prompt) : positions;
     for (Value& x : std::span(parts).first(parts[1].size(2) == 0 ? 1 : 2))
-      x = rotated(x, call.input(7), call.input(8), angles, call.input(7).size(1), are_neighbours);
+      x = rotate_at(x, call.input(7), call.input(8), angles, call.input(7).size(1), are_neighbours);
   }
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, total);
   const Value values = updated_cache(call.optional_input(4), parts[2], positions, total);
@@ -214,6 +189,20 @@ Values import_group_query_attention(Call& call) {
 }
 
 }  // namespace
+
+std::optional<double> nonzero_scale_of(Call& call) {
+  const double scale = call.real("scale", 0);
+  return scale != 0 ? std::optional(scale) : std::nullopt;
+}
+
+Values project_to_three(Call& call) {
+  Value projected = matmul(call.input(0), call.input(1));
+  if (const auto bias = call.optional_input(2)) projected = projected + *bias;
+  const Shape widths =
+      call.size_list("qkv_hidden_sizes", kAnyNumber).value_or(Shape(3, floor_div(projected.size(-1), 3)));
+  if (widths.size() != 3) fail("expected 3 values in \"qkv_hidden_sizes\", got {}", widths.size());
+  return split(projected, -1, widths);
+}
 
 const Operators kFusedAttentionOperators{
     {"Attention", 1, 2, 7, import_fused_attention, kMicrosoft},

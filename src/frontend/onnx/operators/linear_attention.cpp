@@ -4,6 +4,8 @@
 #include "frontend/onnx/expansion.h"
 #include "frontend/onnx/operators.h"
 #include "ops/attention.h"
+#include "ops/blocks.h"
+#include "ops/linear_attention.h"
 #include "ops/ops.h"
 
 namespace fusile::onnx {
@@ -11,6 +13,10 @@ namespace {
 
 using namespace ops;
 using flow::Operands;
+
+// So few tokens take the plain step, one by one. A fixed number of them is unrolled, and so has derivatives.
+constexpr i64 kMostSingleTokens = 4;
+constexpr i64 kMostUnrolledTokens = 16;
 
 struct Heads {
   i64 queries;
@@ -24,7 +30,8 @@ Value by_token(Value x, i64 heads, i64 wanted) {
   return move_axis(repeat(split_heads(cast(x, DType::Float32), heads), 1, wanted / heads), 2, 0);
 }
 
-/// Gives the length, the first state, and by token: the queries, keys, values, decays and rates. Operands: the node's.
+/// Gives the length, the first state, and by token: the queries, keys, values, decays (as logarithms) and rates.
+/// Operands: the node's.
 Values prepare(Graph& graph, const Operands& in, Heads heads) {
   const Value queries = by_token(*in[0], heads.queries, std::max(heads.queries, heads.states));
   const Value keys = by_token(*in[1], heads.keys, heads.states);
@@ -44,20 +51,132 @@ Values prepare(Graph& graph, const Operands& in, Heads heads) {
           queries,
           for_all_tokens(keys),
           for_all_tokens(values),
-          for_all_tokens(in[4] ? exp(by_token(*in[4], heads.states, heads.states)) : one),
+          for_all_tokens(in[4] ? by_token(*in[4], heads.states, heads.states) : one),
           for_all_tokens(in[5] ? move_axis(expand_dims(cast(*in[5], DType::Float32), {-1}), 1, 0) : one)};
 }
 
 /// Gives the next state, the output, and the state again for a stack. Operands: the trip, the state, and a token.
 Values step(const Operands& in, bool decays, bool corrects) {
   const Value key = expand_dims(*in[3], {-1});
-  Value state = decays ? *in[1] * expand_dims(*in[5], {-1}) : *in[1];
+  Value state = decays ? *in[1] * expand_dims(exp(*in[5]), {-1}) : *in[1];
   Value value = expand_dims(*in[4], {-2});
   if (corrects) value = expand_dims(*in[6], {-1}) * (value - sum(state * key, {-2}));
   state = state + (key * value);
   const Value query = *in[2];
   const Value read = repeat(state, 1, floor_div(query.size(1), state.size(1))) * expand_dims(query, {-1});
   return {state, squeeze(sum(read, {-2}), {-2}), state};
+}
+
+/// The same for all tokens, chunk by chunk. It gives the last state and the outputs.
+class ChunkedForm {
+ public:
+  ChunkedForm(Expansion& node, flow::Block& block, const Variables& prepared, bool decays, bool corrects)
+      : node_(node), block_(block), tokens_(prepared[2]), state_(prepared[1]), corrects_(corrects) {
+    const Variables chunks = add({prepared.begin() + 2, prepared.end()}, 5, [=](Graph&, const Operands& in) {
+      const i64 length = tokens_of_chunk(decays && !in[3]->sizes().is_equal(in[3]->size(3), 1), corrects);
+      Values parts;
+      for (const auto& x : in) parts.push_back(move_axis(in_blocks(*x, 0, length, 0.0), 1, 3));
+      if (decays) parts[3] = ChunkDecay::sums_of(parts[3]);
+      return parts;
+    });
+    std::tie(queries_, keys_, values_, rates_) = std::tuple(chunks[0], chunks[1], chunks[2], chunks[4]);
+    if (decays) sums_ = chunks[3];
+  }
+
+  Variables write() {
+    const Variables carried = corrects_ ? carry_with_corrections() : carry_sums();
+    const auto outputs = [](Graph&, const Operands& in) {
+      const Value chunks = move_axis(chunk_outputs(*in[0], *in[1], *in[2], *in[3], ChunkDecay(in[4])), 3, 1);
+      const Shape tokens{chunks.size(0) * chunks.size(1), chunks.size(2), chunks.size(3), chunks.size(4)};
+      return narrow(reshape(chunks, tokens), 0, 0, in[5]->size(0));
+    };
+    return {carried[0], node_.add(block_, {queries_, keys_, carried[2], carried[1], sums_, tokens_}, outputs)};
+  }
+
+ private:
+  Variables add(Variables operands, std::size_t results, std::function<Values(Graph&, const Operands&)> trace) {
+    return node_.add(block_, std::move(operands), flow::Operation{std::move(trace)}, results);
+  }
+
+  // Both give the last state, the state before each chunk, and the updates.
+
+  Variables carry_sums() {
+    const Variables rows = add({keys_, values_, sums_}, 3, [](Graph& graph, const Operands& in) {
+      const ChunkDecay decay(in[2]);
+      return Values{from_size(graph, in[0]->size(0)), move_axis(decay.over_chunk(*in[0]), -1, -2),
+                    matmul(move_axis(decay.until_end(*in[0]), -1, -2), *in[1])};
+    });
+    const Variables states = node_.repeat(
+        block_,
+        {.count = rows[0], .carried = {state_}, .scanned = {rows[1], rows[2]}, .stacks = 1, .prefers_fold = true},
+        [](Graph&, const Operands& in) { return Values{(*in[1] * *in[2]) + *in[3], *in[1]}; });
+    return {states[0], states[1], values_};
+  }
+
+  /// Both loops carry transposes, whose rows are independent of each other.
+  Variables carry_with_corrections() {
+    const Variables system = add({keys_, values_, rates_, sums_}, 3, [](Graph& graph, const Operands& in) {
+      const auto [columns, right_side] = delta_system(*in[0], *in[1], *in[2], ChunkDecay(in[3]));
+      return Values{from_size(graph, columns.size(0)), right_side, columns};
+    });
+    const Variables solved =
+        node_.repeat(block_, {.count = system[0], .carried = {system[1]}, .scanned = {system[2]}},
+                     [](Graph&, const Operands& in) { return Values{substitute_column(*in[1], *in[2], *in[0])}; });
+    const Variables rows = add({state_, solved[0], keys_, sums_}, 6, [](Graph& graph, const Operands& in) {
+      const ChunkDecay decay(in[3]);
+      const Values parts = split(*in[1], -2, {in[0]->size(2), in[0]->size(3)});
+      return Values{from_size(graph, in[2]->size(0)), move_axis(*in[0], -1, -2), parts[0], parts[1],
+                    decay.over_chunk(*in[2]),         decay.until_end(*in[2])};
+    });
+    const Variables carried =
+        node_.repeat(block_,
+                     {.count = rows[0],
+                      .carried = {rows[1]},
+                      .scanned = {rows.begin() + 2, rows.end()},
+                      .stacks = 2,
+                      .prefers_fold = true},
+                     [](Graph&, const Operands& in) {
+                       const Value updates = *in[3] - matmul(*in[1], *in[2]);
+                       return Values{(*in[1] * *in[4]) + matmul(updates, *in[5]), *in[1], updates};
+                     });
+    return add(carried, 3, [](Graph&, const Operands& in) {
+      return Values{move_axis(*in[0], -1, -2), move_axis(*in[1], -1, -2), move_axis(*in[2], -1, -2)};
+    });
+  }
+
+  Expansion& node_;
+  flow::Block& block_;
+  Variable tokens_;
+  Variable state_;
+  bool corrects_;
+  Variable queries_ = flow::kAbsent;
+  Variable keys_ = flow::kAbsent;
+  Variable values_ = flow::kAbsent;
+  Variable rates_ = flow::kAbsent;
+  Variable sums_ = flow::kAbsent;
+};
+
+/// Gives the last state, the outputs and, if they are wanted, the states after each token.
+Variables add_recurrence(Expansion& node, const Variables& prepared, bool decays, bool corrects) {
+  const auto by_tokens = [&](flow::Block& block, std::size_t stacks) {
+    return node.repeat(block,
+                       {.count = prepared[0],
+                        .carried = {prepared[1]},
+                        .scanned = {prepared.begin() + 2, prepared.end()},
+                        .stacks = stacks},
+                       [decays, corrects](Graph&, const Operands& in) { return step(in, decays, corrects); });
+  };
+  if (node.call().is_output_used(2)) return by_tokens(node.block(), 2);
+  const Variable is_short = node.add({prepared[2]}, [](Graph& graph, const Operands& in) {
+    const Expr length = in[0]->size(0);
+    const i64 most = length.is_constant() ? kMostUnrolledTokens : kMostSingleTokens;
+    return scalar(graph, DType::Bool, i64{graph.sizes().is_at_most(length, most) ? 1 : 0});
+  });
+  flow::Branch branch;
+  auto& [if_short, if_long] = branch.arms;
+  if_short.results = by_tokens(if_short, 1);
+  if_long.results = ChunkedForm(node, if_long, prepared, decays, corrects).write();
+  return node.add({is_short}, std::move(branch), 2);
 }
 
 Variables expand_linear_attention(Expansion& node) {
@@ -82,18 +201,18 @@ Variables expand_linear_attention(Expansion& node) {
   const Variables prepared =
       node.add({query, node.input(1), node.input(2), past, node.optional_input(4), node.optional_input(5)},
                flow::Operation{[heads](Graph& graph, const Operands& in) { return prepare(graph, in, heads); }}, 7);
-  const Variables results = node.repeat(
-      {.count = prepared[0], .carried = {prepared[1]}, .scanned = {prepared.begin() + 2, prepared.end()}, .stacks = 2},
-      [decays, corrects](Graph&, const Operands& in) { return step(in, decays, corrects); });
+  const Variables results = add_recurrence(node, prepared, decays, corrects);
   const auto output = [scale = call.real("scale", 0), heads](Graph& graph, const Operands& in) {
     const Value width = from_size(graph, floor_div(in[1]->size(2), heads.queries), DType::Float32);
     return cast(join_heads(move_axis(scale != 0 ? *in[0] * scale : *in[0] / sqrt(width), 0, 2)), in[1]->dtype());
   };
   const Variable typed = past != flow::kAbsent ? past : query;
-  return {node.add({results[1], query}, output),
-          node.add({results[0], typed}, [](Graph&, const Operands& in) { return cast(*in[0], in[1]->dtype()); }),
-          node.add({results[2], typed},
-                   [](Graph&, const Operands& in) { return cast(move_axis(*in[0], 0, 1), in[1]->dtype()); })};
+  Variables outputs{
+      node.add({results[1], query}, output),
+      node.add({results[0], typed}, [](Graph&, const Operands& in) { return cast(*in[0], in[1]->dtype()); })};
+  const auto states = [](Graph&, const Operands& in) { return cast(move_axis(*in[0], 0, 1), in[1]->dtype()); };
+  if (results.size() > 2) outputs.push_back(node.add({results[2], typed}, states));
+  return outputs;
 }
 
 Values import_causal_conv(Call& call) {

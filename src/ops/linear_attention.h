@@ -1,0 +1,55 @@
+// Linear attention in chunks. The recurrence
+//
+//     S ← exp(g) S + k uᵀ,  o = Sᵀ q,  with u = v or, by the delta rule, u = β (v − (exp(g) S)ᵀ k)
+//
+// becomes masked products within each chunk, and a loop from chunk to chunk. Only the states between chunks exist.
+// Tensors are [chunks, batch, heads, tokens of one, width]. The decays g are logarithms, one for a head or for each of
+// a key's elements. Only their sums between two tokens are ever exponentiated, so none overflows.
+#pragma once
+
+#include <optional>
+
+#include "ops/value.h"
+
+namespace fusile::ops {
+
+/// How much of the state is left between the tokens of a chunk.
+class ChunkDecay {
+ public:
+  /// What the constructor takes: the running sums of the decays.
+  static Value sums_of(Value decays);
+  /// Without sums, nothing decays.
+  explicit ChunkDecay(std::optional<Value> sums) : sums_(sums) {}
+
+  /// For each head of `x`, which may share the decays of one.
+  [[nodiscard]] ChunkDecay for_heads_of(Value x) const;
+  /// Each token, decayed from the start of its chunk, or up to the end.
+  [[nodiscard]] Value since_start(Value x) const;
+  [[nodiscard]] Value until_end(Value x) const;
+  /// Over a whole chunk of these keys, as one token.
+  [[nodiscard]] Value over_chunk(Value keys) const;
+  /// Row i, column j: the product of `rows[i]` with `keys[j]` as it has decayed, if j + `lag` <= i, and else zero.
+  [[nodiscard]] Value scores(Value rows, Value keys, i64 lag) const;
+
+ private:
+  std::optional<Value> sums_;
+};
+
+/// A power of two that balances the states that are stored against the work within a chunk.
+i64 tokens_of_chunk(bool decays_by_element, bool corrects);
+
+/// By the delta rule, the updates of a chunk are U = Ũ − W S, where (I + A) [W | Ũ] = [β exp(g) K | β V], and A is
+/// strictly lower triangular. These are the columns of A but the last, stacked, and that right side, transposed.
+struct DeltaSystem {
+  Value columns;
+  Value right_side;
+};
+DeltaSystem delta_system(Value keys, Value values, Value rates, const ChunkDecay& decay);
+/// Step `number` of forward substitution.
+Value substitute_column(Value right_side, Value column, Value number);
+
+/// From the updates u, and the state at the start of each chunk, [chunks, batch, heads, key width, value width].
+/// Neighbouring heads of queries may share a state.
+Value chunk_outputs(Value queries, Value keys, Value updates, Value states, const ChunkDecay& decay);
+
+}  // namespace fusile::ops
