@@ -133,6 +133,8 @@ TermId Formula::listed_size(const Node& node, const Access& access) {
 }
 
 TermId Formula::elementwise(const Node& node, AccessId access) {
+  // A guard on a row comes after what it guards, so that its loop can be one of those there.
+  if (node.op == Op::Select && graph_[node.operands[0]].op == Op::Broadcast) element(node.operands[1], access);
   std::vector<TermId> operands;
   operands.reserve(node.operands.size());
   for (const NodeId operand : node.operands) operands.push_back(element(operand, access));
@@ -242,12 +244,12 @@ Index Formula::destination(NodeId node, const Index& index) {
 
 /// A loop takes over an existing axis of the same extent wherever its surroundings do not use that axis. Then the
 /// passes of a softmax, and the product that consumes it, all ask for the same elements, which become the same terms.
-Formula::Loop Formula::open_loop(const Shape& extents, const Access& around, TermKind kind) {
+Formula::Loop Formula::open_loop(const Shape& extents, const Access& around, TermKind kind, IndexSet visited) {
   IndexSet taken = around.guard != kNoTerm ? terms_[around.guard].free : 0;
   for (const Expr& position : around.index) taken |= nest().axes_of(position);
   const IndexSet idle = loop_axes_ & ~enclosing_axes_;
   const std::vector<IndexSet> pools =
-      kind == TermKind::Reduce ? std::vector{enclosing_axes_, output_axes_, idle} : std::vector{idle};
+      kind == TermKind::Reduce ? std::vector{enclosing_axes_, idle & visited, output_axes_, idle} : std::vector{idle};
 
   Loop loop{.index = Index(extents.size())};
   std::vector<int> ids(extents.size(), -1);
@@ -270,6 +272,19 @@ Formula::Loop Formula::open_loop(const Shape& extents, const Access& around, Ter
   return loop;
 }
 
+IndexSet Formula::axes_that_visited(NodeId id) const {
+  constexpr int kMostSteps = 3;
+  IndexSet axes = 0;
+  for (int step = 0; step < kMostSteps && axes == 0 && is_computed(id); ++step) {
+    for (const Index& use : uses_of(id)) {
+      for (const Expr& position : use) axes |= position.indices();
+    }
+    if (class_of(graph_[id].op) != OpClass::Elementwise) break;
+    id = graph_[id].operands.front();
+  }
+  return axes;
+}
+
 TermId Formula::reduce(const Node& node, const Access& access) {
   const Type& operand = graph_[node.operands.front()].type;
   const auto* window = std::get_if<Window>(&node.attributes);
@@ -283,7 +298,7 @@ TermId Formula::reduce(const Node& node, const Access& access) {
     return terms_.literal(dtype, finds_position(reducer) ? i64{0} : identity_of(reducer, dtype));
   }
 
-  const Loop loop = open_loop(extents, access, TermKind::Reduce);
+  const Loop loop = open_loop(extents, access, TermKind::Reduce, axes_that_visited(node.operands.front()));
   Index index = access.index;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     if (window != nullptr) {

@@ -78,7 +78,9 @@ class Formula {
     Index index;
     IndexSet axes = 0;
   };
-  Loop open_loop(const Shape& extents, const Access& around, TermKind kind);
+  Loop open_loop(const Shape& extents, const Access& around, TermKind kind, IndexSet visited = 0);
+  /// Those along which the node has been computed or, failing that, what it is directly made from.
+  [[nodiscard]] IndexSet axes_that_visited(NodeId id) const;
   /// A Contract term that is not yet added, or the literal zero.
   Term product_of(const Node& node, const Loop& loop, Index left, Index right, TermId guard);
 

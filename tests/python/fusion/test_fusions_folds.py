@@ -129,7 +129,9 @@ def test_as_many_keys_as_a_head_has_elements(device):
         return ops.where(over_keys(ops.max, logits != -np.inf), softmax(ops, logits) @ v, 0)
 
     mask = np.where(np.tri(32, k=-1, dtype=bool), np.float32(0), np.float32(-np.inf))
-    check(graph, operands(32, 32, 32, 32) | {"mask": mask}, device, launches=1)
+    tensors = operands(32, 32, 32, 32) | {"mask": mask}
+    check(graph, tensors, device, launches=1)
+    assert report_of(graph, tensors, device).kernels[0].description in ("fused attention", "FlashAttention")
 
 
 STATISTICS = {
