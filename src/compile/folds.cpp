@@ -37,6 +37,28 @@ struct Outside {
   bool is_dense = true;
 };
 
+bool chains_product(const Nest& nest) {
+  const auto loops = std::ssize(nest.stages) - std::ranges::count(nest.stages, StageKind::Store, &Stage::kind);
+  return loops > 1 && nest.has_stage(StageKind::Contract);
+}
+
+/// Within one launch a further nest costs a GPU just a barrier, and lets all threads of a block work on the product.
+class Unchained final : public Scheduler {
+ public:
+  explicit Unchained(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  [[nodiscard]] std::variant<Estimate, Refusal> estimate(std::span<const Nest> nests, TensorTable tensors,
+                                                         const Setting& setting) override {
+    if (std::ranges::any_of(nests, chains_product)) return Refusal::NoChains;
+    return scheduler_.estimate(nests, tensors, setting);
+  }
+
+ private:
+  Scheduler& scheduler_;
+};
+
+enum class Form : std::uint8_t { Either, OneLaunch, Loop };
+
 class FoldLowering {
  public:
   FoldLowering(LaunchList& list, const Launch& placeholder, const FoldPlanning& planning)
@@ -48,10 +70,13 @@ class FoldLowering {
         fold_(planning.graph[planned_.node].get<FoldSteps>()),
         counter_(Expr::size(fold_.counter, {0, std::max<i64>(fold_.count.bounds().max - 1, 1)})) {}
 
-  PlannedFold run() && {
-    planned_.start = planning_.plan(fold_.start);
-    planned_.step = planning_.plan(fold_.step);
+  /// Nothing, and no launch, if `form` allows only one launch and that does not suit.
+  std::optional<PlannedFold> run(PlannedBody planned_start, PlannedBody planned_step, Form form) && {
+    planned_.start = std::move(planned_start);
+    planned_.step = std::move(planned_step);
     const std::size_t first = list_.at_run.size();
+    const std::size_t first_at_load = list_.at_load.size();
+    const std::size_t first_tensor = list_.tensors.size();
     for (const NamedNode& output : fold_.start->outputs()) {
       const Type& type = (*fold_.start)[output.node].type;
       states_.emplace_back(add_temporary(type.dtype, product(type.shape)), 0).second =
@@ -60,7 +85,15 @@ class FoldLowering {
     std::vector<Nests> start = take_in(planned_.start, false);
     std::vector<Nests> step = take_in(planned_.step, true);
     if (planning_.target.packing == Packing::Panels) pack_invariant_weights(step);
-    if (!add_one_launch(start, step)) add_loop(std::move(start), std::move(step));
+    if (form == Form::Loop || !add_one_launch(start, step)) {
+      if (form == Form::OneLaunch) {
+        list_.at_run.resize(first);
+        list_.at_load.resize(first_at_load);
+        list_.tensors.resize(first_tensor);
+        return std::nullopt;
+      }
+      add_loop(std::move(start), std::move(step));
+    }
     planned_.launches = list_.at_run.size() - first;
     return std::move(planned_);
   }
@@ -324,6 +357,23 @@ class FoldLowering {
   std::vector<std::string> names_;
 };
 
+PlannedFold expand_fold(LaunchList& list, const Launch& placeholder, const FoldPlanning& planning) {
+  const auto& fold = planning.graph[placeholder.fold].get<FoldSteps>();
+  PlannedBody start = planning.plan(fold.start, planning.scheduler);
+  PlannedBody step = planning.plan(fold.step, planning.scheduler);
+  const auto has_chain = [](const Group& group) { return std::ranges::any_of(group.nests, chains_product); };
+  const bool unchains = planning.target.is_gpu && std::ranges::any_of(step.plan.at_run, has_chain);
+  if (unchains) {
+    Unchained unchained(planning.scheduler);
+    auto whole =
+        FoldLowering(list, placeholder, planning).run(start, planning.plan(fold.step, unchained), Form::OneLaunch);
+    if (whole) return *std::move(whole);
+  }
+  return FoldLowering(list, placeholder, planning)
+      .run(std::move(start), std::move(step), unchains ? Form::Loop : Form::Either)
+      .value();
+}
+
 }  // namespace
 
 Graph optimize_folds(Graph graph, const std::function<Graph(const Graph&)>& optimize) {
@@ -343,7 +393,7 @@ std::vector<PlannedFold> expand_folds(LaunchList& list, const FoldPlanning& plan
     if (launch.fold < 0) {
       list.at_run.push_back(std::move(launch));
     } else {
-      folds.push_back(FoldLowering(list, launch, planning).run());
+      folds.push_back(expand_fold(list, launch, planning));
     }
   }
   return folds;

@@ -33,7 +33,8 @@ Graph optimize_folds(Graph graph, const std::function<Graph(const Graph&)>& opti
 struct FoldPlanning {
   const Graph& graph;
   const Target& target;
-  std::function<PlannedBody(std::shared_ptr<const Graph>)> plan;
+  Scheduler& scheduler;
+  std::function<PlannedBody(const std::shared_ptr<const Graph>&, Scheduler&)> plan;
   std::function<bool(const Kernel&)> suits_one_launch;
 };
 

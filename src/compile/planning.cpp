@@ -49,8 +49,8 @@ PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> size
   for (const bool lean : {false, true}) {
     wishes.lean = lean;
     PlannedLaunches planned = plan_within_bindings(graph, target, *scheduler, wishes);
-    const auto plan_body = [&](const std::shared_ptr<const Graph>& body) {
-      PlannedLaunches alone = plan_within_bindings(*body, target, *scheduler, wishes);
+    const auto plan_body = [&](const std::shared_ptr<const Graph>& body, Scheduler& asked) {
+      PlannedLaunches alone = plan_within_bindings(*body, target, asked, wishes);
       return PlannedBody{body, std::move(alone.plan), std::move(alone.list)};
     };
     // A limit on a kernel's operations or inputs holds for the kernels of a step.
@@ -59,7 +59,7 @@ PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> size
              (limits.bindings == 0 || std::ssize(kernel.buffers) <= limits.bindings) &&
              backend.suits_one_launch(kernel);
     };
-    planned.folds = expand_folds(planned.list, {graph, target, plan_body, suits_one_launch});
+    planned.folds = expand_folds(planned.list, {graph, target, *scheduler, plan_body, suits_one_launch});
     std::erase_if(planned.plan.misses, [](const Miss& miss) { return miss.refusal == Refusal::Folds; });
     if (options.memory_limit) least_bytes = std::min(least_bytes, Footprint(planned.list).bytes(sizes));
     if (!options.memory_limit || least_bytes <= *options.memory_limit) return planned;

@@ -14,6 +14,9 @@ namespace {
 // What is computed for all steps at once may be so many times as large as the sequences that the loop reads and writes.
 constexpr i64 kMostHoistedGrowth = 8;
 
+// As an LSTM of 128 units has.
+constexpr i64 kMostWeightsOnChip = 1 << 16;
+
 bool suits_step(const Node& node) {
   if (is_complex(node.type.dtype)) return false;
   const OpClass kind = class_of(node.op);
@@ -58,6 +61,7 @@ class Folder {
   std::optional<Values> run() && {
     if (!std::ranges::all_of(body_, [&](NodeId id) { return suits_step(graph_[id]); })) return std::nullopt;
     if (std::ranges::any_of(loop_.results, is_complex, &Value::dtype)) return std::nullopt;
+    if (loop_.could_unroll && !multiplies_by_few_weights()) return std::nullopt;
     hoist_products();
     find_copied_invariants();
     std::vector<NodeId> start_nodes = gather_operands(loop_.initial);
@@ -86,6 +90,17 @@ class Folder {
   enum class Varies : std::uint8_t { Never, ByStep, ByState };
 
   [[nodiscard]] Expr elements_of(NodeId id) const { return graph_.sizes().simplify(product(graph_[id].type.shape)); }
+
+  [[nodiscard]] bool multiplies_by_few_weights() const {
+    Expr weights = 0;
+    for (const NodeId id : body_) {
+      if (graph_[id].op != Op::Dot || varies_[id] != Varies::ByState) continue;
+      for (const NodeId operand : graph_[id].operands) {
+        if (varies_[operand] == Varies::Never) weights = weights + elements_of(operand);
+      }
+    }
+    return weights != 0 && provably_at_most(weights, kMostWeightsOnChip);
+  }
 
   /// What each step reads of a sequence, or adds to one.
   [[nodiscard]] Expr streamed_elements() const {

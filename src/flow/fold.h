@@ -20,6 +20,8 @@ struct TracedLoop {
   Values scanned;
   /// The next states, and then the slices to stack.
   Values results;
+  /// It then becomes a fold only if each step would take launches of its own, for weights that fit on a GPU's chip.
+  bool could_unroll = false;
 };
 
 /// The last states, where they are read, and then the stacks, or nothing if a step takes more than views, elementwise

@@ -19,6 +19,8 @@ namespace {
 constexpr i64 kMostUnrolledTrips = 16;
 constexpr i64 kMostUnrolledWork = 2048;
 
+// Fewer steps of a recurrent layer take hardly more launches than its fold.
+constexpr i64 kFewestFoldedTrips = 3;
 // Kernels count the steps of a fold in 32 bits.
 constexpr i64 kMostFoldedTrips = i64{1} << 30;
 
@@ -258,20 +260,30 @@ Values Tracer::trace_both(const Branch& branch) {
 }
 
 Values Tracer::inline_loop(const Statement& statement, const Loop& loop) {
+  const auto try_fold = [&](bool could_unroll) -> std::optional<Values> {
+    try {
+      return is_in_fold_ ? std::nullopt : trace_as_fold(statement, loop, could_unroll);
+    } catch (const Error&) {
+      return std::nullopt;  // The first trip raises it.
+    } catch (const Suspended&) {
+      return std::nullopt;
+    }
+  };
+  const bool scans = statement.operands.size() > Loop::kFirstCarriedOperand + loop.carried;
+  const i64 trips = scans ? constant_of(value_of(statement.operands.front())).value_or(0) : 0;
+  if (trips >= kFewestFoldedTrips && trips <= kMostUnrolledTrips) {
+    if (std::optional<Values> results = try_fold(true)) return *std::move(results);
+  }
   try {
     return unroll(statement, loop);
   } catch (const Suspended& suspended) {
-    if (is_in_fold_ || (suspended.obstacle != Obstacle::OpenTrips && suspended.obstacle != Obstacle::LongLoop)) throw;
-    try {
-      if (std::optional<Values> results = trace_as_fold(statement, loop)) return *std::move(results);
-    } catch (const Error&) {      // NOLINT(bugprone-empty-catch): the first trip raises it.
-    } catch (const Suspended&) {  // NOLINT(bugprone-empty-catch): the host runs the body as sections.
-    }
+    if (suspended.obstacle != Obstacle::OpenTrips && suspended.obstacle != Obstacle::LongLoop) throw;
+    if (std::optional<Values> results = try_fold(false)) return *std::move(results);
     throw;
   }
 }
 
-std::optional<Values> Tracer::trace_as_fold(const Statement& statement, const Loop& loop) {
+std::optional<Values> Tracer::trace_as_fold(const Statement& statement, const Loop& loop, bool could_unroll) {
   const Operands operands = values_of(statement.operands);
   const auto always_holds = [](std::optional<Value> condition) { return !condition || constant_of(*condition) == 1; };
   const auto is_list = [&](std::optional<Value> value) { return value && lists_.find(*value) != nullptr; };
@@ -327,6 +339,7 @@ std::optional<Values> Tracer::trace_as_fold(const Statement& statement, const Lo
   }
   if (!counter_) counter_ = sizes.derive([](std::span<const i64>) { return 0; }).as_atom()->id;
   traced.counter = *counter_;
+  traced.could_unroll = could_unroll;
   graph_.set_origin(statement.origin);
   const std::optional<Values> folded = fold(std::move(traced));
   if (!folded) return std::nullopt;

@@ -78,7 +78,7 @@ class Tracer {
   Values trace_both(const Branch& branch);
   Values inline_loop(const Statement& statement, const Loop& loop);
   /// Nothing unless the trips can be counted, and all have the same shapes.
-  std::optional<Values> trace_as_fold(const Statement& statement, const Loop& loop);
+  std::optional<Values> trace_as_fold(const Statement& statement, const Loop& loop, bool could_unroll);
   Values unroll(const Statement& statement, const Loop& loop);
   std::optional<std::vector<Expr>> read_sizes(NodeId id);
 

@@ -13,6 +13,7 @@
 #include "backend/cuda/machine.h"
 #include "backend/cuda/schedule.h"
 #include "backend/gpu/cost_model.h"
+#include "backend/gpu/folds/fold_plan.h"
 #include "runtime/shared_code.h"
 #include "support/text.h"
 
@@ -121,6 +122,10 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
     return std::make_shared<const LoadedKernel>(kernel, target_, binary, context_);
+  }
+
+  [[nodiscard]] bool suits_one_launch(const Kernel& kernel) const override {
+    return fusile::suits_one_launch(kernel, target_, CudaMachine());
   }
 
   [[nodiscard]] std::vector<Candidate> candidates(const Kernel& kernel, LibraryUse libraries) const override {

@@ -9,7 +9,11 @@ namespace fusile::cuda {
 const Dialect& CudaMachine::dialect() const { return cuda::dialect(); }
 
 MachineLimits CudaMachine::limits() const {
-  return {.smallest_block = kWarpThreads, .largest_block = 1024, .subgroup = kWarpThreads, .unrolled_turns = 16};
+  return {.smallest_block = kWarpThreads,
+          .largest_block = 1024,
+          .subgroup = kWarpThreads,
+          .unrolled_turns = 16,
+          .registers = 65536};
 }
 
 // Rows.

@@ -24,6 +24,10 @@ struct MachineLimits {
   /// The trips of a loop with a long body that may be unrolled.
   int unrolled_turns = 1;
   bool has_float64 = true;
+  /// Those of 32 bits that the threads of a block can count on together.
+  int registers = 32768;
+  /// If not 0, the device ends a thread's loops after so many trips in all.
+  int loop_trips = 0;
 };
 
 class Machine {

@@ -32,7 +32,7 @@ PartScope::PartScope(const Task& task, Part& part)
       thread(scope.adopt_index(Thread, part.threads, {"thread"})) {}
 
 std::string kernel_name(const Kernel& kernel, PartKind kind) {
-  constexpr std::array kNames{"map", "reduce", "fft", "contract", "chain", "segment"};
+  constexpr std::array kNames{"map", "reduce", "fft", "contract", "chain", "segment", "fold"};
   return fmt::format("fusile_{}_{:.6}", kNames.at(static_cast<std::size_t>(kind)),
                      digest_of(computation_text(kernel)).hex());
 }

@@ -12,7 +12,7 @@ namespace fusile {
 inline constexpr int kBlockThreads = 256;
 
 /// The later kinds run longer.
-enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain, Segment };
+enum class PartKind : std::uint8_t { Map, Reduce, Fft, Contract, Chain, Segment, Fold };
 
 /// An array in a block's shared memory.
 struct SharedArray {

@@ -5,6 +5,7 @@
 
 #include "backend/gpu/chains/chain.h"
 #include "backend/gpu/chains/schedule.h"
+#include "backend/gpu/folds/fold.h"
 #include "backend/gpu/products/products.h"
 #include "backend/gpu/rows/schedules.h"
 #include "backend/gpu/segments/segments.h"
@@ -71,6 +72,7 @@ Schedules schedule_nest(const Task& task) {
 
 std::vector<Part> write_parts(const Kernel& kernel, const Target& target, const Machine& machine,
                               std::optional<int> cluster) {
+  if (kernel.fold) return {write_fold(kernel, target, machine)};
   std::vector<Part> parts;
   for (const Nest& nest : kernel.nests) {
     const Schedules answer = schedule_nest({nest, kernel, target, kernel.typical_sizes, machine, cluster});

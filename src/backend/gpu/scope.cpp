@@ -247,21 +247,33 @@ std::string Scope::apply(Op op, DType dtype, std::initializer_list<std::string> 
   return spell(*dialect_, op, dtype, dtype, operands);
 }
 
-void Scope::keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read) {
-  on_chip_[buffer] = {width, std::move(read)};
+void Scope::keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read,
+                         std::function<std::string(std::string_view, const std::string&)> write) {
+  on_chip_[buffer] = {width, std::move(read), std::move(write)};
 }
 
 std::optional<std::string> Scope::read_on_chip(const Term& load, int lane) {
   const auto found = on_chip_.find(load.tensor);
   if (found == on_chip_.end()) return std::nullopt;
+  const auto& [width, read, write] = found->second;
+  if (width == ValueType::kScalar) {
+    const std::string place = index(load.index + lane, DType::Int32);
+    if (load.operands.empty()) return read(place);
+    const std::string guard = value(load.operands[0]);
+    return dialect_->select(guard, read(dialect_->select(guard, place, "0")),
+                            dialect_->literal(load.dtype, scalar_of(load.dtype, 0)));
+  }
   FUSILE_ASSERT(load.operands.empty());
-  const auto& [width, read] = found->second;
   const std::string vector = read(index(floor_div(load.index + lane, width), DType::Int32));
   return fmt::format("{}[{}]", vector, index(mod(load.index + lane, width), DType::Int32));
 }
 
 void Scope::store(const Store& store) {
   const std::string stored = value(store.value);
+  if (const auto found = on_chip_.find(store.tensor); found != on_chip_.end()) {
+    code_->append(found->second.write(index(store.offset, DType::Int32), stored));
+    return;
+  }
   code_->append(dialect_->store(store.tensor, offset(store.offset), stored));
 }
 

@@ -66,8 +66,10 @@ class Scope {
   void store(const Store& store);
 
   /// From now on, loads of `buffer` read an array of vectors of this width, of which `read` gives the one at an index.
-  void keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read);
-  /// For an unguarded load of such a buffer: the element so many lanes past its own.
+  /// With a width of 0 it holds scalars, and stores become the statement that `write` gives for an index and a value.
+  void keep_on_chip(int buffer, int width, std::function<std::string(std::string_view)> read,
+                    std::function<std::string(std::string_view, const std::string&)> write = nullptr);
+  /// For a load of such a buffer: the element so many lanes past its own. Only one of scalars may be guarded.
   std::optional<std::string> read_on_chip(const Term& load, int lane = 0);
 
   /// Writes a constant, and returns its name.
@@ -109,6 +111,7 @@ class Scope {
   struct OnChip {
     int width = 1;
     std::function<std::string(std::string_view)> read;
+    std::function<std::string(std::string_view, const std::string&)> write;
   };
   std::map<int, OnChip> on_chip_;
   /// By term; empty where unknown.

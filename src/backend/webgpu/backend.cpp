@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backend/gpu/cost_model.h"
+#include "backend/gpu/folds/fold_plan.h"
 #include "backend/webgpu/host/bound_block.h"
 #include "backend/webgpu/host/stream.h"
 #include "backend/webgpu/machine.h"
@@ -54,6 +55,10 @@ class WebGpuBackend final : public Backend {
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel,
                                                        std::string_view /*binary*/) const override {
     return std::make_shared<const LoadedKernel>(kernel, generated(kernel), gpu_);
+  }
+
+  [[nodiscard]] bool suits_one_launch(const Kernel& kernel) const override {
+    return fusile::suits_one_launch(kernel, target_, WebGpuMachine(gpu_.adapter().abilities));
   }
 
   [[nodiscard]] std::vector<Candidate> candidates(const Kernel& kernel, LibraryUse /*libraries*/) const override {

@@ -17,7 +17,8 @@ MachineLimits WebGpuMachine::limits() const {
           .most_lanes = kQuad,
           .vector_bytes = kQuad * sizeof(i64),
           .unrolled_turns = 2,
-          .has_float64 = abilities_.has_float64};
+          .has_float64 = abilities_.has_float64,
+          .loop_trips = abilities_.is_software ? 65535 : 0};
 }
 
 // Rows.

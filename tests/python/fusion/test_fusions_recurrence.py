@@ -21,6 +21,7 @@ def check_fold(graph, tensors, device, launches=1, constants=(), dims=None, tole
     report = build(graph, tensors, constants, dims).compile(device=device).explain(inputs)
     assert kinds_in(report).count("fold") == 1, str(report)
     assert len(report.kernels) <= launches, str(report)
+    return report
 
 
 def recurrent_layer(operator, steps, batch, width, open_sizes=False, **attributes):
@@ -40,7 +41,7 @@ def recurrent_layer(operator, steps, batch, width, open_sizes=False, **attribute
 @pytest.mark.parametrize(
     ("operator", "steps", "batch", "width", "attributes"),
     [
-        ("LSTM", 17, 1, 32, {}),
+        ("LSTM", 7, 1, 32, {}),
         ("LSTM", 40, 7, 7, {"direction": "reverse", "clip": 2.0}),
         ("GRU", 33, 37, 20, {}),
         ("GRU", 18, 3, 64, {"linear_before_reset": 1}),
@@ -85,10 +86,8 @@ def test_a_selective_scan_stores_no_states(device, steps, channels, states, is_o
     wide, narrow = (2, steps, channels), (2, steps, states)
     tensors = normal(x=wide, dt=wide, a=(channels, states), b=narrow, c=narrow, h=(2, channels, states))
     dims = {name: (2, "t", tensors[name].shape[2]) for name in ("x", "dt", "b", "c")} if is_open else None
-    check_fold(graph, tensors, device, 3, dims=dims)
-    model = build(graph, tensors, dims=dims).compile(device=device)
-    model.run(tensors)
-    assert model.stats.arena_bytes < tensors["x"].nbytes * states
+    report = check_fold(graph, tensors, device, 3, dims=dims)
+    assert all(len(tensor.shape) < 4 or 1 in tensor.shape for kernel in report.kernels for tensor in kernel.writes)
 
 
 @pytest.mark.parametrize(("steps", "shape"), [(8193, (1,)), (19, (7, 768)), (100, ())])

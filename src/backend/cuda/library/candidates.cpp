@@ -85,7 +85,7 @@ Candidate candidate_of(const Division& division, LibraryKernel kernel) {
 
 std::vector<Candidate> library_candidates(const Kernel& kernel, LibraryUse use, const Backend& backend,
                                           DeviceHandle device) {
-  if (use == LibraryUse::None) return {};
+  if (use == LibraryUse::None || kernel.fold) return {};
   std::optional<Division> division = divide(kernel, backend.target(), use == LibraryUse::RoundedSums);
   if (!division) return {};
   division->epilogue.buffers.push_back({.dtype = DType::UInt8, .written = true});
