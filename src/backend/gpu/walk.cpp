@@ -108,10 +108,11 @@ std::vector<TermId> Work::roots(const Nest& nest) const {
   return ids;
 }
 
-int contiguous_axis(const Task& task, IndexSet axes, const Work& work) {
+int contiguous_axis(const Task& task, IndexSet axes, const Work& work, int preferred) {
+  constexpr double kWeightOfPreferred = 4;
   const Nest& nest = task.nest;
   const std::vector<bool> needed = terms_of(nest, work);
-  int best = -1;
+  int best = preferred;
   double most_votes = 0;
   for (const int axis : ids_in(axes)) {
     // Trying the first step also sees through the divisions that a reshape leaves.
@@ -130,6 +131,7 @@ int contiguous_axis(const Task& task, IndexSet axes, const Work& work) {
       const Store& store = nest.stores[position];
       if (is_contiguous(store.offset)) votes += 2 * task.points(store.axes);
     }
+    if (axis == preferred) votes *= kWeightOfPreferred;
     if (votes > 0 && votes >= most_votes) {
       best = axis;
       most_votes = votes;

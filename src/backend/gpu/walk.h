@@ -42,7 +42,8 @@ struct Work {
 };
 
 /// The one of `axes` along which most of the elements accessed are contiguous, stores counting double; -1 if none is.
-int contiguous_axis(const Task& task, IndexSet axes, const Work& work);
+/// A `preferred` axis is taken unless another has several times as many.
+int contiguous_axis(const Task& task, IndexSet axes, const Work& work, int preferred = -1);
 
 /// The ids of `axes` in order, but with `innermost` last if it is among them.
 std::vector<int> order_axes(IndexSet axes, int innermost);

@@ -6,6 +6,7 @@
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
 #include "nest/rewrites/axis_order.h"
+#include "nest/rewrites/nested_reductions.h"
 #include "nest/rewrites/packing.h"
 #include "nest/rewrites/streamed_sums.h"
 #include "nest/rewrites/winograd_weights.h"
@@ -62,7 +63,7 @@ Nest pack_weights(const Nest& planned, TensorTable tensors, const Setting& setti
 }  // namespace
 
 Nest lay_out(const Nest& planned, TensorTable tensors, const Setting& setting, const AddPacker& add_packer) {
-  Nest nest = order_and_join_axes(planned, setting);
+  Nest nest = order_and_join_axes(setting.target.is_gpu ? merge_nested_reductions(planned) : planned, setting);
   if (nest.count(TermKind::Contract) == 0) return nest;
   if (setting.target.chains_contractions) nest = defer_row_scalings(nest);
   return pack_weights(nest, tensors, setting, add_packer);

@@ -144,7 +144,7 @@ std::vector<Sample> samples() {
        {"8 to a team of 32", "exchange(", "load<8>"}},
       {"SoftmaxInOnePass",
        [](Builder& b) { b.output(ops::log_sum_exp(b.input(BFloat16, {512, 65536}), {1})); },
-       {"running_max"}},
+       {"own_max"}},
       {"GroupsOfChannels",
        [](Builder& b) { b.output(ops::moments(b.input(BFloat16, {512, 256, 32, 8}), {1, 3}).variance); },
        {"1 to a team of 32", "held"}},

@@ -79,8 +79,7 @@ Schedule schedule_map(const Task& task, const std::vector<int>& stores) {
   const IndexSet axes = nest.stores[stores.front()].axes | nest.outer();
   const Work work{.stores = stores};
   if (std::optional<Schedule> found = schedule_transposing_map(task, axes, work)) return *std::move(found);
-  const int innermost =
-      axes == nest.outer() && nest.lane_axis >= 0 ? nest.lane_axis : contiguous_axis(task, axes, work);
+  const int innermost = contiguous_axis(task, axes, work, axes == nest.outer() ? nest.lane_axis : -1);
   const Walk walk = plan_walk(task, order_axes(axes, innermost), work);
   const std::vector<TermId> loads = vector_loads(nest, walk, work);
   const int turns = std::min(turns_of_thread(task, walk, loads), task.machine.limits().unrolled_turns);

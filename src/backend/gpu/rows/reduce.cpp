@@ -1,5 +1,6 @@
 // Chooses the team for a nest's rows, and lays the teams onto blocks.
 #include <algorithm>
+#include <memory>
 #include <set>
 
 #include "backend/gpu/loops.h"
@@ -80,16 +81,40 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
           std::move(passes), true};
 }
 
+/// The most trips that a loop within a step takes.
+double serial_trips(const Task& task, std::span<const Pass> passes) {
+  double trips = 1;
+  for (const Pass& pass : passes) {
+    const std::vector<bool> needed = terms_of(task.nest, pass.work());
+    for (TermId id = 0; id < std::ssize(needed); ++id) {
+      const Term& term = task.nest.terms[id];
+      if (needed[id] && term.kind == TermKind::Reduce && (term.free & pass.stage.axes) != 0) {
+        trips = std::max(trips, task.points(term.bound));
+      }
+    }
+  }
+  return trips;
+}
+
+int load_bytes(const Nest& nest, const Walks& walks) {
+  std::size_t bytes = 1;
+  for (const TermId id : row_loads(nest, walks.passes)) {
+    bytes = std::max(bytes, bytes_of(nest.terms[id].dtype, walks.rows.width * walks.passes.front().walk.width));
+  }
+  return static_cast<int>(bytes);
+}
+
 RowShape shape_of(const Task& task, const Walks& walks) {
   RowShape shape{.rows = task.typical(walks.rows.steps),
                  .loads = static_cast<int>(row_loads(task.nest, walks.passes).size()),
+                 .load_bytes = load_bytes(task.nest, walks),
+                 .serial_trips = serial_trips(task, walks.passes),
                  .interleaved = walks.interleaved,
                  .is_alone = task.kernel.nests.size() <= 1 && task.nest.count(TermKind::Contract) == 0,
                  .schedule = task.kernel.schedule};
   for (const Pass& pass : walks.passes) shape.steps = std::max(shape.steps, task.typical(pass.walk.steps));
   const auto is_long = [&](const Pass& pass) { return 2 * task.typical(pass.walk.steps) > shape.steps; };
-  const auto saved_passes = walks.rows.width > 1 ? 0 : std::ssize(sums_of_exponentials(task.nest, walks.passes));
-  shape.revisits = std::ranges::count_if(walks.passes, is_long) - saved_passes > 1;
+  shape.revisits = std::ranges::count_if(walks.passes, is_long) > 1;
   return shape;
 }
 
@@ -108,12 +133,7 @@ void write_reduce(const Task& task, const Walks& walks, Team team, Part& part) {
   writer.write_stores(wanted, teams);
 }
 
-}  // namespace
-
-Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
-  const Walks walks = plan_walks(task, stores);
-  const RowShape shape = shape_of(task, walks);
-  const Team team = choose_team(shape, task.target, task.machine.limits());
+Schedule schedule_teams(const Task& task, const Walks& walks, const RowShape& shape, Team team) {
   const int threads = threads_for(team, shape, task.target, task.machine.limits());
   return {.part = {.kind = PartKind::Reduce,
                    .blocks = ceil_div(walks.rows.steps, threads / team.size),
@@ -122,6 +142,39 @@ Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
                    .threads = threads,
                    .schedules = kTeamChoices},
           .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
+}
+
+/// In the passes of `stream_rows`, unless the rows stay in registers, where they are cheaper to go through twice.
+std::optional<Schedule> schedule_streamed(const Task& planned, const std::vector<int>& stores, const Walks& plain) {
+  std::optional<StreamedRows> found = plain.rows.width == 1 ? stream_rows(planned.nest) : std::nullopt;
+  if (!found) return std::nullopt;
+  const auto streamed = std::make_shared<const StreamedRows>(*std::move(found));
+  const Task task{streamed->nest,        planned.kernel,  planned.target,
+                  planned.typical_sizes, planned.machine, planned.cluster};
+  Walks walks = plan_walks(task, stores);
+  if (walks.rows.width > 1) return std::nullopt;
+  const RowShape shape = shape_of(task, walks);
+  const Team team = choose_team(shape, task.target, task.machine.limits());
+  bool stays_on_chip = true;
+  for (Pass& pass : walks.passes) {
+    std::ranges::copy_if(streamed->maxima, std::back_inserter(pass.maxima), [&](const OnlineMax& online) {
+      return std::ranges::count(pass.stage.results, online.max) > 0;
+    });
+    stays_on_chip = stays_on_chip && (pass.maxima.empty() || unrolled_turns(task, team, pass.walk));
+  }
+  if (stays_on_chip) return schedule_teams(planned, plain, shape, team);
+  Schedule schedule = schedule_teams(task, walks, shape, team);
+  schedule.write = [streamed, write = std::move(schedule.write)](Part& part) { write(part); };
+  return schedule;
+}
+
+}  // namespace
+
+Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
+  const Walks walks = plan_walks(task, stores);
+  if (std::optional<Schedule> schedule = schedule_streamed(task, stores, walks)) return *std::move(schedule);
+  const RowShape shape = shape_of(task, walks);
+  return schedule_teams(task, walks, shape, choose_team(shape, task.target, task.machine.limits()));
 }
 
 }  // namespace fusile

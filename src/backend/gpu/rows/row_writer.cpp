@@ -1,11 +1,10 @@
 #include "backend/gpu/rows/row_writer.h"
 
 #include <algorithm>
-#include <array>
 
 #include "backend/gpu/loops.h"
 #include "backend/gpu/machine.h"
-#include "nest/term_tests.h"
+#include "backend/gpu/rows/running_softmax.h"
 
 namespace fusile {
 namespace {
@@ -28,25 +27,6 @@ std::vector<ValueType> state_of(const Nest& nest, TermId reduction, int rows_of_
       {nest.terms[term.operands[0]].dtype, rows_of_team > 1 ? rows_of_team : ValueType::kScalar}};
   if (finds_position(term.reducer)) state.push_back({DType::Int64});
   return state;
-}
-
-/// Finds the sum of (x - max < 0 ? exp(x - max) : 0).
-TermId sum_below_max(const Nest& nest, const Pass& pass, const SumOfExponentials& whole) {
-  if (whole.shift != whole.row_max) return kNoTerm;
-  const Term& total = nest.terms[whole.sum];
-  const TermId weight = total.operands[0];
-  const auto is_zero = [&](TermId id) { return number_in(nest.terms[id]) == 0; };
-  for (const TermId id : pass.stage.results) {
-    const Term& sum = nest.terms[id];
-    const Term& choice = nest.terms[sum.operands[0]];
-    if (sum.reducer != Reducer::Sum || sum.bound != total.bound || !applies(choice, Op::Select)) continue;
-    const Term& test = nest.terms[choice.operands[0]];
-    if (choice.operands[1] == weight && is_zero(choice.operands[2]) && applies(test, Op::Less) &&
-        test.operands[0] == nest.terms[weight].operands[0] && is_zero(test.operands[1])) {
-      return id;
-    }
-  }
-  return kNoTerm;
 }
 
 }  // namespace
@@ -77,28 +57,11 @@ std::vector<Pass> plan_passes(const Task& task, std::span<const int> stores, int
   return passes;
 }
 
-std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes) {
-  std::vector<SumOfExponentials> found;
-  std::vector<TermId> row_maxima;
-  for (const Pass& pass : passes) {
-    for (const TermId id : pass.stage.results) {
-      const Term& sum = nest.terms[id];
-      const Term& addend = nest.terms[sum.operands[0]];
-      if (sum.reducer != Reducer::Sum || sum.dtype != DType::Float32 || !applies(addend, Op::Exp)) continue;
-      const Term& exponent = nest.terms[addend.operands[0]];
-      if (!applies(exponent, Op::Sub) || (nest.terms[exponent.operands[1]].free & sum.bound) != 0) continue;
-      const auto row_max = std::ranges::find_if(row_maxima, [&](TermId other) {
-        return nest.terms[other].operands[0] == exponent.operands[0] && nest.terms[other].bound == sum.bound;
-      });
-      if (row_max == row_maxima.end()) continue;
-      found.push_back({.x = exponent.operands[0], .shift = exponent.operands[1], .row_max = *row_max, .sum = id});
-      found.back().below_max = sum_below_max(nest, pass, found.back());
-      row_maxima.erase(row_max);
-    }
-    std::ranges::copy_if(pass.stage.results, std::back_inserter(row_maxima),
-                         [&](TermId id) { return nest.terms[id].reducer == Reducer::Max; });
-  }
-  return found;
+std::optional<int> unrolled_turns(const Task& task, Team team, const Walk& walk, int rows_of_team) {
+  const i64 steps = walk.steps.bounds().max;
+  const i64 limit = std::min(task.machine.limits().unrolled_turns, kMaxUnrolledPoints / (walk.width * rows_of_team));
+  if (steps < 1 || steps > limit * team.size) return std::nullopt;
+  return static_cast<int>(ceil_divide(steps, team.size));
 }
 
 RowWriter::RowWriter(const Task& task, Scope& scope, Part& part, Team team, Place place, std::vector<Pass> passes)
@@ -113,24 +76,10 @@ RowWriter::RowWriter(const Task& task, Scope& scope, Part& part, Team team, Plac
       member_(scope.declare_index(Depth, team.size, "member", team.member(Expr::index(Thread, part.threads)))),
       free_registers_(std::min(kHoldingRegisters, kHoldingRegistersOfBlock / part.threads)) {
   scope_.bind(place_.rows.axes, place_.step * place_.rows.width);
-  if (has_several_rows()) return;
-  for (const SumOfExponentials& sum : sums_of_exponentials(nest_, passes_)) {
-    const auto finds_max = [&](const Pass& pass) { return std::ranges::count(pass.stage.results, sum.row_max) > 0; };
-    // A row that stays in registers is cheaper to go through twice.
-    if (!unrolled_turns(std::ranges::find_if(passes_, finds_max)->walk)) running_sums_.push_back(sum);
-  }
-}
-
-/// The most steps that one member takes, if they are few enough to unroll.
-std::optional<int> RowWriter::unrolled_turns(const Walk& walk) const {
-  const i64 steps = walk.steps.bounds().max;
-  const i64 limit = std::min(task_.machine.limits().unrolled_turns, kMaxUnrolledPoints / width(walk));
-  if (steps < 1 || steps > limit * team_.size) return std::nullopt;
-  return static_cast<int>(ceil_divide(steps, team_.size));
 }
 
 Work RowWriter::with_known_terms(Work work, const Walk& walk) const {
-  work.inputs = results_;
+  work.inputs.insert(results_.begin(), results_.end());
   for (const Held& held : held_) {
     if (held.walk == walk) work.inputs[held.term] = held.lanes;
   }
@@ -139,7 +88,7 @@ Work RowWriter::with_known_terms(Work work, const Walk& walk) const {
 
 /// Declares the registers for a term, if there is room. Otherwise each pass reads or computes it anew.
 std::optional<RowWriter::Held> RowWriter::reserve(TermId id, DType dtype, const Walk& walk, std::string_view stem) {
-  const std::optional<int> turns = unrolled_turns(walk);
+  const std::optional<int> turns = unrolled_turns(task_, team_, walk, place_.rows.width);
   if (!turns) return std::nullopt;
   const auto registers = *turns * static_cast<int>(ceil_divide(bytes_of(dtype, width(walk)), kRegisterBytes));
   if (registers > free_registers_) return std::nullopt;
@@ -191,28 +140,18 @@ void RowWriter::write_stores(const Expr& wanted, int teams) {
 
 void RowWriter::write_reductions(const Pass& pass) {
   code_.line("");
-  Work work;
   std::vector<Scope::Accumulator> accumulators;
-  std::vector<std::pair<const RunningSoftmax*, std::string>> softmaxes;
-  std::string after_turns;
-  for (const TermId id : pass.stage.results) {
-    const Scope::Accumulator& accumulator = accumulators.emplace_back(start(id));
-    if (const auto sum = std::ranges::find(running_sums_, id, &SumOfExponentials::row_max);
-        sum != running_sums_.end()) {
-      const RunningSoftmax& running = running_.try_emplace(sum->sum, scope_, sum->below_max != kNoTerm).first->second;
-      work.outputs[sum->x] = {scope_.declare_variable({DType::Float32, pass.walk.width}, "elements"), DType::Float32};
-      softmaxes.emplace_back(&running, work.outputs[sum->x].name);
-      after_turns += fmt::format("{} = {};\n", accumulator.value, running.running_max());
-    } else if (const auto done = std::ranges::find(running_sums_, id, &SumOfExponentials::sum);
-               done != running_sums_.end()) {
-      code_.line("{} = {};", accumulator.value, running_.at(id).sum(scope_, scope_.value(done->shift)));
-    } else if (const auto part = std::ranges::find(running_sums_, id, &SumOfExponentials::below_max);
-               part != running_sums_.end()) {
-      code_.line("{} = {};", accumulator.value, running_.at(part->sum).sum_below(scope_, scope_.value(part->row_max)));
-    } else {
-      work.reductions.push_back(accumulator);
-      if (has_several_rows()) work.reductions.back().value += "[lane]";
-    }
+  std::map<TermId, std::string> variables;
+  for (const TermId id : pass.stage.results) variables[id] = accumulators.emplace_back(start(id)).value;
+  Work work{.reductions = accumulators};
+  for (Scope::Accumulator& accumulator : work.reductions) accumulator.value += has_several_rows() ? "[lane]" : "";
+  std::map<TermId, RunningSoftmax> softmaxes;
+  for (const OnlineMax& online : pass.maxima) {
+    work.outputs[online.x] =
+        softmaxes.try_emplace(online.max, scope_, online, variables, pass.walk.width).first->second.elements();
+    std::erase_if(work.reductions, [&](const Scope::Accumulator& own) {
+      return own.term == online.max || own.term == online.sum_below || std::ranges::count(online.sums, own.term) > 0;
+    });
   }
   std::vector<Held> kept;
   for (const TermId id : pass.stage.kept) {
@@ -221,16 +160,21 @@ void RowWriter::write_reductions(const Pass& pass) {
       work.outputs[id] = held->lanes;
     }
   }
-  if (!work.roots(nest_).empty()) {
-    write_turns(scope_, pass, work, [&](const Scope& inside) {
-      for (const auto& [running, elements] : softmaxes) running->add(inside, elements, pass.walk.width);
-    });
-  }
-  if (!after_turns.empty()) code_.append(after_turns);
+  write_turns(scope_, pass, work, [&](const Scope& inside, const Expr& step) {
+    for (const auto& [id, softmax] : softmaxes) {
+      softmax.add(inside,
+                  [&](const Work& more) { write_step(inside, pass.walk, step, with_known_terms(more, pass.walk)); });
+    }
+  });
   held_.insert(held_.end(), kept.begin(), kept.end());
 
+  // A max comes before the sums that follow it.
   for (const Scope::Accumulator& accumulator : accumulators) {
-    if (team_.size > 1) join(accumulator);
+    if (const auto softmax = softmaxes.find(accumulator.term); softmax != softmaxes.end()) {
+      softmax->second.follow_row(scope_, [&] { join(accumulator); });
+    } else {
+      join(accumulator);
+    }
     if (has_several_rows()) {
       results_[accumulator.term] = {accumulator.value, nest_.terms[accumulator.term].dtype};
     } else {
@@ -240,9 +184,8 @@ void RowWriter::write_reductions(const Pass& pass) {
 }
 
 /// Writes the loop over a member's steps.
-void RowWriter::for_each_turn(const Scope& scope, const Walk& walk,
-                              const std::function<void(Scope&, const Expr&)>& body) const {
-  if (const std::optional<int> turns = unrolled_turns(walk)) {
+void RowWriter::for_each_turn(const Scope& scope, const Walk& walk, const AtStep& body) const {
+  if (const std::optional<int> turns = unrolled_turns(task_, team_, walk, place_.rows.width)) {
     write_unrolled(scope, Lane, "turn", *turns, [&](Scope& within, const Expr& turn) {
       const Expr wanted = (turn * team_.size) + member_;
       write_within(within, {{wanted, walk.steps}},
@@ -256,8 +199,7 @@ void RowWriter::for_each_turn(const Scope& scope, const Walk& walk,
   code_.close();
 }
 
-void RowWriter::write_turns(Scope& scope, const Pass& pass, Work work,
-                            const std::function<void(Scope&)>& after_step) const {
+void RowWriter::write_turns(Scope& scope, const Pass& pass, Work work, const AtStep& after_step) const {
   work = with_known_terms(std::move(work), pass.walk);
   scope.hoist(work.roots(nest_), pass.stage.axes | (has_several_rows() ? nest_.outer() : 0));
   for_each_turn(scope, pass.walk, [&](Scope& inside, const Expr& step) {
@@ -267,7 +209,7 @@ void RowWriter::write_turns(Scope& scope, const Pass& pass, Work work,
     } else {
       write_step(inside, pass.walk, step, work);
     }
-    if (after_step) after_step(inside);
+    if (after_step) after_step(inside, step);
   });
 }
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "backend/gpu/collectives.h"
-#include "backend/gpu/rows/running_softmax.h"
+#include "backend/gpu/rows/streamed_rows.h"
 #include "backend/gpu/steps.h"
 
 namespace fusile {
@@ -12,6 +12,8 @@ namespace fusile {
 struct Pass {
   Stage stage;
   Walk walk;
+  /// Those among its results, in a nest of `StreamedRows`. A team then has one row.
+  std::vector<OnlineMax> maxima;
 
   [[nodiscard]] Work work() const;
 };
@@ -20,16 +22,9 @@ struct Pass {
 /// the same order share a walk, so that a thread meets the same points in each.
 std::vector<Pass> plan_passes(const Task& task, std::span<const int> stores, int max_width = kVectorBytes);
 
-/// A sum of exp(x - shift), where an earlier pass finds the max of the same x. That pass can do the work of both.
-struct SumOfExponentials {
-  TermId x = kNoTerm;
-  TermId shift = kNoTerm;
-  TermId row_max = kNoTerm;
-  TermId sum = kNoTerm;
-  /// The same sum over the x that are less than the max, if the nest has one.
-  TermId below_max = kNoTerm;
-};
-std::vector<SumOfExponentials> sums_of_exponentials(const Nest& nest, std::span<const Pass> passes);
+/// The most steps that one member of a team takes, if they are few enough to unroll. The row can then stay in
+/// registers.
+std::optional<int> unrolled_turns(const Task& task, Team team, const Walk& walk, int rows_of_team = 1);
 
 class RowWriter {
  public:
@@ -63,13 +58,14 @@ class RowWriter {
     Work::Lanes lanes;
   };
 
+  using AtStep = std::function<void(Scope&, const Expr&)>;
+
   [[nodiscard]] bool has_several_rows() const { return place_.rows.width > 1; }
   [[nodiscard]] int width(const Walk& walk) const { return walk.width * place_.rows.width; }
-  [[nodiscard]] std::optional<int> unrolled_turns(const Walk& walk) const;
   [[nodiscard]] Work with_known_terms(Work work, const Walk& walk) const;
   std::optional<Held> reserve(TermId id, DType dtype, const Walk& walk, std::string_view stem);
-  void for_each_turn(const Scope& scope, const Walk& walk, const std::function<void(Scope&, const Expr&)>& body) const;
-  void write_turns(Scope& scope, const Pass& pass, Work work, const std::function<void(Scope&)>& after_step = {}) const;
+  void for_each_turn(const Scope& scope, const Walk& walk, const AtStep& body) const;
+  void write_turns(Scope& scope, const Pass& pass, Work work, const AtStep& after_step = {}) const;
   Scope::Accumulator start(TermId id);
   void join(const Scope::Accumulator& accumulator);
 
@@ -81,9 +77,6 @@ class RowWriter {
   Team team_;
   Place place_;
   std::vector<Pass> passes_;
-  std::vector<SumOfExponentials> running_sums_;
-  /// By the term of the sum, once the pass of its max has begun.
-  std::map<TermId, RunningSoftmax> running_;
   Expr member_;
   std::vector<Held> held_;
   int free_registers_;

@@ -1,73 +1,84 @@
 #include "backend/gpu/rows/running_softmax.h"
 
-#include <limits>
-
 #include "backend/gpu/loops.h"
 
 namespace fusile {
-namespace {
 
-constexpr DType kFloat = DType::Float32;
+RunningSoftmax::RunningSoftmax(const Scope& scope, OnlineMax online, std::map<TermId, std::string> variables, int width)
+    : online_(std::move(online)),
+      variables_(std::move(variables)),
+      dtype_(scope.nest().terms[online_.max].dtype),
+      width_(width),
+      elements_{scope.declare_variable({dtype_, width}, "elements"), dtype_} {}
 
-std::string float_variable(const Scope& scope, const std::string& stem, double value) {
+/// What the sums are relative to. It is never infinite, so that an infinite x has an infinite weight, and no NaN.
+std::string RunningSoftmax::base(const Scope& scope, const std::string& row_max) const {
+  const auto bound = [&](double sign) { return scope.dialect().literal(dtype_, sign * lowest_shift(dtype_)); };
+  const std::string above = scope.apply(Op::Max, dtype_, {row_max, bound(1)});
+  return scope.declare(dtype_, "base", scope.apply(Op::Min, dtype_, {above, bound(-1)}));
+}
+
+std::string RunningSoftmax::weight(const Scope& scope, const std::string& x, const std::string& shift) const {
+  const std::string gap = scope.apply(Op::Sub, dtype_, {x, shift});
+  return dtype_ == DType::Float32 ? fmt::format("{}({})", scope.dialect().helper("fast_exp", dtype_), gap)
+                                  : scope.apply(Op::Exp, dtype_, {gap});
+}
+
+std::string RunningSoftmax::zero(const Scope& scope, const std::string& stem) const {
   std::string name = scope.code().fresh(stem);
-  scope.code().line("{} = {};", scope.dialect().variable(kFloat, name), scope.dialect().literal(kFloat, value));
+  scope.code().line("{} = {};", scope.dialect().variable(dtype_, name), scope.dialect().literal(dtype_, -0.0));
   return name;
 }
 
-std::string fast_exp_of_difference(const Scope& scope, const std::string& x, const std::string& shift) {
-  return fmt::format("{}({})", scope.dialect().helper("fast_exp", kFloat), scope.apply(Op::Sub, kFloat, {x, shift}));
+std::string RunningSoftmax::update(const Scope& scope, const std::string& variable, Op op,
+                                   const std::string& value) const {
+  return fmt::format("{} = {};", variable, scope.apply(op, dtype_, {variable, value}));
 }
 
-}  // namespace
-
-RunningSoftmax::RunningSoftmax(const Scope& scope, bool has_sum_below)
-    : max_(float_variable(scope, "running_max", -std::numeric_limits<double>::infinity())),
-      sum_(float_variable(scope, "running_sum", 0)),
-      below_(has_sum_below ? float_variable(scope, "running_below", 0) : "") {}
-
-/// What the sum is relative to. It is never infinite, so that only the final shift can make a NaN of an infinity.
-std::string RunningSoftmax::base(const Scope& scope) const {
-  constexpr double kLargest = std::numeric_limits<float>::max();
-  const std::string above = scope.apply(Op::Max, kFloat, {max_, scope.dialect().literal(kFloat, -kLargest)});
-  return scope.declare(kFloat, "base",
-                       scope.apply(Op::Min, kFloat, {above, scope.dialect().literal(kFloat, kLargest)}));
+/// Once the max rises, all that came before is below it.
+void RunningSoftmax::take_row_sum_if_risen(const Scope& scope, const std::string& earlier, const std::string& later,
+                                           const std::string& scale) const {
+  if (online_.sum_below == kNoTerm) return;
+  scope.code().line("if ({}) {{ {} = {}; }}", scope.apply(Op::Less, dtype_, {earlier, later}),
+                    variables_.at(online_.sum_below),
+                    scope.apply(Op::Mul, dtype_, {variables_.at(online_.row_sum), scale}));
 }
 
-void RunningSoftmax::add(const Scope& scope, const std::string& elements, int width) const {
+void RunningSoftmax::add(const Scope& scope, const std::function<void(const Work&)>& write_step) const {
   Code& code = scope.code();
-  const std::string element = elements + "[lane]";
-  const auto update = [&](const std::string& variable, Op op, const std::string& value) {
-    return fmt::format("{} = {};", variable, scope.apply(op, kFloat, {variable, value}));
-  };
-  const std::string earlier = base(scope);
-  write_unrolled(scope, "lane", width, [&] { code.append(update(max_, Op::Max, element)); });
-  const std::string later = base(scope);
-  const std::string scale = scope.declare(kFloat, "scale", fast_exp_of_difference(scope, earlier, later));
-  if (!below_.empty()) {
-    code.line("if ({}) {{ {} = {}; }}", scope.apply(Op::Less, kFloat, {earlier, later}), below_,
-              scope.apply(Op::Mul, kFloat, {sum_, scale}));
-  }
-  const std::string more = float_variable(scope, "more", -0.0);
-  const std::string more_below = below_.empty() ? "" : float_variable(scope, "more_below", 0);
-  write_unrolled(scope, "lane", width, [&] {
-    const std::string weight = scope.declare(kFloat, "weight", fast_exp_of_difference(scope, element, later));
-    code.append(update(more, Op::Add, weight));
-    if (below_.empty()) return;
-    code.line("if ({}) {{ {} }}", scope.apply(Op::Less, kFloat, {element, later}), update(more_below, Op::Add, weight));
+  const std::string element = elements_.name + "[lane]";
+  const std::string earlier = base(scope, max());
+  write_unrolled(scope, "lane", width_, [&] { code.append(update(scope, max(), Op::Max, element)); });
+  const std::string later = base(scope, max());
+  const std::string scale = scope.declare(dtype_, "scale", weight(scope, earlier, later));
+  take_row_sum_if_risen(scope, earlier, later, scale);
+
+  const std::string weights = scope.declare_variable({dtype_, width_}, "weights");
+  const std::string below = online_.sum_below == kNoTerm ? "" : zero(scope, "more_below");
+  write_unrolled(scope, "lane", width_, [&] {
+    code.line("{}[lane] = {};", weights, weight(scope, element, later));
+    if (below.empty()) return;
+    code.line("if ({}) {{ {} }}", scope.apply(Op::Less, dtype_, {element, later}),
+              update(scope, below, Op::Add, weights + "[lane]"));
   });
-  if (!below_.empty()) code.append(update(below_, Op::Add, more_below));
-  code.line("{0} = {1}({0}, {2}, {3});", sum_, scope.dialect().helper("fma", kFloat), scale, more);
+  if (!below.empty()) code.append(update(scope, variables_.at(online_.sum_below), Op::Add, below));
+
+  Work work{.inputs = {{online_.x, elements_}, {online_.weights, {weights, dtype_}}}};
+  for (const TermId sum : online_.sums) work.reductions.push_back({sum, zero(scope, "more")});
+  write_step(work);
+  for (const Scope::Accumulator& more : work.reductions) {
+    code.line("{0} = {1}({0}, {2}, {3});", variables_.at(more.term), scope.dialect().helper("fma", dtype_), scale,
+              more.value);
+  }
 }
 
-std::string RunningSoftmax::sum(const Scope& scope, const std::string& shift) const {
-  const std::string factor = scope.apply(Op::Exp, kFloat, {scope.apply(Op::Sub, kFloat, {base(scope), shift})});
-  return scope.declare(kFloat, "shifted", scope.apply(Op::Mul, kFloat, {sum_, factor}));
-}
-
-std::string RunningSoftmax::sum_below(const Scope& scope, const std::string& row_max) const {
-  const std::string whole = sum(scope, row_max);
-  return scope.dialect().select(scope.apply(Op::Less, kFloat, {base(scope), row_max}), whole, below_);
+void RunningSoftmax::follow_row(const Scope& scope, const std::function<void()>& join_max) const {
+  const std::string own_max = scope.declare(dtype_, "own_max", max());
+  join_max();
+  const std::string own_base = base(scope, own_max);
+  const std::string scale = scope.declare(dtype_, "scale", weight(scope, own_base, base(scope, max())));
+  take_row_sum_if_risen(scope, own_max, max(), scale);
+  for (const TermId sum : online_.sums) scope.code().append(update(scope, variables_.at(sum), Op::Mul, scale));
 }
 
 }  // namespace fusile

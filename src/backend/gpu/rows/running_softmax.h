@@ -1,32 +1,43 @@
-// An online softmax: the max of a thread's elements and the sum of their exponentials, in one pass.
+// An online softmax: one thread's max, and its sums relative to the max so far.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 
-#include "backend/gpu/scope.h"
+#include "backend/gpu/rows/streamed_rows.h"
+#include "backend/gpu/walk.h"
 
 namespace fusile {
 
 class RunningSoftmax {
  public:
-  /// Declares the state. `has_sum_below` also keeps the sum over the elements that are less than the max.
-  RunningSoftmax(const Scope& scope, bool has_sum_below);
+  /// `variables` has the accumulators of the max and of the sums, by term. A step has `width` lanes.
+  RunningSoftmax(const Scope& scope, OnlineMax online, std::map<TermId, std::string> variables, int width);
 
-  /// Adds in a vector of float32.
-  void add(const Scope& scope, const std::string& elements, int width) const;
+  /// Where a step must put the lanes of x.
+  [[nodiscard]] const Work::Lanes& elements() const { return elements_; }
+  /// Adds those in. `write_step` writes further work for the same step.
+  void add(const Scope& scope, const std::function<void(const Work&)>& write_step) const;
 
-  [[nodiscard]] const std::string& running_max() const { return max_; }
-  /// The sum of exp(x - shift).
-  [[nodiscard]] std::string sum(const Scope& scope, const std::string& shift) const;
-  /// The same, over the x that are less than the max of the whole row.
-  [[nodiscard]] std::string sum_below(const Scope& scope, const std::string& row_max) const;
+  /// Makes the sums relative to the max of the whole row, which `join_max` puts in the place of the thread's.
+  void follow_row(const Scope& scope, const std::function<void()>& join_max) const;
 
  private:
-  [[nodiscard]] std::string base(const Scope& scope) const;
+  [[nodiscard]] const std::string& max() const { return variables_.at(online_.max); }
+  [[nodiscard]] std::string base(const Scope& scope, const std::string& row_max) const;
+  [[nodiscard]] std::string weight(const Scope& scope, const std::string& x, const std::string& shift) const;
+  [[nodiscard]] std::string zero(const Scope& scope, const std::string& stem) const;
+  [[nodiscard]] std::string update(const Scope& scope, const std::string& variable, Op op,
+                                   const std::string& value) const;
+  void take_row_sum_if_risen(const Scope& scope, const std::string& earlier, const std::string& later,
+                             const std::string& scale) const;
 
-  std::string max_;
-  std::string sum_;
-  std::string below_;
+  OnlineMax online_;
+  std::map<TermId, std::string> variables_;
+  DType dtype_;
+  int width_;
+  Work::Lanes elements_;
 };
 
 }  // namespace fusile

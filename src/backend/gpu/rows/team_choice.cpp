@@ -15,6 +15,11 @@ constexpr int kTurnsOnChip = 8;
 constexpr int kStepsOfLoneThread = 16;
 // The threads that a multiprocessor needs to be busy.
 constexpr int kThreadsPerWorker = 1024;
+// With few rows, more blocks and larger ones pay beyond so many rounds of loads. Neighbouring threads must still read
+// what memory delivers at once. So many threads take all the bandwidth of a multiprocessor.
+constexpr int kRoundsOfFewRows = 4;
+constexpr int kShortestRunBytes = 64;
+constexpr int kThreadsToFillWorker = 512;
 // A warp for each scheduler of a multiprocessor.
 constexpr int kSmallestBlock = 128;
 
@@ -39,7 +44,12 @@ class TeamChooser {
   [[nodiscard]] Team across_rows() const {
     Team team;
     while (team.stride < kCoalescedThreads && team.stride < shape_.rows) team.stride *= 2;
-    while (team.span() < kBlockThreads && shape_.steps > kStepsOfLoneThread && should_grow(team)) team.size *= 2;
+    while (team.span() < kBlockThreads && work_of_row() > kStepsOfLoneThread && should_grow(team)) team.size *= 2;
+    while (is_slow_for_few_rows(team) && team.stride * shape_.load_bytes >= 2 * kShortestRunBytes) {
+      team = {.size = 2 * team.size, .stride = team.stride / 2};
+    }
+    const int largest = shape_.is_alone ? std::min(limits_.largest_block, kThreadsToFillWorker) : kBlockThreads;
+    while (is_slow_for_few_rows(team) && team.span() < largest) team.size *= 2;
     while (team.span() < kBlockThreads && team.stride < target_.lanes && team.stride < shape_.rows) team.stride *= 2;
     return team;
   }
@@ -48,7 +58,14 @@ class TeamChooser {
   [[nodiscard]] bool leaves_gpu_idle(Team team) const {
     return shape_.rows * team.size < target_.workers * kThreadsPerWorker;
   }
-  [[nodiscard]] bool has_many_turns(Team team) const { return team.size * turns_ < shape_.steps; }
+  [[nodiscard]] double work_of_row() const { return shape_.steps * shape_.serial_trips; }
+  [[nodiscard]] bool has_many_turns(Team team, int rounds = 1) const {
+    return team.size < shape_.steps && team.size * turns_ * rounds < work_of_row();
+  }
+  /// Whether it leaves multiprocessors without a block, while the others wait for memory round after round.
+  [[nodiscard]] bool is_slow_for_few_rows(Team team) const {
+    return shape_.rows / team.stride < target_.workers && has_many_turns(team, kRoundsOfFewRows);
+  }
 
   /// A row that is gone through again stays in registers or, with fewer rows under way, in the cache.
   [[nodiscard]] bool should_grow(Team team) const {

@@ -18,6 +18,10 @@ struct RowShape {
   double steps = 1;
   /// Those that differ from row to row, and from step to step.
   int loads = 1;
+  /// What the widest of those reads.
+  int load_bytes = kVectorBytes;
+  /// Of the longest loop within a step.
+  double serial_trips = 1;
   /// Whether a row is gone through more than once.
   bool revisits = false;
   /// Whether memory goes on with the next row, rather than with more of this one.
