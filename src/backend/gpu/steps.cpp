@@ -25,6 +25,17 @@ void write_vector_load(Scope& scope, TermId id, int width, int sharing, Work& wo
   }
 }
 
+/// Runs a reduction for all lanes, and makes them an input of `work`.
+void write_vector_loop(Scope& scope, const Walk& walk, const Expr& step, Work trip, Work& work) {
+  const TermId id = trip.reductions.front().term;
+  const Term& loop = scope.nest().terms[id];
+  for (auto& [input, lanes] : trip.inputs) lanes = work.inputs.at(input);
+  scope.hoist(loop.operands, loop.bound | set_of(walk.axes));
+  work.inputs[id] = start_lanes(scope, id, walk.width);
+  trip.reductions.front().value = work.inputs[id].name + "[lane]";
+  scope.loop(loop.bound, [&](const Scope& inside) { write_step(inside, walk, step, trip); });
+}
+
 bool is_cast(const Nest& nest, TermId id, DType from, DType to) {
   const Term& term = nest.terms[id];
   return term.kind == TermKind::Apply && term.op == Op::Cast && term.dtype == to &&
@@ -92,6 +103,15 @@ class Staging {
 
 }  // namespace
 
+Work::Lanes start_lanes(Scope& scope, TermId reduction, int width) {
+  const DType dtype = scope.nest().terms[reduction].dtype;
+  const std::vector identities(width, scope.start(reduction).value);
+  const std::string name = scope.code().fresh(identities.front() + "_lanes");
+  scope.code().line("{} = {};", scope.dialect().variable_of({dtype, width}, name, {}),
+                    scope.dialect().vector(dtype, identities));
+  return {name, dtype};
+}
+
 void write_lane(Scope& scope, const std::string& lane, const Work& work) {
   const Nest& nest = scope.nest();
   const Dialect& dialect = scope.dialect();
@@ -130,6 +150,7 @@ void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& wor
   for (const TermId id : lanes.uniform) scope.value(id);
   Work rest = work;
   for (const auto& [id, elements] : lanes.elements) write_vector_load(scope, id, elements, walk.width / elements, rest);
+  for (const auto& [id, trip] : lanes.vector_loops) write_vector_loop(scope, walk, step, trip, rest);
   if (rest.roots(nest).empty()) return;
   widen_inputs(scope, walk.width, rest);
 

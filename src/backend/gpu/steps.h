@@ -12,6 +12,9 @@ namespace fusile {
 /// Writes the code of one step. The variables of `work` are vectors of the walk's width.
 void write_step(Scope scope, const Walk& walk, const Expr& step, const Work& work);
 
+/// Declares the accumulators of a reduction for so many lanes, as a vector.
+Work::Lanes start_lanes(Scope& scope, TermId reduction, int width);
+
 /// Only the scalar work, at the scope's point, with this lane of the variables.
 void write_lane(Scope& scope, const std::string& lane, const Work& work);
 

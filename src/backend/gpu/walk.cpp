@@ -72,7 +72,7 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
     const Term& term = nest.terms[id];
     if (term.is_loop() && !work.inputs.contains(id)) {
       varies[id] = (term.free & axes) != 0;
-      has_loops |= varies[id];
+      has_loops |= varies[id] && !add_vector_loop(nest, walk, work, id);
     } else if (work.inputs.contains(id) || depends_on_lane(term)) {
       varies[id] = true;
     } else {
@@ -95,6 +95,21 @@ LaneAnalysis::LaneAnalysis(const Nest& nest, const Walk& walk, const Work& work)
       vector_stores.push_back(position);
     }
   }
+}
+
+bool LaneAnalysis::add_vector_loop(const Nest& nest, const Walk& walk, const Work& work, TermId id) {
+  const Term& loop = nest.terms[id];
+  if (loop.kind != TermKind::Reduce || finds_position(loop.reducer) || (loop.bound & set_of(walk.axes)) != 0) {
+    return false;
+  }
+  Work trip{.inputs = work.inputs, .reductions = {{.term = id}}};
+  for (const auto& [earlier, its_trip] : vector_loops) trip.inputs[earlier] = {};
+  // Inside, the loop's axes are new ones.
+  std::erase_if(trip.inputs, [&](const auto& input) { return (nest.terms[input.first].free & loop.bound) != 0; });
+  const LaneAnalysis inside(nest, walk, trip);
+  if (inside.has_loops || !inside.vector_loops.empty() || inside.vector_loads.empty()) return false;
+  vector_loops[id] = std::move(trip);
+  return true;
 }
 
 std::vector<TermId> Work::roots(const Nest& nest) const {
@@ -156,9 +171,15 @@ Walk plan_walk(const Nest& nest, std::vector<int> axes, const Work& work, int ma
     if (!steps) break;
     const Walk walk{.axes = best.axes, .width = width, .steps = *steps};
     const LaneAnalysis lanes(nest, walk, work);
-    const std::size_t vectors = lanes.vector_loads.size() + lanes.vector_stores.size();
+    std::size_t vectors = lanes.vector_loads.size() + lanes.vector_stores.size();
+    i64 widest = widest_access(nest, lanes, width);
+    for (const auto& [id, trip] : lanes.vector_loops) {
+      const LaneAnalysis inside(nest, walk, trip);
+      vectors += inside.vector_loads.size();
+      widest = std::max(widest, widest_access(nest, inside, width));
+    }
     // Beyond the widest access, the warp's accesses would have gaps.
-    if (lanes.has_loops || vectors < most_vectors || widest_access(nest, lanes, width) > max_bytes) break;
+    if (lanes.has_loops || vectors < most_vectors || widest > max_bytes) break;
     best = walk;
     most_vectors = vectors;
   }

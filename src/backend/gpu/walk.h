@@ -77,10 +77,15 @@ struct LaneAnalysis {
   /// For each of those, its elements in one step.
   std::map<TermId, int> elements;
   std::vector<int> vector_stores;
-  /// Whether each lane has a serial loop of its own.
+  /// Reductions whose serial loop takes all lanes at once, with the work of one trip. The variables have no names yet.
+  std::map<TermId, Work> vector_loops;
+  /// Whether each lane has any other serial loop of its own.
   bool has_loops = false;
   /// And whether each gathers from a position of its own.
   bool has_positions = false;
+
+ private:
+  bool add_vector_loop(const Nest& nest, const Walk& walk, const Work& work, TermId id);
 };
 
 }  // namespace fusile

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graph_checks import build, check, normal
-from layers import gelu, layer_norm, relu, rms_norm, softmax
+from layers import gelu, layer_norm, relu, rms_norm, silu, softmax
 
 awkward_shapes = pytest.mark.parametrize(("rows", "width"), [(7, 1), (1, 7), (7, 768), (3, 8193)])
 
@@ -149,6 +149,53 @@ def test_pooling_between_elementwise_work(device, kind, name):
         return ops.tanh(ops.pool(x * 0.5 - 1, kind, **window) * 0.2)
 
     check(graph, normal(x=shape), device, launches=1)
+
+
+def depthwise(ops, x, w):
+    return ops.conv(x, w, padding=(1, 1), groups=int(x.shape[1]))
+
+
+AFTER_DEPTHWISE = {
+    "activation": lambda ops, y, gain: silu(ops, y),
+    "batch_norm": lambda ops, y, gain: silu(ops, (y - gain) / ops.sqrt(gain * gain + 1)),
+    "layer_norm": lambda ops, y, gain: layer_norm(ops, y, 1) * gain,
+}
+
+
+def depthwise_tensors(shape):
+    return normal(x=shape, w=(shape[1], 1, 3, 3), gain=(shape[1], 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        *((name, shape) for name in AFTER_DEPTHWISE for shape in [(1, 7, 1, 7), (2, 768, 5, 3)]),
+        ("activation", (1, 4, 3, 2731)),
+        ("batch_norm", (1, 4, 3, 2731)),
+    ],
+)
+def test_depthwise_convolution_and_squeeze(device, name, shape):
+    def graph(ops, x, w, gain):
+        y = AFTER_DEPTHWISE[name](ops, depthwise(ops, x, w), gain)
+        return y, ops.mean(y, (2, 3))
+
+    check(graph, depthwise_tensors(shape), device, launches=2, constants=["w", "gain"])
+
+
+NEAR_SQUEEZES = {
+    "excited": lambda ops, y: y / (1 + ops.exp(-ops.mean(y, (2, 3), keepdims=True))),
+    "over_channels": lambda ops, y: (y, ops.mean(y, 1)),
+    "of_a_crop": lambda ops, y: (y, ops.mean(y[:, :, 1:, ::2], (2, 3))),
+    "one_axis_at_a_time": lambda ops, y: (ops.sum(ops.sum(y, 3), 2), ops.max(ops.sum(y, 2), 2)),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_SQUEEZES)
+def test_near_miss_of_a_squeeze(device, name):
+    def graph(ops, x, w, gain):
+        return NEAR_SQUEEZES[name](ops, silu(ops, depthwise(ops, x, w) * gain))
+
+    check(graph, depthwise_tensors((2, 12, 7, 7)), device, constants=["w", "gain"])
 
 
 @pytest.mark.parametrize("axis", [0, 1])

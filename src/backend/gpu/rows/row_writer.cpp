@@ -214,15 +214,8 @@ void RowWriter::write_turns(Scope& scope, const Pass& pass, Work work, const AtS
 }
 
 Scope::Accumulator RowWriter::start(TermId id) {
-  Scope::Accumulator accumulator = scope_.start(id);
-  if (has_several_rows()) {
-    const ValueType type = state_of(nest_, id, place_.rows.width).front();
-    const std::vector identities(type.width, accumulator.value);
-    accumulator.value = code_.fresh(accumulator.value + "_lanes");
-    code_.line("{} = {};", scope_.dialect().variable_of(type, accumulator.value, {}),
-               scope_.dialect().vector(type.dtype, identities));
-  }
-  return accumulator;
+  if (!has_several_rows()) return scope_.start(id);
+  return {.term = id, .value = start_lanes(scope_, id, place_.rows.width).name};
 }
 
 void RowWriter::join(const Scope::Accumulator& accumulator) {

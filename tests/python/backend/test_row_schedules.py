@@ -1,0 +1,104 @@
+"""The schedules that the GPUs share for rows, at the sizes that select each of them."""
+
+import re
+
+import numpy as np
+import pytest
+
+from graph_checks import build, check, normal
+from layers import layer_norm, softmax
+
+
+@pytest.fixture
+def any_gpu(device):
+    if device == "cpu":
+        pytest.skip("the CPU has schedules of its own")
+    return device
+
+
+def sources(function, tensors, device, dims=None):
+    report = build(function, tensors, dims=dims).compile(device=device).explain(tensors, source=True)
+    return "\n".join(kernel.source for kernel in report.kernels)
+
+
+def few_values(shape, dtype):
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "dims", "method"),
+    [
+        ((301, 7), "float32", None, "by counting"),
+        ((41, 50), "int64", ("rows", 50), "by counting"),
+        ((2, 1001), "float32", None, "by counting"),
+        ((5, 257), "float32", ("rows", 257), "in a network"),
+        ((5, 77), "int64", ("rows", "length"), "in a network"),
+    ],
+)
+def test_both_sorts_are_stable(any_gpu, shape, dtype, dims, method):
+    def graph(ops, x):
+        return ops.argsort(x, 1)
+
+    tensors, dims = {"x": few_values(shape, dtype)}, dims and {"x": dims}
+    check(graph, tensors, any_gpu, launches=1, dims=dims)
+    assert method in sources(graph, tensors, any_gpu, dims)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize(("shape", "threads"), [((301, 7), 1), ((11, 301), 32), ((2, 5001), 256)])
+def test_scans_by_teams_of_each_size(any_gpu, shape, threads, dtype):
+    def graph(ops, x):
+        return ops.cumsum(x, 1)
+
+    tensors = {"x": few_values(shape, dtype)}
+    check(graph, tensors, any_gpu, launches=1)
+    assert f"with {threads} threads to a row" in sources(graph, tensors, any_gpu)
+
+
+def log_sum_exp(ops, x, v):
+    row_max = ops.max(x, -1, keepdims=True)
+    shift = ops.where(abs(row_max) < np.inf, row_max, 0)
+    return ops.log(ops.sum(ops.exp(x - shift), -1, keepdims=True)) + shift
+
+
+STREAMED = {"log_sum_exp": log_sum_exp, "weighted_mean": lambda ops, x, v: ops.sum(softmax(ops, x) * v, -1)}
+
+
+@pytest.mark.parametrize("name", STREAMED)
+def test_sums_follow_a_running_max_in_one_pass(any_gpu, name):
+    tensors, dims = normal(x=(6, 1501), v=(1501,)), {"x": ("rows", "length"), "v": ("length",)}
+    x = tensors["x"]
+    x[1] = -np.inf
+    x[2, :-3] = -np.inf
+    x[3, 777] = np.inf
+    x[4, 5] = np.nan
+    x[5] = np.linspace(-300, 300, x.shape[1])
+    check(STREAMED[name], tensors, any_gpu, launches=1, dims=dims)
+    assert len(re.findall(r"for \([^;]* step\w*(?:: i32)? =", sources(STREAMED[name], tensors, any_gpu, dims))) == 1
+
+
+def test_threads_share_both_axes_of_a_sum_of_sums(any_gpu):
+    def graph(ops, x):
+        return ops.sum(ops.sum(x, 1), 0)
+
+    tensors = normal(x=(3, 50, 8))
+    check(graph, tensors, any_gpu, launches=1)
+    assert int(re.search(r"to a team of (\d+)", sources(graph, tensors, any_gpu))[1]) > 4
+
+
+def test_a_loop_within_a_row_takes_vectors(any_gpu):
+    def graph(ops, x):
+        return layer_norm(ops, ops.max(x, 1))
+
+    tensors = normal(x=(300, 3, 64))
+    check(graph, tensors, any_gpu, launches=1)
+    assert re.search(r"max\d+_lanes", sources(graph, tensors, any_gpu))
+
+
+def test_a_map_follows_memory_through_small_groups_of_channels(any_gpu):
+    def graph(ops, x, scale):
+        return ops.reshape(x, (500, 32, 4)) * scale
+
+    tensors = normal(x=(500, 128), scale=(32, 1))
+    check(graph, tensors, any_gpu, launches=1)
+    assert "4 to a thread" in sources(graph, tensors, any_gpu)
