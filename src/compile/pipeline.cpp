@@ -78,7 +78,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
     graph = passes::eliminate_common_subexpressions(passes::quantize_weights(graph, options.quantize));
   }
   graph = apply_precision(passes::eliminate_dead_code(std::move(graph)), options.precision, target);
-  graph = passes::widen_grouped_products(std::move(graph), target.is_gpu);
+  graph = passes::widen_grouped_products(std::move(graph));
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);

@@ -223,7 +223,7 @@ bool multiplies_gathered_matrices(const Graph& graph) {
 }  // namespace
 
 Graph group_gathered_products(Graph graph, const Target& target) {
-  if (target.is_gpu || !multiplies_gathered_matrices(graph)) return graph;
+  if (!multiplies_gathered_matrices(graph)) return graph;
   ProductGrouper grouper(graph, target);
   // Products with equal choices share their sorting.
   return simplify_algebra(

@@ -25,7 +25,7 @@ const Stage* tiled_stage_of(const Task& task, int store) {
   const auto found = std::ranges::find_if(nest.stages, [&](const Stage& stage) {
     return stage.kind == StageKind::Contract && contains(nest.stores[store].axes, stage.axes) &&
            std::ranges::any_of(stage.results, [&](TermId id) { return needed[id]; }) &&
-           (deserves_tiles(task, stage) || nest.has_stage(StageKind::Reduce));
+           (nest.ragged || deserves_tiles(task, stage) || nest.has_stage(StageKind::Reduce));
   });
   return found == nest.stages.end() ? nullptr : &*found;
 }

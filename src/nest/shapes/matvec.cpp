@@ -25,8 +25,9 @@ double operand_instructions(const Nest& nest, TermId operand, IndexSet outer, In
 }  // namespace
 
 bool is_matvec(const Nest& nest, const Target& target) {
-  if (nest.ragged) return false;
   const Expr rows = nest.extent(nest.rows);
+  // Each row then reads its matrix for itself, and few read the same.
+  if (nest.ragged) return target.matvec_rows > 0 && provably_at_most(rows, nest.extent(nest.batch));
   if (!rows.is_constant()) return rows.bounds().max <= target.matvec_rows * kSlackOfSymbolicRows;
   // Wider weights take longer to arrive.
   const auto multiplies_halves = [](const Term& term) {

@@ -30,16 +30,11 @@ Value widened_product(Value x, Value weights, Value ends, Multiplication multipl
 
 }  // namespace
 
-Graph widen_grouped_products(Graph graph, bool gathers) {
+Graph widen_grouped_products(Graph graph) {
   if (!has_primitive(graph, Op::GroupedDot)) return graph;
   return rewrite(graph, [&](Graph& target, Node node, NodeId /*original*/) {
     if (node.op != Op::GroupedDot) return target.add(std::move(node));
     const auto operand = [&](int position) { return Value{&target, node.operands[position]}; };
-    if (gathers) {
-      const Value ends = closed_ends(operand(2), operand(0).size(0));
-      const Value group = searchsorted(ends, ops::iota(target, {operand(0).size(0)}), /*right=*/true);
-      return dot_general(operand(0), take(operand(1), group, 0), {{0}, {0}, {1}, {1}, multiplication_of(node)}).id;
-    }
     return widened_product(operand(0), operand(1), operand(2), multiplication_of(node)).id;
   });
 }

@@ -29,8 +29,6 @@ def _grouped_matmul(
         raise Unsupported("its rule takes no bias, and only one type")
     if offs is None:
         return call.matmul(a.value, b.value)
-    if a.example.is_cuda:
-        raise Unsupported("PyTorch is faster on a GPU")
     if a.rank == b.rank:
         raise Unsupported("PyTorch is faster where the groups divide the depth")
     if b.rank == 3:

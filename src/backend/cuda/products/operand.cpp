@@ -85,8 +85,8 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const Walk along_outer = plan_walk(nest, outer, read, std::min(unit, kUnitElements));
   const Walk along_depth = plan_walk(nest, depth, read, unit);
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
-  operand.along_depth =
-      (side == 1 && product.quantized) || contiguous < 0 || contains(product.bound, index_bit(contiguous));
+  operand.along_depth = (side == 1 ? product.quantized : nest.ragged.has_value()) || contiguous < 0 ||
+                        contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
   const std::vector<TermId> terms = terms_behind(nest, operand.term);

@@ -65,7 +65,7 @@ class PipelineWriter {
     code_.line("using Sums = Fragments<{}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows, products_of(runs_).size(),
                plan_.columns, width_);
     if (plan_.schedule != Schedule::Single) {
-      code_.line("const i32 tiles = {};", scope.index(tile_.count(), DType::Int32));
+      code_.line("const i32 tiles = {};", tile_.count(scope));
       code_.line("const i32 blocks = {};", scope.index(tile_.part().blocks, DType::Int32));
     }
     if (plan_.split_k > 1) {

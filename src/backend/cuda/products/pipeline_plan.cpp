@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "backend/cuda/products/wgmma.h"
+#include "backend/gpu/ragged_tiles.h"
 
 namespace fusile::cuda {
 namespace {
@@ -115,14 +116,16 @@ class Ranker {
       return Multicast::Nothing;
     }
     const auto is_matrix = [](const Operand& operand) { return operand.mapped_batch.empty(); };
-    const bool has_matrices = std::ranges::all_of(
-        runs_, [&](const Run& run) { return is_matrix(run.left) && std::ranges::all_of(run.rights, is_matrix); });
+    // A ragged batch can share only its rows, and reads the right operand as any batch does.
+    const bool has_matrices = std::ranges::all_of(runs_, [&](const Run& run) {
+      return is_matrix(run.left) && (nest.ragged || std::ranges::all_of(run.rights, is_matrix));
+    });
     const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
     const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
     if (!has_matrices || task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers)
       return Multicast::Nothing;
     if (exact_div(column_tiles, 2)) return Multicast::Left;
-    return exact_div(row_tiles, 2) ? Multicast::Right : Multicast::Nothing;
+    return !nest.ragged && exact_div(row_tiles, 2) ? Multicast::Right : Multicast::Nothing;
   }
 
   [[nodiscard]] double steps_of(const Run& run, const PipelinePlan& plan) const {
@@ -156,7 +159,7 @@ class Ranker {
 
   [[nodiscard]] double cycles_of(const PipelinePlan& plan) const {
     const Nest& nest = task_.nest;
-    const double blocks = task_.points(nest.batch) * std::ceil(task_.points(nest.rows) / plan.rows) *
+    const double blocks = typical_row_tiles(task_, task_.points(nest.rows), plan.rows) *
                           std::ceil(task_.points(columns_) / plan.columns) * plan.split_k;
     const double waves = std::ceil(blocks / task_.target.workers);
     const double bytes_per_cycle =

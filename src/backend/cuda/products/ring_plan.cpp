@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/gpu/ragged_tiles.h"
+
 namespace fusile::cuda {
 namespace {
 
@@ -174,8 +176,8 @@ class Ranker {
   }
 
   [[nodiscard]] double cycles_of(const RingPlan& plan, double rows) const {
-    const double blocks = task_.points(nest_.batch) * std::ceil(rows / plan.rows()) *
-                          std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
+    const double blocks =
+        typical_row_tiles(task_, rows, plan.rows()) * std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
     const double each = std::ceil(blocks / task_.target.workers / (plan.split_k > 2 ? kShareReachedByClusters : 1));
     double busy = 0;
     double waiting = plan.split_k > 1 ? kExchangeLatency : 0;

@@ -33,7 +33,8 @@ Gemm plan_gemm(const Task& task, std::span<const TermId> products, std::span<con
 
   const std::array sides{nest.rows, nest.terms[products.front()].free & ~nest.outer()};
   const int innermost = contiguous_axis(task, sides[0] | sides[1], gemm.epilogue);
-  gemm.along_rows = innermost >= 0 && contains(nest.rows, index_bit(innermost));
+  // The rows of a ragged batch begin anywhere, so no vector lies along them.
+  gemm.along_rows = !nest.ragged && innermost >= 0 && contains(nest.rows, index_bit(innermost));
   for (const int side : {0, 1}) {
     gemm.axes[side] = order_axes(sides[side], innermost);
     std::ranges::stable_partition(gemm.axes[side], [&](int axis) { return !contains(reduced, index_bit(axis)); });

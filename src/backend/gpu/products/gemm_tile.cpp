@@ -4,6 +4,7 @@
 
 #include "backend/gpu/loops.h"
 #include "backend/gpu/steps.h"
+#include "nest/ragged.h"
 
 namespace fusile {
 namespace {
@@ -14,11 +15,16 @@ constexpr int kBandRows = 16;
 // Enough reads of shared memory to hide their latency.
 constexpr int kUnrolledReads = 16;
 
-}  // namespace
-
-std::array<Expr, 3> count_tiles(const Nest& nest, const Gemm& gemm, const TileShape& shape) {
+std::array<Expr, 3> tiles_along_sides(const Nest& nest, const Gemm& gemm, const TileShape& shape) {
   return {nest.extent(nest.batch), ceil_div(nest.extent(set_of(gemm.axes[0])), shape.rows),
           ceil_div(nest.extent(set_of(gemm.axes[1])), shape.columns)};
+}
+
+}  // namespace
+
+Expr count_tiles(const Nest& nest, const Gemm& gemm, const TileShape& shape) {
+  const std::array<Expr, 3> counts = tiles_along_sides(nest, gemm, shape);
+  return nest.ragged ? most_ragged_tiles(nest, shape.rows) * counts[2] : product(counts);
 }
 
 void write_piece(Scope scope, const std::array<Side, 2>& sides, const Walk& walk, const Work& work,
@@ -49,9 +55,32 @@ GemmTile::GemmTile(const Task& task, const Gemm& gemm, const TileShape& shape, P
       shape_(shape),
       part_(part),
       sides_{Side{gemm.axes[0], shape.rows, "first_row"}, Side{gemm.axes[1], shape.columns, "first_column"}},
-      counts_(count_tiles(task.nest, gemm, shape)) {}
+      counts_(tiles_along_sides(task.nest, gemm, shape)) {
+  if (!task.nest.ragged) return;
+  ragged_.emplace(task, shape.rows, counts_[2]);
+  limit_rows("", "end_row");
+}
 
-void GemmTile::place(Scope& scope, const std::string& number) const {
+void GemmTile::write_block(Scope& scope, bool is_persistent, const std::function<void()>& body) {
+  if (!ragged_) return body();
+  ragged_->write_check(scope, part_);
+  if (is_persistent) {
+    count_ = ragged_->write_count(scope);
+    return body();
+  }
+  only_tile_ = ragged_->find(scope, fmt::format("block / {}", shape_.split_k));
+  scope.code().open("if ({})", ragged_->exists(scope, *only_tile_));
+  body();
+  scope.code().close();
+}
+
+std::string GemmTile::count(Scope& scope) const {
+  return ragged_ ? count_ : scope.index(product(counts_), DType::Int32);
+}
+
+void GemmTile::place(Scope& scope, const std::string& overall) const {
+  const std::optional<TileInGroup> group = ragged_ && !only_tile_ ? ragged_->advance(scope, overall) : only_tile_;
+  const std::string& number = group ? group->number : overall;
   // Unsigned division is the quicker.
   const auto declare = [&](const std::string& stem, const std::string& value) {
     return scope.declare(DType::UInt32, stem, value);
@@ -60,10 +89,11 @@ void GemmTile::place(Scope& scope, const std::string& number) const {
     return declare(stem, fmt::format("u32({})", scope.index(count, DType::Int32)));
   };
   const int together = shape_.pairs_share_rows ? 2 : 1;
-  const std::string down = declare_count("row_tiles", counts_[1]);
+  const std::string down =
+      group ? declare("row_tiles", fmt::format("u32({})", group->row_tiles)) : declare_count("row_tiles", counts_[1]);
   const std::string across = declare_count("column_tiles", floor_div(counts_[2], together));
   const std::string tile = declare("tile_number", fmt::format("u32({}) / {}", number, together));
-  std::string in_band = declare("in_batch", fmt::format("{} % ({} * {})", tile, down, across));
+  std::string in_band = group ? tile : declare("in_batch", fmt::format("{} % ({} * {})", tile, down, across));
   std::string band = "0";
   std::string band_rows = down;
   if (!provably_at_most(counts_[1], kBandRows)) {
@@ -79,13 +109,19 @@ void GemmTile::place(Scope& scope, const std::string& number) const {
     places[position] = scope.declare(DType::Int32, stem, fmt::format("i32({})", places[position]));
     return scope.adopt_index(id, counts_[position], {places[position]});
   };
-  scope.bind(ids_in(task_.nest.batch), adopt(Batch, "batch", 0));
+  if (!group) scope.bind(ids_in(task_.nest.batch), adopt(Batch, "batch", 0));
   adopt(Row, "row_tile", 1);
   adopt(Column, "column_tile", 2);
-  for (const int side : {0, 1}) sides_[side].declare_first(scope, places[side + 1]);
+  sides_[0].declare_first(scope, places[1], group ? group->begin : "");
+  sides_[1].declare_first(scope, places[2]);
+  if (!group) return;
+  const Expr rows = sides_[0].points(task_.nest);
+  scope.code().line("{} = {};", scope.dialect().constant(index_type(rows), sides_[0].end), group->end);
+  scope.adopt_index(Row, rows, {sides_[0].first, index_type(rows)});
 }
 
 Expr GemmTile::first(int side) const {
+  if (ragged_ && side == 0) return Expr::index(Row, sides_[0].points(task_.nest));
   return Expr::index(side == 0 ? Row : Column, counts_[side + 1]) * sides_[side].size;
 }
 

@@ -8,6 +8,7 @@
 #include "backend/gpu/part.h"
 #include "backend/gpu/products/gemm.h"
 #include "backend/gpu/products/side.h"
+#include "backend/gpu/ragged_tiles.h"
 
 namespace fusile {
 
@@ -26,8 +27,8 @@ struct TileShape {
   int staging_offset = 0;
 };
 
-/// Along the batch, the rows and the columns.
-std::array<Expr, 3> count_tiles(const Nest& nest, const Gemm& gemm, const TileShape& shape);
+/// In a ragged batch, at most.
+Expr count_tiles(const Nest& nest, const Gemm& gemm, const TileShape& shape);
 
 /// Does `work` for the piece `vector` of the line `line`, unless that lies outside. `sides` are the one across the
 /// lines and the one along them. Once the line is known, `prepare` may declare the inputs and give further terms.
@@ -47,11 +48,15 @@ class GemmTile {
   [[nodiscard]] const std::array<Side, 2>& sides() const { return sides_; }
   [[nodiscard]] const Side& across() const { return sides_[shape_.along_rows ? 1 : 0]; }
   [[nodiscard]] const Side& along() const { return sides_[shape_.along_rows ? 0 : 1]; }
-  [[nodiscard]] Expr count() const { return product(counts_); }
 
-  /// Moves to the tile with this number, an int32 below `count()`: binds the batch, and declares where the sides begin.
+  /// Writes `body`, all that a block does, after what a ragged batch needs first. Unless the block is persistent, and
+  /// takes tiles in ascending order, it has just the tile `block / split_k`.
+  void write_block(Scope& scope, bool is_persistent, const std::function<void()>& body);
+  /// The number of tiles, for a persistent block.
+  [[nodiscard]] std::string count(Scope& scope) const;
+  /// Moves to the tile with this number, an int32: binds the batch, and declares where the sides begin.
   /// It takes the indices Batch, Row and Column.
-  void place(Scope& scope, const std::string& number) const;
+  void place(Scope& scope, const std::string& overall) const;
   /// Where a side begins, in the scope that `place` has moved.
   [[nodiscard]] Expr first(int side) const;
 
@@ -91,7 +96,12 @@ class GemmTile {
   TileShape shape_;
   Part& part_;
   std::array<Side, 2> sides_;
+  /// Along the batch, the rows and the columns.
   std::array<Expr, 3> counts_;
+  std::optional<RaggedTiles> ragged_;
+  /// In a ragged batch: the block's only tile, or else the variable that counts all.
+  std::optional<TileInGroup> only_tile_;
+  std::string count_;
   Walk walk_;
   /// The array that holds the operand of the reductions, and which tile of it.
   std::string staged_;

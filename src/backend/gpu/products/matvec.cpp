@@ -7,6 +7,7 @@
 #include "backend/gpu/machine.h"
 #include "backend/gpu/products/intrinsics.h"
 #include "backend/gpu/products/team_sums.h"
+#include "backend/gpu/ragged_tiles.h"
 #include "backend/gpu/rows/row_writer.h"
 #include "nest/axis_roles.h"
 #include "nest/quantized_weights.h"
@@ -25,7 +26,8 @@ struct EarlyLoads {
 
 /// Along the batch, the columns and the rows. The blocks that read the same weights are neighbours.
 std::array<Expr, 3> count_blocks(const Nest& nest, const MatvecPlan& plan) {
-  return {nest.extent(nest.batch), ceil_div(plan.columns.steps * plan.columns.width, plan.block_columns()),
+  return {nest.ragged ? 1 : nest.extent(nest.batch),
+          ceil_div(plan.columns.steps * plan.columns.width, plan.block_columns()),
           ceil_div(nest.extent(nest.rows), plan.rows)};
 }
 
@@ -51,7 +53,13 @@ class MatvecWriter {
         team_step_(((place_[1] * plan.teams()) + plan.team.number(top_.thread)) * plan.team_steps) {}
 
   void write(std::span<const int> stores) {
-    if (nest_.batch != 0) scope_.bind(ids_in(nest_.batch), scope_.declare_index(Batch, counts_[0], "batch", place_[0]));
+    if (nest_.ragged) {
+      const RaggedTiles single_rows(task_, 1, 1);
+      single_rows.write_check(scope_, part_);
+      single_rows.find(scope_, scope_.index(first_row_, DType::Int32));
+    } else if (nest_.batch != 0) {
+      scope_.bind(ids_in(nest_.batch), scope_.declare_index(Batch, counts_[0], "batch", place_[0]));
+    }
     // Their divisions are then written only once.
     for (const Expr& place : {first_row_, team_step_, plan_.team.member(top_.thread)}) scope_.index(place);
     for (const MatvecPlan::Run& run : plan_.runs) loads_.push_back(declare_loads(run));

@@ -67,12 +67,13 @@ class MatvecPlanner {
 
   MatvecPlan run() && {
     const double rows = task_.points(nest_.rows);
-    const double row_tiles = std::ceil(rows / std::clamp(most_sums_ / products_, 1, kMostRows));
+    // In a ragged batch, the next row may have other weights.
+    const double row_tiles = nest_.ragged ? rows : std::ceil(rows / std::clamp(most_sums_ / products_, 1, kMostRows));
     plan_.rows = static_cast<int>(std::ceil(rows / row_tiles));
     // The sums and the left operands of more rows need the registers.
     if (plan_.rows > kMostRows / 2 || is_quantized_) variant_.vectors /= 2;
     plan_.schedules = kVariants.size();
-    tiles_ = task_.points(nest_.batch) * row_tiles;
+    tiles_ = nest_.ragged ? rows : task_.points(nest_.batch) * row_tiles;
 
     const bool along_columns = plan_walks();
     along_columns ? share_columns() : share_depth();

@@ -67,11 +67,13 @@ void write_gemm(const Task& task, const Gemm& gemm, const Tiling& tiling, Part& 
                   shape.split_k > 1 ? fmt::format(", with split-K over {} blocks", shape.split_k) : "");
   Scope scope = PartScope(task, part).scope;
   part.code.line("{} = block % {};", scope.dialect().constant(DType::Int32, "rank"), shape.split_k);
-  if (const auto* make_loop = std::get_if<Tiling::MakeLoop>(&tiling.loop)) {
-    write_in_lockstep(tile, scope, *(*make_loop)(tile));
-  } else {
-    std::get<Tiling::WriteSpecialized>(tiling.loop)(tile, scope);
-  }
+  tile.write_block(scope, tiling.persistent_blocks > 0, [&] {
+    if (const auto* make_loop = std::get_if<Tiling::MakeLoop>(&tiling.loop)) {
+      write_in_lockstep(tile, scope, *(*make_loop)(tile));
+    } else {
+      std::get<Tiling::WriteSpecialized>(tiling.loop)(tile, scope);
+    }
+  });
 }
 
 Schedule schedule_gemm(const Task& task, std::span<const TermId> products, std::span<const int> stores) {
@@ -81,7 +83,7 @@ Schedule schedule_gemm(const Task& task, std::span<const TermId> products, std::
   Tiling& tiling = tilings.at(task.kernel.schedule % tilings.size());
 
   Schedule schedule{.part = tiling.part, .cycles = tiling.cycles};
-  const Expr tiles = product(count_tiles(task.nest, gemm, tiling.shape));
+  const Expr tiles = count_tiles(task.nest, gemm, tiling.shape);
   schedule.part.kind = PartKind::Contract;
   schedule.part.blocks =
       tiling.persistent_blocks > 0 ? min(tiles, tiling.persistent_blocks) : tiles * tiling.shape.split_k;

@@ -6,17 +6,18 @@ namespace fusile {
 
 Expr Side::points(const Nest& nest) const { return nest.extent(set_of(axes)); }
 
-void Side::declare_first(Scope& scope, std::string_view tile) const {
+void Side::declare_first(Scope& scope, std::string_view tile, std::string_view origin) const {
   const Dialect& dialect = scope.dialect();
   const DType type = index_type(points(scope.nest()));
-  scope.code().line("{} = {}({}) * {};", dialect.constant(type, first), dialect.type(type), tile, size);
+  scope.code().line("{} = {}({}) * {}{}{};", dialect.constant(type, first), dialect.type(type), tile, size,
+                    origin.empty() ? "" : " + ", origin);
 }
 
 Side::Entry Side::enter(Scope& scope, ScheduleIndex id, std::string_view within, int width, Beyond beyond) const {
   const Expr all = points(scope.nest());
   const Expr vectors = floor_div(all, width);
   const DType type = index_type(all);
-  const bool is_ragged = !exact_div(all, size);
+  const bool is_ragged = !exact_div(all, size) || (scope.nest().ragged && !end.empty());
   std::string value = fmt::format("{} + {}", width == 1 ? first : fmt::format("{} / {}", first, width),
                                   type == DType::Int64 ? fmt::format("i64({})", within) : std::string(within));
   if (is_ragged && beyond == Beyond::Clamp) value = fmt::format("min({}, {})", value, scope.index(vectors - 1, type));

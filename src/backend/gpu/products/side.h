@@ -13,15 +13,15 @@ struct Side {
   /// The outermost first.
   std::vector<int> axes;
   int size = 0;
-  /// The variable that holds the first point, a multiple of `size`.
+  /// The variable that holds the first point, a multiple of `size` but in a ragged batch.
   std::string first;
   /// If not empty, variables: the points before `begin`, and those from `end` on, are another block's.
   std::string begin;
   std::string end;
 
   [[nodiscard]] Expr points(const Nest& nest) const;
-  /// Declares `first`, for tile number `tile`.
-  void declare_first(Scope& scope, std::string_view tile) const;
+  /// Declares `first`, for tile number `tile` from the variable `origin`, or from zero.
+  void declare_first(Scope& scope, std::string_view tile, std::string_view origin = {}) const;
 
   enum class Beyond : std::uint8_t { Clamp, Flag };
   struct Entry {

@@ -1,6 +1,7 @@
 #include "backend/webgpu/products/intrinsics.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/gpu/loops.h"
 #include "backend/webgpu/products/product.h"
@@ -85,6 +86,10 @@ class WgslProducts final : public ProductIntrinsics {
     ProductShape shape{.batch = task.points(task.nest.batch),
                        .lines = task.points(set_of(gemm.axes[gemm.along_rows ? 1 : 0])),
                        .width = task.points(set_of(gemm.axes[gemm.along_rows ? 0 : 1]))};
+    if (task.nest.ragged) {
+      shape.batch = std::min(shape.batch, shape.lines);
+      shape.lines = std::ceil(shape.lines / shape.batch);
+    }
     for (const std::vector<int>& depth : gemm.depths) shape.depths.push_back(task.points(set_of(depth)));
 
     std::vector<Tiling> fitting;

@@ -47,7 +47,8 @@ class ProductWriter {
     FUSILE_ASSERT(step_ > 0);
     if (is_kept) step_ = std::min(step_, grid.along * kQuad);
     lines_ = is_kept ? Operand{.layout = {0, grid.height(), product.kept_width}}
-                     : plan_operand(product.side_of_lines, tile.lines, {0, grid.height(), step_}, grid.lines >= kQuad);
+                     : plan_operand(product.side_of_lines, tile.lines, {0, grid.height(), step_},
+                                    grid.lines >= kQuad && !task.nest.ragged);
     columns_ = plan_operand(1 - product.side_of_lines, tile.columns, {lines_.layout.end(), grid.width(), step_}, true);
     memory_ = reserve_tiles(part, dtype_, columns_.layout.end());
   }
