@@ -5,6 +5,7 @@
 #include <bit>
 #include <functional>
 #include <map>
+#include <ranges>
 
 #include "nest/expressions.h"
 
@@ -152,9 +153,9 @@ void KernelBuckets::note_needs(const Nest& nest) {
 /// One factor is enough. The last symbol is usually that of the innermost axis.
 void KernelBuckets::want_multiple(const Expr& size, i64 multiple) {
   if (exact_div(size, multiple)) return;
-  for (auto open = open_.rbegin(); open != open_.rend(); ++open) {
-    if (open->bounds.max < multiple || !exact_div(size, Expr::size(open->id, open->bounds))) continue;
-    open->largest_multiple = std::max(open->largest_multiple, multiple);
+  for (OpenSize& open : std::views::reverse(open_)) {
+    if (open.bounds.max < multiple || !exact_div(size, Expr::size(open.id, open.bounds))) continue;
+    open.largest_multiple = std::max(open.largest_multiple, multiple);
     return;
   }
 }

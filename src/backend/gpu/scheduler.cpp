@@ -13,7 +13,6 @@
 #include "nest/buckets.h"
 #include "nest/shapes/matvec.h"
 #include "nest/tile_reductions.h"
-#include "support/error.h"
 
 namespace fusile {
 namespace {
