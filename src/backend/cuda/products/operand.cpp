@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "backend/cuda/dialect.h"
 #include "nest/operands.h"
@@ -11,6 +10,8 @@
 namespace fusile::cuda {
 namespace {
 
+// Coordinates have 32 bits and a sign, and a tile may reach beyond the end.
+constexpr i64 kLongestMappedAxis = i64{1} << 30U;
 constexpr int kPanelLineBytes = 128;
 constexpr std::size_t kMostMappedBatchAxes = 3;
 
@@ -34,7 +35,7 @@ std::optional<TensorMap::Axis> map_axis(const Nest& nest, Expr& offset, std::spa
     offset = offset - (nest.variable(axes[n]) * *stride * extent);
     extent = extent * nest.variables[axes[n]].extent;
   }
-  if (extent.bounds().max > std::numeric_limits<std::int32_t>::max() / 2) return std::nullopt;
+  if (extent.bounds().max > kLongestMappedAxis) return std::nullopt;
   return TensorMap::Axis{.extent = extent, .stride = *stride};
 }
 

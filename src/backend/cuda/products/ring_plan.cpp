@@ -55,8 +55,6 @@ constexpr double kExchangeLatency = 3100;
 constexpr double kShareNotHidden = 0.45;
 // Clusters of more than two blocks do not pack evenly onto the GPU.
 constexpr double kShareReachedByClusters = 0.91;
-// A size that is not pinned is often this much larger than its typical value.
-constexpr double kSpreadOfSizes = 16;
 
 int operand_bytes(int outer, int step_bytes, bool along_depth) {
   return along_depth ? outer * (step_bytes + kVectorBytes) : (outer + kOuterPadding) * step_bytes;
@@ -111,11 +109,7 @@ class Ranker {
     if (most_steps < plan.slots) plan.slots = static_cast<int>(most_steps) + 1;
     plan.shared_bytes = std::max(least_bytes, plan.slots * slot_bytes);
 
-    const double rows = task_.points(nest_.rows);
-    const double many_rows =
-        std::min(kSpreadOfSizes * rows, static_cast<double>(nest_.extent(nest_.rows).bounds().max));
-    plan.cycles = cycles_of(plan, rows);
-    plan.mean_cycles = many_rows == rows ? plan.cycles : std::sqrt(plan.cycles * cycles_of(plan, many_rows));
+    plan.cycles = cycles_of(plan);
     return true;
   }
 
@@ -175,9 +169,9 @@ class Ranker {
     return cycles;
   }
 
-  [[nodiscard]] double cycles_of(const RingPlan& plan, double rows) const {
-    const double blocks =
-        typical_row_tiles(task_, rows, plan.rows()) * std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
+  [[nodiscard]] double cycles_of(const RingPlan& plan) const {
+    const double blocks = typical_row_tiles(task_, task_.points(nest_.rows), plan.rows()) *
+                          std::ceil(task_.points(columns_) / plan.columns()) * plan.split_k;
     const double each = std::ceil(blocks / task_.target.workers / (plan.split_k > 2 ? kShareReachedByClusters : 1));
     double busy = 0;
     double waiting = plan.split_k > 1 ? kExchangeLatency : 0;
@@ -227,7 +221,7 @@ std::vector<RingPlan> rank_ring_plans(const Task& task, const Gemm& gemm, std::s
     }
   }
   FUSILE_ASSERT(!plans.empty());
-  std::ranges::stable_sort(plans, {}, &RingPlan::mean_cycles);
+  std::ranges::stable_sort(plans, {}, &RingPlan::cycles);
   return plans;
 }
 

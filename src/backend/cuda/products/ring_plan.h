@@ -36,9 +36,7 @@ struct RingPlan {
   /// Of all layers of one product.
   int result_bytes = 0;
   int shared_bytes = 0;
-  /// At the typical sizes, and as a mean over those that the rows may have.
   double cycles = 0;
-  double mean_cycles = 0;
 
   [[nodiscard]] int rows() const { return warp_rows * down; }
   [[nodiscard]] int columns() const { return warp_columns * across; }
