@@ -3,9 +3,10 @@
 #include <algorithm>
 
 #include "backend/gpu/scheduler.h"
+#include "backend/webgpu/dialect.h"
 #include "backend/webgpu/host/bindings.h"
 #include "backend/webgpu/library.h"
-#include "backend/webgpu/schedule.h"
+#include "backend/webgpu/machine.h"
 #include "support/text.h"
 
 namespace fusile::webgpu {

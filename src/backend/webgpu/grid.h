@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "backend/webgpu/host/steps.h"
+#include "backend/webgpu/products/quad.h"
 
 namespace fusile::webgpu {
 

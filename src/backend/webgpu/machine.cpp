@@ -2,21 +2,20 @@
 
 #include "backend/webgpu/butterflies.h"
 #include "backend/webgpu/chains/quad_tiles.h"
+#include "backend/webgpu/dialect.h"
 #include "backend/webgpu/products/intrinsics.h"
-#include "backend/webgpu/schedule.h"
 
 namespace fusile::webgpu {
 
 const Dialect& WebGpuMachine::dialect() const { return webgpu::dialect(); }
 
-/// A workgroup has one size, since its further threads could not end ahead of a barrier. Unrolling repeats the source,
-/// and the time to compile it.
+/// A workgroup has one size, since its further threads could not end ahead of a barrier. Turns are not unrolled:
+/// that repeats the source, and the time to compile it.
 MachineLimits WebGpuMachine::limits() const {
   return {.subgroup = abilities_.subgroup,
           .fewest_lanes = kQuad,
           .most_lanes = kQuad,
           .vector_bytes = kQuad * sizeof(i64),
-          .unrolled_turns = 2,
           .has_float64 = abilities_.has_float64,
           .loop_trips = abilities_.is_software ? 65535 : 0};
 }

@@ -5,8 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/walk.h"
+#include "backend/cuda/schedule.h"
 #include "backend/gpu/products/side.h"
+#include "backend/gpu/steps.h"
 
 namespace fusile::cuda {
 

@@ -43,7 +43,7 @@ std::map<TermId, Work::Lanes> write_prefetch(Scope scope, const Walk& walk, std:
   for (const TermId id : loads) {
     const Term& load = scope.nest().terms[id];
     code.line("{} v{};", vector_type(stored_type(load.dtype), walk.width), id);
-    work.outputs[id] = {fmt::format("fetched.v{}", id), lane_type(load)};
+    work.outputs[id] = {fmt::format("fetched.v{}", id), dialect().lane_type(load.dtype)};
   }
   code.close(";");
   code.open("const auto fetch = [&]({}i32 line, i32 vector)", takes_tile ? "i32 tile, " : "");

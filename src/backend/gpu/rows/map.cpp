@@ -28,9 +28,7 @@ int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> 
 
   std::size_t bytes = 1;
   for (const TermId id : loads) bytes = std::max(bytes, bytes_of(nest.terms[id].dtype, walk.width));
-  // A symbolic size may be far above its typical value.
-  const double spare_blocks =
-      walk.steps.is_constant() ? blocks * kBlockThreads / (kMapThreadsPerWorker * task.target.workers) : most;
+  const double spare_blocks = blocks * kBlockThreads / (kMapThreadsPerWorker * task.target.workers);
   const double wanted = loads.empty() ? 1 : kVectorBytes / static_cast<double>(bytes);
   return static_cast<int>(std::max(std::min({most, wanted, spare_blocks}), 1.0));
 }

@@ -44,21 +44,7 @@ int interleaved_axis(const Task& task, const Pass& pass) {
   return -1;
 }
 
-/// Whether the threads can join vectors of partial results. Without offsets, each type takes an array of its own.
-bool has_room_for_lanes(const Task& task, std::span<const Pass> passes) {
-  const Dialect& dialect = task.machine.dialect();
-  if (dialect.has_shared_offsets()) return true;
-  std::set<DType> types;
-  for (const Pass& pass : passes) {
-    for (const TermId id : pass.stage.results) types.insert(dialect.shared_type(task.nest.terms[id].dtype));
-  }
-  i64 bytes = 0;
-  for (const DType type : types)
-    bytes += Shared::bytes(dialect, {type, task.machine.limits().most_lanes}, kBlockThreads);
-  return bytes <= task.target.local_bytes;
-}
-
-Walks plan_walks(const Task& task, std::span<const int> stores) {
+Walks plan_walks(const Task& task, std::span<const int> stores, int max_width = kVectorBytes) {
   const Nest& nest = task.nest;
   if (nest.lane_axis < 0) {
     std::vector<Pass> passes = plan_passes(task, stores);
@@ -67,7 +53,6 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
   }
   std::vector<Pass> passes = plan_passes(task, stores, 1);
   Work all{.stores = {stores.begin(), stores.end()}};
-  int max_width = kVectorBytes;
   for (const Pass& pass : passes) {
     for (const TermId id : pass.stage.results) {
       all.reductions.push_back({.term = id});
@@ -75,7 +60,6 @@ Walks plan_walks(const Task& task, std::span<const int> stores) {
       if (finds_position(nest.terms[id].reducer)) max_width = 1;
     }
   }
-  if (!has_room_for_lanes(task, passes)) max_width = 1;
   const int innermost = contiguous_axis(task, nest.outer(), all);
   return {plan_walk(task, order_axes(nest.outer(), innermost >= 0 ? innermost : nest.lane_axis), all, max_width),
           std::move(passes), true};
@@ -151,8 +135,7 @@ std::optional<Schedule> schedule_streamed(const Task& planned, const std::vector
   const auto streamed = std::make_shared<const StreamedRows>(*std::move(found));
   const Task task{streamed->nest,        planned.kernel,  planned.target,
                   planned.typical_sizes, planned.machine, planned.cluster};
-  Walks walks = plan_walks(task, stores);
-  if (walks.rows.width > 1) return std::nullopt;
+  Walks walks = plan_walks(task, stores, 1);
   const RowShape shape = shape_of(task, walks);
   const Team team = choose_team(shape, task.target, task.machine.limits());
   bool stays_on_chip = true;
@@ -171,7 +154,12 @@ std::optional<Schedule> schedule_streamed(const Task& planned, const std::vector
 }  // namespace
 
 Schedule schedule_reduce(const Task& task, const std::vector<int>& stores) {
-  const Walks walks = plan_walks(task, stores);
+  Walks walks = plan_walks(task, stores);
+  // Where each type needs a shared array of its own, there is no room to join vectors of partial results.
+  if (walks.rows.width > 1 && !task.machine.dialect().has_shared_offsets() &&
+      choose_team(shape_of(task, walks), task.target, task.machine.limits()).size > 1) {
+    walks = plan_walks(task, stores, 1);
+  }
   if (std::optional<Schedule> schedule = schedule_streamed(task, stores, walks)) return *std::move(schedule);
   const RowShape shape = shape_of(task, walks);
   return schedule_teams(task, walks, shape, choose_team(shape, task.target, task.machine.limits()));

@@ -18,7 +18,7 @@ constexpr double kLongestRowOfThread = 16;
 // The error of a longer float32 sum must not grow with its length: it is carried in float64, or else by a whole block,
 // which adds to it seldom.
 constexpr i64 kLongestPlainSum = 4096;
-// So many reads are in flight at once, where the machine unrolls four times as many turns.
+// So many reads are in flight at once.
 constexpr int kScanTurns = 4;
 
 struct ScanPlan {
@@ -33,8 +33,7 @@ ScanPlan plan_scan(const Task& task) {
   const DType stored = task.nest.terms[store.value].dtype;
   const bool sums_floats = stored == DType::Float32 && task.nest.scan == Reducer::Sum;
   const bool widens = sums_floats && extent.bounds().max > kLongestPlainSum && limits.has_float64;
-  ScanPlan plan{.dtype = widens ? DType::Float64 : stored,
-                .turns = std::clamp(limits.unrolled_turns / kScanTurns, 1, kScanTurns)};
+  ScanPlan plan{.dtype = widens ? DType::Float64 : stored, .turns = std::min(limits.unrolled_turns, kScanTurns)};
 
   const double length = task.typical(extent);
   const double rows_per_worker = task.points(task.nest.rows) / task.target.workers;

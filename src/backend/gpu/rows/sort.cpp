@@ -72,9 +72,6 @@ double cycles_of_blocks(const Task& task, double blocks, double instructions, do
   return std::max(std::ceil(blocks / task.target.workers) * instructions * kBlockThreads / kThreadsPerCycle, latency);
 }
 
-/// An open size may be far above its typical value, where counting would lose much more than it could gain.
-double most_of(const Expr& size) { return static_cast<double>(size.bounds().max); }
-
 class SortingNetwork {
  public:
   SortingNetwork(const Task& task, Keys keys)
@@ -255,7 +252,7 @@ class CountingSort {
 
 Schedule schedule_sort(const Task& task) {
   const Keys keys = keys_of(task);
-  const double rows = most_of(keys.rows);
+  const double rows = task.typical(keys.rows);
   const SortingNetwork network(task, keys);
   int team = 1;
   for (int size = 2; size <= task.target.lanes; size *= 2) {
@@ -263,12 +260,10 @@ Schedule schedule_sort(const Task& task) {
   }
   const CountingSort counting(task, keys, team);
 
-  const double typical_rows = task.typical(keys.rows);
-  std::vector<Schedule> ranked{{network.part(), network.cycles(typical_rows), network}};
+  std::vector<Schedule> ranked{{network.part(), network.cycles(rows), network}};
   const double ratio = counting.cycles(rows) / network.cycles(rows);
   if (ratio < kSortsWorthTiming) {
-    ranked.insert(ratio < 1 ? ranked.begin() : ranked.end(),
-                  {counting.part(), counting.cycles(typical_rows), counting});
+    ranked.insert(ratio < 1 ? ranked.begin() : ranked.end(), {counting.part(), counting.cycles(rows), counting});
   }
   if (ratio * kSortsWorthTiming < 1) ranked.pop_back();
   Schedule chosen = ranked[task.kernel.schedule % ranked.size()];

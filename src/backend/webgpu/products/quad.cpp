@@ -1,11 +1,6 @@
-#include "backend/webgpu/host/steps.h"
+#include "backend/webgpu/products/quad.h"
 
 namespace fusile::webgpu {
-
-Walk choose_walk(const Nest& nest, std::vector<int> axes, const Work& work) {
-  Walk walk = plan_walk(nest, std::move(axes), work, kQuad, kQuad * sizeof(i64));
-  return walk.width == kQuad ? walk : Walk{.axes = walk.axes, .steps = walk.steps * walk.width};
-}
 
 void write_quad(Scope& scope, const Along& line, const Along& quad, const Work& work) {
   const Nest& nest = scope.nest();

@@ -1,13 +1,12 @@
-// Writes the steps of a walk in WGSL, where a vector has four lanes. The variables of `Work` are such vectors.
+// The work of a tile for one vector of four lanes. The variables of `Work` are such vectors.
 #pragma once
 
+#include "backend/gpu/loops.h"
 #include "backend/gpu/steps.h"
-#include "backend/webgpu/schedule.h"
+#include "backend/webgpu/dialect.h"
+#include "backend/webgpu/machine.h"
 
 namespace fusile::webgpu {
-
-/// In steps of four points where that makes vector accesses, and else of one.
-Walk choose_walk(const Nest& nest, std::vector<int> axes, const Work& work);
 
 /// A place along some axes, which may lie beyond their points.
 struct Along {
