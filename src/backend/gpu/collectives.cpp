@@ -12,8 +12,8 @@ namespace {
 
 using Variable = Collectives::Variable;
 
-// More partial results than a thread reads in turn are worth a further barrier.
-constexpr int kMostRead = 32;
+// A thread reads as many partial results in turn as a subgroup has threads, or this many. More are worth a barrier.
+constexpr int kFewestRead = 8;
 
 /// Threads closer than this can shuffle all of these.
 int reach_of_shuffles(const Task& task, std::span<const ValueType> types) {
@@ -83,7 +83,7 @@ void Collectives::reduce(const Scope& scope, Team team, std::span<const Variable
     });
   }
   while (group.size < team.size) {
-    const int count = std::min(team.size / group.size, kMostRead);
+    const int count = std::min(team.size / group.size, std::max(task_.machine.limits().subgroup, kFewestRead));
     reduce_in_memory(scope, group, count, state, merge);
     group.size *= count;
   }

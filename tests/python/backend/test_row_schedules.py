@@ -102,3 +102,12 @@ def test_a_map_follows_memory_through_small_groups_of_channels(any_gpu):
     tensors = normal(x=(500, 128), scale=(32, 1))
     check(graph, tensors, any_gpu, launches=1)
     assert "4 to a thread" in sources(graph, tensors, any_gpu)
+
+
+def test_a_lone_thread_takes_its_window_line_by_line(any_gpu):
+    def graph(ops, x):
+        return ops.pool(x, "sum", (4, 5), padding=(1, 2))
+
+    tensors = normal(x=(1, 1, 371, 373))
+    check(graph, tensors, any_gpu, launches=1)
+    assert re.search(r"line(: i32)? = 0; line < 4;", sources(graph, tensors, any_gpu))

@@ -29,6 +29,13 @@ std::vector<ValueType> state_of(const Nest& nest, TermId reduction, int rows_of_
   return state;
 }
 
+/// The steps along the innermost of several axes, if they suit one round of loads; else 0.
+i64 steps_of_short_line(const Nest& nest, const Walk& walk) {
+  if (walk.axes.size() < 2 || walk.width > 1) return 0;
+  const i64 steps = nest.variables[walk.axes.back()].extent.as_constant().value_or(0);
+  return steps >= kTurnsInFlight && steps <= 2 * i64{kTurnsInFlight} ? steps : 0;
+}
+
 }  // namespace
 
 Work Pass::work() const {
@@ -194,6 +201,14 @@ void RowWriter::for_each_turn(const Scope& scope, const Walk& walk, const AtStep
     return;
   }
   Scope inside = scope;
+  // A thread that takes a window alone goes line by line, and so divides no index.
+  if (const i64 line = team_.size == 1 ? steps_of_short_line(nest_, walk) : 0; line > 0) {
+    const Expr number = open_loop(inside, InTile, "line", 0, floor_div(walk.steps, line), 1, 1);
+    body(inside, (number * line) + open_loop(inside, Column, "step", 0, line, 1, kUnrollWholly));
+    code_.close();
+    code_.close();
+    return;
+  }
   const int in_flight = std::max(kTurnsInFlight, kPointsInFlight / width(walk));
   body(inside, open_loop(inside, Column, "step", member_, walk.steps, team_.size, in_flight));
   code_.close();

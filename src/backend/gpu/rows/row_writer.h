@@ -35,8 +35,8 @@ class RowWriter {
     Expr step;
   };
 
-  /// The scope's `thread` is the thread. The writer takes the indices Depth, Column and Lane, and adds to the part's
-  /// shared memory.
+  /// The scope's `thread` is the thread. The writer takes the indices Depth, Column, Lane and InTile, and adds to the
+  /// part's shared memory.
   RowWriter(const Task& task, Scope& scope, Part& part, Team team, Place place, std::vector<Pass> passes);
 
   /// Starts the loads from read-only buffers, or from the others, as far as registers can hold them for all passes.
