@@ -108,6 +108,6 @@ def test_a_lone_thread_takes_its_window_line_by_line(any_gpu):
     def graph(ops, x):
         return ops.pool(x, "sum", (4, 5), padding=(1, 2))
 
-    tensors = normal(x=(1, 1, 371, 373))
+    tensors = normal(x=(1, 1, 372, 373))
     check(graph, tensors, any_gpu, launches=1)
     assert re.search(r"line(: i32)? = 0; line < 4;", sources(graph, tensors, any_gpu))
