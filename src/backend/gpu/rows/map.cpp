@@ -24,7 +24,10 @@ int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> 
   if (std::ranges::any_of(nest.terms, &Term::is_loop)) return 1;
   const double blocks = std::ceil(task.typical(walk.steps) / kBlockThreads);
   const double most = kMostLoads / std::max(static_cast<double>(loads.size()), 1.0);
-  if (is_beside_product(task)) return static_cast<int>(std::max(std::min(most, blocks), 1.0));
+  if (is_beside_product(task)) {
+    // A turn beyond the end costs less than compiling the product again for each number of them.
+    return static_cast<int>(std::max(walk.steps.is_constant() ? std::min(most, blocks) : most, 1.0));
+  }
 
   std::size_t bytes = 1;
   for (const TermId id : loads) bytes = std::max(bytes, bytes_of(nest.terms[id].dtype, walk.width));
