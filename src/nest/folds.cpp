@@ -14,9 +14,12 @@ namespace {
 std::optional<RunningMax> running_max_in(const Nest& nest, const Addend& addend) {
   if (!addend.exponentials || !addend.of_row.empty()) return std::nullopt;
   const auto [x, shift, max] = *addend.exponentials;
+  const auto bounds = [&](const Term& term, Op op, double sign) {
+    return applies(term, op) && number_in(nest.terms[term.operands[1]]) == sign * largest_shift(term.dtype);
+  };
   const Term& clamp = nest.terms[shift];
-  const bool is_own_shift = applies(clamp, Op::Max) && clamp.operands[0] == max &&
-                            number_in(nest.terms[clamp.operands[1]]) == lowest_shift(clamp.dtype);
+  const bool is_own_shift = bounds(clamp, Op::Min, 1) && bounds(nest.terms[clamp.operands[0]], Op::Max, -1) &&
+                            nest.terms[clamp.operands[0]].operands[0] == max;
   return is_own_shift ? std::optional(RunningMax{max, shift, addend.weights}) : std::nullopt;
 }
 
@@ -28,8 +31,8 @@ void add_running_sum(Fold& fold, const RunningMax& running, TermId sum) {
 
 }  // namespace
 
-double lowest_shift(DType dtype) {
-  return dtype == DType::Float64 ? std::numeric_limits<double>::lowest() : std::numeric_limits<float>::lowest();
+double largest_shift(DType dtype) {
+  return dtype == DType::Float64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
 }
 
 std::vector<Fold> find_folds(const Nest& nest) {

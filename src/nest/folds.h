@@ -11,18 +11,18 @@
 namespace fusile {
 
 /// A max, and sums of the same fold that are linear in exp(x - shift). They are kept relative to the max so far: when
-/// that rises, or two states merge, they are multiplied by exp(old max - new shift).
+/// that rises, or two states merge, they are multiplied by exp(old shift - new shift).
 struct RunningMax {
   TermId max = kNoTerm;
-  /// The max, but at least `lowest_shift`.
+  /// The max, clamped to plus and minus `largest_shift`.
   TermId shift = kNoTerm;
   /// exp(x - shift).
   TermId weights = kNoTerm;
   std::vector<TermId> sums;
 };
 
-/// It is finite, so that while every x is -inf the weights are zero, and not NaN.
-double lowest_shift(DType dtype);
+/// It is finite, so that the weight of an infinite x is zero or infinite, and not NaN.
+double largest_shift(DType dtype);
 
 struct Fold {
   IndexSet axes = 0;

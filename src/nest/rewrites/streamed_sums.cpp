@@ -98,7 +98,8 @@ class SumRewriter {
   TermId relative_to_max(const Term& loop, const Addend& addend) {
     const auto [x, shift, max] = addend.exponentials.value();
     const auto apply = [&](Op op, std::vector<TermId> in) { return terms_->apply(op, loop.dtype, std::move(in)); };
-    const TermId own_shift = apply(Op::Max, {images_[max], terms_->literal(loop.dtype, lowest_shift(loop.dtype))});
+    const auto bound = [&](double sign) { return terms_->literal(loop.dtype, sign * largest_shift(loop.dtype)); };
+    const TermId own_shift = apply(Op::Min, {apply(Op::Max, {images_[max], bound(-1)}), bound(1)});
     const TermId sum = loop_over(loop, apply(Op::Exp, {apply(Op::Sub, {images_[x], own_shift})}), addend);
     // Without a finite max, the graph has a NaN in each weight.
     const TermId gap = apply(Op::Sub, {images_[max], images_[shift]});

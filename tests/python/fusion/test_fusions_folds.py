@@ -147,6 +147,19 @@ def test_statistics_of_scores_that_are_never_stored(device, name):
     check(lambda ops, q, k: STATISTICS[name](ops, scores(ops, q, k)), tensors, device, launches=1)
 
 
+def test_a_guarded_log_sum_exp_of_infinite_scores(device):
+    def graph(ops, q, k, bias):
+        logits = scores(ops, q, k) + bias
+        top = over_keys(ops.max, logits)
+        shift = ops.where(abs(top) < np.inf, top, 0)
+        return ops.log(over_keys(ops.sum, ops.exp(logits - shift))) + shift
+
+    bias = np.zeros((200, 333), np.float32)
+    bias[0, 5] = bias[1, 330] = np.inf
+    bias[2] = -np.inf
+    check(graph, normal(q=(1, 2, 200, 16), k=(1, 2, 333, 16)) | {"bias": bias}, device, launches=1)
+
+
 AROUND_PRODUCTS = {
     "norm_of_a_product": lambda ops, x, w0, w1: layer_norm(ops, x @ w0[:, :40] + x),
     "norm_before_a_product": lambda ops, x, w0, w1: layer_norm(ops, x) @ w0,

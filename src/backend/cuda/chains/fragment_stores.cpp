@@ -4,6 +4,7 @@
 
 #include "backend/cuda/products/epilogue.h"
 #include "backend/gpu/products/gemm_tile.h"
+#include "backend/gpu/shift.h"
 #include "support/text.h"
 
 namespace fusile::cuda {
@@ -70,16 +71,14 @@ class FragmentStores {
     code_.open("const auto merge = [](Split::State& a, const Split::State& b)");
     std::map<TermId, std::string> merged;
     for (const RunningMax& running : fold.running) {
-      const std::string max_of_a = member_of("a", running.max);
-      const std::string max_of_b = member_of("b", running.max);
-      const std::string shift =
-          scope_.declare(DType::Float32, "shift",
-                         fmt::format("max(max({}, {}), {})", max_of_a, max_of_b,
-                                     dialect().literal(DType::Float32, lowest_shift(DType::Float32))));
-      const std::string of_a =
-          scope_.declare(DType::Float32, "decay", fmt::format("fast_exp({} - {})", max_of_a, shift));
-      const std::string of_b =
-          scope_.declare(DType::Float32, "decay", fmt::format("fast_exp({} - {})", max_of_b, shift));
+      const std::string shift_of_a = declare_shift(scope_, DType::Float32, member_of("a", running.max));
+      const std::string shift_of_b = declare_shift(scope_, DType::Float32, member_of("b", running.max));
+      const auto decay = [&](const std::string& own) {
+        return scope_.declare(DType::Float32, "decay",
+                              fmt::format("fast_exp({} - max({}, {}))", own, shift_of_a, shift_of_b));
+      };
+      const std::string of_a = decay(shift_of_a);
+      const std::string of_b = decay(shift_of_b);
       for (const TermId id : running.sums) {
         merged[id] = fmt::format("fma({}, {}, {} * {})", of_a, member_of("a", id), of_b, member_of("b", id));
       }

@@ -7,6 +7,7 @@
 #include "backend/gpu/chains/intrinsics.h"
 #include "backend/gpu/collectives.h"
 #include "backend/gpu/machine.h"
+#include "backend/gpu/shift.h"
 
 namespace fusile {
 namespace {
@@ -133,13 +134,12 @@ class PassWriter {
 
     const std::vector<std::string> maxima = results_of(running.max);
     std::vector<std::string> earlier = maxima;
-    for (std::string& max : earlier) max = scope.declare(dtype, "earlier_max", max);
+    for (std::string& max : earlier) max = declare_shift(scope, dtype, max);
     reduce(scope, running.max, tile);
     join(scope, running.max);
 
-    const std::string lowest = scope.dialect().literal(dtype, lowest_shift(dtype));
     for (int line = 0; line < tiles_.lines(); ++line) {
-      const std::string shift = scope.declare(dtype, "shift", scope.apply(Op::Max, dtype, {maxima[line], lowest}));
+      const std::string shift = declare_shift(scope, dtype, maxima[line]);
       tiles_.for_each_element(axes, line, tile, [&](std::span<const std::string> element) {
         code.line("{} = {};", element[0], tiles_.weight(element[0], shift));
       });

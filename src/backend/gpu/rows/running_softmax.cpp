@@ -1,6 +1,7 @@
 #include "backend/gpu/rows/running_softmax.h"
 
 #include "backend/gpu/loops.h"
+#include "backend/gpu/shift.h"
 
 namespace fusile {
 
@@ -10,13 +11,6 @@ RunningSoftmax::RunningSoftmax(const Scope& scope, OnlineMax online, std::map<Te
       dtype_(scope.nest().terms[online_.max].dtype),
       width_(width),
       elements_{scope.declare_variable({dtype_, width}, "elements"), dtype_} {}
-
-/// What the sums are relative to. It is never infinite, so that an infinite x has an infinite weight, and no NaN.
-std::string RunningSoftmax::base(const Scope& scope, const std::string& row_max) const {
-  const auto bound = [&](double sign) { return scope.dialect().literal(dtype_, sign * lowest_shift(dtype_)); };
-  const std::string above = scope.apply(Op::Max, dtype_, {row_max, bound(1)});
-  return scope.declare(dtype_, "base", scope.apply(Op::Min, dtype_, {above, bound(-1)}));
-}
 
 std::string RunningSoftmax::weight(const Scope& scope, const std::string& x, const std::string& shift) const {
   const std::string gap = scope.apply(Op::Sub, dtype_, {x, shift});
@@ -47,9 +41,9 @@ void RunningSoftmax::take_row_sum_if_risen(const Scope& scope, const std::string
 void RunningSoftmax::add(const Scope& scope, const std::function<void(const Work&)>& write_step) const {
   Code& code = scope.code();
   const std::string element = elements_.name + "[lane]";
-  const std::string earlier = base(scope, max());
+  const std::string earlier = declare_shift(scope, dtype_, max());
   write_unrolled(scope, "lane", width_, [&] { code.append(update(scope, max(), Op::Max, element)); });
-  const std::string later = base(scope, max());
+  const std::string later = declare_shift(scope, dtype_, max());
   const std::string scale = scope.declare(dtype_, "scale", weight(scope, earlier, later));
   take_row_sum_if_risen(scope, earlier, later, scale);
 
@@ -75,8 +69,9 @@ void RunningSoftmax::add(const Scope& scope, const std::function<void(const Work
 void RunningSoftmax::follow_row(const Scope& scope, const std::function<void()>& join_max) const {
   const std::string own_max = scope.declare(dtype_, "own_max", max());
   join_max();
-  const std::string own_base = base(scope, own_max);
-  const std::string scale = scope.declare(dtype_, "scale", weight(scope, own_base, base(scope, max())));
+  const std::string own_base = declare_shift(scope, dtype_, own_max);
+  const std::string scale =
+      scope.declare(dtype_, "scale", weight(scope, own_base, declare_shift(scope, dtype_, max())));
   take_row_sum_if_risen(scope, own_max, max(), scale);
   for (const TermId sum : online_.sums) scope.code().append(update(scope, variables_.at(sum), Op::Mul, scale));
 }

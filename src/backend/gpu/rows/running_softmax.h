@@ -25,7 +25,6 @@ class RunningSoftmax {
 
  private:
   [[nodiscard]] const std::string& max() const { return variables_.at(online_.max); }
-  [[nodiscard]] std::string base(const Scope& scope, const std::string& row_max) const;
   [[nodiscard]] std::string weight(const Scope& scope, const std::string& x, const std::string& shift) const;
   [[nodiscard]] std::string zero(const Scope& scope, const std::string& stem) const;
   [[nodiscard]] std::string update(const Scope& scope, const std::string& variable, Op op,
