@@ -27,6 +27,14 @@ def perceptron(ops, x, w, w2):
     return relu(ops, layer_norm(ops, x) @ w) @ w2
 
 
+def grouped(ops, x, w, ends):
+    return relu(ops, ops.grouped_matmul(x, w, ends))
+
+
+def groups(dtype, ends, depth, columns):
+    return normal(dtype, x=(ends[-1] + 3, depth), w=(len(ends), depth, columns)) | {"ends": np.int32(ends)}
+
+
 EDGES = dict(zip(["src", "dst"], np.random.default_rng(0).integers(300, size=(2, 1500)), strict=True))
 
 # By name: the kind of one of its kernels, a function of `(ops, **tensors)`, and the tensors.
@@ -43,6 +51,7 @@ FAMILIES = {
     "float16 gemm": ("contract", layer, operands(HALF, 200, 328, 136)),
     "split-K": ("contract", layer, operands(BRAIN, 49, 4608, 64)),
     "prologue": ("contract", lambda ops, x, w, **_: relu(ops, x[:, 1:]) @ w[1:], operands(HALF, 130, 200, 72)),
+    "grouped gemm": ("contract", grouped, groups(HALF, [0, 1, 1, 150, 197], 136, 72)),
     "convolution": (
         "contract",
         lambda ops, x, w: ops.conv(x, w, padding=[(1, 1)] * 2),
@@ -62,7 +71,10 @@ FAMILIES = {
 }
 
 # On a card with four multiprocessors: blocks that take several tiles, and pairs of them that multicast.
-CROWDED = {"persistent gemm": ("contract", layer, operands(HALF, 512, 328, 512))}
+CROWDED = {
+    "persistent gemm": ("contract", layer, operands(HALF, 512, 328, 512)),
+    "persistent grouped gemm": ("contract", grouped, groups(HALF, [0, 250, 250, 251, 630, 880], 200, 512)),
+}
 
 
 def check_families(families):
