@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/blocks.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/integer_range.h"
@@ -17,9 +18,15 @@ Value checked_indices(Value indices, const Expr& extent) {
 }
 
 Value tally(Value keys, Value weights, const Expr& extent, Tally which) {
-  const Value values = iota(*keys.graph, {extent, 1});
-  const Value counts = binary(which == Tally::Equal ? Op::Equal : Op::LessEqual, keys, values);
-  return reshape(sum(where(counts, weights, 0), {1}), {extent});
+  // The values are too few to keep a GPU busy, so many keys are first counted in blocks.
+  constexpr i64 kMostKeysAtOnce = 4096;
+  constexpr i64 kKeysOfBlock = 512;
+  const bool is_long = keys.size(0).bounds().min > kMostKeysAtOnce;
+  const auto in_rows = [&](Value x) { return is_long ? in_blocks(x, 0, kKeysOfBlock, i64{0}) : expand_dims(x, {0}); };
+  const Value values = iota(*keys.graph, {extent, 1, 1});
+  const Value counts = binary(which == Tally::Equal ? Op::Equal : Op::LessEqual, in_rows(keys), values);
+  const Value of_rows = sum(where(counts, in_rows(broadcast_to(weights, keys.shape())), 0), {2});
+  return reshape(is_long ? sum(of_rows, {1}) : of_rows, {extent});
 }
 
 // The sort is stable, so in its order the pairs of a key and its position ascend, and a search finds each. Unlike a

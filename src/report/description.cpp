@@ -170,6 +170,7 @@ class StepNamer {
       case TermKind::Reduce: return noting_reduction(sums_exponentials(id) ? "softmax" : "");
       case TermKind::Contract:
         if (!loops_.product.empty()) return loops_.product;
+        if (nest_.ragged) return "grouped GEMM";
         return nest_.batch != 0 ? "batched GEMM" : nest_.rows == 0 ? "GEMV" : "GEMM";
       case TermKind::Segment: return "segmented reduction";
       case TermKind::Search: return "binary search";

@@ -101,6 +101,18 @@ def test_a_long_row_of_small_keys_is_sorted_by_counting(device):
     check(graph, {"keys": np.random.default_rng(0).integers(-1, 6, 8193 + 4096)}, device, launches=3)
 
 
+def test_many_keys_are_counted_in_blocks(device):
+    keys = np.random.default_rng(0).integers(-1, 9, 8193)
+    check(lambda ops, keys: ops.cumsum(ops.histogram(keys, 7, 0, 6), 0), {"keys": keys}, device, launches=2)
+
+
+@pytest.mark.parametrize(("length", "k"), [(7, 1), (64, 8), (64, 9), (1024, 3)])
+def test_top_k_keeps_equal_keys_in_order(device, length, k):
+    x = np.round(normal(x=(7, length))["x"])
+    x[0], x[1, 1:] = -np.inf, np.inf
+    check(lambda ops, x: ops.argsort(x, descending=True)[:, :k], {"x": x}, device, launches=1 if k <= 8 else 2)
+
+
 ORDERS = {
     "inverse": lambda ops, keys, x: ops.argsort(ops.argsort(keys)),
     "of wide keys": lambda ops, keys, x: ops.argsort(ops.argsort(ops.cast(keys, np.int64) * 2**40)),

@@ -73,6 +73,9 @@ NEAR_MISSES = {
     "reversed rows": lambda ops, x, w, ends: ops.grouped_matmul(x, w, ends)[::-1] * 2,
     "one column": lambda ops, x, w, ends: ops.grouped_matmul(x, w, ends)[:, 3] * 2,
     "sum of rows": lambda ops, x, w, ends: ops.sum(ops.grouped_matmul(x, w, ends), 0),
+    "transposed": lambda ops, x, w, ends: ops.transpose(
+        ops.grouped_matmul(ops.transpose(ops.reshape(x, (9, 35)), (1, 0)), w, ends), (1, 0)
+    ),
     "chain": lambda ops, x, w, ends: ops.grouped_matmul(ops.grouped_matmul(x, w, ends), w, ends),
     "other offsets": lambda ops, x, w, ends: ops.grouped_matmul(x, w, ends) + ops.grouped_matmul(x, w, ends - 1),
     "a shared expert": lambda ops, x, w, ends: ops.grouped_matmul(x, w, ends) + x @ w[0],
@@ -86,6 +89,18 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", NEAR_MISSES)
 def test_near_misses(device, name):
     check(NEAR_MISSES[name], operands(35, 9, 9, [4, 21, 35]), device)
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [({"tune": True}, 2e-5), ({"fuse": False}, 2e-5), ({"precision": "float16"}, 3e-3), ({"quantize": "int8"}, 3e-2)],
+    ids=str,
+)
+def test_options(device, options, tolerance):
+    tensors = operands(40, 64, 32, [9, 9, 40])
+    model = build(product, tensors, ["w"]).compile(device=device, **options)
+    found = model.run({"x": tensors["x"], "ends": tensors["ends"]})["0"]
+    assert_close(found, numpy_ops.grouped_matmul(*tensors.values()), tolerance)
 
 
 def test_open_sizes(device):

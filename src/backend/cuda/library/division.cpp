@@ -30,6 +30,7 @@ class Divider {
 
   /// False if a product of the nest is not one for a library.
   bool add(const Nest& nest) {
+    if (nest.ragged) return false;
     std::map<TermId, Term> loads;
     for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
       const Term& product = nest.terms[id];
