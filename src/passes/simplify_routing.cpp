@@ -84,12 +84,24 @@ bool holds_any_count(DType dtype, const Expr& keys) {
   return is_float(dtype) && !is_half(dtype) && keys.bounds().max <= kLargestExactFloat32;
 }
 
+/// As where a model masks choices beyond its experts, which its own router never makes.
+std::optional<Value> decided_comparison(Graph& graph, const Node& node) {
+  if (!is_integer(graph[node.operands[0]].type.dtype)) return std::nullopt;
+  const Interval a = ops::range_of({&graph, node.operands[0]});
+  const Interval b = ops::range_of({&graph, node.operands[1]});
+  const bool is_true = node.op == Op::Less ? a.max < b.min : a.max <= b.min;
+  const bool is_false = node.op == Op::Less ? a.min >= b.max : a.min > b.max;
+  if (!is_true && !is_false) return std::nullopt;
+  return broadcast_to(ops::scalar(graph, DType::Bool, i64{is_true ? 1 : 0}), node.type.shape);
+}
+
 class RoutingSimplifier {
  public:
   explicit RoutingSimplifier(const Graph& source) : sizes_(source.sizes().typical_values()) {}
 
   NodeId add(Graph& graph, Node node, NodeId /*original*/) {
     std::optional<Value> simpler;
+    if (node.op == Op::Less || node.op == Op::LessEqual) simpler = decided_comparison(graph, node);
     if (node.op == Op::Scatter) simpler = gathered(graph, node);
     if (node.op == Op::Sort && node.type.rank() == 1) simpler = inverse_of({&graph, node.operands[0]}, 1);
     if (node.op == Op::Scan && reducer_of(node) == Reducer::Sum) simpler = running_counts({&graph, node.operands[0]});

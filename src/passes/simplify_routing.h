@@ -7,6 +7,7 @@ namespace fusile::passes {
 /// Shortens the work around a sort by group, as models spell it.
 ///
 /// - Counts of few values, and their running sums, become one reduction, which does not wait for the sort.
+/// - A comparison of integers that their ranges decide becomes a constant.
 /// - A scatter by the sort's order becomes a gather by its inverse, and that, like a sort of the order, a search.
 Graph simplify_routing(Graph graph);
 

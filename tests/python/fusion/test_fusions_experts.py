@@ -118,6 +118,11 @@ ORDERS = {
     "of wide keys": lambda ops, keys, x: ops.argsort(ops.argsort(ops.cast(keys, np.int64) * 2**40)),
     "scatter along columns": lambda ops, keys, x: ops.put(x * 2, ops.argsort(keys), x, 1),
     "scatter of some rows": lambda ops, keys, x: ops.put(x * 2, ops.argsort(keys)[:5], x[:5], 0),
+    "comparisons at the ends of a range": lambda ops, keys, x: [
+        compared
+        for order in [ops.argsort(keys)]
+        for compared in (order < 18, order < 19, order <= 17, order <= 18, order > 0, order >= 0, order >= 19)
+    ],
     "counts": lambda ops, keys, x: ops.cumsum(ops.histogram(keys, 5, -3, 9), 0),
     "counts of floats": lambda ops, keys, x: ops.histogram(x, 7, -1.0, 1.5),
     "many counts": lambda ops, keys, x: ops.cumsum(ops.histogram(keys, 1000, -500, 499), 0),

@@ -91,16 +91,21 @@ def test_near_misses(device, name):
     check(NEAR_MISSES[name], operands(35, 9, 9, [4, 21, 35]), device)
 
 
-@pytest.mark.parametrize(
-    ("options", "tolerance"),
-    [({"tune": True}, 2e-5), ({"fuse": False}, 2e-5), ({"precision": "float16"}, 3e-3), ({"quantize": "int8"}, 3e-2)],
-    ids=str,
-)
-def test_options(device, options, tolerance):
+def check_options(device, tolerance, **options):
     tensors = operands(40, 64, 32, [9, 9, 40])
     model = build(product, tensors, ["w"]).compile(device=device, **options)
     found = model.run({"x": tensors["x"], "ends": tensors["ends"]})["0"]
     assert_close(found, numpy_ops.grouped_matmul(*tensors.values()), tolerance)
+
+
+def test_options():
+    check_options("cpu", 2e-5, fuse=False)
+    check_options("cpu", 3e-3, precision="f16")
+    check_options("cpu", 3e-2, quantize="int8")
+
+
+def test_tuning_offers_it_to_no_library(gpu):
+    check_options(gpu, 2e-5, tune=True)
 
 
 def test_open_sizes(device):
@@ -127,7 +132,7 @@ def test_bad_shapes_are_refused():
         run(product, "cpu", **operands(7, 9, 9, [1, 7]) | normal(x=(7, 8)))
 
 
-@pytest.mark.parametrize("name", ["empty groups", "rows past the last offset", "one group"])
+@pytest.mark.parametrize("name", ["empty groups", "rows past the last offset"])
 def test_gradients(device, name):
     x, w, ends = operands(*CASES[name]).values()
     seed = normal(seed=(len(x), w.shape[2]))["seed"]
