@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "fusion/objective.h"
+
 namespace fusile {
 namespace {
 
@@ -30,25 +32,16 @@ class Orderer {
   }
 
  private:
-  /// Inputs, outputs and constants are held in any order, and an update takes over what it overwrites.
-  [[nodiscard]] double temporary_bytes(NodeId id) const {
-    const Node& node = context_.graph[id];
-    const Placement& placement = context_.placements[id];
-    if (node.operands.empty() || placement.is_output || placement.constant || class_of(node.op) == OpClass::Update)
-      return 0;
-    return context_.setting.count(product(node.type.shape)) * static_cast<double>(bytes_of(node.type.dtype));
-  }
-
   /// One that reads a temporary tensor and writes next to nothing also lets the other readers free it.
   [[nodiscard]] bool frees_memory(const Group& group) const {
     double read = 0;
     double freed = 0;
     double taken = 0;
     for (const NodeId input : group.inputs) {
-      read += temporary_bytes(input);
-      if (readers_left_.at(input) == 1) freed += temporary_bytes(input);
+      read += temporary_bytes(context_, input);
+      if (readers_left_.at(input) == 1) freed += temporary_bytes(context_, input);
     }
-    for (const NodeId output : group.outputs) taken += temporary_bytes(output);
+    for (const NodeId output : group.outputs) taken += temporary_bytes(context_, output);
     return freed > taken || std::max(read, kNegligibleBytes * kNegligible) > kNegligible * taken;
   }
 

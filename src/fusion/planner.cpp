@@ -9,10 +9,9 @@
 #include "fusion/group_graph.h"
 #include "fusion/hazards.h"
 #include "fusion/memory_order.h"
+#include "fusion/objective.h"
 #include "graph/backward_pass.h"
 #include "nest/code_length.h"
-#include "nest/segments.h"
-#include "nest/stages.h"
 #include "support/progress.h"
 
 namespace fusile {
@@ -32,21 +31,6 @@ constexpr i64 kWorkOfChoosing = 512;
 // longer than its nodes' own kernels together.
 constexpr i64 kMostCodeGrowth = 2;
 constexpr i64 kNegligibleCode = 128;
-
-// As factors on an estimate.
-constexpr double kDoubtInAnyEstimate = 1.01;
-constexpr double kDoubtInIndexing = 2;
-constexpr double kDoubtInShortRows = 2;
-constexpr double kPriceOfMemory = 8;
-// Siblings in a backward pass must gain a little, since the earlier one holds its inputs until the later one runs.
-constexpr double kPriceOfWaiting = 0.98;
-
-constexpr double kLaunchesInLongKernel = 10;
-
-// As from doubling the sides of an image.
-constexpr double kMostStreamedGrowth = 4;
-// The reader of a concatenation computes every part for each element, and the price of that is not in doubt.
-constexpr std::size_t kMostStreamedParts = 8;
 
 // The groups whose merges compete in one queue. Each entry holds its nests, so a larger graph is planned in stretches.
 constexpr std::size_t kWindow = 2048;
@@ -72,7 +56,8 @@ struct Neighbour {
 };
 
 struct Merge {
-  double saved_us = 0;
+  /// The time that it would save, if no work were hidden behind other work.
+  double priority = 0;
   /// Of equal gains, the smaller merge goes first: a long chain then merges as a balanced tree, in n log n work.
   std::size_t nodes = 0;
   /// For a copy: the producer, then its consumers.
@@ -84,8 +69,6 @@ struct Merge {
 
 /// What the planner remembers of a group.
 struct Record {
-  /// The estimate for its nodes in the quickest kernels that they have been in.
-  double least_us = 0;
   /// The code of its nodes' own kernels.
   i64 unfused_length = 0;
   int refusals = 0;
@@ -101,7 +84,7 @@ i64 code_length(const Group& group) {
 struct SavesLess {
   bool operator()(const std::shared_ptr<Merge>& a, const std::shared_ptr<Merge>& b) const {
     // Rounding must not decide between merges that save the same.
-    const auto rank = [](const Merge& merge) { return static_cast<float>(merge.saved_us); };
+    const auto rank = [](const Merge& merge) { return static_cast<float>(merge.priority); };
     if (rank(*a) != rank(*b)) return rank(*a) < rank(*b);
     return a->nodes != b->nodes ? a->nodes > b->nodes : a->parts > b->parts;
   }
@@ -118,6 +101,7 @@ class Planner {
   Planner(const PlanningContext& context, const PlanOptions& options)
       : context_(context),
         options_(options),
+        objective_(context, options.lean),
         cache_(context),
         groups_(context.graph.size()),
         is_backward_(in_backward_pass(context.graph)),
@@ -127,7 +111,7 @@ class Planner {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
       if (!needs_kernel(context.graph[node], context.placements[node])) continue;
       const Group& group = groups_[groups_.append(cache_.alone(node))];
-      records_.push_back({.least_us = group.estimate.us, .unfused_length = code_length(group)});
+      records_.push_back({.unfused_length = code_length(group)});
     }
   }
 
@@ -137,8 +121,6 @@ class Planner {
       if (round == Round::Siblings && turning_point_ < context_.graph.size()) {
         groups_.reorder(order_for_memory(groups_, context_));
       }
-      // Siblings that share a launch need their outputs at the same time.
-      if (round == Round::Siblings && options_.lean) break;
       round_ = round;
       std::size_t seen = 0;
       const std::vector<GroupId> order = groups_.in_order();
@@ -191,27 +173,17 @@ class Planner {
     return std::ranges::any_of(groups_[id].nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
   }
 
-  [[nodiscard]] Record record_of(const std::vector<GroupId>& parts) const {
-    Record sum;
-    for (const GroupId part : parts) {
-      sum.least_us += records_[part].least_us;
-      sum.unfused_length += records_[part].unfused_length;
-    }
-    return sum;
+  [[nodiscard]] i64 unfused_length(const std::vector<GroupId>& parts) const {
+    i64 length = 0;
+    for (const GroupId part : parts) length += records_[part].unfused_length;
+    return length;
   }
 
   /// Of the group that has just been made of `parts`.
   GroupId note(GroupId id, const std::vector<GroupId>& parts) {
     FUSILE_ASSERT(id == std::ssize(records_));
-    Record& record = records_.emplace_back(record_of(parts));
-    record.least_us = std::min(record.least_us, groups_[id].estimate.us);
+    records_.push_back({.unfused_length = unfused_length(parts)});
     return id;
-  }
-
-  [[nodiscard]] double apart_us(const Merge& merge) const {
-    double us = 0;
-    for (const GroupId part : merge.parts) us += groups_[part].estimate.us;
-    return us;
   }
 
   [[nodiscard]] Miss miss(GroupId producer, GroupId consumer, Refusal refusal) const {
@@ -241,83 +213,49 @@ class Planner {
     const auto* group = std::get_if<Group>(&priced);
     if (group == nullptr) return priced;
     if (std::ssize(group->inputs) > options_.max_inputs) return Refusal::TooManyBuffers;
-    if (code_length(*group) > kNegligibleCode + (kMostCodeGrowth * record_of(parts).unfused_length)) {
+    if (code_length(*group) > kNegligibleCode + (kMostCodeGrowth * unfused_length(parts))) {
       return Refusal::TooLarge;
     }
     return priced;
   }
 
-  [[nodiscard]] bool holds_attention(const Group& group) const {
-    return std::ranges::any_of(group.nests,
-                               [&](const Nest& nest) { return is_attention_shaped(nest, context_.setting); });
+  /// An optimizer's rate must not wait for one gradient, or all updates would. Nor may it gather the decays of all
+  /// weights, in a graph so long that their own updates are proposed later.
+  [[nodiscard]] bool holds_up_updates(const std::vector<GroupId>& parts, const Group& merged) const {
+    std::size_t stored = 0;
+    for (const GroupId part : parts) stored += groups_[part].outputs.size();
+    if (!is_past_turn(parts.front()) || merged.outputs.size() < stored) return false;
+    const bool follows = follows_gradients(parts.front());
+    return follows != follows_gradients(parts.back()) || (!follows && round_ != Round::Siblings);
   }
 
-  [[nodiscard]] bool stores_less(const Merge& merge) const {
-    std::size_t before = 0;
-    for (const GroupId part : merge.parts) before += groups_[part].outputs.size();
-    return merge.is_copy || merge.results.front().outputs.size() < before;
+  [[nodiscard]] bool are_independent(const std::vector<GroupId>& parts) const {
+    return std::ranges::none_of(parts, [&](GroupId part) {
+      const std::vector<GroupId> producers = groups_.producers(part);
+      return std::ranges::find_first_of(producers, parts) != producers.end();
+    });
   }
 
-  /// On a GPU each nest has blocks of its own, and all get the shared memory and the registers of the largest.
-  [[nodiscard]] bool crowds_blocks(const Group& group) const {
-    const Target& target = context_.setting.target;
-    return target.streams_chains && group.nests.size() > 1 &&
-           group.estimate.us > kLaunchesInLongKernel * target.launch_us;
-  }
-
-  /// By what factor a merge may be estimated slower and still be made.
-  [[nodiscard]] double tolerance_for(const Merge& merge) const {
-    if (options_.lean && stores_less(merge)) return kPriceOfMemory;
-    if (merge.is_copy) return 1;
-    const auto multiplies = [&](GroupId part) { return holds_product(part); };
-    const bool trains = turning_point_ < context_.graph.size();
-    if (trains && !stores_less(merge) && std::ranges::any_of(merge.parts, multiplies) &&
-        crowds_blocks(merge.results.front()))
-      return 0;
-    if (is_past_turn(merge.parts.front()) && !stores_less(merge)) {
-      // An optimizer's rate must not wait for one gradient, or all updates would.
-      const bool follows = follows_gradients(merge.parts.front());
-      if (follows != follows_gradients(merge.parts.back())) return 0;
-      // Nor may it gather the decays of all weights, in a graph so long that their own updates are proposed later.
-      if (!follows && round_ != Round::Siblings) return 0;
-      if (round_ == Round::Siblings || std::ranges::count_if(merge.parts, multiplies) > 1) return kPriceOfWaiting;
-    }
-    const Group& merged = merge.results.front();
-    // Attention only seems to lose on rows of a few keys, where it takes next to no time either way.
-    const auto had_attention = [&](GroupId part) { return holds_attention(groups_[part]); };
-    if (holds_attention(merged) && std::ranges::none_of(merge.parts, had_attention)) return kDoubtInShortRows;
-
-    const Group& producer = groups_[merge.parts.front()];
-    // The passes over a few rows take hardly longer than their launches, which are all that is certain.
-    if (kind_of(producer) == KernelKind::Reduce && kind_of(merged) == KernelKind::Reduce) {
-      return 1 + (context_.setting.target.launch_us / merged.estimate.us);
-    }
-
-    // A map with one consumer gets the benefit of the doubt, since the arena shrinks. That is large if it streams into
-    // another map, each element at most a few times: then only the price of its indexing speaks against it, which is
-    // the roughest part of the estimate.
-    if (kind_of(producer) != KernelKind::Map || merged.outputs != groups_[merge.parts.back()].outputs) return 1;
-    // So it is for the entries of sparse rows, whose arithmetic hides behind their gathers.
-    const auto takes_entries = [&](const Nest& nest) { return streams_entries(nest, producer.outputs.back()); };
-    if (std::ranges::any_of(groups_[merge.parts.back()].nests, takes_entries)) return kDoubtInIndexing;
-    const auto elements = [&](NodeId node) { return context_.setting.count(product(context_.graph[node].type.shape)); };
-    const double growth = elements(merged.outputs.back()) / elements(producer.outputs.back());
-    const bool streams = kind_of(merged) == KernelKind::Map && growth <= kMostStreamedGrowth &&
-                         producer.nests.size() <= kMostStreamedParts;
-    // Along a chain the doubt is given once, and not again for each link.
-    const double unspent = record_of(merge.parts).least_us / apart_us(merge);
-    return std::max(streams ? std::max(kDoubtInIndexing, growth) * unspent : 1, kDoubtInAnyEstimate);
-  }
-
-  /// Queues the merge if it saves time.
+  /// Queues the merge if it lowers the objective.
   bool offer(Merge merge) {
-    double merged_us = 0;
+    std::vector<const Group*> parts;
+    double saved_us = 0;
+    double saved_memory = 0;
+    const auto count = [&](const Group& group, double sign) {
+      saved_us += sign * group.estimate.us;
+      saved_memory += sign * objective_.cost_of_storing(group);
+      merge.priority += sign * group.estimate.serial_us;
+    };
+    for (const GroupId part : merge.parts) count(*parts.emplace_back(&groups_[part]), 1);
     for (const Group& result : merge.results) {
-      merged_us += result.estimate.us;
+      count(result, -1);
       merge.nodes += result.nodes.size();
     }
-    merge.saved_us = apart_us(merge) - merged_us;
-    if (merged_us >= apart_us(merge) * tolerance_for(merge)) return false;
+    if (!merge.is_copy) saved_memory += objective_.cost_of_relays(parts, merge.results.front());
+    if (round_ == Round::Siblings && are_independent(merge.parts)) {
+      saved_memory -= objective_.cost_of_waiting(parts, merge.results.front(), is_past_turn(merge.parts.front()));
+    }
+    if (saved_us + saved_memory <= 0) return false;
     queue_.push(std::make_shared<Merge>(std::move(merge)));
     return true;
   }
@@ -354,6 +292,7 @@ class Planner {
     if (spans_turn(parts)) return Refusal::SavedForBackward;
     auto merged = union_of(parts);
     if (const auto* refusal = std::get_if<Refusal>(&merged)) return *refusal;
+    if (holds_up_updates(parts, std::get<Group>(merged))) return Refusal::NoGain;
     Merge merge{.parts = parts};
     merge.results.push_back(std::get<Group>(std::move(merged)));
     return offer(std::move(merge)) ? std::nullopt : std::optional(Refusal::NoGain);
@@ -530,6 +469,7 @@ class Planner {
 
   const PlanningContext& context_;
   const PlanOptions& options_;
+  Objective objective_;
   GroupCache cache_;
   GroupGraph groups_;
   /// By group.

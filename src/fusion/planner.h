@@ -1,6 +1,6 @@
 // Decides which nodes become one kernel.
 //
-// It starts with a kernel for each node, and takes merges from a queue in the order of the time that they save. It
+// It starts with a kernel for each node, and takes merges from a queue in the order of their gain (`objective.h`). It
 // judges a merge by building the merged loop nests and pricing them, so it needs no list of patterns.
 #pragma once
 
@@ -38,7 +38,7 @@ struct PlanOptions {
   bool fuse = true;
   /// The tensors that a fused kernel may read.
   int max_inputs = std::numeric_limits<int>::max();
-  /// Whether to spend time in order to store less.
+  /// Whether to spend any time in order to store less.
   bool lean = false;
   /// In nodes priced and groups searched. By default it is linear in the graph.
   std::optional<i64> budget;

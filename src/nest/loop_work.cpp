@@ -163,6 +163,7 @@ class Counter {
 double Setting::count(const Expr& size) const { return static_cast<double>(std::max<i64>(evaluate(size, sizes), 1)); }
 
 double Setting::points(const Nest& nest, IndexSet axes) const {
+  if (nest.ragged) return count(nest.extent(axes));
   double product = 1;
   for (; axes != 0; axes &= axes - 1) product *= count(nest.variables[std::countr_zero(axes)].extent);
   return product;

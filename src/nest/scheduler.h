@@ -27,6 +27,8 @@ using TensorTable = std::span<const TensorFacts>;
 struct Estimate {
   /// With the launch.
   double us = 0;
+  /// The same if nothing overlapped, and nothing waited. It tells apart merges whose work would be hidden either way.
+  double serial_us = 0;
   /// To and from memory or the shared cache.
   double bytes = 0;
   double flops = 0;
@@ -41,6 +43,9 @@ class Scheduler {
   /// Those of a single primitive are never refused.
   [[nodiscard]] virtual std::variant<Estimate, Refusal> estimate(std::span<const Nest> nests, TensorTable tensors,
                                                                  const Setting& setting) = 0;
+
+  /// In microseconds for each element: what it would rather spend on indexing than store a tensor between two maps.
+  [[nodiscard]] virtual double price_of_relayed_element(const Target& /*target*/) const { return 0; }
 };
 
 }  // namespace fusile

@@ -149,13 +149,10 @@ void form_stages(Nest& nest, const Setting& setting) {
   nest.lane_axis = best_axis;
 }
 
-bool is_attention_shaped(const Nest& nest, const Setting& setting) {
-  constexpr double kWidestHead = 256;
+bool reduces_between_products(const Nest& nest) {
   const auto first = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind);
   const auto reduction = std::ranges::find(first, nest.stages.end(), StageKind::Reduce, &Stage::kind);
-  const auto second = std::ranges::find(reduction, nest.stages.end(), StageKind::Contract, &Stage::kind);
-  return second != nest.stages.end() && setting.count(nest.extent(second->axes)) <= kWidestHead &&
-         setting.count(nest.extent(nest.terms[first->results.front()].bound)) <= kWidestHead;
+  return std::ranges::find(reduction, nest.stages.end(), StageKind::Contract, &Stage::kind) != nest.stages.end();
 }
 
 bool consumes(const Nest& nest, const Stage& stores, const Stage& products) {

@@ -12,8 +12,8 @@ void form_stages(Nest& nest, const Setting& setting);
 /// one needs a whole row of them and its columns can be divided among workers.
 std::optional<std::size_t> streamed_stage(const Nest& nest);
 
-/// Whether a reduction stands between two products whose outer ends are narrow, as in attention.
-bool is_attention_shaped(const Nest& nest, const Setting& setting);
+/// Whether a reduction stands between two stages of products, as a softmax does in attention.
+bool reduces_between_products(const Nest& nest);
 
 /// Whether the Store stage `stores` needs a result of `products`.
 bool consumes(const Nest& nest, const Stage& stores, const Stage& products);

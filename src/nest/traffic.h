@@ -1,4 +1,4 @@
-// The bytes that a launch moves, whatever its schedule.
+// What bounds a launch whatever its schedule: the bytes that it moves, and the rate of its products.
 #pragma once
 
 #include <map>
@@ -12,5 +12,8 @@ std::map<int, double> bytes_moved(std::span<const Nest> nests, TensorTable tenso
 
 /// Whether the kernel before is likely to have left the tensor in the shared cache, or the next to find it there.
 bool stays_in_cache(const TensorFacts& tensor, const Setting& setting);
+
+/// The rate at which one worker multiplies operands of this product's types.
+double flops_per_us_of(const Term& product, const Target& target);
 
 }  // namespace fusile

@@ -6,6 +6,7 @@
 
 #include "fusion/group_cache.h"
 #include "fusion/node_names.h"
+#include "nest/traffic.h"
 #include "report/description.h"
 #include "report/fold_report.h"
 #include "report/graph_report.h"
@@ -13,14 +14,7 @@
 namespace fusile {
 namespace {
 
-/// Of one worker.
-double peak_flops_per_us(const Term& product, const Target& target) {
-  const double bytes_rate = bits_of(product.operand_dtype) == 8 ? target.byte_flops_per_us : 0;
-  const double half_rate = is_half(product.operand_dtype) ? target.half_flops_per_us : 0;
-  return std::max({target.flops_per_us, bytes_rate, half_rate, product.tf32 ? target.tf32_flops_per_us : 0});
-}
-
-/// Unlike in the estimate, arithmetic and transfers overlap, and neither the launch nor other instructions count.
+/// Arithmetic and transfers overlap fully, and neither the launch nor other instructions count.
 double floor_us(const Group& group, double bytes, const PlanningContext& context) {
   const Setting& setting = context.setting;
   const Target& target = setting.target;
@@ -29,7 +23,7 @@ double floor_us(const Group& group, double bytes, const PlanningContext& context
     for (const Term& term : nest.terms) {
       if (term.kind != TermKind::Contract) continue;
       const double flops = 2 * setting.count(nest.extent(term.free)) * setting.count(nest.extent(term.bound));
-      products_us += flops / (peak_flops_per_us(term, target) * target.workers);
+      products_us += flops / (flops_per_us_of(term, target) * target.workers);
     }
   }
   double uncached_bytes = bytes;

@@ -7,7 +7,6 @@
 #include "nest/constant_operands.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
-#include "nest/row_occupancy.h"
 #include "nest/segments.h"
 #include "nest/stages.h"
 #include "nest/traffic.h"
@@ -24,6 +23,16 @@ constexpr double kFewestTilesPerBlock = 4;
 // Starting on a new run of the left operand takes as long as this many steps of the depth.
 constexpr double kStepsPerRun = 2;
 
+// A right operand with no more depth, or no more columns, than this is multiplied a short strip at a time, while the
+// next strip is prefetched. So reading it again for each block of rows is hidden.
+constexpr double kWidestHiddenStrip = 256;
+
+// Gathers and divisions of indices take their lanes one at a time, and are the roughest part of the estimate.
+constexpr double kInstructionsInDoubt = 12;
+
+// A worker on its own gets so many times its share of the memory's rate.
+constexpr double kLoneWorkerSpeedup = 2;
+
 double element_bytes(DType dtype) { return static_cast<double>(bytes_of(dtype)); }
 
 class NestCost {
@@ -39,7 +48,7 @@ class NestCost {
       return stage.kind == StageKind::Contract && (!streamed || &stage != &nest_.stages[*streamed]);
     });
     // Workers that share rows, and divide the columns, each prepare those rows again.
-    const double row_tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / block_rows_at_least());
+    const double row_tasks = points(nest_.batch) * std::ceil(rows_per_batch() / block_rows_at_least());
     const bool shares_rows = has_products && !needs_whole_rows && nest_.count(TermKind::Segment) == 0;
     const double repeats = shares_rows ? std::max(1.0, target_.workers / row_tasks) : 1;
 
@@ -63,20 +72,21 @@ class NestCost {
       }
     }
     if (nest_.sorts) add_work({.instructions = kStepsOfSortedKey * points(nest_.stores.front().axes)}, 1);
-    // Attention's scores are larger than everything that it reads, so no blocking makes them worth storing.
-    if (needs_whole_rows && !is_attention_shaped(nest_, setting_)) add_cost_of_whole_rows();
+    if (needs_whole_rows && widest_strip_ > kWidestHiddenStrip) add_cost_of_whole_rows();
+    if (outgrows_its_only_row()) add_cost_of_lone_worker();
     if (needs_whole_rows) total_.us *= visible_share(nest_, setting_);
     return total_;
   }
 
  private:
   [[nodiscard]] double points(IndexSet axes) const { return setting_.points(nest_, axes); }
+  [[nodiscard]] double rows_per_batch() const { return setting_.count(nest_.rows_per_batch()); }
   [[nodiscard]] double block_rows_at_least() const { return kFewestTilesPerBlock * target_.tile_rows; }
 
-  /// Attention's rows are not divided further, so three heads take two workers as long as four would.
+  /// Whole rows are not divided further, so three heads take two workers as long as four would.
   [[nodiscard]] double idle_share_of_last_round() const {
-    const double tasks = points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows);
-    if (tasks < target_.workers || !is_attention_shaped(nest_, setting_)) return 0;
+    const double tasks = points(nest_.batch) * std::ceil(rows_per_batch() / target_.tile_rows);
+    if (tasks < target_.workers) return 0;
     return (std::ceil(tasks / target_.workers) * target_.workers / tasks) - 1;
   }
 
@@ -85,6 +95,7 @@ class NestCost {
     const double busy = std::min<double>(target_.workers, points(nest_.outer()));
     const double spread = (work.instructions - work.nested_instructions) / target_.workers;
     total_.us += repeats * (spread + (work.nested_instructions / busy)) / target_.instructions_per_us;
+    spread_us_ += spread / target_.instructions_per_us;
     total_.flops += work.instructions * target_.lanes;
   }
 
@@ -123,7 +134,7 @@ class NestCost {
     const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
     const bool has_bytes = multiplies_bytes(product);
     // Too few rows leave too few accumulators to hide the latency of an addition.
-    const double fullness = std::min(1.0, 1.5 * points(nest_.rows) / target_.tile_rows);
+    const double fullness = std::min(1.0, 1.5 * rows_per_batch() / target_.tile_rows);
     const bool is_packed = is_packable(nest_, product, tensors_);
     const auto winograd = is_packed ? choose_winograd(nest_, product, setting_) : std::nullopt;
     const double us = flops * (winograd ? winograd->relative_time : 1 + (kStepsPerRun / run_length(product))) /
@@ -145,6 +156,7 @@ class NestCost {
       }
     }
     right_bytes_ += points(product.bound) * points(columns) * (has_bytes ? 1 : element_bytes(product.dtype));
+    widest_strip_ = std::max(widest_strip_, std::min(points(product.bound), points(columns)));
     row_bytes_ += (points(product.bound) + points(columns)) * element_bytes(product.dtype);
   }
 
@@ -153,13 +165,32 @@ class NestCost {
     const auto local = static_cast<double>(target_.local_bytes);
     if (2 * right_bytes_ <= local) return;
     const double block = std::max(local / 2 / row_bytes_, block_rows_at_least());
-    const double blocks = points(nest_.batch) * std::ceil(points(nest_.rows) / block);
+    const double blocks = points(nest_.batch) * std::ceil(rows_per_batch() / block);
     const double busy =
-        std::min<double>(target_.workers, points(nest_.batch) * std::ceil(points(nest_.rows) / target_.tile_rows));
+        std::min<double>(target_.workers, points(nest_.batch) * std::ceil(rows_per_batch() / target_.tile_rows));
     const double rereads = std::max(blocks, busy) - points(nest_.batch);
     const double one_read_us = right_bytes_ / target_.memory_bytes_per_us;
     total_.us += rereads * one_read_us;
     total_.us += ((target_.workers / busy) - 1) * (product_us_ + (points(nest_.batch) * one_read_us));
+  }
+
+  /// Whether the nest is one row, and stores more than it reduces. The stores then have nothing to gain from the worker
+  /// that reduces, and could be shared among all.
+  [[nodiscard]] bool outgrows_its_only_row() const {
+    if (nest_.outer() != 0 || nest_.count(TermKind::Contract) + nest_.count(TermKind::Segment) > 0) return false;
+    const auto points_of = [&](StageKind kind) {
+      double most = 0;
+      for (const Stage& stage : nest_.stages) most = std::max(most, stage.kind == kind ? points(stage.axes) : 0);
+      return most;
+    };
+    return nest_.has_stage(StageKind::Reduce) && points_of(StageKind::Store) > points_of(StageKind::Reduce);
+  }
+
+  void add_cost_of_lone_worker() {
+    double bytes = 0;
+    for (const auto& [tensor, moved] : bytes_moved(std::span(&nest_, 1), tensors_, setting_)) bytes += moved;
+    total_.us += ((target_.workers - 1) * spread_us_) +
+                 (std::max((target_.workers / kLoneWorkerSpeedup) - 1, 0.0) * bytes / target_.memory_bytes_per_us);
   }
 
   const Nest& nest_;
@@ -168,8 +199,11 @@ class NestCost {
   const Target& target_;
   Estimate total_;
   double product_us_ = 0;
+  /// Of the work that is taken to be shared among all workers.
+  double spread_us_ = 0;
   double right_bytes_ = 0;  ///< For one point of the batch.
   double row_bytes_ = 0;
+  double widest_strip_ = 0;
 };
 
 }  // namespace
@@ -178,17 +212,27 @@ std::variant<Estimate, Refusal> CostModel::estimate(std::span<const Nest> nests,
                                                     const Setting& setting) {
   const Target& target = setting.target;
   Estimate total{.us = target.launch_us};
+  std::map<int, double> fetched;
   for (const Nest& nest : nests) {
     const Estimate work = NestCost(nest, tensors, setting).run();
-    total.us += work.us + idle_workers_us(nest, setting);
+    total.us += work.us;
     total.flops += work.flops;
+    if (nests.size() == 1) break;
+    for (const auto& [tensor, bytes] : bytes_moved(std::span(&nest, 1), tensors, setting)) fetched[tensor] += bytes;
   }
   for (const auto& [tensor, bytes] : bytes_moved(nests, tensors, setting)) {
-    total.bytes += bytes;
+    // Nests run one after the other, so each fetches for itself what a core's cache cannot keep.
+    const double moved = bytes > static_cast<double>(target.local_bytes) ? std::max(bytes, fetched[tensor]) : bytes;
     total.us +=
-        bytes / (stays_in_cache(tensors[tensor], setting) ? target.cache_bytes_per_us : target.memory_bytes_per_us);
+        moved / (stays_in_cache(tensors[tensor], setting) ? target.cache_bytes_per_us : target.memory_bytes_per_us);
+    total.bytes += bytes;
   }
+  total.serial_us = total.us;
   return total;
+}
+
+double CostModel::price_of_relayed_element(const Target& target) const {
+  return kInstructionsInDoubt / (target.instructions_per_us * target.workers);
 }
 
 }  // namespace fusile::cpu

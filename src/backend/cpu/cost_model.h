@@ -10,6 +10,7 @@ class CostModel final : public Scheduler {
  public:
   [[nodiscard]] std::variant<Estimate, Refusal> estimate(std::span<const Nest> nests, TensorTable tensors,
                                                          const Setting& setting) override;
+  [[nodiscard]] double price_of_relayed_element(const Target& target) const override;
 };
 
 }  // namespace fusile::cpu

@@ -295,9 +295,9 @@ class Scheduler {
         product.sums = add_tile(TileUse::PatchSums, id, stage.axes);
       }
       if (!is_streamed && !is_quantized_gemv) product.mask = find_mask(nest_, id);
-      // Outside attention, an addend is a bias.
+      // An addend is a bias, unless the product's results are weighed against each other for a further one.
       if (product.mask && product.mask->matters == Mask::Matters::WhereAboveAbsorbing &&
-          !is_attention_shaped(nest_, setting_)) {
+          !reduces_between_products(nest_)) {
         product.mask.reset();
       }
       if (product.mask) {

@@ -38,11 +38,7 @@ Answer of_segments(const Task& task) {
 }
 
 Answer of_chain(const Task& task) {
-  const Nest& nest = task.nest;
-  // A GEMV has room for a norm before it, and a GEMM for reductions within its tiles.
-  if (!is_chained(nest) || is_matvec_after_statistics(nest, task.target) || find_tile_reductions(nest, task.target)) {
-    return std::nullopt;
-  }
+  if (!is_chain(task.nest, task.target)) return std::nullopt;
   return whole(schedule_chain(task)).value_or(Refusal::NoChains);
 }
 
@@ -61,6 +57,10 @@ Schedules by_stores(const Task& task) {
 }
 
 }  // namespace
+
+bool is_chain(const Nest& nest, const Target& target) {
+  return is_chained(nest) && !is_matvec_after_statistics(nest, target) && !find_tile_reductions(nest, target);
+}
 
 Schedules schedule_nest(const Task& task) {
   for (const Family family : kFamilies) {

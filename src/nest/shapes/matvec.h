@@ -1,9 +1,8 @@
 // GEMV: products with so few rows that reading their right operand takes all the time, as in a decode step.
 #pragma once
 
-#include <map>
-
-#include "nest/scheduler.h"
+#include "nest/nest.h"
+#include "target/target.h"
 
 namespace fusile {
 
@@ -13,11 +12,5 @@ bool is_matvec(const Nest& nest, const Target& target);
 /// Whether the nest is a matvec whose reductions each give one value for a row, from no product, as those of a norm do.
 /// Each worker can then work them out for itself, ahead of its columns.
 bool is_matvec_after_statistics(const Nest& nest, const Target& target);
-
-/// For a nest that `is_matvec_after_statistics`: the work that reading its weights does not hide.
-Estimate estimate_matvec(const Nest& nest, const Setting& setting);
-
-/// Adds, by tensor, the bytes of the weights of such a nest. No cache serves a second product that reads the same.
-void count_weights(const Nest& nest, const Setting& setting, std::map<int, double>& bytes);
 
 }  // namespace fusile

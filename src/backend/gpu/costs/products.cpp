@@ -1,0 +1,259 @@
+#include "backend/gpu/costs/products.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "backend/gpu/costs/rows.h"
+#include "backend/gpu/costs/sketch.h"
+#include "nest/constant_operands.h"
+#include "nest/nest_builder.h"
+#include "nest/operands.h"
+#include "nest/quantized_weights.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace fusile {
+namespace {
+
+// A computed operand is evaluated again for each tile of about this side.
+constexpr double kSideOfTile = 128;
+// The threads that share a row of the sums, and the most lanes that each has of it.
+constexpr int kThreadsOfSumRow = 4;
+constexpr int kLanesOfSums = 8;
+// The ranking knows how long a computed operand takes to move, but not its arithmetic, which few threads share.
+constexpr double kSlowdownOfPrologue = 5;
+// Nor does it tell those that the few threads must move an element at a time. For each of those, and each tile.
+constexpr double kCyclesOfNarrowElement = 0.5;
+constexpr double kSideOfLargeTile = 256;
+// A store with more axes than the products is a serial loop, of one warpgroup, in steps of about four lanes.
+constexpr double kCyclesOfFurtherElement = 1;
+// Work that is a part of something larger takes so many steps for each start.
+constexpr double kStepsOfEvaluation = 16;
+// The threads of a GEMV prepare the left operand anew for about so many columns.
+constexpr double kColumnsOfTeam = 8;
+// A GEMV's threads keep their loads in flight only while they issue little else.
+constexpr double kSlowdownOfMatvec = 1.5;
+constexpr double kRegistersOfMatvec = 96;
+
+/// Of everything that the main loop of a stage depends on.
+std::uint64_t hash_of_products(const SizedNest& sized, const Stage& stage) {
+  const Nest& nest = sized.nest();
+  const std::vector<bool> needed = needed_terms(nest, stage.results);
+  std::uint64_t hash = mix(mix(nest.batch, nest.rows), stage.axes);
+  for (const int axis : ids_in(nest.outer() | stage.axes)) hash = mix(hash, nest.variables[axis].extent.hash());
+  std::vector<int> numbers(nest.terms.size());
+  int count = 0;
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    if (!needed[id]) continue;
+    const Term& term = nest.terms[id];
+    numbers[id] = count++;
+    for (const auto trait : {static_cast<int>(term.kind), static_cast<int>(term.dtype), static_cast<int>(term.op),
+                             static_cast<int>(term.operand_dtype), static_cast<int>(term.tf32)}) {
+      hash = mix(hash, trait);
+    }
+    hash = mix(mix(hash, term.index.hash()), nest.extent(term.bound).hash());
+    for (const TermId operand : term.operands) hash = mix(hash, numbers[operand]);
+    if (term.kind != TermKind::Load) continue;
+    const TensorFacts& tensor = sized.tensor(term.tensor);
+    hash = mix(hash, tensor.is_constant ? tensor.elements.hash() : 0);
+  }
+  return hash;
+}
+
+/// A nest that stores the products of `stage` as they are, side by side in each row.
+Nest bare_products(const Nest& nest, const Stage& stage) {
+  Nest bare = nest;
+  const int tensor = nest.stores.front().tensor;
+  const Expr offset = (nest.flat_index(nest.outer()) * nest.extent(stage.axes)) + nest.flat_index(stage.axes);
+  bare.stores.clear();
+  for (const TermId id : stage.results) bare.stores.push_back({tensor, offset, id, nest.outer() | stage.axes});
+  return bare;
+}
+
+/// Evaluating `chores` once at each point of `axes`, with whole warps.
+Demand demand_of_evaluating(const SizedNest& sized, const Machine& machine, IndexSet axes, int innermost,
+                            const Chores& chores) {
+  Dealing dealing{widest_course(sized, machine, sized.in_memory_order(axes, innermost), chores)};
+  const double steps = sized.points(axes) / dealing.rows.lanes / sized.setting().target.lanes;
+  dealing.turns = static_cast<int>(std::clamp(steps, 1.0, kStepsOfEvaluation));
+  PassCounter counter(sized, machine, std::move(dealing));
+  counter.add_pass({}, chores);
+  return counter.demand();
+}
+
+/// The instructions to compute each element of an operand once.
+double instructions_of_operand(const SizedNest& sized, const Machine& machine, const Term& product, int side,
+                               const std::vector<bool>& given) {
+  const Nest& nest = sized.nest();
+  const Chores chores{.roots = {product.operands[side]}, .given = given};
+  const IndexSet axes = nest.terms[product.operands[side]].free;
+  if (side == 1 && find_quantized_weights(nest, product)) {
+    return kInstructionsToDequantize * sized.points(axes) / sized.setting().target.lanes;
+  }
+  int innermost = -1;
+  for (const TermId id : loads_of(sized, chores)) {
+    for (const int axis : ids_in(nest.terms[id].free == axes ? axes : 0)) {
+      if (sized.load(id).strides[axis] == 1) innermost = axis;
+    }
+  }
+  return demand_of_evaluating(sized, machine, axes, innermost, chores).instructions;
+}
+
+double instructions_of_prologues(const SizedNest& sized, const Machine& machine, TensorTable tensors,
+                                 const Stage& stage) {
+  const Nest& nest = sized.nest();
+  double instructions = 0;
+  for (const TermId id : stage.results) {
+    const Term& product = nest.terms[id];
+    for (const int side : {0, 1}) {
+      if (is_copied(nest, product, side) || (side == 1 && is_packable(nest, product, tensors))) continue;
+      const double tiles = std::ceil(sized.points(side == 0 ? stage.axes : nest.rows) / kSideOfTile);
+      instructions += kSlowdownOfPrologue * tiles * instructions_of_operand(sized, machine, product, side, {});
+    }
+  }
+  return instructions;
+}
+
+/// Whether a copied operand is read in whole vectors: along the depth, in the order that both share, or across it.
+bool is_read_in_vectors(const SizedNest& sized, const Term& product, int side) {
+  const Nest& nest = sized.nest();
+  const TermId id = operand_of(nest, product, side);
+  const Access& access = sized.load(id);
+  const Access& left = sized.load(operand_of(nest, product, 0));
+  const auto order_in = [&](const Access& leader, IndexSet axes) {
+    std::vector<int> order = ids_in(axes);
+    const auto stride = [&](int axis) { return std::fabs((leader.axes != 0 ? leader : access).strides[axis]); };
+    std::ranges::stable_sort(order, std::greater{}, stride);
+    return order;
+  };
+  const std::vector<TermId>& guards = nest.terms[id].operands;
+  const auto has_vectors = [&](const std::vector<int>& axes) {
+    return !axes.empty() && sized.is_vector(access, axes, kVectorBytes / static_cast<int>(access.element_bytes)) &&
+           (guards.empty() || !contains(nest.terms[guards.front()].free, index_bit(axes.back())));
+  };
+  return has_vectors(order_in(left, product.bound)) || has_vectors(order_in(access, access.axes & ~product.bound));
+}
+
+/// Those of one multiprocessor, where the few threads of a producer fill the tiles.
+double cycles_of_narrow_operands(const SizedNest& sized, TensorTable tensors, const Stage& stage) {
+  const Nest& nest = sized.nest();
+  const Target& target = sized.setting().target;
+  double elements = 0;
+  for (const TermId id : stage.results) {
+    const Term& product = nest.terms[id];
+    if (!target.has_tma_and_wgmma || !is_half(product.operand_dtype)) continue;
+    for (const int side : {0, 1}) {
+      if (!is_copied(nest, product, side) || is_read_in_vectors(sized, product, side) ||
+          (side == 1 && is_packable(nest, product, tensors))) {
+        continue;
+      }
+      const double tiles = std::ceil(sized.points(side == 0 ? stage.axes : nest.rows) / kSideOfLargeTile);
+      elements += tiles * sized.points(nest.terms[product.operands[side]].free);
+    }
+  }
+  return kCyclesOfNarrowElement * elements / target.workers;
+}
+
+/// Those that the stores have beyond one for each of the products' results.
+double further_elements(const SizedNest& sized, const Stage& stage, const std::vector<int>& stores) {
+  const Nest& nest = sized.nest();
+  double most = 0;
+  for (const int store : stores) most = std::max(most, sized.points(nest.stores[store].axes));
+  return std::max(most - sized.points(nest.outer() | stage.axes), 0.0);
+}
+
+/// The stores that follow products, and the reductions that those need, as the threads that hold the sums do them.
+Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const std::vector<int>& stores) {
+  const Nest& nest = sized.nest();
+  PassCounter counter(sized, machine, {.rows = {sized.in_memory_order(nest.outer())}, .team = {kThreadsOfSumRow}});
+  std::vector<bool> given(nest.terms.size());
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) given[id] = nest.terms[id].is_loop();
+  const auto add = [&](IndexSet axes, const Chores& chores) {
+    Course columns = widest_course(sized, machine, sized.in_memory_order(axes & ~nest.outer()), chores);
+    columns.lanes = std::min(columns.lanes, kLanesOfSums);
+    counter.add_pass(columns, chores);
+  };
+  std::map<IndexSet, Chores> by_axes;
+  for (const int store : stores) {
+    by_axes.try_emplace(nest.stores[store].axes, Chores{.given = given}).first->second.stores.push_back(store);
+  }
+  for (const auto& [axes, chores] : by_axes) add(axes, chores);
+  for (const Term& term : nest.terms) {
+    if (term.kind == TermKind::Reduce) add(term.free | term.bound, {.roots = term.operands, .given = given});
+  }
+  return counter.demand();
+}
+
+void add_work(Demand& demand, const Demand& work, double share) {
+  demand.instructions += share * work.instructions;
+  demand.l1_lines += share * work.l1_lines;
+  demand.l2_bytes += share * work.l2_bytes;
+}
+
+}  // namespace
+
+std::vector<Demand> GemmCosts::demands_of(const SizedNest& sized, TensorTable tensors, const Stage& stage,
+                                          const std::vector<int>& stores) {
+  const auto [known, is_new] = main_loops_.try_emplace(hash_of_products(sized, stage));
+  if (is_new) {
+    auto answer = ask_schedules(bare_products(sized.nest(), stage), tensors, sized.setting(), machine_);
+    FUSILE_ASSERT(std::holds_alternative<std::vector<Demand>>(answer));
+    known->second = std::get<std::vector<Demand>>(std::move(answer));
+  }
+  std::vector<Demand> parts = known->second;
+  Demand further = demand_of_epilogue(sized, machine_, stores);
+  further.instructions += instructions_of_prologues(sized, machine_, tensors, stage);
+  const double share = 1 / static_cast<double>(parts.size());
+  const double narrow = cycles_of_narrow_operands(sized, tensors, stage);
+  const double serial = kCyclesOfFurtherElement * further_elements(sized, stage, stores);
+  for (Demand& part : parts) {
+    add_work(part, further, share);
+    part.ranked_cycles += share * (narrow + (serial / std::min<double>(part.blocks, sized.setting().target.workers)));
+  }
+  return parts;
+}
+
+Demand demand_of_matvec(const SizedNest& sized, const Machine& machine, const Stage& stage,
+                        const std::vector<int>& stores) {
+  const Nest& nest = sized.nest();
+  const Target& target = sized.setting().target;
+  const std::vector<bool> given = on_chip_before(nest, &stage - nest.stages.data());
+  double preparing = 0;
+  for (std::size_t position = 0; position < nest.stages.size(); ++position) {
+    const Stage& statistics = nest.stages[position];
+    if (statistics.kind != StageKind::Reduce) continue;
+    preparing += demand_of_evaluating(sized, machine, nest.outer() | statistics.axes, statistics.lane_axis,
+                                      chores_of(nest, position))
+                     .instructions;
+  }
+  Demand demand{.blocks = std::min<double>(sized.points(nest.batch | stage.axes), target.workers),
+                .registers = kRegistersOfMatvec};
+  std::set<TermId> prepared;
+  std::map<int, double> weights;
+  for (const TermId id : stage.results) {
+    const Term& product = nest.terms[id];
+    if (prepared.insert(product.operands[0]).second) {
+      preparing += instructions_of_operand(sized, machine, product, 0, given);
+    }
+    demand.instructions += instructions_of_operand(sized, machine, product, 1, given) +
+                           (sized.points(product.free | product.bound) / target.lanes);
+    for (const TermId load : loads_of(sized, {.roots = {product.operands[1]}})) {
+      const Access& access = sized.load(load);
+      weights[access.tensor] += sized.points(access.axes) * access.element_bytes;
+    }
+  }
+  // No cache serves a second product that reads the same weights.
+  for (const auto& [tensor, bytes] : weights) {
+    demand.repeated_bytes += std::max(bytes - sized.tensor(tensor).bytes(sized.setting()), 0.0);
+  }
+  demand.instructions += preparing * std::max(sized.points(stage.axes) / kColumnsOfTeam, 1.0);
+  add_work(demand,
+           demand_of_evaluating(sized, machine, nest.stores[stores.front()].axes, -1,
+                                {.stores = stores, .given = on_chip_before(nest, nest.stages.size())}),
+           1);
+  demand.instructions *= kSlowdownOfMatvec;
+  return demand;
+}
+
+}  // namespace fusile
