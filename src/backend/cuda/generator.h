@@ -47,7 +47,8 @@ struct GeneratedKernel {
   std::vector<TensorMap> tensor_maps;
   /// `Kernel::schedule` may be any number below this.
   int schedules = 1;
-  /// Whether it keeps so many loads in flight that it needs all the L1 cache that its shared memory leaves.
+  /// Whether it keeps so many loads in flight, or repeats so many, that it needs all the L1 cache that its shared
+  /// memory leaves.
   bool needs_cache = false;
 };
 

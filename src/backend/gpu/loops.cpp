@@ -42,7 +42,7 @@ Expr open_loop(Scope& scope, int id, const std::string& stem, const Expr& first,
   if (unroll) write_if_any(scope.code(), scope.dialect().unroll(*unroll));
   scope.code().open("for ({0} = {1}; {2} < {3}; {2} += {4})", scope.dialect().variable(type, counter), start, counter,
                     end, stride);
-  return scope.adopt_index(id, extent, {counter, type});
+  return scope.adopt_index(id, extent.indices() == 0 ? extent : Expr(extent.bounds().max), {counter, type});
 }
 
 void write_unrolled(const Scope& scope, int id, const std::string& name, int count,

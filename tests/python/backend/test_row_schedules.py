@@ -31,8 +31,8 @@ def few_values(shape, dtype):
         ((301, 7), "float32", None, "by counting"),
         ((41, 50), "int64", ("rows", 50), "by counting"),
         ((2, 1001), "float32", None, "by counting"),
-        ((300, 255), "float32", None, "in a network"),
-        ((600, 255), "int64", ("rows", "length"), "in a network"),
+        ((900, 255), "float32", None, "in a network"),
+        ((900, 255), "int64", ("rows", "length"), "in a network"),
     ],
 )
 def test_both_sorts_are_stable(any_gpu, shape, dtype, dims, method):

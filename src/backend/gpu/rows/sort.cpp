@@ -13,12 +13,14 @@
 namespace fusile {
 namespace {
 
-// Instructions: for one comparison in counting, and for one pair in a stage of the network.
-constexpr double kInstructionsToCount = 4;
-constexpr double kInstructionsOfPair = 24;
-// The least cycles that a thread takes for either, and for a key from memory, since each waits for the one before.
-constexpr double kCyclesToCount = 8;
-constexpr double kCyclesOfPair = 100;
+// As timed on an H200, where comparisons issue at half the rate. In instructions: for one rival in counting, with and
+// without asking on which side it lies, and for one pair in a stage of the network.
+constexpr double kInstructionsToCount = 14;
+constexpr double kInstructionsToCountOneSide = 7;
+constexpr double kInstructionsOfPair = 60;
+// The least cycles that a thread takes for a rival, a pair and a key from memory, since each waits for the one before.
+constexpr double kCyclesToCount = 12;
+constexpr double kCyclesOfPair = 400;
 constexpr double kCyclesToFetchKey = 150;
 // A multiprocessor issues an instruction for so many threads in a cycle.
 constexpr double kThreadsPerCycle = 128;
@@ -189,7 +191,8 @@ class CountingSort {
     const double fetched = std::ceil(static_cast<double>(together_) * keys_.longest / kBlockThreads);
     const double counted = std::ceil(static_cast<double>(keys_.longest) / team_.size);
     return cycles_of_blocks(task_, std::ceil(rows / together_) * static_cast<double>(shares_),
-                            (counted * kInstructionsToCount) + (fetched * kInstructionsOfPair),
+                            (counted * (takes_sides() ? kInstructionsToCountOneSide : kInstructionsToCount)) +
+                                (fetched * kInstructionsOfPair),
                             (counted * kCyclesToCount) + (fetched * kCyclesToFetchKey));
   }
 
@@ -219,15 +222,7 @@ class CountingSort {
                    [&](const Scope& inside) { at_key(inside, keys_, first_row + line, position, body); });
     };
     code.line("{} = 0;", scope.dialect().variable(DType::Int32, "place"));
-    at_own_key([&](Scope& inside) {
-      const std::string key = inside.declare(keys_.dtype, "key", held.read(inside.index(own)));
-      const std::string at = inside.declare(DType::Int32, "own", inside.index(position));
-      const Expr other = open_loop(inside, InTile, "other", team_.member(top.thread), min(keys_.length, longest),
-                                   team_.size, kKeysInFlight);
-      const std::string rival = inside.declare(keys_.dtype, "rival", held.read(inside.index((line * longest) + other)));
-      code.line("place += i32(({0} < {1}) | (({0} == {1}) & ({2} < {3})));", rival, key, inside.index(other), at);
-      code.close();
-    });
+    at_own_key([&](Scope& inside) { write_count(inside, held, line * longest, position, team_.member(top.thread)); });
     Collectives(task_, part, Scratch::Use::Once).reduce(scope, team_, {"place", {DType::Int32}}, Op::Add);
     write_within(scope, {{team_.member(top.thread), 1}}, [&](Scope& /*first*/) {
       at_own_key([&](Scope& inside) {
@@ -240,6 +235,31 @@ class CountingSort {
 
  private:
   [[nodiscard]] int teams() const { return kBlockThreads / team_.size; }
+  /// Whether the keys before a key and those after it have a loop each. In a short row, a warp's loops would diverge.
+  [[nodiscard]] bool takes_sides() const { return shares_ > 1; }
+
+  /// Adds to `place` those of the member's rivals that precede the key. The row begins at `first` in `held`.
+  void write_count(Scope& scope, const Shared& held, const Expr& first, const Expr& position,
+                   const Expr& member) const {
+    const std::string key = scope.declare(keys_.dtype, "key", held.read(scope.index(first + position)));
+    const Expr own = scope.declare_index(Depth, keys_.longest, "own", position);
+    const Expr length = min(keys_.length, keys_.longest);
+    const auto count = [&](const Expr& begin, const Expr& end, const auto& precedes) {
+      Scope inside = scope;
+      const Expr other = open_loop(inside, InTile, "other", begin, end, team_.size, kKeysInFlight);
+      const std::string rival = inside.declare(keys_.dtype, "rival", held.read(inside.index(first + other)));
+      scope.code().line("place += i32({});", precedes(rival, inside.index(other)));
+      scope.code().close();
+    };
+    if (!takes_sides()) {
+      count(member, length, [&](const std::string& rival, const std::string& other) {
+        return fmt::format("({0} < {1}) | (({0} == {1}) & ({2} < {3}))", rival, key, other, scope.index(own));
+      });
+      return;
+    }
+    count(member, own, [&](const std::string& rival, const std::string&) { return rival + " <= " + key; });
+    count(own + member, length, [&](const std::string& rival, const std::string&) { return rival + " < " + key; });
+  }
 
   Task task_;
   Keys keys_;
