@@ -52,7 +52,7 @@ Value ChunkDecay::scores(Value rows, Value keys, i64 lag) const {
   const Value is_past = less_equal(diagonal_numbers(graph, rows.size(-2), keys.size(-2)), from_size(graph, -lag));
   if (!sums_) return where(is_past, matmul(rows, transposed(keys)), 0);
   const Value logarithms = between(expand_dims(*sums_, {-2}), expand_dims(*sums_, {-3}));
-  if (sums_->size(-1) == 1) {
+  if (!is_by_element()) {
     return where(is_past, matmul(rows, transposed(keys)) * exp(where(is_past, squeeze(logarithms, {-1}), kGone)), 0);
   }
   // As a matrix product, one operand would have to grow as much as the other decays.
@@ -75,7 +75,9 @@ Value substitute_column(Value right_side, Value column, Value number) {
 Value chunk_outputs(Value queries, Value keys, Value updates, Value states, const ChunkDecay& decay) {
   const ChunkDecay own = decay.for_heads_of(queries);
   const Value within = attend(own.scores(queries, shared_by(keys, queries), 0), updates);
-  return within + attend(own.since_start(queries), states);
+  // One decay for all of a query's elements waits for the epilogue.
+  return within +
+         (own.is_by_element() ? attend(own.since_start(queries), states) : own.since_start(attend(queries, states)));
 }
 
 }  // namespace fusile::ops

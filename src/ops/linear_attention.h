@@ -21,6 +21,7 @@ class ChunkDecay {
   /// Without sums, nothing decays.
   explicit ChunkDecay(std::optional<Value> sums) : sums_(sums) {}
 
+  [[nodiscard]] bool is_by_element() const { return sums_ && sums_->size(-1) != 1; }
   /// For each head of `x`, which may share the decays of one.
   [[nodiscard]] ChunkDecay for_heads_of(Value x) const;
   /// Each token, decayed from the start of its chunk, or up to the end.

@@ -139,8 +139,14 @@ class ChunkedForm {
                        const Value updates = *in[3] - matmul(*in[1], *in[2]);
                        return Values{(*in[1] * *in[4]) + matmul(updates, *in[5]), *in[1], updates};
                      });
-    return add(carried, 3, [](Graph&, const Operands& in) {
-      return Values{move_axis(*in[0], -1, -2), move_axis(*in[1], -1, -2), move_axis(*in[2], -1, -2)};
+    // The last step once more, beside the outputs, spares a launch that would only transpose its result.
+    return add({carried[1], carried[2], rows[4], rows[5]}, 3, [](Graph&, const Operands& in) {
+      const auto last = [](Value x) { return squeeze(narrow(x, 0, x.size(0) - 1, 1), {0}); };
+      const auto turned = [](Value x) { return move_axis(x, -1, -2); };
+      const Value states = turned(*in[0]);
+      const Value updates = turned(*in[1]);
+      return Values{(last(states) * last(turned(*in[2]))) + matmul(last(turned(*in[3])), last(updates)), states,
+                    updates};
     });
   }
 
