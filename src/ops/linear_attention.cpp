@@ -62,14 +62,14 @@ Value ChunkDecay::scores(Value rows, Value keys, i64 lag) const {
 
 i64 tokens_of_chunk(bool decays_by_element, bool corrects) { return decays_by_element || corrects ? 32 : 64; }
 
-DeltaSystem delta_system(Value keys, Value values, Value rates, const ChunkDecay& decay) {
-  const Value lower = decay.scores(keys, keys, 1) * rates;
-  return {.columns = expand_dims(move_axis(narrow(lower, -1, 0, lower.size(-1) - 1), -1, 0), {-2}),
-          .right_side = transposed(concat({decay.since_start(keys), values}, -1) * rates)};
+DeltaSystem delta_system(Value keys, Value rates, const ChunkDecay& decay) {
+  const Value is_diagonal = equal(diagonal_numbers(*keys.graph, keys.size(-2), keys.size(-2)), 0);
+  return {.lower = decay.scores(keys, keys, 1) * transposed(rates), .right_side = where(is_diagonal, rates, 0)};
 }
 
-Value substitute_column(Value right_side, Value column, Value number) {
-  return right_side - (take(right_side, reshape(number, {1}), -1) * column);
+Value substitute_back(Value right_side, Value lower, Value number) {
+  const Value token = from_size(*lower.graph, lower.size(-1) - 1) - reshape(number, {1});
+  return right_side - (take(right_side, token, -1) * take(lower, token, -2));
 }
 
 Value chunk_outputs(Value queries, Value keys, Value updates, Value states, const ChunkDecay& decay) {

@@ -39,15 +39,15 @@ class ChunkDecay {
 /// A power of two that balances the states that are stored against the work within a chunk.
 i64 tokens_of_chunk(bool decays_by_element, bool corrects);
 
-/// By the delta rule, the updates of a chunk are U = Ũ − W S, where (I + A) [W | Ũ] = [β exp(g) K | β V], and A is
-/// strictly lower triangular. These are the columns of A but the last, stacked, and that right side, transposed.
+/// By the delta rule, the updates of a chunk are U = T (V − exp(g) K S), where T (I + `lower`) = `right_side`.
 struct DeltaSystem {
-  Value columns;
+  /// Strictly lower triangular.
+  Value lower;
   Value right_side;
 };
-DeltaSystem delta_system(Value keys, Value values, Value rates, const ChunkDecay& decay);
-/// Step `number` of forward substitution.
-Value substitute_column(Value right_side, Value column, Value number);
+DeltaSystem delta_system(Value keys, Value rates, const ChunkDecay& decay);
+/// Step `number` of back substitution. One fewer than there are tokens turn the right side into T.
+Value substitute_back(Value right_side, Value lower, Value number);
 
 /// From the updates u, and the state at the start of each chunk, [chunks, batch, heads, key width, value width].
 /// Neighbouring heads of queries may share a state.

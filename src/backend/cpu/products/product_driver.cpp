@@ -291,6 +291,7 @@ class ProductTask : ProductBlock {
     const Range visible = schedule_.skipped_keys ? workspace_.visible_panels[tile - tiles_.begin] : panels;
     if (schedule_.skipped_keys && product.live == kNone) {
       keep_keys(columns_of(0, visible), job);
+      if (job.depth == 0 && job.accumulates != 0 && job.bias == nullptr) return;
     } else if (schedule_.skipped_keys) {
       const i64 skipped = std::max<i64>(visible.begin - panels.begin, 0);
       panels = {panels.begin + skipped, std::min(panels.end, visible.end)};

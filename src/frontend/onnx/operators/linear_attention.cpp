@@ -67,6 +67,8 @@ Values step(const Operands& in, bool decays, bool corrects) {
   return {state, squeeze(sum(read, {-2}), {-2}), state};
 }
 
+Value turned(Value x) { return move_axis(x, -1, -2); }
+
 /// The same for all tokens, chunk by chunk. It gives the last state and the outputs.
 class ChunkedForm {
  public:
@@ -103,8 +105,8 @@ class ChunkedForm {
   Variables carry_sums() {
     const Variables rows = add({keys_, values_, sums_}, 3, [](Graph& graph, const Operands& in) {
       const ChunkDecay decay(in[2]);
-      return Values{from_size(graph, in[0]->size(0)), move_axis(decay.over_chunk(*in[0]), -1, -2),
-                    matmul(move_axis(decay.until_end(*in[0]), -1, -2), *in[1])};
+      return Values{from_size(graph, in[0]->size(0)), turned(decay.over_chunk(*in[0])),
+                    matmul(turned(decay.until_end(*in[0])), *in[1])};
     });
     const Variables states = node_.repeat(
         block_,
@@ -113,36 +115,31 @@ class ChunkedForm {
     return {states[0], states[1], values_};
   }
 
-  /// Both loops carry transposes, whose rows are independent of each other.
+  /// The state is carried as its transpose, whose rows are independent of each other.
   Variables carry_with_corrections() {
-    const Variables system = add({keys_, values_, rates_, sums_}, 3, [](Graph& graph, const Operands& in) {
-      const auto [columns, right_side] = delta_system(*in[0], *in[1], *in[2], ChunkDecay(in[3]));
-      return Values{from_size(graph, columns.size(0)), right_side, columns};
+    const Variables system = add({keys_, rates_, sums_}, 3, [](Graph& graph, const Operands& in) {
+      const auto [lower, right_side] = delta_system(*in[0], *in[1], ChunkDecay(in[2]));
+      return Values{from_size(graph, lower.size(-1) - 1), right_side, lower};
     });
     const Variables solved =
-        node_.repeat(block_, {.count = system[0], .carried = {system[1]}, .scanned = {system[2]}},
-                     [](Graph&, const Operands& in) { return Values{substitute_column(*in[1], *in[2], *in[0])}; });
-    const Variables rows = add({state_, solved[0], keys_, sums_}, 6, [](Graph& graph, const Operands& in) {
-      const ChunkDecay decay(in[3]);
-      const Values parts = split(*in[1], -2, {in[0]->size(2), in[0]->size(3)});
-      return Values{from_size(graph, in[2]->size(0)), move_axis(*in[0], -1, -2), parts[0], parts[1],
-                    decay.over_chunk(*in[2]),         decay.until_end(*in[2])};
+        node_.repeat(block_, {.count = system[0], .carried = {system[1]}, .shared = {system[2]}},
+                     [](Graph&, const Operands& in) { return Values{substitute_back(*in[1], *in[2], *in[0])}; });
+    const Variables rows = add({state_, keys_, sums_}, 5, [](Graph& graph, const Operands& in) {
+      const ChunkDecay decay(in[2]);
+      return Values{from_size(graph, in[1]->size(0)), turned(*in[0]), decay.since_start(*in[1]),
+                    decay.over_chunk(*in[1]), decay.until_end(*in[1])};
     });
-    const Variables carried =
-        node_.repeat(block_,
-                     {.count = rows[0],
-                      .carried = {rows[1]},
-                      .scanned = {rows.begin() + 2, rows.end()},
-                      .stacks = 2,
-                      .prefers_fold = true},
-                     [](Graph&, const Operands& in) {
-                       const Value updates = *in[3] - matmul(*in[1], *in[2]);
-                       return Values{(*in[1] * *in[4]) + matmul(updates, *in[5]), *in[1], updates};
-                     });
+    const Variables scanned{rows[2], rows[3], rows[4], values_, solved[0]};
+    const Variables carried = node_.repeat(
+        block_, {.count = rows[0], .carried = {rows[1]}, .scanned = scanned, .stacks = 2, .prefers_fold = true},
+        [](Graph&, const Operands& in) {
+          const Value state = *in[1];
+          const Value updates = matmul(turned(*in[5]) - matmul(state, turned(*in[2])), turned(*in[6]));
+          return Values{(state * *in[3]) + matmul(updates, *in[4]), state, updates};
+        });
     // The last step once more, beside the outputs, spares a launch that would only transpose its result.
-    return add({carried[1], carried[2], rows[4], rows[5]}, 3, [](Graph&, const Operands& in) {
+    return add({carried[1], carried[2], rows[3], rows[4]}, 3, [](Graph&, const Operands& in) {
       const auto last = [](Value x) { return squeeze(narrow(x, 0, x.size(0) - 1, 1), {0}); };
-      const auto turned = [](Value x) { return move_axis(x, -1, -2); };
       const Value states = turned(*in[0]);
       const Value updates = turned(*in[1]);
       return Values{(last(states) * last(turned(*in[2]))) + matmul(last(turned(*in[3])), last(updates)), states,

@@ -29,11 +29,11 @@ def offsets_of(lengths):
     return np.cumsum([0, *lengths], dtype=np.int32)
 
 
-def paged_feeds(sequences, key_heads=KEY_HEADS, dtype=np.float32):
+def paged_feeds(sequences, key_heads=KEY_HEADS, dtype=np.float32, most_pages=7):
     """Every slot that holds no token is NaN, and every page that no sequence needs is -1."""
     past, lengths = np.int32(sequences).T
     free = iter(np.random.default_rng(0).permutation(PAGES))
-    table = np.full((len(sequences), 7), -1, np.int32)
+    table = np.full((len(sequences), most_pages), -1, np.int32)
     keys, values = (np.full((PAGES, PAGE, key_heads, WIDTH), np.nan, dtype) for _ in range(2))
     for row, old, new in zip(table, past, lengths, strict=True):
         row[: -(-(old + new) // PAGE)] = [next(free) for _ in range(0, old + new, PAGE)]
@@ -119,6 +119,11 @@ def test_float16_with_one_head_of_keys(device):
     check_paged(paged_feeds(MIXED, 1, np.float16), device, tolerance=4e-3)
 
 
+@pytest.mark.parametrize("sequences", [DECODE, [(150, 70), (0, 3)]], ids=["decode", "prefill"])
+def test_a_wide_table_with_sinks_and_a_window(device, sequences):
+    check_paged(paged_feeds(sequences, most_pages=130) | {"sinks": normal(HEADS)}, device, local_window_size=40)
+
+
 def test_a_latent_cache(device):
     feeds = {name: x for name, x in paged_feeds(MIXED, 1).items() if name not in ("v", "values")} | ROTARY
     check_paged(feeds, device, kv_cache_layout='"LATENT"', v_head_size=8, scale=0.25, do_rotary=1, rotary_offset=8)
@@ -191,3 +196,13 @@ def test_packed_attention_with_weights_and_a_bias():
     parts = np.split(feeds["x"] @ constants["w"] + constants["b"], 3, 1)
     expected = packed_results(*parts, feeds["offsets"], feeds["bias"])
     assert_close(load(around(nodes, feeds, constants)).run(feeds)["y"], expected, 2e-5)
+
+
+def test_many_short_sequences_never_meet_the_keys_of_a_far_one(device):
+    lengths = [300, 400, *[1, 37, 150] * 8, 600]
+    feeds = dict(zip("qkv", normal(3, sum(lengths), HEADS * 2), strict=True)) | {"offsets": offsets_of(lengths)}
+    feeds["v"][:100] = np.nan
+    nodes = f"y = com.microsoft.PackedMultiHeadAttention<num_heads = {HEADS}>(q, k, v, , places, offsets)"
+    found = load(around(nodes, feeds, {"places": np.zeros((1, 1), np.int32)}), device).run(feeds)["y"]
+    assert np.isnan(found[:300]).all()
+    assert_close(found[700:], packed_results(**feeds)[700:], 2e-5)
