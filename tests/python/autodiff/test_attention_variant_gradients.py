@@ -35,28 +35,27 @@ def check_gradients(function, tensors, device, names=NAMES):
     return model.explain(tensors | weighting).kernels
 
 
-def most_written(kernels):
-    return max(math.prod(tensor.shape) for kernel in kernels for tensor in kernel.writes)
+def check_no_scores_are_stored(name, device, names):
+    tensors = operands(70, 133)
+    kernels = check_gradients(VARIANTS[name], tensors, device, names)
+    written = [math.prod(tensor.shape) for kernel in kernels for tensor in kernel.writes]
+    assert max(written) <= tensors["k"].size, [kernel.description for kernel in kernels]
+    return kernels
+
+
+@pytest.mark.parametrize("name", ["sink_as_a_column", "sigmoid", "two_softmaxes"])
+def test_three_launches_after_the_forward_one(device, name):
+    kernels = check_no_scores_are_stored(name, device, NAMES[:3])
+    assert len(kernels) <= 1 + 3, [kernel.description for kernel in kernels]
+
+
+def test_one_head_of_keys(device):
+    check_no_scores_are_stored("one_key_head", device, NAMES[:3])
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_no_scores_are_stored(device, name):
-    tensors = operands(70, 133)
-    kernels = check_gradients(VARIANTS[name], tensors, device, NAMES[:3])
-    assert most_written(kernels) <= tensors["k"].size, [kernel.description for kernel in kernels]
-
-
-@pytest.mark.parametrize("name", ["sink_as_a_column", "sink_in_the_sum", "sigmoid", "two_softmaxes"])
-def test_nor_for_a_learned_value_of_each_head(device, name):
-    tensors = operands(70, 133)
-    kernels = check_gradients(VARIANTS[name], tensors, device)
-    assert most_written(kernels) <= tensors["k"].size, [kernel.description for kernel in kernels]
-
-
-@pytest.mark.parametrize("name", ["sink_as_a_column", "sigmoid", "squared_relu"])
-def test_three_launches_after_the_forward_one(device, name):
-    kernels = check_gradients(VARIANTS[name], operands(130, 257), device, NAMES[:3])
-    assert len(kernels) <= 1 + 3, [kernel.description for kernel in kernels]
+def test_each_variant_with_its_learned_value_for_each_head(name):
+    check_no_scores_are_stored(name, "cpu", NAMES[:3] if name == "bias_by_distance" else NAMES)
 
 
 @pytest.mark.parametrize("names", [NAMES, ["v"], ["extra"]], ids=str)

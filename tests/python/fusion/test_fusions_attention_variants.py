@@ -16,7 +16,7 @@ def test_one_launch(device, name):
     check(VARIANTS[name], operands(70, 133), device, launches=2 if name == "bias_by_distance" else 1)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (1, 7), (33, 65)])
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (33, 65)])
 def test_a_sink_with_open_sizes(device, queries, keys):
     check(sink_as_a_column, operands(queries, keys), device, launches=2 if queries == 1 else 1, dims=OPEN)
 

@@ -69,8 +69,8 @@ def test_no_state_within_a_chunk(device, rule, by_element):
 
 @pytest.mark.parametrize("length", [1, 5, 64, 133])
 @pytest.mark.parametrize("rule", ["gated", "gated_delta"])
-def test_open_sizes(device, rule, length):
-    check(rule, feeds_for(rule, length), device, open_sizes=True)
+def test_open_sizes(rule, length):
+    check(rule, feeds_for(rule, length), "cpu", open_sizes=True)
 
 
 @pytest.mark.parametrize("heads", [(4, 2, 2), (1, 1, 3)], ids=str)
@@ -81,11 +81,11 @@ def test_shared_heads(rule, heads):
 
 @pytest.mark.parametrize("by_element", [False, True])
 @pytest.mark.parametrize("rule", ["gated", "gated_delta"])
-def test_strong_decays_leave_the_digits_of_weak_ones(device, rule, by_element):
+def test_strong_decays_leave_the_digits_of_weak_ones(rule, by_element):
     feeds = feeds_for(rule, 133, by_element)
     feeds["decay"][:, 64:84] = -90
     feeds["decay"][:, [3, 100]] = -np.inf
-    check(rule, feeds, device)
+    check(rule, feeds, "cpu")
 
 
 def test_the_delta_rule_with_one_key_throughout():

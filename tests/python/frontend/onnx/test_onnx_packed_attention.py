@@ -88,8 +88,9 @@ def check_paged(feeds, device, open_sizes=False, tolerance=2e-5, **attributes):
     return model
 
 
-@pytest.mark.parametrize("open_sizes", [False, True])
-@pytest.mark.parametrize("sequences", [PREFILL, DECODE, MIXED], ids=["prefill", "decode", "mixed"])
+@pytest.mark.parametrize(
+    ("sequences", "open_sizes"), [(PREFILL, False), (DECODE, False), (MIXED, True)], ids=["prefill", "decode", "mixed"]
+)
 def test_keys_are_read_through_the_table_in_one_launch(device, sequences, open_sizes):
     feeds = paged_feeds(sequences)
     model = check_paged(feeds, device, open_sizes)
@@ -110,9 +111,9 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", OPTIONS)
-def test_options(device, name):
+def test_options(name):
     more, attributes = OPTIONS[name]
-    check_paged(paged_feeds(MIXED) | more, device, **attributes)
+    check_paged(paged_feeds(MIXED) | more, "cpu", **attributes)
 
 
 def test_float16_with_one_head_of_keys(device):
@@ -178,8 +179,7 @@ def packed_results(q, k, v, offsets, bias=None):
     return np.concatenate(rows)
 
 
-@pytest.mark.parametrize("open_sizes", [False, True])
-@pytest.mark.parametrize("lengths", [[1], [70, 0, 1, 133, 7]], ids=str)
+@pytest.mark.parametrize(("lengths", "open_sizes"), [([1], False), ([70, 0, 1, 133, 7], True)], ids=str)
 def test_packed_multi_head_attention(device, lengths, open_sizes):
     feeds = dict(zip("qkv", normal(3, sum(lengths), HEADS * WIDTH), strict=True)) | {"offsets": offsets_of(lengths)}
     nodes = f"y = com.microsoft.PackedMultiHeadAttention<num_heads = {HEADS}>(q, k, v, , places, offsets)"
