@@ -69,7 +69,6 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   graph = passes::gather_before_rows(graph, /*only_if_shared=*/target.is_gpu);
   // These count consumers, so they come after copies are merged and dead users are gone.
   graph = passes::fuse_into_folds(passes::eliminate_dead_code(passes::eliminate_common_subexpressions(graph)));
-  graph = passes::find_products(std::move(graph));
   graph = passes::eliminate_dead_code(passes::reassociate_products(passes::reduce_top_k(std::move(graph))));
   graph = passes::eliminate_dead_code(passes::fold_batch_norm(graph));
   graph = passes::eliminate_common_subexpressions(passes::multiply_bytes(graph, target));
@@ -78,6 +77,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
     graph = passes::eliminate_common_subexpressions(passes::quantize_weights(graph, options.quantize));
   }
   graph = apply_precision(passes::eliminate_dead_code(std::move(graph)), options.precision, target);
+  // After that, since a model that spells no product has not allowed it a lower precision.
+  graph = passes::find_products(std::move(graph));
   graph = passes::widen_grouped_products(std::move(graph));
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);

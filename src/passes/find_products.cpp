@@ -6,6 +6,7 @@
 
 #include "graph/rewriter.h"
 #include "ops/ops.h"
+#include "passes/eliminate_dead_code.h"
 
 namespace fusile::passes {
 namespace {
@@ -84,9 +85,9 @@ Graph find_products(Graph graph) {
     if (auto axes = as_product(graph, uses, graph[id])) products.emplace(id, std::move(*axes));
   }
   if (products.empty()) return graph;
-  return rewrite(graph, [&](Graph& target, Node node, NodeId original) {
+  return eliminate_dead_code(rewrite(graph, [&](Graph& target, Node node, NodeId original) {
     return products.contains(original) ? multiply(target, node, products.at(original)).id : target.add(std::move(node));
-  });
+  }));
 }
 
 }  // namespace fusile::passes

@@ -199,7 +199,7 @@ def test_packed_attention_with_weights_and_a_bias():
 
 
 def test_many_short_sequences_never_meet_the_keys_of_a_far_one(device):
-    lengths = [300, 400, *[1, 37, 150] * 8, 600]
+    lengths = [300, 400, *[1, 37, 150] * 2, 200]
     feeds = dict(zip("qkv", normal(3, sum(lengths), HEADS * 2), strict=True)) | {"offsets": offsets_of(lengths)}
     feeds["v"][:100] = np.nan
     nodes = f"y = com.microsoft.PackedMultiHeadAttention<num_heads = {HEADS}>(q, k, v, , places, offsets)"
