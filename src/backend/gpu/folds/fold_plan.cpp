@@ -30,11 +30,14 @@ constexpr double kMostUnrolledTerms = 400;
 // A function that has no instruction of its own may be a loop this long.
 constexpr int kTripsOfLongFunction = 160;
 
-/// Marks the terms that depend on a state, or on a loop term.
-std::vector<bool> late_terms(const Nest& nest, const SerialFold& fold) {
+/// Marks the terms that depend on a loop term, or on what the fold writes: a state, or a stack that a later phase
+/// reads.
+std::vector<bool> late_terms(const Nest& nest, const Kernel& kernel) {
   std::vector<bool> is_late;
   for (const Term& term : nest.terms) {
-    is_late.push_back(term.is_loop() || (term.kind == TermKind::Load && fold.on_chip.contains(term.tensor)) ||
+    const bool reads_own = term.kind == TermKind::Load &&
+                           (kernel.fold->on_chip.contains(term.tensor) || kernel.buffers[term.tensor].written);
+    is_late.push_back(term.is_loop() || reads_own ||
                       std::ranges::any_of(nest.dependencies(term), [&](TermId id) { return is_late[id]; }));
   }
   return is_late;
@@ -179,7 +182,7 @@ class FoldPlanner {
 
   void find_early_loads(FoldPhase& phase) const {
     const Nest& nest = phase.nest;
-    const std::vector<bool> is_late = late_terms(nest, fold_);
+    const std::vector<bool> is_late = late_terms(nest, kernel_);
     std::set<FoldSlot> slots;
     for (const FoldSweep& sweep : phase.sweeps) {
       const std::vector<bool> reached = terms_in_reach(nest, sweep.roots(nest), {});
@@ -208,7 +211,7 @@ class FoldPlanner {
         terms += sweep.turns ? *sweep.turns * static_cast<double>(needed) : kMostUnrolledTerms;
       }
       // A step past the last is computed too, and must find no index out of range.
-      const std::vector<bool> is_late = late_terms(phase.nest, fold_);
+      const std::vector<bool> is_late = late_terms(phase.nest, kernel_);
       for (TermId id = 0; id < std::ssize(is_late); ++id) {
         if (is_late[id] && phase.nest.terms[id].kind == TermKind::Position) return;
       }
