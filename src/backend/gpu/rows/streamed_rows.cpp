@@ -4,6 +4,7 @@
 
 #include "nest/rewrites/streamed_sums.h"
 #include "nest/term_tests.h"
+#include "support/dtype.h"
 
 namespace fusile {
 namespace {
