@@ -64,7 +64,9 @@ i64 tokens_of_chunk(bool decays_by_element, bool corrects) { return decays_by_el
 
 DeltaSystem delta_system(Value keys, Value rates, const ChunkDecay& decay) {
   const Value is_diagonal = equal(diagonal_numbers(*keys.graph, keys.size(-2), keys.size(-2)), 0);
-  return {.lower = decay.scores(keys, keys, 1) * transposed(rates), .right_side = where(is_diagonal, rates, 0)};
+  const Value lower =
+      decay.is_by_element() ? decay.scores(keys, keys * rates, 1) : decay.scores(keys, keys, 1) * transposed(rates);
+  return {.lower = lower, .right_side = where(is_diagonal, rates, 0)};
 }
 
 Value substitute_back(Value right_side, Value lower, Value number) {

@@ -129,14 +129,19 @@ class ChunkedForm {
       return Values{from_size(graph, in[1]->size(0)), turned(*in[0]), decay.since_start(*in[1]),
                     decay.over_chunk(*in[1]), decay.until_end(*in[1])};
     });
-    const Variables scanned{rows[2], rows[3], rows[4], values_, solved[0]};
-    const Variables carried = node_.repeat(
-        block_, {.count = rows[0], .carried = {rows[1]}, .scanned = scanned, .stacks = 2, .prefers_fold = true},
-        [](Graph&, const Operands& in) {
-          const Value state = *in[1];
-          const Value updates = matmul(turned(*in[5]) - matmul(state, turned(*in[2])), turned(*in[6]));
-          return Values{(state * *in[3]) + matmul(updates, *in[4]), state, updates};
-        });
+    // What may be a view of the node's inputs is read in place, where scanning would copy it.
+    const Expansion::Repetition chunks{.count = rows[0],
+                                       .carried = {rows[1]},
+                                       .scanned = {rows[3], solved[0]},
+                                       .shared = {rows[2], rows[4], values_},
+                                       .stacks = 2,
+                                       .prefers_fold = true};
+    const Variables carried = node_.repeat(block_, chunks, [](Graph&, const Operands& in) {
+      const auto chunk_of = [&](std::size_t position) { return take(*in[position], *in[0], 0); };
+      const Value state = *in[1];
+      const Value updates = matmul(turned(chunk_of(6)) - matmul(state, turned(chunk_of(4))), turned(*in[3]));
+      return Values{(state * *in[2]) + matmul(updates, chunk_of(5)), state, updates};
+    });
     // The last step once more, beside the outputs, spares a launch that would only transpose its result.
     return add({carried[1], carried[2], rows[3], rows[4]}, 3, [](Graph&, const Operands& in) {
       const auto last = [](Value x) { return squeeze(narrow(x, 0, x.size(0) - 1, 1), {0}); };

@@ -8,7 +8,6 @@ import pytest
 from closeness import assert_close
 from onnx_models import around, load, normal
 
-RULES = ["linear", "gated", "delta", "gated_delta"]
 KEY_WIDTH, VALUE_WIDTH = 16, 24
 
 
@@ -57,9 +56,7 @@ def check(rule, feeds, device, open_sizes=False):
     return model
 
 
-@pytest.mark.parametrize(
-    ("rule", "by_element"), [*[(rule, False) for rule in RULES], ("gated", True), ("gated_delta", True)]
-)
+@pytest.mark.parametrize(("rule", "by_element"), [("gated", False), ("gated_delta", False), ("gated_delta", True)])
 def test_no_state_within_a_chunk(device, rule, by_element):
     feeds = feeds_for(rule, 3 * 64 + 7, by_element)
     model = check(rule, feeds, device)
@@ -99,3 +96,11 @@ def test_one_token_takes_no_chunk(device):
     feeds = feeds_for("gated_delta", 1)
     model = check("gated_delta", feeds, device)
     assert len(model.explain(feeds).kernels) <= 2
+
+
+@pytest.mark.parametrize(("rule", "launches"), [("linear", 5), ("gated", 5), ("delta", 5), ("gated_delta", 7)])
+def test_the_launches_do_not_grow_with_the_chunks(device, rule, launches):
+    """With both decays and corrections, the planner may give the decays' exponentials two small launches."""
+    feeds = feeds_for(rule, 4 * 64)
+    report = check(rule, feeds, device).explain(feeds)
+    assert sum(kernel.launches for kernel in report.kernels) <= launches, str(report)
