@@ -124,10 +124,14 @@ def test_indices_that_are_all_read_need_no_kernel_to_check_them():
     assert len(kernels_of(check(lambda i: F.embedding(i, TABLE).sin(), INTEGERS))) == 1
 
 
+def assign(y, value):
+    y[1:3] = value
+
+
 WRITES = {
     "method": lambda y: y.add_(TABLE),
     "operator": lambda y: operator.imul(y, TABLE),
-    "assignment": lambda y: operator.setitem(y, slice(1, 3), TABLE[:2]),
+    "assignment": lambda y: assign(y, TABLE[:2]),
     "flag": lambda y: F.relu(y, inplace=True),
     "list": lambda y: torch._foreach_neg_([y]),
 }
@@ -153,7 +157,7 @@ def test_a_write_to_an_expanded_tensor(name):
     "write",
     [
         lambda y: y.fill_(7),
-        lambda y: operator.setitem(y, slice(1, 3), 5),
+        lambda y: assign(y, 5),
         lambda y: y[1].add_(1),
         lambda y: y.unsqueeze_(0),
     ],
