@@ -94,7 +94,7 @@ void SparseTile::add_into_total(const Scope& scope, const std::string& lanes) co
   }
 }
 
-void SparseTile::fill(Scope scope) const {
+void SparseTile::fill(const Scope& scope) const {
   const Dialect& dialect = scope.dialect();
   const std::vector identity(lanes_.width, dialect.literal(lanes_.dtype, identity_of(segment_.reducer, lanes_.dtype)));
   code_.open_block();
@@ -117,7 +117,7 @@ void SparseTile::fill(Scope scope) const {
 }
 
 /// A team's run of entries goes from `begin` to `end`.
-void SparseTile::write_run(Scope scope) const {
+void SparseTile::write_run(const Scope& scope) const {
   const Dialect& dialect = scope.dialect();
   const DType type = index_type(entries_);
   const std::string_view spelled = dialect.type(type);

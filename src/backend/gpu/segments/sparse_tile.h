@@ -40,7 +40,7 @@ class SparseTile {
   /// Declares `first_line` and `last_line`, the block's rows within the tile, and finds their entries.
   void locate(Scope scope) const;
   /// Sets those lines to the combination of their entries. It has a barrier at either end.
-  void fill(Scope scope) const;
+  void fill(const Scope& scope) const;
 
   /// By line and vector.
   [[nodiscard]] const Shared& totals() const { return totals_; }
@@ -48,7 +48,7 @@ class SparseTile {
  private:
   /// Operand 1 or 2 of the segment, at the row with this number.
   [[nodiscard]] std::string bound_of(Scope scope, const std::string& row, int operand) const;
-  void write_run(Scope scope) const;
+  void write_run(const Scope& scope) const;
   void write_entries(const Scope& scope) const;
   void write_join(const Scope& scope) const;
   void add_into_total(const Scope& scope, const std::string& lanes) const;

@@ -12,6 +12,8 @@ namespace {
 
 // Each is written out, so more would mostly take longer to compile.
 constexpr int kQuadsInFlight = 4;
+// The later half of the ranking is not worth the time that tuning takes to compile it.
+constexpr int kMostGrids = 8;
 
 class StagedLoop final : public MainLoop {
  public:
@@ -105,7 +107,7 @@ class WgslProducts final : public ProductIntrinsics {
       fitting.push_back(std::move(tiling));
     }
     std::ranges::stable_sort(fitting, {}, &Tiling::cycles);
-    if (std::ssize(fitting) > most) fitting.resize(most);
+    fitting.resize(std::min({static_cast<int>(fitting.size()), most, kMostGrids}));
     return fitting;
   }
 
