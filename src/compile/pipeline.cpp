@@ -21,6 +21,7 @@
 #include "passes/group_gathered_products.h"
 #include "passes/isolate_outputs.h"
 #include "passes/legalize/copy_depthwise_filters.h"
+#include "passes/legalize/cut_statistics_for_tiles.h"
 #include "passes/legalize/lower_transforms.h"
 #include "passes/legalize/multiply_bytes.h"
 #include "passes/legalize/pad_channels.h"
@@ -84,6 +85,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
   if (target.longest_row > 0 || has_primitive(graph, Op::Convolution)) {
+    graph = passes::cut_statistics_for_tiles(std::move(graph), target);
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
   }
   if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));

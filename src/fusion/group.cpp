@@ -15,6 +15,7 @@
 #include "nest/rewrites/paired_halves.h"
 #include "nest/shapes/matvec.h"
 #include "nest/stages.h"
+#include "nest/tile_reductions.h"
 
 namespace fusile {
 namespace {
@@ -84,6 +85,20 @@ std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId o
     }
   }
   return fallback;
+}
+
+/// The same for a transposed copy of a product's result, which would cost far more to compute again than to scatter.
+std::optional<Index> transposed_index(const Graph& graph, Formula& formula, NodeId output) {
+  if (graph[output].op == Op::Copy) output = graph[output].operands.front();
+  if (graph[output].op != Op::Transpose || !formula.is_computed(output) ||
+      formula.nest().count(TermKind::Contract) == 0)
+    return std::nullopt;
+  const NodeId source = graph[output].operands.front();
+  const std::optional<Index> use = shared_index(graph, formula, source, Company::AlreadyComputed);
+  if (!use || !holds_loop(formula.nest(), formula.stored_element(source, *use))) return std::nullopt;
+  Index index;
+  for (const int axis : graph[output].get<Permutation>().axes) index.push_back((*use)[axis]);
+  return index;
 }
 
 void add_store(Formula& formula, const Graph& graph, const Piece& piece, const Index& index) {
@@ -157,6 +172,7 @@ class Nester {
     if (node.op == Op::Scan || node.op == Op::Sort || (is_part && company == Company::AlreadyComputed))
       return std::nullopt;
     std::optional<Index> shared = shared_index(graph_, formula, other.value, company);
+    if (!shared) shared = transposed_index(graph_, formula, other.value);
     // The offset of a part or of an update will not show later whether the nest visits each new element once.
     if (shared && (is_part || is_update(node)) &&
         !covers_once(formula.nest(), flatten(*shared, written), product(written))) {
@@ -251,9 +267,10 @@ class Nester {
   }
 
   bool drop_stores_that_do_not_fit(Nest& nest) const {
+    const bool reduces_tiles = find_tile_reductions(nest, context_.setting.target).has_value();
     const auto misfits = std::ranges::remove_if(nest.stores.begin() + 1, nest.stores.end(), [&](const Store& store) {
       const Node& node = graph_[store.tensor];
-      if (!contains(store.axes, nest.outer())) return true;
+      if (!contains(store.axes, nest.outer()) && !reduces_tiles) return true;
       if (is_update(node) || node.op == Op::Concat) return false;
       return (store.axes & ~(nest.ragged ? nest.batch : 0)) != store.offset.indices() ||
              !covers_once(nest, store.offset, product(node.type.shape));

@@ -6,6 +6,7 @@
 #include "nest/operands.h"
 #include "nest/ragged.h"
 #include "nest/segments.h"
+#include "nest/tile_reductions.h"
 #include "nest/transforms.h"
 
 namespace fusile {
@@ -108,7 +109,7 @@ std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
   }
   const auto spans_rows = [&](const Term& term) { return !term.is_loop() || contains(term.free, nest.outer()); };
   if (!std::ranges::all_of(nest.terms, spans_rows) || !contains(nest.stores.front().axes, nest.outer())) {
-    return Refusal::RowsAreReduced;
+    return find_tile_reductions(nest, target) ? std::nullopt : std::optional(Refusal::RowsAreReduced);
   }
   return place_segments(nest, target);
 }

@@ -67,12 +67,9 @@ std::optional<TileReductions> find_tile_reductions(const Nest& nest, const Targe
     if (term.kind == TermKind::Reduce && term.bound == first->bound && term.free == kept && follows_product[id]) {
       reductions.insert(id);
     } else if (term.is_loop()) {
-      const auto is_like_first = [&](int side) {
-        const TermId operand = term.operands[side];
-        return !follows_product[operand] && !follows_reduction[operand] &&
-               (nest.terms[operand].free & term.free) == (nest.terms[product->operands[side]].free & product->free);
-      };
-      if (term.kind != TermKind::Contract || term.dtype != product->dtype || !is_like_first(0) || !is_like_first(1))
+      const auto needs_loop = [&](TermId operand) { return follows_product[operand] || follows_reduction[operand]; };
+      if (term.kind != TermKind::Contract || term.free != product->free ||
+          std::ranges::any_of(term.operands, needs_loop))
         return std::nullopt;
     }
   }

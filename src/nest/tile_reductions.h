@@ -18,7 +18,7 @@ struct TileReductions {
   std::vector<int> stores;
 };
 
-/// The nest's batch and rows must be set.
+/// The nest's batch and rows must be set, and be those of all its products.
 std::optional<TileReductions> find_tile_reductions(const Nest& nest, const Target& target);
 
 }  // namespace fusile

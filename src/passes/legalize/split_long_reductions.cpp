@@ -39,23 +39,6 @@ struct Chunks {
   ops::Axes across;
 };
 
-/// The x of a sum of (x - mean(x))².
-std::optional<NodeId> centred_operand(const Graph& graph, const Node& sum) {
-  const Node& square = graph[sum.operands.front()];
-  if (sum.get<Reduction>().reducer != Reducer::Sum || !is_float(sum.type.dtype) || is_half(sum.type.dtype) ||
-      square.op != Op::Mul || square.operands[0] != square.operands[1]) {
-    return std::nullopt;
-  }
-  const Node& centred = graph[square.operands[0]];
-  if (centred.op != Op::Sub || graph[centred.operands[1]].op != Op::Broadcast) return std::nullopt;
-  const Node& mean = graph[graph[centred.operands[1]].operands.front()];
-  if ((mean.op != Op::Div && mean.op != Op::Mul) || mean.type.shape != sum.type.shape) return std::nullopt;
-  const Node& total = graph[mean.operands.front()];
-  const bool sums_the_same =
-      total.op == Op::Reduce && total.attributes == sum.attributes && total.operands.front() == centred.operands[0];
-  return sums_the_same ? std::optional(centred.operands[0]) : std::nullopt;
-}
-
 /// Whether the node sums exp(x - shift), with one shift for each row.
 bool sums_exponentials(const Graph& graph, const Node& sum) {
   const Node& addend = graph[sum.operands.front()];
@@ -65,6 +48,32 @@ bool sums_exponentials(const Graph& graph, const Node& sum) {
          graph[graph[exponent.operands[1]].operands.front()].type.shape == sum.type.shape;
 }
 
+/// 0 if the rows stay whole. Both moments of a row that does not stay on chip gain from chunks, however many rows
+/// there are.
+i64 chunk_length(const Shape& shape, std::vector<int> axes, bool is_moment, std::span<const i64> sizes,
+                 const Target& target) {
+  std::erase_if(axes, [&](int axis) { return shape[axis] == 1; });
+  double elements = 1;
+  double length = 1;
+  int last = -1;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const auto extent = static_cast<double>(evaluate(shape[axis], sizes));
+    elements *= extent;
+    if (std::ranges::count(axes, axis) > 0) length *= extent;
+    if (shape[axis] != 1) last = axis;
+  }
+  if (axes.empty() || elements <= 0 || std::ssize(shape) >= kMaxRank) return 0;
+
+  const bool by_columns = axes.back() != last;
+  const bool starts_short = evaluate(shape[axes.front()], sizes) <= kShortAxis;
+  const double together = by_columns ? kColumnsTogether : starts_short ? kGroupsTogether : 1;
+  const double tasks = std::max(elements / length / together, 1.0);
+  const i64 chunk = by_columns ? kChunkOfColumn : kChunk;
+  const bool stays_whole = elements / tasks <= static_cast<double>(target.longest_row) ||
+                           length < 2 * static_cast<double>(chunk) || (tasks >= target.workers && !is_moment);
+  return stays_whole ? 0 : chunk;
+}
+
 class Splitter {
  public:
   Splitter(const Graph& source, const Target& target)
@@ -72,7 +81,8 @@ class Splitter {
     if (target.longest_row == 0) laid_out_ = assign_layouts(source);
     for (NodeId id = 0; id < source.size(); ++id) {
       if (source[id].op != Op::Reduce) continue;
-      if (const auto x = centred_operand(source, source[id])) moments_.insert({*x, source[id].operands.front()});
+      if (const auto found = as_variance(source, source[id]))
+        moments_.insert({found->operand, source[id].operands.front()});
     }
   }
 
@@ -87,7 +97,7 @@ class Splitter {
     if (finds_position(reducer)) return reshape(position_of_extreme(x, reducer, axes, *cut), node.type.shape).id;
 
     const bool has_whole_chunks = cut->divided < 0 || exact_div(x.size(cut->divided), cut->part);
-    const bool is_variance = has_whole_chunks && centred_operand(source_, source_[original]);
+    const bool is_variance = has_whole_chunks && as_variance(source_, source_[original]);
     const Value result = is_variance                      ? squared_deviations(x, axes, *cut)
                          : sums_exponentials(graph, node) ? sum_of_exponentials(x, axes, *cut)
                                                           : in_chunks(widen(x), reducer, axes, *cut);
@@ -106,28 +116,11 @@ class Splitter {
     return is_reduced(pixels) ? std::optional(Cut{.whole = {pixels}}) : std::nullopt;
   }
 
-  /// Both moments of a row that does not stay on chip gain from chunks, however many rows there are.
   [[nodiscard]] std::optional<Cut> plan(const Shape& shape, std::vector<int> axes, bool is_moment) const {
+    const i64 chunk = chunk_length(shape, axes, is_moment, sizes_, target_);
+    if (chunk == 0) return std::nullopt;
     std::erase_if(axes, [&](int axis) { return shape[axis] == 1; });
-    double elements = 1;
-    double length = 1;
-    int last = -1;
-    for (int axis = 0; axis < std::ssize(shape); ++axis) {
-      elements *= static_cast<double>(typical(shape[axis]));
-      if (std::ranges::count(axes, axis) > 0) length *= static_cast<double>(typical(shape[axis]));
-      if (shape[axis] != 1) last = axis;
-    }
-    if (axes.empty() || elements <= 0 || std::ssize(shape) >= kMaxRank) return std::nullopt;
-    const auto is_short = [&](int axis) { return typical(shape[axis]) <= kShortAxis; };
-    const bool by_columns = axes.back() != last;
-    const double together = by_columns ? kColumnsTogether : is_short(axes.front()) ? kGroupsTogether : 1;
-    const double tasks = std::max(elements / length / together, 1.0);
-    const i64 chunk = by_columns ? kChunkOfColumn : kChunk;
-    if (elements / tasks <= static_cast<double>(target_.longest_row) || length < 2 * static_cast<double>(chunk) ||
-        (tasks >= target_.workers && !is_moment)) {
-      return std::nullopt;
-    }
-    std::reverse(axes.begin() + (is_short(axes.front()) ? 1 : 0), axes.end());
+    std::reverse(axes.begin() + (typical(shape[axes.front()]) <= kShortAxis ? 1 : 0), axes.end());
     return cut_into(chunk, shape, axes);
   }
 
@@ -239,6 +232,27 @@ class Splitter {
 };
 
 }  // namespace
+
+std::optional<Variance> as_variance(const Graph& graph, const Node& sum) {
+  const Node& square = graph[sum.operands.front()];
+  if (sum.get<Reduction>().reducer != Reducer::Sum || !is_float(sum.type.dtype) || is_half(sum.type.dtype) ||
+      square.op != Op::Mul || square.operands[0] != square.operands[1]) {
+    return std::nullopt;
+  }
+  const Node& centred = graph[square.operands[0]];
+  if (centred.op != Op::Sub || graph[centred.operands[1]].op != Op::Broadcast) return std::nullopt;
+  const Node& mean = graph[graph[centred.operands[1]].operands.front()];
+  if ((mean.op != Op::Div && mean.op != Op::Mul) || mean.type.shape != sum.type.shape) return std::nullopt;
+  const Node& total = graph[mean.operands.front()];
+  const bool sums_the_same =
+      total.op == Op::Reduce && total.attributes == sum.attributes && total.operands.front() == centred.operands[0];
+  return sums_the_same ? std::optional(Variance{centred.operands[0], mean.operands.front()}) : std::nullopt;
+}
+
+bool outgrows_chip(const Graph& graph, const Node& reduction, const Target& target) {
+  return chunk_length(graph[reduction.operands.front()].type.shape, reduction.get<Reduction>().axes,
+                      /*is_moment=*/true, graph.sizes().typical_values(), target) > 0;
+}
 
 Graph split_long_reductions(const Graph& graph, const Target& target) {
   const Splitter splitter(graph, target);

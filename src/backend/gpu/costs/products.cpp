@@ -10,6 +10,7 @@
 #include "nest/nest_builder.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
+#include "nest/tile_reductions.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -21,6 +22,8 @@ constexpr double kSideOfTile = 128;
 // The threads that share a row of the sums, and the most lanes that each has of it.
 constexpr int kThreadsOfSumRow = 4;
 constexpr int kLanesOfSums = 8;
+// The operand of a tile's reductions is written to shared memory, and read in each of two passes.
+constexpr double kInstructionsToStage = 3;
 // The ranking knows how long a computed operand takes to move, but not its arithmetic, which few threads share.
 constexpr double kSlowdownOfPrologue = 5;
 // Nor does it tell those that the few threads must move an element at a time. For each of those, and each tile.
@@ -175,14 +178,22 @@ Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const 
     counter.add_pass(columns, chores);
   };
   std::map<IndexSet, Chores> by_axes;
+  const std::optional<TileReductions> reductions = find_tile_reductions(nest, sized.setting().target);
   for (const int store : stores) {
+    // There is only one for each chunk.
+    if (reductions && std::ranges::count(reductions->stores, store) > 0) continue;
     by_axes.try_emplace(nest.stores[store].axes, Chores{.given = given}).first->second.stores.push_back(store);
   }
   for (const auto& [axes, chores] : by_axes) add(axes, chores);
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Reduce) add(term.free | term.bound, {.roots = term.operands, .given = given});
   }
-  return counter.demand();
+  Demand demand = counter.demand();
+  if (reductions) {
+    const double warps = sized.points(nest.terms[reductions->operand].free) / sized.setting().target.lanes;
+    demand.instructions += kInstructionsToStage * warps;
+  }
+  return demand;
 }
 
 void add_work(Demand& demand, const Demand& work, double share) {
