@@ -243,16 +243,16 @@ class FoldLowering {
   /// Those of the last states that are read.
   [[nodiscard]] Nests copies_of_states() const {
     Nests nests;
-    for (std::size_t state = 0; state < states_.size(); ++state) {
-      const std::optional<std::size_t> slot = result_slot(state);
-      if (!slot) continue;
+    for (const auto& [slot, node] : placeholder_.results) {
+      const std::size_t state = planning_.graph[node].get<FoldOutput>().position;
+      if (state >= states_.size()) continue;
       const StoredTensor& last = list_.tensors[states_[state].first];
       NestBuilder copy;
       const Expr element = last.elements == 1 ? 0 : copy.nest().variable(copy.add_variable(last.elements));
       const TermId value =
           copy.add({.kind = TermKind::Load, .dtype = last.dtype, .index = element, .tensor = states_[state].first});
       copy.nest().rows = element.indices();
-      copy.nest().stores.push_back({placeholder_.tensors[*slot], element, value, element.indices()});
+      copy.nest().stores.push_back({placeholder_.tensors[slot], element, value, element.indices()});
       nests.push_back(std::move(copy.nest()));
     }
     return nests;

@@ -56,8 +56,7 @@ PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> size
     // A limit on a kernel's operations or inputs holds for the kernels of a step.
     const auto suits_one_launch = [&](const Kernel& kernel) {
       return options.fuse && limits.operations == 0 && limits.inputs == 0 &&
-             (limits.bindings == 0 || std::ssize(kernel.buffers) <= limits.bindings) &&
-             backend.suits_one_launch(kernel);
+             (limits.bindings == 0 || std::ssize(kernel.buffers) <= limits.bindings) && backend.us_per_step(kernel);
     };
     planned.folds = expand_folds(planned.list, {graph, target, *scheduler, plan_body, suits_one_launch});
     std::erase_if(planned.plan.misses, [](const Miss& miss) { return miss.refusal == Refusal::Folds; });

@@ -266,6 +266,41 @@ class Enlarger {
   std::vector<ops::Value> results_;
 };
 
+/// Where a node is a view of a stack of states, with the steps along `along`: that view of the last state.
+std::optional<NodeId> view_of_last_state(Graph& graph, NodeId id, StepAxis along, int depth) {
+  Node node = graph[id];
+  if (node.op == Op::FoldResult) {
+    const FoldSteps fold = graph[node.operands.front()].get<FoldSteps>();
+    const std::span states = std::span(fold.step->outputs()).first(fold.start->outputs().size());
+    int& position = std::get<FoldOutput>(node.attributes).position;
+    const auto state = std::ranges::find(states, fold.step->outputs()[position].node, &NamedNode::node);
+    if (position < std::ssize(states) || state == states.end() || along != StepAxis{}) return std::nullopt;
+    position = static_cast<int>(state - states.begin());
+    node.type.shape.erase(node.type.shape.begin());
+    return graph.add(std::move(node));
+  }
+  const auto steps =
+      is_view_of_one(node) && depth < kDeepestChain ? steps_of_operands(graph, node, along) : std::nullopt;
+  if (!steps || !steps->front()) return std::nullopt;
+  const std::optional<NodeId> inner = view_of_last_state(graph, node.operands.front(), *steps->front(), depth + 1);
+  return inner ? std::optional(add_slice(graph, std::move(node), along.axis, *steps, {*inner})) : std::nullopt;
+}
+
+/// The last slice of a stack of states is no reason to store the stack.
+NodeId take_last_state(Graph& graph, Node node, NodeId /*original*/) {
+  for (int axis = 0; node.op == Op::Slice && axis < node.type.rank(); ++axis) {
+    Expr& start = std::get<Strided>(node.attributes).starts[axis];
+    const Expr length = graph[node.operands.front()].type.shape[axis];
+    if (node.type.shape[axis] != 1 || (start != 0 && start != length - 1)) continue;
+    const std::optional<NodeId> last = view_of_last_state(graph, node.operands.front(), {axis, start == 0}, 0);
+    if (!last) continue;
+    start = 0;
+    node.operands = {ops::expand_dims({&graph, *last}, {axis}).id};
+    break;
+  }
+  return graph.add(std::move(node));
+}
+
 /// A replacement comes later in `graph` than its readers. It moves ahead of them, with what it needs.
 Graph with_replacements(const Graph& graph, const std::map<NodeId, NodeId>& replacements) {
   const auto current = [&](NodeId id) { return replacements.contains(id) ? replacements.at(id) : id; };
@@ -305,6 +340,7 @@ Graph with_replacements(const Graph& graph, const std::map<NodeId, NodeId>& repl
 
 Graph fuse_into_folds(Graph graph) {
   if (!has_primitive(graph, Op::Fold)) return graph;
+  graph = rewrite(graph, take_last_state);
   const SequenceFacts facts(graph);
   std::map<NodeId, NodeId> replacements;
   for (NodeId id = 0; id < std::ssize(facts.uses); ++id) {

@@ -37,6 +37,7 @@ std::vector<Tensor> run_fold(const FoldSteps& fold, Operands operands, std::span
         .to_array();
   };
   std::vector<Array> inputs;
+  inputs.reserve(body.inputs().size());
   for (std::size_t i = 0; i < operands.size(); ++i) inputs.push_back(input(i, 0));
   const std::vector<Array> first = outputs_of(*fold.start, inputs, sizes, rounding);
   inputs.insert(inputs.end(), first.begin(), first.end());

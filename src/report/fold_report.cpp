@@ -8,9 +8,17 @@
 namespace fusile {
 namespace {
 
+double us_per_step(const Kernel& kernel, const Backend& backend, std::span<const i64> sizes) {
+  Kernel fitted = kernel;
+  fitted.typical_sizes.assign(sizes.begin(), sizes.end());
+  // At these sizes the back end might have refused what it took at the typical ones.
+  const std::optional<double> us = backend.us_per_step(fitted);
+  return us ? *us : backend.us_per_step(kernel).value();
+}
+
 /// The kernels of a step, so many times over in one launch.
-KernelReport repeated(const std::vector<KernelReport>& step, i64 steps, double launch_us) {
-  KernelReport whole{.kind = "fold", .estimated_us = launch_us};
+KernelReport repeated(const std::vector<KernelReport>& step, i64 steps, double us) {
+  KernelReport whole{.kind = "fold", .estimated_us = us};
   const auto times = static_cast<double>(steps);
   double unfused_us = 0;
   for (const KernelReport& kernel : step) {
@@ -21,7 +29,6 @@ KernelReport repeated(const std::vector<KernelReport>& step, i64 steps, double l
     }
     whole.bytes += kernel.bytes * steps;
     whole.flops += kernel.flops * steps;
-    whole.estimated_us += std::max(kernel.estimated_us - launch_us, 0.0) * times;
     unfused_us += kernel.estimated_us * kernel.estimated_speedup * times;
   }
   whole.estimated_speedup = unfused_us / whole.estimated_us;
@@ -32,8 +39,8 @@ KernelReport repeated(const std::vector<KernelReport>& step, i64 steps, double l
 
 }  // namespace
 
-void add_fold(Report& report, const PlannedFold& fold, const Graph& graph, const Backend& backend,
-              std::span<const i64> sizes) {
+void add_fold(Report& report, const PlannedFold& fold, std::span<const Launch> launches, const Graph& graph,
+              const Backend& backend, std::span<const i64> sizes) {
   const Node& node = graph[fold.node];
   const std::string name = display_name(node);
   const std::string type = node.origin ? node.origin->op_type : name;
@@ -51,7 +58,8 @@ void add_fold(Report& report, const PlannedFold& fold, const Graph& graph, const
   Report step = report_of_body(fold.step);
   if (fold.is_one_launch) {
     const i64 steps = evaluate(node.get<FoldSteps>().count, sizes);
-    report.kernels.push_back(repeated(step.kernels, steps, launch_us));
+    const double us = us_per_step(launches[end - 1].kernel, backend, sizes) * static_cast<double>(steps);
+    report.kernels.push_back(repeated(step.kernels, steps, launch_us + us));
     report.unfused_launches += step.unfused_launches * steps;
     report.unfused_bytes += step.unfused_bytes * steps;
     return;

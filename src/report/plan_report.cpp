@@ -79,7 +79,7 @@ Report report_of(const Plan& plan, std::span<const PlannedFold> folds, std::span
   std::vector<std::optional<int>> last_kernels;
   for (const Group& group : plan.at_run) {
     const auto fold = std::ranges::find(folds, group.outputs.front(), &PlannedFold::node);
-    if (fold != folds.end()) add_fold(report, *fold, graph, backend, sizes);
+    if (fold != folds.end()) add_fold(report, *fold, launches, graph, backend, sizes);
     const auto next = static_cast<int>(report.kernels.size());
     last_kernels.push_back(fold != folds.end() ? next - 1 : group.nests.empty() ? std::optional<int>() : next);
     if (group.nests.empty()) continue;

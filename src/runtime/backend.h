@@ -140,8 +140,9 @@ class Backend {
     return {};
   }
 
-  /// For a kernel with a fold: whether it can run, and faster than a launch for each nest of each step would.
-  [[nodiscard]] virtual bool suits_one_launch(const Kernel& /*kernel*/) const { return false; }
+  /// For a kernel with a fold: the time of a step at the typical sizes. Nothing if it cannot run, or if a launch for
+  /// each nest of each step would be faster.
+  [[nodiscard]] virtual std::optional<double> us_per_step(const Kernel& kernel) const = 0;
 
   /// A dense array of the type and shape of `like`, at `address` on the device.
   [[nodiscard]] Array array_at(void* address, const Array& like) const {

@@ -1,5 +1,7 @@
 """torch.cond, torch.while_loop, scan and associative_scan."""
 
+import math
+
 import pytest
 import torch
 from torch._higher_order_ops import associative_scan, scan
@@ -69,29 +71,28 @@ def test_scan(device):
 
 @pytest.mark.parametrize(("reverse", "dynamic"), [(False, False), (True, True)])
 def test_a_selective_scan_is_one_launch(device, reverse, dynamic):
+    if device == "cpu" and torch.__version__ < "2.16":
+        pytest.skip("an older PyTorch may take a pointwise associative_scan only on a GPU")
+
     def combine(left, right):
         return left[0] * right[0], right[0] * left[1] + right[1]
 
     def function(x, dt, a, b, c):
-        decays, inputs = (dt[..., None] * a).exp(), dt[..., None] * b[:, :, None] * x[..., None]
-        _, states = associative_scan(combine, (decays, inputs), 1, reverse)
-        return (states @ c[..., None]).squeeze(-1)
+        """As in Hugging Face's Mamba."""
+        decays, inputs = (a[None, :, None] * dt[..., None]).exp(), dt[..., None] * b[:, None] * x[..., None]
+        _, states = associative_scan(combine, (decays, inputs), 2, reverse)
+        y = (states.transpose(1, 2) @ c[..., None]).squeeze(-1).transpose(1, 2)
+        return y, states[:, :, 0 if reverse else -1] * 2
 
-    x, dt, b, c = (torch.rand(2, 37, width, device=device) for width in (24, 24, 16, 16))
-    for sequence in (x, dt, b, c) if dynamic else ():
-        torch._dynamo.mark_dynamic(sequence, 1)
+    x, dt = torch.rand(2, 2, 24, 37, device=device).unbind()
+    b, c = torch.rand(2, 2, 37, 16, device=device).unbind()
+    for sequence, axis in [(x, 2), (dt, 2), (b, 1), (c, 1)] if dynamic else ():
+        torch._dynamo.mark_dynamic(sequence, axis)
     explanation = check(function, x, dt, -torch.rand(24, 16, device=device), b, c)
     assert not explanation.fallbacks
-    assert [kernel.kind for kernel in kernels_of(explanation) if kernel.kind != "map"] == ["fold"]
-    assert (
-        max(
-            tensor.shape[-1] * tensor.shape[-2]
-            for kernel in kernels_of(explanation)
-            for tensor in kernel.writes
-            if len(tensor.shape) > 1
-        )
-        <= 37 * 24
-    )
+    kernels = kernels_of(explanation)
+    assert [kernel.kind for kernel in kernels if kernel.kind != "map"] == ["fold"]
+    assert max(math.prod(tensor.shape) for kernel in kernels for tensor in kernel.writes) == x.numel()
 
 
 def test_a_body_that_fusile_cannot_translate_falls_back():

@@ -5,6 +5,7 @@
 #include "backend/cpu/codegen/routines.h"
 #include "backend/cpu/codegen/scratch_module.h"
 #include "backend/cpu/cost_model.h"
+#include "backend/cpu/fold_driver.h"
 #include "backend/cpu/host.h"
 #include "backend/cpu/products/microkernels.h"
 #include "backend/cpu/speed_probe.h"
@@ -55,7 +56,9 @@ class CpuBackend final : public Backend {
     });
   }
 
-  [[nodiscard]] bool suits_one_launch(const Kernel& /*kernel*/) const override { return true; }
+  [[nodiscard]] std::optional<double> us_per_step(const Kernel& kernel) const override {
+    return divide_fold(kernel, kernel.typical_sizes, target_.workers).us_per_step;
+  }
 
   [[nodiscard]] std::string compile(const Kernel& kernel) const override {
     return with_module([&](Ir& ir) {

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/host.h"
 #include "backend/cpu/thread_pool.h"
+#include "nest/loop_work.h"
 #include "nest/nest_builder.h"
 #include "nest/stages.h"
 #include "support/arithmetic.h"
@@ -14,13 +15,11 @@ namespace {
 
 // Threads that meet after a nest wait so long for each other, and for what the others wrote.
 constexpr double kMeetingUs = 1;
+// The driver's own work for one nest.
+constexpr double kCallUs = 0.05;
 // One core reads weights at this rate from its own L2 cache.
 constexpr double kOwnCacheBytesPerUs = 100'000;
 constexpr double kRoundUs = 20'000;
-// Weights that take between so many L2 caches are read in pieces, and backwards in every other step.
-constexpr double kCacheForWeights = 0.6;
-constexpr double kMostAlternatedCaches = 8;
-constexpr int kPiecesOfWeights = 4;
 // A band without products is so narrow that its states take this part of L2 at most.
 constexpr i64 kBandsPerCache = 8;
 
@@ -115,12 +114,11 @@ class FoldDriver::Runner {
       : nests_(driver.nests_),
         fold_(*driver.kernel_->fold),
         steps_(driver.steps_),
-        alternates_(driver.pieces_ > 1),
-        band_(band + 1 < driver.bands_ ? driver.full_ : driver.last_),
+        band_(band + 1 < driver.division_.bands ? driver.full_ : driver.last_),
         buffers_(frame.buffers, frame.buffers + driver.kernel_->buffers.size()),
         frame_{.buffers = buffers_.data(), .sizes = band_.sizes.data(), .zeros = frame.zeros},
         workspaces_(workspaces) {
-    band_.sizes[first_band_size(*driver.kernel_)] = band * driver.band_rows_;
+    band_.sizes[first_band_size(*driver.kernel_)] = band * driver.division_.band_rows;
   }
 
   void run(Range steps) {
@@ -151,19 +149,12 @@ class FoldDriver::Runner {
   void run_task(int worker, i64 number) const {
     Workspace& workspace = *workspaces_[worker];
     workspace.nest = nullptr;  // What it has prepared may be of the step before.
-    const Blocking& blocking = band_.blockings[nest_];
-    if (alternates_ && band_.sizes[fold_.counter] % 2 != 0) {
-      const i64 threads = std::min(std::ssize(workspaces_), blocking.tasks());
-      const Share own(blocking.tasks(), threads, (((number + 1) * threads) - 1) / blocking.tasks());
-      number = own.begin + own.end - 1 - number;
-    }
-    cpu::run_task(nests_[nest_], blocking, frame_, workspace, number);
+    cpu::run_task(nests_[nest_], band_.blockings[nest_], frame_, workspace, number);
   }
 
   std::span<const CompiledNest> nests_;
   const SerialFold& fold_;
   i64 steps_;
-  bool alternates_;
   Band band_;
   std::vector<void*> buffers_;
   Frame frame_;
@@ -171,13 +162,12 @@ class FoldDriver::Runner {
   std::size_t nest_ = 0;
 };
 
-FoldDriver::FoldDriver(const Kernel& kernel, std::span<const CompiledNest> nests, std::span<const i64> sizes,
-                       int threads)
-    : kernel_(&kernel), nests_(nests), steps_(evaluate(kernel.fold->steps, sizes)), threads_(threads) {
+FoldDivision divide_fold(const Kernel& kernel, std::span<const i64> sizes, int threads) {
   const SerialFold& fold = *kernel.fold;
   static const Target kCore = host_target(1);
   const StepWork work = work_of_step(kernel, {kCore, sizes});
-  if (work.us_of_share(1, 1, kCore) * static_cast<double>(steps_) < 2 * kCore.launch_us) threads_ = 1;
+  if (work.us_of_share(1, 1, kCore) * static_cast<double>(evaluate(fold.steps, sizes)) < 2 * kCore.launch_us)
+    threads = 1;
 
   const std::optional<std::size_t> digit = banded_extent(kernel);
   const i64 rows = digit ? evaluate(fold.rows[*digit], sizes) : 1;
@@ -192,26 +182,29 @@ FoldDriver::FoldDriver(const Kernel& kernel, std::span<const CompiledNest> nests
   const i64 for_cache = work.weight_bytes > 0 ? 1 : ceil_divide(state_bytes, host().l2_bytes / kBandsPerCache);
   // Bands share no cache line, and no vector.
   const i64 unit = ceil_divide(host().panel_width(DType::Float32), std::max<i64>(narrowest, 1));
-  band_rows_ = std::min(round_up(ceil_divide(rows, round_up(std::max<i64>(for_cache, 1), threads_)), unit), rows);
-  bands_ = ceil_divide(rows, band_rows_);
+  const i64 band_rows =
+      std::min(round_up(ceil_divide(rows, round_up(std::max<i64>(for_cache, 1), threads)), unit), rows);
+  const i64 bands = ceil_divide(rows, band_rows);
 
-  const double share = static_cast<double>(band_rows_ * ceil_divide(bands_, threads_)) / static_cast<double>(rows);
-  const double apart_us = work.us_of_share(share, 1, kCore);
-  const double together_us = work.us_of_share(1.0 / threads_, 1.0 / threads_, kCore) +
-                             (kMeetingUs * static_cast<double>(fold.step_end - fold.step_begin));
-  if (together_us < apart_us) {
-    band_rows_ = rows;
-    bands_ = 1;
-  } else {
-    threads_ = static_cast<int>(std::min<i64>(threads_, bands_));
-  }
-  steps_per_round_ = static_cast<i64>(kRoundUs / std::max(std::min(apart_us, together_us), kMeetingUs / 10)) + 1;
-  const int sharing = bands_ > 1 ? 1 : threads_;
-  const double caches = work.weight_bytes / sharing / static_cast<double>(host().l2_bytes);
-  if (band_rows_ <= host().tile_rows && caches > kCacheForWeights && caches < kMostAlternatedCaches)
-    pieces_ = kPiecesOfWeights;
-  if (bands_ > 1) full_ = band_of(sizes, band_rows_, pieces_);
-  last_ = band_of(sizes, rows - ((bands_ - 1) * band_rows_), sharing * pieces_);
+  const auto nests = static_cast<double>(fold.step_end - fold.step_begin);
+  const i64 rounds = ceil_divide(bands, threads);
+  const double apart_us =
+      work.us_of_share(static_cast<double>(band_rows * rounds) / static_cast<double>(rows), 1, kCore) +
+      (kCallUs * nests * static_cast<double>(rounds));
+  const double together_us = work.us_of_share(1.0 / threads, 1.0 / threads, kCore) + (kMeetingUs * nests);
+  if (threads > 1 && together_us < apart_us) return {rows, rows, 1, threads, together_us};
+  return {rows, band_rows, bands, static_cast<int>(std::min<i64>(threads, bands)), apart_us};
+}
+
+FoldDriver::FoldDriver(const Kernel& kernel, std::span<const CompiledNest> nests, std::span<const i64> sizes,
+                       int threads)
+    : kernel_(&kernel),
+      nests_(nests),
+      steps_(evaluate(kernel.fold->steps, sizes)),
+      division_(divide_fold(kernel, sizes, threads)) {
+  const auto& [rows, band_rows, bands, used_threads, us_per_step] = division_;
+  if (bands > 1) full_ = band_of(sizes, band_rows, 1);
+  last_ = band_of(sizes, rows - ((bands - 1) * band_rows), bands > 1 ? 1 : used_threads);
 }
 
 FoldDriver::Band FoldDriver::band_of(std::span<const i64> sizes, i64 rows, int threads) const {
@@ -229,14 +222,16 @@ std::vector<Blocking> FoldDriver::blockings() const {
 }
 
 void FoldDriver::run(const Frame& frame, std::span<Workspace* const> workspaces) const {
-  for (i64 first = 0; first < steps_; first += steps_per_round_) {
+  // Between two chances to interrupt the run.
+  const i64 steps_per_round = static_cast<i64>(kRoundUs / division_.us_per_step) + 1;
+  for (i64 first = 0; first < steps_; first += steps_per_round) {
     if (first > 0) allow_interrupt();
     auto run_band = [&](int worker, i64 band) {
-      Runner(*this, band, frame, bands_ > 1 ? workspaces.subspan(worker, 1) : workspaces)
-          .run({first, std::min(first + steps_per_round_, steps_)});
+      Runner(*this, band, frame, division_.bands > 1 ? workspaces.subspan(worker, 1) : workspaces)
+          .run({first, std::min(first + steps_per_round, steps_)});
     };
     const auto run = [](void* job, int worker, i64 band) { (*static_cast<decltype(run_band)*>(job))(worker, band); };
-    run_in_parallel({.count = bands_, .run = run, .context = &run_band}, threads_);
+    run_in_parallel({.count = division_.bands, .run = run, .context = &run_band}, division_.threads);
   }
 }
 

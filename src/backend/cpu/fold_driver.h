@@ -5,12 +5,23 @@
 
 #include "backend/cpu/driver.h"
 #include "backend/cpu/nest_calls.h"
-#include "nest/loop_work.h"
 
 namespace fusile::cpu {
 
 /// The kernel's nests for a range of the rows, which two further sizes give.
 std::vector<NestCall> calls_of_fold(const Kernel& kernel);
+
+/// With several bands, each has one thread at a time. A single one has all `threads`.
+struct FoldDivision {
+  i64 rows = 1;
+  i64 band_rows = 1;
+  i64 bands = 1;
+  int threads = 1;
+  double us_per_step = 0;
+};
+
+/// The faster way, with up to so many threads.
+FoldDivision divide_fold(const Kernel& kernel, std::span<const i64> sizes, int threads);
 
 /// For one set of sizes. The kernel and its nests must outlive it.
 class FoldDriver {
@@ -19,7 +30,7 @@ class FoldDriver {
 
   /// All that its workers need memory for.
   [[nodiscard]] std::vector<Blocking> blockings() const;
-  [[nodiscard]] int threads() const { return threads_; }
+  [[nodiscard]] int threads() const { return division_.threads; }
 
   /// `frame` has the buffers and the zeros. There is a workspace for each thread.
   void run(const Frame& frame, std::span<Workspace* const> workspaces) const;
@@ -37,13 +48,7 @@ class FoldDriver {
   const Kernel* kernel_;
   std::span<const CompiledNest> nests_;
   i64 steps_ = 0;
-  /// Between two chances to interrupt the run.
-  i64 steps_per_round_ = 1;
-  i64 band_rows_ = 1;
-  i64 bands_ = 1;
-  int threads_ = 1;
-  /// With more than one, a thread begins each step with the piece of the weights that it has read last.
-  int pieces_ = 1;
+  FoldDivision division_;
   Band full_;
   Band last_;
 };

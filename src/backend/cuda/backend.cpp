@@ -124,8 +124,8 @@ class CudaBackend final : public Backend {
     return std::make_shared<const LoadedKernel>(kernel, target_, binary, context_);
   }
 
-  [[nodiscard]] bool suits_one_launch(const Kernel& kernel) const override {
-    return fusile::suits_one_launch(kernel, target_, CudaMachine());
+  [[nodiscard]] std::optional<double> us_per_step(const Kernel& kernel) const override {
+    return us_per_step_on_gpu(kernel, target_, CudaMachine());
   }
 
   [[nodiscard]] std::vector<Candidate> candidates(const Kernel& kernel, LibraryUse libraries) const override {

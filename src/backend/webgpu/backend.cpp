@@ -57,8 +57,8 @@ class WebGpuBackend final : public Backend {
     return std::make_shared<const LoadedKernel>(kernel, generated(kernel), gpu_);
   }
 
-  [[nodiscard]] bool suits_one_launch(const Kernel& kernel) const override {
-    return fusile::suits_one_launch(kernel, target_, WebGpuMachine(gpu_.adapter().abilities));
+  [[nodiscard]] std::optional<double> us_per_step(const Kernel& kernel) const override {
+    return us_per_step_on_gpu(kernel, target_, WebGpuMachine(gpu_.adapter().abilities));
   }
 
   [[nodiscard]] std::vector<Candidate> candidates(const Kernel& kernel, LibraryUse /*libraries*/) const override {

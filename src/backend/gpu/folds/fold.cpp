@@ -241,6 +241,7 @@ class PhaseWriter {
 
   void write_reductions(Scope& scope, const FoldSweep& sweep) {
     std::vector<Scope::Accumulator> accumulators;
+    accumulators.reserve(sweep.results.size());
     for (const TermId id : sweep.results) accumulators.push_back(scope.start(id));
     for_each_turn(scope, sweep, [&](Scope& own, int /*turn*/, const std::string& exists) {
       write_if(own, {exists}, [&](Scope& inside) {
@@ -248,6 +249,7 @@ class PhaseWriter {
       });
     });
     std::vector<Collectives::Variable> partial;
+    partial.reserve(accumulators.size());
     for (const auto& [term, value, position] : accumulators) partial.push_back({value, {nest_.terms[term].dtype}});
     context_.collectives.reduce(scope, {.size = phase_.team}, partial, [&](auto /*own*/, Collectives::Scalars other) {
       for (std::size_t n = 0; n < accumulators.size(); ++n) scope.merge(accumulators[n], other[n], "");

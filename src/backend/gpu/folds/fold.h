@@ -5,7 +5,7 @@
 
 namespace fusile {
 
-/// The kernel must suit one launch.
+/// The kernel must have a plan.
 Part write_fold(const Kernel& kernel, const Target& target, const Machine& machine);
 
 }  // namespace fusile

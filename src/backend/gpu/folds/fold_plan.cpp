@@ -34,6 +34,7 @@ constexpr int kTripsOfLongFunction = 160;
 /// reads.
 std::vector<bool> late_terms(const Nest& nest, const Kernel& kernel) {
   std::vector<bool> is_late;
+  is_late.reserve(nest.terms.size());
   for (const Term& term : nest.terms) {
     const bool reads_own = term.kind == TermKind::Load &&
                            (kernel.fold->on_chip.contains(term.tensor) || kernel.buffers[term.tensor].written);
@@ -150,6 +151,7 @@ class FoldPlanner {
   void localize(FoldPhase& phase, std::size_t position, const FoldPlan& plan) const {
     Nest& nest = phase.nest;
     std::vector<Expr> row;
+    row.reserve(phase.row_axes.size());
     for (const int axis : phase.row_axes) row.push_back(nest.variable(axis));
     phase.step_axis = static_cast<int>(nest.variables.size());
     phase.local_row_axis = phase.step_axis + 1;
@@ -233,6 +235,7 @@ class FoldPlanner {
       const Task task{phase.nest, kernel_, target_, kernel_.typical_sizes, machine_};
       for (const FoldSweep& sweep : phase.sweeps) {
         std::vector<ValueType> types;
+        types.reserve(sweep.results.size());
         for (const TermId id : sweep.results) types.push_back({phase.nest.terms[id].dtype});
         plan.shared_bytes += Collectives::bytes_to_reduce(task, plan.threads, {.size = phase.team}, types);
       }
@@ -339,9 +342,9 @@ std::optional<FoldPlan> plan_fold(const Kernel& kernel, const Target& target, co
   return best;
 }
 
-bool suits_one_launch(const Kernel& kernel, const Target& target, const Machine& machine) {
+std::optional<double> us_per_step_on_gpu(const Kernel& kernel, const Target& target, const Machine& machine) {
   const std::optional<FoldPlan> plan = plan_fold(kernel, target, machine);
-  return plan && plan->us_per_step < us_in_launches(kernel, target);
+  return plan && plan->us_per_step < us_in_launches(kernel, target) ? std::optional(plan->us_per_step) : std::nullopt;
 }
 
 }  // namespace fusile

@@ -73,7 +73,7 @@ bool joins_in_memory(const FoldPhase& phase, const FoldSweep& sweep, const Machi
 /// The fastest, unless none fits the device.
 std::optional<FoldPlan> plan_fold(const Kernel& kernel, const Target& target, const Machine& machine);
 
-/// As `Backend::suits_one_launch`.
-bool suits_one_launch(const Kernel& kernel, const Target& target, const Machine& machine);
+/// As `Backend::us_per_step`.
+std::optional<double> us_per_step_on_gpu(const Kernel& kernel, const Target& target, const Machine& machine);
 
 }  // namespace fusile
