@@ -12,9 +12,13 @@
 #include "nest/rewrites/packing.h"
 #include "nest/rewrites/quantized_packing.h"
 #include "nest/stages.h"
+#include "runtime/arena.h"
 
 namespace fusile {
 namespace {
+
+// A longer step is little slower as launches, whose kernels compile in parallel and serve all equal layers.
+constexpr std::size_t kMostNestsOfStep = 16;
 
 /// Until a launch is made of them, `tensor` in these is a position in `LaunchList::tensors`.
 using Nests = std::vector<Nest>;
@@ -36,6 +40,13 @@ struct Outside {
   Expr step;
   bool is_dense = true;
 };
+
+/// Passes may bring in sorts, segments and ragged batches, whose axes must stay as they are.
+bool has_only_sums(const Nest& nest) {
+  const auto loops = std::ranges::count_if(nest.terms, &Term::is_loop);
+  return !nest.scan && !nest.sorts && !nest.ragged &&
+         loops == nest.count(TermKind::Reduce) + nest.count(TermKind::Contract);
+}
 
 bool chains_product(const Nest& nest) {
   const auto loops = std::ssize(nest.stages) - std::ranges::count(nest.stages, StageKind::Store, &Stage::kind);
@@ -148,6 +159,16 @@ class FoldLowering {
       if (!places.contains(tensor)) places[tensor] = place_outside(body, body.list.tensors[tensor], is_step);
       return places[tensor];
     };
+    // Equal temporaries take turns in a tensor, as they would in the arena, which sees all of a step as alive.
+    for (const ArenaPlan arena(body.list); const std::vector<int>& slot : arena.slots()) {
+      for (const int tensor : slot) {
+        const auto is_alike = [&](int other) {
+          return body.list.tensors[other].dtype == body.list.tensors[tensor].dtype &&
+                 body.list.tensors[other].elements == body.list.tensors[tensor].elements;
+        };
+        places.try_emplace(tensor, outside(*std::ranges::find_if(slot, is_alike)));
+      }
+    }
     for (Launch launch : body.list.at_load) {
       for (int& tensor : launch.tensors) tensor = outside(tensor).tensor;
       launch.results.clear();
@@ -167,9 +188,10 @@ class FoldLowering {
   }
 
   [[nodiscard]] Nest moved_outside(Nest nest, const Launch& launch, std::span<const Outside> buffers) const {
+    const bool may_split = has_only_sums(nest) && !chains_product(nest);
     // An axis that spans several runs of a slice would leave divisions in its offsets.
     for (std::size_t slot = 0; slot < buffers.size(); ++slot) {
-      if (buffers[slot].is_dense) continue;
+      if (buffers[slot].is_dense || !may_split) continue;
       std::optional<Expr> first;
       for_each_access(nest, [&](int buffer, const Expr& offset, bool) {
         if (!first && std::cmp_equal(buffer, slot)) first = offset;
@@ -213,6 +235,7 @@ class FoldLowering {
   void pack_invariant_weights(std::vector<Nests>& step) {
     Nests packers;
     for (Nest& nest : step | std::views::join) {
+      if (!has_only_sums(nest)) continue;
       std::map<TermId, Term> loads;
       for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
         const Term& term = nest.terms[id];
@@ -288,6 +311,7 @@ class FoldLowering {
     fold.step_begin = nests.size();
     std::ranges::copy(step | std::views::join, std::back_inserter(nests));
     fold.step_end = nests.size();
+    if (fold.step_end - fold.step_begin > kMostNestsOfStep || !std::ranges::all_of(nests, has_only_sums)) return false;
     std::ranges::move(copies_of_states(), std::back_inserter(nests));
 
     Launch launch = bind(std::move(nests));

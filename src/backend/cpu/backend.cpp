@@ -69,6 +69,7 @@ class CpuBackend final : public Backend {
 
   [[nodiscard]] std::shared_ptr<const Executable> load(const Kernel& kernel, std::string_view binary) const override {
     auto compiled = std::make_shared<CompiledKernel>();
+    compiled->sizes = kernel.sizes;
     if (kernel.fold) compiled->folded = kernel;
     std::vector<std::string> names;
     for (NestCall& call : calls_of(kernel)) {

@@ -117,7 +117,8 @@ class CpuStream final : public Stream {
 
   const BlockedKernel& blocked_for(std::span<const i64> sizes) {
     BlockedKernel& blocked = blockings_[kernel_];
-    if (!blocked.nests.empty() && std::ranges::equal(blocked.sizes, sizes)) return blocked;
+    const auto is_unchanged = [&](int id) { return blocked.sizes[id] == sizes[id]; };
+    if (!blocked.nests.empty() && std::ranges::all_of(kernel_->sizes, is_unchanged)) return blocked;
     BlockedKernel fresh{.sizes = {sizes.begin(), sizes.end()}};
     if (kernel_->folded) {
       fresh.tasks = fresh.fold.emplace(*kernel_->folded, kernel_->nests, sizes, std::ssize(workers_)).threads();

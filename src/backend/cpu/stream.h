@@ -16,6 +16,8 @@ struct CompiledKernel : Executable {
   std::vector<CompiledNest> nests;
   /// For each nest.
   std::vector<std::optional<NestArguments>> arguments;
+  /// As in `Kernel`.
+  std::vector<int> sizes;
   /// Kept only if it has a fold.
   std::optional<Kernel> folded;
 };

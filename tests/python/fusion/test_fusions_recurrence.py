@@ -7,7 +7,7 @@ from onnx import helper
 import fusile
 from closeness import assert_close
 from graph_checks import build, check, normal
-from layers import layer_norm, softmax
+from layers import attention, layer_norm, softmax
 from onnx_models import around, assert_same, ints, load, parse, run_onnxruntime
 
 
@@ -184,6 +184,45 @@ def test_unfused_steps_keep_their_tensors_apart(device, steps):
     report = model.explain(feeds, profile=device == "cpu")
     assert "fold" not in kinds_in(report)
     assert device != "cpu" or {kernel.launches for kernel in report.kernels if kernel.scope} == {steps}
+
+
+def test_a_step_with_attention_and_experts(device):
+    def graph(ops, h, x, routes, w):
+        def step(h, x, route):
+            mixed = ops.reshape(attention(ops, h, x, x, causal=True), (48, 1, 16))
+            return ops.tanh(ops.reshape(mixed @ ops.take(w, route, 0), h.shape)), h
+
+        return ops.scan(step, h, [ops.transpose(x, (1, 0, 2, 3, 4)), routes])
+
+    tensors = normal(h=(2, 2, 12, 16), x=(2, 17, 2, 12, 16), w=(3, 16, 16))
+    check(graph, tensors | {"routes": np.arange(17 * 48).reshape(17, 48) * 7 % 11 % 3}, device, constants=["w"])
+
+
+@pytest.mark.parametrize("layers", [8, 24])
+def test_the_temporaries_of_a_step_take_turns(layers):
+    def graph(ops, h):
+        def step(_, h):
+            for _ in range(layers):
+                h = ops.tanh(h - ops.mean(h, 0)) @ ops.transpose(h[:8] * 0.1, (1, 0))
+            return h
+
+        return ops.for_loop(17, step, h)
+
+    tensors = normal(h=(4096, 8))
+    model = build(graph, tensors).compile()
+    model.run(tensors)
+    assert model.stats.arena_bytes < 7 * tensors["h"].nbytes
+
+
+def test_a_layer_keeps_its_state_from_run_to_run(device):
+    proto, feeds = recurrent_layer("GRU", 20, 3, 8)
+    wanted = run_onnxruntime(proto, {"x": feeds["x"]})["y1"]
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 10
+    proto.graph.input.append(helper.make_tensor_value_info("h", 1, (1, 3, 8)))
+    proto.graph.node[0].input.extend(["", "h"])
+    state = load(proto, device).state({"y1": "h"})
+    state.run({"x": feeds["x"][:10]})
+    assert_close(state.run({"x": feeds["x"][10:]})["y0"][-1], wanted, 1e-5)
 
 
 def test_a_bad_index_in_a_step_fails_the_run(device):

@@ -295,10 +295,7 @@ class FoldPlanner {
 
 /// Whether there is room for two more axes, and all its work is done row by row.
 bool suits_phase(const Nest& nest) {
-  const auto is_plain = [&](const Term& term) {
-    const bool sums = term.kind == TermKind::Reduce || term.kind == TermKind::Contract;
-    return !term.is_loop() || (sums && contains(term.free, nest.outer()));
-  };
+  const auto is_plain = [&](const Term& term) { return !term.is_loop() || contains(term.free, nest.outer()); };
   const auto spans_rows = [&](const Store& store) { return contains(store.axes, nest.outer()); };
   return nest.variables.size() + 2 <= kMaxVariables && std::ranges::all_of(nest.terms, is_plain) &&
          std::ranges::all_of(nest.stores, spans_rows);
