@@ -162,36 +162,38 @@ class Enlarger {
     return product(node.type.shape) * shape[summed.front()] == product(shape);
   }
 
-  /// Whether a step could compute its slice of the node from its own slices of stacks that nothing else reads. Those
-  /// are added to `stacks`.
-  bool follows_step(NodeId id, StepAxis along, int depth, std::set<NodeId>& stacks) const {
+  /// Whether a step could compute its slice of the node from its own slices of stacks that nothing else reads, and so
+  /// store less. The nodes on the way are added to `chain`.
+  bool follows_step(NodeId id, StepAxis along, int depth, std::set<NodeId>& chain) const {
     const Node& node = graph_[id];
     if (facts_.latest_fold[id] != id_) return facts_.latest_fold[id] < id_;
     if (depth > kDeepestChain || (depth > 0 && facts_.uses[id] != 1)) return false;
+    chain.insert(id);
     if (node.op == Op::FoldResult) {
-      stacks.insert(id);
       return std::cmp_greater_equal(node.get<FoldOutput>().position, states()) && along == StepAxis{};
     }
     const auto steps = steps_of_operands(graph_, node, along);
     const bool sums = node.op == Op::Reduce || node.op == Op::Dot;
-    if (!steps || sums != (depth == 0) || (sums && !is_short_sum(node, *steps))) return false;
+    if (!steps || (sums && (depth > 0 || !is_short_sum(node, *steps)))) return false;
+    const bool narrows = node.op == Op::Cast && bits_of(node.type.dtype) < bits_of(graph_[node.operands[0]].type.dtype);
+    if (depth == 0 && !sums && !narrows) return false;
     if (node.op == Op::Transpose) {
       std::vector<int> axes = node.get<Permutation>().axes;
       axes.erase(axes.begin() + along.axis);
       if (!std::ranges::is_sorted(axes)) return false;
     }
     for (std::size_t i = 0; i < steps->size(); ++i) {
-      if (!(*steps)[i] || !follows_step(node.operands[i], *(*steps)[i], depth + 1, stacks)) return false;
+      if (!(*steps)[i] || !follows_step(node.operands[i], *(*steps)[i], depth + 1, chain)) return false;
     }
     return true;
   }
 
-  std::optional<StepAxis> steps_of_sum(NodeId id, std::set<NodeId>& spared) const {
+  std::optional<StepAxis> steps_of_smaller(NodeId id, std::set<NodeId>& spared) const {
     for (int axis = 0; axis < graph_[id].type.rank(); ++axis) {
       for (const bool is_reversed : {false, true}) {
-        std::set<NodeId> stacks;
-        if (!follows_step(id, {axis, is_reversed}, 0, stacks)) continue;
-        spared.merge(stacks);
+        std::set<NodeId> chain;
+        if (!follows_step(id, {axis, is_reversed}, 0, chain)) continue;
+        spared.merge(chain);
         return StepAxis{axis, is_reversed};
       }
     }
@@ -212,7 +214,7 @@ class Enlarger {
       if (graph_[id].op == Op::FoldResult) {
         const int position = graph_[id].get<FoldOutput>().position;
         outputs.push_back({id, std::cmp_less(position, states()) ? position : add(results_[position].id, name)});
-      } else if (const std::optional<StepAxis> along = steps_of_sum(id, spared)) {
+      } else if (const std::optional<StepAxis> along = steps_of_smaller(id, spared)) {
         outputs.push_back({id, add(slice_of(id, *along, 0), name), along});
       }
     }

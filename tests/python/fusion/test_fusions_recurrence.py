@@ -58,6 +58,13 @@ def test_a_recurrent_layer_is_one_launch_after_its_input_product(device, operato
     assert sorted(tensor.name for tensor in report.kernels[1].writes) == sorted(model.run(feeds))
 
 
+def test_a_stack_is_stored_in_its_narrow_type(device):
+    def graph(ops, h, x):
+        return ops.cast(ops.scan(lambda h, x: (h * 0.5 + x, h), h, x)[1], "float16")
+
+    check_fold(graph, normal(h=(7,), x=(30, 7)), device, tolerance=2e-3)
+
+
 def test_one_variant_serves_any_length_and_batch(device):
     proto, _ = recurrent_layer("LSTM", 20, 6, 8, open_sizes=True)
     model = load(proto, device)

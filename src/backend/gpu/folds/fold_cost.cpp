@@ -13,17 +13,19 @@ namespace {
 constexpr double kIssuingWarps = 4;
 constexpr double kCachedBytesPerCycle = 40;
 constexpr double kResidentThreads = 2048;
-constexpr double kUsualRegisters = 56;
+constexpr double kUsualRegisters = 36;
 // In cycles, for a warp that has the multiprocessor to itself.
 constexpr double kInstructionLatency = 2.5;
 constexpr double kShuffleLatency = 30;
 constexpr double kBarrierLatency = 70;
 constexpr double kLoadLatency = 300;
+constexpr double kMemoryLatency = 900;
 constexpr double kL1Latency = 40;
 // What shared memory leaves of the L1 cache.
 constexpr double kSpareL1Bytes = 24 << 10;
 // The loads of so many trips of a loop are under way together.
 constexpr double kOverlappedTrips = 4;
+constexpr double kInstructionsOfFetch = 3;
 constexpr double kMostInstructionsOfTerm = 12;
 // The host queues each launch with new arguments, and each begins by waiting for memory.
 constexpr double kQueueingUs = 2;
@@ -106,18 +108,19 @@ class PhaseCounter {
 double us_on_chip(const FoldPlan& plan, const Kernel& kernel, const Target& target, const Machine& machine) {
   const SerialFold& fold = *kernel.fold;
   const Setting setting{target, kernel.typical_sizes};
-  ThreadWork work{.waits = kLoadLatency / plan.unrolled_steps / 2};
+  ThreadWork work;
+  double fetched = 0;
   double busy_threads = 1;
   double spilled = -plan.held_in_registers;
   for (const FoldPhase& phase : std::span(plan.phases).subspan(fold.step_begin, fold.step_end - fold.step_begin)) {
     const double wanted = setting.count(phase.nest.extent(phase.points)) * phase.team * plan.block_rows;
     PhaseCounter(phase, fold, setting, work).count(std::ceil(wanted / plan.threads), machine);
     busy_threads = std::clamp<double>(wanted, busy_threads, plan.threads);
-    work.instructions += 2 * static_cast<double>(phase.fetched.size());
+    fetched += static_cast<double>(phase.fetched.size());
     if (!plan.is_private) work.waits += kBarrierLatency;
     spilled += static_cast<double>(phase.held.size());
   }
-  work.instructions += spilled;
+  work.instructions += spilled + (kInstructionsOfFetch * fetched);
   work.shared_reads += spilled;
   const double loaded_bytes = busy_threads * work.loaded_bytes;
   const bool stays_in_l1 = loaded_bytes <= kSpareL1Bytes;
@@ -128,7 +131,8 @@ double us_on_chip(const FoldPlan& plan, const Kernel& kernel, const Target& targ
   const double blocks = std::ceil(std::ceil(setting.count(product(fold.rows)) / plan.block_rows) / target.workers);
   const double resident = std::max(
       std::floor(std::min({kResidentThreads / plan.threads,
-                           machine.limits().registers / (plan.threads * (kUsualRegisters + plan.held_in_registers)),
+                           machine.limits().registers / (plan.threads * (kUsualRegisters + plan.held_in_registers +
+                                                                         (fetched * plan.unrolled_steps))),
                            static_cast<double>(target.local_bytes) / static_cast<double>(plan.shared_bytes + 1)})),
       1.0);
   const double warps = blocks * plan.threads / target.lanes;
@@ -137,7 +141,8 @@ double us_on_chip(const FoldPlan& plan, const Kernel& kernel, const Target& targ
                 blocks * loaded_bytes / kCachedBytesPerCycle});
   const double waves = std::ceil(blocks / resident);
   const double cycles = std::max(busy, waves * work.instructions * kInstructionLatency) + (waves * work.waits);
-  return cycles * kIssuingWarps / target.instructions_per_us;
+  const double fetching = fetched > 0 ? waves * kMemoryLatency / plan.unrolled_steps : 0;
+  return std::max(cycles, fetching) * kIssuingWarps / target.instructions_per_us;
 }
 
 double us_in_launches(const Kernel& kernel, const Target& target) {

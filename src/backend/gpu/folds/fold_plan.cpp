@@ -23,9 +23,11 @@ constexpr int kMostPlainTurns = 4;
 constexpr int kWorkingRegisters = 40;
 constexpr int kMostRegisters = 255;
 // Steps are written out until they hide the latency of memory, or fetch or compute this much.
-constexpr int kMostUnrolledSteps = 8;
-constexpr int kMostFetchedLoads = 32;
-constexpr double kMostUnrolledTerms = 400;
+constexpr int kMostUnrolledSteps = 16;
+constexpr int kMostFetchedLoads = 80;
+constexpr double kMostUnrolledTerms = 600;
+// Half as many steps may be so much slower, since they compile faster.
+constexpr double kPriceOfCode = 1.05;
 
 // A function that has no instruction of its own may be a loop this long.
 constexpr int kTripsOfLongFunction = 160;
@@ -70,10 +72,14 @@ class FoldPlanner {
       localize(plan.phases[n], n, plan);
       if (plan.phases[n].is_fixed) find_early_loads(plan.phases[n]);
     }
-    unroll_steps(plan);
-    if (!place_values(plan) || exceeds_loop_trips(plan)) return std::nullopt;
-    plan.us_per_step = us_on_chip(plan, kernel_, target_, machine_);
-    return plan;
+    std::optional<FoldPlan> best;
+    for (int steps = most_unrolled_steps(plan); steps > 0; steps /= 2) {
+      plan.unrolled_steps = steps;
+      if (!place_values(plan) || exceeds_loop_trips(plan)) continue;
+      plan.us_per_step = us_on_chip(plan, kernel_, target_, machine_);
+      if (!best || plan.us_per_step < best->us_per_step * kPriceOfCode) best = plan;
+    }
+    return best;
   }
 
  private:
@@ -202,7 +208,8 @@ class FoldPlanner {
     }
   }
 
-  void unroll_steps(FoldPlan& plan) const {
+  /// It also gives up fetching for a phase with too many loads.
+  int most_unrolled_steps(FoldPlan& plan) const {
     double terms = 0;
     i64 fetched = 0;
     for (FoldPhase& phase : std::span(plan.phases).subspan(fold_.step_begin, fold_.step_end - fold_.step_begin)) {
@@ -215,17 +222,18 @@ class FoldPlanner {
       // A step past the last is computed too, and must find no index out of range.
       const std::vector<bool> is_late = late_terms(phase.nest, kernel_);
       for (TermId id = 0; id < std::ssize(is_late); ++id) {
-        if (is_late[id] && phase.nest.terms[id].kind == TermKind::Position) return;
+        if (is_late[id] && phase.nest.terms[id].kind == TermKind::Position) return 1;
       }
     }
-    for (int steps = 2; steps <= kMostUnrolledSteps; steps *= 2) {
-      if (steps * fetched <= kMostFetchedLoads && steps * terms <= kMostUnrolledTerms) plan.unrolled_steps = steps;
-    }
+    int steps = kMostUnrolledSteps;
+    while (steps > 1 && (steps * fetched > kMostFetchedLoads || steps * terms > kMostUnrolledTerms)) steps /= 2;
+    return steps;
   }
 
   /// Returns whether all fits.
   bool place_values(FoldPlan& plan) const {
     const Dialect& dialect = machine_.dialect();
+    plan.shared_bytes = plan.held_in_registers = 0;
     for (const auto& [buffer, elements] : fold_.on_chip) {
       if (elements.bounds().max > target_.local_bytes) return false;
       plan.shared_bytes +=
@@ -243,6 +251,7 @@ class FoldPlanner {
     int registers = std::min(limits_.registers / plan.threads, kMostRegisters) - kWorkingRegisters;
     for (const FoldPhase& phase : plan.phases)
       registers -= 2 * plan.unrolled_steps * static_cast<int>(phase.fetched.size());
+    if (registers < 0) return false;
     for (const FoldPhase& phase : plan.phases) {
       for (const FoldSlot& slot : phase.held) {
         const DType dtype = phase.nest.terms[slot.term].dtype;
