@@ -381,6 +381,21 @@ class FoldLowering {
   std::vector<std::string> names_;
 };
 
+/// A step never reads a stack. So all that passes between its nests is on chip, where the rows are checked, and where
+/// a barrier orders it.
+Graph copy_reread_slices(const Graph& step, std::size_t states) {
+  const std::vector<int> uses = count_uses(step);
+  Graph result = with_inputs_of(step);
+  const std::vector<NodeId> images =
+      rewrite_nodes(step, result, [](Graph& target, Node node, NodeId) { return target.add(std::move(node)); });
+  for (const auto& [name, id] : step.outputs()) {
+    const bool is_reread = result.outputs().size() >= states && uses[id] > 1;
+    const Node copy{.op = Op::Reshape, .operands = {images[id]}, .type = step[id].type, .origin = step[id].origin};
+    result.add_output(name, is_reread ? result.add(copy) : images[id]);
+  }
+  return result;
+}
+
 PlannedFold expand_fold(LaunchList& list, const Launch& placeholder, const FoldPlanning& planning) {
   const auto& fold = planning.graph[placeholder.fold].get<FoldSteps>();
   PlannedBody start = planning.plan(fold.start, planning.scheduler);
@@ -405,7 +420,8 @@ Graph optimize_folds(Graph graph, const std::function<Graph(const Graph&)>& opti
   return rewrite(graph, [&](Graph& target, Node node, NodeId) {
     if (auto* fold = std::get_if<FoldSteps>(&node.attributes)) {
       fold->start = std::make_shared<const Graph>(optimize(*fold->start));
-      fold->step = std::make_shared<const Graph>(optimize(*fold->step));
+      fold->step =
+          std::make_shared<const Graph>(copy_reread_slices(optimize(*fold->step), fold->start->outputs().size()));
     }
     return target.add(std::move(node));
   });

@@ -172,6 +172,19 @@ def test_rows_that_read_each_other(device, mix):
     check(graph, normal(h=(40, 40), x=(17, 40, 40)), device)
 
 
+@pytest.mark.parametrize("step_of_rows", [1, -1])
+def test_a_stacked_value_that_the_step_reads_again(device, step_of_rows):
+    def graph(ops, h, x, w, wide):
+        def step(h, x):
+            inner = ops.tanh(h @ wide + x)
+            return 0.5 * (inner[::step_of_rows] @ w), inner
+
+        return ops.scan(step, h, x)
+
+    tensors = normal(h=(130, 6), x=(17, 130, 200), wide=(6, 200), w=(200, 6))
+    check(graph, tensors, device, constants=["w", "wide"])
+
+
 def test_large_weights_take_a_launch_for_each_step_on_a_gpu(device):
     def graph(ops, h, x, w):
         return ops.scan(lambda h, x: (ops.tanh(h @ w * 0.5 + x), h), h, x)

@@ -32,14 +32,12 @@ constexpr double kPriceOfCode = 1.05;
 // A function that has no instruction of its own may be a loop this long.
 constexpr int kTripsOfLongFunction = 160;
 
-/// Marks the terms that depend on a loop term, or on what the fold writes: a state, or a stack that a later phase
-/// reads.
+/// Marks the terms that depend on a loop term, or on what the fold writes.
 std::vector<bool> late_terms(const Nest& nest, const Kernel& kernel) {
   std::vector<bool> is_late;
   is_late.reserve(nest.terms.size());
   for (const Term& term : nest.terms) {
-    const bool reads_own = term.kind == TermKind::Load &&
-                           (kernel.fold->on_chip.contains(term.tensor) || kernel.buffers[term.tensor].written);
+    const bool reads_own = term.kind == TermKind::Load && kernel.buffers[term.tensor].written;
     is_late.push_back(term.is_loop() || reads_own ||
                       std::ranges::any_of(nest.dependencies(term), [&](TermId id) { return is_late[id]; }));
   }
