@@ -31,7 +31,7 @@ struct TensorReport {
 
 /// One launch of the compiled program.
 struct KernelReport {
-  std::string kind;                ///< "map", "reduce", "scan", "sort", "fft", "contract", "chain" or "segment".
+  std::string kind;                ///< "map", "reduce", "scan", "sort", "fft", "contract", "chain", "segment", "fold".
   std::string description;         ///< Its main steps for people, such as "GEMM + bias + GELU".
   std::vector<std::string> nodes;  ///< The model's own names for what the kernel computes.
   std::int64_t bytes = 0;          ///< Read from and written to memory.
