@@ -212,12 +212,16 @@ class Nester {
       }
     }
 
-    const std::optional<Nest> unsplit = recomputes(graph_, nodes_) ? std::optional(formula.nest()) : std::nullopt;
+    const bool is_recomputed = recomputes(graph_, nodes_);
+    std::optional<Nest> unsplit;
+    if (is_recomputed || formula.nest().count(TermKind::Contract) > 1) unsplit = formula.nest();
     Nest nest = expose_structure(std::move(formula.nest()));
     std::optional<Refusal> refusal = assign_roles(nest, context_.setting.target);
-    // Heads that share keys are columns of the scores, but a batch of the keys' gradients. Unsplit, both agree.
-    if (refusal && unsplit) {
-      nest = expose_structure(*unsplit, /*splits_axes=*/false);
+    // Heads that share an operand of one product may be a batch of another. Unsplit, both agree.
+    if (unsplit && (is_recomputed ? refusal.has_value() : refusal == Refusal::DifferentRows)) {
+      Nest whole = expose_structure(*unsplit, /*splits_axes=*/false);
+      if (!is_recomputed && whole.count(TermKind::Contract) < nest.count(TermKind::Contract)) return *refusal;
+      nest = std::move(whole);
       refusal = assign_roles(nest, context_.setting.target);
     }
     while (!refusal && drop_stores_that_do_not_fit(nest)) {

@@ -12,7 +12,7 @@ namespace fusile::ops {
 
 /// int64: for each token, its sequence, and where that starts and ends. A token past the last sequence fails the run.
 struct PackedTokens {
-  PackedTokens(Value offsets, const Expr& count);
+  PackedTokens(Value given, const Expr& count);
   Value offsets;
   Value sequence;
   Value start;

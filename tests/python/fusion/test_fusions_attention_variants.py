@@ -33,6 +33,22 @@ def test_a_sink_takes_all_of_a_query_that_sees_no_key(device):
     check(sink_as_a_column, operands(40, 9), device, launches=1)
 
 
+@pytest.mark.parametrize("shared", "kv")
+def test_heads_that_share_only_keys_or_only_values(device, shared):
+    def graph(ops, q, k, v):
+        def of_all_heads(x):
+            return ops.reshape(ops.broadcast_to(x[:, :, None], [2, 2, 3, 133, 16]), [2, 6, 133, 16])
+
+        k, v = (of_all_heads(k), v) if shared == "k" else (k, of_all_heads(v))
+        return softmax(ops, q @ ops.transpose(k, [0, 1, 3, 2])) @ v
+
+    random = np.random.default_rng(0)
+    shapes = {"q": (2, 6, 70, 16), "k": (2, 6, 133, 16), "v": (2, 6, 133, 16), shared: (2, 2, 133, 16)}
+    check(
+        graph, {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}, device, launches=1
+    )
+
+
 NEAR_MISSES = {
     "the first column is dropped": lambda ops, x, v: softmax(ops, x)[..., 1:] @ v,
     "the sink's weight is an output": lambda ops, x, v: (softmax(ops, x)[..., :-1] @ v, softmax(ops, x)[..., -1:]),
