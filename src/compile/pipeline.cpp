@@ -25,6 +25,7 @@
 #include "passes/legalize/lower_transforms.h"
 #include "passes/legalize/multiply_bytes.h"
 #include "passes/legalize/pad_channels.h"
+#include "passes/legalize/split_image_groups.h"
 #include "passes/legalize/split_long_reductions.h"
 #include "passes/legalize/split_long_scans.h"
 #include "passes/legalize/split_long_segments.h"
@@ -86,7 +87,8 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
   if (target.longest_row > 0 || has_primitive(graph, Op::Convolution)) {
     graph = passes::cut_statistics_for_tiles(std::move(graph), target);
-    graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
+    graph = target.longest_row > 0 ? passes::split_long_reductions(graph, target) : passes::split_image_groups(graph);
+    graph = passes::eliminate_common_subexpressions(graph);
   }
   if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));
   graph = passes::connect_folds(std::move(graph));

@@ -11,6 +11,7 @@
 #include "passes/assign_layouts.h"
 #include "passes/eliminate_common_subexpressions.h"
 #include "passes/eliminate_dead_code.h"
+#include "passes/legalize/chunked_reductions.h"
 #include "passes/legalize/split_long_reductions.h"
 #include "support/dtype.h"
 #include "target/tile_chunk.h"
