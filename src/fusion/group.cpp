@@ -58,6 +58,11 @@ struct Piece {
 /// Which further outputs a nest takes on.
 enum class Company : std::uint8_t { Related, SharingWork, AlreadyComputed };
 
+bool differ_only_in_ones(const Shape& a, const Shape& b) {
+  const auto but_ones = std::views::filter([](const Expr& size) { return size != 1; });
+  return std::ranges::equal(a | but_ones, b | but_ones);
+}
+
 /// Finds an index for `output` that shares the work that `formula` already holds.
 std::optional<Index> shared_index(const Graph& graph, Formula& formula, NodeId output, Company company) {
   const Shape& shape = graph[output].type.shape;
@@ -181,8 +186,10 @@ class Nester {
     // A part that is cheap to compute again is better off with loops of its own.
     if (is_part)
       return shared && holds_loop(formula.nest(), formula.stored_element(other.value, *shared)) ? shared : std::nullopt;
-    const bool is_alike = written == graph_[piece.value].type.shape && node.layout == graph_[piece.output].layout;
-    return !shared && company == Company::Related && is_alike ? index : shared;
+    const Shape& own = graph_[piece.value].type.shape;
+    const bool is_alike = differ_only_in_ones(written, own) && node.layout == graph_[piece.output].layout;
+    if (shared || company != Company::Related || !is_alike) return shared;
+    return written == own ? index : reshape_index(index, own, written);
   }
 
   /// Removes from `others` those that the nest takes on. The first are of the same output as `piece`.
