@@ -261,7 +261,7 @@ std::string description_of(const Group& group, const Kernel& lowered, const Plan
     }
   }
   // The CPU keeps whole rows of scores on chip, so its softmax is not online.
-  const std::string attention = context.setting.target.chains_contractions ? "fused attention" : "FlashAttention";
+  const std::string attention = context.setting.target.is_gpu ? "FlashAttention" : "fused attention";
   for (std::size_t i = 0; i < group.nests.size() && !is_map; ++i) {
     const Nest& nest = group.nests[i];
     if (stays_on_chip && nest.count(TermKind::Contract) > 1) {

@@ -73,12 +73,6 @@ struct Target {
   /// If not 0, the buffers that the device can give to one nest, packed weights included. Its faults count as one.
   int max_bindings = 0;
   int max_contractions_per_nest = 4;
-  /// Whether a nest may hold a product together with reductions, or a product that feeds another.
-  bool chains_contractions = false;
-  /// If not, whether it may still hold FlashAttention, or narrow products in a chain.
-  bool streams_chains = false;
-  /// Whether such a chain keeps whole operands on chip, which must then fit `local_bytes`.
-  bool holds_chain_operands = false;
 
   [[nodiscard]] int panel_width(DType dtype) const { return tile_columns * 32 / bits_of(dtype); }
 };

@@ -94,8 +94,7 @@ Target host_target(int threads) {
           .tile_rows = cpu.tile_rows,
           .tile_columns = cpu.panel_width(DType::Float32),
           .has_winograd = true,
-          .max_contractions_per_nest = kMaxProducts,
-          .chains_contractions = true};
+          .max_contractions_per_nest = kMaxProducts};
 }
 
 }  // namespace fusile::cpu

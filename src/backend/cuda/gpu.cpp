@@ -150,9 +150,6 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .cluster_workers = capability >= kHopper ? kClusterBlocks : 1,
       .has_tma_and_wgmma = is_hopper,
       .max_contractions_per_nest = kMaxProductsPerTile,
-      .chains_contractions = false,
-      .streams_chains = true,
-      .holds_chain_operands = true,
   };
 }
 

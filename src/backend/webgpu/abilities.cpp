@@ -56,7 +56,6 @@ Target target_of(const Abilities& abilities, const std::string& adapter) {
       .segment_columns = kThreads,
       .max_buffers = std::min(bindings, Target().max_buffers),
       .max_bindings = bindings,
-      .streams_chains = true,
   };
 }
 

@@ -65,7 +65,7 @@ Nest pack_weights(const Nest& planned, TensorTable tensors, const Setting& setti
 Nest lay_out(const Nest& planned, TensorTable tensors, const Setting& setting, const AddPacker& add_packer) {
   Nest nest = order_and_join_axes(setting.target.is_gpu ? merge_nested_reductions(planned) : planned, setting);
   if (nest.count(TermKind::Contract) == 0) return nest;
-  if (setting.target.chains_contractions) nest = defer_row_scalings(nest);
+  if (!setting.target.is_gpu) nest = defer_row_scalings(nest);
   return pack_weights(nest, tensors, setting, add_packer);
 }
 
