@@ -5,6 +5,7 @@
 #include <queue>
 #include <set>
 
+#include "fusion/across_sizes.h"
 #include "fusion/group_cache.h"
 #include "fusion/group_graph.h"
 #include "fusion/hazards.h"
@@ -495,7 +496,8 @@ bool needs_kernel(const Node& node, const Placement& placement) {
 Plan plan_fusion(const Graph& graph, const Target& target, Scheduler& scheduler, const PlanOptions& options) {
   Plan plan{.placements = place_nodes(graph), .typical_sizes = graph.sizes().typical_values()};
   plan.tensors = tensors_of(graph, plan.placements);
-  const PlanningContext context{graph, plan.placements, plan.tensors, {target, plan.typical_sizes}, scheduler};
+  AcrossSizes across_sizes(scheduler, plan.typical_sizes);
+  const PlanningContext context{graph, plan.placements, plan.tensors, {target, plan.typical_sizes}, across_sizes};
   Planner planner(context, options);
   if (options.fuse) planner.fuse();
   planner.finish(plan);

@@ -6,7 +6,7 @@ import pytest
 import numpy_ops
 from closeness import assert_close
 from graph_checks import build, normal
-from layers import softmax
+from layers import layer_norm, softmax
 from onnx_models import load, parse
 from processes import output_of, python
 
@@ -116,3 +116,18 @@ def test_a_growing_cache_has_no_buckets(any_gpu, has_state):
             model.run({"x": x, "past": np.zeros((1, 61 * step, 32), np.float32)})
         counts.append(model.stats.kernels_compiled)
     assert counts[-1] == counts[1]
+
+
+def test_the_plan_for_open_sizes_suits_small_calls(gpu):
+    def block(ops, x, w, residual):
+        return layer_norm(ops, x @ w + residual)
+
+    tensors = normal(x=(8, 16, 768), w=(768, 768), residual=(8, 16, 768))
+    inputs = {name: tensors[name] for name in ("x", "residual")}
+    models = [
+        build(block, tensors, ["w"], dims).compile(device=gpu, precision="bf16")
+        for dims in (dict.fromkeys(inputs, ("batch", "length", 768)), None)
+    ]
+    found, pinned = ([kernel.kind for kernel in model.explain(inputs).kernels] for model in models)
+    # Many rows are rounded ahead of the product. As one kernel with the norm, a few would leave the GPU idle.
+    assert found[-2:] == pinned == ["contract", "reduce"]
