@@ -20,6 +20,9 @@ class AcrossSizes final : public Scheduler {
   [[nodiscard]] double price_of_relayed_element(const Target& target) const override {
     return scheduler_.price_of_relayed_element(target);
   }
+  [[nodiscard]] double price_of_relayed_rows(const Target& target) const override {
+    return scheduler_.price_of_relayed_rows(target);
+  }
 
  private:
   Scheduler& scheduler_;

@@ -14,12 +14,12 @@ constexpr double kPriceOfStoredByte = 0.125;
 constexpr double kPriceOfByteHeldAtPeak = 0.25;
 constexpr double kLeanPriceOfByte = 1000;
 
-// The prices of a tensor are in launches, so they decide only for kernels that are over in microseconds.
-// Any one takes a slot of the arena, and a dependency.
+// These prices are in launches, so they decide only for kernels that are over in microseconds.
+// Any tensor takes a slot of the arena, and a dependency.
 constexpr double kPriceOfTensor = 0.25;
 // Scores, a batched product of two sets of short vectors, grow with the square of a length. A plan that stores them
 // sets the peak of memory once that is long.
-constexpr double kPriceOfScores = 32;
+constexpr double kPriceOfScores = 48;
 constexpr double kLongestScoredVector = 576;
 // With more rows, a narrow product spends nearly all its time storing its result.
 constexpr double kPriceOfNarrowResult = 3.5;
@@ -103,10 +103,18 @@ double Objective::cost_of_relays(std::span<const Group* const> parts, const Grou
   const double written = elements_of(merged);
   double relayed = -written;
   for (const Group* part : parts) relayed += elements_of(*part);
-  const double price = context_.scheduler.price_of_relayed_element(context_.setting.target);
-  if (kind_of(merged) == KernelKind::Map) return price * std::min(written, kMostDoubtedGrowth * relayed);
+  const Target& target = context_.setting.target;
+  const double each = context_.scheduler.price_of_relayed_element(target);
+  const KernelKind kind = kind_of(merged);
+  if (relayed <= 0) return 0;
+  if (kind == KernelKind::Map) return each * std::min(written, kMostDoubtedGrowth * relayed);
+  if (kind != KernelKind::Reduce && kind != KernelKind::Fft && kind != KernelKind::Segment) return 0;
+
+  // Sparse rows work on an entry again for each vector that they gather.
   const auto takes_entries = [&](const Nest& nest) { return streams_entries(nest, parts.front()->outputs.back()); };
-  return std::ranges::any_of(parts.back()->nests, takes_entries) ? price * relayed : 0;
+  const double vectors = merged.estimate.bytes / sizeof(float) / target.lanes;
+  return context_.scheduler.price_of_relayed_rows(target) +
+         (std::ranges::any_of(parts.back()->nests, takes_entries) ? each * std::max(relayed, vectors) : 0);
 }
 
 double Objective::cost_of_waiting(std::span<const Group* const> parts, const Group& merged, bool is_backward) const {

@@ -14,7 +14,7 @@ class Objective {
   /// Of the tensors that the kernel stores.
   [[nodiscard]] double cost_of_storing(const Group& group) const;
 
-  /// The further price of the tensors that maps only relay to another map or to sparse rows, and that `merged` spares.
+  /// The further price of the tensors that `merged` spares, where they only went from one map or pass to the next.
   [[nodiscard]] double cost_of_relays(std::span<const Group* const> parts, const Group& merged) const;
 
   /// What it costs that independent kernels wait for each other in `merged`, which holds all their tensors at once.

@@ -46,6 +46,8 @@ class Scheduler {
 
   /// In microseconds for each element: what it would rather spend on indexing than store a tensor between two maps.
   [[nodiscard]] virtual double price_of_relayed_element(const Target& /*target*/) const { return 0; }
+  /// Likewise, but in all: what it would rather spend than store a tensor between two passes over the same rows.
+  [[nodiscard]] virtual double price_of_relayed_rows(const Target& /*target*/) const { return 0; }
 };
 
 }  // namespace fusile

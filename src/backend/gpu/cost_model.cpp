@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/gpu/costs/products.h"
 #include "backend/gpu/costs/rows.h"
-#include "backend/gpu/costs/sketch.h"
 #include "backend/gpu/scheduler.h"
 #include "backend/gpu/store_groups.h"
 #include "backend/gpu/walk.h"
@@ -14,6 +14,9 @@
 
 namespace fusile {
 namespace {
+
+// The passes over a few rows are mostly waits, which are the roughest part of the estimate.
+constexpr double kLaunchesInDoubt = 2;
 
 /// The one rewrite of lowering that changes how rows are dealt out. Nothing if it does not apply.
 std::optional<Nest> with_merged_reductions(const Nest& planned, const Setting& setting) {
@@ -59,7 +62,7 @@ std::variant<Estimate, Refusal> GpuCostModel::estimate(std::span<const Nest> nes
     const std::optional<Nest> merged = with_merged_reductions(planned, setting);
     const Nest& nest = merged ? *merged : planned;
     const SizedNest sized(nest, tensors, setting);
-    Parts parts = parts_of(sized, tensors, nests.size() == 1);
+    Demands parts = parts_of(sized, nests.size() == 1);
     if (const auto* refusal = std::get_if<Refusal>(&parts)) return *refusal;
     NestDemand& demand = demands.emplace_back(std::get<std::vector<Demand>>(std::move(parts)));
     moved = bytes_moved(std::span(&nest, 1), tensors, setting);
@@ -73,26 +76,34 @@ std::variant<Estimate, Refusal> GpuCostModel::estimate(std::span<const Nest> nes
   return total;
 }
 
-GpuCostModel::Parts GpuCostModel::parts_of(const SizedNest& sized, TensorTable tensors, bool is_alone) {
+double GpuCostModel::price_of_relayed_rows(const Target& target) const { return kLaunchesInDoubt * target.launch_us; }
+
+Demands GpuCostModel::parts_of(const SizedNest& sized, bool is_alone) {
   const Nest& nest = sized.nest();
   if (nest.count(TermKind::Segment) > 0) return std::vector{demand_of_segments(sized, *machine_)};
   if (nest.sorts || nest.scan || nest.ragged || is_chain(nest, sized.setting().target)) {
-    return parts_as_scheduled(sized, tensors);
+    return parts_as_scheduled(sized);
   }
   if (nest.has_stage(StageKind::Transform)) {
     return std::vector{demand_of_rows(sized, *machine_, all_stores(nest).stores, is_alone)};
   }
-  return parts_by_stores(sized, tensors, is_alone);
+  return parts_by_stores(sized, is_alone);
 }
 
-GpuCostModel::Parts GpuCostModel::parts_as_scheduled(const SizedNest& sized, TensorTable tensors) {
+Demands GpuCostModel::parts_as_scheduled(const SizedNest& sized) {
   const Nest& nest = sized.nest();
-  Parts answer = ask_schedules(nest, tensors, sized.setting(), *machine_);
-  if (!nest.sorts && !nest.scan) return answer;
-  return std::vector{demand_of_whole_rows(sized, *machine_, std::get<std::vector<Demand>>(answer).front())};
+  Demands answer = schedules_.ask(nest, nest.stores, sized.tensors(), sized.setting());
+  auto* const parts = std::get_if<std::vector<Demand>>(&answer);
+  if (parts == nullptr || nest.ragged) return answer;
+  if (nest.sorts || nest.scan) {
+    parts->front() = demand_of_whole_rows(sized, *machine_, parts->front());
+  } else {
+    add_loads_of_scores(sized, *machine_, parts->front());
+  }
+  return answer;
 }
 
-std::vector<Demand> GpuCostModel::parts_by_stores(const SizedNest& sized, TensorTable tensors, bool is_alone) {
+std::vector<Demand> GpuCostModel::parts_by_stores(const SizedNest& sized, bool is_alone) {
   const Nest& nest = sized.nest();
   const Setting& setting = sized.setting();
   const auto [tiled, reduced, mapped] = group_stores({nest, Kernel(), setting.target, setting.sizes, *machine_});
@@ -101,7 +112,7 @@ std::vector<Demand> GpuCostModel::parts_by_stores(const SizedNest& sized, Tensor
     if (is_matvec(nest, setting.target)) {
       parts.push_back(demand_of_matvec(sized, *machine_, *stage, stores));
     } else {
-      std::ranges::move(gemms_.demands_of(sized, tensors, *stage, stores), std::back_inserter(parts));
+      std::ranges::move(demands_of_gemm(sized, *machine_, schedules_, *stage, stores), std::back_inserter(parts));
     }
   }
   if (!reduced.empty()) parts.push_back(demand_of_rows(sized, *machine_, reduced, is_alone && tiled.empty()));

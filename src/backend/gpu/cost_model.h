@@ -5,26 +5,26 @@
 
 #include <memory>
 
-#include "backend/gpu/costs/products.h"
+#include "backend/gpu/costs/access.h"
+#include "backend/gpu/costs/sketch.h"
 
 namespace fusile {
 
 class GpuCostModel final : public Scheduler {
  public:
-  explicit GpuCostModel(std::unique_ptr<const Machine> machine) : machine_(std::move(machine)), gemms_(*machine_) {}
+  explicit GpuCostModel(std::unique_ptr<const Machine> machine) : machine_(std::move(machine)), schedules_(*machine_) {}
 
   [[nodiscard]] std::variant<Estimate, Refusal> estimate(std::span<const Nest> nests, TensorTable tensors,
                                                          const Setting& setting) override;
+  [[nodiscard]] double price_of_relayed_rows(const Target& target) const override;
 
  private:
-  using Parts = std::variant<std::vector<Demand>, Refusal>;
-
-  Parts parts_of(const SizedNest& sized, TensorTable tensors, bool is_alone);
-  Parts parts_as_scheduled(const SizedNest& sized, TensorTable tensors);
-  std::vector<Demand> parts_by_stores(const SizedNest& sized, TensorTable tensors, bool is_alone);
+  Demands parts_of(const SizedNest& sized, bool is_alone);
+  Demands parts_as_scheduled(const SizedNest& sized);
+  std::vector<Demand> parts_by_stores(const SizedNest& sized, bool is_alone);
 
   std::unique_ptr<const Machine> machine_;
-  GemmCosts gemms_;
+  ScheduleCache schedules_;
 };
 
 }  // namespace fusile

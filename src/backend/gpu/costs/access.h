@@ -9,6 +9,10 @@
 
 namespace fusile {
 
+/// What the caches fetch at least, and what one of their tags covers.
+inline constexpr double kSectorBytes = 32;
+inline constexpr double kLineBytes = 128;
+
 /// So many points of an axis: on average, so they need not be a whole number.
 struct Stretch {
   int axis = 0;
@@ -48,6 +52,7 @@ class SizedNest {
 
   [[nodiscard]] const Nest& nest() const { return nest_; }
   [[nodiscard]] const Setting& setting() const { return setting_; }
+  [[nodiscard]] TensorTable tensors() const { return tensors_; }
   [[nodiscard]] const TensorFacts& tensor(int id) const { return tensors_[id]; }
   [[nodiscard]] const Access& load(TermId id) const { return loads_[id]; }
   [[nodiscard]] const Access& store(int position) const { return stores_[position]; }

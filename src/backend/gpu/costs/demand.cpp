@@ -83,14 +83,16 @@ double cycles_per_us(const Target& target) { return target.instructions_per_us /
 
 Demand demand_of(const Schedule& schedule, const Setting& setting) {
   const Part& part = schedule.part;
+  // The ranking of a chain counts its first trip to memory too.
+  const bool is_chain = part.kind == PartKind::Chain;
   const int registers = part.resident_blocks > 0 ? kRegisterFile / (part.threads * part.resident_blocks) : 0;
   return {.blocks = setting.count(part.blocks),
           .threads = part.threads,
           .registers = static_cast<double>(std::min(registers, kLargestRegisterCount)),
           .shared_bytes = part.shared_bytes,
           .cluster = part.cluster,
-          .ranked_cycles = schedule.cycles,
-          .exposes_memory = part.kind == PartKind::Chain};
+          .ranked_cycles = is_chain ? std::max(schedule.cycles - kCyclesInLaunch, 1.0) : schedule.cycles,
+          .exposes_memory = is_chain};
 }
 
 double time_of_issuing(std::span<const NestDemand> nests, const Target& target) {

@@ -10,9 +10,6 @@
 namespace fusile {
 namespace {
 
-constexpr double kSectorBytes = 32;
-constexpr double kLineBytes = 128;
-
 // In instructions: for a thread to find its place, for a step of a loop, and for each further axis that it decodes.
 constexpr double kInstructionsToStart = 20;
 constexpr double kInstructionsOfStep = 2;

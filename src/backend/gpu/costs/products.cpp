@@ -5,14 +5,11 @@
 #include <set>
 
 #include "backend/gpu/costs/rows.h"
-#include "backend/gpu/costs/sketch.h"
 #include "nest/constant_operands.h"
-#include "nest/nest_builder.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
 #include "nest/tile_reductions.h"
 #include "support/error.h"
-#include "support/hash.h"
 
 namespace fusile {
 namespace {
@@ -39,39 +36,15 @@ constexpr double kColumnsOfTeam = 8;
 constexpr double kSlowdownOfMatvec = 1.5;
 constexpr double kRegistersOfMatvec = 96;
 
-/// Of everything that the main loop of a stage depends on.
-std::uint64_t hash_of_products(const SizedNest& sized, const Stage& stage) {
-  const Nest& nest = sized.nest();
-  const std::vector<bool> needed = needed_terms(nest, stage.results);
-  std::uint64_t hash = mix(mix(nest.batch, nest.rows), stage.axes);
-  for (const int axis : ids_in(nest.outer() | stage.axes)) hash = mix(hash, nest.variables[axis].extent.hash());
-  std::vector<int> numbers(nest.terms.size());
-  int count = 0;
-  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
-    if (!needed[id]) continue;
-    const Term& term = nest.terms[id];
-    numbers[id] = count++;
-    for (const auto trait : {static_cast<int>(term.kind), static_cast<int>(term.dtype), static_cast<int>(term.op),
-                             static_cast<int>(term.operand_dtype), static_cast<int>(term.tf32)}) {
-      hash = mix(hash, trait);
-    }
-    hash = mix(mix(hash, term.index.hash()), nest.extent(term.bound).hash());
-    for (const TermId operand : term.operands) hash = mix(hash, numbers[operand]);
-    if (term.kind != TermKind::Load) continue;
-    const TensorFacts& tensor = sized.tensor(term.tensor);
-    hash = mix(hash, tensor.is_constant ? tensor.elements.hash() : 0);
-  }
-  return hash;
-}
-
-/// A nest that stores the products of `stage` as they are, side by side in each row.
-Nest bare_products(const Nest& nest, const Stage& stage) {
-  Nest bare = nest;
-  const int tensor = nest.stores.front().tensor;
+/// They store the products of `stage` as they are.
+std::vector<Store> plain_stores(const Nest& nest, const Stage& stage) {
   const Expr offset = (nest.flat_index(nest.outer()) * nest.extent(stage.axes)) + nest.flat_index(stage.axes);
-  bare.stores.clear();
-  for (const TermId id : stage.results) bare.stores.push_back({tensor, offset, id, nest.outer() | stage.axes});
-  return bare;
+  std::vector<Store> stores;
+  stores.reserve(stage.results.size());
+  for (const TermId id : stage.results) {
+    stores.push_back({nest.stores.front().tensor, offset, id, nest.outer() | stage.axes});
+  }
+  return stores;
 }
 
 /// Evaluating `chores` once at each point of `axes`, with whole warps.
@@ -103,14 +76,13 @@ double instructions_of_operand(const SizedNest& sized, const Machine& machine, c
   return demand_of_evaluating(sized, machine, axes, innermost, chores).instructions;
 }
 
-double instructions_of_prologues(const SizedNest& sized, const Machine& machine, TensorTable tensors,
-                                 const Stage& stage) {
+double instructions_of_prologues(const SizedNest& sized, const Machine& machine, const Stage& stage) {
   const Nest& nest = sized.nest();
   double instructions = 0;
   for (const TermId id : stage.results) {
     const Term& product = nest.terms[id];
     for (const int side : {0, 1}) {
-      if (is_copied(nest, product, side) || (side == 1 && is_packable(nest, product, tensors))) continue;
+      if (is_copied(nest, product, side) || (side == 1 && is_packable(nest, product, sized.tensors()))) continue;
       const double tiles = std::ceil(sized.points(side == 0 ? stage.axes : nest.rows) / kSideOfTile);
       instructions += kSlowdownOfPrologue * tiles * instructions_of_operand(sized, machine, product, side, {});
     }
@@ -139,7 +111,7 @@ bool is_read_in_vectors(const SizedNest& sized, const Term& product, int side) {
 }
 
 /// Those of one multiprocessor, where the few threads of a producer fill the tiles.
-double cycles_of_narrow_operands(const SizedNest& sized, TensorTable tensors, const Stage& stage) {
+double cycles_of_narrow_operands(const SizedNest& sized, const Stage& stage) {
   const Nest& nest = sized.nest();
   const Target& target = sized.setting().target;
   double elements = 0;
@@ -148,7 +120,7 @@ double cycles_of_narrow_operands(const SizedNest& sized, TensorTable tensors, co
     if (!target.has_tma_and_wgmma || !is_half(product.operand_dtype)) continue;
     for (const int side : {0, 1}) {
       if (!is_copied(nest, product, side) || is_read_in_vectors(sized, product, side) ||
-          (side == 1 && is_packable(nest, product, tensors))) {
+          (side == 1 && is_packable(nest, product, sized.tensors()))) {
         continue;
       }
       const double tiles = std::ceil(sized.points(side == 0 ? stage.axes : nest.rows) / kSideOfLargeTile);
@@ -204,25 +176,43 @@ void add_work(Demand& demand, const Demand& work, double share) {
 
 }  // namespace
 
-std::vector<Demand> GemmCosts::demands_of(const SizedNest& sized, TensorTable tensors, const Stage& stage,
-                                          const std::vector<int>& stores) {
-  const auto [known, is_new] = main_loops_.try_emplace(hash_of_products(sized, stage));
-  if (is_new) {
-    auto answer = ask_schedules(bare_products(sized.nest(), stage), tensors, sized.setting(), machine_);
-    FUSILE_ASSERT(std::holds_alternative<std::vector<Demand>>(answer));
-    known->second = std::get<std::vector<Demand>>(std::move(answer));
-  }
-  std::vector<Demand> parts = known->second;
-  Demand further = demand_of_epilogue(sized, machine_, stores);
-  further.instructions += instructions_of_prologues(sized, machine_, tensors, stage);
+std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machine, ScheduleCache& schedules,
+                                    const Stage& stage, const std::vector<int>& stores) {
+  const Demands& answer =
+      schedules.ask(sized.nest(), plain_stores(sized.nest(), stage), sized.tensors(), sized.setting());
+  FUSILE_ASSERT(std::holds_alternative<std::vector<Demand>>(answer));
+  std::vector<Demand> parts = std::get<std::vector<Demand>>(answer);
+  Demand further = demand_of_epilogue(sized, machine, stores);
+  further.instructions += instructions_of_prologues(sized, machine, stage);
   const double share = 1 / static_cast<double>(parts.size());
-  const double narrow = cycles_of_narrow_operands(sized, tensors, stage);
+  const double narrow = cycles_of_narrow_operands(sized, stage);
   const double serial = kCyclesOfFurtherElement * further_elements(sized, stage, stores);
   for (Demand& part : parts) {
     add_work(part, further, share);
     part.ranked_cycles += share * (narrow + (serial / std::min<double>(part.blocks, sized.setting().target.workers)));
   }
   return parts;
+}
+
+void add_loads_of_scores(const SizedNest& sized, const Machine& machine, Demand& chain) {
+  const Nest& nest = sized.nest();
+  const IndexSet keys = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind)->axes;
+  Chores chores;
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    const Term& term = nest.terms[id];
+    if (term.kind == TermKind::Load && (term.free & keys) != 0 && contains(nest.outer() | keys, term.free)) {
+      chores.roots.push_back(id);
+    }
+  }
+  if (chores.roots.empty()) return;
+  PassCounter counter(sized, machine, {.rows = {sized.in_memory_order(nest.outer())}, .team = {kThreadsOfSumRow}});
+  Course course = widest_course(sized, machine, sized.in_memory_order(keys), chores);
+  course.lanes = std::min(course.lanes, kLanesOfSums);
+  counter.add_pass(course, chores);
+  const Demand loads = counter.demand();
+  chain.l1_lines += loads.l1_lines;
+  // Its tiles leave it little of the L1 cache, so each line that it looks up brings a sector.
+  chain.l2_bytes += std::max(loads.l2_bytes, loads.l1_lines * kSectorBytes);
 }
 
 Demand demand_of_matvec(const SizedNest& sized, const Machine& machine, const Stage& stage,

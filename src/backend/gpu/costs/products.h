@@ -1,27 +1,19 @@
 // The demands of GEMMs and GEMVs.
 #pragma once
 
-#include <unordered_map>
-
 #include "backend/gpu/costs/passes.h"
+#include "backend/gpu/costs/sketch.h"
 
 namespace fusile {
 
-/// A GEMM takes the cycles of the machine's own ranking of its main loops, and then those of its prologue and epilogue.
-/// Ranking takes long, and most merges change only the epilogue. So each main loop is ranked once, without any.
-class GemmCosts {
- public:
-  explicit GemmCosts(const Machine& machine) : machine_(machine) {}
+/// The parts that compute the products of `stage` in tiles, and write `stores`. They take the cycles of the machine's
+/// own ranking, and then those of the prologue and the epilogue. Most merges change only the epilogue, so the products
+/// are ranked without it.
+std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machine, ScheduleCache& schedules,
+                                    const Stage& stage, const std::vector<int>& stores);
 
-  /// The parts that compute the products of `stage` in tiles, and write `stores`.
-  std::vector<Demand> demands_of(const SizedNest& sized, TensorTable tensors, const Stage& stage,
-                                 const std::vector<int>& stores);
-
- private:
-  const Machine& machine_;
-  /// By the hash of the products.
-  std::unordered_map<std::uint64_t, std::vector<Demand>> main_loops_;
-};
+/// Adds what the ranking of a chain leaves out: the cache traffic of the loads for each of its scores, such as a bias.
+void add_loads_of_scores(const SizedNest& sized, const Machine& machine, Demand& chain);
 
 /// With the statistics that each block works out first.
 Demand demand_of_matvec(const SizedNest& sized, const Machine& machine, const Stage& stage,

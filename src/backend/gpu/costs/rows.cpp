@@ -25,8 +25,9 @@ constexpr double kThreadsUnderWay = 2048;
 // its rows, and then waits for their offsets, their positions and their elements.
 constexpr double kVectorsOfSparseThread = 16;
 constexpr double kCyclesOfSparseBlock = 5000;
-// The points of a transform that a thread holds.
+// The points of a transform that a thread holds. They are independent, so it waits less than other threads do.
 constexpr double kPointsOfThread = 16;
+constexpr double kWaitsOfTransform = 0.4;
 
 bool lies_across(const SizedNest& sized, const Access& load, int along) {
   return std::fabs(load.strides[along]) >= kShortestTradedRun &&
@@ -126,7 +127,9 @@ class RowPricer {
       const double butterflies = butterfly_work(nest_, *stage, sized_.setting()).instructions;
       counter.add_instructions(butterflies * target.lanes / shape_.rows / team.size);
     }
-    return counter.demand();
+    Demand demand = counter.demand();
+    if (nest_.has_stage(StageKind::Transform)) demand.latency *= kWaitsOfTransform;
+    return demand;
   }
 
  private:
@@ -165,6 +168,7 @@ class RowPricer {
             widest_course(sized_, machine_, sized_.in_memory_order(axes, pass.stage->lane_axis), shared[axes]);
       }
       pass.steps = course->second;
+      if (pass.stage->kind == StageKind::Transform) pass.steps.lanes = 1;  // It reads its points one by one.
     }
   }
 
@@ -262,7 +266,8 @@ Demand demand_of_segments(const SizedNest& sized, const Machine& machine) {
   }
   Demand demand = counter.demand();
   const Target& target = sized.setting().target;
-  const double shares = std::ceil(sized.points(segment->bound) * vectors / kBlockThreads / kVectorsOfSparseThread);
+  const double gathered = sized.points((segment->free | segment->bound) & ~segment->index.indices()) / features.lanes;
+  const double shares = std::ceil(gathered / kBlockThreads / kVectorsOfSparseThread);
   demand.blocks = std::min<double>(std::max(shares, demand.blocks), target.workers);
   demand.latency = kCyclesOfSparseBlock;
   for (const Term& term : nest.terms) {

@@ -1,0 +1,67 @@
+"""Graphs that are only planned, so their sizes may be real ones. Each is a function of `given(*shape)`, its inputs."""
+
+import json
+
+import numpy as np
+
+import fusile
+from fusile import ops
+
+
+def report_of(function, device, dtype):
+    graph, inputs = fusile.GraphBuilder(), {}
+
+    def given(*shape, dtype=dtype):
+        name = f"x{len(inputs)}"
+        inputs[name] = np.empty(shape, dtype)  # Its pages are never touched.
+        return graph.input(name, dtype, shape)
+
+    graph.output("y", function(given))
+    return graph.compile(device=device).explain(inputs)
+
+
+def attention(q, k, v, bias=0.0):
+    return (
+        ops.softmax(ops.dot_general(q, k, ([len(q.shape) - 1],) * 2, (list(range(len(q.shape) - 2)),) * 2) + bias) @ v
+    )
+
+
+def mlp_and_norm(given, rows):
+    x = given(rows, 768)
+    return ops.layer_norm(x + ops.gelu(x @ given(768, 3072)) @ given(3072, 768))
+
+
+def layers_with_a_strided_bias(given):
+    """As in T5, whose table of relative positions has the heads innermost."""
+    bias = ops.where(given(32, 1, 1, 512, dtype="bool"), ops.transpose(given(512, 512, 8), [2, 0, 1]), -1e4)
+    x = given(32, 8, 512, 64)
+    for _ in range(3):
+        x = attention(given(*x.shape), x, x, bias)
+    return x
+
+
+def fft_convolution(given):
+    x, gate = (given(64, 768, 1024, dtype="float32") for _ in range(2))
+    return ops.irfft(ops.rfft(x, 2048) * given(768, 1025, dtype="complex64"))[..., :1024] * gate
+
+
+CASES = {
+    "negation": lambda given: -given(8192, 8192),
+    "gelu": lambda given: ops.gelu(given(8192, 8192)),
+    "every eighth": lambda given: -given(8192, 16384)[:, ::8],
+    "the first eighth": lambda given: -given(8192, 16384)[:, :2048],
+    "scan of few rows": lambda given: ops.cumsum(given(8, 32768, dtype="float32"), 1),
+    "scan of many rows": lambda given: ops.cumsum(given(2048, 128, dtype="float32"), 1),
+    **{
+        f"gemm of {n} columns": lambda given, n=n: given(8192, 2048) @ ops.transpose(given(n, 2048), [1, 0])
+        for n in (9, 16, 2048)
+    },
+    **{f"mlp and norm of {n} rows": lambda given, n=n: mlp_and_norm(given, n) for n in (128, 16384)},
+    "layers with a strided bias": layers_with_a_strided_bias,
+    "fft convolution": fft_convolution,
+}
+
+
+def print_all():
+    reports = {name: report_of(case, "cuda", "float16") for name, case in CASES.items()}
+    print(json.dumps({name: [(k.kind, k.estimated_us) for k in report.kernels] for name, report in reports.items()}))
