@@ -81,7 +81,8 @@ def norms(x, y):
 
 
 def views(x, y):
-    moved = x.transpose(0, 2).reshape(-1), x.flip(0, 2), x.roll(2, 1), x[None].expand(2, -1, -1, -1), x.repeat(1, 2, 1)
+    moved = x.transpose(0, 2).reshape(-1), x.flip(0, 2), x[None].expand(2, -1, -1, -1), x.repeat(1, 2, 1)
+    moved += x.roll(2, 1), x.roll((1, -2), (0, 2)), x.roll(5)
     parts = x[1:, -1], x[:, 1::2, :-3], *x.split([1, x.shape[2] - 1], 2), x.diagonal(1, 1, 2), x.unfold(2, 3, 2)
     joined = torch.cat([x, y[:, :2]], 1), torch.stack([x, y], 2), F.pad(x, (1, -2, 0, 3), value=2), x.tril()
     return [part + 1 for part in (*moved, *parts, *joined, F.pad(x, (2, 1), "reflect"), x.repeat_interleave(2, 1))]

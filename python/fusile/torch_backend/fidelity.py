@@ -28,7 +28,7 @@ _IN_LIBRARIES = ("mm", "mv", "dot", "matmul", "linear", "fft", "cdist", "cudnn")
 # PyTorch 2.11 passes it the address of a symbolic size as that size.
 _GIVEN_NO_SIZES = ("_fused_rms_norm",)
 
-# The operators under way, from the one that the program called to the part of it at hand.
+# The operators and decompositions under way, from the one that the program called to the part of it at hand.
 _tracing: ContextVar[tuple[Any, ...]] = ContextVar("tracing", default=())
 
 
@@ -48,7 +48,8 @@ def like_eager(operator: Any, decomposition: Callable[..., Any] | None) -> Calla
             if answer.refusal:
                 return _refused(operator, arguments, keywords, answer.refusal)
             with assert_valid(operator, named):
-                results = decomposition(*arguments, **keywords) if decomposition else NotImplemented
+                with _within(decomposition):  # It may call its own operator, as `roll` does for each axis.
+                    results = decomposition(*arguments, **keywords) if decomposition else NotImplemented
                 results = operator(*arguments, **keywords) if results is NotImplemented else results
             return _arranged(results, answer.orders, named) if answer.orders else results
 
