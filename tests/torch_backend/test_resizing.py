@@ -74,7 +74,8 @@ def test_the_operator_called_by_name(device):
 def test_interpolated_bytes(mode):
     def function(x):
         hows = {"size": (5, 41)}, {"size": (9, 7), "align_corners": True}, {"scale_factor": (2.1, 1.05)}
-        return [F.interpolate(x, mode=mode, **how) for how in hows]
+        direct = getattr(torch.ops.aten, f"upsample_{mode}2d").default(x, [20, 17], False)
+        return [direct, *(F.interpolate(x, mode=mode, **how) for how in hows)]
 
     check(function, torch.randint(256, (2, 3, 9, 13), dtype=torch.uint8))
 

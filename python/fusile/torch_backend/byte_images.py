@@ -93,5 +93,12 @@ def resizing_bytes_like_eager() -> Iterator[None]:
 
         return mock.patch.object(decompositions, name, resize)
 
-    with replace("_upsample_linear", _linear), replace("upsample_bicubic2d_default", _cubic):
+    bicubic = torch.ops.aten.upsample_bicubic2d.default
+    with (
+        replace("_upsample_linear", _linear),
+        replace("upsample_bicubic2d_default", _cubic) as cubic,
+        # The dispatcher holds that function itself.
+        mock.patch.dict(bicubic.py_kernels, {torch._C.DispatchKey.Autograd: cubic}),
+        mock.patch.dict(bicubic._dispatch_cache, clear=True),
+    ):
         yield

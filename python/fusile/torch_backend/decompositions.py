@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
+from torch._decomp import decompositions as torch_decompositions
 
 from fusile.torch_backend.dropout import native_dropout
 from fusile.torch_backend.fidelity import like_eager
@@ -30,7 +31,7 @@ _FURTHER = (
     aten.permute_copy,
     aten.repeat_interleave.Tensor,
     aten.unbind_copy,
-    aten.upsample_bicubic2d,
+    aten.upsample_bicubic2d.vec,
     aten.upsample_bilinear2d,
     aten.upsample_trilinear3d,
     aten.view_copy.dtype,
@@ -81,6 +82,8 @@ def decompositions(for_training: bool) -> dict[Any, Callable[..., Any]]:
     table[aten.native_dropout.default] = native_dropout
     table[aten.nll_loss_backward.default] = table[aten.nll_loss2d_backward.default] = _nll_loss_backward
     table[aten.view_copy.default] = lambda x, shape: x.clone(memory_format=torch.contiguous_format).view(shape)
+    # Looked up at each call, since byte_images.py replaces it.
+    table[aten.upsample_bicubic2d.default] = lambda *given: torch_decompositions.upsample_bicubic2d_default(*given)
     table |= {x: _unless_integers(table[x]) for x in table if x.overloadpacket in (aten.linspace, aten.logspace)}
     # Tracing would drop an assertion without a message as dead code.
     table[aten._assert_async.default] = lambda holds: aten._assert_async.msg(holds, "an assertion failed")
