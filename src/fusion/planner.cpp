@@ -304,9 +304,28 @@ class Planner {
     if (tried_unions_.insert(parts).second) propose_union(parts);
   }
 
+  /// Whether `consumer` is a pass of a normalisation between `producer`'s product and another.
+  /// On a GPU such passes join each other first, so that a product is priced with all of them and not one at a time.
+  [[nodiscard]] bool starts_normalisation(GroupId producer, GroupId consumer) const {
+    if (!context_.setting.target.is_gpu || !holds_product(producer)) return false;
+    if (kind_of(groups_[consumer]) != KernelKind::Reduce) return false;
+    constexpr std::size_t kMostSteps = 16;
+    const auto& shape = context_.graph[groups_[producer].outputs.back()].type.shape;
+    std::vector<GroupId> reached{consumer};
+    for (std::size_t next = 0; next < std::min(reached.size(), kMostSteps); ++next) {
+      const Group& group = groups_[reached[next]];
+      const bool is_whole = context_.graph[group.outputs.back()].type.shape == shape;
+      for (const GroupId reader : groups_.consumers(reached[next])) {
+        if (holds_product(reader) && is_whole) return true;
+        if (!holds_product(reader) && std::ranges::find(reached, reader) == reached.end()) reached.push_back(reader);
+      }
+    }
+    return false;
+  }
+
   void propose_pair(GroupId producer, GroupId consumer) {
     if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
-    if (round_ == Round::IntoRowWork && holds_product(consumer)) return;
+    if (round_ == Round::IntoRowWork && (holds_product(consumer) || starts_normalisation(producer, consumer))) return;
     if (refusals_.contains({producer, consumer}) || !tried_unions_.insert({producer, consumer}).second) return;
     if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
   }

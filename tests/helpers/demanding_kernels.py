@@ -87,7 +87,9 @@ def launch(names, device="cuda"):
     """Compiles and launches each, and prints its name and the kinds of its kernels."""
     for name in names:
         function, tensors, constants = sample(name, lambda dtype, **of: {x: np.zeros(of[x], dtype) for x in of})
-        model = build(function, tensors, constants).compile(device=device)
+        # The widest heads are faster apart on a small card. The lean plan keeps them one kernel, which must fit.
+        options = {"memory_limit": 1 << 20} if name.startswith("attention to columns 256") else {}
+        model = build(function, tensors, constants).compile(device=device, **options)
         inputs = {name: array for name, array in tensors.items() if name not in constants}
         print(name, end=":", flush=True)
         model.run(inputs)
