@@ -21,6 +21,11 @@ def attention_to_columns(ops, q, k, v):
     return attention(ops, q, ops.transpose(k, (0, 1, 3, 2)), ops.transpose(v, (0, 1, 3, 2)))
 
 
+def attention_beside_a_map(ops, q, k, v, mask):
+    """They share a launch, in which the map must not cost attention its registers."""
+    return ops.attention(q, k, v, mask=mask), mask * 2
+
+
 def attention_gradient(ops, q, k, v, dy):
     return ops.gradients([attention(ops, q, k, v, causal=True)], [dy], [q, k, v])
 
@@ -65,6 +70,8 @@ def samples():
         for width, count in itertools.product((72, 96, 128), (2, 4)):
             weights = {f"w{n}": (width, width) for n in range(count)}
             add(f"chain {width} {count}", chain, dtype, x=(8192, width), **weights)
+    shapes = dict.fromkeys("qkv", (8, 12, 256, 64))
+    add("attention beside a map", attention_beside_a_map, HALF, **shapes, mask=(8, 1, 1, 256))
     for dtype, length in itertools.product((SINGLE, DOUBLE), (1024, 4096, 16384)):
         add(f"filter {length}", filtered, dtype, **dict.fromkeys(["x", "f", "g"], (4, length)))
     return found

@@ -30,6 +30,17 @@ bool agree_on_clusters(std::span<const Part> parts) {
                              [&](const Part& part) { return part.cluster == 1 || part.cluster == parts[0].cluster; });
 }
 
+/// As many as leave each part's threads their registers, though its blocks may have grown. 0 if no part minds.
+int resident_blocks_of(std::span<const Part> parts, int threads) {
+  int fewest = 0;
+  for (const Part& part : parts) {
+    if (part.resident_blocks == 0) continue;
+    const int blocks = std::max(part.resident_blocks * part.threads / threads, 1);
+    fewest = fewest == 0 ? blocks : std::min(fewest, blocks);
+  }
+  return fewest;
+}
+
 /// Whether neighbouring rows read the same elements, as a depthwise convolution's do, so often that fetching them from
 /// the L2 cache each time would take longer than a few launches.
 bool rereads_windows(const Kernel& kernel, const Target& target) {
@@ -142,7 +153,6 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   PartKind kind = PartKind::Map;
   LaunchShape& shape = generated.shape;
   shape.threads = parts.empty() ? kBlockThreads : 0;
-  int resident_blocks = 0;
   std::set<std::string> headers{"block.cuh"};
   for (const Part& part : parts) {
     kind = std::max(kind, part.kind);
@@ -150,9 +160,6 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
     shape.threads = std::max(shape.threads, part.threads);
     shape.cluster = std::max(shape.cluster, part.cluster);
     shape.shared_bytes = std::max(shape.shared_bytes, part.shared_bytes);
-    if (part.resident_blocks > 0 && (resident_blocks == 0 || part.resident_blocks < resident_blocks)) {
-      resident_blocks = part.resident_blocks;
-    }
     generated.schedules = std::max(generated.schedules, part.schedules);
     headers.insert(part.headers.begin(), part.headers.end());
   }
@@ -169,6 +176,7 @@ GeneratedKernel generate(const Kernel& kernel, const Target& target) {
   for (const std::string& header : headers) code.line("#include \"{}\"", header);
   code.append("\nnamespace fusile {\n\n");
   write_outlined_functions(code, kernel);
+  const int resident_blocks = resident_blocks_of(parts, shape.threads);
   code.open("extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {})", shape.threads,
             resident_blocks > 0 ? fmt::format(", {}", resident_blocks) : "", generated.name,
             parameters_of(kernel, generated.tensor_maps.size()));

@@ -56,6 +56,20 @@ Schedules by_stores(const Task& task) {
   return schedules;
 }
 
+/// Of the parts whose registers are counted, if only maps would make their blocks larger.
+std::optional<int> threads_of_crowded_parts(std::span<const Schedule> schedules) {
+  int most = 0;
+  bool has_map = false;
+  bool counts_registers = false;
+  for (const Schedule& schedule : schedules) {
+    const Part& part = schedule.part;
+    has_map = has_map || part.kind == PartKind::Map;
+    counts_registers = counts_registers || part.resident_blocks > 0;
+    if (part.kind != PartKind::Map) most = std::max(most, part.threads);
+  }
+  return has_map && counts_registers && most < kBlockThreads ? std::optional(most) : std::nullopt;
+}
+
 }  // namespace
 
 bool is_chain(const Nest& nest, const Target& target) {
@@ -72,13 +86,21 @@ Schedules schedule_nest(const Task& task) {
 std::vector<Part> write_parts(const Kernel& kernel, const Target& target, const Machine& machine,
                               std::optional<int> cluster) {
   if (kernel.fold) return {write_fold(kernel, target, machine)};
+  const auto schedule_all = [&](std::optional<int> threads) {
+    std::vector<Schedule> all;
+    for (const Nest& nest : kernel.nests) {
+      Schedules answer = schedule_nest({nest, kernel, target, kernel.typical_sizes, machine, cluster, threads});
+      auto* schedules = std::get_if<std::vector<Schedule>>(&answer);
+      if (schedules == nullptr)
+        throw NoSchedule("internal error: the GPU has no schedule for a kernel that was planned");
+      std::ranges::move(*schedules, std::back_inserter(all));
+    }
+    return all;
+  };
+  std::vector<Schedule> schedules = schedule_all(std::nullopt);
+  if (const std::optional<int> threads = threads_of_crowded_parts(schedules)) schedules = schedule_all(threads);
   std::vector<Part> parts;
-  for (const Nest& nest : kernel.nests) {
-    const Schedules answer = schedule_nest({nest, kernel, target, kernel.typical_sizes, machine, cluster});
-    const auto* schedules = std::get_if<std::vector<Schedule>>(&answer);
-    if (schedules == nullptr) throw NoSchedule("internal error: the GPU has no schedule for a kernel that was planned");
-    for (const Schedule& schedule : *schedules) schedule.write(parts.emplace_back(schedule.part));
-  }
+  for (const Schedule& schedule : schedules) schedule.write(parts.emplace_back(schedule.part));
   std::erase_if(parts, [](const Part& part) { return part.blocks == 0; });
   std::ranges::stable_sort(parts, std::greater{}, [](const Part& part) { return std::pair{part.cluster, part.kind}; });
   return parts;

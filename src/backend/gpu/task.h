@@ -30,6 +30,8 @@ struct Task {
   const Machine& machine;
   /// The blocks in a cluster, if the parts of the kernel have to agree on it.
   std::optional<int> cluster;
+  /// The threads of a map's block, if the other parts of the kernel have so few that more would crowd them.
+  std::optional<int> threads;
 
   /// As a double, because it is only compared, and products of it must not overflow.
   [[nodiscard]] double typical(const Expr& size) const { return static_cast<double>(evaluate(size, typical_sizes)); }

@@ -38,14 +38,14 @@ int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> 
 
 void write_stream(const Task& task, const Walk& walk, std::span<const TermId> loads, int turns, Work work, Part& part) {
   const Nest& nest = task.nest;
-  const int block_steps = turns * kBlockThreads;
+  const int block_steps = turns * part.threads;
   const PartScope top(task, part);
   part.description =
       fmt::format("A map of {} points, {} to a thread.", to_string(walk.steps * walk.width), turns * walk.width);
 
   const auto write_turns = [&](const auto& body) {
     write_unrolled(top.scope, InTile, "turn", turns, [&](Scope& scope, const Expr& turn) {
-      const Expr wanted = (top.block * block_steps) + (turn * kBlockThreads) + top.thread;
+      const Expr wanted = (top.block * block_steps) + (turn * part.threads) + top.thread;
       write_within_rounded(scope, wanted, walk.steps, block_steps,
                            [&](Scope& inside) { body(inside, inside.declare_index(Row, walk.steps, "step", wanted)); });
     });
@@ -84,7 +84,11 @@ Schedule schedule_map(const Task& task, const std::vector<int>& stores) {
   const Walk walk = plan_walk(task, order_axes(axes, innermost), work);
   const std::vector<TermId> loads = vector_loads(nest, walk, work);
   const int turns = std::min(turns_of_thread(task, walk, loads), task.machine.limits().unrolled_turns);
-  return {.part = {.kind = PartKind::Map, .blocks = ceil_div(walk.steps, turns * kBlockThreads), .awaits_inputs = true},
+  const int threads = task.threads.value_or(kBlockThreads);
+  return {.part = {.kind = PartKind::Map,
+                   .blocks = ceil_div(walk.steps, turns * threads),
+                   .awaits_inputs = true,
+                   .threads = threads},
           .write = [=](Part& part) { write_stream(task, walk, loads, turns, work, part); }};
 }
 

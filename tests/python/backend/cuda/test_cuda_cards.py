@@ -35,11 +35,12 @@ def test_a_card_that_is_newer_than_nvrtc_gets_ptx(tmp_path, capability, newest_t
     assert "contract" in launched(["gate 2048 bfloat16"], variables, "auto")["gate 2048 bfloat16"]
 
 
-# NVRTC takes seconds for each kernel, so each card compiles those that differ most from a Hopper's.
+# NVRTC takes seconds for each kernel, so each card compiles the few that try it most.
 COMPILED = {
     80: ["sage 256 128 float64"],
     86: ["sage 128 128 float32", "attention to columns 256 512 bfloat16"],
     89: ["sage 256 256 float64", "attention to columns 256 1 float32"],
+    90: ["attention beside a map bfloat16"],
     100: ["gate 64 bfloat16", "attention 128 1 bfloat16"],
     120: ["gate 64 float32", "attention 256 1 bfloat16"],
 }
