@@ -327,7 +327,20 @@ class Planner {
     if (is_out_of_budget() || runs_at_load(producer) != runs_at_load(consumer)) return;
     if (round_ == Round::IntoRowWork && (holds_product(consumer) || starts_normalisation(producer, consumer))) return;
     if (refusals_.contains({producer, consumer}) || !tried_unions_.insert({producer, consumer}).second) return;
-    if (const auto refusal = propose_union({producer, consumer})) refusals_[{producer, consumer}] = *refusal;
+    const std::optional<Refusal> refusal = propose_union({producer, consumer});
+    if (refusal) refusals_[{producer, consumer}] = *refusal;
+    if (refusal == Refusal::Cycle) propose_with_detour(producer, consumer);
+  }
+
+  /// Arithmetic on a row's statistics may be all that must run between the two. On its own it saves so little that the
+  /// consumer would first join its other neighbours, which may leave the producer's rows no place.
+  void propose_with_detour(GroupId producer, GroupId consumer) {
+    if (kind_of(groups_[producer]) != KernelKind::Reduce) return;
+    std::vector<GroupId> between = groups_.consumers(producer, kMostNeighbours);
+    const std::vector<GroupId> read = groups_.producers(consumer);
+    std::erase_if(between, [&](GroupId id) { return std::ranges::count(read, id) == 0; });
+    if (between.size() != 1 || kind_of(groups_[between.front()]) != KernelKind::Map) return;
+    if (runs_at_load(between.front()) == runs_at_load(consumer)) propose_once({producer, between.front(), consumer});
   }
 
   /// Proposes that every consumer recompute `producer`, which then stores nothing.

@@ -45,6 +45,11 @@ def fft_convolution(given):
     return ops.irfft(ops.rfft(x, 2048) * given(768, 1025, dtype="complex64"))[..., :1024] * gate
 
 
+def cross_entropy(given):
+    log_p = ops.log_softmax(ops.cast(given(8192, 32768), "float32"))
+    return -ops.mean(ops.take_along_axis(log_p, given(8192, 1, dtype="int64"), 1))
+
+
 CASES = {
     "negation": lambda given: -given(8192, 8192),
     "gelu": lambda given: ops.gelu(given(8192, 8192)),
@@ -59,6 +64,7 @@ CASES = {
     **{f"mlp and norm of {n} rows": lambda given, n=n: mlp_and_norm(given, n) for n in (128, 16384)},
     "layers with a strided bias": layers_with_a_strided_bias,
     "fft convolution": fft_convolution,
+    "cross-entropy": cross_entropy,
 }
 
 

@@ -57,6 +57,12 @@ def test_a_convolution_by_fft_keeps_its_spectrum_on_chip(plans):
     assert kinds(plans["fft convolution"]) == ["fft"]
 
 
+def test_the_mean_of_a_loss_leaves_the_gather_to_the_rows(plans):
+    assert kinds(plans["cross-entropy"]) == ["reduce", "reduce"]
+    # It reads four times the bytes that the negation does, and writes none.
+    assert time_of(plans["cross-entropy"]) < 4 * time_of(plans["negation"])
+
+
 @pytest.mark.parametrize(("length", "head"), [(512, 128), (16384, 256)])
 def test_the_cpu_stores_no_scores_whose_keys_outgrow_its_cache(length, head):
     report = report_of(lambda given: attention(*(given(8, length, head) for _ in "qkv")), "cpu", "float32")
