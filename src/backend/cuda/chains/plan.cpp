@@ -28,6 +28,7 @@ constexpr double kInstructionsOfTile = 60;
 constexpr double kInstructionsOfUnit = 5;
 constexpr double kCyclesOfMma = 13;
 constexpr double kCyclesOfWgmmaFragment = 8;
+constexpr double kColumnsThatHideLeft = 64;
 constexpr double kCyclesOfFloatFragment = 110;
 constexpr double kFetchedBytesPerCycle = 50;
 constexpr double kUnhiddenShareOfFetch = 0.05;
@@ -235,8 +236,12 @@ class ChainRanker {
     const double each = !is_half(link.right.dtype)         ? kCyclesOfFloatFragment
                         : product.uses_wgmma(task_.target) ? kCyclesOfWgmmaFragment
                                                            : kCyclesOfMma;
+    // wgmma reads a left operand from shared memory for each instruction, which few columns do not hide.
+    const bool reads_left = link.left && product.uses_wgmma(task_.target);
+    const double columns =
+        std::max<double>(product.columns, reads_left ? (kColumnsThatHideLeft + product.columns) / 2 : 0);
     // A fragment is 16 steps of the depth of 8 columns.
-    return each * product.columns * operands_.depth_of(link, plan.warp_keys) / 16 / 8;
+    return each * columns * operands_.depth_of(link, plan.warp_keys) / 16 / 8;
   }
 
   [[nodiscard]] Effort step_of(const ChainPass& pass, const ChainPlan& plan) const {
