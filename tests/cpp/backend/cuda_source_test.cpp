@@ -117,7 +117,7 @@ std::vector<Sample> samples() {
          b.output(ops::relu(ops::matmul(rows, b.input(Float32, {128, 128}))));
          b.allow_tf32();
        },
-       {"fusile_segment", "SegmentTile<f32, i32, 64, 32, 4, 16>", "MmaSums"},
+       {"fusile_segment", "in tiles of 64 x 128", "MmaSums"},
        {"atomic"}},
       {"Sort",
        [](Builder& b) { b.output(ops::argsort(b.input(Float32, {64, 100}), 1)); },
@@ -141,7 +141,7 @@ std::vector<Sample> samples() {
        {"wins_argmax(other"}},
       {"Columns",
        [](Builder& b) { b.output(ops::sum(b.input(Int16, {5000, 64}), {0})); },
-       {"8 to a team of 32", "exchange(", "load<8>"}},
+       {"8 to a team of 128", "exchange(", "load<8>"}},
       {"SoftmaxInOnePass",
        [](Builder& b) { b.output(ops::log_sum_exp(b.input(BFloat16, {512, 65536}), {1})); },
        {"own_max"}},
@@ -184,7 +184,7 @@ std::vector<Sample> samples() {
        [](Builder& b) {
          b.output(ops::matmul(b.input(BFloat16, {1, 2048}), ops::transpose(b.input(BFloat16, {512, 2048}), {1, 0})));
        },
-       {"add_products", "fetch<8, true>"}},
+       {"GEMV", "fetch<8, true>"}},
       {"QuantizedGemv",
        [](Builder& b) { b.output(with_int4_weights(b.input(BFloat16, {1, 2048}))); },
        {"Vector<i32, 4> ahead", "fast_float_from_fields"}},
@@ -193,13 +193,13 @@ std::vector<Sample> samples() {
        {"fusile_contract", "fast_float_from_fields"}},
       {"MatvecOfBytes",
        [](Builder& b) { b.output(ops::dot_general(b.input(UInt8, {2, 2048}), b.input(Int8, {512, 2048}), kBytes)); },
-       {"add_products", "Vector<u8, 16>", "Vector<i8, 16>"}},
+       {"GEMV", "add_byte_products", "Vector<u8, 16>", "Vector<i8, 16>"}},
       {"ProductOfBytes",
        [](Builder& b) { b.output(ops::dot_general(b.input(Int8, {512, 2048}), b.input(Int8, {512, 2048}), kBytes)); },
        {"MmaSums", "Operand<i8", "true, 16, true>"}},
       {"MatvecAlongColumns",
        [](Builder& b) { b.output(ops::matmul(b.input(Float64, {3, 1001}), b.input(Float64, {1001, 520}))); },
-       {"add_multiples"}},
+       {"GEMV of 3 rows"}},
       {"NormProductAndRotation",
        [](Builder& b) {
          const Value h = ops::rms_norm(b.input(Float32, {2, 512}), {1}, {}, 1e-5);
