@@ -30,8 +30,8 @@ std::vector<bool> shows_overwritten(const Graph& graph) {
 }
 
 bool is_step_of_mask(const Graph& graph, const Node& node) {
-  constexpr std::array kSteps{Op::Add,      Op::Sub, Op::Less, Op::LessEqual, Op::Equal,
-                              Op::NotEqual, Op::Not, Op::And,  Op::Or};
+  constexpr std::array kSteps{Op::Add,   Op::Sub,      Op::Abs, Op::Less, Op::LessEqual,
+                              Op::Equal, Op::NotEqual, Op::Not, Op::And,  Op::Or};
   if (std::ranges::count(kSteps, node.op) == 0) return false;
   const DType dtype = graph[node.operands.front()].type.dtype;
   return dtype == DType::Int64 || (node.type.dtype == DType::Bool && !is_float(dtype));

@@ -48,7 +48,7 @@ bool is_free_to_recompute(const Graph& graph, const Node& node) {
 
 /// Such as a causal mask. Where it is used, a kernel can tell from it which tiles to leave out.
 bool is_index_arithmetic(const Graph& graph, const Node& node, const Placement& placement) {
-  constexpr std::array kCheap{Op::Add, Op::Sub, Op::Less, Op::LessEqual, Op::Not, Op::And, Op::Or};
+  constexpr std::array kCheap{Op::Add, Op::Sub, Op::Abs, Op::Less, Op::LessEqual, Op::Not, Op::And, Op::Or};
   if (std::ranges::count(kCheap, node.op) == 0 || !placement.sources.empty()) return false;
   const DType dtype = graph[node.operands.front()].type.dtype;
   return dtype == DType::Int64 || dtype == DType::Bool;

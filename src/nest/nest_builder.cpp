@@ -161,7 +161,26 @@ TermId NestBuilder::simplified_apply(const Term& term) {
       if (const auto truth = as_truth(operands[side])) return operands[*truth ? 1 - side : side];
     }
   }
+  if (term.op == Op::Less || term.op == Op::LessEqual) {
+    if (const TermId sides = simplified_distance(term); sides != kNoTerm) return sides;
+  }
   return operands.size() == 2 ? simplified_index_arithmetic(term) : kNoTerm;
+}
+
+/// A bound on a distance, as in a sliding window, becomes one on each side. Those tell which tiles a mask rules out.
+TermId NestBuilder::simplified_distance(const Term& comparison) {
+  for (const int side : {0, 1}) {
+    const Term& distance = nest_.terms[comparison.operands[side]];
+    if (distance.kind != TermKind::Apply || distance.op != Op::Abs) continue;
+    const auto difference = as_index(distance.operands.front());
+    const auto limit = as_index(comparison.operands[1 - side]);
+    if (!difference || !limit || !is_modest(*difference) || !is_modest(*limit)) continue;
+    const Expr farthest = *limit - ((comparison.op == Op::Less) == (side == 0) ? 1 : 0);
+    const TermId from_below = nonnegative(farthest + *difference);
+    const TermId is_near = apply(Op::And, DType::Bool, {from_below, nonnegative(farthest - *difference)});
+    return side == 0 ? is_near : apply(Op::Not, DType::Bool, {is_near});
+  }
+  return kNoTerm;
 }
 
 /// Arithmetic on iotas joins the index expressions, where bounds can decide comparisons and spare gathers.

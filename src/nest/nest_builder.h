@@ -40,6 +40,7 @@ class NestBuilder {
   [[nodiscard]] std::optional<bool> as_truth(TermId id) const;
   TermId simplified(Term& term);
   TermId simplified_apply(const Term& term);
+  TermId simplified_distance(const Term& comparison);
   TermId simplified_index_arithmetic(const Term& term);
   TermId simplified_loop(const Term& term);
 

@@ -134,6 +134,26 @@ def test_as_many_keys_as_a_head_has_elements(device):
     assert report_of(graph, tensors, device).kernels[0].description in ("fused attention", "FlashAttention")
 
 
+WINDOWS = {
+    "within": lambda distance: distance <= 40,
+    "nearer": lambda distance: distance < 40,
+    "not_beyond": lambda distance: ~(distance > 40),
+    "from": lambda distance: distance >= 40,
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_window_spelled_as_a_distance(device, name):
+    def graph(ops, q, k, v):
+        distance = abs(ops.iota([300, 400], 0) - ops.iota([300, 400], 1))
+        return softmax(ops, ops.where(WINDOWS[name](distance), scores(ops, q, k), -np.inf)) @ v
+
+    tensors = operands(300, 400, heads=1)
+    check(graph, tensors, device, launches=1)
+    if device == "cuda":  # Only as two bounds on the keys can it rule out tiles by a search.
+        assert "abs(" not in report_of(graph, tensors, device).kernels[0].source
+
+
 STATISTICS = {
     "log_sum_exp": lambda ops, s: ops.log(ops.sum(ops.exp(s - over_keys(ops.max, s)), -1)) + ops.max(s, -1),
     "nearest": lambda ops, s: ops.argmax(s, -1),
