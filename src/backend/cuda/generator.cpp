@@ -118,9 +118,6 @@ void write_grid(Code& code, std::span<const Part> parts, const LaunchShape& shap
   code.line("admit_next_launch();");
   const auto write = [&](const Part& part) {
     if (part.threads < shape.threads) code.line("if (thread >= {}) return;", part.threads);
-    if (part.cluster < shape.cluster && &part == &parts.back()) {
-      code.line("if (block >= {}) return;", sizes.print(part.blocks).text);
-    }
     if (!part.awaits_inputs) code.line("await_inputs();");
     if (!part.description.empty()) code.comment(part.description);
     code.append(part.code.text());
@@ -128,6 +125,7 @@ void write_grid(Code& code, std::span<const Part> parts, const LaunchShape& shap
   for (const Part& part : parts) {
     code.line("");
     if (&part == &parts.back()) {
+      if (part.cluster < shape.cluster) code.line("if (block >= {}) return;", sizes.print(part.blocks).text);
       // Its names may be those that the counts of blocks have taken.
       if (parts.size() > 1) code.open("/* the last blocks */");
       write(part);
