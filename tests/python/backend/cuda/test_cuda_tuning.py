@@ -132,7 +132,8 @@ def test_cudnn_races_for_convolutions(images, window, steps, dtype):
 def test_cublaslt_races_at_a_lower_precision(precision):
     require_library("libcublasLt.so.13", "libcublasLt.so.12")
     tensors = normal(x=(130, 264), w=(264, 512), w2=(512, 72))
-    _, report = tuned(lambda ops, x, w, w2: ops.softmax(x @ w) @ w2, tensors, ["w", "w2"], precision=precision)
+    # A softmax down the columns keeps the products apart, as a library takes them.
+    _, report = tuned(lambda ops, x, w, w2: ops.softmax(x @ w, 0) @ w2, tensors, ["w", "w2"], precision=precision)
     assert has_raced(report, "cuBLASLt")
 
 
