@@ -106,7 +106,10 @@ double Objective::cost_of_relays(std::span<const Group* const> parts, const Grou
   const Target& target = context_.setting.target;
   const double each = context_.scheduler.price_of_relayed_element(target);
   const KernelKind kind = kind_of(merged);
-  if (relayed <= 0) return 0;
+  // A residual is stored either way, but apart it is also read back.
+  const bool reads_map_back = kind == KernelKind::Reduce && kind_of(*parts.front()) == KernelKind::Map &&
+                              std::ranges::count(parts.back()->inputs, parts.front()->outputs.back()) > 0;
+  if (relayed <= 0 && !reads_map_back) return 0;
   if (kind == KernelKind::Map) return each * std::min(written, kMostDoubtedGrowth * relayed);
   if (kind != KernelKind::Reduce && kind != KernelKind::Fft && kind != KernelKind::Segment) return 0;
 

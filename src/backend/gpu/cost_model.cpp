@@ -16,7 +16,7 @@ namespace fusile {
 namespace {
 
 // The passes over a few rows are mostly waits, which are the roughest part of the estimate.
-constexpr double kLaunchesInDoubt = 2;
+constexpr double kLaunchesInDoubt = 3;
 
 /// The one rewrite of lowering that changes how rows are dealt out. Nothing if it does not apply.
 std::optional<Nest> with_merged_reductions(const Nest& planned, const Setting& setting) {
