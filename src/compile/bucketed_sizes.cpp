@@ -27,10 +27,11 @@ const Node* last_addition(const Graph& graph, NodeId output) {
 }
 
 /// A part may itself be the whole cache, on its way into a buffer.
-void note_sizes_of_parts(const Graph& graph, const Node& addition, std::set<int>& ids) {
+void note_sizes_of_parts(const Graph& graph, const Node& addition, std::set<const Node*>& seen, std::set<int>& ids) {
+  if (!seen.insert(&addition).second) return;
   for (const NodeId part : std::span(addition.operands).subspan(1)) {
     if (const Node* inner = last_addition(graph, part)) {
-      note_sizes_of_parts(graph, *inner, ids);
+      note_sizes_of_parts(graph, *inner, seen, ids);
       continue;
     }
     for_each_atom(product(graph[part].type.shape), [&](const Atom& atom) {
@@ -43,12 +44,13 @@ void note_sizes_of_parts(const Graph& graph, const Node& addition, std::set<int>
 
 std::set<int> bucketed_sizes(const Graph& graph, std::size_t symbols) {
   std::set<int> ids;
+  std::set<const Node*> seen;
   bool has_cache = false;
   for (const NamedNode& output : graph.outputs()) {
     const Node* addition = last_addition(graph, output.node);
     if (addition == nullptr) continue;
     has_cache = true;
-    note_sizes_of_parts(graph, *addition, ids);
+    note_sizes_of_parts(graph, *addition, seen, ids);
   }
   for (std::size_t id = 0; id < symbols && !has_cache; ++id) ids.insert(static_cast<int>(id));
   return ids;
