@@ -139,7 +139,7 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     std::ranges::sort(placement.sources);
     placement.sources.erase(std::ranges::unique(placement.sources).begin(), placement.sources.end());
     // Constant weights are gathered at load.
-    const bool is_operand = is_computed_by_readers[id] && !(placement.constant && node.op == Op::Gather);
+    const bool is_operand = is_computed_by_readers[id] && (!placement.constant || node.op != Op::Gather);
     if (dequantizes[id] || is_operand) inlined_depth[id] = 0;
     placement.inlined = (dequantizes[id] || is_operand || is_free_to_recompute(graph, node) ||
                          is_index_arithmetic(graph, node, placement)) &&

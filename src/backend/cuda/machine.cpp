@@ -2,7 +2,9 @@
 
 #include "backend/cuda/butterflies.h"
 #include "backend/cuda/chains/fragment_tiles.h"
+#include "backend/cuda/dialect.h"
 #include "backend/cuda/products/intrinsics.h"
+#include "backend/cuda/schedule.h"
 
 namespace fusile::cuda {
 

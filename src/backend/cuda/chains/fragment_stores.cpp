@@ -121,7 +121,7 @@ void give_rows(Scope& scope, const KnownTerms& known, std::string_view counter) 
   for (const auto& [id, lines] : known.of_rows) scope.give(id, of_own_row(lines, counter));
 }
 
-void store_fragments(Scope scope, const Chain& chain, const ChainPlan& plan, const ChainPass& pass,
+void store_fragments(const Scope& scope, const Chain& chain, const ChainPlan& plan, const ChainPass& pass,
                      const KnownTerms& known, const std::array<Side, 2>& sides) {
   const FragmentStores stores(scope, pass, known, sides);
   scope.code().open("/* the stores */");

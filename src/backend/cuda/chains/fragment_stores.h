@@ -12,7 +12,7 @@ namespace fusile::cuda {
 void give_rows(Scope& scope, const KnownTerms& known, std::string_view counter);
 
 /// For a pass that is not streamed. `sides` are the rows and its axes.
-void store_fragments(Scope scope, const Chain& chain, const ChainPlan& plan, const ChainPass& pass,
+void store_fragments(const Scope& scope, const Chain& chain, const ChainPlan& plan, const ChainPass& pass,
                      const KnownTerms& known, const std::array<Side, 2>& sides);
 
 }  // namespace fusile::cuda

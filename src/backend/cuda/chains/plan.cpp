@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ranges>
 
 #include "backend/cuda/products/prefetch.h"
 #include "nest/visible_keys.h"
@@ -177,22 +178,22 @@ class ChainRanker {
   [[nodiscard]] int registers_of(const ChainPlan& plan) const {
     std::map<TermId, int> live;
     int most = 0;
-    for (auto pass = chain_.passes.rbegin(); pass != chain_.passes.rend(); ++pass) {
-      const int side = operands_.side_of(pass->fold.axes, plan.warp_keys);
+    for (const ChainPass& pass : std::views::reverse(chain_.passes)) {
+      const int side = operands_.side_of(pass.fold.axes, plan.warp_keys);
       int registers = 0;
-      for (const TermId id : pass->sources) {
+      for (const TermId id : pass.sources) {
         const Link& link = link_of(id);
-        if (streams(*pass)) registers += side / 2;
-        if (!streams(*pass) || !link.left) live[id] = (streams(*pass) ? operands_.depth_of(link, 0) : side) / 2;
+        if (streams(pass)) registers += side / 2;
+        if (!streams(pass) || !link.left) live[id] = (streams(pass) ? operands_.depth_of(link, 0) : side) / 2;
       }
-      auto products = static_cast<int>(pass->sources.size());
-      for (const TermId id : pass->fold.results) {
+      auto products = static_cast<int>(pass.sources.size());
+      for (const TermId id : pass.fold.results) {
         // A left operand is packed in pairs as it is made.
         if (operands_.links().contains(id)) registers += side / 4, ++products;
       }
       for (const auto& [id, taken] : live) registers += taken;
       most = std::max(most, registers + (kRegistersOfProduct * std::max(products - 2, 0)));
-      std::erase_if(live, [&](const auto& tile) { return is_made_in(*pass, tile.first); });
+      std::erase_if(live, [&](const auto& tile) { return is_made_in(pass, tile.first); });
     }
     return most + kWorkingRegisters;
   }

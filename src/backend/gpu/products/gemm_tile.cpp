@@ -62,11 +62,11 @@ GemmTile::GemmTile(const Task& task, const Gemm& gemm, const TileShape& shape, P
 }
 
 void GemmTile::write_block(Scope& scope, bool is_persistent, const std::function<void()>& body) {
-  if (!ragged_) return body();
-  ragged_->write_check(scope, part_);
-  if (is_persistent) {
-    count_ = ragged_->write_count(scope);
-    return body();
+  if (ragged_) ragged_->write_check(scope, part_);
+  if (ragged_ && is_persistent) count_ = ragged_->write_count(scope);
+  if (!ragged_ || is_persistent) {
+    body();
+    return;
   }
   only_tile_ = ragged_->find(scope, fmt::format("block / {}", shape_.split_k));
   scope.code().open("if ({})", ragged_->exists(scope, *only_tile_));
