@@ -1,6 +1,7 @@
 #include "nest/factors.h"
 
 #include "nest/term_tests.h"
+#include "support/dtype.h"
 
 namespace fusile {
 
