@@ -134,6 +134,13 @@ def test_as_many_keys_as_a_head_has_elements(device):
     assert report_of(graph, tensors, device).kernels[0].description in ("fused attention", "FlashAttention")
 
 
+def test_a_softmax_in_float64_between_products_in_float32(device):
+    def graph(ops, q, k, v):
+        return attend(ops, softmax(ops, ops.cast(scores(ops, q, k), "float64")), v)
+
+    check(graph, operands(140, 300), device)
+
+
 WINDOWS = {
     "within": lambda distance: distance <= 40,
     "nearer": lambda distance: distance < 40,

@@ -56,7 +56,9 @@ class ChainFinder {
   std::vector<Chain> find() {
     const auto fits_a_pass = [&](const Term& term) {
       if (term.kind == TermKind::Contract) return term.dtype == DType::Float32;
-      return !term.is_loop() || (term.kind == TermKind::Reduce && contains(nest_.outer(), term.free));
+      if (!term.is_loop()) return true;
+      // The tiles' weights and sums have the precision of the products.
+      return term.kind == TermKind::Reduce && term.dtype != DType::Float64 && contains(nest_.outer(), term.free);
     };
     if (!std::ranges::all_of(nest_.terms, fits_a_pass)) return {};
     for (Fold& fold : find_folds(nest_)) base_.passes.push_back({.fold = std::move(fold)});
