@@ -27,6 +27,8 @@ constexpr double kWidestNarrowProduct = 128;
 
 // As from doubling the sides of an image. Beyond that, a map recomputes so much that the estimate is not in doubt.
 constexpr double kMostDoubtedGrowth = 4;
+// Nor is it for the reader of a concatenation, which computes every part for each element.
+constexpr std::size_t kMostDoubtedParts = 8;
 
 double price_of_product(const PlanningContext& context, const Node& dot, std::span<const double> prices) {
   const auto& axes = dot.get<DotAxes>();
@@ -110,7 +112,9 @@ double Objective::cost_of_relays(std::span<const Group* const> parts, const Grou
   const bool reads_map_back = kind == KernelKind::Reduce && kind_of(*parts.front()) == KernelKind::Map &&
                               std::ranges::count(parts.back()->inputs, parts.front()->outputs.back()) > 0;
   if (relayed <= 0 && !reads_map_back) return 0;
-  if (kind == KernelKind::Map) return each * std::min(written, kMostDoubtedGrowth * relayed);
+  if (kind == KernelKind::Map) {
+    return parts.front()->nests.size() > kMostDoubtedParts ? 0 : each * std::min(written, kMostDoubtedGrowth * relayed);
+  }
   if (kind != KernelKind::Reduce && kind != KernelKind::Fft && kind != KernelKind::Segment) return 0;
 
   // Sparse rows work on an entry again for each vector that they gather.
