@@ -67,6 +67,10 @@ class SpecializedTiles final : public FragmentTiles {
     enter_tile_of_keys(scope, pass);
     body(scope);
     if (!has_awaited_) code_.line("await_sums();");
+    for (const auto& [id, left] : kept_lefts_) {
+      code_.line("renew(packed{}, tile);", id);
+      code_.line("pin(packed{});", id);
+    }
     code_.close(";");
 
     for (const auto& [id, left] : kept_lefts_) pack(id, left);

@@ -55,6 +55,14 @@ __device__ void pin(u32 (&packed)[Steps][4]) {
   for (int n = 0; n < 4 * Steps; ++n) asm volatile("" : "+r"(packed[n / 4][n % 4])::"memory");
 }
 
+/// Makes a left operand that stays the same throughout a loop seem to change with `step`. NVRTC 13.0 otherwise takes it
+/// for dead after its wgmma, and gives its registers to the next. Only the compiler doubts that `blockIdx.z` is zero.
+template <int Steps>
+__device__ void renew(u32 (&packed)[Steps][4], u32 step) {
+#pragma unroll
+  for (int n = 0; n < 4 * Steps; ++n) packed[n / 4][n % 4] ^= blockIdx.z * step;
+}
+
 /// By wgmma, with the other warps of the warpgroup, and so always by the whole right tile. Unless it `Accumulates`, the
 /// sums are taken for zeros.
 template <bool Accumulates, typename Multiply>
@@ -89,6 +97,7 @@ struct WarpgroupProduct {
   __device__ void add_fragments(f32 (&sums)[Count], const f32 (&left)[LeftCount], Right right, i32) const {
     u32 packed[LeftCount / 8][4];
     pack_fragments<typename Right::Element>(packed, left);
+    if constexpr (!Accumulates) renew(packed, right.address);
     pin(sums);
     pin(packed);
     begin_products();

@@ -178,3 +178,15 @@ def test_a_mask_that_lies_along_the_queries(gpu):
 
     keys, queries = np.ogrid[:1100, :336]
     check_chain(graph, qkv(336, 1100, heads=12) | {"visible": abs(keys - 3 * queries) < 2}, gpu)
+
+
+@pytest.mark.parametrize("size", [32, 64, 128])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_queries_that_stay_in_registers_last_through_all_keys(gpu, size, has_bias):
+    def graph(ops, q, k, v, bias):
+        wide = ops.cast(q, "float32")
+        normed = ops.cast(wide / ops.sqrt(ops.mean(wide * wide, -1, keepdims=True)), "float16")
+        logits = wide_scores(ops, normed, k)
+        return mix(ops, softmax(ops, logits + bias if has_bias else logits), v)
+
+    check_chain(graph, qkv(512, 512, size, heads=32) | normal(np.float32, bias=(512, 512)), gpu)
