@@ -98,8 +98,10 @@ double further_elements(const SizedNest& sized, const Stage& stage, const std::v
   return std::max(most - sized.points(nest.outer() | stage.axes), 0.0);
 }
 
-/// The stores that follow products, and the reductions that those need, as the threads that hold the sums do them.
-Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const std::vector<int>& stores) {
+/// The stores that follow the products of `stage`, and the other loops that those need, as the threads that hold the
+/// sums do them.
+Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const Stage& stage,
+                          const std::vector<int>& stores) {
   const Nest& nest = sized.nest();
   PassCounter counter(sized, machine, {.rows = {sized.in_memory_order(nest.outer())}, .team = {kThreadsOfSumRow}});
   std::vector<bool> given(nest.terms.size());
@@ -117,8 +119,12 @@ Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const 
     by_axes.try_emplace(nest.stores[store].axes, Chores{.given = given}).first->second.stores.push_back(store);
   }
   for (const auto& [axes, chores] : by_axes) add(axes, chores);
-  for (const Term& term : nest.terms) {
-    if (term.kind == TermKind::Reduce) add(term.free | term.bound, {.roots = term.operands, .given = given});
+  const std::vector<bool> needed = needed_terms(nest, Work{.stores = stores}.roots(nest));
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    const Term& term = nest.terms[id];
+    if (term.kind == TermKind::Reduce || (term.is_loop() && needed[id] && std::ranges::count(stage.results, id) == 0)) {
+      add(term.free | term.bound, {.roots = term.operands, .given = given});
+    }
   }
   Demand demand = counter.demand();
   if (reductions) {
@@ -142,7 +148,7 @@ std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machi
       schedules.ask(sized.nest(), plain_stores(sized.nest(), stage), sized.tensors(), sized.setting());
   FUSILE_ASSERT(std::holds_alternative<std::vector<Demand>>(answer));
   std::vector<Demand> parts = std::get<std::vector<Demand>>(answer);
-  Demand further = demand_of_epilogue(sized, machine, stores);
+  Demand further = demand_of_epilogue(sized, machine, stage, stores);
   further.instructions += instructions_of_prologues(sized, machine, stage);
   const double share = 1 / static_cast<double>(parts.size());
   double serial = kCyclesOfFurtherElement * further_elements(sized, stage, stores);
