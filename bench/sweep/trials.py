@@ -125,10 +125,10 @@ class Trial:
     """It keeps no tensors, since hundreds of trials wait for their turn."""
 
     def __init__(self, layer: Layer) -> None:
-        # Each has code of its own, under which Dynamo keeps what it compiles.
+        # Each has code of its own, under which Dynamo keeps what it compiles, unless that is from no file.
         source = f"lambda {', '.join(layer.operands)}: {layer.expression}"
         self.layer = layer
-        self.eager = eval(source, {"torch": torch, "F": torch.nn.functional})
+        self.eager = eval(compile(source, __file__, "eval"), {"torch": torch, "F": torch.nn.functional})
         self.compiled = torch.compile(self.eager, backend=compile_graph, fullgraph=True, dynamic=False)
         self.explanation = Explanation()
         self.compile_seconds: float | None = None

@@ -1,5 +1,6 @@
 """One step of a case, and how far its results are from the reference. Only a worker process imports this."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -39,6 +40,9 @@ class Subject:
         if self._on_cuda and not module.training:
             module, inputs = module.bfloat16(), tuple(x.bfloat16() if x.is_floating_point() else x for x in inputs)
         self.module, self._inputs = with_channels_last(module, inputs)
+        # A module may cache what it computes from its weights, so the reference has a twin with the same tensors.
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        self._twin = copy.deepcopy(self.module, {id(x): x for x in tensors})
         self._expected: list[Any] = []
         self.own_errors: list[float] = []
         self.limits: list[float] = []
@@ -69,7 +73,7 @@ class Subject:
         }
         state = weights | {name: widen(x) for name, x in self.module.named_buffers()}
         inputs = tuple(map(widen, self._inputs))
-        return self._run(lambda: torch.func.functional_call(self.module, state, inputs), list(weights.values()), False)
+        return self._run(lambda: torch.func.functional_call(self._twin, state, inputs), list(weights.values()), False)
 
     def _run(self, forward: Callable[[], Any], parameters: Sequence[Any], autocast: bool) -> list[Any]:
         if not self.module.training:
