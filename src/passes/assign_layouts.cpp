@@ -120,10 +120,17 @@ class LayoutPlanner {
     return source.op == Op::Transpose && behind_reshapes(source.operands.front()).op == Op::Gather ? &source : nullptr;
   }
 
+  /// A depthwise convolution of an input, which has a plane for each channel. Its result is best written so too.
+  [[nodiscard]] bool filters_planes(const Node& convolution) const {
+    const Node& image = graph_[convolution.operands[0]];
+    return graph_[convolution.operands[1]].type.shape[1] == 1 && image.type.shape[1] != 1 &&
+           (image.op == Op::Pad ? graph_[image.operands[0]] : image).op == Op::Input;
+  }
+
   void flow_forward() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      if (node.op == Op::Convolution) prefer(id, channels_last(node.type.rank()));
+      if (node.op == Op::Convolution && !filters_planes(node)) prefer(id, channels_last(node.type.rank()));
       for (const NodeId operand : node.operands) {
         prefer(id, carry_layout(graph_, layouts_[operand], node, operand, Direction::ToResult));
       }

@@ -18,8 +18,8 @@ using ops::Value;
 constexpr i64 kMostReducedPlaces = 8;
 constexpr i64 kLongestReducedRow = 1024;
 
-// A shorter chunk is no whole vector.
-constexpr i64 kShortestChunk = 8;
+// Shorter chunks spare too little for their three sorts.
+constexpr i64 kShortestChunk = 4;
 
 /// The first `places` of a Sort of `keys`.
 struct TopK {

@@ -29,13 +29,6 @@ Action extreme(const Instruction& instruction) {
   };
 }
 
-/// Drops `bits` of the significand.
-u32 round_to_nearest(float x, int bits, bool ties_to_even) {
-  const auto word = std::bit_cast<u32>(x);
-  const u32 half = (1U << (bits - 1)) - (ties_to_even ? 1 - (word >> bits & 1) : 0);
-  return (std::isnan(x) ? ~0U >> 1 : word + half) >> bits << bits;
-}
-
 u32 to_float16(float x) { return std::isnan(x) ? kHalfNan : std::bit_cast<u16>(static_cast<_Float16>(x)); }
 u32 to_bfloat16(float x) { return round_to_nearest(x, 16, true) >> 16; }
 

@@ -1,5 +1,7 @@
 // Loads and stores, cp.async, and TMA. An asynchronous copy poisons its destination when it starts, and fills it only
 // when a thread waits for it.
+#include <span>
+
 #include "barriers.h"
 
 namespace emulator {
@@ -17,6 +19,7 @@ struct TensorMap {
   std::array<u8, kMostAxes> steps;
   u8 rank;
   u8 swizzle_bytes;
+  bool is_tf32;
   /// In the im2col mode, the second count is that of the pixels, and the corners bound where their windows begin.
   bool is_im2col;
   std::array<short, kMostAxes - 2> lower_corner;
@@ -173,6 +176,9 @@ class Box {
         if (is_load) std::memset(place, 0, kUnitBytes);
         if (inside > 0)
           is_load ? std::memcpy(place, first + offset, inside) : std::memcpy(first + offset, place, inside);
+        for (u32& word : std::span(reinterpret_cast<u32*>(place), is_load && map_.is_tf32 ? 4 : 0)) {
+          word = round_to_nearest(std::bit_cast<float>(word), 13, true);
+        }
       }
     }
   }
@@ -268,12 +274,13 @@ void Copy::operator()() const {
 extern "C" Result cuTensorMapEncodeTiled(TensorMap* map, int type, u32 rank, u8* address, const u64* extents,
                                          const u64* strides, const u32* box, const u32* steps, int interleave,
                                          int swizzle, int /*promotion*/, int fill) {
-  constexpr std::array<u32, 10> kElementBytes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2};
+  constexpr std::array<u32, 12> kElementBytes{1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4};
+  constexpr int kTf32 = 11;
   const auto invalid = [](const char* what) { return refuse(Result::InvalidValue, what); };
   if (setting("CAPABILITY") < kHopper) return invalid("only Hopper and later cards have tensor maps");
   if (interleave != 0 || fill != 0) return invalid("the emulator neither interleaves nor fills with NaN");
   if (rank == 0 || rank > kMostAxes || std::bit_cast<u64>(address) % kUnitBytes != 0) return invalid("rank or address");
-  *map = {.address = address, .rank = static_cast<u8>(rank), .swizzle_bytes = static_cast<u8>(kUnitBytes << swizzle)};
+  *map = {.address = address, .rank = static_cast<u8>(rank), .swizzle_bytes = static_cast<u8>(kUnitBytes << swizzle), .is_tf32 = type == kTf32};
   for (u32 axis = 0; axis < rank; ++axis) {
     if (extents[axis] == 0 || extents[axis] > u64{1} << 32) return invalid("an extent is out of range");
     if (box[axis] == 0 || box[axis] > 256 || steps[axis] == 0 || steps[axis] > 8) return invalid("box or step");

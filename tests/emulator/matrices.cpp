@@ -97,7 +97,26 @@ Action move_matrices(const Instruction& instruction) {
   });
 }
 
+/// Eight or sixteen rows, with a depth of four.
+Action multiply_doubles(const Instruction& instruction) {
+  if (!instruction.words.at(3).ends_with("n8k4")) instruction.refuse();
+  return with_whole_warp([](const Lanes& lanes) {
+    const auto element = [&](int lane, int argument, int n) {
+      return std::bit_cast<double>(lanes[lane]->bits(argument, n));
+    };
+    for (int lane = 0; lane < kLanes; ++lane) {
+      for (int n = 0; n < lanes[lane]->count(0); ++n) {
+        double sum = element(lane, 3, n);
+        const int column = (lane % 4 * 2) + (n % 2);
+        for (int k = 0; k < 4; ++k) sum += element((lane / 4 * 4) + k, 1, n / 2) * element((column * 4) + k, 2, 0);
+        lanes[lane]->set(std::bit_cast<u64>(sum), n);
+      }
+    }
+  });
+}
+
 Action multiply_in_warp(const Instruction& instruction) {
+  if (instruction.has("f64")) return multiply_doubles(instruction);
   const auto types = instruction.words.end() - 4;
   const Element left = element_of(instruction, types[1]);
   const Element right = element_of(instruction, types[2]);

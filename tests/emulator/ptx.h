@@ -104,6 +104,13 @@ std::vector<Decoder> copy_instructions();
 std::vector<Decoder> matrix_instructions();
 std::vector<Decoder> warp_instructions();
 
+/// Drops `bits` of the significand.
+inline u32 round_to_nearest(float x, int bits, bool ties_to_even) {
+  const auto word = std::bit_cast<u32>(x);
+  const u32 half = (1U << (bits - 1)) - (ties_to_even ? 1 - (word >> bits & 1) : 0);
+  return (std::isnan(x) ? ~0U >> 1 : word + half) >> bits << bits;
+}
+
 inline float from_float16(u16 bits) { return std::bit_cast<_Float16>(bits); }
 inline float from_bfloat16(u16 bits) { return std::bit_cast<float>(u32{bits} << 16); }
 inline int byte_of(u32 word, int n, bool is_signed) {

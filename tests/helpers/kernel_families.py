@@ -48,6 +48,7 @@ FAMILIES = {
     "segments": ("segment", sage, normal(x=(300, 32), w_neighbours=(32, 32), w_own=(32, 32)) | EDGES),
     "gemv": ("contract", layer, operands(HALF, 1, 1000, 136)),
     "float32 gemm": ("contract", layer, operands(SINGLE, 70, 200, 90)),
+    "float64 gemm": ("contract", layer, operands(np.float64, 70, 200, 90)),
     "float16 gemm": ("contract", layer, operands(HALF, 200, 328, 136)),
     "split-K": ("contract", layer, operands(BRAIN, 49, 4608, 64)),
     "prologue": ("contract", lambda ops, x, w, **_: relu(ops, x[:, 1:]) @ w[1:], operands(HALF, 130, 200, 72)),

@@ -19,7 +19,6 @@ aten = torch.ops.aten
 
 # Operators that Core ATen keeps, or does not know.
 _FURTHER = (
-    aten._adaptive_avg_pool2d,
     aten._batch_norm_with_update_functional,
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_functional,

@@ -23,14 +23,13 @@ constexpr double kInstructionsPerCycle = 4;
 constexpr double kProductFlopsPerCycle = 128;
 // What the tensor cores sustain, through mma.sync and through wgmma.
 constexpr double kHalfFlopsPerCycle = 1200;
-constexpr double kTf32FlopsPerCycle = 600;
 constexpr double kHopperHalfFlopsPerCycle = 2900;
 
 // With more rows, the multiply-adds take longer than reading 16-bit weights.
 constexpr int kMatvecRows = 4;
 // About what the registers of a multiprocessor hold.
 constexpr i64 kLongestRow = 32768;
-// The keys and their positions then take 32 or 64 KiB of shared memory.
+// The keys and their positions then take 36 or 54 KiB of shared memory.
 constexpr i64 kLongestSort = 4096;
 
 // The largest cluster that every GPU with clusters runs.
@@ -137,7 +136,7 @@ Target target_of(const Gpu& gpu, const std::string& compiler_version) {
       .instructions_per_us = kInstructionsPerCycle * gpu.cycles_per_us,
       .flops_per_us = kProductFlopsPerCycle * gpu.cycles_per_us,
       .half_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) * gpu.cycles_per_us,
-      .tf32_flops_per_us = kTf32FlopsPerCycle * gpu.cycles_per_us,
+      .tf32_flops_per_us = (is_hopper ? kHopperHalfFlopsPerCycle : kHalfFlopsPerCycle) / 2 * gpu.cycles_per_us,
       .byte_flops_per_us = 2 * kHalfFlopsPerCycle * gpu.cycles_per_us,
       .tile_rows = kUsualTileSide,
       .tile_columns = kUsualTileSide,

@@ -22,6 +22,8 @@ constexpr i64 kBytesOfVector = 16;
 constexpr i64 kShortestVector = 2;
 // With fewer rows or columns, a product is a GEMV or a reduction, whose threads follow any layout.
 constexpr i64 kNarrowestCopiedSide = 16;
+// With less depth, a product takes its time to store the result.
+constexpr i64 kShallowestTransposedCopy = 128;
 // What one block of a chain holds.
 constexpr i64 kWidestChainedResult = 256;
 
@@ -107,6 +109,11 @@ class CopyFinder {
     return true;
   }
 
+  /// wgmma transposes only 16-bit elements.
+  [[nodiscard]] bool needs_depth_innermost(const Node& product) const {
+    return target_.has_tma_and_wgmma && multiplication_of(product) == Multiplication::TFloat32;
+  }
+
   /// An image, or a filter.
   void consider_image(const Node& convolution, int side) {
     const NodeId operand = convolution.operands[side];
@@ -132,7 +139,7 @@ class CopyFinder {
     const StoredOperand stored = trace(operand);
     const int innermost = innermost_long_axis(stored.layout, node.type.shape);
     const bool runs_along_columns =
-        side == 1 && innermost == 0 && exact_div(in_group[0], elements_of_vector(node.type));
+        side == 1 && innermost == 0 && !needs_depth_innermost(convolution) && exact_div(in_group[0], elements_of_vector(node.type));
     if (innermost == channels || runs_along_columns) return;
     // Views that scramble an image mostly keep its channels together. Those of a transposed convolution's filter do
     // not.
@@ -145,28 +152,37 @@ class CopyFinder {
     const std::vector<int>& depth = side == 0 ? axes.left_contracted : axes.right_contracted;
     const Type& type = graph_[dot.operands[side]].type;
     const ProductShape shape = shape_of_product(graph_, dot);
-    if (std::min({shape.rows.bounds().max, shape.columns.bounds().max, shape.depth.bounds().max}) <
-        kNarrowestCopiedSide)
-      return;
+    if (std::min(shape.rows.bounds().max, shape.columns.bounds().max) <= target_.matvec_rows) return;
     const StoredOperand stored = trace(dot.operands[side]);
     const int innermost = innermost_long_axis(stored.layout, type.shape);
     if (innermost < 0) return;
+    const bool is_narrow = std::min({shape.rows.bounds().max, shape.columns.bounds().max, shape.depth.bounds().max}) <
+                           kNarrowestCopiedSide;
     if (std::ranges::count(batch, innermost) > 0) {
       Layout wanted = stored.layout;
       std::ranges::stable_partition(wanted, [&](int axis) { return std::ranges::count(batch, axis) > 0; });
-      offer(stored, std::move(wanted));
+      if (!is_narrow) offer(stored, std::move(wanted));
       return;
     }
     // What a batch computes, or a narrow product reads, may be scores, which a copy would keep from staying on chip.
     const bool may_be_chained =
         graph_[stored.views.back()].op != Op::Input &&
         (shape.batch != 1 || (side == 0 ? shape.columns : shape.rows).bounds().max <= kWidestChainedResult);
-    // TMA needs aligned lines, of any length.
+    const bool is_tf32 = needs_depth_innermost(dot);
+    if (!target_.has_tma_and_wgmma || (!is_half(type.dtype) && !is_tf32) || may_be_chained) return;
     const Expr& outer = side == 0 ? shape.rows : shape.columns;
-    const Expr& line = std::ranges::count(depth, innermost) > 0 ? shape.depth : outer;
-    if (target_.has_tma_and_wgmma && is_half(type.dtype) && line == type.shape[innermost] && !may_be_chained) {
-      offer_aligned(stored.views.back(), line);
+    const bool is_along_depth = std::ranges::count(depth, innermost) > 0;
+    // TMA moves short lines slowly.
+    if (!is_along_depth && (is_tf32 || outer.bounds().max < kNarrowestCopiedSide) &&
+        shape.depth.bounds().max >= kShallowestTransposedCopy) {
+      Layout wanted = stored.layout;
+      std::ranges::stable_partition(wanted, [&](int axis) { return std::ranges::count(depth, axis) == 0; });
+      offer(stored, std::move(wanted));
+      return;
     }
+    // TMA needs aligned lines, of any length.
+    const Expr& line = is_along_depth ? shape.depth : outer;
+    if (!is_narrow && line == type.shape[innermost]) offer_aligned(stored.views.back(), line);
   }
 
   void offer_aligned(NodeId id, const Expr& line) {

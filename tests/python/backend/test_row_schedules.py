@@ -138,3 +138,22 @@ def test_a_sum_within_a_norm_is_kept_for_the_variance(any_gpu):
     check(graph, tensors, any_gpu)
     if any_gpu == "cuda":
         assert len(re.findall(r"&?b0\[", sources(graph, tensors, any_gpu))) <= 2
+
+
+TRANSPOSITIONS = {
+    "short_axis_innermost": ((8, 70, 48), lambda ops, x: ops.transpose(x, (2, 1, 0))),
+    "pairs_innermost": ((2, 3, 41, 33), lambda ops, x: ops.transpose(x, (3, 1, 2, 0))),
+    "upsampled": ((50, 24, 1), lambda ops, x: ops.broadcast_to(ops.transpose(x, (1, 0, 2)), (24, 50, 2))),
+    "interleaved": ((50, 3, 24), lambda ops, x: ops.transpose(ops.reshape(x[:, :2], (100, 24))[1:], (1, 0))),
+    "gathered": ((9, 40), lambda ops, x: ops.take(ops.transpose(x, (1, 0)), ops.cast(x[0] > 0, "int64") * 7, 1)),
+}
+
+
+@pytest.mark.parametrize("name", TRANSPOSITIONS)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_map_transposes_whatever_axes_its_stores_run_along(any_gpu, name, dtype):
+    shape, function = TRANSPOSITIONS[name]
+    tensors = normal(dtype, x=shape)
+    report = build(function, tensors).compile(device=any_gpu).explain(tensors, source=True)
+    assert "A transposing map" in report.kernels[-1].source
+    check(function, tensors, any_gpu, tolerance=0)

@@ -11,7 +11,7 @@ import torch
 from fusile import Value, ops
 from fusile.torch_backend.operators import products  # noqa: F401  Its rules are differentiated here.
 from fusile.torch_backend.operators.call import RULES, Call, Operand, aten, cast, rule
-from fusile.torch_backend.operators.windows import per_axis, unfolded, within_windows
+from fusile.torch_backend.operators.windows import adaptive_windows, per_axis, unfolded, within_windows
 
 
 def _pull_back(call: Call, forward: Any, cotangent: Operand, operands: Sequence[Operand], *others: Any) -> list[Value]:
@@ -39,10 +39,9 @@ def _adaptive_average_pool(call: Call, cotangent: Operand, x: Operand) -> Value:
     """Each axis is a product with the matrix that says how much a window takes of an element."""
     result = cotangent.wide()
     for axis in range(max(x.rank - 3, 0), x.rank):
-        count, side = (call.value(sizes[axis], torch.int64) for sizes in (cotangent.shape, x.shape))
         if call.size(cotangent.shape[axis]) != call.size(x.shape[axis]):
-            window, element = call.iota(cotangent.shape[axis])[:, None], call.iota(x.shape[axis])
-            start, stop = window * side / count, ((window + 1) * side + count - 1) / count
+            start, stop = (bound[:, None] for bound in adaptive_windows(call, x.shape[axis], cotangent.shape[axis]))
+            element = call.iota(x.shape[axis])
             share = ops.where((start <= element) & (element < stop), 1 / ops.cast(stop - start, result.dtype), 0)
             result = ops.moveaxis(ops.dot_general(result, share, ([axis], [0])), -1, axis)
     return result

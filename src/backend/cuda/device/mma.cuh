@@ -1,5 +1,5 @@
-// Accumulates a tile of float16, bfloat16 or TF32 products in float32, or of 8-bit ones in int32, on the tensor
-// cores of sm_80 and later.
+// Accumulates a tile of float16, bfloat16 or TF32 products in float32, of 8-bit ones in int32, or of float64 ones, on
+// the tensor cores of sm_80 and later.
 #pragma once
 
 #include "tile.cuh"
@@ -10,20 +10,6 @@ namespace fusile {
 /// The depth of one instruction. As in ring_plan.cpp.
 constexpr int kSliceBytes = 32;
 
-/// The tensor cores would cut off the low bits, which shrinks every sum.
-template <int Count>
-__device__ void round_to_tf32(u32 (&blocks)[Count][4]) {
-#pragma unroll
-  for (int n = 0; n < Count * 4; ++n) {
-    u32& word = blocks[n / 4][n % 4];
-#if __CUDA_ARCH__ >= 900
-    asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
-#else
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
-#endif
-  }
-}
-
 /// Loads one slice of 16 rows or columns, as four blocks of 8 by 16 bytes. Of each block, a lane gets word lane % 4 at
 /// outer = lane / 4, whichever way the tile lies. mma.sync wants the blocks of its left operand `OuterFirst`.
 template <bool OuterFirst, typename Source>
@@ -33,7 +19,11 @@ __device__ void load_blocks(u32 (&blocks)[4], Source tile, int outer, int depth)
   const auto outer_of = [&](int block) { return outer + (OuterFirst ? block % 2 : block / 2) * 8; };
   const auto depth_of = [&](int block) { return depth + (OuterFirst ? block / 2 : block % 2) * int(16 / sizeof(T)); };
   const u32 lane = threadIdx.x % kWarpThreads;
-  if constexpr (kTransposed && kSame<T, f32>) {
+  if constexpr (kSame<T, f64>) {
+    // A slice is four deep, and a lane has one element of each eight rows or columns.
+    const f64 pair[]{*tile.at(outer + lane / 4, depth + lane % 4), *tile.at(outer + 8 + lane / 4, depth + lane % 4)};
+    memcpy(blocks, pair, sizeof(pair));
+  } else if constexpr (kTransposed && kSame<T, f32>) {
     // ldmatrix transposes only 16-bit elements.
 #pragma unroll
     for (int n = 0; n < 4; ++n) blocks[n] = bitcast<u32>(*tile.at(outer_of(n) + lane / 4, depth_of(n) + lane % 4));
@@ -58,6 +48,10 @@ struct SumOf {
 template <typename T>
 struct SumOf<T, true> {
   using Type = i32;
+};
+template <>
+struct SumOf<f64> {
+  using Type = f64;
 };
 
 /// A warp covers its part of the tile with fragments of 16 rows and 8 columns.
@@ -121,8 +115,10 @@ class MmaSums {
 
   __device__ void multiply(Slice slice) {
     if constexpr (kSame<T, f32>) {
-      round_to_tf32(slice.left);
-      round_to_tf32(slice.right);
+#pragma unroll
+      for (int n = 0; n < 4 * kDown; ++n) round_to_tf32(slice.left[n / 4][n % 4]);
+#pragma unroll
+      for (int n = 0; n < 2 * kAcross; ++n) round_to_tf32(slice.right[n / 4][n % 4]);
     }
 #pragma unroll
     for (int i = 0; i < kDown; ++i) {
@@ -131,6 +127,8 @@ class MmaSums {
         const u32* const right = slice.right[j / 2] + j % 2 * 2;
         if constexpr (kSame<Sum, i32>) {
           multiply_bytes<T, typename RightTile::Element>(sums_[i][j], slice.left[i], right[0], right[1]);
+        } else if constexpr (kSame<Sum, f64>) {
+          multiply_doubles(sums_[i][j], slice.left[i], right[0], right[1]);
         } else {
           multiply_fragments<T>(sums_[i][j], slice.left[i], right[0], right[1]);
         }

@@ -1,6 +1,6 @@
-// The warp-specialized main loop of a half-precision GEMM on Hopper, with TMA and wgmma.
+// The warp-specialized main loop of a 16-bit or TF32 GEMM on Hopper, with TMA and wgmma.
 //
-// One warpgroup, the producer, fills a ring of slots in shared memory, each with 64 steps of the depth of both
+// One warpgroup, the producer, fills a ring of slots in shared memory, each with 128 bytes of the depth of both
 // operands. One or two consumers multiply what is in the slots, and run the epilogue from their registers. Two either
 // share each tile (cooperative), or alternate (ping-pong): then one's epilogue overlaps the other's wgmma.
 //
@@ -13,8 +13,6 @@
 
 namespace fusile {
 
-constexpr int kStepDepth = 64;
-
 /// Stands in for a slot, and only brings the tile into the L2 cache.
 struct CacheSlot {
   static constexpr u32 address = 0;
@@ -23,7 +21,7 @@ struct CacheSlot {
   __device__ void load(Tile, const TensorMap& map, i32 along, i32 across) const {
     if (threadIdx.x % kWarpgroupThreads != 0) return;
 #pragma unroll
-    for (int panel = 0; panel < Tile::kPanels; ++panel) prefetch_box(map, along + panel * kPanelElements, across);
+    for (int panel = 0; panel < Tile::kPanels; ++panel) prefetch_box(map, along + panel * Tile::kPanelElements, across);
   }
 };
 
@@ -108,7 +106,7 @@ class Pipeline {
       const Left left{slot(place_.slot).address};
       const Right right{left.address + Left::kBytes};
 #pragma unroll
-      for (int depth = 0; depth < kStepDepth; depth += 16) {
+      for (int depth = 0; depth < Left::kDepth; depth += 2 * Left::kUnitElements) {
 #pragma unroll
         for (int block = 0; block < Blocks; ++block) {
           multiply(sums[block] + FirstSum, left.descriptor(first_row + block * 64, depth), right.descriptor(0, depth));

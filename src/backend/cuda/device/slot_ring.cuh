@@ -19,7 +19,7 @@ struct Slot {
     full.expect(Tile::kBytes);
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * kPanelElements, across, batch...);
+      load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * Tile::kPanelElements, across, batch...);
     }
   }
 
@@ -39,7 +39,7 @@ struct Slot {
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
       load_box_for_pair(tile.address + panel * Tile::kPanelBytes + first_line * kPanelLineBytes, full, map,
-                        along + panel * kPanelElements, across + first_line);
+                        along + panel * Tile::kPanelElements, across + first_line);
     }
   }
 };

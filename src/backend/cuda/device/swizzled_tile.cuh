@@ -11,8 +11,6 @@
 
 namespace fusile {
 
-// Of the 16-bit elements that TMA and wgmma take.
-constexpr int kPanelElements = 64;
 constexpr int kPanelLineBytes = 128;
 
 // The shuffle goes by the bits of the address, and repeats after eight lines.
@@ -32,6 +30,7 @@ struct SwizzledTile {
   static constexpr int kDepth = Depth;
   static constexpr bool kAlongDepth = AlongDepth;
   static constexpr int kUnitElements = kVectorBytes / sizeof(T);
+  static constexpr int kPanelElements = kPanelLineBytes / sizeof(T);
   static constexpr int kLines = AlongDepth ? Outer : Depth;
   static constexpr int kLineUnits = (AlongDepth ? Depth : Outer) / kUnitElements;
   static constexpr int kPanels = (kLineUnits + 7) / 8;
@@ -100,7 +99,7 @@ struct SwizzledTile {
                                                   : unit_address(depth + line, outer / kUnitElements));
   }
 
-  /// Tells wgmma of the 16 steps of the depth from `depth` on, starting at `outer`.
+  /// Tells wgmma of the 32 bytes of the depth from `depth` on, starting at `outer`.
   __device__ u64 descriptor(u32 outer, u32 depth) const {
     constexpr u64 kSwizzleBy128Bytes = u64(1) << 62;
     constexpr u64 kStrides = u64(kPanelBytes >> 4) << 16 | u64(8 * kPanelLineBytes >> 4) << 32;

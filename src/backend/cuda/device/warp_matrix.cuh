@@ -21,6 +21,26 @@ __device__ void load_matrices(u32 (&blocks)[4], u32 line_address) {
   }
 }
 
+/// The tensor cores would cut off the low bits, which shrinks every sum.
+__device__ inline void round_to_tf32(u32& word) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
+#else
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(bitcast<f32>(word)));
+#endif
+}
+
+template <int Width>
+__device__ Vector<f32, Width> in_tf32(Vector<f32, Width> lanes) {
+#pragma unroll
+  for (int lane = 0; lane < Width; ++lane) {
+    u32 word = bitcast<u32>(lanes[lane]);
+    round_to_tf32(word);
+    lanes[lane] = bitcast<f32>(word);
+  }
+  return lanes;
+}
+
 /// sums[16 × 8] += a[16 × 16] · b[16 × 8], spread over the warp. A lane has four of the sums. Elements of float32 are
 /// taken as TF32, and the depth is then 8.
 template <typename T>
@@ -39,6 +59,24 @@ __device__ void multiply_fragments(f32* sums, const u32 (&a)[4], u32 b_low, u32 
     FUSILE_MMA("m16n8k16", "bf16");
   }
 #undef FUSILE_MMA
+}
+
+/// The same for float64, with a depth of 4. Only Hopper's larger instruction reaches its full rate.
+__device__ inline void multiply_doubles(f64* sums, const u32 (&a)[4], u32 b_low, u32 b_high) {
+  const auto joined = [](u32 low, u32 high) { return bitcast<f64>(u64(high) << 32 | low); };
+  const f64 left[]{joined(a[0], a[1]), joined(a[2], a[3])};
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+d"(sums[0]), "+d"(sums[1]), "+d"(sums[2]), "+d"(sums[3])
+               : "d"(left[0]), "d"(left[1]), "d"(joined(b_low, b_high)));
+#else
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(sums[2 * half]), "+d"(sums[2 * half + 1])
+                 : "d"(left[half]), "d"(joined(b_low, b_high)));
+  }
+#endif
 }
 
 /// The same for 8-bit integers, with a depth of 32. The sums wrap.

@@ -27,7 +27,7 @@ constexpr int element_type_of(DType dtype) {
     case DType::UInt64: return 4;
     case DType::Int64: return 5;
     case DType::Float16: return 6;
-    case DType::Float32: return 7;
+    case DType::Float32: return 11;  // TF32, to which TMA rounds as it loads. Only wgmma reads such tiles.
     case DType::Float64: return 8;
     case DType::BFloat16: return 9;
     default: FUSILE_UNREACHABLE();

@@ -7,10 +7,12 @@ namespace {
 
 class CudaProducts final : public ProductIntrinsics {
  public:
-  /// Each loop's estimate is fitted on its own, and the pipeline wins wherever it runs.
+  /// The pipeline wins wherever it runs in 16 bits. TF32 operands that it must transpose may suit the ring better.
   [[nodiscard]] std::vector<Tiling> tilings(const Task& task, const Gemm& gemm, int most) const override {
     std::vector<Tiling> pipelines = pipeline_tilings(task, gemm, most);
-    return pipelines.empty() ? ring_tilings(task, gemm, most) : std::move(pipelines);
+    if (!pipelines.empty() && !task.nest.terms[gemm.products.front()].tf32) return pipelines;
+    std::vector<Tiling> rings = ring_tilings(task, gemm, most);
+    return pipelines.empty() || rings.front().cycles < pipelines.front().cycles ? std::move(rings) : std::move(pipelines);
   }
 
   [[nodiscard]] std::vector<Tiling> tilings_beside_rows(const Task& task,

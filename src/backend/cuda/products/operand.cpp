@@ -31,12 +31,11 @@ double skipped_sectors_of(const Task& task, const Term& load, int axis) {
   return step <= 1 ? 0 : std::min(static_cast<double>(bytes_of(load.dtype, step)) / kSectorBytes, kMostSkipped);
 }
 
-/// Moves to where a side begins or, with a `panel`, to that panel of it.
-void enter_side(Scope& scope, const Side& side, ScheduleIndex id, std::optional<int> panel = std::nullopt) {
-  const int width = panel ? kPanelElements : 1;
+/// Moves to the start of a side's `panel`, where each has `width` points.
+void enter_side(Scope& scope, const Side& side, ScheduleIndex id, int panel = 0, int width = 1) {
   // Past the last row or column any value will do.
-  const Side::Beyond beyond = panel.value_or(0) > 0 ? Side::Beyond::Clamp : Side::Beyond::Flag;
-  scope.bind(side.axes, side.enter(scope, id, std::to_string(panel.value_or(0)), width, beyond).index * width);
+  const Side::Beyond beyond = panel > 0 ? Side::Beyond::Clamp : Side::Beyond::Flag;
+  scope.bind(side.axes, side.enter(scope, id, std::to_string(panel), width, beyond).index * width);
 }
 
 void write_patches_fill(const Scope& scope, const Operand& operand, const Side& outer, const Side& depth,
@@ -44,9 +43,10 @@ void write_patches_fill(const Scope& scope, const Operand& operand, const Side& 
   const Side& along = operand.along_depth ? depth : outer;
   Scope pixel = scope;
   enter_side(pixel, operand.along_depth ? outer : depth, operand.along_depth ? Row : Depth);
-  for (int panel = 0; panel * kPanelElements < along.size; ++panel) {
+  const int width = panel_elements(operand.dtype);
+  for (int panel = 0; panel * width < along.size; ++panel) {
     Scope inside = pixel;
-    enter_side(inside, along, operand.along_depth ? Depth : Row, panel);
+    enter_side(inside, along, operand.along_depth ? Depth : Row, panel, width);
     std::vector<std::string> places;
     places.reserve(operand.view.coordinates.size() + operand.view.taps.size());
     for (const auto& coordinate : operand.view.coordinates)
@@ -78,7 +78,9 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const Walk along_outer = plan_walk(nest, outer, read, std::min(unit, kUnitElements));
   const Walk along_depth = plan_walk(nest, depth, read, unit);
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
-  operand.along_depth = (side == 1 ? product.quantized : nest.ragged.has_value()) || contiguous < 0 ||
+  // wgmma transposes only 16-bit elements.
+  operand.rounds = steps_by_panels && product.tf32;
+  operand.along_depth = operand.rounds || (side == 1 ? product.quantized : nest.ragged.has_value()) || contiguous < 0 ||
                         contains(product.bound, index_bit(contiguous));
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
@@ -100,7 +102,7 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   if (auto view = cheapest == Transfer::Tma ? view_for_tma(nest, load, tile) : std::nullopt) {
     operand.transfer = Transfer::Tma;
     operand.view = *std::move(view);
-  } else if (operand.walk.width >= (steps_by_panels ? 2 : unit) && is_only_access) {
+  } else if (operand.walk.width >= (steps_by_panels ? 2 : unit) && is_only_access && !operand.rounds) {
     operand.transfer = Transfer::CpAsync;
     std::ranges::copy_if(nest.dependencies(load), std::back_inserter(operand.line_positions), [&](TermId id) {
       return operand.along_depth && nest.terms[id].kind == TermKind::Position &&
@@ -142,7 +144,7 @@ void write_read(Scope scope, const Operand& operand, const Side& outer, const Si
     code.line("{} lanes{{}};", vector_type(dialect().type(operand.dtype), width));
     if (!at_depth.is_beyond.empty()) code.line("if ({}) return lanes;", at_depth.is_beyond);
     write_step(scope, operand.walk, step, reading(operand.term, operand.dtype));
-    code.line("return lanes;");
+    code.line("return {};", operand.rounds ? "in_tf32(lanes)" : "lanes");
   }
 }
 
@@ -188,7 +190,7 @@ std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand
   const Side& across = operand.along_depth ? outer : depth;
   std::string name = tensor_map_name(machine_of(task).tensor_maps().size());
   TensorMap& map = machine_of(task).tensor_maps().emplace_back(operand.view.map);
-  map.axes[0].box = kPanelElements;
+  map.axes[0].box = panel_elements(operand.dtype);
   map.axes[1].box = with_partner ? across.size / 2 : across.size;
 
   if (map.is_im2col) {
@@ -196,7 +198,7 @@ std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand
     return name;
   }
   const auto& places = operand.view.coordinates;
-  if (places[operand.along_depth ? 0 : 1]) enter_side(scope, depth, Depth, 0);
+  if (places[operand.along_depth ? 0 : 1]) enter_side(scope, depth, Depth, 0, panel_elements(operand.dtype));
   std::vector<std::string> coordinates{along.first, across.first};
   coordinates.resize(places.size());
   for (std::size_t axis = 0; axis < places.size(); ++axis) {

@@ -33,6 +33,8 @@ struct Operand {
   double skipped_sectors = 0;
   /// The terms of a copy's place that are loaded, and differ only from line to line.
   std::vector<TermId> line_positions;
+  /// Whether it must be rounded to TF32 on its way, since wgmma would cut it off.
+  bool rounds = false;
   /// For TMA.
   TensorView view;
 

@@ -1,4 +1,4 @@
-// Half-precision GEMMs on Hopper. The main loop is in device/pipeline.cuh. What varies is written here: which tiles a
+// 16-bit and TF32 GEMMs on Hopper. The main loop is in device/pipeline.cuh. What varies is written here: which tiles a
 // block takes, the functions that fill a slot, the wgmma instructions, and the epilogue.
 #include <algorithm>
 #include <array>
@@ -17,7 +17,6 @@ namespace {
 using Schedule = PipelinePlan::Schedule;
 using Multicast = PipelinePlan::Multicast;
 
-static_assert(kStepDepth == kPanelElements);
 constexpr std::string_view kProducerThread = "thread % kWarpgroupThreads";
 // As in device/fragments.cuh.
 constexpr int kSpreadColumns = 32;
@@ -36,7 +35,7 @@ std::vector<Run> find_runs(const Task& task, const Gemm& gemm) {
              other.rights.front().along_depth == right.along_depth;
     });
     if (run == runs.end()) {
-      const Expr steps = ceil_div(nest.extent(product.bound), kStepDepth);
+      const Expr steps = ceil_div(nest.extent(product.bound), panel_elements(left.dtype));
       run = runs.insert(run, {.depth = depth, .steps = steps, .left = std::move(left)});
     }
     run->products.push_back(id);
@@ -117,7 +116,7 @@ class PipelineWriter {
   void write_producer(Scope scope) {
     open_tiles(scope, "0", 1);
     for (const Run& run : runs_) {
-      const Side depth{run.depth, kStepDepth, "first_depth"};
+      const Side depth{run.depth, run.step_depth(), "first_depth"};
       const bool is_cacheable =
           plan_.schedule == Schedule::Single && std::ranges::all_of(run.rights, [](const Operand& right) {
             return right.transfer == Transfer::Tma && right.view.is_matrix();
@@ -138,10 +137,10 @@ class PipelineWriter {
 
       code_.open("const auto {} = [&]({} slot, i32 step)", fill_right, is_cacheable ? "auto" : "Slot");
       depth.declare_first(scope, "step");
-      int offset = run.left.tile_bytes(plan_.rows, kStepDepth);
+      int offset = run.left.tile_bytes(plan_.rows, run.step_depth());
       for (const Operand& right : run.rights) {
         write_operand(scope, right, columns_, depth, offset, Multicast::Right);
-        offset += right.tile_bytes(plan_.columns, kStepDepth);
+        offset += right.tile_bytes(plan_.columns, run.step_depth());
       }
       code_.close(";");
       const std::string_view early = is_cacheable ? "FillRingAndCache" : "FillRing";
@@ -208,7 +207,7 @@ class PipelineWriter {
                    .right_along_depth = run.rights.front().along_depth});
     const auto [first, last] = share_of(scope, run);
     code_.line("ring.consume<{}, {}, {}>({} - {}, consumer_row, sums.sums, {});",
-               run.left.tile_type(plan_.rows, kStepDepth), run.rights.front().tile_type(columns, kStepDepth), first_sum,
+               run.left.tile_type(plan_.rows, run.step_depth()), run.rights.front().tile_type(columns, run.step_depth()), first_sum,
                last, first, multiply);
   }
 
@@ -233,8 +232,10 @@ std::string describe_pipeline(const PipelinePlan& plan) {
 }  // namespace
 
 std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int most) {
-  const auto is_half_product = [&](TermId id) { return is_half(task.nest.terms[id].operand_dtype); };
-  if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(gemm.products, is_half_product)) return {};
+  const auto suits_wgmma = [&](TermId id) {
+    return is_half(task.nest.terms[id].operand_dtype) || task.nest.terms[id].tf32;
+  };
+  if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(gemm.products, suits_wgmma)) return {};
   const auto runs = std::make_shared<const std::vector<Run>>(find_runs(task, gemm));
   std::vector<Tiling> tilings;
   for (const PipelinePlan& plan : rank_plans(task, gemm, *runs, Epilogue(task.nest, gemm, gemm.products).cost())) {

@@ -32,6 +32,9 @@ constexpr int kRegistersForColumnVector = 10;
 // With fewer to spare, an epilogue cannot fetch ahead.
 constexpr int kRegistersToRunAhead = 16;
 
+// The depth of a step in 16-bit elements. One of TF32 has half as many, and takes as long.
+constexpr int kStepDepth = 64;
+
 // The estimate is in cycles of one multiprocessor. Its constants are fitted to the times of the twelve best plans for
 // each of some fifty products of transformers and convolutional networks, within their models, on an H100.
 constexpr double kProductsPerCycle = 2130;
@@ -92,7 +95,7 @@ class Ranker {
     double steps = 0;
     for (const Run& run : runs_) {
       // Side by side, tiles whose lines run along the columns must end where a panel does.
-      if (!run.rights.front().along_depth && plan.columns % kPanelElements != 0) return false;
+      if (!run.rights.front().along_depth && plan.columns % run.step_depth() != 0) return false;
       if (std::ssize(run.rights) * plan.columns > kMostWgmmaColumns) return false;
       plan.slot_bytes = std::max(plan.slot_bytes, run.slot_bytes(plan.rows, plan.columns));
       steps += steps_of(run, plan);
@@ -142,7 +145,7 @@ class Ranker {
       elements += task_.points(task_.nest.terms[run.left.term].free);
       for (const Operand& right : run.rights) elements += task_.points(task_.nest.terms[right.term].free);
     }
-    return 2 * elements > static_cast<double>(task_.target.cached_tensor_bytes);
+    return static_cast<double>(bytes_of(runs_.front().left.dtype)) * elements > static_cast<double>(task_.target.cached_tensor_bytes);
   }
 
   [[nodiscard]] double tiles_of(const PipelinePlan& plan) const {
@@ -155,11 +158,13 @@ class Ranker {
   }
 
   [[nodiscard]] static double fetch_cycles(const Operand& operand, int outer, double bytes_per_cycle) {
+    const int depth = panel_elements(operand.dtype);
     if (operand.transfer == Transfer::Compute) {
-      const double each = kCyclesToComputeElement.at(std::countr_zero(static_cast<unsigned>(operand.walk.width)));
-      return outer * kStepDepth * (each + (kCyclesOfSkippedSector * operand.skipped_sectors));
+      const auto lanes = static_cast<unsigned>(operand.walk.width * kStepDepth / depth);
+      return outer * ((kStepDepth * kCyclesToComputeElement.at(std::countr_zero(lanes))) +
+                      (depth * kCyclesOfSkippedSector * operand.skipped_sectors));
     }
-    return (operand.tile_bytes(outer, kStepDepth) / bytes_per_cycle) +
+    return (operand.tile_bytes(outer, depth) / bytes_per_cycle) +
            (operand.transfer == Transfer::CpAsync ? kCyclesToCopyLine * outer * kUnitElements / operand.walk.width : 0);
   }
 
@@ -223,8 +228,8 @@ class Ranker {
 }  // namespace
 
 int Run::slot_bytes(int rows, int columns) const {
-  int bytes = left.tile_bytes(rows, kStepDepth);
-  for (const Operand& right : rights) bytes += right.tile_bytes(columns, kStepDepth);
+  int bytes = left.tile_bytes(rows, step_depth());
+  for (const Operand& right : rights) bytes += right.tile_bytes(columns, step_depth());
   return bytes;
 }
 

@@ -1,4 +1,4 @@
-// Chooses how a half-precision GEMM is cut into tiles for device/pipeline.cuh.
+// Chooses how a GEMM is cut into tiles for device/pipeline.cuh.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,6 @@
 namespace fusile::cuda {
 
 // As in device/pipeline.cuh.
-inline constexpr int kStepDepth = 64;
 inline constexpr int kBarrierBytes = 256;
 
 /// Products with the same left operand. One instruction computes them all, with their right operands side by side.
@@ -19,6 +18,7 @@ struct Run {
   std::vector<TermId> products;
   std::vector<Operand> rights;
 
+  [[nodiscard]] int step_depth() const { return panel_elements(left.dtype); }
   [[nodiscard]] int slot_bytes(int rows, int columns) const;
 };
 

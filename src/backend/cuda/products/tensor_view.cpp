@@ -5,6 +5,7 @@
 #include <array>
 #include <ranges>
 
+#include "backend/gpu/task.h"
 #include "nest/term_tests.h"
 
 namespace fusile::cuda {
@@ -22,6 +23,8 @@ class ViewBuilder {
   ViewBuilder(const Nest& nest, const Term& load, const TileAxes& tile, std::vector<Expr> conditions)
       : nest_(nest),
         tile_(tile),
+        panel_(panel_elements(load.dtype)),
+        unit_(kVectorBytes / static_cast<int>(bytes_of(load.dtype))),
         conditions_(std::move(conditions)),
         view_{.map = {.buffer = load.tensor, .offset = load.index, .swizzle_bytes = kPanelLineBytes}} {}
 
@@ -53,7 +56,7 @@ class ViewBuilder {
     if (!tile_.steps_by_panels || nest_.ragged || tile_.along().empty() || pixels.empty()) return std::nullopt;
     view_.map.is_im2col = true;
     const int channel = tile_.along().back();
-    if (!exact_div(nest_.variables[channel].extent, kPanelElements)) return std::nullopt;
+    if (!exact_div(nest_.variables[channel].extent, panel_)) return std::nullopt;
     add_axis({.extent = nest_.variables[channel].extent, .stride = 1}, nest_.variable(channel));
     const bool has_images = pixels.size() > 1 && find_bound(pixels.front(), 1) == conditions_.end() &&
                             find_bound(pixels.front(), -1) == conditions_.end();
@@ -78,14 +81,14 @@ class ViewBuilder {
     view_.map.axes.push_back(std::move(axis));
     view_.coordinates.emplace_back(coordinate);
   }
-  void add_single() { add_axis({.extent = 1, .stride = kUnitElements}, 0); }
+  void add_single() { add_axis({.extent = 1, .stride = unit_}, 0); }
 
   /// What the batch adds without a stride, as where heads share their keys, is one more axis, in units.
   void add_rest_of_batch() {
-    const std::optional<Expr> units = exact_div(view_.map.offset, kUnitElements);
+    const std::optional<Expr> units = exact_div(view_.map.offset, unit_);
     if (!units || units->indices() == 0 || !contains(nest_.batch, units->indices())) return;
     const auto [least, most] = units->bounds();
-    if (least >= 0 && most < kLongestMappedAxis) add_axis({.extent = most + 1, .stride = kUnitElements}, *units);
+    if (least >= 0 && most < kLongestMappedAxis) add_axis({.extent = most + 1, .stride = unit_}, *units);
   }
 
   [[nodiscard]] Expr flat_position(std::span<const int> axes) const {
@@ -109,7 +112,7 @@ class ViewBuilder {
 
   bool add_run_of_depth() {
     const std::span<const int> depth = tile_.depth;
-    if (!tile_.steps_by_panels || depth.empty() || !exact_div(nest_.variables[depth.back()].extent, kPanelElements) ||
+    if (!tile_.steps_by_panels || depth.empty() || !exact_div(nest_.variables[depth.back()].extent, panel_) ||
         !add_joined(depth.last(1))) {
       return false;
     }
@@ -180,7 +183,7 @@ class ViewBuilder {
     std::vector<TensorMap::Axis>& axes = view_.map.axes;
     const std::size_t position = stride == axes.front().extent ? 0 : axes.size() - 1;
     // A step of the depth would go on into the images of the next point.
-    const bool overruns = !tile_.along_depth && !exact_div(nest_.extent(set_of(tile_.depth)), kPanelElements);
+    const bool overruns = !tile_.along_depth && !exact_div(nest_.extent(set_of(tile_.depth)), panel_);
     if (!stride || (position > 0 && overruns)) return;
     const Expr run = axes[position].extent;
     if (run == 1) axes[position].stride = *stride;
@@ -202,12 +205,12 @@ class ViewBuilder {
     const TensorMap& map = view_.map;
     const auto is_valid = [&](const TensorMap::Axis& axis) {
       const bool is_aligned =
-          &axis == map.axes.data() ? axis.stride == 1 : exact_div(axis.stride, kUnitElements).has_value();
+          &axis == map.axes.data() ? axis.stride == 1 : exact_div(axis.stride, unit_).has_value();
       return is_aligned && axis.stride != 0 && axis.stride.bounds().min >= 0 &&
              axis.extent.bounds().max <= kLongestMappedAxis;
     };
     if (!conditions_.empty() || map.axes.size() > kMostMappedAxes || !std::ranges::all_of(map.axes, is_valid) ||
-        map.offset.indices() != 0 || map.offset.bounds().min < 0 || !exact_div(map.offset, kUnitElements)) {
+        map.offset.indices() != 0 || map.offset.bounds().min < 0 || !exact_div(map.offset, unit_)) {
       return std::nullopt;
     }
     return std::move(view_);
@@ -215,6 +218,9 @@ class ViewBuilder {
 
   const Nest& nest_;
   const TileAxes& tile_;
+  /// In elements.
+  int panel_;
+  int unit_;
   std::vector<Expr> conditions_;
   TensorView view_;
 };

@@ -11,10 +11,11 @@
 
 namespace fusile::cuda {
 
-// As in device/swizzled_tile.cuh, for 16-bit elements.
+// As in device/swizzled_tile.cuh. The unit is that of 16-bit elements.
 inline constexpr int kUnitElements = 8;
-inline constexpr int kPanelElements = 64;
 inline constexpr int kPanelLineBytes = 128;
+
+inline int panel_elements(DType dtype) { return kPanelLineBytes / static_cast<int>(bytes_of(dtype)); }
 
 /// The sides of an operand's tile, each with the outermost axis first.
 struct TileAxes {

@@ -146,6 +146,7 @@ class RowPricer {
       std::ranges::copy(pass.chores.stores, std::back_inserter(all.stores));
     }
     rows_ = widest_course(sized_, machine_, sized_.in_memory_order(nest_.outer(), nest_.lane_axis), all);
+    rows_.lanes = std::min(rows_.lanes, most_rows_of_team(nest_, nest_.lane_axis, sized_.setting().sizes));
     shape_.interleaved = true;
   }
 

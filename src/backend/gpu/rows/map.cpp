@@ -3,6 +3,8 @@
 
 #include "backend/gpu/loops.h"
 #include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/rows/strides.h"
+#include "backend/gpu/rows/team_choice.h"
 #include "backend/gpu/rows/transposing_map.h"
 #include "backend/gpu/steps.h"
 
@@ -11,6 +13,7 @@ namespace {
 
 // What a thread has in flight at most.
 constexpr int kMostLoads = 8;
+constexpr double kLargestStoredStride = 2;
 
 bool is_beside_product(const Task& task) {
   return std::ranges::any_of(task.kernel.nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
@@ -32,6 +35,19 @@ int turns_of_thread(const Task& task, const Walk& walk, std::span<const TermId> 
   const double spare_blocks = blocks * kBlockThreads / (kThreadsOfWorker * task.target.workers);
   const double wanted = loads.empty() ? 1 : kVectorBytes / static_cast<double>(bytes);
   return static_cast<int>(std::max(std::min({most, wanted, spare_blocks}), 1.0));
+}
+
+/// Or -1 for the order of the stores. Threads that go far along another axis would each write a part of a sector,
+/// which takes several times as long as reading one.
+int innermost_axis(const Task& task, IndexSet axes, const Work& work) {
+  const Nest& nest = task.nest;
+  const int axis = contiguous_axis(task, axes, work, axes == nest.outer() ? nest.lane_axis : -1);
+  if (axis < 0 || task.points(index_bit(axis)) <= kCoalescedThreads || std::ranges::any_of(nest.terms, &Term::is_loop))
+    return axis;
+  const auto is_strided = [&](int store) {
+    return task.typical(nest.stride(nest.stores[store].offset, axis).value_or(1)) > kLargestStoredStride;
+  };
+  return std::ranges::all_of(work.stores, is_strided) ? -1 : axis;
 }
 
 void write_stream(const Task& task, const Walk& walk, std::span<const TermId> loads, int turns, Work work, Part& part) {
@@ -78,15 +94,15 @@ Schedule schedule_map(const Task& task, const std::vector<int>& stores) {
   const IndexSet axes = nest.stores[stores.front()].axes | nest.outer();
   const Work work{.stores = stores};
   if (std::optional<Schedule> found = schedule_transposing_map(task, axes, work)) return *std::move(found);
-  const int innermost = contiguous_axis(task, axes, work, axes == nest.outer() ? nest.lane_axis : -1);
-  const Walk walk = plan_walk(task, order_axes(axes, innermost), work);
+  const Walk walk = plan_walk(task, order_axes(axes, innermost_axis(task, axes, work)), work);
   const std::vector<TermId> loads = vector_loads(nest, walk, work);
   const int turns = std::min(turns_of_thread(task, walk, loads), task.machine.limits().unrolled_turns);
   const int threads = task.threads.value_or(kBlockThreads);
   return {.part = {.kind = PartKind::Map,
                    .blocks = ceil_div(walk.steps, turns * threads),
                    .awaits_inputs = true,
-                   .threads = threads},
+                   .threads = threads,
+ .needs_cache = !is_beside_product(task) && reads_scattered(task, walk.axes)},
           .write = [=](Part& part) { write_stream(task, walk, loads, turns, work, part); }};
 }
 

@@ -6,6 +6,7 @@
 #include "backend/gpu/loops.h"
 #include "backend/gpu/rows/row_writer.h"
 #include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/rows/strides.h"
 #include "backend/gpu/rows/team_choice.h"
 
 namespace fusile {
@@ -61,8 +62,9 @@ Walks plan_walks(const Task& task, std::span<const int> stores, int max_width = 
     }
   }
   const int innermost = contiguous_axis(task, nest.outer(), all);
-  return {plan_walk(task, order_axes(nest.outer(), innermost >= 0 ? innermost : nest.lane_axis), all, max_width),
-          std::move(passes), true};
+  const int axis = innermost >= 0 ? innermost : nest.lane_axis;
+  max_width = std::min(max_width, most_rows_of_team(nest, axis, task.typical_sizes));
+  return {plan_walk(task, order_axes(nest.outer(), axis), all, max_width), std::move(passes), true};
 }
 
 /// The most trips that a loop within a step takes.
@@ -124,6 +126,7 @@ Schedule schedule_teams(const Task& task, const Walks& walks, const RowShape& sh
                    .shared_bytes = RowWriter::shared_bytes(task, threads, team, walks.rows.width, walks.passes),
                    .awaits_inputs = true,
                    .threads = threads,
+                   .needs_cache = reads_scattered(task, (walks.interleaved ? walks.rows : walks.passes.front().walk).axes),
                    .schedules = kTeamChoices},
           .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
 }

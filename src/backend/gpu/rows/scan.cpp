@@ -13,8 +13,10 @@ namespace {
 constexpr double kLongestRowOfWarp = 512;
 // With this many rows for each multiprocessor, warps keep it busy.
 constexpr double kRowsToFillWorker = 16;
-// A shorter row would leave most of a warp idle.
-constexpr double kLongestRowOfThread = 16;
+// And with this many, a thread for each row does.
+constexpr double kRowsOfLoneThreads = 256;
+// A shorter row would leave much of a warp idle.
+constexpr double kLongestRowOfThread = 31;
 // The error of a longer float32 sum must not grow with its length: it is carried in float64, or else by a whole block,
 // which adds to it seldom.
 constexpr i64 kLongestPlainSum = 4096;
@@ -40,7 +42,7 @@ ScanPlan plan_scan(const Task& task) {
   const bool lies_across = task.nest.lane_axis >= 0;
   if (sums_floats && !widens && length > kLongestPlainSum) {
     plan.team = kBlockThreads;
-  } else if (length > kLongestRowOfThread && (!lies_across || rows_per_worker < task.target.lanes)) {
+  } else if (length > kLongestRowOfThread && (!lies_across || rows_per_worker < kRowsOfLoneThreads)) {
     plan.team = length <= kLongestRowOfWarp || rows_per_worker >= kRowsToFillWorker ? task.target.lanes : kBlockThreads;
   }
   return plan;

@@ -2,7 +2,6 @@
 // each of its rounds, and only one block for a row. Counting the keys that precede each key gives its place at once:
 // that is faster for short rows, and for a few long ones, which it spreads over all multiprocessors.
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "backend/gpu/collectives.h"
@@ -15,11 +14,12 @@ namespace fusile {
 namespace {
 
 // As timed on an H200, where comparisons issue at half the rate. In instructions: for one rival in counting, with and
-// without asking on which side it lies, for a key from memory, and for one probe of a bisection.
+// without asking on which side it lies, for a key from memory, for one step of a bisection or a merge, and for a swap.
 constexpr double kInstructionsToCount = 14;
 constexpr double kInstructionsToCountOneSide = 7;
 constexpr double kInstructionsOfKey = 60;
-constexpr double kInstructionsOfProbe = 14;
+constexpr double kInstructionsOfProbe = 20;
+constexpr double kInstructionsToSwap = 8;
 // The least cycles that a thread takes for a rival, a probe and a key from memory, since each waits for the one before.
 constexpr double kCyclesToCount = 30;
 constexpr double kCyclesOfProbe = 80;
@@ -28,8 +28,8 @@ constexpr double kCyclesToFetchKey = 150;
 constexpr double kThreadsPerCycle = 128;
 // Tuning tries the slower method too, if the estimates are this close.
 constexpr double kSortsWorthTiming = 3;
-// The bisections of a thread's keys overlap.
-constexpr int kFewestMergedKeys = 4;
+// More would spare rounds, but leave too few threads to hide the waits of each.
+constexpr int kMostMergedKeys = 9;
 // The loads of a thread that are in flight.
 constexpr int kKeysInFlight = 8;
 
@@ -78,109 +78,153 @@ double cycles_of_blocks(const Task& task, double blocks, double instructions, do
   return std::max(std::ceil(blocks / task.target.workers) * instructions * kBlockThreads / kThreadsPerCycle, latency);
 }
 
-/// Each thread keeps a few keys, and follows their places. In a round, a key moves up by the number of those in the
-/// other run of its pair that precede it.
+/// Each thread sorts a few keys in its registers. In each round that follows, it finds by bisection where its share of
+/// a pair of merged runs begins (the merge path), and merges that share.
 class MergeSort {
  public:
-  MergeSort(const Task& task, Keys keys)
-      : task_(task),
-        keys_(std::move(keys)),
-        filled_(static_cast<int>(std::bit_ceil(static_cast<unsigned>(keys_.longest)))),
-        // Short rows share a block.
-        together_(std::max(kFewestMergedKeys * kBlockThreads / filled_, 1)),
-        threads_(std::clamp(filled_ / kFewestMergedKeys, kBlockThreads,
-                            task.kernel.nests.size() > 1 ? kBlockThreads : task.machine.limits().largest_block)) {}
+  MergeSort(const Task& task, Keys keys) : task_(task), keys_(std::move(keys)) {
+    const int largest = task.kernel.nests.size() > 1 ? kBlockThreads : task.machine.limits().largest_block;
+    for (;; team_ *= 2) {
+      // With an odd number, the shares of a warp begin in different banks of shared memory.
+      share_ = static_cast<int>(ceil_divide(keys_.longest, team_)) | 1;
+      if (team_ == largest || (share_ <= kMostMergedKeys && bytes() <= task.target.local_bytes)) break;
+    }
+  }
 
   [[nodiscard]] Part part() const {
     return {.kind = PartKind::Reduce,
-            .blocks = ceil_div(keys_.rows, together_),
-            .shared_bytes = Shared::bytes(task_.machine.dialect(), {keys_.dtype}, i64{together_} * filled_),
-            .threads = threads_};
+            .blocks = ceil_div(keys_.rows, together()),
+            .shared_bytes = bytes(),
+            .threads = threads()};
   }
 
   [[nodiscard]] double cycles(double rows) const {
-    const double rounds = std::log2(filled_);
-    const double probes = rounds * (rounds + 5) / 2;  // A round's own work is that of two.
-    const double instructions = turns() * ((probes * kInstructionsOfProbe) + kInstructionsOfKey);
-    return cycles_of_blocks(task_, std::ceil(rows / together_), instructions * threads_ / kBlockThreads,
-                            (probes * kCyclesOfProbe) + (turns() * kCyclesToFetchKey));
+    const double rounds = std::log2(team_);
+    const double probes = rounds * (((rounds + 1) / 2) + std::log2(share_) + share_);
+    const double instructions =
+        (probes * kInstructionsOfProbe) + (share_ * (kInstructionsOfKey + (share_ * kInstructionsToSwap / 2)));
+    return cycles_of_blocks(task_, std::ceil(rows / together()), instructions * threads() / kBlockThreads,
+                            (probes * kCyclesOfProbe) + (share_ * kCyclesToFetchKey));
   }
 
   void operator()(Part& part) const {
-    begin_writing(part, fmt::format("Sorts rows of {} by merging, {} to a block.", to_string(keys_.length), together_));
+    begin_writing(part,
+                  fmt::format("Sorts rows of {} by merging, {} to a block.", to_string(keys_.length), together()));
     PartScope top(task_, part);
+    const Scope& scope = top.scope;
     Code& code = part.code;
-    const Dialect& dialect = top.scope.dialect();
-    const Shared held(top.scope, part, "keys", {keys_.dtype}, i64{together_} * filled_);
-    // Rows are filled up to a power of two with keys that stay last. For an open length it is found at run time.
-    if (keys_.length.is_constant()) {
-      code.append(dialect.known_integer("bits", std::countr_zero(static_cast<unsigned>(filled_))));
-    } else {
-      code.line("{} = 0;", dialect.variable(DType::Int32, "bits"));
-      code.line("while ((1 << u32(bits)) < {}) {{ bits++; }}", top.scope.index(keys_.length, DType::Int32));
-    }
-    top.scope.declare(DType::Int32, "last", "(1 << u32(bits)) - 1");
-    code.line("{};", dialect.variable_of({keys_.dtype}, "key", {turns()}));
-    code.line("{};", dialect.variable_of({DType::Int32}, "place", {turns()}));
-
-    // `body` is at the key of the row that has this position in it.
-    const auto at_own_key = [&](Scope scope, const std::string& position, const std::function<void(Scope&)>& body) {
-      const std::string line = scope.declare(DType::Int32, "line", "slot >> u32(bits)");
-      code.open("if ({} < {})", line, together_);
-      at_key(scope, keys_, (top.block * together_) + scope.adopt_index(InTile, together_, {line}),
-             scope.adopt_index(Depth, filled_, {scope.declare(DType::Int32, "within", position + " & last")}), body);
-      code.close();
+    const Dialect& dialect = scope.dialect();
+    // A merge looks one key beyond its run.
+    const Shared keys(scope, part, "keys", {keys_.dtype}, slots() + 1);
+    const Shared places(scope, part, "places", {DType::Int32}, slots());
+    const int room = team_ * share_;
+    const auto for_each_slot = [&](const std::function<void(const Scope&, const Expr&)>& body) {
+      write_unrolled(scope, InTile, "turn", share_,
+                     [&](Scope& inside, const Expr& turn) { body(inside, (turn * threads()) + top.thread); });
     };
-    for_each_key(top.scope, [&] {
-      code.line("place[turn] = slot;");
+    const auto at_slot = [&](const Scope& inside, const Expr& slot, const std::function<void(Scope&)>& body) {
+      at_key(inside, keys_, (top.block * together()) + floor_div(slot, room), mod(slot, room), body);
+    };
+
+    code.line("{};", dialect.variable_of({keys_.dtype}, "key", {share_}));
+    code.line("{};", dialect.variable_of({DType::Int32}, "place", {share_}));
+    // Rows are filled up with keys that stay last.
+    for_each_slot([&](const Scope& inside, const Expr& slot) {
       code.line("key[turn] = {};", dialect.literal(keys_.dtype, highest_of(keys_.dtype)));
-      at_own_key(top.scope, "slot", [&](Scope& scope) { code.line("key[turn] = {};", scope.value(keys_.term)); });
+      at_slot(inside, slot, [&](Scope& at) { code.line("key[turn] = {};", at.value(keys_.term)); });
     });
-    write_rounds(top.scope, held);
-    for_each_key(top.scope, [&] {
-      at_own_key(top.scope, "place[turn]", [&](Scope& scope) { store_position(scope, "(slot & last)", DType::Int32); });
+    for_each_slot([&](Scope inside, const Expr& slot) { code.append(keys.write(inside.index(slot), "key[turn]")); });
+    write_barrier(scope);
+    const std::string own = fmt::format("thread * {} + n", share_);
+    write_unrolled(scope, "n", share_, [&] {
+      code.line("key[n] = {};", keys.read(own));
+      code.line("place[n] = thread % {} * {} + n;", team_, share_);
+    });
+    write_own_sort(scope);
+
+    Scope rounds = scope;
+    code.open("for ({} = 1; runs * {} < {}; runs *= 2)", dialect.variable(DType::Int32, "runs"), share_,
+              rounds.index(min(keys_.length, room), DType::Int32));
+    write_unrolled(scope, "n", share_, [&] {
+      code.append(keys.write(own, "key[n]"));
+      code.append(places.write(own, "place[n]"));
+    });
+    write_barrier(scope);
+    write_merge(scope, keys, places);
+    write_barrier(scope);
+    code.close();
+
+    write_unrolled(scope, "n", share_, [&] { code.append(places.write(own, "place[n]")); });
+    write_barrier(scope);
+    for_each_slot([&](const Scope& inside, const Expr& slot) {
+      at_slot(inside, slot, [&](Scope& at) { store_position(at, places.read(at.index(slot)), DType::Int32); });
     });
   }
 
  private:
-  [[nodiscard]] int turns() const { return together_ * filled_ / threads_; }
+  [[nodiscard]] int threads() const { return std::max(team_, kBlockThreads); }
+  /// Short rows share a block.
+  [[nodiscard]] int together() const { return threads() / team_; }
+  [[nodiscard]] i64 slots() const { return i64{threads()} * share_; }
+  [[nodiscard]] int bytes() const {
+    const Dialect& dialect = task_.machine.dialect();
+    return Shared::bytes(dialect, {keys_.dtype}, slots() + 1) + Shared::bytes(dialect, {DType::Int32}, slots());
+  }
 
-  void for_each_key(const Scope& scope, const std::function<void()>& body) const {
-    write_unrolled(scope, "turn", turns(), [&] {
-      scope.code().line("{} = turn * {} + thread;", scope.dialect().constant(DType::Int32, "slot"), threads_);
-      body();
+  /// An odd-even transposition sort, which is stable since only neighbours change places.
+  void write_own_sort(const Scope& scope) const {
+    Code& code = scope.code();
+    write_unrolled(scope, "pass_number", share_, [&] {
+      write_unrolled(scope, "pair", share_ / 2, [&] {
+        const std::string low = scope.declare(DType::Int32, "low", "2 * pair + pass_number % 2");
+        code.open("if (key[{0} + 1] < key[{0}])", low);
+        for (const auto& [name, dtype] : {std::pair("key", keys_.dtype), std::pair("place", DType::Int32)}) {
+          const std::string held = scope.declare(dtype, "held", fmt::format("{}[{}]", name, low));
+          code.line("{0}[{1}] = {0}[{1} + 1];", name, low);
+          code.line("{}[{} + 1] = {};", name, low, held);
+        }
+        code.close();
+      });
     });
   }
 
-  void write_rounds(const Scope& scope, const Shared& held) const {
+  /// Of two runs that `runs` threads each have sorted. Of equal keys, those of the first stay first.
+  void write_merge(const Scope& scope, const Shared& keys, const Shared& places) const {
     Code& code = scope.code();
     const Dialect& dialect = scope.dialect();
-    code.open("for ({} = 1; run <= last; run *= 2)", dialect.variable(DType::Int32, "run"));
-    code.line("{};", dialect.variable_of({DType::Int32}, "probe", {turns()}));
-    for_each_key(scope, [&] {
-      code.append(held.write("place[turn]", "key[turn]"));
-      code.line("probe[turn] = (slot & -run) ^ run;");
-    });
-    write_barrier(scope);
-    code.open("for ({} = run + 1; rest > 1; rest -= rest / 2)", dialect.variable(DType::Int32, "rest"));
-    for_each_key(scope, [&] {
-      const std::string rival = scope.declare(keys_.dtype, "rival", held.read("probe[turn] + rest / 2 - 1"));
-      // Of equal keys, those of the first run stay first.
-      code.line("if (({0} < key[turn]) | (({0} == key[turn]) & ((slot & run) != 0))) {{ probe[turn] += rest / 2; }}",
-                rival);
-    });
+    const auto constant = [&](std::string_view name) { return dialect.constant(DType::Int32, name); };
+    code.line("{} = runs * {};", constant("run"), share_);
+    code.line("{} = (thread & (-2 * runs)) * {} + run;", constant("middle"), share_);
+    code.line("{} = (thread & (2 * runs - 1)) * {};", constant("before"), share_);
+    code.line("{} = middle - run + max(before - run, 0);", dialect.variable(DType::Int32, "left"));
+    code.line("{} = 2 * middle - run + before;", constant("both"));
+    code.open("for ({} = middle - run + min(before, run); left < bound;)", dialect.variable(DType::Int32, "bound"));
+    code.line("{} = (left + bound) >> 1;", constant("probe"));
+    code.line("if ({} <= {}) {{ left = probe + 1; }} else {{ bound = probe; }}", keys.read("probe"),
+              keys.read("both - 1 - probe"));
     code.close();
-    for_each_key(scope,
-                 [&] { code.line("place[turn] = (place[turn] & ~run) + probe[turn] - ((slot & -run) ^ run);"); });
-    write_barrier(scope);
-    code.close();
+    code.line("{} = both - left;", dialect.variable(DType::Int32, "right"));
+    code.line("{} = {};", dialect.variable(keys_.dtype, "left_key"), keys.read("left"));
+    code.line("{} = {};", dialect.variable(keys_.dtype, "right_key"), keys.read("right"));
+    write_unrolled(scope, "n", share_, [&] {
+      const std::string is_right = scope.declare(
+          DType::Bool, "is_right", "(right < middle + run) & ((left >= middle) | (right_key < left_key))");
+      const auto either = [&](DType dtype, const std::string& right, const std::string& left) {
+        return scope.apply(Op::Select, dtype, {is_right, right, left});
+      };
+      const std::string taken = scope.declare(DType::Int32, "taken", either(DType::Int32, "right", "left"));
+      code.line("key[n] = {};", either(keys_.dtype, "right_key", "left_key"));
+      code.line("place[n] = {};", places.read(taken));
+      const std::string next = scope.declare(keys_.dtype, "next", keys.read(taken + " + 1"));
+      code.line("if ({0}) {{ right++; right_key = {1}; }} else {{ left++; left_key = {1}; }}", is_right, next);
+    });
   }
 
   Task task_;
   Keys keys_;
-  int filled_;
-  int together_;
-  int threads_;
+  /// The threads of a row, and the keys of each.
+  int team_ = 1;
+  int share_ = 1;
 };
 
 /// A team counts for each key. A block takes some whole rows, or a share of one, all of whose keys it must hold.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 namespace fusile {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 // By `RowShape::schedule`: the loads that a thread has in flight. More hide the latency, but leave room for fewer
 // threads.
 constexpr std::array<int, kTeamChoices> kLoadsPerThread{4, 8, 2};
+// Of narrower loads, as along rows of an odd length, it needs more.
+constexpr int kLeastBytesOfLoad = 8;
 // A row stays in registers with up to so many steps for each member.
 constexpr int kTurnsOnChip = 8;
 // Where other threads have the neighbouring rows, so few steps take less time than joining partial results.
@@ -31,7 +34,8 @@ class TeamChooser {
       : shape_(shape),
         target_(target),
         limits_(limits),
-        turns_(std::max(kLoadsPerThread.at(shape.schedule % kTeamChoices) / std::max(shape.loads, 1), 1)) {}
+        turns_(std::max(kLoadsPerThread.at(shape.schedule % kTeamChoices) / std::max(shape.loads, 1), 1) *
+               (shape.interleaved ? 1 : std::max(kLeastBytesOfLoad / shape.load_bytes, 1))) {}
 
   [[nodiscard]] Team along_row() const {
     Team team;
@@ -84,6 +88,17 @@ class TeamChooser {
 };
 
 }  // namespace
+
+int most_rows_of_team(const Nest& nest, int axis, std::span<const i64> sizes) {
+  i64 most = 0;
+  for (const Term& load : nest.terms) {
+    if (load.kind != TermKind::Load || !contains(load.free, index_bit(axis)) || contains(nest.outer(), load.free))
+      continue;
+    const i64 stride = std::abs(evaluate(nest.stride(load.index, axis).value_or(1), sizes));
+    most = std::max(most, stride <= 1 ? kVectorBytes : std::max<i64>(kVectorBytes / bytes_of(load.dtype, stride), 1));
+  }
+  return most == 0 ? kVectorBytes : static_cast<int>(std::bit_floor(static_cast<unsigned>(most)));
+}
 
 Team choose_team(const RowShape& shape, const Target& target, const MachineLimits& limits) {
   const TeamChooser chooser(shape, target, limits);

@@ -31,6 +31,9 @@ struct RowShape {
   int schedule = 0;
 };
 
+/// The rows along `axis` that a team may take at once. More would spread each load of a warp over many cache lines.
+int most_rows_of_team(const Nest& nest, int axis, std::span<const i64> sizes);
+
 Team choose_team(const RowShape& shape, const Target& target, const MachineLimits& limits);
 
 /// Of a block of such teams.

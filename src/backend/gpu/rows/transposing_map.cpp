@@ -5,13 +5,18 @@
 
 #include "backend/gpu/loops.h"
 #include "backend/gpu/machine.h"
+#include "backend/gpu/rows/strides.h"
 #include "backend/gpu/steps.h"
+#include "nest/contiguous_runs.h"
 
 namespace fusile {
 namespace {
 
 // Along a shorter axis, the cache makes up for strided accesses.
 constexpr double kShortestTransposedAxis = 16;
+constexpr double kSmallestTransposedStride = 8;
+// The stores go on through further axes until their run is this long.
+constexpr double kShortestWrittenRun = 32;
 // What a thread holds of the loads that it transposes.
 constexpr int kMostTransposedBytes = 256;
 // And what it needs in flight, in no more loads than this.
@@ -31,43 +36,41 @@ struct Transposition {
   int turns = 1;
 };
 
+/// The innermost of the `axes` along which `store` is contiguous, until they have `wanted` points. The outermost first.
+std::vector<int> written_run(const Task& task, const Store& store, IndexSet axes, double wanted) {
+  std::vector<int> run;
+  for (const int axis : contiguous_run(task.nest, store.offset, axes, {task.target, task.typical_sizes})) {
+    if (task.points(set_of(run)) < wanted) run.insert(run.begin(), axis);
+  }
+  return run;
+}
+
 std::optional<Transposition> find_transposition(const Task& task, IndexSet axes, const Work& work) {
   const Nest& nest = task.nest;
   if (std::ranges::any_of(nest.terms, &Term::is_loop)) return std::nullopt;
   const Store& store = nest.stores[work.stores.front()];
-  const std::vector<int> ids = ids_in(axes);
-  const auto along = std::ranges::find_if(ids, [&](int axis) { return nest.stride(store.offset, axis) == Expr(1); });
-  if (along == ids.end()) return std::nullopt;
+  const std::vector<int> along = written_run(task, store, axes, kShortestTransposedAxis);
+  if (task.points(set_of(along)) < kShortestTransposedAxis) return std::nullopt;
 
   Work strided;
   i64 element_bytes = 0;
-  for (const TermId id : vector_loads(nest, {.axes = {*along}}, work)) {
+  int across = -1;
+  double least_stride = 2;
+  for (const TermId id : vector_loads(nest, {.axes = along}, work)) {
     const Term& load = nest.terms[id];
-    const std::optional<Expr> stride = nest.stride(load.index, *along);
-    if (!stride || task.typical(*stride) < kShortestTransposedAxis) continue;
+    if (std::abs(mean_stride(task, load.index, along)) < kSmallestTransposedStride) continue;
     strided.outputs[id] = {.dtype = task.machine.dialect().lane_type(load.dtype)};
     element_bytes += static_cast<i64>(bytes_of(load.dtype));
-  }
-  // Rows of the loads that are read twice, as in upsampling, have no steady stride but are as close together.
-  int across = -1;
-  double least_distance = 2;
-  for (const int axis : ids) {
-    for (const auto& [id, lanes] : strided.outputs) {
-      const std::vector<i64> origin(kMaxIndices);
-      std::vector<i64> further = origin;
-      further[axis] = static_cast<i64>(kShortestTransposedAxis) - 1;
-      const Expr& offset = nest.terms[id].index;
-      const auto span = evaluate(offset, task.typical_sizes, further) - evaluate(offset, task.typical_sizes, origin);
-      const double distance = static_cast<double>(span) / kShortestTransposedAxis;
-      if (span > 0 && distance < least_distance) std::tie(across, least_distance) = std::pair(axis, distance);
+    for (const int axis : ids_in(axes & ~set_of(along))) {
+      if (task.points(index_bit(axis)) < kShortestTransposedAxis) continue;
+      const double stride = mean_stride(task, load.index, std::array{axis});
+      if (stride > 0 && stride < least_stride) std::tie(across, least_stride) = std::pair(axis, stride);
     }
   }
-  if (across < 0 ||
-      std::min(task.points(index_bit(across)), task.points(index_bit(*along))) < kShortestTransposedAxis) {
-    return std::nullopt;
-  }
+  if (across < 0) return std::nullopt;
 
-  Transposition found{.written = plan_walk(task, {*along}, work)};
+  const std::vector<int> written = written_run(task, store, axes & ~index_bit(across), kShortestWrittenRun);
+  Transposition found{.written = plan_walk(task, written, work)};
   const auto most_lanes = static_cast<int>(kMostTransposedBytes / element_bytes / found.written.width);
   found.read = plan_walk(task, {across}, strided, std::min(most_lanes, kVectorBytes));
   found.loads = vector_loads(nest, found.read, strided);

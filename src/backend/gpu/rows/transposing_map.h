@@ -1,4 +1,4 @@
-// A map whose stores are contiguous along one axis, and some of its loads along another. A thread reads a few vectors
+// A map whose stores are contiguous along some axes, and some of its loads along another. A thread reads a few vectors
 // along the one and writes a few along the other, and the threads of a warp form a tile, so that both use whole
 // sectors.
 #pragma once

@@ -64,3 +64,10 @@ def test_two_convolutions(check_exactly, shape, filters, size, stride):
 
     shapes = {"x": shape, "w": (filters, shape[1], size, size), "w2": (filters, filters, 3, 3)}
     check_exactly(graph, shapes, constants=["w", "w2"])
+
+
+@pytest.mark.parametrize("prologue", [lambda ops, x: x, relu], ids=["copied", "computed"])
+def test_tf32_operands_are_rounded_and_not_cut_off(gpu, prologue):
+    tensors = {"x": np.full((1024, 512), 1 + 3 * 2**-12, np.float32), "w": np.ones((512, 1024), np.float32)}
+    model = build(lambda ops, x, w: prologue(ops, x) @ w, tensors).compile(device=gpu, precision="tf32")
+    np.testing.assert_array_equal(model.run(tensors)["0"], 512 * (1 + 2**-10))
