@@ -24,6 +24,7 @@
 #include "passes/legalize/cut_statistics_for_tiles.h"
 #include "passes/legalize/lower_transforms.h"
 #include "passes/legalize/multiply_bytes.h"
+#include "passes/legalize/narrow_scans.h"
 #include "passes/legalize/offer_operand_copies.h"
 #include "passes/legalize/pad_channels.h"
 #include "passes/legalize/split_deep_products.h"
@@ -84,7 +85,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   // After that, since a model that spells no product has not allowed it a lower precision.
   graph = passes::find_products(std::move(graph));
   graph = passes::widen_grouped_products(std::move(graph));
-  if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph);
+  if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph, target);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);
   if (target.longest_sort > 0) graph = passes::split_long_sorts(graph, target.longest_sort);
   if (target.longest_row > 0 || has_primitive(graph, Op::Convolution)) {
@@ -94,7 +95,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   }
   if (!target.is_gpu && passes::leaves_cores_idle(graph, target))
     graph = passes::eliminate_common_subexpressions(passes::split_long_reductions(graph, target));
-  if (target.is_gpu) graph = passes::split_wide_concatenations(std::move(graph));
+  if (target.is_gpu) graph = passes::narrow_scans(passes::split_wide_concatenations(std::move(graph)));
   graph = passes::connect_folds(std::move(graph));
 
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/winograd_form.h"
+#include "nest/term_tests.h"
 #include "support/dtype.h"
 #include "support/hash.h"
 
@@ -157,7 +158,11 @@ TermId Formula::view(const Node& node, const Access& access) {
   // A guarded load already gives zero outside, and a convolution can use a bare load in place.
   const bool widened = terms_[value].kind == TermKind::Apply && terms_[value].op == Op::Cast;
   const Term& source = terms_[widened ? terms_[value].operands.front() : value];
-  const bool is_guarded_load = source.kind == TermKind::Load && source.operands == std::vector{guard};
+  const auto has_guard = [&](TermId own) {
+    const Term& both = terms_[own];
+    return own == guard || (applies(both, Op::And) && std::ranges::count(both.operands, guard) > 0);
+  };
+  const bool is_guarded_load = source.kind == TermKind::Load && std::ranges::any_of(source.operands, has_guard);
   const DType dtype = terms_[fill].dtype;
   if (is_guarded_load && fill == terms_.literal(dtype, scalar_of(dtype, 0))) return value;
   return terms_.select(inside, value, fill);

@@ -223,8 +223,8 @@ class Nester {
     const bool is_recomputed = recomputes(graph_, nodes_);
     std::optional<Nest> unsplit;
     if (is_recomputed || formula.nest().count(TermKind::Contract) > 1) unsplit = formula.nest();
-    const auto is_narrow = [&](NodeId id) { return has_narrow_groups(graph_, graph_[id]); };
-    const bool splits_axes = context_.setting.target.is_gpu || std::ranges::none_of(nodes_, is_narrow);
+    const auto is_narrow = [&](NodeId id) { return has_narrow_groups(graph_, graph_[id], context_.setting.target); };
+    const bool splits_axes = std::ranges::none_of(nodes_, is_narrow);
     Nest nest = expose_structure(std::move(formula.nest()), splits_axes);
     std::optional<Refusal> refusal = assign_roles(nest, context_.setting.target);
     // Heads that share an operand of one product may be a batch of another. Unsplit, both agree.

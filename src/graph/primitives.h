@@ -95,7 +95,7 @@ enum class Op : std::uint8_t {
   Segment,
   Reduce,
   WindowReduce,
-  Scan,  ///< Each element combined with all before it on one axis.
+  Scan,  ///< Each element combined with all before it on one axis. Only a GPU scans 16-bit floats.
   Dot,
   /// [rows, depth] with [groups, depth, columns]: the rows of each group are multiplied with its own matrix. The third
   /// operand has the row at which each group ends, but the last also takes all rows after that. If those integers

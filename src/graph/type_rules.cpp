@@ -397,9 +397,7 @@ class TypeChecker {
   [[nodiscard]] Type scan() const {
     const auto& [reducer, axes] = attributes<Reduction>();
     const Type& source = operand(0);
-    if (finds_position(reducer) || is_half(source.dtype)) {
-      reject("there is no running {} of {}", name_of(reducer), name_of(source.dtype));
-    }
+    if (finds_position(reducer)) reject("there is no running {}", name_of(reducer));
     check_dtype(primitive(combiner_of(reducer)).accepts, source.dtype);
     check_count("axes", axes.size(), 1);
     check_axes(axes, source.rank());

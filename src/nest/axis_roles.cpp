@@ -83,8 +83,13 @@ ProductAxes axes_of_product(const Nest& nest, const Term& product) {
 }
 
 bool is_plain_reduction(const Nest& nest, const Term& term) {
-  return term.kind == TermKind::Contract &&
-         ((!is_float(term.dtype) && !multiplies_bytes(term)) || axes_of_product(nest, term).columns == 0);
+  // Matrices this small, as of colours, would leave any tile almost empty.
+  constexpr i64 kTinySide = 4;
+  if (term.kind != TermKind::Contract) return false;
+  const ProductAxes axes = axes_of_product(nest, term);
+  const auto is_tiny = [&](IndexSet side) { return nest.extent(side).bounds().max <= kTinySide; };
+  return (!is_float(term.dtype) && !multiplies_bytes(term)) || axes.columns == 0 ||
+         (is_tiny(term.bound) && axes.rows != 0 && is_tiny(axes.rows));
 }
 
 std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {

@@ -12,6 +12,8 @@ namespace {
 constexpr i64 kMostOverlaps = 32;
 // A product with fewer columns leaves most of a vector idle.
 constexpr i64 kFewestColumns = 8;
+// The windows are stored, and should not be many times as large as the image.
+constexpr i64 kMostStoredForElement = 16;
 // The results of a convolution over those that would do without its padding.
 constexpr double kMostGrowthByPadding = 2;
 
@@ -69,11 +71,13 @@ bool gains_from_overlap_add(Value x, Value weights, const std::vector<WindowAxis
   i64 overlaps = 1;
   double growth = 1;
   Expr columns = weights.size(1);
+  Expr stored = columns;
   for (i64 i = 0; i < std::ssize(window); ++i) {
     const i64 taps = weights.size(i + 2).as_constant().value_or(0);
     const i64 stride = window[i].stride;
     const Expr& elements = x.size(i + 2);
     if (taps == 0 || elements == 0 || window[i].dilation != 1) return false;
+    stored = stored * taps;
     const i64 pieces = ceil_divide(taps, stride);
     overlaps *= std::min({pieces, elements.as_constant().value_or(pieces), kMostOverlaps + 1});
     if (taps % stride == 0) columns = columns * stride;
@@ -83,7 +87,8 @@ bool gains_from_overlap_add(Value x, Value weights, const std::vector<WindowAxis
     }
   }
   const bool is_strided = std::ranges::any_of(window, [](const WindowAxis& axis) { return axis.stride > 1; });
-  const bool is_narrow = columns.bounds().max < kFewestColumns || weights.size(0) == groups;
+  const bool stores_little = stored.bounds().max <= kMostStoredForElement * (weights.size(0).bounds().max / groups);
+  const bool is_narrow = (columns.bounds().max < kFewestColumns && stores_little) || weights.size(0) == groups;
   return overlaps <= kMostOverlaps && ((is_strided && is_narrow) || growth >= kMostGrowthByPadding);
 }
 

@@ -280,7 +280,10 @@ extern "C" Result cuTensorMapEncodeTiled(TensorMap* map, int type, u32 rank, u8*
   if (setting("CAPABILITY") < kHopper) return invalid("only Hopper and later cards have tensor maps");
   if (interleave != 0 || fill != 0) return invalid("the emulator neither interleaves nor fills with NaN");
   if (rank == 0 || rank > kMostAxes || std::bit_cast<u64>(address) % kUnitBytes != 0) return invalid("rank or address");
-  *map = {.address = address, .rank = static_cast<u8>(rank), .swizzle_bytes = static_cast<u8>(kUnitBytes << swizzle), .is_tf32 = type == kTf32};
+  *map = {.address = address,
+          .rank = static_cast<u8>(rank),
+          .swizzle_bytes = static_cast<u8>(kUnitBytes << swizzle),
+          .is_tf32 = type == kTf32};
   for (u32 axis = 0; axis < rank; ++axis) {
     if (extents[axis] == 0 || extents[axis] > u64{1} << 32) return invalid("an extent is out of range");
     if (box[axis] == 0 || box[axis] > 256 || steps[axis] == 0 || steps[axis] > 8) return invalid("box or step");

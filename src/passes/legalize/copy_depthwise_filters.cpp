@@ -14,7 +14,7 @@ Graph copy_depthwise_filters(const Graph& graph, const Target& target) {
     const Type filter = result[node.operands[1]].type;
     const i64 groups = node.get<ConvolutionSteps>().groups;
     const bool is_depthwise = groups > 1 && filter.shape[0] == groups && filter.shape[1] == 1;
-    if (is_depthwise || (!target.is_gpu && has_narrow_groups(result, node))) {
+    if (is_depthwise || has_narrow_groups(result, node, target)) {
       std::vector<int> layout(filter.rank());
       std::iota(layout.begin(), layout.end(), 0);
       std::ranges::rotate(layout, layout.begin() + 1);

@@ -7,6 +7,7 @@
 
 #include "graph/dequantization.h"
 #include "graph/folds.h"
+#include "graph/narrow_groups.h"
 #include "graph/rewriter.h"
 #include "graph/views.h"
 #include "ops/views.h"
@@ -121,7 +122,8 @@ class CopyFinder {
     const Shape& filter = graph_[convolution.operands[1]].type.shape;
     const ProductShape shape = shape_of_product(graph_, convolution);
     // As for the weights of a depthwise convolution: its vectors lie along the groups.
-    if (shape.columns == 1 && shape.batch != 1) return;
+    if ((shape.columns == 1 && shape.batch != 1) || (side == 1 && has_narrow_groups(graph_, convolution, target_)))
+      return;
     const Shape in_group{side == 0 ? node.type.shape[0] : shape.columns, filter[1]};
     const int channels = is_weight_gradient(graph_, convolution) ? 0 : 1;
     if (!exact_div(in_group[channels], kShortestVector)) return;
@@ -138,8 +140,8 @@ class CopyFinder {
     }
     const StoredOperand stored = trace(operand);
     const int innermost = innermost_long_axis(stored.layout, node.type.shape);
-    const bool runs_along_columns =
-        side == 1 && innermost == 0 && !needs_depth_innermost(convolution) && exact_div(in_group[0], elements_of_vector(node.type));
+    const bool runs_along_columns = side == 1 && innermost == 0 && !needs_depth_innermost(convolution) &&
+                                    exact_div(in_group[0], elements_of_vector(node.type));
     if (innermost == channels || runs_along_columns) return;
     // Views that scramble an image mostly keep its channels together. Those of a transposed convolution's filter do
     // not.
@@ -152,16 +154,16 @@ class CopyFinder {
     const std::vector<int>& depth = side == 0 ? axes.left_contracted : axes.right_contracted;
     const Type& type = graph_[dot.operands[side]].type;
     const ProductShape shape = shape_of_product(graph_, dot);
-    if (std::min(shape.rows.bounds().max, shape.columns.bounds().max) <= target_.matvec_rows) return;
+    if (std::min({shape.rows.bounds().max, shape.columns.bounds().max, shape.depth.bounds().max}) <
+        kNarrowestCopiedSide)
+      return;
     const StoredOperand stored = trace(dot.operands[side]);
     const int innermost = innermost_long_axis(stored.layout, type.shape);
     if (innermost < 0) return;
-    const bool is_narrow = std::min({shape.rows.bounds().max, shape.columns.bounds().max, shape.depth.bounds().max}) <
-                           kNarrowestCopiedSide;
     if (std::ranges::count(batch, innermost) > 0) {
       Layout wanted = stored.layout;
       std::ranges::stable_partition(wanted, [&](int axis) { return std::ranges::count(batch, axis) > 0; });
-      if (!is_narrow) offer(stored, std::move(wanted));
+      offer(stored, std::move(wanted));
       return;
     }
     // What a batch computes, or a narrow product reads, may be scores, which a copy would keep from staying on chip.
@@ -172,9 +174,7 @@ class CopyFinder {
     if (!target_.has_tma_and_wgmma || (!is_half(type.dtype) && !is_tf32) || may_be_chained) return;
     const Expr& outer = side == 0 ? shape.rows : shape.columns;
     const bool is_along_depth = std::ranges::count(depth, innermost) > 0;
-    // TMA moves short lines slowly.
-    if (!is_along_depth && (is_tf32 || outer.bounds().max < kNarrowestCopiedSide) &&
-        shape.depth.bounds().max >= kShallowestTransposedCopy) {
+    if (!is_along_depth && is_tf32 && shape.depth.bounds().max >= kShallowestTransposedCopy) {
       Layout wanted = stored.layout;
       std::ranges::stable_partition(wanted, [&](int axis) { return std::ranges::count(depth, axis) == 0; });
       offer(stored, std::move(wanted));
@@ -182,7 +182,7 @@ class CopyFinder {
     }
     // TMA needs aligned lines, of any length.
     const Expr& line = is_along_depth ? shape.depth : outer;
-    if (!is_narrow && line == type.shape[innermost]) offer_aligned(stored.views.back(), line);
+    if (line == type.shape[innermost]) offer_aligned(stored.views.back(), line);
   }
 
   void offer_aligned(NodeId id, const Expr& line) {

@@ -140,6 +140,24 @@ def test_a_sum_within_a_norm_is_kept_for_the_variance(any_gpu):
         assert len(re.findall(r"&?b0\[", sources(graph, tensors, any_gpu))) <= 2
 
 
+def test_a_16_bit_scan_is_one_launch_that_sums_in_float32(any_gpu):
+    model = build(lambda ops, x: ops.cumsum(x, 1), tensors := {"x": np.ones((5, 3000), np.float16)})
+    compiled = model.compile(device=any_gpu)
+    assert len(compiled.explain(tensors).kernels) == 1
+    np.testing.assert_array_equal(compiled.run(tensors)["0"][4], np.arange(1, 3001).astype(np.float16))
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "stride"), [(4, 4, 1), (8, 8, 2), (3, 6, 1)])
+def test_narrow_groups_are_sliding_windows(any_gpu, inputs, outputs, stride):
+    def graph(ops, x, w):
+        image = ops.transpose(x, (0, 3, 1, 2))
+        return ops.transpose(ops.conv(image, w, strides=[stride] * 2, padding=[(1, 1)] * 2, groups=16), (0, 2, 3, 1))
+
+    tensors = normal(np.float16, x=(8, 57, 57, 16 * inputs), w=(16 * outputs, inputs, 3, 3))
+    check(graph, tensors, any_gpu, tolerance=2e-3)
+    assert "Sliding windows" in sources(graph, tensors, any_gpu)
+
+
 TRANSPOSITIONS = {
     "short_axis_innermost": ((8, 70, 48), lambda ops, x: ops.transpose(x, (2, 1, 0))),
     "pairs_innermost": ((2, 3, 41, 33), lambda ops, x: ops.transpose(x, (3, 1, 2, 0))),

@@ -88,4 +88,10 @@ def _batch_norm(
         raise Unsupported("it has no running statistics")
     wide = x.wide()
     statistics = [call.fit(vector.value, wide.shape[1:2]) for vector in (mean, variance)]
-    return [_affine(call, ops.batch_norm(wide, eps, *statistics), weight, bias, 1)]
+    if widened(x.dtype) == x.dtype:
+        return [_affine(call, ops.batch_norm(wide, eps, *statistics), weight, bias, 1)]
+    # An epilogue then loads two vectors, not four. What this form cancels lies far below a 16-bit rounding.
+    center, spread = (ops.cast(vector, wide.dtype) for vector in statistics)
+    scale = (1 if weight is None else call.fit(weight.wide(), wide.shape[1:2])) / ops.sqrt(spread + eps)
+    shift = (0 if bias is None else call.fit(bias.wide(), wide.shape[1:2])) - center * scale
+    return [wide * align(scale, 1, x.rank) + align(shift, 1, x.rank)]

@@ -40,13 +40,22 @@ struct Runs {
   }
 };
 
+/// How a lane comes by its pieces.
+enum class Pieces {
+  Traded,
+  /// Pieces of one or two columns, as in rows that are not aligned, would fill only parts of sectors. So the lanes
+  /// trade rows for columns first, and each access of the warp has runs of 32 columns.
+  Spread,
+  /// It has them already, since the right operand's columns were reordered.
+  InPlace,
+};
+
 /// A warp has `Blocks` times 16 rows, 64 apart, of `Products` products that lie side by side.
-///
-/// Pieces of one or two columns, as in rows that are not aligned, would fill only parts of sectors. If they are
-/// `Spread`, the lanes trade rows for columns first, so that each access of the warp has runs of 32 columns.
-template <int Blocks, int Products, int Columns, int Width, bool Spread = false>
+template <int Blocks, int Products, int Columns, int Width, Pieces Way = Pieces::Traded>
 struct Fragments {
   using Piece = Vector<f32, Width>;
+  static constexpr bool kSpreads = Way == Pieces::Spread;
+  static constexpr int kTradedWidth = Way == Pieces::InPlace ? 2 : Width;
   static constexpr int kProducts = Products;
   static constexpr int kRowPieces = Columns / 4 / Width;
   static constexpr int kPieces = Blocks * 2 * kRowPieces;
@@ -59,7 +68,7 @@ struct Fragments {
   /// From the warp's first row.
   static __device__ i32 row(int piece) {
     const int block = piece / 2 % Blocks * 64;
-    if constexpr (!Spread) return block + Runs<Width>::row(piece);
+    if constexpr (!kSpreads) return block + Runs<Width>::row(piece);
     const int run = run_of(piece) / 2;
     const int in_half = Width == 1 ? run % 2 * 4 + run / 2 % 4 : threadIdx.x / 16 % 2 * 4 + run % 4;
     return block + piece % 2 * 8 + in_half;
@@ -67,17 +76,17 @@ struct Fragments {
 
   /// The piece's place in its row, in units of `Width` columns.
   static __device__ i32 vector(int piece) {
-    if constexpr (Spread && Width == 1) return run_of(piece) / 16 * 32 + threadIdx.x % 16 * 2 + threadIdx.x / 16 % 2;
-    if constexpr (Spread) return run_of(piece) / 8 * 16 + threadIdx.x % 16;
+    if constexpr (kSpreads && Width == 1) return run_of(piece) / 16 * 32 + threadIdx.x % 16 * 2 + threadIdx.x / 16 % 2;
+    if constexpr (kSpreads) return run_of(piece) / 8 * 16 + threadIdx.x % 16;
     // After one round of trading, the second and the third lane have each other's places.
     const int lane = threadIdx.x % 4;
-    return Runs<Width>::vector(run_of(piece)) + (Width == 4 ? lane % 2 - lane / 2 : 0);
+    return Runs<Width>::vector(run_of(piece)) + (kTradedWidth == 4 ? lane % 2 - lane / 2 : 0);
   }
 
   /// Comes before the pieces are taken. The two low bits of a fragment's number change places with those of the row,
   /// and for single columns, their lowest bit with the third.
   __device__ void spread() {
-    constexpr int kRounds = !Spread ? 0 : Width == 1 ? 3 : 2;
+    constexpr int kRounds = !kSpreads ? 0 : Width == 1 ? 3 : 2;
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int apart = round == 2 ? 1 : 4 << round;
@@ -93,7 +102,7 @@ struct Fragments {
   __device__ Piece take(int product, int piece) const {
     Piece values = Runs<Width>::get(sums[piece / 2 % Blocks] + product * Columns / 2, run_of(piece));
 #pragma unroll
-    for (int distance = 1; distance < Width / 2; distance *= 2) {
+    for (int distance = 1; distance < kTradedWidth / 2; distance *= 2) {
 #pragma unroll
       for (int lane = 0; lane < Width; ++lane) {
         if ((lane / 2 & distance) == 0) trade(values[lane], values[lane + 2 * distance], distance);

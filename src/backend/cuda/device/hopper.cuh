@@ -80,6 +80,15 @@ __device__ inline void load_box_for_pair(u32 address, Barrier barrier, const Ten
       : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y), "h"(u16(3))
       : "memory");
 }
+__device__ inline void load_box_for_pair(u32 address, Barrier barrier, const TensorMap& map, i32 x, i32 y, i32 a, i32 b,
+                                         i32 c) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%2, {%3, %4, %5, %6, %7}], [%1], %8;"
+      :
+      : "r"(address), "r"(barrier.address), "l"(&map), "r"(x), "r"(y), "r"(a), "r"(b), "r"(c), "h"(u16(3))
+      : "memory");
+}
 
 /// In the im2col mode: one tap of the windows from the one with this corner on, through lines and images.
 __device__ inline void load_patches_box(u32 address, Barrier barrier, const TensorMap& map, i32 c, i32 w, i32 image,
@@ -116,6 +125,10 @@ __device__ inline void load_patches_box(u32 address, Barrier barrier, const Tens
 /// Brings a box into the L2 cache.
 __device__ inline void prefetch_box(const TensorMap& map, i32 x, i32 y) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y));
+}
+__device__ inline void prefetch_box(const TensorMap& map, i32 x, i32 y, i32 a, i32 b, i32 c) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map), "r"(x), "r"(y),
+               "r"(a), "r"(b), "r"(c));
 }
 
 // wgmma runs beside the warpgroup that issues it, in groups.

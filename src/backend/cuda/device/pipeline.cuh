@@ -17,11 +17,12 @@ namespace fusile {
 struct CacheSlot {
   static constexpr u32 address = 0;
 
-  template <typename Tile>
-  __device__ void load(Tile, const TensorMap& map, i32 along, i32 across) const {
+  template <typename Tile, typename... Place>
+  __device__ void load(Tile, const TensorMap& map, i32 along, Place... place) const {
     if (threadIdx.x % kWarpgroupThreads != 0) return;
 #pragma unroll
-    for (int panel = 0; panel < Tile::kPanels; ++panel) prefetch_box(map, along + panel * Tile::kPanelElements, across);
+    for (int panel = 0; panel < Tile::kPanels; ++panel)
+      prefetch_box(map, along + panel * Tile::kPanelElements, place...);
   }
 };
 
@@ -52,9 +53,15 @@ class Pipeline {
     return {{tile_memory_address() + Ring::kEndOfBarriers}, Ring::full(0).address + kBarrierBytes};
   }
 
-  /// Driving TMA takes few registers, and the sums need many.
-  static __device__ void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 40;"); }
-  static __device__ void take_up_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 232;"); }
+  /// Starting copies takes few registers, and the sums need many.
+  template <int Registers>
+  static __device__ void give_up_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
+  }
+  template <int Registers>
+  static __device__ void take_up_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
+  }
 
   /// Fills a slot for each step in [first, last). The functions take a slot and a step.
   template <Early Ahead, typename FillLeft, typename FillRight>

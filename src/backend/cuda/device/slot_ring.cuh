@@ -19,7 +19,8 @@ struct Slot {
     full.expect(Tile::kBytes);
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * Tile::kPanelElements, across, batch...);
+      load_box(tile.address + panel * Tile::kPanelBytes, full, map, along + panel * Tile::kPanelElements, across,
+               batch...);
     }
   }
 
@@ -31,15 +32,14 @@ struct Slot {
     load_patches_box(tile.address + panel * Tile::kPanelBytes, full, map, place...);
   }
 
-  /// As `load`, in a pair, with boxes of half the lines.
-  template <typename Tile>
-  __device__ void load_with_partner(Tile tile, const TensorMap& map, i32 along, i32 across) const {
+  /// As `load`, in a pair. Each block gives the place of its half of the lines.
+  template <typename Tile, typename... Place>
+  __device__ void load_with_partner(Tile tile, const TensorMap& map, i32 along, Place... place) const {
     full.expect(Tile::kBytes);
-    const i32 first_line = blockIdx.x % 2 * (Tile::kLines / 2);
+    const u32 half = tile.address + blockIdx.x % 2 * (Tile::kPanelBytes / 2);
 #pragma unroll
     for (int panel = 0; panel < Tile::kPanels; ++panel) {
-      load_box_for_pair(tile.address + panel * Tile::kPanelBytes + first_line * kPanelLineBytes, full, map,
-                        along + panel * Tile::kPanelElements, across + first_line);
+      load_box_for_pair(half + panel * Tile::kPanelBytes, full, map, along + panel * Tile::kPanelElements, place...);
     }
   }
 };

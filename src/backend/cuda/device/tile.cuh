@@ -66,9 +66,9 @@ struct WarpGrid {
 template <typename T, int Outer, int Depth, bool AlongDepth, int Width, bool Copied>
 class Operand {
  public:
-  /// The lanes of mma.sync read four lines of eight float32 elements at once.
-  using Staged =
-      Tile<T, Outer, Depth, AlongDepth ? Along::Columns : Along::Rows, AlongDepth ? kVectorBytes / int(sizeof(T)) : 8>;
+  /// The lanes of mma.sync read four lines of eight float32 elements at once, or of four float64 ones either way.
+  static constexpr int kPadding = kSame<T, f64> ? 4 : AlongDepth ? kVectorBytes / int(sizeof(T)) : 8;
+  using Staged = Tile<T, Outer, Depth, AlongDepth ? Along::Columns : Along::Rows, kPadding>;
 
   template <typename Index, typename Read>
   __device__ void begin(Staged tile, Index step, const Read& read) {

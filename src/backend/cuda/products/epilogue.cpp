@@ -9,8 +9,6 @@
 namespace fusile::cuda {
 namespace {
 
-// The four lanes that share a row of a fragment.
-constexpr int kLanesInRow = 4;
 // For one piece, even if the sums leave none to spare.
 constexpr int kRegistersToFetch = 8;
 

@@ -12,7 +12,8 @@ class CudaProducts final : public ProductIntrinsics {
     std::vector<Tiling> pipelines = pipeline_tilings(task, gemm, most);
     if (!pipelines.empty() && !task.nest.terms[gemm.products.front()].tf32) return pipelines;
     std::vector<Tiling> rings = ring_tilings(task, gemm, most);
-    return pipelines.empty() || rings.front().cycles < pipelines.front().cycles ? std::move(rings) : std::move(pipelines);
+    return pipelines.empty() || rings.front().cycles < pipelines.front().cycles ? std::move(rings)
+                                                                                : std::move(pipelines);
   }
 
   [[nodiscard]] std::vector<Tiling> tilings_beside_rows(const Task& task,

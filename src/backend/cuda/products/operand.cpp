@@ -185,25 +185,31 @@ std::map<TermId, std::string> write_line_positions(Scope scope, const Operand& o
 }
 
 std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer, const Side& depth,
-                           std::string_view tile, bool with_partner) {
+                           std::string_view tile, bool with_partner, int run) {
   const Side& along = operand.along_depth ? depth : outer;
   const Side& across = operand.along_depth ? outer : depth;
+  const TensorView view = run > 0 ? with_runs_of_columns(operand.view, run).value() : operand.view;
+  const int group = std::max(kLanesInRow * run, 1);
+  const int box = (with_partner ? across.size / 2 : across.size) / group;
+  const std::size_t of_lines = run > 0 ? view.map.axes.size() - 1 : 1;
   std::string name = tensor_map_name(machine_of(task).tensor_maps().size());
-  TensorMap& map = machine_of(task).tensor_maps().emplace_back(operand.view.map);
+  TensorMap& map = machine_of(task).tensor_maps().emplace_back(view.map);
   map.axes[0].box = panel_elements(operand.dtype);
-  map.axes[1].box = with_partner ? across.size / 2 : across.size;
+  map.axes[of_lines].box = box;
 
   if (map.is_im2col) {
     write_patches_fill(scope, operand, outer, depth, tile, name);
     return name;
   }
-  const auto& places = operand.view.coordinates;
+  const auto& places = view.coordinates;
   if (places[operand.along_depth ? 0 : 1]) enter_side(scope, depth, Depth, 0, panel_elements(operand.dtype));
   std::vector<std::string> coordinates{along.first, across.first};
   coordinates.resize(places.size());
   for (std::size_t axis = 0; axis < places.size(); ++axis) {
     if (const std::optional<Expr>& place = places[axis]) coordinates[axis] = scope.index(*place, DType::Int32);
   }
+  if (run > 0) coordinates[of_lines] += fmt::format(" + {} / {}", across.first, group);
+  if (with_partner) coordinates[of_lines] += fmt::format(" + i32(blockIdx.x % 2) * {}", box);
   scope.code().line("slot.{}({}, {}, {});", with_partner ? "load_with_partner" : "load", tile, name, join(coordinates));
   return name;
 }

@@ -60,8 +60,8 @@ std::map<TermId, std::string> write_line_positions(Scope scope, const Operand& o
                                                    std::string_view thread);
 
 /// The same through TMA, into `slot`, or `with_partner` into that of both blocks of a pair. It adds the tensor map to
-/// the kernel's, and returns its name.
+/// the kernel's, and returns its name. A right operand may come `with_runs_of_columns`, of `run` each.
 std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand, const Side& outer, const Side& depth,
-                           std::string_view tile, bool with_partner);
+                           std::string_view tile, bool with_partner, int run = 0);
 
 }  // namespace fusile::cuda

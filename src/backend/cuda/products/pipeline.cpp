@@ -60,15 +60,19 @@ class PipelineWriter {
         code_(tile.part().code),
         rows_(tile.sides()[0]),
         columns_(tile.sides()[1]),
-        width_(epilogue_.choose_width(plan.columns)) {}
+        width_(epilogue_.choose_width(plan.columns)),
+        reorders_(reorders_columns(runs, plan, width_)) {}
 
   void write(Scope& scope) {
     code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(),
                plan_.schedule == Schedule::PingPong, plan_.slots, plan_.slot_bytes, needs_threads(runs_),
                plan_.multicast != Multicast::Nothing);
     const bool spreads = width_ <= 2 && !tile_.gemm().along_rows && plan_.columns % kSpreadColumns == 0;
-    code_.line("using Sums = Fragments<{}, {}, {}, {}, {}>;", plan_.consumer_rows() / kWgmmaRows,
-               products_of(runs_).size(), plan_.columns, width_, spreads);
+    code_.line("using Sums = Fragments<{}, {}, {}, {}, Pieces::{}>;", plan_.consumer_rows() / kWgmmaRows,
+               products_of(runs_).size(), plan_.columns, width_,
+               reorders_ ? "InPlace"
+               : spreads ? "Spread"
+                         : "Traded");
     if (plan_.schedule != Schedule::Single) {
       code_.line("const i32 tiles = {};", tile_.count(scope));
       code_.line("const i32 blocks = {};", scope.index(tile_.part().blocks, DType::Int32));
@@ -79,17 +83,17 @@ class PipelineWriter {
     } else {
       code_.line("Ring ring;");
     }
-    const bool moves_registers = plan_.schedule != Schedule::Single && !needs_threads(runs_);
+    const bool moves_registers = plan_.producer_registers < plan_.consumer_registers;
 
     code_.open("if (ring.is_producer())");
-    if (moves_registers) code_.line("Ring::give_up_registers();");
+    if (moves_registers) code_.line("Ring::give_up_registers<{}>();", plan_.producer_registers);
     if (!needs_threads(runs_)) code_.line("if (thread % kWarpgroupThreads != 0) return;");
     write_producer(scope);
     code_.line("ring.end_production();");
     code_.line("return;");
     code_.close();
 
-    if (moves_registers) code_.line("Ring::take_up_registers();");
+    if (moves_registers) code_.line("Ring::take_up_registers<{}>();", plan_.consumer_registers);
     // The descriptors reach their cache while the producer waits for the inputs.
     for (const std::string& map : left_maps_) code_.line("if (thread == 0) prefetch_map({});", map);
     code_.line("await_inputs();");
@@ -155,7 +159,8 @@ class PipelineWriter {
                             int offset, Multicast side, const std::map<TermId, std::string>& positions = {}) const {
     const std::string tile = fmt::format("{}{{slot.address + {}}}", operand.tile_type(outer.size, depth.size), offset);
     if (operand.transfer == Transfer::Tma)
-      return write_tma_fill(tile_.task(), scope, operand, outer, depth, tile, plan_.multicast == side);
+      return write_tma_fill(tile_.task(), scope, operand, outer, depth, tile, plan_.multicast == side,
+                            side == Multicast::Right && reorders_ ? width_ : 0);
     write_fill(scope, operand, outer, depth, tile, kWarpgroupThreads, kProducerThread, positions);
     return "";
   }
@@ -207,8 +212,8 @@ class PipelineWriter {
                    .right_along_depth = run.rights.front().along_depth});
     const auto [first, last] = share_of(scope, run);
     code_.line("ring.consume<{}, {}, {}>({} - {}, consumer_row, sums.sums, {});",
-               run.left.tile_type(plan_.rows, run.step_depth()), run.rights.front().tile_type(columns, run.step_depth()), first_sum,
-               last, first, multiply);
+               run.left.tile_type(plan_.rows, run.step_depth()),
+               run.rights.front().tile_type(columns, run.step_depth()), first_sum, last, first, multiply);
   }
 
   GemmTile& tile_;
@@ -219,6 +224,7 @@ class PipelineWriter {
   const Side& rows_;
   const Side& columns_;
   int width_;
+  bool reorders_;
   std::vector<std::string> left_maps_;
 };
 
@@ -237,6 +243,11 @@ std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int mos
   };
   if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(gemm.products, suits_wgmma)) return {};
   const auto runs = std::make_shared<const std::vector<Run>>(find_runs(task, gemm));
+  // The producer's few threads take several times as long to round patches as the ring takes to copy them.
+  const auto rounds_patches = [&](const Run& run) {
+    return run.left.rounds && run.left.transfer != Transfer::Tma && gemm.axes[0].size() + run.depth.size() > 2;
+  };
+  if (std::ranges::any_of(*runs, rounds_patches)) return {};
   std::vector<Tiling> tilings;
   for (const PipelinePlan& plan : rank_plans(task, gemm, *runs, Epilogue(task.nest, gemm, gemm.products).cost())) {
     if (std::ssize(tilings) == most) break;

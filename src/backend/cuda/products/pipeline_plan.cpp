@@ -20,9 +20,9 @@ constexpr int kFewestSlots = 3;
 // Two blocks fit on a multiprocessor with this much each, and with 128 registers for each thread.
 constexpr int kSharedBytesOfSingle = 112 << 10;
 constexpr int kRegistersOfSingle = 128;
-// For a consumer of two: as launched, and with those that a producer gives up.
+// Beside two consumers, a producer keeps so many of its even share, by the dearest `Transfer` that it makes.
 constexpr int kEvenShareOfRegisters = 168;
-constexpr int kLargerShareOfRegisters = 232;
+constexpr std::array kRegistersOfProducer{40, 104, kEvenShareOfRegisters};
 // What a consumer needs besides its sums and the loads that it runs ahead with.
 constexpr int kWorkingRegisters = 40;
 
@@ -43,6 +43,8 @@ constexpr double kSharedBytesPerCycle = 83;
 constexpr double kFetchedBytesPerCycle = 83;
 constexpr double kSharedFetchedBytesPerCycle = 62;
 constexpr double kCyclesToCopyLine = 1.6;
+// For TMA to fetch half a sector, and fill the rest of its line with zeros.
+constexpr double kCyclesOfShortLine = 16;
 // For each row of a tile, to work out where its patch lies.
 constexpr double kCyclesToPlacePatch = 8;
 // Through registers, by the lanes of a vector from 1 to 8: the producer's few threads wait for each batch of loads.
@@ -54,8 +56,9 @@ constexpr double kFetchLatency = 1000;
 // Where the operands are too large for the cache.
 constexpr double kMemoryLatency = 1800;
 constexpr double kEpilogueLatency = 100;
-// For an element: trading it between lanes, converting and storing it; and reading it from a tensor of its own size.
-constexpr double kLeastEpilogueInstructions = 12.5;
+// For an element: converting and storing it, trading it between lanes, and reading it from a tensor of its own size.
+constexpr double kLeastEpilogueInstructions = 7.5;
+constexpr double kInstructionsToTrade = 5;
 constexpr double kInstructionsOfStream = 14;
 constexpr double kSlowdownWithoutRunningAhead = 1.45;
 // One warp for each scheduler cannot issue in every cycle.
@@ -68,6 +71,22 @@ constexpr double kExchangeLatencyOfBlock = 80;
 constexpr double kExchangedBytesPerCycle = 16;
 // A block that needs a whole multiprocessor sets up, and first reads its weights, only after the launch before it.
 constexpr double kLateStart = 260;
+
+Transfer dearest_transfer(std::span<const Run> runs) {
+  Transfer dearest = Transfer::Tma;
+  for (const Run& run : runs) {
+    dearest = std::max(dearest, run.left.transfer);
+    for (const Operand& right : run.rights) dearest = std::max(dearest, right.transfer);
+  }
+  return dearest;
+}
+
+bool has_runs_of_columns(std::span<const Run> runs, int width) {
+  const auto can_be_reordered = [&](const Operand& right) {
+    return right.transfer == Transfer::Tma && right.along_depth && with_runs_of_columns(right.view, width);
+  };
+  return std::ranges::all_of(runs, [&](const Run& run) { return std::ranges::all_of(run.rights, can_be_reordered); });
+}
 
 class Ranker {
  public:
@@ -82,10 +101,12 @@ class Ranker {
     if (plan.split_k > 1 && tiles_of(plan) > task_.target.workers) return false;
     plan.staged_bytes = plan.tiles_in_work() * gemm_.staged_bytes(plan.rows, plan.columns);
     const int sums = plan.consumer_rows() * plan.columns * products_ / kWarpgroupThreads;
-    const int registers = plan.schedule == Schedule::Single ? kRegistersOfSingle
-                          : needs_threads(runs_)            ? kEvenShareOfRegisters
-                                                            : kLargerShareOfRegisters;
-    plan.spare_registers = registers - sums - kWorkingRegisters;
+    const bool is_single = plan.schedule == Schedule::Single;
+    plan.producer_registers =
+        is_single ? kRegistersOfSingle : kRegistersOfProducer.at(static_cast<std::size_t>(dearest_transfer(runs_)));
+    plan.consumer_registers =
+        is_single ? kRegistersOfSingle : ((3 * kEvenShareOfRegisters) - plan.producer_registers) / 2;
+    plan.spare_registers = plan.consumer_registers - sums - kWorkingRegisters;
     // The compiler keeps a bias from the first 64 rows to the next, and spills if a residual has taken the room.
     if (plan.schedule == Schedule::PingPong && plan.consumer_rows() > kWgmmaRows && plan.spare_registers > 0) {
       const int kept = epilogue_.column_loads * plan.columns * kRegistersForColumnVector / kVectorOfColumns;
@@ -145,7 +166,8 @@ class Ranker {
       elements += task_.points(task_.nest.terms[run.left.term].free);
       for (const Operand& right : run.rights) elements += task_.points(task_.nest.terms[right.term].free);
     }
-    return static_cast<double>(bytes_of(runs_.front().left.dtype)) * elements > static_cast<double>(task_.target.cached_tensor_bytes);
+    return static_cast<double>(bytes_of(runs_.front().left.dtype)) * elements >
+           static_cast<double>(task_.target.cached_tensor_bytes);
   }
 
   [[nodiscard]] double tiles_of(const PipelinePlan& plan) const {
@@ -164,6 +186,10 @@ class Ranker {
       return outer * ((kStepDepth * kCyclesToComputeElement.at(std::countr_zero(lanes))) +
                       (depth * kCyclesOfSkippedSector * operand.skipped_sectors));
     }
+    if (operand.transfer == Transfer::Tma && !operand.along_depth &&
+        operand.view.map.axes.front().extent.bounds().max <= kUnitElements) {
+      return depth * kCyclesOfShortLine;
+    }
     return (operand.tile_bytes(outer, depth) / bytes_per_cycle) +
            (operand.transfer == Transfer::CpAsync ? kCyclesToCopyLine * outer * kUnitElements / operand.walk.width : 0);
   }
@@ -180,8 +206,9 @@ class Ranker {
 
   /// On one warpgroup.
   [[nodiscard]] double epilogue_cycles(const PipelinePlan& plan) const {
-    const double instructions =
-        (kLeastEpilogueInstructions * products_) + epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
+    const bool is_in_place = has_runs_ && plan.columns % (kLanesInRow * kUnitElements) == 0;
+    const double instructions = ((kLeastEpilogueInstructions + (is_in_place ? 0 : kInstructionsToTrade)) * products_) +
+                                epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
     const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
     return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split_k / kEpilogueLanesPerWarpgroup *
                                (stalls ? kSlowdownWithoutRunningAhead : 1));
@@ -223,6 +250,7 @@ class Ranker {
   std::span<const Run> runs_;
   EpilogueCost epilogue_;
   int products_ = 0;
+  bool has_runs_ = has_runs_of_columns(runs_, kUnitElements);
 };
 
 }  // namespace
@@ -233,10 +261,11 @@ int Run::slot_bytes(int rows, int columns) const {
   return bytes;
 }
 
-bool needs_threads(std::span<const Run> runs) {
-  const auto by_threads = [](const Operand& operand) { return operand.transfer != Transfer::Tma; };
-  return std::ranges::any_of(
-      runs, [&](const Run& run) { return by_threads(run.left) || std::ranges::any_of(run.rights, by_threads); });
+bool needs_threads(std::span<const Run> runs) { return dearest_transfer(runs) != Transfer::Tma; }
+
+bool reorders_columns(std::span<const Run> runs, const PipelinePlan& plan, int width) {
+  const int boxes = plan.multicast == Multicast::Right ? 2 : 1;
+  return width > 2 && plan.columns % (boxes * kLanesInRow * width) == 0 && has_runs_of_columns(runs, width);
 }
 
 std::vector<PipelinePlan> rank_plans(const Task& task, const Gemm& gemm, std::span<const Run> runs,

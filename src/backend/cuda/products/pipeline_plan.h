@@ -44,6 +44,9 @@ struct PipelinePlan {
   int inbox_bytes = 0;
   /// For the operand of the reductions, after all else.
   int staged_bytes = 0;
+  /// Of a thread.
+  int producer_registers = 0;
+  int consumer_registers = 0;
   /// For each of a consumer's threads, after the sums.
   int spare_registers = 0;
   double cycles = 0;
@@ -57,6 +60,9 @@ struct PipelinePlan {
 
 /// Whether the producer's threads move any operand themselves.
 bool needs_threads(std::span<const Run> runs);
+
+/// Whether TMA can bring the right operands in the order that spares an epilogue of this `width` its shuffles.
+bool reorders_columns(std::span<const Run> runs, const PipelinePlan& plan, int width);
 
 /// The plans that fit, the fastest by estimate first. There may be none.
 std::vector<PipelinePlan> rank_plans(const Task& task, const Gemm& gemm, std::span<const Run> runs,

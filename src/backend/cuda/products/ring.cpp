@@ -35,7 +35,8 @@ std::vector<TiledProduct> plan_tiled_products(const Task& task, const Gemm& gemm
     products.push_back({.term = gemm.products[n],
                         .depth = gemm.depths[n],
                         .operands = {plan_staged_operand(task, gemm, n, 0), plan_staged_operand(task, gemm, n, 1)},
-                        .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype) || multiplies_bytes(term) || term.dtype == DType::Float64});
+                        .uses_tensor_cores = term.tf32 || is_half(term.operand_dtype) || multiplies_bytes(term) ||
+                                             term.dtype == DType::Float64});
   }
   return products;
 }

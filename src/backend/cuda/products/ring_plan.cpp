@@ -44,7 +44,8 @@ constexpr double kShareNotOverlapped = 0.44;
 // The tensor cores end a step before the copies that it started have arrived.
 constexpr double kShareExposedByTwoSlots = 0.3;
 // Beyond what a copy of 16 bytes takes.
-constexpr double kCyclesPerNarrowAccess = 0.05;
+constexpr double kCyclesPerNarrowAccess = 0.1;
+constexpr double kCyclesPerNarrowPatch = 0.35;
 constexpr double kCyclesPerComputedElement = 0.03;
 constexpr double kCyclesPerSkippedSector = 0.9;
 constexpr double kLanesPerCycle = 128;
@@ -57,8 +58,9 @@ constexpr double kShareNotHidden = 0.45;
 // Clusters of more than two blocks do not pack evenly onto the GPU.
 constexpr double kShareReachedByClusters = 0.91;
 
-int operand_bytes(int outer, int step_bytes, bool along_depth) {
-  return along_depth ? outer * (step_bytes + kVectorBytes) : (outer + kOuterPadding) * step_bytes;
+int operand_bytes(DType dtype, int outer, int step_bytes, bool along_depth) {
+  const int wider = dtype == DType::Float64 ? 2 : 1;
+  return along_depth ? outer * (step_bytes + (wider * kVectorBytes)) : (outer + (kOuterPadding / wider)) * step_bytes;
 }
 
 int result_bytes_of(const RingPlan& plan, int sum_bytes, bool along_rows) {
@@ -119,12 +121,15 @@ class Ranker {
     return std::ranges::count(product.operands, Transfer::Compute, &Operand::transfer) > 0;
   }
 
+  static bool is_narrow(const Operand& operand) { return bytes_of(operand.dtype, operand.walk.width) < kVectorBytes; }
+
   static int outer_of(const RingPlan& plan, int side) { return side == 0 ? plan.rows() : plan.columns(); }
 
   static int slot_bytes_of(const TiledProduct& product, const RingPlan& plan) {
     int bytes = 0;
     for (int side = 0; side < 2; ++side) {
-      bytes += operand_bytes(outer_of(plan, side), plan.step_bytes, product.operands[side].along_depth);
+      bytes += operand_bytes(product.operands[side].dtype, outer_of(plan, side), plan.step_bytes,
+                             product.operands[side].along_depth);
     }
     return bytes;
   }
@@ -142,6 +147,8 @@ class Ranker {
         registers += vectors * ceil_divide(i64{operand.walk.width} * product.element_bytes(), kRegisterBytes);
       } else if (!nest_.terms[operand.term].operands.empty()) {
         registers += vectors * kRegistersPerGuard;
+      } else if (is_narrow(operand)) {
+        registers += vectors;
       }
     }
     return static_cast<int>(registers);
@@ -152,7 +159,7 @@ class Ranker {
     return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split_k);
   }
 
-  static double step_cycles(const TiledProduct& product, const RingPlan& plan) {
+  [[nodiscard]] double step_cycles(const TiledProduct& product, const RingPlan& plan) const {
     const double products = static_cast<double>(plan.rows()) * plan.columns() * plan.step_bytes;
     const double multiplying = products / (product.uses_tensor_cores ? kTensorProductsPerCycle : kFmaProductsPerCycle);
     // Lanes that multiply and add by themselves read the same elements as others.
@@ -168,7 +175,8 @@ class Ranker {
     for (int side = 0; side < 2; ++side) {
       const Operand& operand = product.operands[side];
       const int vectors = vectors_of(product, plan, side);
-      if (operand.walk.width * product.element_bytes() < kVectorBytes) cycles += vectors * kCyclesPerNarrowAccess;
+      const bool has_guard = !nest_.terms[operand.term].operands.empty();
+      if (is_narrow(operand)) cycles += vectors * (has_guard ? kCyclesPerNarrowPatch : kCyclesPerNarrowAccess);
       if (operand.transfer == Transfer::Compute) cycles += vectors * operand.walk.width * kCyclesPerComputedElement;
       cycles += vectors * operand.walk.width * operand.skipped_sectors * kCyclesPerSkippedSector;
     }
@@ -252,8 +260,8 @@ std::vector<RingPlan> ring_plans_beside_rows(const Task& task, std::span<const T
     plan.slots = kSlots;
     plan.result_bytes = result_bytes_of(plan, static_cast<int>(bytes_of(product.dtype)), false);
     for (const int outer : {plan.rows(), plan.columns()}) {
-      plan.shared_bytes +=
-          kSlots * std::max(operand_bytes(outer, kStepBytes, true), operand_bytes(outer, kStepBytes, false));
+      plan.shared_bytes += kSlots * std::max(operand_bytes(product.dtype, outer, kStepBytes, true),
+                                             operand_bytes(product.dtype, outer, kStepBytes, false));
     }
     plan.shared_bytes = std::max(plan.shared_bytes, static_cast<int>(products.size()) * plan.result_bytes);
   }

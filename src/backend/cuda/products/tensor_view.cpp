@@ -57,7 +57,11 @@ class ViewBuilder {
     view_.map.is_im2col = true;
     const int channel = tile_.along().back();
     if (!exact_div(nest_.variables[channel].extent, panel_)) return std::nullopt;
-    add_axis({.extent = nest_.variables[channel].extent, .stride = 1}, nest_.variable(channel));
+    // The channels may be padded to whole panels.
+    const std::optional<Expr> further = take_bound(channel, -1);
+    const Expr channels = further ? *further + nest_.variable(channel) + 1 : nest_.variables[channel].extent;
+    if (channels.indices() != 0) return std::nullopt;
+    add_axis({.extent = channels, .stride = 1}, nest_.variable(channel));
     const bool has_images = pixels.size() > 1 && find_bound(pixels.front(), 1) == conditions_.end() &&
                             find_bound(pixels.front(), -1) == conditions_.end();
     for (const int axis : pixels.subspan(has_images ? 1 : 0) | std::views::reverse) {
@@ -69,6 +73,7 @@ class ViewBuilder {
       add_single();
     }
     const std::vector<int> batch = ids_in(view_.map.offset.indices() & nest_.batch);
+    if (further && !batch.empty()) return std::nullopt;
     for (const int axis : batch | std::views::reverse) add_group(axis);
     return fits_im2col() ? std::move(*this).if_complete() : std::nullopt;
   }
@@ -204,8 +209,7 @@ class ViewBuilder {
   std::optional<TensorView> if_complete() && {
     const TensorMap& map = view_.map;
     const auto is_valid = [&](const TensorMap::Axis& axis) {
-      const bool is_aligned =
-          &axis == map.axes.data() ? axis.stride == 1 : exact_div(axis.stride, unit_).has_value();
+      const bool is_aligned = &axis == map.axes.data() ? axis.stride == 1 : exact_div(axis.stride, unit_).has_value();
       return is_aligned && axis.stride != 0 && axis.stride.bounds().min >= 0 &&
              axis.extent.bounds().max <= kLongestMappedAxis;
     };
@@ -234,6 +238,33 @@ std::optional<TensorView> view_for_tma(const Nest& nest, const Term& load, const
     if (auto boxes = ViewBuilder(nest, load, tile, *conditions).as_boxes(in_runs)) return boxes;
   }
   return ViewBuilder(nest, load, tile, *conditions).as_patches();
+}
+
+std::optional<TensorView> with_runs_of_columns(const TensorView& view, int width) {
+  const std::vector<TensorMap::Axis>& axes = view.map.axes;
+  if (view.map.is_im2col || view.coordinates[1]) return std::nullopt;
+  const Expr& pitch = axes[1].stride;
+  const int group = kLanesInRow * width;
+  std::optional<Expr> groups = exact_div(axes[1].extent, group);
+  if (!groups) return std::nullopt;
+  Expr first = 0;
+  // A tile may then reach into the next matrix, but those columns are dropped.
+  for (std::size_t axis = 2; axis < axes.size(); ++axis) {
+    if (axes[axis].extent == 1) continue;
+    const std::optional<Expr> apart = exact_div(axes[axis].stride, pitch * group);
+    if (!apart) return std::nullopt;
+    first = first + (view.coordinates[axis].value_or(0) * *apart);
+    groups = *groups + ((axes[axis].extent - 1) * *apart);
+  }
+  if (groups->bounds().max > kLongestMappedAxis) return std::nullopt;
+  TensorView reordered{.map = view.map, .coordinates = {view.coordinates[0], 0, 0, 0, first}};
+  // A fragment has two columns for each lane of a row, and a run goes on in the next fragment.
+  reordered.map.axes = {axes[0],
+                        {.extent = 2, .stride = pitch, .box = 2},
+                        {.extent = kLanesInRow, .stride = pitch * width, .box = kLanesInRow},
+                        {.extent = width / 2, .stride = pitch * 2, .box = width / 2},
+                        {.extent = *groups, .stride = pitch * group}};
+  return reordered;
 }
 
 std::optional<std::vector<Expr>> conditions_of(const Nest& nest, const Term& load) {

@@ -15,6 +15,9 @@ namespace fusile::cuda {
 inline constexpr int kUnitElements = 8;
 inline constexpr int kPanelLineBytes = 128;
 
+// The lanes that share a row of a fragment.
+inline constexpr int kLanesInRow = 4;
+
 inline int panel_elements(DType dtype) { return kPanelLineBytes / static_cast<int>(bytes_of(dtype)); }
 
 /// The sides of an operand's tile, each with the outermost axis first.
@@ -43,6 +46,11 @@ struct TensorView {
 
 /// As boxes or, for the patches of a convolution, in the im2col mode.
 std::optional<TensorView> view_for_tma(const Nest& nest, const Term& load, const TileAxes& tile);
+
+/// A view of a right operand that brings its lines in the order which leaves each thread runs of `width` neighbouring
+/// columns among its sums. It has five axes, all of them boxed but the last, which counts groups of four runs. Its last
+/// coordinate is what the batch adds.
+std::optional<TensorView> with_runs_of_columns(const TensorView& view, int width);
 
 /// The expressions that must not be negative for `load` to read; nothing if its guard is of another kind.
 std::optional<std::vector<Expr>> conditions_of(const Nest& nest, const Term& load);

@@ -102,7 +102,7 @@ Schedule schedule_map(const Task& task, const std::vector<int>& stores) {
                    .blocks = ceil_div(walk.steps, turns * threads),
                    .awaits_inputs = true,
                    .threads = threads,
- .needs_cache = !is_beside_product(task) && reads_scattered(task, walk.axes)},
+                   .needs_cache = !is_beside_product(task) && reads_scattered(task, walk.axes)},
           .write = [=](Part& part) { write_stream(task, walk, loads, turns, work, part); }};
 }
 

@@ -121,14 +121,15 @@ void write_reduce(const Task& task, const Walks& walks, Team team, Part& part) {
 
 Schedule schedule_teams(const Task& task, const Walks& walks, const RowShape& shape, Team team) {
   const int threads = threads_for(team, shape, task.target, task.machine.limits());
-  return {.part = {.kind = PartKind::Reduce,
-                   .blocks = ceil_div(walks.rows.steps, threads / team.size),
-                   .shared_bytes = RowWriter::shared_bytes(task, threads, team, walks.rows.width, walks.passes),
-                   .awaits_inputs = true,
-                   .threads = threads,
-                   .needs_cache = reads_scattered(task, (walks.interleaved ? walks.rows : walks.passes.front().walk).axes),
-                   .schedules = kTeamChoices},
-          .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
+  return {
+      .part = {.kind = PartKind::Reduce,
+               .blocks = ceil_div(walks.rows.steps, threads / team.size),
+               .shared_bytes = RowWriter::shared_bytes(task, threads, team, walks.rows.width, walks.passes),
+               .awaits_inputs = true,
+               .threads = threads,
+               .needs_cache = reads_scattered(task, (walks.interleaved ? walks.rows : walks.passes.front().walk).axes),
+               .schedules = kTeamChoices},
+      .write = [=](Part& part) { write_reduce(task, walks, team, part); }};
 }
 
 /// In the passes of `stream_rows`, unless the rows stay in registers, where they are cheaper to go through twice.

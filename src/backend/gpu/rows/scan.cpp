@@ -1,10 +1,13 @@
 // A team of neighbouring threads goes through a row in steps, with one element for each member.
 #include <algorithm>
+#include <cmath>
 
 #include "backend/gpu/collectives.h"
 #include "backend/gpu/loops.h"
 #include "backend/gpu/rows/schedules.h"
+#include "backend/gpu/rows/strides.h"
 #include "backend/gpu/walk.h"
+#include "nest/term_tests.h"
 
 namespace fusile {
 namespace {
@@ -13,10 +16,10 @@ namespace {
 constexpr double kLongestRowOfWarp = 512;
 // With this many rows for each multiprocessor, warps keep it busy.
 constexpr double kRowsToFillWorker = 16;
-// And with this many, a thread for each row does.
-constexpr double kRowsOfLoneThreads = 256;
-// A shorter row would leave much of a warp idle.
-constexpr double kLongestRowOfThread = 31;
+// A shorter row would leave most of a warp idle.
+constexpr double kLongestRowOfThread = 16;
+// With its elements closer than this, a warp along a row uses enough of each sector.
+constexpr double kLeastStrideOfThread = 8;
 // The error of a longer float32 sum must not grow with its length: it is carried in float64, or else by a whole block,
 // which adds to it seldom.
 constexpr i64 kLongestPlainSum = 4096;
@@ -32,19 +35,21 @@ struct ScanPlan {
 ScanPlan plan_scan(const Task& task) {
   const auto [store, along, rows, extent] = whole_rows(task.nest);
   const MachineLimits limits = task.machine.limits();
-  const DType stored = task.nest.terms[store.value].dtype;
+  const DType stored = arithmetic_type(task.nest.terms[store.value].dtype);
   const bool sums_floats = stored == DType::Float32 && task.nest.scan == Reducer::Sum;
   const bool widens = sums_floats && extent.bounds().max > kLongestPlainSum && limits.has_float64;
   ScanPlan plan{.dtype = widens ? DType::Float64 : stored, .turns = std::min(limits.unrolled_turns, kScanTurns)};
 
   const double length = task.typical(extent);
   const double rows_per_worker = task.points(task.nest.rows) / task.target.workers;
-  const bool lies_across = task.nest.lane_axis >= 0;
+  const bool lies_across =
+      task.nest.lane_axis >= 0 && mean_stride(task, store.offset, ids_in(along)) >= kLeastStrideOfThread;
   if (sums_floats && !widens && length > kLongestPlainSum) {
     plan.team = kBlockThreads;
-  } else if (length > kLongestRowOfThread && (!lies_across || rows_per_worker < kRowsOfLoneThreads)) {
+  } else if (length > kLongestRowOfThread && (!lies_across || rows_per_worker < task.target.lanes)) {
     plan.team = length <= kLongestRowOfWarp || rows_per_worker >= kRowsToFillWorker ? task.target.lanes : kBlockThreads;
   }
+  if (extent.is_constant()) plan.turns = static_cast<int>(std::min<double>(plan.turns, std::ceil(length / plan.team)));
   return plan;
 }
 
@@ -56,6 +61,8 @@ void write_scan(const Task& task, const ScanPlan& plan, Part& part) {
   const Expr rows = nest.extent(nest.rows);
   const Expr length = nest.extent(set_of(along));
   const DType stored = nest.terms[store.value].dtype;
+  const bool rounds = is_half(stored) && applies(nest.terms[store.value], Op::Cast);
+  const TermId scanned = rounds ? nest.terms[store.value].operands.front() : store.value;
   const Team team{.size = plan.team};
   const int teams = part.threads / team.size;
 
@@ -81,7 +88,7 @@ void write_scan(const Task& task, const ScanPlan& plan, Part& part) {
   write_unrolled(scope, InTile, "turn", plan.turns, [&](Scope& within, const Expr& turn) {
     code.line("{} = {};", running, identity);
     at_point(within, turn, [&](Scope& inside) {
-      code.line("{} = {};", running, dialect.cast(inside.value(store.value), stored, plan.dtype));
+      code.line("{} = {};", running, dialect.cast(inside.value(scanned), nest.terms[scanned].dtype, plan.dtype));
     });
   });
   Collectives collectives(task, part, Scratch::Use::InLoop);
@@ -104,7 +111,9 @@ Schedule schedule_scan(const Task& task) {
   const auto [store, along, rows, length] = whole_rows(task.nest);
   return {.part = {.kind = PartKind::Reduce,
                    .blocks = ceil_div(rows, kBlockThreads / plan.team),
-                   .shared_bytes = Collectives::bytes_to_scan(task, kBlockThreads, plan.team, plan.dtype)},
+                   .shared_bytes = Collectives::bytes_to_scan(task, kBlockThreads, plan.team, plan.dtype),
+                   .needs_cache = reads_scattered(
+                       task, plan.team > 1 ? ids_in(along) : order_axes(task.nest.rows, task.nest.lane_axis))},
           .write = [task, plan](Part& part) {
             begin_writing(part, fmt::format("A running {} along rows of {}, with {} threads to a row.",
                                             name_of(task.nest.scan.value_or(Reducer::Sum)),

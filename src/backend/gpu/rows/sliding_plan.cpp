@@ -114,7 +114,7 @@ class SlidingPlanner {
     SlidingWindows plan{.rows = rows,
                         .taps = taps,
                         .uses = uses_of_terms(nest_, rows, taps),
-                        .lanes = plan_walk(task_, {lane_axis}, all_of_pass(nest_), most_lanes)};
+                        .lanes = lanes_along(lane_axis, most_lanes)};
     const int longest = std::min({sums / plan.lanes.width, std::max(limits_.unrolled_turns, kLongestRepeatedRun),
                                   static_cast<int>(std::min<double>(task_.points(index_bit(rows.axis)), kLongestRun))});
     std::optional<SlidingWindows> best;
@@ -134,6 +134,20 @@ class SlidingPlanner {
   }
 
  private:
+  /// Fewer than the `most`, if all of them then read the same element, as the outputs of a narrow group do.
+  [[nodiscard]] Walk lanes_along(int axis, int most) const {
+    const Work work = all_of_pass(nest_);
+    const Walk widest = plan_walk(task_, {axis}, work, most);
+    for (Walk walk = widest; walk.width > 1; walk = plan_walk(task_, {axis}, work, walk.width / 2)) {
+      const auto is_shared_load = [&](TermId id) {
+        const Term& term = nest_.terms[id];
+        return term.kind == TermKind::Load && contains(term.free, nest_.outer() | nest_.stages.front().axes);
+      };
+      if (std::ranges::any_of(LaneAnalysis(nest_, walk, work).uniform, is_shared_load)) return walk;
+    }
+    return widest;
+  }
+
   [[nodiscard]] static double loads_per_point(const SlidingWindows& plan) {
     return 1.0 * plan.values_in_tile(WindowUse::Slides) / plan.values_in_tile(WindowUse::Both);
   }

@@ -13,6 +13,7 @@ namespace {
 
 // A window with so few taps needs the loads of all its lines in flight.
 constexpr i64 kMostUnrolledTaps = 9;
+constexpr int kMostGuardedLanes = 4;
 // With these, a thread has the registers to start all the loads of a tile at once.
 constexpr int kResidentSlidingThreads = 512;
 // From so many launches on, a larger L1 cache gains more than an early start does.
@@ -116,7 +117,9 @@ class WindowWriter {
   void write_tiles(const Expr& member) {
     const IndexSet lines = pass_.axes & ~index_bit(plan_.taps.axis);
     const std::array counts{nest_.extent(lines), floor_div(nest_.variables[plan_.taps.axis].extent, plan_.taps.length)};
-    const bool is_short = nest_.extent(pass_.axes).bounds().max <= kMostUnrolledTaps;
+    // With the guards of a last run that is not whole, the loads of all tiles no longer fit in the registers.
+    const bool is_short = nest_.extent(pass_.axes).bounds().max <= kMostUnrolledTaps &&
+                          (plan_.lanes.width <= kMostGuardedLanes || exact_div(extent_of_rows(), plan_.rows.length));
     Scope scope = top_.scope;
     const std::vector<Expr> place = unflatten(
         open_loop(scope, Column, "tile", member, product(counts), plan_.team.size, is_short ? kUnrollWholly : 1),

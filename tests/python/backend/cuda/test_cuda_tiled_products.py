@@ -55,7 +55,7 @@ def test_symbolic_sizes(check_exactly, length):
 
 @pytest.mark.parametrize(
     ("shape", "filters", "size", "stride"),
-    [((1, 3, 64, 64), 64, 7, 2), ((1, 256, 7, 7), 128, 3, 1), ((3, 22, 29, 31), 42, 1, 2)],
+    [((1, 3, 64, 64), 64, 7, 2), ((1, 256, 7, 7), 128, 3, 1), ((3, 22, 29, 31), 42, 1, 2), ((2, 24, 30, 30), 80, 3, 1)],
 )
 def test_two_convolutions(check_exactly, shape, filters, size, stride):
     def graph(ops, x, w, w2):
