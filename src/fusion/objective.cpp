@@ -30,7 +30,23 @@ constexpr double kMostDoubtedGrowth = 4;
 // Nor is it for the reader of a concatenation, which computes every part for each element.
 constexpr std::size_t kMostDoubtedParts = 8;
 
-double price_of_product(const PlanningContext& context, const Node& dot, std::span<const double> prices) {
+bool passes_elements_on(const Node& node) {
+  return class_of(node.op) == OpClass::Elementwise || (class_of(node.op) == OpClass::View && node.op != Op::Broadcast);
+}
+
+/// Whether a reduction or a product takes in the node's elements, or what is made of them one by one.
+std::vector<bool> find_summed(const Graph& graph) {
+  std::vector<bool> is_summed(graph.size());
+  for (NodeId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    if (node.op != Op::Reduce && node.op != Op::Dot && !(is_summed[id] && passes_elements_on(node))) continue;
+    for (const NodeId operand : node.operands) is_summed[operand] = true;
+  }
+  return is_summed;
+}
+
+double price_of_product(const PlanningContext& context, const Node& dot, bool is_summed,
+                        std::span<const double> prices) {
   const auto& axes = dot.get<DotAxes>();
   const Shape& right = context.graph[dot.operands[1]].type.shape;
   const auto points = [&](const std::vector<int>& some) {
@@ -42,20 +58,21 @@ double price_of_product(const PlanningContext& context, const Node& dot, std::sp
   if (prices[dot.operands[0]] == kPriceOfScores || prices[dot.operands[1]] == kPriceOfScores) return kPriceOfTensor;
   const double depth = points(axes.right_contracted);
   const TensorFacts& facts = context.tensors[dot.operands[1]];
-  if (!axes.right_batch.empty() && !facts.is_constant && depth <= kLongestScoredVector) return kPriceOfScores;
+  if (!axes.right_batch.empty() && !facts.is_constant && depth <= kLongestScoredVector) {
+    return is_summed ? kPriceOfScores : kPriceOfTensor;
+  }
   const double columns = context.setting.count(facts.elements) / depth / points(axes.right_batch);
   return std::max(depth, columns) <= kWidestNarrowProduct ? kPriceOfNarrowResult : kPriceOfTensor;
 }
 
 /// What is made of a product's result, element by element, is as dear to store.
 std::vector<double> prices_of_tensors(const PlanningContext& context) {
+  const std::vector<bool> is_summed = find_summed(context.graph);
   std::vector<double> prices(context.graph.size(), kPriceOfTensor);
   for (NodeId id = 0; id < context.graph.size(); ++id) {
     const Node& node = context.graph[id];
-    if (node.op == Op::Dot) prices[id] = price_of_product(context, node, prices);
-    if (class_of(node.op) != OpClass::Elementwise && (class_of(node.op) != OpClass::View || node.op == Op::Broadcast)) {
-      continue;
-    }
+    if (node.op == Op::Dot) prices[id] = price_of_product(context, node, is_summed[id], prices);
+    if (!passes_elements_on(node)) continue;
     for (const NodeId operand : node.operands) prices[id] = std::max(prices[id], prices[operand]);
     // A residual is stored whatever is added to it.
     const auto is_residual = [&](NodeId operand) {

@@ -17,7 +17,7 @@ inline bool has_narrow_groups(const Graph& graph, const Node& node, const Target
     const std::vector<i64>& strides = node.get<ConvolutionSteps>().strides;
     const bool slides = !strides.empty() && filter.back().bounds().min > strides.back();
     return slides && groups >= 4 && filter[0] != groups && filter[0].bounds().max <= groups * kWidestGroupOfGpu &&
-           filter[1] != 1 && filter[1].bounds().max <= kWidestGroupOfGpu;
+           filter[1].bounds().max <= kWidestGroupOfGpu;
   }
   // The inputs of a vector then lie within two.
   const auto has_outputs = [&](i64 count) {

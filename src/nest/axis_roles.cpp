@@ -82,14 +82,23 @@ ProductAxes axes_of_product(const Nest& nest, const Term& product) {
   return {.batch = left & right, .rows = left & ~right, .columns = right & ~left};
 }
 
-bool is_plain_reduction(const Nest& nest, const Term& term) {
-  // Matrices this small, as of colours, would leave any tile almost empty.
+/// Matrices that would leave any tile almost empty: those of colours, or a large batch of small ones.
+bool multiplies_tiny_matrices(const Nest& nest, const Term& product) {
   constexpr i64 kTinySide = 4;
-  if (term.kind != TermKind::Contract) return false;
-  const ProductAxes axes = axes_of_product(nest, term);
-  const auto is_tiny = [&](IndexSet side) { return nest.extent(side).bounds().max <= kTinySide; };
-  return (!is_float(term.dtype) && !multiplies_bytes(term)) || axes.columns == 0 ||
-         (is_tiny(term.bound) && axes.rows != 0 && is_tiny(axes.rows));
+  constexpr i64 kSmallSide = 12;
+  constexpr i64 kLargeBatch = 2048;
+  const auto [batch, rows, columns] = axes_of_product(nest, product);
+  const auto most = [&](IndexSet side) { return nest.extent(side).bounds().max; };
+  if (rows == 0) return false;
+  return std::max(most(product.bound), std::min(most(rows), most(columns))) <= kTinySide ||
+         (std::max(most(product.bound), most(rows)) <= kSmallSide && nest.extent(batch).bounds().min >= kLargeBatch);
+}
+
+/// In a chain, even a tiny product stays one.
+bool is_plain_reduction(const Nest& nest, const Term& term, bool is_only_product) {
+  return term.kind == TermKind::Contract &&
+         ((!is_float(term.dtype) && !multiplies_bytes(term)) || axes_of_product(nest, term).columns == 0 ||
+          (is_only_product && multiplies_tiny_matrices(nest, term)));
 }
 
 std::optional<Refusal> assign_product_roles(Nest& nest, const Target& target) {
@@ -137,9 +146,10 @@ Nest expose_structure(Nest nest, bool splits_axes) {
     if (!split) break;
     nest = apply_split(nest, *split);
   }
+  const bool has_one_product = nest.count(TermKind::Contract) == 1;
   // Rebuilding also drops the terms that simplification has left unused.
   return remap(nest, VariableMap::identity(nest), [&](TermId, Term& term, NestBuilder& builder) {
-    if (nest.ragged || !is_plain_reduction(builder.nest(), term)) return;
+    if (nest.ragged || !is_plain_reduction(builder.nest(), term, has_one_product)) return;
     const TermId product = builder.apply(Op::Mul, term.dtype, term.operands);
     term = {.kind = TermKind::Reduce, .dtype = term.dtype, .operands = {product}, .bound = term.bound};
   });

@@ -60,6 +60,17 @@ def cross_entropy(given):
     return -ops.mean(ops.take_along_axis(log_p, given(8192, 1, dtype="int64"), 1))
 
 
+def squeeze_and_excitation(given):
+    gate = ops.sigmoid(ops.maximum(given(32, 76) @ given(76, 64), 0) @ given(64, 76))
+    return given(32, 3136, 76) * gate[:, None]
+
+
+def upsampled_product(given):
+    """Four gathers read each of its results."""
+    y = given(256, 49, 49) @ given(256, 49, 128)
+    return sum(ops.take(y, given(196, dtype="int64"), 1) for _ in range(4))
+
+
 CASES = {
     "negation": lambda given: -given(8192, 8192),
     "gelu": lambda given: ops.gelu(given(8192, 8192)),
@@ -77,6 +88,8 @@ CASES = {
     "layers with a strided bias": layers_with_a_strided_bias,
     "fft convolution": fft_convolution,
     "cross-entropy": cross_entropy,
+    "squeeze and excitation": squeeze_and_excitation,
+    "upsampled product": upsampled_product,
 }
 
 

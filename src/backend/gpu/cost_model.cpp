@@ -107,6 +107,7 @@ Demands GpuCostModel::parts_as_scheduled(const SizedNest& sized, bool is_alone) 
     parts->front() = demand_of_whole_rows(sized, *machine_, parts->front());
   } else {
     add_loads_of_scores(sized, *machine_, parts->front());
+    add_further_stores(sized, parts->front());
   }
   return answer;
 }

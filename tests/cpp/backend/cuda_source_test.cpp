@@ -225,7 +225,7 @@ std::vector<Sample> samples() {
        {"fusile_map", "store(&"}},
       {"DoubleProduct",
        [](Builder& b) { b.output(ops::matmul(b.input(Float64, {64, 96}), b.input(Float64, {96, 64}))); },
-       {"FmaSums"}},
+       {"MmaSums"}},
       {"Convolution",
        [](Builder& b) {
          const ops::WindowAxis axis{.size = 3, .padding = {1, 1}};

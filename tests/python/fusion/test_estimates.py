@@ -58,6 +58,14 @@ def test_a_bias_from_a_table_is_written_as_the_scores_read_it(plans):
     assert plans["looked-up bias"][-1] == plans["bias"][-1]
 
 
+def test_the_few_blocks_of_a_gate_do_not_scale_the_image(plans):
+    assert kinds(plans["squeeze and excitation"])[-1] == "map"
+
+
+def test_a_product_that_nothing_sums_is_stored_rather_than_repeated(plans):
+    assert kinds(plans["upsampled product"]) == ["contract", "map"]
+
+
 def test_a_convolution_by_fft_keeps_its_spectrum_on_chip(plans):
     assert kinds(plans["fft convolution"]) == ["fft"]
 

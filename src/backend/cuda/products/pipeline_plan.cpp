@@ -14,7 +14,7 @@ namespace {
 using Schedule = PipelinePlan::Schedule;
 using Multicast = PipelinePlan::Multicast;
 
-constexpr std::array kTileColumns{16, 32, 48, 64, 96, 128, 192, 256};
+constexpr std::array kTileColumns{16, 32, 48, 64, 96, 128, 160, 192, 224, 256};
 constexpr int kMostSlots = 12;
 constexpr int kFewestSlots = 3;
 // Two blocks fit on a multiprocessor with this much each, and with 128 registers for each thread.

@@ -38,7 +38,22 @@ bool is_multiple(double value, int of) { return std::fmod(value, of) == 0; }
 
 }  // namespace
 
-Access::Runs Access::runs_in(Box box, double gap_bytes) const {
+Access::Runs Access::runs_in(const Box& box, double gap_bytes) const {
+  const Runs apart = separate_runs_in(box, gap_bytes);
+  if (tables.empty()) return apart;
+  // No gather touches more than all that it picks from.
+  Box whole = box;
+  std::erase_if(whole, [&](const Stretch& stretch) { return contains(scattered, index_bit(stretch.axis)); });
+  for (const auto& [table, axes] : tables) {
+    const auto moves = [&, axes = axes](const Stretch& stretch) { return contains(axes, index_bit(stretch.axis)); };
+    if (std::ranges::any_of(box, moves)) whole.push_back(table);
+  }
+  const Runs together = separate_runs_in(std::move(whole), gap_bytes);
+  const auto touched = [&](const Runs& runs) { return runs.count * std::max(runs.bytes, gap_bytes); };
+  return touched(together) < touched(apart) ? together : apart;
+}
+
+Access::Runs Access::separate_runs_in(Box box, double gap_bytes) const {
   const auto stride_of = [&](const Stretch& stretch) { return std::fabs(strides[stretch.axis]) * stretch.step; };
   std::ranges::sort(box, {}, stride_of);
   Runs runs{.bytes = element_bytes};
@@ -107,6 +122,7 @@ Access SizedNest::access_of(int tensor, DType dtype, const Expr& offset) const {
   for (const int id : ids_in(offset.indices())) {
     if (const TermId position = nest_.variables[id].position; position != kNoTerm) {
       access.scattered |= nest_.terms[position].free;
+      access.tables.emplace_back(Stretch{id, extents_[id]}, nest_.terms[position].free);
     } else if (!is_affine) {
       const double steps = std::clamp(extents_[id] - 1, 1.0, kProbedSteps);
       point.at(id) = static_cast<i64>(steps);

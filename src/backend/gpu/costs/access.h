@@ -28,6 +28,8 @@ struct Access {
   IndexSet axes = 0;
   /// The axes along which it gathers: their neighbouring points lie anywhere.
   IndexSet scattered = 0;
+  /// What it gathers from: each position's own axis, whole, with the axes that the position follows.
+  std::vector<std::pair<Stretch, IndexSet>> tables;
   /// In elements, by axis. Through a division it is the mean of the first steps.
   std::vector<double> strides;
   i64 start = 0;
@@ -40,7 +42,9 @@ struct Access {
     double count = 1;
     double bytes = 0;
   };
-  [[nodiscard]] Runs runs_in(Box box, double gap_bytes) const;
+  [[nodiscard]] Runs runs_in(const Box& box, double gap_bytes) const;
+  /// The same, if each gathered element lies apart from all others.
+  [[nodiscard]] Runs separate_runs_in(Box box, double gap_bytes) const;
   /// The sectors or lines that they touch.
   [[nodiscard]] double units_in(const Box& box, double unit_bytes) const;
   /// The lines, on average over the places where such a box may start.

@@ -232,12 +232,15 @@ void PassCounter::add_pass(const Course& steps, const Chores& chores, Source sou
     count_access(loop, sized_.store(store), loop.times(sized_.store(store).axes), true);
 }
 
-void PassCounter::count_terms(const Loop& loop, std::span<const TermId> roots, const std::vector<bool>& given) {
+void PassCounter::count_terms(const Loop& pass, std::span<const TermId> roots, const std::vector<bool>& given) {
   double latency = 0;
   double registers = 0;
   double trips = 1;
+  std::optional<Loop> for_all_lanes;
+  if (pass.windows != nullptr) for_all_lanes.emplace(pass).lane_axes = 0;
   for (const TermId id : terms_to_compute(nest_, roots, given)) {
     const Term& term = nest_.terms[id];
+    const Loop& loop = for_all_lanes && std::ranges::binary_search(pass.windows->uniform, id) ? *for_all_lanes : pass;
     if (term.is_loop()) {
       count_inner_loop(loop, id, given);
     } else if (term.kind != TermKind::Load) {
@@ -253,8 +256,8 @@ void PassCounter::count_terms(const Loop& loop, std::span<const TermId> roots, c
       registers += std::max(loop.lanes(term.free) * access.element_bytes / sizeof(float), 1.0);
     }
   }
-  waiting_ += trips * latency * std::max(loop.entries * loop.steps / loop.steps_in_flight, 1.0);
-  loaded_registers_ = std::max(loaded_registers_, registers * std::min(loop.steps_in_flight, kStepsInFlight));
+  waiting_ += trips * latency * std::max(pass.entries * pass.steps / pass.steps_in_flight, 1.0);
+  loaded_registers_ = std::max(loaded_registers_, registers * std::min(pass.steps_in_flight, kStepsInFlight));
 }
 
 void PassCounter::count_inner_loop(const Loop& outer, TermId id, const std::vector<bool>& given) {

@@ -61,7 +61,7 @@ class PassCounter {
   /// A pass, or a serial loop within it.
   struct Loop;
 
-  void count_terms(const Loop& loop, std::span<const TermId> roots, const std::vector<bool>& given);
+  void count_terms(const Loop& pass, std::span<const TermId> roots, const std::vector<bool>& given);
   void count_inner_loop(const Loop& outer, TermId id, const std::vector<bool>& given);
   void count_access(const Loop& loop, const Access& access, double times, bool is_store);
   [[nodiscard]] double instructions_of(const Term& term) const;

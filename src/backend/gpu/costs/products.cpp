@@ -163,6 +163,17 @@ std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machi
   return parts;
 }
 
+void add_further_stores(const SizedNest& sized, Demand& chain) {
+  const Nest& nest = sized.nest();
+  IndexSet axes = nest.outer();
+  for (const Term& term : nest.terms) axes |= term.kind == TermKind::Contract ? term.free | term.bound : 0;
+  for (const Store& store : nest.stores) {
+    if (contains(axes, store.axes)) continue;
+    chain.ranked_cycles += kCyclesOfFurtherElement * sized.points(store.axes) /
+                           std::min<double>(chain.blocks, sized.setting().target.workers);
+  }
+}
+
 void add_loads_of_scores(const SizedNest& sized, const Machine& machine, Demand& chain) {
   const Nest& nest = sized.nest();
   const IndexSet keys = std::ranges::find(nest.stages, StageKind::Contract, &Stage::kind)->axes;

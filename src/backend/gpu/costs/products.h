@@ -15,6 +15,9 @@ std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machi
 /// Adds what the ranking of a chain leaves out: the cache traffic of the loads for each of its scores, such as a bias.
 void add_loads_of_scores(const SizedNest& sized, const Machine& machine, Demand& chain);
 
+/// Nor does it know of stores with axes that no product has, as where a gate scales all the pixels of an image.
+void add_further_stores(const SizedNest& sized, Demand& chain);
+
 /// With the statistics that each block works out first.
 Demand demand_of_matvec(const SizedNest& sized, const Machine& machine, const Stage& stage,
                         const std::vector<int>& stores);

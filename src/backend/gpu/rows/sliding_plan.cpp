@@ -115,6 +115,7 @@ class SlidingPlanner {
                         .taps = taps,
                         .uses = uses_of_terms(nest_, rows, taps),
                         .lanes = lanes_along(lane_axis, most_lanes)};
+    plan.uniform = LaneAnalysis(nest_, plan.lanes, all_of_pass(nest_)).uniform;
     const int longest = std::min({sums / plan.lanes.width, std::max(limits_.unrolled_turns, kLongestRepeatedRun),
                                   static_cast<int>(std::min<double>(task_.points(index_bit(rows.axis)), kLongestRun))});
     std::optional<SlidingWindows> best;

@@ -30,6 +30,8 @@ struct SlidingWindows {
   std::vector<WindowUse> uses;
   /// Of one axis of the rows.
   Walk lanes;
+  /// The terms that are the same in all of those, in order.
+  std::vector<TermId> uniform;
   /// Another axis of the rows along which windows overlap, or -1. A block lies along it, to share them in its cache.
   int second_axis = -1;
   Team team;
