@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import math
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -67,13 +66,17 @@ class CpuClock:
 
 def waits_for_gpu(step: Step) -> bool:
     """Such a step cannot be captured, and a capture that fails leaves PyTorch in disorder."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        torch.cuda.set_sync_debug_mode("warn")
-        with torch.autograd.set_multithreading_enabled(False):
-            step()
+    # Not its warnings: those of an operator that is called through `torch.ops` never reach Python.
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        step()
+    except RuntimeError as error:
+        if "called a synchronizing" not in str(error):
+            raise
+        return True
+    finally:
         torch.cuda.set_sync_debug_mode("default")
-    return any("called a synchronizing" in str(warning.message) for warning in caught)
+    return False
 
 
 class CudaClock:

@@ -94,6 +94,7 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   for (TermId id = 0; id <= operand.term && !operand.walk.axes.empty(); ++id) {
     if (nest.terms[id].kind == TermKind::Load && (id == operand.term || std::ranges::binary_search(terms, id))) {
       operand.skipped_sectors += skipped_sectors_of(task, nest.terms[id], operand.walk.axes.back());
+      operand.is_guarded |= !nest.terms[id].operands.empty();
     }
   }
   if (!is_copied(nest, product, side)) return operand;

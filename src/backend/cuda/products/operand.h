@@ -31,6 +31,8 @@ struct Operand {
   bool read_only = false;
   /// For each element, the sectors of 32 bytes that its loads pass over, where they are not contiguous.
   double skipped_sectors = 0;
+  /// Whether a load tests its place first, as that of a padded patch does.
+  bool is_guarded = false;
   /// The terms of a copy's place that are loaded, and differ only from line to line.
   std::vector<TermId> line_positions;
   /// Whether it must be rounded to TF32 on its way, since wgmma would cut it off.

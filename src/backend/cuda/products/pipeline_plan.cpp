@@ -49,6 +49,7 @@ constexpr double kCyclesOfShortLine = 16;
 constexpr double kCyclesToPlacePatch = 8;
 // Through registers, by the lanes of a vector from 1 to 8: the producer's few threads wait for each batch of loads.
 constexpr std::array kCyclesToComputeElement{0.5, 0.25, 0.2, 0.125};
+constexpr double kSlowdownByGuards = 2;
 constexpr double kCyclesOfSkippedSector = 0.9;
 constexpr double kStepLatency = 100;
 constexpr double kUnhiddenShareOfStep = 0.065;
@@ -183,8 +184,9 @@ class Ranker {
     const int depth = panel_elements(operand.dtype);
     if (operand.transfer == Transfer::Compute) {
       const auto lanes = static_cast<unsigned>(operand.walk.width * kStepDepth / depth);
-      return outer * ((kStepDepth * kCyclesToComputeElement.at(std::countr_zero(lanes))) +
-                      (depth * kCyclesOfSkippedSector * operand.skipped_sectors));
+      const double each =
+          kCyclesToComputeElement.at(std::countr_zero(lanes)) * (operand.is_guarded ? kSlowdownByGuards : 1);
+      return outer * ((kStepDepth * each) + (depth * kCyclesOfSkippedSector * operand.skipped_sectors));
     }
     if (operand.transfer == Transfer::Tma && !operand.along_depth &&
         operand.view.map.axes.front().extent.bounds().max <= kUnitElements) {
