@@ -175,3 +175,18 @@ def test_a_map_transposes_whatever_axes_its_stores_run_along(any_gpu, name, dtyp
     report = build(function, tensors).compile(device=any_gpu).explain(tensors, source=True)
     assert "A transposing map" in report.kernels[-1].source
     check(function, tensors, any_gpu, tolerance=0)
+
+
+def test_a_thread_takes_several_elements_of_a_very_short_row(any_gpu):
+    tensors = normal(x=(70001, 7))
+    check(softmax, tensors, any_gpu, launches=1)
+    assert "to a team of 4." in sources(softmax, tensors, any_gpu)
+
+
+def test_threads_take_single_columns_where_lines_are_odd(any_gpu):
+    def graph(ops, x):
+        return ops.sum(x, 1)
+
+    tensors = normal(x=(8, 100, 361))
+    check(graph, tensors, any_gpu, launches=1)
+    assert "rows, 1 to a team" in sources(graph, tensors, any_gpu)

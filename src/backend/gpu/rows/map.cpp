@@ -13,7 +13,8 @@ namespace {
 
 // What a thread has in flight at most.
 constexpr int kMostLoads = 8;
-constexpr double kLargestStoredStride = 2;
+// So many stores may fill each other's gaps.
+constexpr double kMostInterleavedStores = 2;
 
 bool is_beside_product(const Task& task) {
   return std::ranges::any_of(task.kernel.nests, [](const Nest& nest) { return nest.count(TermKind::Contract) > 0; });
@@ -44,8 +45,9 @@ int innermost_axis(const Task& task, IndexSet axes, const Work& work) {
   const int axis = contiguous_axis(task, axes, work, axes == nest.outer() ? nest.lane_axis : -1);
   if (axis < 0 || task.points(index_bit(axis)) <= kCoalescedThreads || std::ranges::any_of(nest.terms, &Term::is_loop))
     return axis;
+  const double filled = std::min(static_cast<double>(work.stores.size()), kMostInterleavedStores);
   const auto is_strided = [&](int store) {
-    return task.typical(nest.stride(nest.stores[store].offset, axis).value_or(1)) > kLargestStoredStride;
+    return task.typical(nest.stride(nest.stores[store].offset, axis).value_or(1)) > filled;
   };
   return std::ranges::all_of(work.stores, is_strided) ? -1 : axis;
 }

@@ -12,6 +12,9 @@
 namespace fusile {
 namespace {
 
+// Beside the loads of a longer row, its stores count for nothing.
+constexpr double kShortRow = 64;
+
 /// How the rows and the passes are walked.
 struct Walks {
   Walk rows;
@@ -64,7 +67,11 @@ Walks plan_walks(const Task& task, std::span<const int> stores, int max_width = 
   const int innermost = contiguous_axis(task, nest.outer(), all);
   const int axis = innermost >= 0 ? innermost : nest.lane_axis;
   max_width = std::min(max_width, most_rows_of_team(nest, axis, task.typical_sizes));
-  return {plan_walk(task, order_axes(nest.outer(), axis), all, max_width), std::move(passes), true};
+  const std::vector<int> order = order_axes(nest.outer(), axis);
+  if (task.typical(passes.front().walk.steps) > kShortRow) {
+    max_width = plan_walk(task, order, {.inputs = all.inputs, .reductions = all.reductions}, max_width).width;
+  }
+  return {plan_walk(task, order, all, max_width), std::move(passes), true};
 }
 
 /// The most trips that a loop within a step takes.

@@ -40,7 +40,7 @@ class TeamChooser {
   [[nodiscard]] Team along_row() const {
     Team team;
     while (team.size < kBlockThreads && team.size < shape_.steps &&
-           (team.size < kCoalescedThreads || has_many_turns(team) || leaves_gpu_idle(team))) {
+           (leaves_gaps(team) || has_many_turns(team) || leaves_gpu_idle(team))) {
       team.size *= 2;
     }
     while (shape_.is_alone && team.size < limits_.largest_block && should_grow(team)) team.size *= 2;
@@ -63,6 +63,10 @@ class TeamChooser {
   }
 
  private:
+  /// Rows of a few bytes follow each other so closely that a warp's teams read and write whole sectors between them.
+  [[nodiscard]] bool leaves_gaps(Team team) const {
+    return team.size < kCoalescedThreads && shape_.steps * shape_.load_bytes > team.size * kLeastBytesOfLoad;
+  }
   [[nodiscard]] bool leaves_gpu_idle(Team team) const {
     return shape_.rows * team.size < target_.workers * kThreadsPerWorker;
   }
