@@ -37,8 +37,6 @@ constexpr double kLeastFullness = 0.75;
 constexpr int kSectorThreads = 2;
 // From this depth on, reading only a sector of each line costs more than a product in tiles takes to start.
 constexpr double kLongStrip = 8192;
-// From so many weights on, so does multiplying three or four rows with a vector of columns in each thread.
-constexpr double kManyWeights = 1 << 22;
 
 constexpr int kRegistersPerVector = 4;
 // For addresses, and for what is not counted.
@@ -181,13 +179,11 @@ bool is_faster_in_tiles(const Task& task, const MatvecPlan& plan) {
   const Nest& nest = task.nest;
   const auto suits_tiles = [&](TermId id) {
     const Term& product = nest.terms[id];
-    const bool reads_strips = plan.team.stride < kCoalescedTeam && task.points(product.bound) >= kLongStrip;
-    const bool computes_long =
-        plan.rows > kMostRows / 2 && task.points((product.free & ~nest.rows) | product.bound) >= kManyWeights;
     return is_half(product.operand_dtype) && is_copied(nest, product, 0) && is_copied(nest, product, 1) &&
-           (reads_strips || computes_long);
+           task.points(product.bound) >= kLongStrip;
   };
-  return plan.team.stride > 1 && nest.count(TermKind::Reduce) == 0 && std::ranges::all_of(plan.products, suits_tiles);
+  if (nest.count(TermKind::Reduce) > 0 || !std::ranges::all_of(plan.products, suits_tiles)) return false;
+  return plan.team.stride > 1 && plan.team.stride < kCoalescedTeam;
 }
 
 TermId multiplicand(const Nest& nest, const Term& product, int side) {

@@ -40,8 +40,8 @@ struct MatvecPlan {
 /// The products have the same axes.
 MatvecPlan plan_matvec(const Task& task, std::span<const TermId> products);
 
-/// Whether a matvec's blocks would each read a narrow strip down many rows of the weights, or be bound by arithmetic.
-/// Tiles can split the depth among blocks, read whole lines, and multiply on tensor cores.
+/// Whether a matvec's blocks would each read a narrow strip down many rows of the weights. Tiles can split the depth
+/// among blocks, and read whole lines.
 bool is_faster_in_tiles(const Task& task, const MatvecPlan& plan);
 
 /// What the lanes multiply: bytes as they are, and quantized weights without their scale.

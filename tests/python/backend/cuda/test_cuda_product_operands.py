@@ -120,10 +120,6 @@ def test_unaligned_operands_are_copied():
     assert_by_tma(check_exactly(lambda ops, x, w: x @ w, {"x": (260, 2001), "w": (2001, 259)}))
 
 
-def test_four_rows_meet_many_weights_in_tiles():
-    assert_by_tma(check_exactly(lambda ops, x, w: x @ w, {"x": (4, 2048), "w": (2048, 2048)}))
-
-
 def test_a_batch_that_lies_innermost_is_copied():
     def product(ops, x, y):
         return ops.transpose(x * 2, (2, 0, 1)) @ y
