@@ -14,6 +14,7 @@ from bench.zoo import models
 
 MOST_PARAMETERS = {"timm": 60e6, "causal": 200e6, "masked": 200e6}
 LARGEST_IMAGE = 320
+LEAST_POSITIONS = 1024
 
 
 def image_case(name: str, gpu: bool, trains: bool) -> models.Case:
@@ -32,6 +33,8 @@ def sizes_for(config: Any, gpu: bool) -> dict[str, int]:
     sizes |= {"intermediate_size": 4 * width, "moe_intermediate_size": width // 2, "num_experts_per_tok": 2}
     sizes |= dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts"], 8)
     stored = config.to_dict()
+    # RoBERTa and its kin count positions from past the padding token.
+    sizes["max_position_embeddings"] = max(stored.get("max_position_embeddings") or 0, LEAST_POSITIONS)
     return {key: size for name, size in sizes.items() if (key := config.attribute_map.get(name, name)) in stored}
 
 
