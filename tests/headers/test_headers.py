@@ -105,8 +105,9 @@ def test_the_cuda_driver_and_nvrtc():
         ),
         [
             f"element_type_of(DType::{name}) == CU_TENSOR_MAP_DATA_TYPE_{name.upper()}"
-            for name in [*integers, "Float16", "BFloat16", "Float32", "Float64"]
+            for name in [*integers, "Float16", "BFloat16", "Float64"]
         ],
+        ["element_type_of(DType::Float32) == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32"],
         layout("EncodedTensorMap", "CUtensorMap"),
         layout("LaunchAttribute", "CUlaunchAttribute", "id value"),
         layout(
