@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from fusile import Value, ops
 from fusile.torch_backend.operators import products  # noqa: F401  Its rules are differentiated here.
 from fusile.torch_backend.operators.call import RULES, Call, Operand, aten, cast, rule
