@@ -138,7 +138,7 @@ class SlidingPlanner {
   /// Fewer than the `most`, if all of them then read the same element, as the outputs of a narrow group do.
   [[nodiscard]] Walk lanes_along(int axis, int most) const {
     const Work work = all_of_pass(nest_);
-    const Walk widest = plan_walk(task_, {axis}, work, most);
+    Walk widest = plan_walk(task_, {axis}, work, most);
     for (Walk walk = widest; walk.width > 1; walk = plan_walk(task_, {axis}, work, walk.width / 2)) {
       const auto is_shared_load = [&](TermId id) {
         const Term& term = nest_.terms[id];
