@@ -17,6 +17,9 @@
 
 namespace fusile {
 
+/// In fusile/allocator.h.
+class Allocator;
+
 struct ExplainOptions {
   /// Adds each kernel's generated code.
   bool source = false;
@@ -69,6 +72,11 @@ class FUSILE_API Model {
   /// the GPU. An index out of range is then raised by `synchronize`, or by the first call after the kernel has met it.
   // NOLINTNEXTLINE(modernize-use-nodiscard)
   NamedArrays run(const NamedArrays& inputs, const NamedArrays& out = {}, std::optional<void*> stream = {}) const;
+
+  /// Takes its outputs and its working memory from `allocator`, as late as the peak of memory requires, and returns
+  /// them as early. An output with a donor is written over it, which must be dense. On a GPU it needs a `stream`. It
+  /// refuses a model with sequences or packed types, or whose branches or loops run on the host.
+  void run(const NamedArrays& inputs, Allocator& allocator, std::optional<void*> stream = {}) const;
 
   /// `feedback` gives, for each output that is kept, the input that takes it in the next run. One that grows, as a
   /// cache of keys does, has room for `capacity` elements along that axis, and is appended to in place.

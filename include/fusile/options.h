@@ -66,6 +66,8 @@ struct Options {
   Limits limits;
   /// The bytes that one run may take for intermediate tensors. Weights, inputs and outputs do not count.
   std::optional<std::int64_t> memory_limit;
+  /// Set for a model that runs with an `Allocator`: the inputs whose memory returns to it after their last use.
+  std::optional<std::vector<std::string>> freed_inputs;
   std::shared_ptr<const Extensions> extensions;
   /// Runs the machine code of a saved file that another user or machine wrote. Trust such a file like a program.
   bool trusted = false;

@@ -1,5 +1,8 @@
 #include "arguments.h"
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
 #include <limits>
 #include <string>
 #include <vector>
@@ -150,6 +153,8 @@ Options to_options(const nb::kwargs& keywords) {
       options.limits = to_limits(value);
     } else if (name == "memory_limit") {
       if (!value.is_none()) options.memory_limit = to_count(value, name);
+    } else if (name == "_freed_inputs") {
+      options.freed_inputs = nb::cast<std::vector<std::string>>(value);
     } else if (name == "composites") {
       extensions.composites = to_composites(value);
     } else if (name == "passes") {

@@ -14,6 +14,7 @@
 #include "arrays.h"
 #include "device_array.h"
 #include "dlpack.h"
+#include "fusile/allocator.h"
 #include "fusile/cache.h"
 #include "fusile/model.h"
 #include "fusile/openmp.h"
@@ -24,13 +25,47 @@ namespace {
 
 /// A large result is often memory that PyTorch has just mapped, and faults on small pages would take a tenth of a
 /// training step.
-void ask_for_huge_pages(const Array& result) {
+void ask_for_huge_pages(void* first, std::size_t bytes) {
   constexpr std::size_t kHugePage = 2 << 20;
-  void* first = result.data();
-  std::size_t bytes = result.bytes();
-  if (result.device().is_host() && bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr)
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, first, bytes) != nullptr)
     madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
+
+/// Asks a Python object, whose memory is tensors with a `data_ptr`.
+class TensorAllocator final : public Allocator {
+ public:
+  TensorAllocator(nb::handle lender, bool is_on_host) : lender_(lender), is_on_host_(is_on_host) {}
+
+  void* allocate_output(std::size_t position, std::size_t bytes) override {
+    const nb::gil_scoped_acquire gil;
+    return address_of(lender_.attr("allocate_output")(position), bytes);
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override {
+    const nb::gil_scoped_acquire gil;
+    nb::object tensor = lender_.attr("allocate")(bytes);
+    void* address = address_of(tensor, bytes);
+    return {address, [owner = tensor.release()](void* /*address*/) {
+              const nb::gil_scoped_acquire again;
+              owner.dec_ref();
+            }};
+  }
+
+  void free_input(std::size_t position) override {
+    const nb::gil_scoped_acquire gil;
+    lender_.attr("free_input")(position);
+  }
+
+ private:
+  [[nodiscard]] void* address_of(nb::handle tensor, std::size_t bytes) const {
+    void* address = PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr());
+    if (is_on_host_) ask_for_huge_pages(address, bytes);
+    return address;
+  }
+
+  nb::handle lender_;
+  bool is_on_host_;
+};
 
 /// Runs a model on a list of DLPack tensors. It keeps the arrays of the last call, without their owners, and replaces
 /// only those that describe other memory: most are weights.
@@ -56,7 +91,8 @@ class PositionalCall {
   }
 
   /// Gives the outputs that have no place, by name. If an output's tensor has gaps, it gives None and runs nothing.
-  nb::object run(const nb::tuple& tensors, nb::handle stream_number) {
+  /// With a `lender` those outputs come from it, and `tensors` alone keeps the inputs alive.
+  nb::object run(const nb::sequence& tensors, nb::handle stream_number, nb::handle lender) {
     const std::optional<void*> stream = to_stream(stream_number);
     // A call that overlaps this one finds none.
     std::unique_ptr<Arrays> arrays = last_ ? std::move(last_) : std::make_unique<Arrays>();
@@ -67,15 +103,25 @@ class PositionalCall {
       ForeignTensor foreign = view_for(port, tensors[port.position], stream.value_or(nullptr), borrowed);
       if (port.is_output && !is_row_major(foreign.tensor)) return nb::none();
       if (arrays->of_port[n] == nullptr || !is_same_view(*arrays->of_port[n], foreign)) {
-        const Array& array = borrowed.arrays.emplace_back(to_array(std::move(foreign), port.what));
+        const void* elements = foreign.data();
+        const Array array = to_array(std::move(foreign), port.what);
+        if (lender.is_none() || array.data() != elements) borrowed.arrays.push_back(array);
         const Array unowned =
             Array::borrow(array.device(), array.data(), array.dtype(), array.shape(), array.strides());
         NamedArrays& named = port.is_output ? arrays->outputs : arrays->inputs;
         arrays->of_port[n] = &named.insert_or_assign(port.name, unowned).first->second;
       }
-      if (port.is_output && !port.is_overwritten) ask_for_huge_pages(*arrays->of_port[n]);
+      const Array& array = *arrays->of_port[n];
+      if (port.is_output && !port.is_overwritten && !stream) ask_for_huge_pages(array.data(), array.bytes());
     }
     const OnOpenMpTeam with_pytorch;
+    if (!lender.is_none()) {
+      borrowed.owners.clear();
+      TensorAllocator allocator(lender, !stream);
+      without_gil([&] { model_.run(arrays->inputs, allocator, stream); });
+      last_ = std::move(arrays);
+      return nb::dict();
+    }
     const NamedArrays results = without_gil([&] { return model_.run(arrays->inputs, arrays->outputs, stream); });
     nb::dict others;
     for (const auto& [name, array] : results) {
@@ -169,7 +215,7 @@ void bind_backend_support(nb::module_& module) {
   using Places = const std::vector<PositionalCall::Place>&;
   nb::class_<PositionalCall>(module, "_PositionalCall")
       .def(nb::init<Model, Places, Places>(), "model"_a, "inputs"_a, "outputs"_a)
-      .def("run", &PositionalCall::run, "tensors"_a, "stream"_a.none());
+      .def("run", &PositionalCall::run, "tensors"_a, "stream"_a.none(), "lender"_a = nb::none());
   module.def("_identities", identities_of, "objects"_a, "left_out"_a);
   module.def("_find_in_cache", find_entry, "description"_a);
   module.def("_store_in_cache", store_entry, "description"_a, "content"_a);

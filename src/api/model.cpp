@@ -26,4 +26,8 @@ NamedArrays Model::run(const NamedArrays& inputs, const NamedArrays& out, std::o
   return run_model(*impl_, inputs, out, stream);
 }
 
+void Model::run(const NamedArrays& inputs, Allocator& allocator, std::optional<void*> stream) const {
+  run_model(*impl_, inputs, allocator, stream);
+}
+
 }  // namespace fusile

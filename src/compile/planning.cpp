@@ -13,6 +13,16 @@ int tighter(int own, i64 given, std::string_view name) {
   return given == 0 ? own : static_cast<int>(std::min<i64>(own, given));
 }
 
+std::set<int> positions_of(const std::vector<std::string>& inputs, const Graph& graph) {
+  std::set<std::string_view> left(inputs.begin(), inputs.end());
+  std::set<int> positions;
+  for (int position = 0; position < std::ssize(graph.inputs()); ++position) {
+    if (left.erase(graph.inputs()[position].name) > 0) positions.insert(position);
+  }
+  if (!left.empty()) fail(R"(freed_inputs: the model has no input "{}")", *left.begin());
+  return positions;
+}
+
 bool exceeds_bindings(const Launch& launch, int most) {
   return std::ranges::any_of(launch.kernel.nests,
                              [&](const Nest& nest) { return std::ssize(buffers_in(nest)) > most; });
@@ -48,7 +58,10 @@ PlannedLaunches plan_within_limits(const Graph& graph, std::span<const i64> size
   i64 least_bytes = std::numeric_limits<i64>::max();
   for (const bool lean : {false, true}) {
     wishes.lean = lean;
-    PlannedLaunches planned = plan_within_bindings(graph, target, *scheduler, wishes);
+    PlanOptions for_whole = wishes;
+    if (options.freed_inputs) for_whole.freed_inputs = positions_of(*options.freed_inputs, graph);
+    PlannedLaunches planned = plan_within_bindings(graph, target, *scheduler, for_whole);
+    if (options.freed_inputs) planned.list.freed_inputs = for_whole.freed_inputs;
     const auto plan_body = [&](const std::shared_ptr<const Graph>& body, Scheduler& asked) {
       PlannedLaunches alone = plan_within_bindings(*body, target, asked, wishes);
       return PlannedBody{body, std::move(alone.plan), std::move(alone.list)};

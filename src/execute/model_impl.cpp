@@ -114,7 +114,7 @@ const Compiled& Model::Impl::compiled(const Binding& binding) const {
 }
 
 std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const NamedArrays& given,
-                                              const std::optional<Queue>& queue) {
+                                              const std::optional<Queue>& queue, bool has_allocator) {
   const Graph& graph = binding.variant.traced();
   const auto known = std::ranges::count_if(graph.outputs(), [&](const NamedNode& y) { return given.contains(y.name); });
   for (const auto& [name, array] : given) {
@@ -131,6 +131,10 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
     shape.reserve(type.shape.size());
     for (const Expr& size : type.shape) shape.push_back(evaluate(size, binding.sizes));
     const auto found = given.find(name);
+    if (found == given.end() && has_allocator) {
+      arrays.push_back(Array::borrow(device(), nullptr, type.dtype, {0}));
+      continue;
+    }
     if (found == given.end()) {
       arrays.push_back(
           queue ? output_cache_.make_array(arrays.size(), type.dtype, std::move(shape), *queue, *toolchain_.backend)
@@ -147,16 +151,16 @@ std::vector<Array> Model::Impl::output_arrays(const Binding& binding, const Name
 }
 
 std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out,
-                                    std::optional<void*> stream, const Program::Observer& observer,
-                                    Profiler* profiler) {
+                                    std::optional<void*> stream, const RunHooks& hooks) {
   const bool on_device = stream || std::ranges::any_of(inputs, is_on_device);
   // Without a stream, the caller's device arrays are taken to be ready on the default one.
   std::optional<Queue> queue;
   if (on_device || std::ranges::any_of(out, is_on_device, &NamedArrays::value_type::second)) {
     queue = backend().queue_of(stream.value_or(nullptr));
   }
-  std::vector<Array> outputs = output_arrays(binding, out, on_device ? queue : std::nullopt);
+  std::vector<Array> outputs = output_arrays(binding, out, on_device ? queue : std::nullopt, hooks.allocator != nullptr);
   if (!toolchain_.backend) {
+    if (hooks.allocator != nullptr) fail("the reference device cannot run with an allocator");
     interpret(binding, inputs, outputs);
     return outputs;
   }
@@ -168,9 +172,10 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
   }
   contexts_->with_context(*toolchain_.backend, queue, [&](Context& context) {
     context.pending = stream ? queue : std::nullopt;
-    context.profiler = profiler;
+    context.profiler = hooks.profiler;
+    context.allocator = hooks.allocator;
     context.hold(binding.variant.compiled, binding.owner);
-    compiled(binding).program.run(context, inputs, outputs, binding.sizes, observer);
+    compiled(binding).program.run(context, inputs, outputs, binding.sizes, hooks.observer);
     if (is_captured) context.stream->tie_to_capture(captured_call(binding.variant, context, outputs, out));
   });
   return outputs;

@@ -18,6 +18,13 @@ namespace fusile {
 
 using Binding = Bound<Variant>;
 
+struct RunHooks {
+  Program::Observer observer = nullptr;
+  Profiler* profiler = nullptr;
+  /// With one, the arrays of the outputs that it gives are empty.
+  Allocator* allocator = nullptr;
+};
+
 class [[gnu::visibility("hidden")]] Model::Impl {
  public:
   Impl(std::shared_ptr<const Source> source, Toolchain toolchain,
@@ -60,8 +67,7 @@ class [[gnu::visibility("hidden")]] Model::Impl {
   /// Returns the outputs in order: the arrays that `out` names, and new ones for the rest. As `Model::run`, which has
   /// checked where the arrays lie.
   std::vector<Array> run(const Binding& binding, std::span<const Array> inputs, const NamedArrays& out = {},
-                         std::optional<void*> stream = {}, const Program::Observer& observer = nullptr,
-                         Profiler* profiler = nullptr);
+                         std::optional<void*> stream = {}, const RunHooks& hooks = {});
 
   /// Before the first run: takes its working memory from a pool that others on the same target use too.
   void share_contexts(const std::shared_ptr<ContextPool>& contexts);
@@ -74,7 +80,7 @@ class [[gnu::visibility("hidden")]] Model::Impl {
   [[nodiscard]] std::vector<std::shared_ptr<Impl>> derived_models() const;
   /// New arrays lie on the device if they are for a queue.
   [[nodiscard]] std::vector<Array> output_arrays(const Binding& binding, const NamedArrays& given,
-                                                 const std::optional<Queue>& queue);
+                                                 const std::optional<Queue>& queue, bool has_allocator);
 
   std::shared_ptr<const Source> source_;
   Signature signature_;

@@ -51,4 +51,21 @@ NamedArrays run_model(Model::Impl& model, const NamedArrays& inputs, const Named
       run_graph(model, ports.inputs_for_graph(inputs), ports.out_for_graph(out), stream, donated));
 }
 
+void run_model(Model::Impl& model, const NamedArrays& inputs, Allocator& allocator, std::optional<void*> stream) {
+  refuse_misplaced(inputs, {}, model.device(), stream.has_value());
+  if (!stream && !model.device().is_host()) fail("on a GPU, a run with an allocator needs a stream");
+  if (!model.ports().are_plain()) fail("a model with sequences or packed types cannot run with an allocator");
+  std::vector<Array> arrays = model.signature().arrange(inputs);
+  const Binding binding = model.bind(shapes_of(arrays));
+  if (binding.variant.has_sections()) fail("a model whose control flow runs on the host cannot run with an allocator");
+  const auto in_place = [&](const std::string& /*output*/, const std::string& donor) {
+    const Array& array = inputs.at(donor);
+    if (!model.backend().can_address(array)) fail(R"(the donor "{}" must be dense and aligned)", donor);
+    return array;
+  };
+  const NamedArrays out = donate(binding.variant.traced(), in_place, arrays, {});
+  refuse_overlaps(binding.variant.traced(), inputs, out);
+  model.run(binding, arrays, out, stream, {.allocator = &allocator});
+}
+
 }  // namespace fusile

@@ -15,4 +15,6 @@ using DonatedMemory = std::function<Array(const std::string& output, const std::
 NamedArrays run_model(Model::Impl& model, const NamedArrays& inputs, const NamedArrays& out,
                       std::optional<void*> stream, const DonatedMemory& donated = nullptr);
 
+void run_model(Model::Impl& model, const NamedArrays& inputs, Allocator& allocator, std::optional<void*> stream);
+
 }  // namespace fusile

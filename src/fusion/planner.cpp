@@ -11,6 +11,7 @@
 #include "fusion/hazards.h"
 #include "fusion/memory_order.h"
 #include "fusion/objective.h"
+#include "fusion/postponement.h"
 #include "graph/backward_pass.h"
 #include "nest/code_length.h"
 #include "support/progress.h"
@@ -119,9 +120,7 @@ class Planner {
   void fuse() {
     join_recomputations();
     for (const Round round : {Round::IntoRowWork, Round::IntoProducts, Round::Siblings}) {
-      if (round == Round::Siblings && turning_point_ < context_.graph.size()) {
-        groups_.reorder(order_for_memory(groups_, context_));
-      }
+      if (round == Round::Siblings) reorder_for_memory();
       round_ = round;
       std::size_t seen = 0;
       const std::vector<GroupId> order = groups_.in_order();
@@ -154,6 +153,14 @@ class Planner {
   }
 
  private:
+  void reorder_for_memory() {
+    if (turning_point_ < context_.graph.size()) groups_.reorder(order_for_memory(groups_, context_));
+    if (options_.freed_inputs.empty()) return;
+    Postponement postponement = postpone_large_outputs(groups_, context_, options_.freed_inputs);
+    groups_.reorder(postponement.order);
+    postponed_ = std::move(postponement.postponed);
+  }
+
   [[nodiscard]] bool is_out_of_budget() const { return work_ + (groups_.steps() / kSearchStepsPerNode) > budget_; }
   [[nodiscard]] bool runs_at_load(GroupId id) const {
     return context_.placements[groups_[id].outputs.front()].constant;
@@ -427,7 +434,7 @@ class Planner {
   }
 
   void propose_siblings(GroupId sibling, GroupId id) {
-    if (!is_out_of_budget()) propose_once({sibling, id});
+    if (!is_out_of_budget() && !postponed_.contains(sibling) && !postponed_.contains(id)) propose_once({sibling, id});
   }
 
   void propose_with(GroupId id, const Neighbour& neighbour) {
@@ -511,6 +518,7 @@ class Planner {
   std::map<std::pair<GroupId, GroupId>, Refusal> refusals_;
   std::set<std::vector<GroupId>> tried_unions_;
   std::set<std::vector<GroupId>> tried_copies_;
+  std::set<GroupId> postponed_;
   Round round_ = Round::IntoRowWork;
   std::vector<bool> is_backward_;
   NodeId turning_point_;

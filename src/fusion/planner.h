@@ -6,6 +6,7 @@
 
 #include <limits>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "fusion/group.h"
@@ -42,6 +43,8 @@ struct PlanOptions {
   bool lean = false;
   /// In nodes priced and groups searched. By default it is linear in the graph.
   std::optional<i64> budget;
+  /// The positions of the inputs that are freed after their last use.
+  std::set<int> freed_inputs;
 };
 
 /// Plans for the typical values of the graph's sizes. The plan is correct for all.

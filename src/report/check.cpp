@@ -82,7 +82,7 @@ Program::Observer observer_for(const Compiled& compiled, std::span<const Array> 
 
 FirstDifference first_difference(Model::Impl& model, const Binding& binding, std::span<const Array> inputs) {
   FirstDifference first;
-  model.run(binding, inputs, {}, {}, observer_for(model.compiled(binding), inputs, binding.sizes, 0, first));
+  model.run(binding, inputs, {}, {}, {.observer = observer_for(model.compiled(binding), inputs, binding.sizes, 0, first)});
   return first;
 }
 

@@ -152,7 +152,7 @@ Report Model::explain(const NamedArrays& inputs, const ExplainOptions& options) 
       if (has_sections) {
         impl_->sectioned().run(arrays, {}, {}, nullptr, profiler);
       } else {
-        impl_->run(binding, arrays, {}, {}, nullptr, profiler);
+        impl_->run(binding, arrays, {}, {}, {.profiler = profiler});
       }
     };
     Profiler profiler(impl_->backend());

@@ -1,6 +1,7 @@
 #include "runtime/arena.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "support/dtype.h"
@@ -22,6 +23,37 @@ std::vector<std::size_t>::iterator best_fit(std::vector<std::size_t>& free_slots
   return std::ranges::min_element(free_slots, {}, misfit);
 }
 
+/// The slots, as the launches so far have left them.
+struct Slots {
+  std::vector<std::size_t> capacities;
+  std::vector<std::size_t> free;
+  /// Of the slots that have not been returned.
+  std::size_t bytes = 0;
+
+  std::size_t take(std::size_t wanted) {
+    std::size_t slot = capacities.size();
+    if (const auto fit = best_fit(free, capacities, wanted); fit != free.end()) {
+      slot = *fit;
+      free.erase(fit);
+    } else {
+      capacities.push_back(0);
+    }
+    bytes += std::max(capacities[slot], wanted) - capacities[slot];
+    capacities[slot] = std::max(capacities[slot], wanted);
+    return slot;
+  }
+
+  /// The free ones, as all the slots there are.
+  [[nodiscard]] Slots spare() const {
+    Slots spare;
+    for (const std::size_t slot : free) {
+      spare.free.push_back(spare.capacities.size());
+      spare.bytes += spare.capacities.emplace_back(capacities[slot]);
+    }
+    return spare;
+  }
+};
+
 }  // namespace
 
 std::size_t bytes_of(const StoredTensor& tensor, std::span<const i64> sizes) {
@@ -42,34 +74,40 @@ ArenaPlan::ArenaPlan(const LaunchList& list) {
     for (const int tensor : uses[step]) last_use[tensor] = step;
   }
 
+  StagePlanner planner(list, uses, last_use);
   std::vector<int> slot_of(list.tensors.size(), -1);
-  std::vector<std::size_t> capacities;
-  std::vector<std::size_t> free_slots;
-  const auto place = [&](int tensor) {
-    const std::size_t bytes = bytes_of(list.tensors[tensor], list.typical_sizes);
-    if (const auto fit = best_fit(free_slots, capacities, bytes); fit != free_slots.end()) {
-      slot_of[tensor] = static_cast<int>(*fit);
-      free_slots.erase(fit);
-    } else {
-      slot_of[tensor] = static_cast<int>(slots_.size());
-      slots_.emplace_back();
-      capacities.push_back(0);
-    }
-    slots_[slot_of[tensor]].push_back(tensor);
-    capacities[slot_of[tensor]] = std::max(capacities[slot_of[tensor]], bytes);
-  };
-
+  const auto is_temporary = [&](int tensor) { return list.tensors[tensor].role == TensorRole::Temporary; };
+  const auto is_new = [&](int tensor) { return is_temporary(tensor) && slot_of[tensor] < 0; };
+  const auto typical_bytes = [&](int tensor) { return bytes_of(list.tensors[tensor], list.typical_sizes); };
+  Slots slots;
+  std::size_t stage = 0;
   for (std::size_t step = 0; step < list.at_run.size(); ++step) {
     const std::vector<int>& used = uses[step];
-    for (const int tensor : used) {
-      if (slot_of[tensor] < 0 && list.tensors[tensor].role == TensorRole::Temporary) place(tensor);
+    Slots trial = slots.spare();
+    const std::size_t spare_bytes = trial.bytes;
+    std::size_t new_bytes = 0;
+    for (const int tensor : used | std::views::filter(is_new)) {
+      trial.take(typical_bytes(tensor));
+      new_bytes += typical_bytes(tensor);
     }
-    for (const int tensor : used) {
-      if (list.tensors[tensor].role == TensorRole::Temporary && last_use[tensor] == step) {
-        free_slots.insert(free_slots.begin(), slot_of[tensor]);
-      }
+    if (planner.starts_stage(step, slots.bytes - spare_bytes + trial.bytes, trial.bytes - new_bytes)) {
+      ++stage;
+      slots.free.clear();
+      slots.bytes -= spare_bytes;
+    }
+
+    for (const int tensor : used | std::views::filter(is_new)) {
+      slot_of[tensor] = static_cast<int>(slots.take(typical_bytes(tensor)));
+      slots_.resize(slots.capacities.size());
+      lives_.resize(slots_.size(), {stage, stage});
+      slots_[slot_of[tensor]].push_back(tensor);
+    }
+    for (const int tensor : used | std::views::filter(is_temporary)) {
+      lives_[slot_of[tensor]].second = stage;
+      if (last_use[tensor] == step) slots.free.insert(slots.free.begin(), slot_of[tensor]);
     }
   }
+  stages_ = std::move(planner).finish();
 }
 
 ArenaLayout ArenaPlan::layout(std::span<const StoredTensor> tensors, std::span<const i64> sizes) const {

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/launch_list.h"
+#include "runtime/memory_stages.h"
 
 namespace fusile {
 
@@ -24,8 +24,17 @@ class ArenaPlan {
   /// For each slot, the tensors that take turns in it.
   [[nodiscard]] const std::vector<std::vector<int>>& slots() const { return slots_; }
 
+  /// There are several only if the list has `freed_inputs`. A slot is taken again only in the stage that freed it.
+  [[nodiscard]] const std::vector<MemoryStage>& stages() const { return stages_; }
+
+  /// The first and the last stage in which a slot is used.
+  using Life = std::pair<std::size_t, std::size_t>;
+  [[nodiscard]] Life life_of(std::size_t slot) const { return lives_[slot]; }
+
  private:
   std::vector<std::vector<int>> slots_;
+  std::vector<Life> lives_;
+  std::vector<MemoryStage> stages_;
 };
 
 std::size_t bytes_of(const StoredTensor& tensor, std::span<const i64> sizes);

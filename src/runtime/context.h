@@ -15,6 +15,7 @@
 
 namespace fusile {
 
+class Allocator;
 class Profiler;
 class Program;
 
@@ -69,6 +70,8 @@ struct Context {
 
   /// If set, it makes the call's launches, and times them.
   Profiler* profiler = nullptr;
+  /// If set, it gives the call its arena, and the outputs that have no donor.
+  Allocator* allocator = nullptr;
 
   /// Set if the call does not wait for its work: where that goes and, after the call, may still be running.
   std::optional<Queue> pending;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "graph/graph.h"
@@ -75,6 +76,8 @@ struct LaunchList {
   std::vector<i64> typical_sizes;
   /// In order. None lies in another.
   std::vector<LaunchLoop> loops;
+  /// Set if runs take their memory from the caller's allocator: the positions of the inputs that return to it.
+  std::optional<std::set<int>> freed_inputs;
 };
 
 }  // namespace fusile

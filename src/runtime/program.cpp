@@ -7,6 +7,7 @@
 #include "runtime/dependencies.h"
 #include "runtime/faulted_run.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/loans.h"
 #include "runtime/profiler.h"
 #include "runtime/weights.h"
 #include "support/memory.h"
@@ -59,15 +60,21 @@ void Program::form_blocks(std::span<const std::shared_ptr<const Executable>> exe
   }
   std::size_t first_buffer = 0;
   std::size_t next = 0;
-  const auto add_stretch = [&](std::size_t end, std::optional<LaunchLoop> loop) {
-    if (next == end) return;
+  const auto add_block = [&](std::size_t end, std::size_t stage, const std::optional<LaunchLoop>& loop) {
     const std::span launches = std::span(list_.at_run).subspan(next, end - next);
-    stretches_.push_back({next, std::move(loop)});
+    stretches_.push_back({next, stage, loop});
     LaunchBlock& block = blocks_.emplace_back();
     for (std::vector<int>& predecessors : find_predecessors(launches, places)) {
       const std::size_t buffer_count = list_.at_run[next].tensors.size();
       block.push_back({executables[next++], first_buffer, buffer_count, std::move(predecessors)});
       first_buffer += buffer_count;
+    }
+  };
+  const auto add_stretch = [&](std::size_t end, const std::optional<LaunchLoop>& loop) {
+    const std::vector<MemoryStage>& stages = arena_.stages();
+    while (next < end) {
+      const auto later = std::ranges::upper_bound(stages, next, {}, &MemoryStage::begin);
+      add_block(later == stages.end() ? end : std::min(end, later->begin), later - stages.begin() - 1, loop);
     }
   };
   for (const LaunchLoop& loop : list_.loops) {
@@ -79,13 +86,14 @@ void Program::form_blocks(std::span<const std::shared_ptr<const Executable>> exe
 
 void Program::lay_out(Context& context, std::span<const i64> sizes) const {
   context.program = nullptr;
-  const std::vector<std::byte*> slots = context.arena.place(arena_.layout(list_.tensors, sizes), *backend_);
   context.addresses.resize(list_.tensors.size());
   std::ranges::transform(constants_, context.addresses.begin(), &Memory::get);
+  context.sizes.assign(sizes.begin(), sizes.end());
+  if (context.allocator != nullptr) return;
+  const std::vector<std::byte*> slots = context.arena.place(arena_.layout(list_.tensors, sizes), *backend_);
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     for (const int tensor : arena_.slots()[slot]) context.addresses[tensor] = slots[slot];
   }
-  context.sizes.assign(sizes.begin(), sizes.end());
   context.program = this;
 }
 
@@ -119,7 +127,7 @@ void Program::place_faults(Context& context, FaultWords& faults) const {
 void Program::copy_staged(Context& context, const Ports& arrays, TensorRole role) const {
   for (const int port : ports_) {
     const Array& array = arrays[list_.tensors[port]];
-    if (list_.tensors[port].role != role || context.addresses[port] == array.data()) continue;
+    if (list_.tensors[port].role != role || array.size() == 0 || context.addresses[port] == array.data()) continue;
     const Array staged = backend_->array_at(context.addresses[port], array);
     if (role == TensorRole::Input) {
       context.stream->copy(staged, array);
@@ -139,15 +147,16 @@ void Program::copy_donors(Context& context, const Ports& arrays) const {
   }
 }
 
-void Program::launch(std::span<const LaunchBlock> blocks, Context& context, const Observer& observer) const {
-  context.buffers.clear();
-  for (const Launch& launch : list_.at_run) {
-    for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
-      context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
-    }
-  }
+void Program::launch(std::span<const LaunchBlock> blocks, std::size_t stage, Context& context, const Observer& observer) const {
   for (std::size_t n = 0; n < blocks.size(); ++n) {
     const Stretch& stretch = stretches_[n];
+    if (stretch.stage != stage) continue;
+    context.buffers.resize(blocks[n].front().first_buffer);
+    for (const Launch& launch : std::span(list_.at_run).subspan(stretch.first, blocks[n].size())) {
+      for (std::size_t slot = 0; slot < launch.tensors.size(); ++slot) {
+        context.buffers.push_back(launch.buffer(slot, context.addresses[launch.tensors[slot]]));
+      }
+    }
     if (!stretch.loop) {
       launch(blocks[n], stretch.first, context, observer);
       continue;
@@ -192,12 +201,18 @@ void Program::enqueue(Context& context, FaultWords& faults, std::span<const Arra
   // First, since it may compile, and so fail or be interrupted.
   const std::vector<LaunchBlock>& blocks = alternatives_ ? alternatives_->blocks_for(sizes) : blocks_;
   const Ports arrays{inputs, outputs};
-  if (context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
+  if (context.allocator != nullptr || context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
   place_ports(context, arrays);
   place_faults(context, faults);
   copy_staged(context, arrays, TensorRole::Input);
   copy_donors(context, arrays);
-  launch(blocks, context, observer);
+  std::optional<Loans> loans;
+  if (context.allocator != nullptr) loans.emplace(*context.allocator, list_, arena_, sizes);
+  for (std::size_t stage = 0; stage < arena_.stages().size(); ++stage) {
+    if (loans) loans->take_for(stage, context.addresses);
+    launch(blocks, stage, context, observer);
+    if (loans) loans->return_after(stage);
+  }
   copy_staged(context, arrays, TensorRole::Output);
 }
 

@@ -67,9 +67,10 @@ class Program {
     }
   };
 
-  /// Launches that run as one block: those of a loop, or those between loops.
+  /// Launches that run as one block: those of a loop, or those of one stage between loops.
   struct Stretch {
     std::size_t first = 0;
+    std::size_t stage = 0;
     std::optional<LaunchLoop> loop;
   };
 
@@ -79,7 +80,7 @@ class Program {
   void place_faults(Context& context, FaultWords& faults) const;
   void copy_staged(Context& context, const Ports& arrays, TensorRole role) const;
   void copy_donors(Context& context, const Ports& arrays) const;
-  void launch(std::span<const LaunchBlock> blocks, Context& context, const Observer& observer) const;
+  void launch(std::span<const LaunchBlock> blocks, std::size_t stage, Context& context, const Observer& observer) const;
   void launch(const LaunchBlock& block, std::size_t first, Context& context, const Observer& observer) const;
   void show(Context& context, int launch, const Observer& observer) const;
 

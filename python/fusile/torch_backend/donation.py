@@ -1,6 +1,7 @@
 """Lets a backward pass write over a large saved tensor, as the gradient of the logits over the logits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -16,11 +17,15 @@ aten = torch.ops.aten
 _LEAST_SHARE = 1 / 8
 
 
-def reuse_saved_tensors(graph: fx.Graph) -> list[int]:
-    """Gives the positions of the inputs that the graph then overwrites. A pass that may run again needs copies."""
-    # PyTorch lists those that nothing else holds, and would refuse to run the pass twice while there are any.
+def take_saved_tensors() -> list[int]:
+    """The positions of those that nothing else holds. While PyTorch lists any, it refuses to run the pass twice."""
     facts = torch._guards.TracingContext.get().fw_metadata
-    positions, facts.bw_donated_idxs = facts.bw_donated_idxs or (), []
+    positions, facts.bw_donated_idxs = facts.bw_donated_idxs or [], []
+    return positions
+
+
+def reuse_saved_tensors(graph: fx.Graph, positions: Sequence[int]) -> list[int]:
+    """Gives the positions of the inputs that the graph then overwrites. A pass that may run again needs copies."""
     placeholders = graph.find_nodes(op="placeholder")
     sizes = {i: _bytes_of(example_of(placeholders[i])) for i in positions}
     least = _LEAST_SHARE * sum(sizes.values())

@@ -1,7 +1,7 @@
 """Strides. Fusile reads and writes row-major arrays, so a strided tensor crosses as a row-major view of itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,15 +63,20 @@ def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> list[int]:
     return [math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape))]
 
 
-def is_dense(example: Tensor) -> bool:
-    """Whether the elements fill a block of memory, once each. The answer becomes a guard."""
+def is_dense(example: Tensor, holds: Callable[[Any], bool] = guard_or_false) -> bool:
+    """Whether the elements fill a block of memory, once each. By default, the answer becomes a guard."""
     step = 1
     for axis in reversed(Layout.of(example).order):
         size = example.shape[axis]
-        if not statically_known_true(size == 1) and not guard_or_false(example.stride(axis) == step):
+        if not statically_known_true(size == 1) and not holds(example.stride(axis) == step):
             return False
         step = step * size
     return True
+
+
+def is_surely_dense(example: Tensor) -> bool:
+    """From the start of its storage, and at any sizes."""
+    return statically_known_true(example.storage_offset() == 0) and is_dense(example, statically_known_true)
 
 
 def has_gaps(example: Tensor) -> bool:

@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
-from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_view, is_write, reads_storage
+from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_view, is_write, reads_storage, with_views
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
@@ -35,10 +35,11 @@ _BOOKKEEPING = (
 
 
 def partition(
-    module: fx.GraphModule, frozen: Collection[fx.Node], options: Options
+    module: fx.GraphModule, frozen: Collection[fx.Node], options: Options, owned: Collection[fx.Node] | None = None
 ) -> tuple[fx.GraphModule, list[Fallback]]:
+    """A pass of training gives the inputs that it alone holds as `owned`. Its program takes a list, and empties it."""
     plan = _Plan(module, frozen)
-    return _Program(module, plan, options).finish(), plan.fallbacks
+    return _Program(module, plan, options, owned).finish(), plan.fallbacks
 
 
 class _Plan:
@@ -193,19 +194,32 @@ def _operator_of(node: fx.Node) -> str:
 
 
 class _Program:
-    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Options) -> None:
+    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Options, owned: Collection[fx.Node] | None) -> None:
         self._module = module
         self._plan = plan
+        self._owned = owned
         self._graph = fx.Graph()
         self._copies: dict[fx.Node, fx.Node] = {}
+        if owned is not None:
+            self._unbox()
         for step in plan.steps:
             if isinstance(step, Outline):
                 self._call_region(step, options)
-            else:
+            elif step not in self._copies:
                 self._copies[step] = self._graph.node_copy(step, self._copy_of)
 
     def finish(self) -> fx.GraphModule:
         return fx.GraphModule(self._module, self._graph)
+
+    def _unbox(self) -> None:
+        inputs = self._graph.placeholder("inputs")
+        for position, node in enumerate(self._module.graph.find_nodes(op="placeholder")):
+            self._copies[node] = self._graph.call_function(operator.getitem, (inputs, position), name=node.name)
+        self._graph.call_method("clear", (inputs,))
+
+    def _dies_in(self, outline: Outline, node: fx.Node) -> bool:
+        is_owned = node.op == "call_function" or node in (self._owned or ())
+        return is_owned and max(user for alias in with_views(node) for user in alias.users) <= outline.nodes[-1]
 
     def _call_region(self, outline: Outline, options: Options) -> None:
         writes = list(filter(is_write, outline.nodes))
@@ -213,7 +227,14 @@ class _Program:
             return  # Only the shapes of its results were wanted.
         symbols = [self._plan.definitions[symbol] for symbol in outline.symbols]
         arguments = tuple(tuple(map(self._copy_of, nodes)) for nodes in (outline.inputs, outline.weights, symbols))
-        results = self._graph.call_function(Region(outline, options.for_model(outline.device)).run, arguments)
+        region = Region(outline, options.for_model(outline.device))
+        if self._owned is None:
+            results = self._graph.call_function(region.run, arguments)
+        else:
+            outline.freed = [node for node in outline.inputs if self._dies_in(outline, node)]
+            # The program drops its own references once they are in the list.
+            inputs = self._graph.call_function(list, arguments[:1])
+            results = self._graph.call_function(region.consume, (inputs, arguments[2]))
         for index, node in enumerate(outline.outputs):
             self._copies[node] = self._graph.call_function(operator.getitem, (results, index))
         for node in writes:

@@ -18,17 +18,19 @@ from fusile.torch_backend.tangents import taking_any_cotangents
 
 
 class Pass(OutputCode):  # type: ignore[misc]
-    """For inference, or a forward pass. `frozen` has the positions of the inputs that become constants."""
+    """For inference. `frozen` has the positions of the inputs that become constants."""
 
     def __init__(self, module: fx.GraphModule, frozen: Sequence[int] = ()) -> None:
         super().__init__()
         self._module = module
         self._frozen = frozen
+        self._owned: Sequence[int] | None = None
         self._boxed_call = True
 
     def prepared(self, options: Options) -> Self:
         placeholders = self._module.graph.find_nodes(op="placeholder")
-        program, fallbacks = partition(self._module, {placeholders[i] for i in self._frozen}, options)
+        owned = None if self._owned is None else {placeholders[i] for i in self._owned}
+        program, fallbacks = partition(self._module, {placeholders[i] for i in self._frozen}, options, owned)
         has_complex = fallbacks and _has_complex(self._module.graph)
         self._run = self._finish(_without_modes(program.forward) if has_complex else program.forward, fallbacks)
         return self
@@ -46,25 +48,38 @@ class Pass(OutputCode):  # type: ignore[misc]
         return announce_fallbacks(program, fallbacks)
 
 
-class BackwardPass(Pass):
-    """`overwritten` has the positions of the saved tensors whose memory it takes."""
-
-    def __init__(self, module: fx.GraphModule, overwritten: Sequence[int]) -> None:
+class ForwardPass(Pass):
+    def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
+        self._owned = ()
+
+    def __call__(self, inputs: list[Any]) -> Any:
+        return self._run(list(inputs))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForwardPass, (self._module,)
+
+
+class BackwardPass(Pass):
+    """`owned` has the positions of the saved tensors that nothing else holds, and `overwritten` those that it reuses."""
+
+    def __init__(self, module: fx.GraphModule, owned: Sequence[int], overwritten: Sequence[int]) -> None:
+        super().__init__(module)
+        self._owned = owned
         self._overwritten = overwritten
 
     def __call__(self, inputs: list[Any]) -> Any:
         if self._overwritten and torch._C._autograd._get_current_graph_task_keep_graph():
             inputs = [x.clone() if i in self._overwritten else x for i, x in enumerate(inputs)]
-        return self._run(*inputs)
+        return self._run(inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BackwardPass, (self._module, self._overwritten)
+        return BackwardPass, (self._module, self._owned, self._overwritten)
 
     def _finish(self, program: Callable[..., Any], fallbacks: Sequence[Fallback]) -> Callable[..., Any]:
         """It may never run, so it warns only then."""
         announced = functools.cache(lambda: announce_fallbacks(program, fallbacks))
-        return taking_any_cotangents(lambda *inputs: announced()(*inputs), self._module)
+        return taking_any_cotangents(lambda inputs: announced()(inputs), self._module)
 
 
 def _has_complex(graph: fx.Graph) -> bool:

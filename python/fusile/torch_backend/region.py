@@ -13,8 +13,9 @@ from torch._C._dynamo import guards
 
 from fusile import _core
 from fusile.torch_backend.explanation import is_explaining, note_run
-from fusile.torch_backend.layout import FLOAT8_NAMES, Layout, allocate, geometry_of
-from fusile.torch_backend.nodes import example_of, is_write
+from fusile.torch_backend.layout import FLOAT8_NAMES, Layout, allocate, geometry_of, is_surely_dense
+from fusile.torch_backend.lending import Lender
+from fusile.torch_backend.nodes import example_of, is_control, is_write
 from fusile.torch_backend.sizes import evaluator, symbols_of
 from fusile.torch_backend.translation import Translation
 
@@ -34,6 +35,8 @@ class Outline:
     literals: dict[fx.Node, Tensor] = field(default_factory=dict)
     symbols: list[Any] = field(default_factory=list)
     outputs: list[fx.Node] = field(default_factory=list)
+    # Set in training, where a call borrows its memory from PyTorch: the inputs that nothing else holds or needs.
+    freed: list[fx.Node] | None = None
 
 
 def _adapter(example: Tensor, device: Any) -> Callable[[Tensor], Tensor] | None:
@@ -64,6 +67,11 @@ class _Runner:
         sized = [node for node, late in zip(outline.outputs, is_late, strict=True) if not late]
         for node, late in zip(outline.outputs, is_late, strict=True):
             translation.add_output(node, as_bits=late and example_of(node).dtype == torch.bfloat16)
+        # A model writes only dense results into borrowed memory, and only from a graph without sections.
+        is_plain = not any(map(is_control, outline.nodes)) and all(is_surely_dense(example_of(x)) for x in sized)
+        self._borrows = outline.freed is not None and is_plain
+        if self._borrows:
+            options = {**options, "_freed_inputs": [node.name for node in outline.freed or ()]}
         self._model = translation.compile(**options)
 
         self._device = outline.device
@@ -81,29 +89,44 @@ class _Runner:
         self._inputs = [place(node, position) for node, position in variables.items()]
         self._inputs += [(name, next(positions), Layout((), ())) for name in translation.scalars]
         self._inputs += [(name, next(positions), Layout((0, 1), ())) for name in translation.sizes.carried]
-        self._outputs = [place(node, next(positions)) for node in sized]
-        self._outputs += [place(node.args[0], variables[node.args[0]]) for node in filter(is_write, outline.nodes)]
+        results = [place(node, next(positions)) for node in sized]
+        writes = [place(node.args[0], variables[node.args[0]]) for node in filter(is_write, outline.nodes)]
+        self._outputs = writes if self._borrows else results + writes
         places = [[(name, i, x.order, x.repeated) for name, i, x in side] for side in (self._inputs, self._outputs)]
         self._call = _core._PositionalCall(self._model, *places)
+        # By the model's positions. Its first outputs are the writes.
+        self._input_places = [position for _, position, _ in self._inputs]
+        self._output_places = [position for _, position, _ in writes + results]
 
-    def run(self, arguments: tuple[Tensor, ...], symbols: Sequence[Any]) -> list[Tensor]:
+    def run(self, arguments: Any, symbols: Sequence[Any]) -> list[Tensor]:
+        """In training, `arguments` is a list, and is emptied as the tensors die."""
         scalars, carried, geometry = self._numbers(*symbols)
-        if self._adapters or scalars or carried:
-            arguments = self._adapted(arguments, scalars, carried)
-        results = self._allocate(geometry)
-        tensors = (*arguments, *results)
+        tensors = self._adapted(arguments, scalars, carried) if self._adapters or scalars or carried else arguments
         stream = torch._C._cuda_getCurrentRawStream(self._device.index) if self._is_on_cuda else None
-        if (arrays := self._call.run(tensors, stream)) is None:
-            arrays = self._run_with_gaps(tensors, stream)
-        for position, node in self._late:
-            example = example_of(node)
-            stored = torch.from_dlpack(arrays[node.name]).view(example.dtype)
-            results.insert(position, stored.permute(Layout.of(example).inverse))
-        if is_explaining():
-            note_run(self._model, {name: layout.view(tensors[i]) for name, i, layout in self._inputs})
+        explained = {name: layout.view(tensors[i]) for name, i, layout in self._inputs} if is_explaining() else None
+        if self._borrows:
+            tensors, arguments[:] = [*tensors, *[None] * len(geometry)], []
+            self._run(tensors, stream, self._lender(tensors, geometry))
+            results = tensors[len(tensors) - len(geometry) :]
+        else:
+            results = self._allocate(geometry, self._dtypes)
+            arrays = self._run((*tensors, *results), stream)
+            for position, node in self._late:
+                example = example_of(node)
+                stored = torch.from_dlpack(arrays[node.name]).view(example.dtype)
+                results.insert(position, stored.permute(Layout.of(example).inverse))
+        if explained is not None:
+            note_run(self._model, explained)
         return results
 
-    def _allocate(self, geometry: Sequence[Any]) -> list[Tensor]:
+    def _lender(self, tensors: list[Any], geometry: Sequence[Any]) -> Lender:
+        def make_result(position: int) -> Tensor:
+            index = position - len(self._outputs)
+            return self._allocate([geometry[index]], [self._dtypes[index]])[0]
+
+        return Lender(tensors, self._input_places, self._output_places, make_result, self._device)
+
+    def _allocate(self, geometry: Sequence[Any], dtypes: Sequence[Any]) -> list[Tensor]:
         """Mostly with the functions that Inductor's code calls, which skip the dispatcher and take no device."""
         device = self._device
         empty = guards._empty_strided_cuda if self._is_on_cuda else guards._empty_strided_cpu
@@ -112,7 +135,7 @@ class _Runner:
             empty(shape, strides, dtype)
             if is_current and offset == 0
             else allocate(shape, strides, offset, dtype, device)
-            for (shape, strides, offset), dtype in zip(geometry, self._dtypes, strict=True)
+            for (shape, strides, offset), dtype in zip(geometry, dtypes, strict=True)
         ]
 
     def _adapted(self, arguments: Sequence[Tensor], scalars: Sequence[Any], carried: Sequence[int]) -> tuple[Any, ...]:
@@ -123,16 +146,19 @@ class _Runner:
         tensors += [torch.empty((0, size), dtype=torch.uint8, device=self._device) for size in carried]
         return tuple(tensors)
 
-    def _run_with_gaps(self, tensors: Sequence[Tensor], stream: int | None) -> dict[str, Any]:
-        """The model writes dense copies."""
-        dense = list(tensors)
-        for _, position, layout in self._outputs:
-            dense[position] = layout.view(tensors[position]).contiguous().permute(layout.inverse)
-        arrays = self._call.run(tuple(dense), stream)
-        assert arrays is not None
+    def _run(self, tensors: Any, stream: int | None, lender: Lender | None = None) -> dict[str, Any]:
+        if (arrays := self._call.run(tensors, stream, lender)) is not None:
+            return arrays
+        # An output has gaps, so the model writes a dense copy.
+        dense, copies = tensors if lender else list(tensors), []
         for _, position, layout in self._outputs:
             if not (view := layout.view(tensors[position])).is_contiguous():
-                view.copy_(layout.view(dense[position]))
+                copies.append((view, view.contiguous()))
+                dense[position] = copies[-1][1].permute(layout.inverse)
+        arrays = self._call.run(dense, stream, lender)
+        assert arrays is not None
+        for view, copy in copies:
+            view.copy_(copy)
         return arrays
 
 
@@ -163,6 +189,10 @@ class Region:
         if frozen is None or frozen.changed(weights):
             frozen = self._compile(weights)
         return frozen.runner.run(inputs + weights, symbols)
+
+    def consume(self, inputs: list[Tensor], symbols: Sequence[Any]) -> list[Tensor]:
+        """For training, which freezes nothing."""
+        return (self._runners.get(self._key(())) or self._compile(())).runner.run(inputs, symbols)
 
     def _key(self, weights: tuple[Tensor, ...]) -> bytes:
         return _core._identities(weights, self._thawed)

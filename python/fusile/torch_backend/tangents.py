@@ -51,14 +51,13 @@ def taking_any_cotangents(compiled: Callable[..., Any], backward: fx.GraphModule
     positions = [i for i, node in placeholders if "tangents" in node.name and isinstance(example_of(node), Tensor)]
     in_pytorch = _in_pytorch(backward, "a cotangent is batched or has a forward-mode tangent")
 
-    def call(*given: Any) -> Any:
-        arguments = list(given)
+    def call(arguments: list[Any]) -> Any:
         for position in positions:
             if is_transformed(cotangent := arguments[position]):
-                return in_pytorch(*given)
+                return in_pytorch(*arguments)
             if cotangent.is_conj() or cotangent.is_neg():
                 arguments[position] = cotangent.resolve_conj().resolve_neg()
-        return compiled(*arguments)
+        return compiled(arguments)
 
     return call
 

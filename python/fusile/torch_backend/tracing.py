@@ -14,12 +14,12 @@ from fusile.torch_backend.assertions import drop_needless_assertions
 from fusile.torch_backend.byte_images import resizing_bytes_like_eager
 from fusile.torch_backend.composites import keep_composites_whole
 from fusile.torch_backend.decompositions import tracing_table
-from fusile.torch_backend.donation import reuse_saved_tensors
+from fusile.torch_backend.donation import reuse_saved_tensors, take_saved_tensors
 from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.nodes import is_weight
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.overlaps import redirect_writes_to_expanded
-from fusile.torch_backend.passes import BackwardPass, Pass
+from fusile.torch_backend.passes import BackwardPass, ForwardPass, Pass
 from fusile.torch_backend.resizing import resize_nearest
 from fusile.torch_backend.saving import split_passes
 from fusile.torch_backend.tidying import tidy
@@ -39,11 +39,12 @@ def trace(module: fx.GraphModule, example_inputs: Sequence[Any], options: Option
 
     def compile_forward(aten: fx.GraphModule, _: Sequence[Any]) -> Pass:
         tidy(aten.graph)
-        return Pass(aten).prepared(options)
+        return ForwardPass(aten).prepared(options)
 
     def compile_backward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         tidy(aten.graph)
-        return torch._dynamo.disable(BackwardPass(aten, reuse_saved_tensors(aten.graph)).prepared(options))
+        owned = take_saved_tensors()
+        return torch._dynamo.disable(BackwardPass(aten, owned, reuse_saved_tensors(aten.graph, owned)).prepared(options))
 
     def trace_flat(flat: Any, inputs: Sequence[Any]) -> Any:
         # Dynamo's own wrapper around it would import all of Inductor. From this count, the compiler of a distributed
