@@ -140,8 +140,10 @@ class Rule {
     const Value own = closed_ends(whole(2), rows);
     const Value ends = where(less(own, 0), -1, own + (ops::iota(graph, own.shape(), 0) * ops::from_size(graph, rows)));
     if (count_ == 0) return broadcast_to(ops::scalar(graph, node_.type.dtype, 0.0), node_.type.shape);
-    return reshape(with_operands(node_, {join_axes(whole(0), 0), join_axes(whole(1), 0), join_axes(ends, 0)}),
-                   node_.type.shape);
+    const auto joined = [&](std::size_t i) {
+      return join_axes(sums_rows_of_groups(node_) ? without_further_rows(whole(i), whole(2)) : whole(i), 0);
+    };
+    return reshape(with_operands(node_, {joined(0), joined(1), join_axes(ends, 0)}), node_.type.shape);
   }
 
   Value convolution() {

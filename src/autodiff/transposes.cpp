@@ -214,6 +214,16 @@ Value transpose_back(Value cotangent, const Ints& places) {
   return move_axes_to(cotangent, places);
 }
 
+Value transpose_grouped_dot(const Node& node, std::span<const Value> in, bool is_first, Value cotangent) {
+  const Multiplication how = without_widening(multiplication_of(node));
+  if (sums_rows_of_groups(node)) {
+    const Value matrices = is_first ? move_axis(cotangent, 1, 2) : cotangent;
+    return without_further_rows(grouped_dot(in[is_first ? 1 : 0], matrices, in[2], how), in[2]);
+  }
+  return is_first ? grouped_dot(cotangent, move_axis(in[1], 1, 2), in[2], how)
+                  : grouped_outer(in[0], cotangent, closed_ends(in[2], in[0].size(0)), how);
+}
+
 }  // namespace
 
 Value swapped_dot(const DotAxes& product, Value left, Value right) {
@@ -293,10 +303,7 @@ std::optional<Value> transpose_linear(Value y, std::size_t position, Value cotan
           std::ranges::count(is_first ? axes.left_contracted : axes.right_contracted, x.rank() - 1) > 0;
       return transpose_dot(axes, in, position, cotangent, ends_in_depth);
     }
-    case Op::GroupedDot:
-      if (!is_first) return grouped_outer(in[0], cast(cotangent, x.dtype()), in[2]);
-      return grouped_dot(cast(cotangent, x.dtype()), move_axis(in[1], 1, 2), in[2],
-                         without_widening(multiplication_of(node)));
+    case Op::GroupedDot: return transpose_grouped_dot(node, in, is_first, cast(cotangent, x.dtype()));
     case Op::Convolution:
       return (is_first ? convolution_input : convolution_weights)(node.get<ConvolutionSteps>(), in[0], in[1],
                                                                   cast(cotangent, x.dtype()));

@@ -63,6 +63,7 @@ class Formula {
   TermId search(const Node& node, const Access& access);
   TermId dot(const Node& node, const Access& access);
   TermId grouped_dot(NodeId id, const Access& access);
+  TermId grouped_outer(NodeId id, const Access& access);
   TermId convolution(const Node& node, const Access& access);
 
   /// The element of the data that a Gather reads, or a Scatter writes.
@@ -70,6 +71,8 @@ class Formula {
   Expr checked_position(NodeId gather, TermId index, const Expr& extent, TermId guard);
   /// An element of the vector `offsets`, which must lie from `least` to `most`, or else `culprit` fails.
   TermId checked_offset(NodeId culprit, NodeId offsets, const Expr& position, TermId least, const Expr& most);
+  /// Of the GroupedDot `id`, without its row.
+  Ragged bounds_of_group(NodeId id, const Expr& group);
   /// The axis of the groups of the GroupedDot `id`. The first call makes the nest ragged.
   Expr group_axis(NodeId id, const Expr& row);
 

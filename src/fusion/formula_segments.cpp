@@ -24,6 +24,16 @@ TermId Formula::checked_offset(NodeId culprit, NodeId offsets, const Expr& posit
   return terms_.index(checked_position(culprit, wanted, most + 1, kNoTerm));
 }
 
+Ragged Formula::bounds_of_group(NodeId id, const Expr& group) {
+  const NodeId ends = graph_[id].operands[2];
+  const Expr& rows = graph_[graph_[id].operands[0]].type.shape.front();
+  const TermId zero = terms_.index(0);
+  const TermId earlier_end = checked_offset(id, ends, max(group - 1, 0), zero, rows);
+  const TermId begin = terms_.select(terms_.nonnegative(group - 1), earlier_end, zero);
+  const TermId end = terms_.apply(Op::Max, DType::Int64, {checked_offset(id, ends, group, begin, rows), begin});
+  return {.group = group, .begin = begin, .end = end};
+}
+
 Expr Formula::group_axis(NodeId id, const Expr& row) {
   const NodeId ends = graph_[id].operands[2];
   const std::pair key(ends, intern({row}, kNoTerm));
@@ -32,21 +42,35 @@ Expr Formula::group_axis(NodeId id, const Expr& row) {
   const Expr group = nest().variable(terms_.add_variable(groups));
   if (!nest().ragged) {
     const Expr& rows = graph_[id].type.shape.front();
-    const TermId zero = terms_.index(0);
-    const TermId earlier_end = checked_offset(id, ends, max(group - 1, 0), zero, rows);
-    const TermId begin = terms_.select(terms_.nonnegative(group - 1), earlier_end, zero);
-    const TermId least_end = terms_.select(terms_.nonnegative(group + 1 - groups), terms_.index(rows), zero);
-    const TermId end = terms_.apply(Op::Max, DType::Int64, {checked_offset(id, ends, group, begin, rows), least_end});
+    Ragged ragged = bounds_of_group(id, group);
+    const TermId least_end = terms_.select(terms_.nonnegative(group + 1 - groups), terms_.index(rows), terms_.index(0));
+    ragged.end = terms_.apply(Op::Max, DType::Int64, {ragged.end, least_end});
     // Without an axis for its rows, the nest is refused.
-    const bool takes_each_row = nest().axes_flattened_by(row) && nest().extent(row.indices()) == rows;
-    nest().ragged = {group, takes_each_row ? row : 0, begin, end};
+    if (nest().axes_flattened_by(row) && nest().extent(row.indices()) == rows) ragged.row = row;
+    nest().ragged = ragged;
   }
   return groups_[key] = group;
+}
+
+TermId Formula::grouped_outer(NodeId id, const Access& access) {
+  const Node& node = graph_[id];
+  const Index& index = access.index;
+  const Loop loop = open_loop({graph_[node.operands[0]].type.shape[0]}, access, TermKind::Contract);
+  Ragged ragged = bounds_of_group(id, index[0]);
+  ragged.is_depth = true;
+  // Without an axis for the rows of its groups, the nest is refused.
+  if (access.guard == kNoTerm) ragged.row = loop.index[0];
+  nest().ragged = ragged;
+  nest().rows = nest().axes_of(index[1]);
+  Term product = product_of(node, loop, {loop.index[0], index[1]}, {loop.index[0], index[2]}, access.guard);
+  product.index = flatten(index, node.type.shape);
+  return terms_.add(std::move(product));
 }
 
 TermId Formula::grouped_dot(NodeId id, const Access& access) {
   const Node& node = graph_[id];
   if (placements_[node.operands[0]].is_empty) return terms_.literal(node.type.dtype, 0.0);
+  if (sums_rows_of_groups(node)) return grouped_outer(id, access);
   const Shape& matrices = graph_[node.operands[1]].type.shape;
   const Expr& row = access.index[0];
   const Expr& column = access.index[1];

@@ -286,7 +286,7 @@ class Nester {
       const Node& node = graph_[store.tensor];
       if (!contains(store.axes, nest.outer()) && !reduces_tiles) return true;
       if (is_update(node) || node.op == Op::Concat) return false;
-      return (store.axes & ~(nest.ragged ? nest.batch : 0)) != store.offset.indices() ||
+      return (store.axes & ~(nest.has_ragged_rows() ? nest.batch : 0)) != store.offset.indices() ||
              !covers_once(nest, store.offset, product(node.type.shape));
     });
     const bool dropped = !misfits.empty();

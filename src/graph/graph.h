@@ -258,6 +258,9 @@ std::optional<Reducer> reducer_of(const Node& node);
 /// Of a Dot or a Convolution.
 Multiplication multiplication_of(const Node& node);
 
+/// Of a GroupedDot: whether it is the gradient for the groups' matrices.
+inline bool sums_rows_of_groups(const Node& node) { return node.get<DotAxes>().left_contracted.front() == 0; }
+
 /// Of a Gather, a Scatter or a ScatterReduce.
 std::span<const NodeId> index_operands(const Node& node);
 

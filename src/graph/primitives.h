@@ -100,6 +100,8 @@ enum class Op : std::uint8_t {
   /// [rows, depth] with [groups, depth, columns]: the rows of each group are multiplied with its own matrix. The third
   /// operand has the row at which each group ends, but the last also takes all rows after that. If those integers
   /// descend or exceed the rows, the run fails. Its `DotAxes` contract axis 1 of both.
+  ///
+  /// Or they contract axis 0: [rows, m] with [rows, n] gives [groups, m, n], and further rows are in no group.
   GroupedDot,
   Convolution,
 

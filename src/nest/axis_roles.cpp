@@ -37,7 +37,8 @@ std::vector<bool> loads_of_masks(const Nest& nest) {
 
 std::optional<Split> find_split(const Nest& nest) {
   const bool has_loops = std::ranges::any_of(nest.terms, &Term::is_loop);
-  IndexSet whole = nest.ragged ? nest.ragged->group.indices() | nest.ragged->row.indices() : 0;
+  IndexSet whole = nest.ragged ? nest.ragged->row.indices() : 0;
+  if (nest.has_ragged_rows()) whole |= nest.ragged->group.indices();
   for (const Term& term : nest.terms) {
     if (term.kind == TermKind::Segment || term.kind == TermKind::Search) whole |= term.bound;
   }

@@ -8,7 +8,7 @@ namespace fusile {
 bool has_constant_right(const Nest& nest, const Term& product, TensorTable tensors) {
   const TermId right = product.operands[1];
   const std::vector<bool> needed = needed_terms(nest, std::span(&right, 1));
-  bool is_constant = nest.extent(nest.terms[right].free | product.bound).is_constant();
+  bool is_constant = !nest.has_ragged_depth() && nest.extent(nest.terms[right].free | product.bound).is_constant();
   for (TermId id = 0; id <= right && is_constant; ++id) {
     const Term& term = nest.terms[id];
     if (!needed[id]) continue;

@@ -13,10 +13,14 @@ std::vector<int> ids_in(IndexSet set) {
   return ids;
 }
 
-Expr Nest::rows_per_batch() const { return ragged ? ceil_div(extent(rows), extent(batch)) : extent(rows); }
+Expr Nest::rows_per_batch() const { return has_ragged_rows() ? ceil_div(extent(rows), extent(batch)) : extent(rows); }
+
+Expr Nest::depth_per_batch(const Term& product) const {
+  return has_ragged_depth() ? ceil_div(extent(product.bound), extent(batch)) : extent(product.bound);
+}
 
 Expr Nest::extent(IndexSet axes) const {
-  if (ragged && (axes & rows) != 0) axes &= ~batch;
+  if (ragged && (axes & (ragged->is_depth ? ragged->row.indices() : rows)) != 0) axes &= ~batch;
   Expr points = 1;
   for (; axes != 0; axes &= axes - 1) points = points * variables[std::countr_zero(axes)].extent;
   return points;

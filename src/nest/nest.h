@@ -130,13 +130,15 @@ struct Stage {
 /// A ragged batch, as of a grouped product: each row belongs to one point of the batch, its group. The nest has only
 /// the points whose row lies from `begin` up to `end`.
 struct Ragged {
-  /// Once the roles are assigned, these are the one axis of the batch and the one axis of the rows.
+  /// Once the roles are assigned, these are the one axis of the batch and the one axis of the rows, or of the depth.
   Expr group;
   Expr row;
   /// int64, of the group alone, with `0 <= begin <= end <= rows` whatever the data. Each group begins where the one
   /// before ends. If not, evaluating the `end` of every group reports a fault.
   TermId begin = kNoTerm;
   TermId end = kNoTerm;
+  /// Whether the nest's one product sums over `row`, as the gradient of the groups' weights does.
+  bool is_depth = false;
 };
 
 /// Several axes are flattened in the order of their ids, the lowest outermost.
@@ -171,6 +173,9 @@ struct Nest {
   [[nodiscard]] Expr extent(IndexSet axes) const;
   /// The rows of one point of the batch: on average, if that is ragged.
   [[nodiscard]] Expr rows_per_batch() const;
+  [[nodiscard]] Expr depth_per_batch(const Term& product) const;
+  [[nodiscard]] bool has_ragged_rows() const { return ragged && !ragged->is_depth; }
+  [[nodiscard]] bool has_ragged_depth() const { return ragged && ragged->is_depth; }
   /// The position of the current point among those of `axes`.
   [[nodiscard]] Expr flat_index(IndexSet axes) const;
   /// The axes that `expr` depends on, directly or through positions.

@@ -267,8 +267,8 @@ Nest remap(const Nest& nest, const VariableMap& map, const TermRewrite& rewrite)
   result.batch = map(nest.batch);
   result.rows = map(nest.rows);
   if (is_ragged) {
-    const auto& [group, row, begin, end] = *nest.ragged;
-    result.ragged = {map(group), map(row), images[begin], images[end]};
+    const auto& [group, row, begin, end, is_depth] = *nest.ragged;
+    result.ragged = {map(group), map(row), images[begin], images[end], is_depth};
   }
   result.scan = nest.scan;
   result.sorts = nest.sorts;

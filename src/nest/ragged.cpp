@@ -16,6 +16,12 @@ bool suits_tiles(const Nest& nest, const Term& product) {
          (nest.terms[product.operands[1]].free & nest.rows) == 0 && std::ranges::none_of(product.operands, is_computed);
 }
 
+/// With a ragged depth, the groups are an axis of the result, which a consumer may have sliced or reshaped.
+bool is_axis_of_groups(const Nest& nest) {
+  return std::has_single_bit(nest.batch) && nest.ragged.value().group == nest.variable(innermost(nest.batch)) &&
+         (nest.batch & nest.rows) == 0;
+}
+
 }  // namespace
 
 Nest join_ragged_rows(Nest nest) {
@@ -37,8 +43,9 @@ Nest join_ragged_rows(Nest nest) {
 std::optional<Refusal> assign_ragged_roles(Nest& nest, const Target& target) {
   const Ragged& ragged = nest.ragged.value();
   nest.batch = ragged.group.indices();
-  nest.rows = ragged.row.indices();
-  if (nest.rows == 0) return Refusal::RaggedRows;
+  if (!ragged.is_depth) nest.rows = ragged.row.indices();
+  if (nest.rows == 0 || ragged.row.indices() == 0) return Refusal::RaggedRows;
+  if (ragged.is_depth && (nest.count(TermKind::Contract) > 1 || !is_axis_of_groups(nest))) return Refusal::RaggedRows;
   if (nest.count(TermKind::Contract) > target.max_contractions_per_nest) return Refusal::TooManyProducts;
   const Term& first = *std::ranges::find(nest.terms, TermKind::Contract, &Term::kind);
   for (const Term& term : nest.terms) {

@@ -16,7 +16,7 @@ std::map<int, double> bytes_moved(std::span<const Nest> nests, TensorTable tenso
     const double groups_in_use = std::min(setting.points(nest, nest.rows) / setting.points(nest, nest.batch), 1.0);
     for (const Term& term : nest.terms) {
       if (term.kind != TermKind::Load) continue;
-      const bool is_of_group = nest.ragged && (term.free & nest.outer()) == nest.batch;
+      const bool is_of_group = nest.has_ragged_rows() && (term.free & nest.outer()) == nest.batch;
       touched[term.tensor] += bytes(term.free, term.dtype) * (is_of_group ? groups_in_use : 1);
       // Each entry of a sparse row fetches anew, since its neighbours point elsewhere.
       if ((term.free & entries) != 0) gathered[term.tensor] += bytes(term.free, term.dtype);

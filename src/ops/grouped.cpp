@@ -1,12 +1,7 @@
 #include "ops/grouped.h"
 
-#include "ops/contractions.h"
 #include "ops/elementwise.h"
-#include "ops/indexing.h"
-#include "ops/sorting.h"
-#include "ops/sparse.h"
 #include "ops/views.h"
-#include "support/dtype.h"
 
 namespace fusile::ops {
 
@@ -15,33 +10,27 @@ Value grouped_dot(Value x, Value weights, Value ends, Multiplication multiplicat
   return emit(*x.graph, {.op = Op::GroupedDot, .operands = {x.id, weights.id, ends.id}, .attributes = axes});
 }
 
-// Each group is filled up with zeros to whole blocks of the mean length, which makes at most two blocks for each. So
-// one batched product does at most twice the work, and then each group adds up its blocks.
-Value grouped_outer(Value left, Value right, Value ends) {
-  Graph& graph = *left.graph;
-  const Expr rows = left.size(0);
-  const Expr groups = ends.size(0);
-  const Expr height = max(ceil_div(rows, groups), 1);
-  const Value bounds = pad(closed_ends(ends, rows), {{1, 0}}, from_size(graph, 0));
-  const Value first_blocks =
-      where(less(bounds, 0), -1, (bounds / from_size(graph, height)) + iota(graph, {groups + 1}));
-  const Value block = iota(graph, {2 * groups, 1});
-  const Value group = searchsorted(narrow(first_blocks, 0, 1, groups - 1), block, /*right=*/true);
-  const Value first_row = take(bounds, group, 0) + ((block - take(first_blocks, group, 0)) * from_size(graph, height));
-  const Value row = first_row + iota(graph, {height});
-  const Value source = where(less(row, take(bounds, group + 1, 0)), maximum(row, 0), from_size(graph, rows));
-  const auto in_blocks = [&](Value x) { return take(pad(x, {{0, 1}, {}}, scalar_like(x, 0)), source, 0); };
-  const Multiplication multiplication = is_half(left.dtype()) ? Multiplication::Widening : Multiplication::Plain;
-  const Value products = dot_general(in_blocks(left), in_blocks(right), {{0}, {0}, {1}, {1}, multiplication});
-  return cast(reduce_segments(products, first_blocks, Reducer::Sum, 0), left.dtype());
+Value grouped_outer(Value left, Value right, Value ends, Multiplication multiplication) {
+  const DotAxes axes{.left_contracted = {0}, .right_contracted = {0}, .multiplication = multiplication};
+  return emit(*left.graph, {.op = Op::GroupedDot, .operands = {left.id, right.id, ends.id}, .attributes = axes});
+}
+
+Value without_further_rows(Value x, Value ends) {
+  const Value end = cast(narrow(ends, -1, ends.size(-1) - 1, 1), DType::Int64);
+  return where(less(iota(*x.graph, {x.size(-2), 1}), expand_dims(end, {-1})), x, 0);
+}
+
+Value checked_ends(Value ends, const Expr& rows) {
+  Graph& graph = *ends.graph;
+  const Value end = cast(ends, DType::Int64);
+  return where(less(end, pad(end, {{1, -1}}, from_size(graph, 0))) | greater(end, from_size(graph, rows)), -1, end);
 }
 
 Value closed_ends(Value ends, const Expr& rows) {
   Graph& graph = *ends.graph;
-  const Value end = cast(ends, DType::Int64);
-  const Value all = from_size(graph, rows);
-  const Value is_bad = less(end, pad(end, {{1, -1}}, from_size(graph, 0))) | greater(end, all);
-  return where(is_bad, -1, where(equal(iota(graph, {end.size(-1)}), from_size(graph, end.size(-1) - 1)), all, end));
+  const Value end = checked_ends(ends, rows);
+  const Value is_last = equal(iota(graph, {end.size(-1)}), from_size(graph, end.size(-1) - 1));
+  return where(is_last & greater(end, -1), from_size(graph, rows), end);
 }
 
 }  // namespace fusile::ops

@@ -42,6 +42,11 @@ class RangeFinder {
     if (node.op == Op::Cast || node.op == Op::Gather || (is_view_of_one(node) && node.op != Op::Pad)) {
       return of(node.operands[0]);
     }
+    if (node.op == Op::Div) {
+      const Interval a = of(node.operands[0]);
+      const Interval b = of(node.operands[1]);
+      return a.min >= 0 && b.min > 0 ? Interval{0, a.max / b.min} : Interval{};
+    }
     if (node.op != Op::Min && node.op != Op::Max && node.op != Op::And && node.op != Op::Select) return {};
     const Interval b = of(node.operands.back());
     const Interval a = of(node.operands[node.op == Op::Select ? 1 : 0]);

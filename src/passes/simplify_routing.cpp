@@ -7,6 +7,7 @@
 #include "ops/integer_range.h"
 #include "ops/ops.h"
 #include "ops/routing.h"
+#include "ops/updates.h"
 #include "passes/simplify_algebra.h"
 #include "support/dtype.h"
 
@@ -24,18 +25,47 @@ constexpr int kDeepestUnsorting = 24;
 
 Value first_operand(Value x) { return {x.graph, (*x.graph)[x.id].operands.front()}; }
 
-/// The sort of a vector that has the same elements as `x`, in the same order.
-std::optional<Value> order_behind(Value x) {
+/// What has the same integers as `x`, in the same order.
+Value source_of_indices(Value x) {
   const Graph& graph = *x.graph;
   const Node& node = graph[x.id];
-  if (node.op == Op::Sort) return x.rank() == 1 ? std::optional(x) : std::nullopt;
-  const bool keeps_values = node.op == Op::Cast && is_integer(x.dtype()) && bits_of(x.dtype()) >= 32;
-  if (node.op == Op::Reshape || keeps_values) return order_behind(first_operand(x));
+  const bool keeps_values = node.op == Op::Cast && is_integer(first_operand(x).dtype()) && bits_of(x.dtype()) >= 32;
+  if (node.op == Op::Reshape || keeps_values) return source_of_indices(first_operand(x));
+  if (node.op != Op::Select) return x;
   // As where negative indices are moved out of range.
-  if (node.op != Op::Select || graph[node.operands[0]].op != Op::Less) return std::nullopt;
-  const std::vector<NodeId>& compared = graph[node.operands[0]].operands;
-  if (compared[0] != node.operands[2] || ops::uniform_number({x.graph, compared[1]}) != 0) return std::nullopt;
-  return order_behind({x.graph, compared[0]});
+  const Value otherwise{x.graph, node.operands[2]};
+  const Node& test = graph[node.operands[0]];
+  const bool tests_sign = test.op == Op::Less && test.operands[0] == otherwise.id &&
+                          ops::uniform_number({x.graph, test.operands[1]}) == 0;
+  return tests_sign || ops::uniform_number(first_operand(x)) == 0 ? source_of_indices(otherwise) : x;
+}
+
+/// The sort of a vector that has the same elements as `x`, in the same order.
+std::optional<Value> order_behind(Value x) {
+  const Value source = source_of_indices(x);
+  return (*x.graph)[source.id].op == Op::Sort && source.rank() == 1 ? std::optional(source) : std::nullopt;
+}
+
+/// A scatter of whole slices along one axis, with an index for each.
+struct SliceScatter {
+  i64 axis;
+  Value indices;
+};
+
+std::optional<SliceScatter> as_scatter_of_slices(Graph& graph, const Node& scatter) {
+  const Value updates{&graph, scatter.operands[1]};
+  if (scatter.operands.size() != 3 || updates.rank() != scatter.type.rank()) return std::nullopt;
+  const std::vector<int>& axes = scatter.get<GatherAxes>().result_axes;
+  const i64 axis = std::ranges::find(axes, GatherAxes::kIndexed) - axes.begin();
+  for (int other = 0; other < updates.rank(); ++other) {
+    if (other != axis && (axes[other] != other || updates.size(other) != scatter.type.shape[other])) return std::nullopt;
+  }
+  Value indices{&graph, scatter.operands[2]};
+  if (graph[indices.id].op == Op::Broadcast) indices = first_operand(indices);
+  const i64 own_axis = axis - (updates.rank() - indices.rank());
+  const Expr length = updates.size(axis);
+  if (own_axis < 0 || indices.size(own_axis) != length || product(indices.shape()) != length) return std::nullopt;
+  return SliceScatter{axis, indices};
 }
 
 /// Takes one sort out of elementwise work on vectors that it has put in order.
@@ -102,7 +132,7 @@ class RoutingSimplifier {
   NodeId add(Graph& graph, Node node, NodeId /*original*/) {
     std::optional<Value> simpler;
     if (node.op == Op::Less || node.op == Op::LessEqual) simpler = decided_comparison(graph, node);
-    if (node.op == Op::Scatter) simpler = gathered(graph, node);
+    if (node.op == Op::Scatter || node.op == Op::ScatterReduce) simpler = gathered(graph, node);
     if (node.op == Op::Sort && node.type.rank() == 1) simpler = inverse_of({&graph, node.operands[0]}, 1);
     if (node.op == Op::Scan && reducer_of(node) == Reducer::Sum) simpler = running_counts({&graph, node.operands[0]});
     if (counts_few_values(graph, node)) {
@@ -112,7 +142,10 @@ class RoutingSimplifier {
       counts_.emplace(id, std::move(node));
       return id;
     }
-    return simpler ? simpler->id : graph.add(std::move(node));
+    const std::optional<Value> inverted = inverted_order(graph, node);
+    const NodeId id = simpler ? simpler->id : graph.add(std::move(node));
+    if (inverted) inverted_.emplace(source_of_indices({&graph, id}).id, *inverted);
+    return id;
   }
 
  private:
@@ -147,27 +180,57 @@ class RoutingSimplifier {
     return pays ? inverse_order(first_operand(*order), *order) : std::nullopt;
   }
 
-  /// A permutation of whole slices leaves nothing of what it writes over.
+  /// The order that the node inverts, by sorting it or by scattering the positions.
+  static std::optional<Value> inverted_order(Graph& graph, const Node& node) {
+    if (node.type.rank() != 1 || (node.op != Op::Sort && node.op != Op::Scatter)) return std::nullopt;
+    if (node.op == Op::Sort) return order_behind({&graph, node.operands[0]});
+    const Node& updates = graph[node.operands[1]];
+    if (updates.op != Op::Iota || updates.type != node.type) return std::nullopt;
+    return order_behind({&graph, node.operands[2]});
+  }
+
+  /// For each place that a permutation writes, the one that it reads.
+  [[nodiscard]] std::optional<Value> sources_of(Value permutation, const Expr& row_length) const {
+    const auto known = inverted_.find(source_of_indices(permutation).id);
+    return known != inverted_.end() ? known->second : inverse_of(permutation, row_length);
+  }
+
+  /// A permutation of whole slices leaves nothing of what it writes over. Divided by k, it gives each place k slices.
   [[nodiscard]] std::optional<Value> gathered(Graph& graph, const Node& scatter) const {
+    const std::optional<SliceScatter> slices = as_scatter_of_slices(graph, scatter);
+    if (!slices) return std::nullopt;
+    const auto [axis, indices] = *slices;
     const Value updates{&graph, scatter.operands[1]};
-    if (scatter.operands.size() != 3 || updates.shape() != scatter.type.shape) return std::nullopt;
-    const std::vector<int>& axes = scatter.get<GatherAxes>().result_axes;
-    const i64 axis = std::ranges::find(axes, GatherAxes::kIndexed) - axes.begin();
-    for (int other = 0; other < updates.rank(); ++other) {
-      if (other != axis && axes[other] != other) return std::nullopt;
-    }
-    Value indices{&graph, scatter.operands[2]};
-    if (graph[indices.id].op == Op::Broadcast) indices = first_operand(indices);
-    const i64 own_axis = axis - (updates.rank() - indices.rank());
     const Expr length = updates.size(axis);
-    if (own_axis < 0 || indices.size(own_axis) != length || product(indices.shape()) != length) return std::nullopt;
-    const std::optional<Value> inverse = inverse_of(indices, floor_div(product(updates.shape()), max(length, 1)));
-    return inverse ? std::optional(take(updates, *inverse, axis)) : std::nullopt;
+    Value permutation = source_of_indices(indices);
+    i64 each = 1;
+    if (const Node division = graph[permutation.id]; division.op == Op::Div && scatter.op == Op::ScatterReduce) {
+      each = static_cast<i64>(ops::uniform_number({&graph, division.operands[1]}).value_or(0));
+      permutation = first_operand(permutation);
+    }
+    if (length != scatter.type.shape[axis] * each || updates.rank() == kMaxRank) return std::nullopt;
+    std::optional<Value> sources = sources_of(permutation, floor_div(product(updates.shape()), max(length, 1)));
+    // To combine would take a sort of the indices, so even a scatter of their positions pays.
+    if (const auto order = order_behind(permutation); order && !sources && scatter.op == Op::ScatterReduce) {
+      const Value positions = ops::iota(graph, {length});
+      sources = put(positions, *order, positions, 0);
+    }
+    if (!sources) return std::nullopt;
+    const Value taken = take(updates, *sources, axis);
+    if (scatter.op == Op::Scatter) return taken;
+    const Reducer reducer = scatter.get<GatherAxes>().reducer.value();
+    Shape shape = scatter.type.shape;
+    shape.insert(shape.begin() + axis + 1, each);
+    const Value runs = reshape(taken, shape);
+    const Value combined = each == 1 ? taken : cast(reshape(reduce(widen(runs), reducer, {axis + 1}), scatter.type.shape), taken.dtype());
+    return binary(combiner_of(reducer), Value{&graph, scatter.operands[0]}, combined);
   }
 
   std::vector<i64> sizes_;
   /// By node of the new graph: the scatter whose counts it holds.
   std::map<NodeId, Node> counts_;
+  /// Likewise: the order whose inverse it is.
+  std::map<NodeId, Value> inverted_;
 };
 
 }  // namespace

@@ -175,9 +175,17 @@ Tensor grouped_dot(const Node& node, const Tensor& left, const Tensor& right, co
                    const Extents& shape) {
   const std::vector<i64>& bounds = ends.as<i64>();
   Tensor result(left.dtype, shape);
-  if (count_of(shape) == 0 || left.shape[1] == 0) return result;
-  if (!std::ranges::is_sorted(bounds) || bounds.front() < 0 || bounds.back() > shape[0]) {
+  if (count_of(shape) == 0 || count_of(left.shape) == 0) return result;
+  if (!std::ranges::is_sorted(bounds) || bounds.front() < 0 || bounds.back() > left.shape[0]) {
     fail("\"{}\": {}", display_name(node), kBadEndsOfGroups);
+  }
+  if (sums_rows_of_groups(node)) {
+    const MatrixSizes outer{.rows = shape[1], .depth = 1, .columns = shape[2]};
+    for (i64 row = 0; row < bounds.back(); ++row) {
+      const i64 group = std::ranges::upper_bound(bounds, row) - bounds.begin();
+      multiply_matrices(result, left, right, outer, {.result = group, .left = row, .right = row});
+    }
+    return result;
   }
   const MatrixSizes sizes{.rows = 1, .depth = left.shape[1], .columns = shape[1]};
   for (i64 row = 0; row < shape[0]; ++row) {

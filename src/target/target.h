@@ -61,6 +61,9 @@ struct Target {
   /// The columns of a tile of sparse rows. With 0 there are no such tiles: a row is a loop wherever it is used.
   int segment_columns = 0;
 
+  /// Whether the depth of a product may lie between two loaded bounds.
+  bool has_ragged_depth = true;
+
   /// Programmatic dependent launch: a kernel may start, and fetch read-only buffers, before its predecessors end.
   bool has_dependent_launch = false;
   /// The size of a thread block cluster: workers that reach each other's on-chip memory, and so share a tile or row.

@@ -21,11 +21,10 @@ from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses import FakeTensor
 from torch.fx.experimental import _config as shapes_config
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._pytree import tree_leaves
 
+from fusile.torch_backend.grouped import OF_TRANSFORMERS
 from fusile.torch_backend.layout import geometry_of
 from fusile.torch_backend.nodes import graphs_in, is_body, is_control, is_flex, is_weight, name_of
-from fusile.torch_backend.operators import rule_for
 from fusile.torch_backend.sizes import SYMBOLIC, symbols_of
 
 # Their `repr` says all about them.
@@ -124,19 +123,13 @@ def _function(node: fx.Node) -> str:
         name, is_known = target.name(), is_control(node) or is_flex(node) or target.name() in _HIGHER_ORDER
     elif isinstance(target, OpOverload | OpOverloadPacket):
         name = str(target)
-        is_known = name.startswith(("aten.", "prims.")) or _is_translated_whole(node)
+        is_known = name.startswith(("aten.", "prims.")) or name == OF_TRANSFORMERS
     else:
         name = ".".join(str(getattr(target, part, "")) for part in ("__module__", "__qualname__", "__name__"))
         is_known = _is_in_pytorch(target) and _has_no_hidden_state(node)
     if not is_known:
         raise Uncacheable(f"it calls {name}")
     return str(name)
-
-
-def _is_translated_whole(node: fx.Node) -> bool:
-    """A rule says what such a custom operator means, but its own code says what its gradient is."""
-    has_rule = rule_for(getattr(node.target, "default", node.target)) is not None
-    return has_rule and not any(getattr(x, "requires_grad", False) for x in tree_leaves(node.meta.get("example_value")))
 
 
 def _is_in_pytorch(function: Any) -> bool:

@@ -21,6 +21,7 @@ from fusile.torch_backend.assertions import require
 from fusile.torch_backend.attention import ATTENTION
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.fidelity import called_like_eager
+from fusile.torch_backend.grouped import OF_TRANSFORMERS, whole_grouped_mm
 from fusile.torch_backend.nodes import HAS_OWN_GRADIENT, attribute_of, is_body, is_control, is_flex
 from fusile.torch_backend.own_operators import define
 
@@ -88,7 +89,7 @@ _TAKEN_APART_EARLY = (
     F.multilabel_margin_loss,
 )
 
-# By the target of a node: a function, or the name of a method.
+# By the target of a node: a function, or the name of a method or of another library's operator.
 _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     "matmul": whole_matmul,
     operator.matmul: whole_matmul,
@@ -96,6 +97,7 @@ _STAND_INS: dict[Any, Callable[..., Tensor]] = {
     F.linear: whole_linear,
     F.scaled_dot_product_attention: whole_attention,
     F.one_hot: whole_one_hot,
+    OF_TRANSFORMERS: whole_grouped_mm,
     **{function: called_like_eager(function) for function in _TAKEN_APART_EARLY},
     F.multi_head_attention_forward: _with_whole_attention(F.multi_head_attention_forward),
 }
@@ -126,8 +128,9 @@ def _note_own_gradients(node: fx.Node) -> None:
 def keep_composites_whole(module: fx.GraphModule) -> None:
     for node in module.graph.nodes:
         is_call = node.op in ("call_function", "call_method")
-        if is_call and node.target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
-            node.op, node.target = "call_function", _STAND_INS[node.target]
+        target = str(node.target) if isinstance(node.target, torch._ops.OpOverloadPacket) else node.target
+        if is_call and target in _STAND_INS and "out" not in node.kwargs and _is_plain(node):
+            node.op, node.target = "call_function", _STAND_INS[target]
         if is_flex(node):
             _note_own_gradients(node)
         for body in filter(is_body, node.all_input_nodes if is_control(node) or _is_checkpoint(node) else ()):

@@ -18,9 +18,10 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fusile.torch_backend.assertions import drop_needless_assertions
 from fusile.torch_backend.draws import forward_draws, seed_branches
 from fusile.torch_backend.dropout import share_seeds
-from fusile.torch_backend.layout import has_gaps
+from fusile.torch_backend.layout import Layout, has_gaps
 from fusile.torch_backend.masks import recompute_masks
 from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_backward, is_view, is_write, with_views
+from fusile.torch_backend.orders import recompute_orders
 
 aten = torch.ops.aten
 
@@ -43,8 +44,10 @@ def split_passes(
         node.meta.pop("recompute", None)
     unstable = _unstable_inputs(joint.graph)
     _save_whole_tensors(joint.graph)
+    _save_before_repeating(joint.graph)
     _save_what_is_compared(joint.graph)
     recompute_masks(joint.graph)
+    recompute_orders(joint.graph)
 
     inputs = joint.graph.find_nodes(op="placeholder")
     free_to_save = [i for i in static_lifetime_input_indices or () if inputs[i].name not in unstable]
@@ -106,6 +109,15 @@ def _save_whole_tensors(joint: fx.Graph) -> None:
             while not is_backward(node) and is_view(node) and _is_sliced(node):
                 node.meta["recompute"] = CheckpointPolicy.MUST_RECOMPUTE
                 node = node.args[0]
+
+
+def _save_before_repeating(joint: fx.Graph) -> None:
+    """As where heads share their keys: to a kernel, the copy that repeats a tensor is only an index."""
+    for copy in joint.find_nodes(op="call_function", target=aten.clone.default):
+        source = copy.args[0]
+        if source.target is aten.expand.default and Layout.of(example_of(source)).repeated and not is_backward(copy):
+            for node in (source, *with_views(copy)):
+                node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
 
 
 def _is_sliced(view: fx.Node) -> bool:

@@ -28,7 +28,7 @@ from fusile.torch_backend.nodes import (
     name_of,
     reads_storage,
 )
-from fusile.torch_backend.operators import rule_for
+from fusile.torch_backend.operators import RULES
 from fusile.torch_backend.operators.call import DTYPE_NAMES, Call, Operand, Unsupported
 from fusile.torch_backend.operators.elementwise import converted
 from fusile.torch_backend.sizes import SYMBOLIC, Sizes, expression_of, symbols_of
@@ -67,9 +67,7 @@ class Translation:
         if is_control(node):
             self._add_control(node, call, CONTROL_RULES[node.target.name()](call, *arguments, **keywords))
             return
-        translate = rule_for(node.target)
-        assert translate is not None
-        result = translate(call, *arguments, **keywords)
+        result = RULES[node.target](call, *arguments, **keywords)
         if isinstance(result, Value):
             self._results[node] = call.conform(result, call.example)
             return
@@ -249,7 +247,7 @@ def _why_not_in_body(node: fx.Node, symbols: set[Any]) -> str | None:
 def _why_unfit(node: fx.Node, is_defined: Callable[[Any], bool]) -> str | None:
     if REFUSAL in node.meta:
         return f"eager may refuse it: {node.meta[REFUSAL]}"
-    if rule_for(node.target) is None and not is_control(node) and not is_flex(node):
+    if node.target not in RULES and not is_control(node) and not is_flex(node):
         return "Fusile has no rule for it"
     operands = _tensor_operands(node)
     results = examples_in(node)

@@ -145,8 +145,8 @@ class Blocker {
   void block_products() {
     blocking_.batches = points(nest_.batch);
     blocking_.rows = points(nest_.rows);
-    if (nest_.ragged) {
-      blocking_.groups = blocking_.batches;
+    if (nest_.ragged) blocking_.groups = blocking_.batches;
+    if (nest_.has_ragged_rows()) {
       blocking_.batches = std::min(blocking_.groups, blocking_.rows);
       blocking_.rows = std::min(blocking_.rows, kSpreadOfGroups * evaluate(nest_.rows_per_batch(), sizes_));
     }
@@ -184,11 +184,11 @@ class Blocker {
     } else {
       // Not even one register tile's panels would stay in L2.
       const bool is_deep = unpacked_depths * host().tile_panels * host().panel_bytes() > host().l2_bytes;
-      if ((is_deep || packs_wide_strips()) && can_pack_in_pieces()) unpacked_depths = pack_in_pieces();
+      if ((is_deep || packs_wide_strips() || nest_.has_ragged_depth()) && can_pack_in_pieces()) unpacked_depths = pack_in_pieces();
       block_stream(tasks_for(work), deepest_piece, unpacked_depths);
       blocking_.has_batch_inside = interleaves_batch();
     }
-    if (!nest_.ragged) return;
+    if (!nest_.has_ragged_rows()) return;
     blocking_.ragged_height = block_height();
     blocking_.ragged_blocks = evaluate(most_ragged_tiles(nest_, block_height()), sizes_);
   }

@@ -163,7 +163,7 @@ class NestCost {
   }
 
   void add_product(const Term& product, IndexSet columns, const std::vector<bool>& on_chip, double repeats) {
-    const double flops = 2 * points(nest_.outer()) * points(product.bound) * points(columns);
+    const double flops = 2 * points(nest_.outer()) * setting_.count(nest_.depth_per_batch(product)) * points(columns);
     const bool has_bytes = multiplies_bytes(product);
     // Too few rows leave too few accumulators to hide the latency of an addition.
     const double fullness = std::min(1.0, 1.5 * rows_per_batch() / target_.tile_rows);

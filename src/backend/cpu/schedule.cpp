@@ -298,7 +298,7 @@ class NestScheduler {
       bool is_gemv = term.quantized && nest_.rows_per_batch().bounds().max <= kMostQuantizedRows;
       if (!term.quantized && !term.packed && !is_masked) {
         product.right_lane_axis = best_lane_axis(term.operands[1], nest_.batch, term.bound | stage.axes, position);
-        is_gemv = reads_in_place(nest_, term, product.right_lane_axis, setting_);
+        is_gemv = !nest_.has_ragged_depth() && reads_in_place(nest_, term, product.right_lane_axis, setting_);
       }
       if (!is_gemv && locate_left(product, nest_.terms[product.left_term])) {
         product.locate = add_routine({.kind = RoutineKind::LocateRuns, .product = number});

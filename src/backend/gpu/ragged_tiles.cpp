@@ -107,7 +107,7 @@ TileInGroup RaggedTiles::advance(Scope& scope, const std::string& number) const 
 
 double typical_row_tiles(const Task& task, double rows, int height) {
   const double batch = task.points(task.nest.batch);
-  if (!task.nest.ragged) return batch * std::ceil(rows / height);
+  if (!task.nest.has_ragged_rows()) return batch * std::ceil(rows / height);
   const double chosen = batch * -std::expm1(-rows / batch);
   // The last tile of a group is half full.
   return std::ceil(std::max(chosen, (rows / height) + (chosen / 2)));

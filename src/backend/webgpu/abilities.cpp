@@ -54,6 +54,7 @@ Target target_of(const Abilities& abilities, const std::string& adapter) {
       .longest_row = kLongestRow,
       .longest_sort = std::bit_floor(static_cast<unsigned>(abilities.workgroup_bytes / kBytesOfSortedKey)),
       .segment_columns = kThreads,
+      .has_ragged_depth = false,
       .max_buffers = std::min(bindings, Target().max_buffers),
       .max_bindings = bindings,
   };

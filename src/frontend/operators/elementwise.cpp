@@ -1,6 +1,7 @@
 // The elementwise operators, complex numbers and Fourier transforms.
 #include "autodiff/derivatives.h"
 #include "frontend/operators/definitions.h"
+#include "ops/integer_range.h"
 #include "ops/bounds.h"
 
 namespace fusile::ops {
@@ -88,6 +89,7 @@ Value define_remainder(Value a, Value b) {
 }
 
 Value define_floor_divide(Value a, Value b) {
+  if (is_integer(a.dtype()) && is_integer(b.dtype()) && range_of(a).min >= 0 && range_of(b).min > 0) return a / b;
   const Value rest = binary(Op::Rem, a, b);
   const Value excess = cast(not_equal(rest, 0) & not_equal(less(rest, 0), less(b, 0)), rest.dtype());
   const Value quotient = a / b;

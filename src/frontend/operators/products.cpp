@@ -42,10 +42,10 @@ Value define_dot_general(Value a, Value b, const AxisPairs& contracted, const Ax
 }
 
 Value define_grouped_matmul(Value x, Value weights, Value offsets) {
-  const Value product = grouped_dot(x, weights, offsets);
-  const Value end = cast(narrow(offsets, 0, offsets.size(0) - 1, 1), DType::Int64);
-  return where(less(iota(*x.graph, {x.size(0), 1}), end), product, 0);
+  return without_further_rows(grouped_dot(x, weights, offsets), offsets);
 }
+
+Value define_grouped_outer(Value a, Value b, Value offsets) { return grouped_outer(a, b, offsets); }
 
 Value define_einsum(std::string_view equation, const std::vector<Value>& operands) {
   if (operands.empty()) fail("there are no operands");

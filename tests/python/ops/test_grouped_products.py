@@ -143,6 +143,53 @@ def test_gradients(device, name):
     assert_close(dw.numpy(), np.stack(by_group), 2e-5)
 
 
+def outer_by_groups(a, b, ends):
+    bounds = zip([0, *ends], ends, strict=False)
+    return np.stack([a[begin:end].astype(np.float64).T @ b[begin:end].astype(np.float64) for begin, end in bounds])
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("case", [*CASES.values(), (2100, 136, 264, [70, 70, 1800, 1801, 2090]), (900, 256, 256, range(10, 890, 25))])
+def test_outer_products_see_only_the_rows_of_their_groups(device, case, dtype):
+    rows, m, n, ends = case
+    a, b = normal(dtype, a=(rows, m), b=(rows, n)).values()
+    a[ends[-1] :] = b[ends[-1] :] = np.nan
+    a[:1, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        expected = outer_by_groups(a, b, ends)
+    found = fusile.grouped_outer(*(fusile.tensor(array, device=device) for array in (a, b, np.int32(ends)))).numpy()
+    finite = np.isfinite(expected)
+    assert (np.isfinite(found) == finite).all()
+    assert_close(np.where(finite, found, 0), np.where(finite, expected, 0), 2e-3 if dtype == np.float16 else 2e-5)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [lambda y: 2 * y.swapaxes(1, 2), lambda y: y.reshape(-1) + 1, lambda y: y[1:] + 1, lambda y: y.sum(0), lambda y: y[::-1] * y],
+)
+def test_what_follows_outer_products(device, finish):
+    a, b = normal(a=(90, 24), b=(90, 40)).values()
+    ends = [5, 5, 60, 81]
+    tensors = [fusile.tensor(array, device=device) for array in (a, b, np.int32(ends))]
+    assert_close(finish(fusile.grouped_outer(*tensors)).numpy(), finish(outer_by_groups(a, b, ends)), 2e-5)
+
+
+def test_gradients_of_outer_products(device):
+    a, b, seed = normal(a=(30, 5), b=(30, 6), seed=(3, 5, 6)).values()
+    ends = np.int32([4, 4, 27])
+    tensors = [fusile.tensor(array, device=device) for array in (a, b, ends, seed)]
+    da, db = fusile.grad(lambda a, b, ends, seed: (fusile.grouped_outer(a, b, ends) * seed).sum(), (0, 1))(*tensors)
+    assert_close(da.numpy(), numpy_ops.grouped_matmul(b, seed.transpose(0, 2, 1), ends), 2e-5)
+    assert_close(db.numpy(), numpy_ops.grouped_matmul(a, seed, ends), 2e-5)
+
+
+def test_vmap_of_outer_products():
+    a, b = normal(a=(2, 7, 5), b=(7, 4)).values()
+    ends = np.int32([[1, 1, 5], [0, 4, 7]])
+    found = fusile.vmap(fusile.grouped_outer, (0, None, 0))(*map(fusile.tensor, (a, b, ends)))
+    assert_close(found.numpy(), np.stack([outer_by_groups(a[n], b, ends[n]) for n in range(2)]), 2e-5)
+
+
 def test_vmap():
     tensors = normal(x=(2, 7, 5), w=(3, 5, 4)) | {"ends": np.int32([[1, 1, 5], [0, 4, 7]])}
     found = fusile.vmap(fusile.grouped_matmul, (0, None, 0))(*map(fusile.tensor, tensors.values()))

@@ -14,6 +14,6 @@ from fusile.torch_backend.operators import (  # noqa: F401  Importing them fills
     views,
     windows,
 )
-from fusile.torch_backend.operators.call import RULES, rule_for
+from fusile.torch_backend.operators.call import RULES
 
-__all__ = ["RULES", "rule_for"]
+__all__ = ["RULES"]

@@ -22,8 +22,6 @@ DTYPE_NAMES = {getattr(torch, name): name for name in ("bool", *_INTEGERS, *_FLO
 # gives them, so a rule may leave them wide.
 Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value]])
 RULES: dict[Any, Callable[..., Any]] = {}
-# By name, for the operators that a library defines only when it is imported.
-_RULES_BY_NAME: dict[str, Callable[..., Any]] = {}
 
 
 class Unsupported(Exception):
@@ -33,14 +31,10 @@ class Unsupported(Exception):
 def rule(*operators: Any) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         for operator in operators:
-            (_RULES_BY_NAME if isinstance(operator, str) else RULES)[operator] = function
+            RULES[operator] = function
         return function
 
     return register
-
-
-def rule_for(operator: Any) -> Callable[..., Any] | None:
-    return RULES.get(operator) or _RULES_BY_NAME.get(str(operator))
 
 
 def cast(x: Value, dtype: torch.dtype) -> Value:

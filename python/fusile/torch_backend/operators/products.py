@@ -6,6 +6,7 @@ from typing import Any
 
 from fusile import Value, ops
 from fusile.torch_backend.composites import LINEAR, MATMUL
+from fusile.torch_backend.grouped import GROUPED_MM
 from fusile.torch_backend.operators.call import Call, Operand, Unsupported, align, aten, cast, rule, widened
 from fusile.torch_backend.operators.windows import per_axis
 
@@ -20,8 +21,7 @@ def _matmul_of_bytes(call: Call, a: Operand, b: Operand) -> Value:
     return call.matmul(a.to(call.dtype), b.to(call.dtype))
 
 
-# Transformers has its own operator for the types in which PyTorch's does not compile.
-@rule(aten._grouped_mm.default, "transformers.grouped_mm_fallback.default")
+@rule(aten._grouped_mm.default, GROUPED_MM)
 def _grouped_matmul(
     call: Call, a: Operand, b: Operand, offs: Operand | None = None, bias: Any = None, out_dtype: Any = None
 ) -> Value:
@@ -30,7 +30,7 @@ def _grouped_matmul(
     if offs is None:
         return call.matmul(a.value, b.value)
     if a.rank == b.rank:
-        raise Unsupported("PyTorch is faster where the groups divide the depth")
+        return ops.grouped_outer(ops.swapaxes(call.fit(a.value, b.shape[:1]), 0, 1), b.value, offs.value)
     if b.rank == 3:
         return ops.grouped_matmul(call.fit(a.value, b.shape[1:2]), b.value, call.fit(offs.value, b.shape[:1]))
     columns = call.fit(ops.swapaxes(b.value, 0, 1), a.shape[2:])

@@ -53,6 +53,25 @@ class ProductBlock {
   [[nodiscard]] Share tiles() const { return tiles_; }
   [[nodiscard]] Range rows_of(i64 tile) const { return {first_row_of(tile), first_row_of(tile + 1)}; }
 
+  /// With a ragged depth these are only those of the group, and at least one, which may be empty.
+  [[nodiscard]] i64 pieces(std::size_t number) const {
+    const ProductBlocking& blocked = blocking_.products[number];
+    if (!task_.compiled.nest.has_ragged_depth()) return blocked.pieces();
+    return std::max<i64>(ceil_divide(group().end - group().begin, blocked.deepest_piece()), 1);
+  }
+
+  [[nodiscard]] Piece piece(std::size_t number, i64 position) const {
+    const ProductBlocking& blocked = blocking_.products[number];
+    if (!task_.compiled.nest.has_ragged_depth()) return {blocked, position};
+    // Its depth has one axis, which is either the taps or their run.
+    Piece piece(blocked, 0);
+    Share& share = blocked.taps > 1 ? piece.taps : piece.run;
+    share = {group().end - group().begin, pieces(number), position};
+    piece.first_step = share.begin += group().begin;
+    share.end += group().begin;
+    return piece;
+  }
+
   [[nodiscard]] bool is_streamed(std::size_t number) const {
     return schedule_.tiles[schedule_.products[number].result].use == TileUse::Streamed;
   }
@@ -87,6 +106,8 @@ class ProductBlock {
   }
 
  protected:
+  [[nodiscard]] Range group() const { return workspace_.groups[batch_]; }
+
   /// The rows are spread evenly over the register tiles, so that none is left with too few to fill the pipeline.
   [[nodiscard]] i64 first_row_of(i64 tile) const {
     return first_row_ + (tile * short_tile_) + std::min(tile, tall_tiles_);

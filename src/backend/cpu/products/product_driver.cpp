@@ -61,13 +61,14 @@ class ProductTask : ProductBlock {
   }
 
   [[nodiscard]] bool packs_each_piece(std::size_t number) const {
-    return blocking_.packs_pieces && blocking_.products[number].pieces() > 1;
+    return blocking_.packs_pieces && (blocking_.products[number].pieces() > 1 || task_.compiled.nest.has_ragged_depth());
   }
 
   void prepare_piece(std::size_t number, i64 position) const {
     const ProductBlocking& blocked = blocking_.products[number];
-    if (!blocking_.packs_pieces || position >= blocked.pieces()) return;
-    const Piece piece(blocked, position);
+    if (!blocking_.packs_pieces || position >= pieces(number)) return;
+    const Piece piece = this->piece(number, position);
+    if (piece.steps().begin == piece.steps().end) return;
     if (packs_each_piece(number)) pack_right(*this, number, piece.steps());
     if (blocked.dense_rows) pack_left(*this, number, piece);
   }
@@ -123,7 +124,7 @@ class ProductTask : ProductBlock {
     const Range panels = skips_panels ? hull_of(workspace_.visible_panels) : panels_of(products.front());
     const bool streams = is_streamed(products.front());
     i64 pieces = 1;
-    for (const int number : products) pieces = std::max(pieces, blocking_.products[number].pieces());
+    for (const int number : products) pieces = std::max(pieces, this->pieces(number));
     const i64 groups = ceil_divide(panels.end - panels.begin, blocking_.panels_per_group);
     const auto round_at = [&](i64 number) -> Round {
       if (number < pieces * groups) {
@@ -149,7 +150,7 @@ class ProductTask : ProductBlock {
               (reuses_lines ? round.panels : panels).begin * panel_bytes_);
         }
         if (number % groups == 0) prepare_piece(product, round.piece);
-        if (round.piece < blocking_.products[product].pieces()) fill_job(jobs[count++], product, round, next);
+        if (round.piece < this->pieces(product)) fill_job(jobs[count++], product, round, next);
       }
       multiply_round(jobs.first(count), round, streams && round.piece == pieces - 1, reuses_lines,
                      columns_of(products.front(), round.panels));
@@ -218,16 +219,16 @@ class ProductTask : ProductBlock {
     filled.product = &product;
     if (product.gemv != kNone) return;
 
-    const Piece piece(blocked, round.piece);
+    const Piece piece = this->piece(number, round.piece);
     const bool lies_beyond_cache =
         product.packed_buffer != kNone || (blocking_.packs_pieces && next.piece == round.piece);
     const bool prefetches =
-        tiles_.size() >= kFewestTilesThatFetch && lies_beyond_cache && next.piece < blocked.pieces();
+        tiles_.size() >= kFewestTilesThatFetch && lies_beyond_cache && next.piece < pieces(number);
     filled.routines = routines_for(number, round.panels, piece);
     filled.half_panel_routines = round.panels.end == blocked.panels ? task_.compiled.microkernels[number].for_half_panel
                                                                     : std::span<const Microkernel>();
     filled.next_panels =
-        prefetches ? panel_address(number, next.panels.begin, Piece(blocked, next.piece).first_step) : 0;
+        prefetches ? panel_address(number, next.panels.begin, this->piece(number, next.piece).first_step) : 0;
     filled.fetches_rows = product.locate != kNone && blocked.taps == 1 && blocked.panels <= kMostPanelsOfThinProduct &&
                           blocked.run_step == element_bytes(product) && blocked.depth() <= kDeepestThinProduct;
 
@@ -240,7 +241,7 @@ class ProductTask : ProductBlock {
     job.accumulates = round.piece > 0 ? 1 : 0;
     job.epilogue_operand_count = 0;
     job.bias = nullptr;
-    if (!product.bias_clamp || round.piece < blocked.pieces() - 1) return;
+    if (!product.bias_clamp || round.piece < pieces(number) - 1) return;
     const auto& [result, bias, origin, low, high] = *product.bias_clamp;
     job.bias = bias ? static_cast<const std::byte*>(task_.frame.buffers[*bias]) + blocked.bias_origin +
                           (round.panels.begin * panel_bytes_)

@@ -17,7 +17,7 @@ void find_groups(const Task& task) {
   i64 blocks = 0;
   for (i64 group = 0; const Range& rows : workspace.groups) {
     compiled.routines[compiled.schedule.find_bounds](&task.frame, group++, 0, 0, 0, 0);
-    blocks += ceil_divide(rows.end - rows.begin, task.blocking.ragged_height);
+    if (compiled.nest.has_ragged_rows()) blocks += ceil_divide(rows.end - rows.begin, task.blocking.ragged_height);
     workspace.blocks_so_far.push_back(blocks);
   }
 }
@@ -30,10 +30,10 @@ std::optional<RowBlock> row_block_of(const Task& task) {
   if (blocking.has_batch_inside) {
     return RowBlock{block % blocking.batches, {0, blocking.rows}, blocking.row_blocks, block / blocking.batches};
   }
-  if (!task.compiled.nest.ragged) {
+  if (task.compiled.nest.ragged && task.workspace.groups.empty()) find_groups(task);
+  if (!task.compiled.nest.has_ragged_rows()) {
     return RowBlock{block / blocking.row_blocks, {0, blocking.rows}, blocking.row_blocks, block % blocking.row_blocks};
   }
-  if (task.workspace.groups.empty()) find_groups(task);
   const std::vector<i64>& so_far = task.workspace.blocks_so_far;
   const i64 group = std::ranges::upper_bound(so_far, block) - so_far.begin();
   if (group == std::ssize(so_far)) return std::nullopt;

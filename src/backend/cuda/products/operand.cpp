@@ -80,8 +80,10 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   const int contiguous = contiguous_axis(task, set_of(outer) | product.bound, read);
   // wgmma transposes only 16-bit elements.
   operand.rounds = steps_by_panels && product.tf32;
-  operand.along_depth = operand.rounds || (side == 1 ? product.quantized : nest.ragged.has_value()) || contiguous < 0 ||
+  operand.along_depth = operand.rounds || (side == 1 ? product.quantized : nest.has_ragged_rows()) || contiguous < 0 ||
                         contains(product.bound, index_bit(contiguous));
+  // A ragged depth begins anywhere, so no vector lies along it.
+  if (nest.has_ragged_depth()) operand.along_depth = false;
   operand.walk = operand.along_depth ? along_depth : along_outer;
 
   const std::vector<TermId> terms = terms_behind(nest, operand.term);
@@ -100,7 +102,8 @@ Operand plan_operand(const Task& task, const Term& product, int side, const std:
   if (!is_copied(nest, product, side)) return operand;
   const Term& load = nest.terms[operand.term];
   const TileAxes tile{outer, depth, operand.along_depth, steps_by_panels};
-  if (auto view = cheapest == Transfer::Tma ? view_for_tma(nest, load, tile) : std::nullopt) {
+  auto view = cheapest == Transfer::Tma ? view_for_tma(nest, load, tile) : std::nullopt;
+  if (view && (view->is_matrix() || !nest.has_ragged_depth())) {
     operand.transfer = Transfer::Tma;
     operand.view = *std::move(view);
   } else if (operand.walk.width >= (steps_by_panels ? 2 : unit) && is_only_access && !operand.rounds) {
@@ -189,7 +192,9 @@ std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand
                            std::string_view tile, bool with_partner, int run) {
   const Side& along = operand.along_depth ? depth : outer;
   const Side& across = operand.along_depth ? outer : depth;
-  const TensorView view = run > 0 ? with_runs_of_columns(operand.view, run).value() : operand.view;
+  const TensorView view = run > 0               ? with_runs_of_columns(operand.view, run).value()
+                          : depth.begin.empty() ? operand.view
+                                                : with_movable_start(operand.view);
   const int group = std::max(kLanesInRow * run, 1);
   const int box = (with_partner ? across.size / 2 : across.size) / group;
   const std::size_t of_lines = run > 0 ? view.map.axes.size() - 1 : 1;
@@ -208,6 +213,10 @@ std::string write_tma_fill(const Task& task, Scope scope, const Operand& operand
   coordinates.resize(places.size());
   for (std::size_t axis = 0; axis < places.size(); ++axis) {
     if (const std::optional<Expr>& place = places[axis]) coordinates[axis] = scope.index(*place, DType::Int32);
+  }
+  if (!depth.begin.empty()) {
+    coordinates[1] += " - " + depth.begin;
+    coordinates[2] = depth.begin;
   }
   if (run > 0) coordinates[of_lines] += fmt::format(" + {} / {}", across.first, group);
   if (with_partner) coordinates[of_lines] += fmt::format(" + i32(blockIdx.x % 2) * {}", box);

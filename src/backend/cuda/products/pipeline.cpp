@@ -35,7 +35,7 @@ std::vector<Run> find_runs(const Task& task, const Gemm& gemm) {
              other.rights.front().along_depth == right.along_depth;
     });
     if (run == runs.end()) {
-      const Expr steps = ceil_div(nest.extent(product.bound), panel_elements(left.dtype));
+      const Expr steps = ceil_div(nest.depth_per_batch(product), panel_elements(left.dtype));
       run = runs.insert(run, {.depth = depth, .steps = steps, .left = std::move(left)});
     }
     run->products.push_back(id);
@@ -113,14 +113,27 @@ class PipelineWriter {
     tile_.place(scope, "tile");
   }
 
+  [[nodiscard]] std::string steps_of(Scope& scope, const Run& run) const {
+    return tile_.steps(scope, tile_.depth(run.depth, run.step_depth()), DType::Int32);
+  }
   [[nodiscard]] std::array<std::string, 2> share_of(Scope& scope, const Run& run) const {
-    return tile_.share_of(scope.index(run.steps, DType::Int32));
+    return tile_.share_of(steps_of(scope, run));
+  }
+
+  /// `block` is the scope around all tiles.
+  void write_turn(Scope block) const {
+    code_.open("if (tile != block)");
+    if (tile_.task().nest.has_ragged_depth()) tile_.place(block, "tile - blocks");
+    std::vector<std::string> steps;
+    for (const Run& run : runs_) steps.push_back(steps_of(block, run));
+    code_.line("ring.take_turn({});", join(steps, " + "));
+    code_.close();
   }
 
   void write_producer(Scope scope) {
     open_tiles(scope, "0", 1);
     for (const Run& run : runs_) {
-      const Side depth{run.depth, run.step_depth(), "first_depth"};
+      const Side depth = tile_.depth(run.depth, run.step_depth());
       const bool is_cacheable =
           plan_.schedule == Schedule::Single && std::ranges::all_of(run.rights, [](const Operand& right) {
             return right.transfer == Transfer::Tma && right.view.is_matrix();
@@ -170,6 +183,7 @@ class PipelineWriter {
     code_.line("const i32 consumer_row = {};", plan_.schedule == Schedule::Cooperative
                                                    ? fmt::format("ring.consumer() * {}", plan_.consumer_rows())
                                                    : "0");
+    const Scope block = scope;
     open_tiles(scope, is_ping_pong ? "ring.consumer()" : "0", is_ping_pong ? 2 : 1);
     const int pieces = plan_.consumer_rows() * plan_.columns / kWarpgroupThreads / width_;
     const Epilogue::Prefetch ahead = epilogue_.write_fetch(
@@ -178,11 +192,7 @@ class PipelineWriter {
     code_.line("Epilogue<Sums, Fetched, {}, {}, {}> epilogue(consumer_row, rank, fetch, warm);", ahead.window,
                ahead.growth, plan_.split_k);
     code_.line("Sums sums{{}};");
-    if (is_ping_pong) {
-      Expr steps = 0;
-      for (const Run& run : runs_) steps = steps + run.steps;
-      code_.line("if (tile != block) ring.take_turn({});", scope.index(steps, DType::Int32));
-    }
+    if (is_ping_pong) write_turn(block);
     int first_sum = 0;
     for (const Run& run : runs_) {
       write_products(scope, run, first_sum);
@@ -239,7 +249,7 @@ std::string describe_pipeline(const PipelinePlan& plan) {
 
 std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int most) {
   const auto suits_wgmma = [&](TermId id) {
-    return is_half(task.nest.terms[id].operand_dtype) || task.nest.terms[id].tf32;
+    return is_half(task.nest.terms[id].operand_dtype) || (task.nest.terms[id].tf32 && !task.nest.has_ragged_depth());
   };
   if (!task.target.has_tma_and_wgmma || !std::ranges::all_of(gemm.products, suits_wgmma)) return {};
   const auto runs = std::make_shared<const std::vector<Run>>(find_runs(task, gemm));

@@ -148,16 +148,16 @@ class Ranker {
         task_.target.cluster_workers < 2 || needs_threads(runs_)) {
       return Multicast::Nothing;
     }
-    const auto has_left = [](const Run& run) { return run.left.view.is_matrix(); };
-    const auto has_rights = [](const Run& run) {
-      return std::ranges::all_of(run.rights, [](const Operand& right) { return right.view.is_matrix(); });
-    };
+    const auto is_shared = [](const Operand& operand) { return operand.view.is_matrix(); };
+    const auto has_left = [&](const Run& run) { return is_shared(run.left); };
+    const auto has_rights = [&](const Run& run) { return std::ranges::all_of(run.rights, is_shared); };
     const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
     const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
-    if (task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers) return Multicast::Nothing;
+    const double groups = nest.has_ragged_depth() ? task_.points(nest.batch) : 1;
+    if (groups * task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers) return Multicast::Nothing;
     if (exact_div(column_tiles, 2) && std::ranges::all_of(runs_, has_left)) return Multicast::Left;
     // A ragged batch can share only its rows.
-    return !nest.ragged && exact_div(row_tiles, 2) && std::ranges::all_of(runs_, has_rights) ? Multicast::Right
+    return !nest.has_ragged_rows() && exact_div(row_tiles, 2) && std::ranges::all_of(runs_, has_rights) ? Multicast::Right
                                                                                              : Multicast::Nothing;
   }
 

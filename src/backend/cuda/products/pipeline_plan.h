@@ -13,6 +13,7 @@ inline constexpr int kBarrierBytes = 256;
 /// Products with the same left operand. One instruction computes them all, with their right operands side by side.
 struct Run {
   std::vector<int> depth;
+  /// With a ragged depth, on average.
   Expr steps;
   Operand left;
   std::vector<TermId> products;

@@ -75,7 +75,7 @@ class RingLoop final : public MainLoop {
       code_.close(";");
     }
     const Expr steps = ceil_div(depth.points(scope.nest()), depth.size);
-    std::array range = tile_.share_of(block.index(steps, type));
+    std::array range = tile_.share_of(tile_.steps(block, depth, type));
     if (slab) {
       const Expr first = floor_div(slab->first, depth.size);
       range = {block.index(first, type), block.index(min(first + (slab->length / depth.size), steps), type)};
@@ -120,7 +120,7 @@ class RingLoop final : public MainLoop {
 
  private:
   [[nodiscard]] Side depth_of(const TiledProduct& product) const {
-    return {product.depth, plan_.step_bytes / product.element_bytes(), "first_depth"};
+    return tile_.depth(product.depth, plan_.step_bytes / product.element_bytes());
   }
 
   GemmTile& tile_;

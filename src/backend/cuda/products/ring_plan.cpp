@@ -155,7 +155,7 @@ class Ranker {
   }
 
   [[nodiscard]] double steps_of(const TiledProduct& product, const RingPlan& plan) const {
-    const double bytes = task_.points(nest_.terms[product.term].bound) * product.element_bytes();
+    const double bytes = task_.typical(nest_.depth_per_batch(nest_.terms[product.term])) * product.element_bytes();
     return std::ceil(std::ceil(bytes / plan.step_bytes) / plan.split_k);
   }
 

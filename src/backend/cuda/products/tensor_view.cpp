@@ -267,6 +267,14 @@ std::optional<TensorView> with_runs_of_columns(const TensorView& view, int width
   return reordered;
 }
 
+TensorView with_movable_start(TensorView view) {
+  const TensorMap::Axis lines = view.map.axes[1];
+  view.map.axes.push_back(lines);
+  view.map.axes.resize(kMostMappedAxes, {.extent = 1, .stride = lines.stride});
+  view.coordinates.resize(kMostMappedAxes, Expr(0));
+  return view;
+}
+
 std::optional<std::vector<Expr>> conditions_of(const Nest& nest, const Term& load) {
   std::vector<Expr> conditions;
   for (std::vector<TermId> pending = load.operands; !pending.empty();) {

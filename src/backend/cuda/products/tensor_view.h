@@ -52,6 +52,10 @@ std::optional<TensorView> view_for_tma(const Nest& nest, const Term& load, const
 /// coordinate is what the batch adds.
 std::optional<TensorView> with_runs_of_columns(const TensorView& view, int width);
 
+/// A view of a matrix whose third coordinate is a line to start from. The second counts from there, so the lines before
+/// the start read as zeros.
+TensorView with_movable_start(TensorView view);
+
 /// The expressions that must not be negative for `load` to read; nothing if its guard is of another kind.
 std::optional<std::vector<Expr>> conditions_of(const Nest& nest, const Term& load);
 

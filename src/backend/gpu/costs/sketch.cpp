@@ -40,7 +40,7 @@ std::uint64_t hash_of_nest(const Nest& nest, std::span<const Store> stores, Tens
   std::map<int, std::size_t> buffers;
   const auto buffer_of = [&](int tensor) { return buffers.try_emplace(tensor, buffers.size()).first->second; };
   add(nest.batch, nest.rows, nest.sorts, nest.scan.has_value(), nest.scan.value_or(Reducer::Sum),
-      nest.ragged.has_value());
+      nest.has_ragged_rows(), nest.has_ragged_depth());
 
   std::vector<TermId> roots;
   IndexSet axes = 0;

@@ -24,7 +24,7 @@ std::array<Expr, 3> tiles_along_sides(const Nest& nest, const Gemm& gemm, const 
 
 Expr count_tiles(const Nest& nest, const Gemm& gemm, const TileShape& shape) {
   const std::array<Expr, 3> counts = tiles_along_sides(nest, gemm, shape);
-  return nest.ragged ? most_ragged_tiles(nest, shape.rows) * counts[2] : product(counts);
+  return nest.has_ragged_rows() ? most_ragged_tiles(nest, shape.rows) * counts[2] : product(counts);
 }
 
 void write_piece(Scope scope, const std::array<Side, 2>& sides, const Walk& walk, const Work& work,
@@ -56,13 +56,14 @@ GemmTile::GemmTile(const Task& task, const Gemm& gemm, const TileShape& shape, P
       part_(part),
       sides_{Side{gemm.axes[0], shape.rows, "first_row"}, Side{gemm.axes[1], shape.columns, "first_column"}},
       counts_(tiles_along_sides(task.nest, gemm, shape)) {
-  if (!task.nest.ragged) return;
+  if (!task.nest.has_ragged_rows()) return;
   ragged_.emplace(task, shape.rows, counts_[2]);
   limit_rows("", "end_row");
 }
 
 void GemmTile::write_block(Scope& scope, bool is_persistent, const std::function<void()>& body) {
   if (ragged_) ragged_->write_check(scope, part_);
+  if (task_.nest.has_ragged_depth()) write_await_inputs(scope);
   if (ragged_ && is_persistent) count_ = ragged_->write_count(scope);
   if (!ragged_ || is_persistent) {
     body();
@@ -112,12 +113,37 @@ void GemmTile::place(Scope& scope, const std::string& overall) const {
   if (!group) scope.bind(ids_in(task_.nest.batch), adopt(Batch, "batch", 0));
   adopt(Row, "row_tile", 1);
   adopt(Column, "column_tile", 2);
-  sides_[0].declare_first(scope, places[1], group ? group->begin : "");
+  Side rows_of_group = sides_[0];
+  if (group) rows_of_group.origin = group->begin;
+  rows_of_group.declare_first(scope, places[1]);
   sides_[1].declare_first(scope, places[2]);
+  if (task_.nest.has_ragged_depth()) declare_depth(scope);
   if (!group) return;
   const Expr rows = sides_[0].points(task_.nest);
   scope.code().line("{} = {};", scope.dialect().constant(index_type(rows), sides_[0].end), group->end);
   scope.adopt_index(Row, rows, {sides_[0].first, index_type(rows)});
+}
+
+void GemmTile::declare_depth(Scope& scope) const {
+  const Ragged& ragged = task_.nest.ragged.value();
+  const Dialect& dialect = scope.dialect();
+  const DType type = index_type(task_.nest.extent(ragged.row.indices()));
+  for (const auto& [name, bound] : {std::pair("depth_begin", ragged.begin), std::pair("depth_end", ragged.end)}) {
+    const std::string value = dialect.cast(scope.value(bound), DType::Int64, type);
+    scope.code().line("{} = {};", dialect.constant(type, name), value);
+  }
+}
+
+Side GemmTile::depth(std::vector<int> axes, int step) const {
+  if (!task_.nest.has_ragged_depth()) return {std::move(axes), step, "first_depth"};
+  // The steps end with the group, so that TMA can fill what lies before it with zeros.
+  const std::string origin = fmt::format("depth_end - (depth_end - depth_begin + {1}) / {0} * {0}", step, step - 1);
+  return {.axes = std::move(axes), .size = step, .first = "first_depth", .begin = "depth_begin", .origin = origin};
+}
+
+std::string GemmTile::steps(Scope& scope, const Side& depth, DType type) const {
+  if (!task_.nest.has_ragged_depth()) return scope.index(ceil_div(depth.points(task_.nest), depth.size), type);
+  return fmt::format("{}((depth_end - depth_begin + {}) / {})", scope.dialect().type(type), depth.size - 1, depth.size);
 }
 
 Expr GemmTile::first(int side) const {

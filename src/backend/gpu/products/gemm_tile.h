@@ -63,6 +63,9 @@ class GemmTile {
   /// From now on, only the rows from the variable `begin` up to `end` are finished. Lines must run along the columns.
   void limit_rows(const std::string& begin, const std::string& end);
 
+  /// A product's depth in steps of this length, and their number for the tile that `place` has moved to.
+  [[nodiscard]] Side depth(std::vector<int> axes, int step) const;
+  [[nodiscard]] std::string steps(Scope& scope, const Side& depth, DType type) const;
   /// The first of `steps` that the block takes, and the one past its last.
   [[nodiscard]] std::array<std::string, 2> share_of(const std::string& steps) const;
 
@@ -88,6 +91,7 @@ class GemmTile {
   void write_reductions(Scope scope, const Finishers& finishers) const;
 
  private:
+  void declare_depth(Scope& scope) const;
   [[nodiscard]] std::string staged_piece(std::string_view line, std::string_view vector) const;
   void write_reduction(Scope& scope, TermId id, const std::array<std::string, 2>& corner) const;
 

@@ -6,7 +6,7 @@ namespace fusile {
 
 Expr Side::points(const Nest& nest) const { return nest.extent(set_of(axes)); }
 
-void Side::declare_first(Scope& scope, std::string_view tile, std::string_view origin) const {
+void Side::declare_first(Scope& scope, std::string_view tile) const {
   const Dialect& dialect = scope.dialect();
   const DType type = index_type(points(scope.nest()));
   scope.code().line("{} = {}({}) * {}{}{};", dialect.constant(type, first), dialect.type(type), tile, size,

@@ -18,10 +18,12 @@ struct Side {
   /// If not empty, variables: the points before `begin`, and those from `end` on, are another block's.
   std::string begin;
   std::string end;
+  /// If not empty, where tile number zero begins.
+  std::string origin;
 
   [[nodiscard]] Expr points(const Nest& nest) const;
-  /// Declares `first`, for tile number `tile` from the variable `origin`, or from zero.
-  void declare_first(Scope& scope, std::string_view tile, std::string_view origin = {}) const;
+  /// Declares `first`, for tile number `tile`.
+  void declare_first(Scope& scope, std::string_view tile) const;
 
   enum class Beyond : std::uint8_t { Clamp, Flag };
   struct Entry {
