@@ -20,6 +20,7 @@
 #include "passes/gather_before_rows.h"
 #include "passes/group_gathered_products.h"
 #include "passes/isolate_outputs.h"
+#include "passes/legalize/concatenate_in_place.h"
 #include "passes/legalize/copy_depthwise_filters.h"
 #include "passes/legalize/cut_statistics_for_tiles.h"
 #include "passes/legalize/lower_transforms.h"
@@ -101,6 +102,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   // From here on nothing may simplify: it would undo the copies, and lose the layouts.
   graph = passes::isolate_outputs(passes::rematerialize(std::move(graph), target));
   graph = passes::eliminate_dead_code(passes::order_updates(passes::claim_memory(graph)));
+  if (target.is_gpu) graph = passes::concatenate_in_place(std::move(graph));
   graph = passes::copy_depthwise_filters(passes::assign_layouts(graph), target);
   if (target.has_winograd) graph = passes::transpose_images(graph);
   verify(graph);

@@ -10,6 +10,7 @@
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
 #include "graph/folds.h"
+#include "graph/filling.h"
 #include "graph/narrow_groups.h"
 #include "nest/axis_roles.h"
 #include "nest/code_length.h"
@@ -313,7 +314,9 @@ void collect_members(const PlanningContext& context, const std::vector<NodeId>& 
   std::ranges::reverse(group.nodes);
   std::ranges::reverse(group.inputs);
   for (const NodeId output : group.outputs) {
-    if (is_update(context.graph[output])) group.overwritten.push_back(context.graph[output].operands.front());
+    if (!is_update(context.graph[output])) continue;
+    const NodeId old = context.graph[output].operands.front();
+    if (!is_being_filled(context.graph, old) || !std::ranges::binary_search(group.nodes, old)) group.overwritten.push_back(old);
   }
 }
 

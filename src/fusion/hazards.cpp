@@ -7,6 +7,8 @@
 #include "nest/axis_roles.h"
 #include "nest/nest_builder.h"
 
+#include "graph/filling.h"
+
 namespace fusile {
 namespace {
 
@@ -42,11 +44,14 @@ std::optional<Refusal> hazard_among_nodes(const PlanningContext& context, const 
   if (std::ranges::any_of(group.overwritten, is_member)) return Refusal::UpdatesInPlace;
   for (const NodeId node : group.nodes) {
     if (is_part_of_fold(context.graph[node])) return Refusal::Folds;
+    const auto follows_fill = [&](NodeId source) {
+      return is_being_filled(context.graph, node) && context.graph[node].operands.front() == source;
+    };
     for (const NodeId source : context.placements[node].sources) {
       const Op op = context.graph[source].op;
       if (op == Op::Sort && is_member(source)) return Refusal::Sorts;
       if (op == Op::Scan && is_member(source)) return Refusal::Scans;
-      if (class_of(op) == OpClass::Update && is_member(source)) return Refusal::UpdatesInPlace;
+      if (class_of(op) == OpClass::Update && is_member(source) && !follows_fill(source)) return Refusal::UpdatesInPlace;
     }
   }
   return std::nullopt;

@@ -13,6 +13,7 @@
 #include "fusion/objective.h"
 #include "fusion/postponement.h"
 #include "graph/backward_pass.h"
+#include "graph/filling.h"
 #include "nest/code_length.h"
 #include "support/progress.h"
 
@@ -33,6 +34,9 @@ constexpr i64 kWorkOfChoosing = 512;
 // longer than its nodes' own kernels together.
 constexpr i64 kMostCodeGrowth = 2;
 constexpr i64 kNegligibleCode = 128;
+
+// Of the scalars that an optimizer works out for each weight.
+constexpr double kNegligibleBytes = 1024;
 
 // The groups whose merges compete in one queue. Each entry holds its nests, so a larger graph is planned in stretches.
 constexpr std::size_t kWindow = 2048;
@@ -138,6 +142,7 @@ class Planner {
       }
       drain_queue();
     }
+    if (context_.setting.target.is_gpu) join_strangers();
   }
 
   void finish(Plan& plan) const {
@@ -275,7 +280,7 @@ class Planner {
     std::vector<NodeId> outputs;
     for (const GroupId part : parts) outputs = sorted_union(outputs, groups_[part].outputs);
     std::erase_if(outputs, [&](NodeId node) {
-      return !context_.placements[node].is_output && std::ranges::none_of(groups_.readers(node), is_outside);
+      return !context_.placements[node].is_output && !is_being_filled(context_.graph, node) && std::ranges::none_of(groups_.readers(node), is_outside);
     });
     return price(parts, std::move(outputs));
   }
@@ -294,6 +299,40 @@ class Planner {
       auto merged = union_of(parts);
       if (auto* group = std::get_if<Group>(&merged)) note(groups_.merge(parts, std::move(*group)), parts);
     }
+  }
+
+  /// Maps with nothing in common still share a launch if none has to wait for another, as an optimizer's do. Neighbours
+  /// pair up, and then the pairs.
+  void join_strangers() {
+    for (const bool at_start : {true, false}) {
+      for (bool has_merged = true; has_merged && !is_out_of_budget();) {
+        const std::size_t before = records_.size();
+        std::optional<GroupId> single;
+        for (const GroupId id : groups_.in_order()) {
+          if (!is_loose_map(id, at_start)) continue;
+          auto merged = single ? union_of({*single, id}) : Refusal::NoGain;
+          auto* group = std::get_if<Group>(&merged);
+          if (group != nullptr && group->estimate.us < groups_[*single].estimate.us + groups_[id].estimate.us) {
+            const std::vector parts{*std::exchange(single, std::nullopt), id};
+            note(groups_.merge(parts, std::move(*group)), parts);
+          } else {
+            single = id;
+          }
+        }
+        has_merged = records_.size() > before;
+      }
+    }
+  }
+
+  /// Whether it can run first, or last, without holding on to memory.
+  [[nodiscard]] bool is_loose_map(GroupId id, bool at_start) const {
+    const Group& group = groups_[id];
+    if (kind_of(group) != KernelKind::Map || group.nests.empty() || runs_at_load(id)) return false;
+    double held = 0;
+    for (const NodeId node : at_start ? group.outputs : group.inputs) {
+      held += at_start ? context_.tensors[node].bytes(context_.setting) : temporary_bytes(context_, node);
+    }
+    return held <= kNegligibleBytes && (at_start ? groups_.producers(id).empty() : groups_.consumers(id, 1).empty());
   }
 
   std::optional<Refusal> propose_union(const std::vector<GroupId>& parts) {

@@ -29,6 +29,7 @@ constexpr auto kPrimitives = std::to_array<Primitive>({
     {Op::Sizes, "sizes", OpClass::Leaf, 0},
     {Op::Iota, "iota", OpClass::Leaf, 0},
     {Op::Parameter, "parameter", OpClass::Leaf, 0},
+    {Op::Uninitialized, "uninitialized", OpClass::Leaf, 0},
     {Op::Reshape, "reshape", OpClass::View, 1},
     {Op::Transpose, "transpose", OpClass::View, 1},
     {Op::Broadcast, "broadcast", OpClass::View, 1},

@@ -16,6 +16,8 @@ enum class Op : std::uint8_t {
   Iota,   ///< int64: each element's position along one axis.
   /// In a graph that is being built: a value that control flow binds. Tracing replaces it.
   Parameter,
+  /// Memory that a chain of updates fills. Only the last passes make one.
+  Uninitialized,
 
   // Views: each element is an element of an operand, found by arithmetic on indices.
   Reshape,

@@ -115,6 +115,7 @@ class TypeChecker {
       case Op::Constant: return constant();
       case Op::Sizes: return size_list();
       case Op::Iota: return iota();
+      case Op::Uninitialized: return node_.type;
       case Op::Parameter: return node_.type;
       case Op::Reshape: return reshape();
       case Op::Transpose: return transpose();

@@ -74,7 +74,14 @@ std::optional<TileReductions> find_tile_reductions(const Nest& nest, const Targe
     }
   }
 
-  TileReductions found{first->bound, last_dominator(nest, std::move(reductions), follows_product, follows_reduction)};
+  TileReductions found{first->bound, last_dominator(nest, reductions, follows_product, follows_reduction)};
+  const auto is_plain_sum = [&](TermId id) {
+    const Term& term = nest.terms[id];
+    return term.reducer == Reducer::Sum && term.dtype == DType::Float32 && !follows_reduction[term.operands[0]];
+  };
+  if (contains(nest.rows, found.axes) && std::ranges::all_of(reductions, is_plain_sum)) {
+    found.column_sums.assign(reductions.begin(), reductions.end());
+  }
   for (int position = 0; position < std::ssize(nest.stores); ++position) {
     const Store& store = nest.stores[position];
     const bool reduces = std::ranges::any_of(terms_of(nest, store), [&](TermId id) { return follows_reduction[id]; });

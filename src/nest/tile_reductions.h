@@ -16,6 +16,9 @@ struct TileReductions {
   TermId operand = kNoTerm;
   /// Positions in `Nest::stores`: those that need a reduction. They have the products' other axes.
   std::vector<int> stores;
+  /// The reductions, if all are sums of float32 along the rows, and none needs another. A warp can then add up its own
+  /// rows first.
+  std::vector<TermId> column_sums;
 };
 
 /// The nest's batch and rows must be set, and be those of all its products.

@@ -105,6 +105,7 @@ class Interpreter {
         result.elements = values_of(node.get<SizeList>().values);
         return result;
       }
+      case Op::Uninitialized: return {node.type.dtype, shape};
       case Op::Iota: return iota(shape, node.get<Axis>().axis);
       case Op::Reshape: {
         Tensor result = *in[0];

@@ -5,6 +5,7 @@
 
 #include "execute/feeding.h"
 #include "execute/model_impl.h"
+#include "graph/filling.h"
 #include "execute/reference_run.h"
 #include "support/complex.h"
 #include "support/difference.h"
@@ -72,7 +73,7 @@ Program::Observer observer_for(const Compiled& compiled, std::span<const Array> 
   return [&compiled, &first, first_kernel, written, tolerance = float_tolerance(compiled.graph),
           references = reference_values(compiled.graph, written, inputs, sizes)](int launch, NodeId id,
                                                                                  const Array& elements) {
-    if (first) return;
+    if (first || is_being_filled(compiled.graph, id)) return;
     const Node& node = compiled.graph[id];
     const Array& reference = references[std::ranges::find(written, id) - written.begin()];
     Difference difference = compare(display_name(node), elements, node.layout, reference, tolerance);

@@ -30,6 +30,17 @@ def test_a_step_writes_only_weights_and_state(name, device):
     assert len(large) == {"AdamW": 4, "SGD": 2}[name]
 
 
+def test_a_step_is_a_few_launches_on_a_gpu(device):
+    if device == "cpu":
+        pytest.skip("a launch costs a CPU next to nothing")
+    weights = [torch.randn(50 + n, 30, device=device, requires_grad=True) for n in range(40)]
+    for x in weights:
+        x.grad = torch.randn_like(x)
+    with explain() as explanation:
+        compiled(OPTIMIZERS["AdamW"](weights).step, fullgraph=False)()
+    assert len(kernels_of(explanation)) <= 10, str(explanation)
+
+
 def test_lists_numbers_and_lists_of_numbers(device):
     def function(a, b, n):
         xs, ys = [a, b], [a * a + 1, b * b + 1]

@@ -4,6 +4,7 @@ PyTorch's cut recomputes whatever is cheap. But the backward pass must see what 
 have changed since, a random operator would draw again, and another kernel may round elsewhere.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 from unittest import mock
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor, fx
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd.descriptors import GradAOTOutput, InputMutationAOTOutput
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
@@ -24,6 +26,9 @@ from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_bac
 from fusile.torch_backend.orders import recompute_orders
 
 aten = torch.ops.aten
+
+# With the number of their spatial axes.
+_POOL_GRADIENTS = {aten.max_pool2d_with_indices_backward.default: 2, aten.max_pool3d_with_indices_backward.default: 3}
 
 
 def split_passes(
@@ -45,6 +50,7 @@ def split_passes(
     unstable = _unstable_inputs(joint.graph)
     _save_whole_tensors(joint.graph)
     _save_before_repeating(joint.graph)
+    _save_narrow_places(joint.graph)
     _save_what_is_compared(joint.graph)
     recompute_masks(joint.graph)
     recompute_orders(joint.graph)
@@ -118,6 +124,24 @@ def _save_before_repeating(joint: fx.Graph) -> None:
         if source.target is aten.expand.default and Layout.of(example_of(source)).repeated and not is_backward(copy):
             for node in (source, *with_views(copy)):
                 node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+
+
+def _save_narrow_places(joint: fx.Graph) -> None:
+    """A max pool's indices are four times as large as its 16-bit result."""
+    for gradient in (node for node in joint.nodes if node.target in _POOL_GRADIENTS):
+        _, x, *_, places = gradient.args
+        count = math.prod(example_of(x).shape[-_POOL_GRADIENTS[gradient.target] :])
+        fitting = [dtype for dtype in (torch.int16, torch.int32) if statically_known_true(count <= torch.iinfo(dtype).max)]
+        if not fitting or "recompute" in places.meta:
+            continue
+        with joint.inserting_after(places):
+            narrow = joint.call_function(aten._to_copy.default, (places,), {"dtype": fitting[0]})
+        with joint.inserting_before(gradient):
+            wide = joint.call_function(aten._to_copy.default, (narrow,), {"dtype": torch.int64})
+        with example_of(places).fake_mode:
+            narrow.meta = places.meta | {"val": example_of(places).to(fitting[0])}
+        wide.meta = gradient.meta | {"val": example_of(places)}
+        gradient.replace_input_with(places, wide)
 
 
 def _is_sliced(view: fx.Node) -> bool:

@@ -23,6 +23,7 @@ from fusile.torch_backend.passes import BackwardPass, ForwardPass, Pass
 from fusile.torch_backend.resizing import resize_nearest
 from fusile.torch_backend.saving import split_passes
 from fusile.torch_backend.tidying import tidy
+from fusile.torch_backend.vocabularies import pad_vocabularies
 
 
 def trace(module: fx.GraphModule, example_inputs: Sequence[Any], options: Options) -> Callable[..., Any]:
@@ -63,6 +64,7 @@ def trace(module: fx.GraphModule, example_inputs: Sequence[Any], options: Option
 
     redirect_writes_to_expanded(module)
     keep_composites_whole(module)
+    pad_vocabularies(module)
     # PyTorch takes nearest resizing apart before any table of decompositions is asked.
     with mock.patch("torch._decomp.decompositions._upsample_nearest", resize_nearest), resizing_bytes_like_eager():
         compiled: Callable[..., Any] = (

@@ -24,6 +24,8 @@ using ops::Value;
 
 // A product with fewer rows or columns may get no tiles.
 constexpr i64 kNarrowestTiledSide = 16;
+// With fewer, one small launch sums them all.
+constexpr i64 kFewestSummedRows = 1024;
 
 /// By node: whether it, or what follows from it element by element, is broadcast, as a norm's statistics are.
 std::vector<bool> broadcast_later(const Graph& graph) {
@@ -91,7 +93,11 @@ class StatisticsCutter {
     const std::vector<bool> is_broadcast = broadcast_later(source);
     for (NodeId id = 0; id < source.size(); ++id) {
       const Node& sum = source[id];
-      if (sum.op != Op::Reduce || !sums_squares(sum)) continue;
+      if (sum.op != Op::Reduce) continue;
+      if (!sums_squares(sum)) {
+        consider_columns(id, products[sum.operands.front()]);
+        continue;
+      }
       const std::optional<Variance> variance = as_variance(source, sum);
       const NodeId x = variance ? variance->operand : source[sum.operands.front()].operands.front();
       if (products[x] < 0 || (is_broadcast[id] && !outgrows_chip(laid_out(), sum, target))) continue;
@@ -121,6 +127,20 @@ class StatisticsCutter {
     const Node& addend = source_[sum.operands.front()];
     return sum.get<Reduction>().reducer == Reducer::Sum && sum.type.dtype == DType::Float32 && addend.op == Op::Mul &&
            addend.operands[0] == addend.operands[1];
+  }
+
+  /// A sum of each column of what follows a product, as for the gradient of a bias or of a norm's scale.
+  void consider_columns(NodeId id, NodeId product) {
+    const Node& sum = source_[id];
+    const auto& [reducer, axes] = sum.get<Reduction>();
+    if (!target_.has_tma_and_wgmma || product < 0 || reducer != Reducer::Sum || sum.type.dtype != DType::Float32) return;
+    const Node& producer = source_[product];
+    const ProductShape gemm = shape_of_product(source_, producer);
+    const bool keeps_columns = fusile::product(sum.type.shape) == gemm.columns && gemm.batch == 1 &&
+                               fusile::product(source_[sum.operands.front()].type.shape) == gemm.rows * gemm.columns;
+    if (!keeps_columns || !is_half(source_[producer.operands[0]].type.dtype) || typical(gemm.rows) < kFewestSummedRows) return;
+    const std::optional<TileCut> cut = plan(sum.operands.front(), axes, producer);
+    if (cut && cut->last < std::ssize(cut->order)) cuts_.emplace(id, *cut);
   }
 
   /// Takes the longest run that lies within one side of the product.

@@ -1,15 +1,23 @@
 """Operators of backward passes that PyTorch does not take apart."""
 
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusile import Value, ops
 from fusile.torch_backend.operators import products  # noqa: F401  Its rules are differentiated here.
 from fusile.torch_backend.operators.call import RULES, Call, Operand, aten, cast, rule
 from fusile.torch_backend.operators.windows import adaptive_windows, per_axis, unfolded, within_windows
+
+# With so few around each element, the gradient of a max pool is a map, which fuses with anything.
+_MOST_UNROLLED_WINDOWS = 4
 
 
 def _pull_back(call: Call, forward: Any, cotangent: Operand, operands: Sequence[Operand], *others: Any) -> list[Value]:
@@ -48,15 +56,29 @@ def _adaptive_average_pool(call: Call, cotangent: Operand, x: Operand) -> Value:
 def _max_pool(count: int, call: Call, cotangent: Operand, x: Operand, *how: Any) -> Value:
     """Each element looks for its own place in the windows that may cover it."""
     kernel_size, stride, padding, dilation, _, places = how
-    sides, margins, taken = x.shape[-count:], [], []
-    axes = (per_axis(each, count) for each in (kernel_size, stride or kernel_size, padding, dilation))
-    for side, size, step, before, gap in zip(sides, *axes, strict=True):
-        nearby = (size - 1) * gap // step + 1
-        margins.append((nearby - 1, nearby + 1))
-        taken.append((call.iota(side) + before) / step + call.iota(nearby)[:, None])
-    shares, chosen = (unfolded(ops.pad(y, margins, 0), taken) for y in (cotangent.wide(), places.value))
-    own = call.reshape(call.iota(math.prod(sides)), [size for side in sides for size in (1, side)])
-    return ops.sum(ops.where(chosen == own, shares, 0), within_windows(count))
+    sides = x.shape[-count:]
+    sizes, steps, befores, gaps = (per_axis(each, count) for each in (kernel_size, stride or kernel_size, padding, dilation))
+    nearby = [(size - 1) * gap // step + 1 for size, step, gap in zip(sizes, steps, gaps, strict=True)]
+    dtype = torch.int32 if statically_known_true(math.prod(sides) < 2**31) else torch.int64
+    own = cast(call.iota(math.prod(sides)), dtype)
+    shares, chosen = (ops.pad(y, [(n - 1, n + 1) for n in nearby], 0) for y in (cotangent.wide(), places.to(dtype)))
+    if math.prod(nearby) > _MOST_UNROLLED_WINDOWS:
+        firsts = [(call.iota(side) + before) / step for side, before, step in zip(sides, befores, steps, strict=True)]
+        taken = [first + call.iota(n)[:, None] for first, n in zip(firsts, nearby, strict=True)]
+        own = call.reshape(own, [size for side in sides for size in (1, side)])
+        return ops.sum(ops.where(unfolded(chosen, taken) == own, unfolded(shares, taken), 0), within_windows(count))
+
+    def spread(y: Value, shifts: Sequence[int]) -> Value:
+        for axis, side, before, step, shift in zip(range(-count, 0), sides, befores, steps, shifts, strict=True):
+            shape = list(y.shape)
+            shape[axis] *= step
+            repeated = ops.broadcast_to(ops.expand_dims(y, axis), [*y.shape[:axis], y.shape[axis], step, *y.shape[len(shape) + axis + 1 :]])
+            y = ops.narrow(ops.reshape(repeated, shape), axis, before + shift * step, call.size(side))
+        return y
+
+    own = call.reshape(own, sides)
+    all_shifts = itertools.product(*map(range, nearby))
+    return functools.reduce(operator.add, (ops.where(spread(chosen, s) == own, spread(shares, s), 0) for s in all_shifts))
 
 
 rule(aten.max_pool2d_with_indices_backward.default)(functools.partial(_max_pool, 2))

@@ -1,6 +1,7 @@
 // Takes a warpgroup's sums through the epilogue, after adding up those of the blocks that share its tile.
 #pragma once
 
+#include "column_sums.cuh"
 #include "fragments.cuh"
 #include "hopper.cuh"
 

@@ -23,7 +23,7 @@ Walk plan_fragment_pieces(const Nest& nest, const Side& columns, const Work& wor
 }
 
 Epilogue::Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> products)
-    : nest_(nest), work_(gemm.epilogue), walk_{.axes = gemm.axes[1]} {
+    : nest_(nest), work_(gemm.epilogue), walk_{.axes = gemm.axes[1]}, presums_(gemm.presums) {
   for (std::size_t n = 0; n < products.size(); ++n) {
     work_.inputs[products[n]] = {fmt::format("products[{}]", n), DType::Float32};
   }
@@ -33,7 +33,7 @@ Epilogue::Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> p
 EpilogueCost Epilogue::cost() const {
   const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
   const auto streams = static_cast<int>(std::ranges::count_if(loads_, is_stream));
-  const int reducing = work_.outputs.empty() ? 0 : kInstructionsToReduce;
+  const int reducing = static_cast<int>(work_.outputs.size()) * (presums_ ? kInstructionsToPresum : kInstructionsToReduce);
   return {instructions_of(nest_, work_) + reducing, streams,
           streams > 0 ? static_cast<int>(loads_.size()) - streams : 0};
 }
@@ -78,9 +78,15 @@ void Epilogue::write_warm(Scope scope, std::span<const TermId> loads, const Side
 void Epilogue::write_finish(const Scope& scope, GemmTile& tile, std::string_view more_parameters,
                             std::string copy) const {
   tile.begin_epilogue(scope, walk_, std::move(copy));
+  const std::map<TermId, Work::Lanes> summands = presums_ ? work_.outputs : std::map<TermId, Work::Lanes>();
+  for (const auto& [id, lanes] : summands) scope.code().line("ColumnSums<{}> {}_sums;", walk_.width, lanes.name);
   scope.code().open("const auto finish = [&](i32 line, i32 vector, {}* products, {})", vector_type("f32", walk_.width),
                     more_parameters);
   tile.write_piece(scope, work_.inputs);
+  for (const auto& [id, lanes] : summands) {
+    const std::string first = tile.presum(id, "line", fmt::format("vector * {}", walk_.width));
+    scope.code().line("{0}_sums.add({0}, &{1});", lanes.name, first);
+  }
   scope.code().close(";");
 }
 

@@ -51,6 +51,7 @@ class Epilogue {
   const Nest& nest_;
   Work work_;
   Walk walk_;
+  bool presums_;
   /// The loads that need no product and stand in no further loop.
   std::vector<TermId> loads_;
 };

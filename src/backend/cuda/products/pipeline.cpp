@@ -67,7 +67,7 @@ class PipelineWriter {
     code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(),
                plan_.schedule == Schedule::PingPong, plan_.slots, plan_.slot_bytes, needs_threads(runs_),
                plan_.multicast != Multicast::Nothing);
-    const bool spreads = width_ <= 2 && !tile_.gemm().along_rows && plan_.columns % kSpreadColumns == 0;
+    const bool spreads = width_ <= 2 && !tile_.gemm().along_rows && !tile_.gemm().presums && plan_.columns % kSpreadColumns == 0;
     code_.line("using Sums = Fragments<{}, {}, {}, {}, Pieces::{}>;", plan_.consumer_rows() / kWgmmaRows,
                products_of(runs_).size(), plan_.columns, width_,
                reorders_ ? "InPlace"
@@ -247,7 +247,8 @@ std::string describe_pipeline(const PipelinePlan& plan) {
 
 }  // namespace
 
-std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int most) {
+std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& staging, int most) {
+  const Gemm gemm = staging.presumming(task.nest);
   const auto suits_wgmma = [&](TermId id) {
     return is_half(task.nest.terms[id].operand_dtype) || (task.nest.terms[id].tf32 && !task.nest.has_ragged_depth());
   };
@@ -277,7 +278,8 @@ std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& gemm, int mos
                                 .headers = {"pipeline.cuh"}},
                        .persistent_blocks = plan.schedule == Schedule::Single ? 0 : task.target.workers,
                        .cycles = plan.cycles,
-                       .loop = Tiling::WriteSpecialized(write)});
+                       .loop = Tiling::WriteSpecialized(write),
+.presums = gemm.presums});
   }
   return tilings;
 }

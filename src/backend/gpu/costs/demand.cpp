@@ -20,6 +20,8 @@ constexpr double kSlowdownOfEpilogue = 2.3;
 constexpr double kExposedShareOfEpilogue = 0.6;
 // Of a ranked part whose blocks lose their neighbour on the multiprocessor, or the cluster that they were ranked with.
 constexpr double kSlowdownWhenCrowded = 1.3;
+// A block that a main loop's resources leave alone on its multiprocessor has nothing to hide its start and its end.
+constexpr double kWaitsOfLoneBlock = 1.7;
 // The first trip to memory, which `Target::launch_us` includes.
 constexpr double kCyclesInLaunch = 600;
 
@@ -71,7 +73,8 @@ Duration duration_of(const Demand& part, const Demand& launch, const Target& tar
     return {alone, alone * filled};
   }
   const double waves = part.blocks / (target.workers * resident);
-  const double waiting = std::max((std::max(waves, 1.0) * part.latency) - kCyclesInLaunch, 0.0);
+  const double latency = part.latency * (resident == 1 && resident_blocks_of(part, target) > 1 ? kWaitsOfLoneBlock : 1);
+  const double waiting = std::max((std::max(waves, 1.0) * latency) - kCyclesInLaunch, 0.0);
   return {overlapped({work / filled, waiting}), overlapped({work, std::min(waves, 1.0) * waiting})};
 }
 
@@ -113,6 +116,11 @@ double time_of_issuing(std::span<const NestDemand> nests, const Target& target) 
 
 double time_of_launch(std::span<const NestDemand> nests, const Target& target) {
   const Demand launch = shape_of_launch(nests);
+  double free_workers = target.workers * resident_blocks_of(launch, target);
+  for (const NestDemand& nest : nests) {
+    for (const Demand& part : nest.parts) free_workers -= part.ranked_cycles > 0 ? part.blocks : 0;
+  }
+  const bool has_main_loops = free_workers < target.workers * resident_blocks_of(launch, target);
   double longest = 0;
   double together = 0;
   for (const NestDemand& nest : nests) {
@@ -124,7 +132,9 @@ double time_of_launch(std::span<const NestDemand> nests, const Target& target) {
       longest = std::max(longest, duration.alone + exposed);
       if (part.ranked_cycles == 0)
         longest = std::max(longest, std::ceil(part.blocks / target.workers) * part.lines_waiting / kLinesUnderWay);
-      busy += duration.among_others + exposed;
+      // Main loops start first and end together, so a part that finds no room beside them runs after them.
+      const bool comes_last = has_main_loops && part.ranked_cycles == 0 && part.blocks > free_workers;
+      busy += (comes_last ? duration.alone : duration.among_others) + exposed;
     }
     together += overlapped({busy, memory});
   }

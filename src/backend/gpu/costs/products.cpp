@@ -5,6 +5,7 @@
 #include <set>
 
 #include "backend/gpu/costs/rows.h"
+#include "backend/gpu/products/gemm.h"
 #include "nest/constant_operands.h"
 #include "nest/operands.h"
 #include "nest/quantized_weights.h"
@@ -118,18 +119,24 @@ Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const 
     if (reductions && std::ranges::count(reductions->stores, store) > 0) continue;
     by_axes.try_emplace(nest.stores[store].axes, Chores{.given = given}).first->second.stores.push_back(store);
   }
+  const bool presums = reductions && sized.setting().target.has_tma_and_wgmma && !reductions->column_sums.empty();
+  for (const TermId id : presums ? reductions->column_sums : std::vector<TermId>()) {
+    const Term& sum = nest.terms[id];
+    by_axes.try_emplace(sum.free | sum.bound, Chores{.given = given}).first->second.roots.push_back(sum.operands[0]);
+  }
   for (const auto& [axes, chores] : by_axes) add(axes, chores);
   const std::vector<bool> needed = needed_terms(nest, Work{.stores = stores}.roots(nest));
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     const Term& term = nest.terms[id];
-    if (term.kind == TermKind::Reduce || (term.is_loop() && needed[id] && std::ranges::count(stage.results, id) == 0)) {
+    if (term.kind == TermKind::Reduce ? !presums : (term.is_loop() && needed[id] && std::ranges::count(stage.results, id) == 0)) {
       add(term.free | term.bound, {.roots = term.operands, .given = given});
     }
   }
   Demand demand = counter.demand();
   if (reductions) {
     const double warps = sized.points(nest.terms[reductions->operand].free) / sized.setting().target.lanes;
-    demand.instructions += kInstructionsToStage * warps;
+    const auto sums = static_cast<double>(reductions->column_sums.size());
+    demand.instructions += (presums ? kInstructionsToPresum * sums : kInstructionsToStage) * warps;
   }
   return demand;
 }

@@ -31,6 +31,9 @@ constexpr double kWaitsOfTransform = 0.4;
 constexpr double kWaitsOfWindows = 0.5;
 constexpr double kRegistersOfWindows = 80;
 
+// A team that goes down long columns again, to store them, has half as many loads under way. Fitted to batch norms.
+constexpr double kWaitsOfRevisitedColumns = 2;
+
 bool lies_across(const SizedNest& sized, const Access& load, int along) {
   return std::fabs(load.strides[along]) >= kShortestTradedRun &&
          load.runs_in(sized.whole(load.axes), 2 * load.element_bytes).bytes >= kShortestTradedRun * load.element_bytes;
@@ -130,6 +133,7 @@ class RowPricer {
     }
     Demand demand = counter.demand();
     if (nest_.has_stage(StageKind::Transform)) demand.latency *= kWaitsOfTransform;
+    if (!is_held && nest_.lane_axis >= 0 && shape_.revisits) demand.latency *= kWaitsOfRevisitedColumns;
     return demand;
   }
 

@@ -26,7 +26,19 @@ bool Gemm::admits(int rows, int columns, int split_k) const {
   return rows % chunk[0] == 0 && columns % chunk[1] == 0 && (split_k == 1 || !reductions);
 }
 
+Gemm Gemm::presumming(const Nest& nest) const {
+  Gemm gemm = *this;
+  if (!reductions || reductions->column_sums.empty()) return gemm;
+  gemm.presums = true;
+  gemm.epilogue.outputs.clear();
+  for (const TermId id : reductions->column_sums) {
+    gemm.epilogue.outputs[nest.terms[id].operands[0]] = {fmt::format("summand{}", id), DType::Float32};
+  }
+  return gemm;
+}
+
 int Gemm::staged_bytes(int rows, int columns) const {
+  if (presums) return static_cast<int>(epilogue.outputs.size() * sizeof(float)) * rows / kPresummedRows * columns;
   return reduced_element_bytes * ((rows * columns) + (kWidestReducedPiece * std::max(rows, columns)));
 }
 

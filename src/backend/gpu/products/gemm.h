@@ -16,6 +16,10 @@ inline constexpr int kWidestReducedPiece = 8;
 /// For each element: putting it into shared memory, and two passes over that.
 inline constexpr int kInstructionsToReduce = 8;
 
+/// Those of a warp's fragments.
+inline constexpr int kPresummedRows = 16;
+inline constexpr int kInstructionsToPresum = 2;
+
 struct Gemm {
   /// They have the same axes, and are multiplied for the same tile.
   std::vector<TermId> products;
@@ -36,6 +40,11 @@ struct Gemm {
   std::array<int, 2> chunk{1, 1};
   int reduced_element_bytes = 0;
 
+  /// Whether the main loop adds up `kPresummedRows` itself, and stages those sums. Its outputs are then their operands.
+  bool presums = false;
+
+  /// The same GEMM for a main loop that can do so, if its reductions allow it.
+  [[nodiscard]] Gemm presumming(const Nest& nest) const;
   /// A reduction must find whole chunks, and whole sums, in a tile.
   [[nodiscard]] bool admits(int rows, int columns, int split_k) const;
   /// The shared memory in which a tile keeps the operand of its reductions.

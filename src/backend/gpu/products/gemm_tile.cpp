@@ -171,6 +171,11 @@ void GemmTile::begin_epilogue(const Scope& scope, const Walk& walk, std::string 
   walk_ = walk;
   copy_ = std::move(copy);
   if (!gemm_.reductions) return;
+  if (gemm_.presums) {
+    const int sums = shape_.staged_tiles * gemm_.staged_bytes(shape_.rows, shape_.columns) / static_cast<int>(sizeof(float));
+    staged_ = scope.dialect().declare_shared(part_, "staged", {DType::Float32}, sums, shape_.staging_offset);
+    return;
+  }
   const DType dtype = scope.dialect().shared_type(task_.nest.terms[gemm_.reductions->operand].dtype);
   const int pieces = shape_.staged_tiles * across().size * ((along().size / walk.width) + 1);
   staged_ = scope.dialect().declare_shared(part_, "staged", {dtype, walk.width}, pieces, shape_.staging_offset);
@@ -183,6 +188,13 @@ std::string GemmTile::staged_piece(std::string_view line, std::string_view vecto
   return fmt::format("{}[({}) * {} + {}]", staged_, own_line, (along().size / walk_.width) + 1, vector);
 }
 
+std::string GemmTile::presum(TermId summand, std::string_view row, std::string_view column) const {
+  const std::map<TermId, Work::Lanes>& summands = gemm_.epilogue.outputs;
+  return fmt::format("{}[(({} * {} + {}) * {} + u32({}) / {}) * {} + {}]", staged_, copy_, summands.size(),
+                     std::distance(summands.begin(), summands.find(summand)), shape_.rows / kPresummedRows, row,
+                     kPresummedRows, shape_.columns, column);
+}
+
 void GemmTile::write_piece(const Scope& scope, std::map<TermId, Work::Lanes> inputs,
                            const std::function<void(Scope&)>& prepare) const {
   Work work = gemm_.epilogue;
@@ -191,6 +203,7 @@ void GemmTile::write_piece(const Scope& scope, std::map<TermId, Work::Lanes> inp
     scope.code().line("{};", scope.dialect().variable_of({lanes.dtype, walk_.width}, lanes.name, {}));
   }
   fusile::write_piece(scope, {across(), along()}, walk_, work, prepare);
+  if (gemm_.presums) return;
   for (const auto& [id, lanes] : work.outputs)
     scope.code().line("{} = {};", staged_piece("line", "vector"), lanes.name);
 }
@@ -233,6 +246,14 @@ void GemmTile::write_reduction(Scope& scope, TermId id, const std::array<std::st
   std::erase_if(axes, [&](int axis) { return !contains(gemm_.reductions->axes, index_bit(axis)); });
 
   const Scope::Accumulator accumulator = scope.start(id);
+  if (gemm_.presums) {
+    for (int row = 0; row < gemm_.chunk[0]; row += kPresummedRows) {
+      const std::string line = fmt::format("{} + {}", corner[0], row);
+      scope.merge(accumulator, presum(task_.nest.terms[id].operands[0], line, corner[1]), "");
+    }
+    scope.finish(accumulator);
+    return;
+  }
   Scope inside = scope;
   const Expr element = open_loop(inside, InTile, "element", 0, gemm_.chunk[side], 1, kUnrolledReads);
   inside.bind(axes, element);

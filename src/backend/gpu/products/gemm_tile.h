@@ -77,6 +77,9 @@ class GemmTile {
   void write_piece(const Scope& scope, std::map<TermId, Work::Lanes> inputs,
                    const std::function<void(Scope&)>& prepare = nullptr) const;
 
+  /// With `Gemm::presums`: where the main loop leaves the sum of the rows around `row`, for an output of the epilogue.
+  [[nodiscard]] std::string presum(TermId summand, std::string_view row, std::string_view column) const;
+
   /// Threads that have finished the pieces of some of the tile's rows.
   struct Finishers {
     /// Counts them from zero.

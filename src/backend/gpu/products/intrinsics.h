@@ -42,6 +42,8 @@ struct Tiling {
   /// Of one multiprocessor, for all the tiles.
   double cycles = 0;
   std::variant<MakeLoop, WriteSpecialized> loop;
+  /// Whether it is for `Gemm::presumming`.
+  bool presums = false;
 };
 
 /// No `ProductIntrinsics::vectors_in_flight` is larger.

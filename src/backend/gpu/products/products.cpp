@@ -82,6 +82,8 @@ Schedule schedule_gemm(const Task& task, std::span<const TermId> products, std::
   std::vector<Tiling> tilings = task.machine.product_intrinsics().tilings(task, gemm, kMostTilings);
   Tiling& tiling = tilings.at(task.kernel.schedule % tilings.size());
 
+  if (tiling.presums) gemm = gemm.presumming(task.nest);
+
   Schedule schedule{.part = tiling.part, .cycles = tiling.cycles};
   const Expr tiles = count_tiles(task.nest, gemm, tiling.shape);
   schedule.part.kind = PartKind::Contract;

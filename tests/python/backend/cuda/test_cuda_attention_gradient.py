@@ -36,3 +36,19 @@ def test_the_gradients_need_no_stored_scores(case, dtype, gpu):
     exact = gradient(*(x.to_device("cpu").astype("float64") for x in operands))
     for actual, expected in zip(gradients, exact, strict=True):
         assert_close(actual.numpy().astype("float64"), expected.numpy(), TOLERANCES[dtype])
+
+
+def test_the_gradients_of_a_joint_projection_are_not_copied_together(gpu):
+    def loss(x, weights):
+        q, k, v = (part.reshape(4, 300, 2, 64).swapaxes(1, 2) for part in fusile.split(x @ weights, 3, axis=-1))
+        return fusile.sin(fusile.attention(q, k, v, causal=True)).sum()
+
+    x = fusile.normal(0, (4, 300, 128), dtype="bfloat16", device=gpu)
+    weights = fusile.normal(1, (128, 384), deviation=0.1, dtype="bfloat16", device=gpu)
+    gradients = fusile.grad(loss, (0, 1))(x, weights)
+    report = fusile.explain(gradients)
+    joint = [kernel for kernel in report.kernels if any(np.prod(y.shape) == 3 * x.size for y in kernel.writes)]
+    assert [kernel.kind for kernel in joint] == ["contract", "chain", "chain"], str(report)
+    exact = fusile.grad(loss, (0, 1))(*(y.to_device("cpu").astype("float64") for y in (x, weights)))
+    for actual, expected in zip(gradients, exact, strict=True):
+        assert_close(actual.numpy().astype("float64"), expected.numpy(), TOLERANCES["bfloat16"])
