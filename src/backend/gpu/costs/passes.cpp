@@ -69,6 +69,16 @@ std::vector<TermId> terms_to_compute(const Nest& nest, std::span<const TermId> r
   return ids;
 }
 
+/// But for its statistics, which are taken of the rounded values.
+bool stores_halves(const Nest& nest) {
+  const auto is_narrow = [&](const Store& store) { return is_half(nest.terms[store.value].dtype); };
+  return std::ranges::all_of(nest.stores, [&](const Store& store) {
+    return std::ranges::any_of(nest.stores, [&](const Store& other) {
+      return is_narrow(other) && (&other == &store || (other.axes != store.axes && contains(other.axes, store.axes)));
+    });
+  });
+}
+
 IndexSet axes_in(const Box& box) {
   IndexSet axes = 0;
   for (const Stretch& stretch : box) axes |= index_bit(stretch.axis);
@@ -192,9 +202,7 @@ PassCounter::PassCounter(const SizedNest& sized, const Machine& machine, Dealing
       nest_(sized.nest()),
       warp_(sized.setting().target.lanes),
       dealing_(std::move(dealing)),
-      takes_shortcuts_(machine.dialect().has_shortcuts() &&
-                       std::ranges::all_of(
-                           nest_.stores, [&](const Store& store) { return is_half(nest_.terms[store.value].dtype); })),
+      takes_shortcuts_(machine.dialect().has_shortcuts() && stores_halves(nest_)),
       instructions_(kInstructionsToStart +
                     (kInstructionsOfDivision * dealing_.turns * breaks_in(sized, dealing_.rows.axes))) {
   const double rows = sized.points(set_of(dealing_.rows.axes));
