@@ -1,6 +1,7 @@
 #include "fusion/inlined_operands.h"
 
 #include <algorithm>
+#include <set>
 #include <array>
 
 #include "graph/views.h"
@@ -77,6 +78,28 @@ void mark_gathers(const Graph& graph, const std::vector<bool>& is_overwritten, s
   }
 }
 
+void mark_centred_inputs(const Graph& graph, const std::vector<bool>& is_overwritten, std::vector<bool>& marked) {
+  std::vector<int> readers(graph.size());
+  std::vector<bool> has_other_reader(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId operand : std::set(graph[id].operands.begin(), graph[id].operands.end())) {
+      ++readers[operand];
+      if (graph[id].op != Op::Mul) has_other_reader[operand] = true;
+    }
+  }
+  std::vector<bool> shows_input(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const bool passes_on = node.op != Op::Broadcast && passes_elements_on(graph, node);
+    shows_input[id] = node.op == Op::Input || (passes_on && shows_input[node.operands[0]]);
+    if (node.op != Op::Sub || readers[id] < 2 || has_other_reader[id] || node.type.dtype != DType::Float32) continue;
+    const auto is_plain = [&](NodeId operand) { return !is_overwritten[operand]; };
+    const Node& mean = graph[node.operands[1]];
+    marked[id] = shows_input[node.operands[0]] && mean.op == Op::Broadcast && shows_input[mean.operands[0]] &&
+                 std::ranges::all_of(node.operands, is_plain);
+  }
+}
+
 }  // namespace
 
 std::vector<bool> find_inlined_operands(const Graph& graph) {
@@ -84,6 +107,7 @@ std::vector<bool> find_inlined_operands(const Graph& graph) {
   std::vector<bool> marked(graph.size());
   mark_masks(graph, is_overwritten, marked);
   mark_gathers(graph, is_overwritten, marked);
+  mark_centred_inputs(graph, is_overwritten, marked);
   return marked;
 }
 

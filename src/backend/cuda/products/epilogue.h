@@ -18,6 +18,7 @@ struct EpilogueCost {
   int streams = 0;
   /// The others, such as that of a bias, where there are streams too.
   int column_loads = 0;
+  int streamed_bytes = 0;
 };
 
 /// The walk along a tile's columns that suits the stores of `work`, in pieces of up to `most` points.

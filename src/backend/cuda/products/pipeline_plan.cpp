@@ -62,6 +62,11 @@ constexpr double kLeastEpilogueInstructions = 7.5;
 constexpr double kInstructionsToTrade = 5;
 constexpr double kInstructionsOfStream = 14;
 constexpr double kSlowdownWithoutRunningAhead = 1.45;
+// For each byte that an epilogue streams from beyond the cache: where no products run meanwhile, and where it must wait
+// for each load. Fitted to residuals and to the gradients of activations, on an H200.
+constexpr double kCyclesOfExposedByte = 0.06;
+constexpr double kCyclesOfAwaitedByte = 0.2;
+constexpr double kPiecesToHideMemory = 4;
 // One warp for each scheduler cannot issue in every cycle.
 constexpr double kEpilogueLanesPerWarpgroup = 80;
 constexpr double kEpilogueTimeOfTwo = 0.47;
@@ -114,6 +119,7 @@ class Ranker {
       plan.spare_registers =
           std::max(plan.spare_registers - kept, std::min(plan.spare_registers, kRegistersToRunAhead));
     }
+    if (gemm_.presums && plan.spare_registers < kRegistersToRunAhead) return false;
     double steps = 0;
     for (const Run& run : runs_) {
       // Side by side, tiles whose lines run along the columns must end where a panel does.
@@ -211,9 +217,18 @@ class Ranker {
     const bool is_in_place = has_runs_ && plan.columns % (kLanesInRow * kUnitElements) == 0;
     const double instructions = ((kLeastEpilogueInstructions + (is_in_place ? 0 : kInstructionsToTrade)) * products_) +
                                 epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
+    const double ahead = plan.spare_registers * 1.0 * sizeof(float) / kUnitElements / std::max(epilogue_.streamed_bytes, 1);
     const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
     return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split_k / kEpilogueLanesPerWarpgroup *
-                               (stalls ? kSlowdownWithoutRunningAhead : 1));
+                               (stalls ? kSlowdownWithoutRunningAhead : 1)) +
+           (kCyclesOfAwaitedByte * bytes_from_memory(plan) * std::max(1 - (ahead / kPiecesToHideMemory), 0.0));
+  }
+
+  /// Those that a tile's epilogue streams.
+  [[nodiscard]] double bytes_from_memory(const PipelinePlan& plan) const {
+    const double all = epilogue_.streamed_bytes * task_.points(task_.nest.outer() | columns_);
+    const bool is_cached = all <= static_cast<double>(task_.target.cached_tensor_bytes);
+    return is_cached ? 0 : 1.0 * epilogue_.streamed_bytes * plan.rows * plan.columns / plan.split_k;
   }
 
   [[nodiscard]] double cycles_of(const PipelinePlan& plan) const {
@@ -229,7 +244,7 @@ class Ranker {
       if (run.left.transfer == Transfer::CpAsync && gemm_.axes[0].size() > 1) busy += kCyclesToPlacePatch * plan.rows;
     }
     const double finishing = epilogue_cycles(plan);
-    if (plan.schedule == Schedule::Cooperative) return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing)));
+    if (plan.schedule == Schedule::Cooperative) { return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing) + (kCyclesOfExposedByte * bytes_from_memory(plan)))); }
     if (plan.schedule == Schedule::PingPong) {
       const double each = std::max(busy, (busy + finishing) / 2) + (kUnhiddenShareOfEpilogue * finishing);
       return kLateStart + busy + finishing + ((waves - 1) * each);
@@ -239,7 +254,7 @@ class Ranker {
     const double exchanging = plan.split_k == 1 ? 0
                                                 : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split_k) +
                                                       (plan.inbox_bytes / kExchangedBytesPerCycle);
-    const double one = std::max(busy, waiting) + exchanging + finishing;
+    const double one = std::max(busy, waiting) + exchanging + finishing + (kCyclesOfExposedByte * bytes_from_memory(plan));
     if (waves == 1) return one;
     // Two blocks at a time share the multiprocessor.
     return kLateStart +
