@@ -27,6 +27,8 @@ class Structure(NamedTuple):
         if kind is None:
             return next(leaves)
         items = [next(leaves) if child is _LEAF else child._fill(leaves) for child in self.children]
+        if kind is dict:
+            return dict(zip(self.keys, items, strict=False))
         if self.numbers is not None:
             record: Any = object.__new__(kind)
             for name, *_, value in (*zip(self.keys, items, strict=True), *self.numbers):
@@ -108,18 +110,27 @@ def flatten_whole(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool, is_whole: bool) -> Structure:
-    if type(tree) is Tensor:  # Most are, and a training step flattens hundreds.
-        leaves.append(tree)
-        return _LEAF
-    kind, keys, items = _open(tree)
-    if kind is None or (none_is_leaf and tree is None):
-        leaves.append(tree)
-        return _LEAF
-    numbers = None
-    if is_whole and kind is not dict and _is_record(tree):
-        attributes, numbers = _open_record(tree)
-        keys, items = tuple(attributes), list(attributes.values())
-    return Structure(kind, keys, tuple([_flatten(item, leaves, none_is_leaf, is_whole) for item in items]), numbers)
+    keys: tuple[Hashable, ...]
+    kind, numbers = type(tree), None
+    if kind is dict:
+        keys, items = tuple(tree), tree.values()
+    else:
+        kind, keys, items = _open(tree)
+        if kind is None or (none_is_leaf and tree is None):
+            leaves.append(tree)
+            return _LEAF
+        if is_whole and _is_record(tree):
+            attributes, numbers = _open_record(tree)
+            keys, items = tuple(attributes), list(attributes.values())
+    # A training step flattens hundreds of tensors, so they take no call, and neither does the constructor.
+    children = []
+    for item in items:
+        if type(item) is Tensor:
+            leaves.append(item)
+            children.append(_LEAF)
+        else:
+            children.append(_flatten(item, leaves, none_is_leaf, is_whole))
+    return tuple.__new__(Structure, (kind, keys, tuple(children), numbers))
 
 
 def tree_leaves(tree: Any) -> list[Any]:
