@@ -4,7 +4,6 @@ PyTorch's cut recomputes whatever is cheap. But the backward pass must see what 
 have changed since, a random operator would draw again, and another kernel may round elsewhere.
 """
 
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 from unittest import mock
@@ -13,10 +12,10 @@ import torch
 from torch import Tensor, fx
 from torch._functorch import partitioners
 from torch._functorch._aot_autograd.descriptors import GradAOTOutput, InputMutationAOTOutput
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fusile.torch_backend.activations import recompute_activations
 from fusile.torch_backend.assertions import drop_needless_assertions
 from fusile.torch_backend.draws import forward_draws, seed_branches
 from fusile.torch_backend.dropout import share_seeds
@@ -24,11 +23,9 @@ from fusile.torch_backend.layout import Layout, has_gaps
 from fusile.torch_backend.masks import recompute_masks
 from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_backward, is_view, is_write, with_views
 from fusile.torch_backend.orders import recompute_orders
+from fusile.torch_backend.pools import save_less_for_pools
 
 aten = torch.ops.aten
-
-# With the number of their spatial axes.
-_POOL_GRADIENTS = {aten.max_pool2d_with_indices_backward.default: 2, aten.max_pool3d_with_indices_backward.default: 3}
 
 
 def split_passes(
@@ -50,10 +47,11 @@ def split_passes(
     unstable = _unstable_inputs(joint.graph)
     _save_whole_tensors(joint.graph)
     _save_before_repeating(joint.graph)
-    _save_narrow_places(joint.graph)
+    save_less_for_pools(joint.graph)
     _save_what_is_compared(joint.graph)
     recompute_masks(joint.graph)
     recompute_orders(joint.graph)
+    recompute_activations(joint.graph)
 
     inputs = joint.graph.find_nodes(op="placeholder")
     free_to_save = [i for i in static_lifetime_input_indices or () if inputs[i].name not in unstable]
@@ -124,24 +122,6 @@ def _save_before_repeating(joint: fx.Graph) -> None:
         if source.target is aten.expand.default and Layout.of(example_of(source)).repeated and not is_backward(copy):
             for node in (source, *with_views(copy)):
                 node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
-
-
-def _save_narrow_places(joint: fx.Graph) -> None:
-    """A max pool's indices are four times as large as its 16-bit result."""
-    for gradient in (node for node in joint.nodes if node.target in _POOL_GRADIENTS):
-        _, x, *_, places = gradient.args
-        count = math.prod(example_of(x).shape[-_POOL_GRADIENTS[gradient.target] :])
-        fitting = [dtype for dtype in (torch.int16, torch.int32) if statically_known_true(count <= torch.iinfo(dtype).max)]
-        if not fitting or "recompute" in places.meta:
-            continue
-        with joint.inserting_after(places):
-            narrow = joint.call_function(aten._to_copy.default, (places,), {"dtype": fitting[0]})
-        with joint.inserting_before(gradient):
-            wide = joint.call_function(aten._to_copy.default, (narrow,), {"dtype": torch.int64})
-        with example_of(places).fake_mode:
-            narrow.meta = places.meta | {"val": example_of(places).to(fitting[0])}
-        wide.meta = gradient.meta | {"val": example_of(places)}
-        gradient.replace_input_with(places, wide)
 
 
 def _is_sliced(view: fx.Node) -> bool:
