@@ -110,8 +110,9 @@ class Planner {
         objective_(context, options.lean),
         cache_(context),
         groups_(context.graph.size()),
-        is_backward_(in_backward_pass(context.graph)),
-        turning_point_(turning_point(context.graph, is_backward_)),
+        // A graph that frees its inputs is all one backward pass.
+        is_backward_(options.freed_inputs.empty() ? in_backward_pass(context.graph) : std::vector(context.graph.size(), true)),
+        turning_point_(options.freed_inputs.empty() ? turning_point(context.graph, is_backward_) : 0),
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
     for (NodeId node = 0; node < context.graph.size(); ++node) {
