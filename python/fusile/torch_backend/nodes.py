@@ -112,6 +112,15 @@ def is_assertion(node: fx.Node) -> bool:
     return node.target is aten._assert_async.msg
 
 
+def is_collective(node: fx.Node) -> bool:
+    """Whether it communicates between processes, or waits for that."""
+    return getattr(node.target, "namespace", None) in ("_c10d_functional", "_dtensor")
+
+
+def is_wait(node: fx.Node) -> bool:
+    return is_collective(node) and node.target._opname == "wait_tensor"
+
+
 def is_write(node: fx.Node) -> bool:
     """A functional graph changes an input in one place only: a copy at its end."""
     return node.target is aten.copy_.default

@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
-from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_view, is_write, reads_storage, with_views
+from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_collective, is_view, is_wait, is_write, reads_storage, with_views
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
@@ -76,6 +76,10 @@ class _Plan:
         if isinstance(example, SYMBOLIC):
             self._place_number(node)
         elif node.op != "call_function" or node.target in _BOOKKEEPING:
+            self._leave_to_pytorch(node)
+        elif is_collective(node):
+            # The work so far runs before a wait, and so beside the collective.
+            self._open = None if is_wait(node) else self._open
             self._leave_to_pytorch(node)
         elif node.target is operator.getitem:
             self._place_beside(node, node.args[0])

@@ -9,8 +9,10 @@ from fusile.torch_backend.layout import have_same_strides
 from fusile.torch_backend.nodes import (
     example_of,
     is_assertion,
+    is_collective,
     is_control,
     is_view,
+    is_wait,
     is_write,
     reads_storage,
     with_views,
@@ -25,6 +27,8 @@ def tidy(graph: fx.Graph) -> None:
         graph.erase_node(node)
     graph.eliminate_dead_code()
 
+    _overlap_collectives(graph)
+
     writes = list(filter(is_write, graph.nodes))
     new_results = _new_results(graph) if writes else set()
     for write in writes:
@@ -37,6 +41,22 @@ def tidy(graph: fx.Graph) -> None:
     for node in list(filter(is_assertion, graph.nodes)):
         if last_effect is None or node > last_effect or not guards_effects(node):
             graph.output_node().prepend(node)
+
+
+def _overlap_collectives(graph: fx.Graph) -> None:
+    """Each starts once its operands are there, but in its order, and is waited for only where it is read."""
+    earlier = graph.find_nodes(op="placeholder")[-1:]
+    for node in list(filter(is_collective, graph.nodes)):
+        if not is_wait(node):
+            first = max([*node.all_input_nodes, *earlier], default=node.prev)
+            first.append(node)
+            earlier = [node]
+    for wait in list(filter(is_wait, graph.nodes)):
+        aliases = with_views(wait)
+        if readers := [user for alias in aliases for user in alias.users if user not in aliases]:
+            reader = min(readers)
+            for alias in sorted(alias for alias in aliases if alias < reader):
+                reader.prepend(alias)
 
 
 def _new_results(graph: fx.Graph) -> set[fx.Node]:

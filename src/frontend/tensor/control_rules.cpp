@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "autodiff/derivatives.h"
+#include "frontend/tensor/checkpoints.h"
 #include "frontend/tensor/queue.h"
 
 namespace fusile::lazy {
@@ -147,37 +148,52 @@ Tensors gradients_through(const std::shared_ptr<const Function>& body, const Pla
   return dense(pick(all, by), pick(operands, by));
 }
 
-/// No trip's state is kept, so each is reached again from the start: the time is quadratic in the trips.
+/// The state before each trip comes from the nearest checkpoint.
 Tensors pull_back_loop(const Operation& loop, const Tensors& operands, const Places& by, const Changes& cotangents) {
   const std::size_t carried = loop.results.size();
   const Tensors initial = part_of(operands, 0, carried);
-  const auto counted = [&](const std::function<Tensor(const Tensors& state, const Tensor& trips)>& goes_on) {
-    return while_loop([&](const Tensors& in) { return goes_on(part_of(in, 0, carried), in.back()); },
-                      [&](const Tensors& in) {
-                        return joined(run_body(loop, 1, operands, part_of(in, 0, carried)), {in.back() + 1});
-                      },
-                      joined(initial, {zeros({}, DType::Int64)}));
+  const Checkpoints checkpoints(initial);
+  // It carries the state, the slots and the trips so far.
+  const auto advance = [&](const Tensors& start, const std::function<Tensor(const Tensors&)>& goes_on) {
+    const auto step = [&](const Tensors& in) {
+      const Tensors state = run_body(loop, 1, operands, part_of(in, 0, carried));
+      const Tensor trips = in.back() + 1;
+      return joined(joined(state, checkpoints.write(part_of(in, carried, carried), state, trips)), {trips});
+    };
+    return while_loop(goes_on, step, start);
   };
-  const Tensor trips =
-      counted([&](const Tensors& state, const Tensor&) { return run_body(loop, 0, operands, state).front(); }).back();
+  const Tensors end = advance(joined(joined(initial, checkpoints.start(initial)), {zeros({}, DType::Int64)}),
+                              [&](const Tensors& in) { return run_body(loop, 0, operands, part_of(in, 0, carried)).front(); });
 
   const Places varying = gradient_carriers(loop, operands.size(), by, cotangents);
-  const auto step_back = [&](const Tensors& in) {
+  // It carries the gradients and the trips that remain.
+  const auto step_back = [&](const Tensors& slots, const Tensors& in) {
     const Tensor trip = in.back() - 1;
-    const Tensors state = part_of(counted([&](const Tensors&, const Tensor& done) { return done < trip; }), 0, carried);
     Changes of_state(carried);
     for (std::size_t i = 0; i < varying.size() && varying[i] < carried; ++i) of_state[varying[i]] = in[i];
-    Tensors next =
-        gradients_through(loop.bodies[1], places_of_body(loop, 1), with_state(operands, state), varying, of_state);
+    Tensors next = gradients_through(loop.bodies[1], places_of_body(loop, 1),
+                                     with_state(operands, checkpoints.read(slots, trip)), varying, of_state);
     for (std::size_t i = 0; i < varying.size(); ++i) {
       if (varying[i] >= carried) next[i] = next[i] + in[i];
     }
     return joined(next, {trip});
   };
+  // And this the gradients, the slots and those trips. A loop that writes the slots copies them when it starts.
+  const auto run_back = [&](const Tensors& in) {
+    const Tensor known = checkpoints.latest_before(in.back());
+    const Tensors old = part_of(in, varying.size(), carried);
+    const Tensors reached = advance(joined(joined(checkpoints.read(old, known), old), {known}),
+                                    [&](const Tensors& now) { return now.back() < in.back() - 1; });
+    const Tensors slots = part_of(reached, carried, carried);
+    const Tensor first = checkpoints.first_of_run(in.back() - 1);
+    const Tensors back = while_loop([&](const Tensors& now) { return now.back() > first; },
+                                    std::bind_front(step_back, slots), joined(part_of(in, 0, varying.size()), {in.back()}));
+    return joined(joined(part_of(back, 0, varying.size()), slots), {first});
+  };
   Changes all = cotangents;
   all.resize(operands.size());
-  const Tensors start = joined(dense(pick(all, varying), pick(operands, varying)), {trips});
-  const Tensors totals = while_loop([](const Tensors& in) { return in.back() > 0; }, step_back, start);
+  const Tensors start = joined(dense(pick(all, varying), pick(operands, varying)), part_of(end, carried));
+  const Tensors totals = while_loop([](const Tensors& in) { return in.back() > 0; }, run_back, start);
   for (std::size_t i = 0; i < varying.size(); ++i) all[varying[i]] = totals[i];
   return dense(pick(all, by), pick(operands, by));
 }

@@ -207,8 +207,9 @@ ops::Value trace_scatter(const RuleCall& in) {
   const ops::Value updates = broadcast_to(in[1], region.selection.shape);
   ops::Value part = updates;
   if (!region.selection.indices.empty()) {
-    part = ops::scatter(region.viewed == in[0].shape() && in.sizes.empty() ? in[0] : view, region.selection, updates,
-                        reducer);
+    // Even a view that only spells a size anew would keep the update from taking over a loop's state.
+    if (region.viewed == in[0].shape() && in.sizes.empty()) return ops::scatter(in[0], region.selection, updates, reducer);
+    part = ops::scatter(view, region.selection, updates, reducer);
   } else if (reducer) {
     part = binary(combiner_of(*reducer), view, updates);
   }
