@@ -1,7 +1,7 @@
-"""Has the backward pass compute an activation again, for the gradient of the weights that follow it.
+"""Has the backward pass compute some activations again, for the gradients of the weights that follow them.
 
-The epilogue that applies its derivative has read its operands anyway, so that costs one store, and spares a fifth of
-what a transformer saves.
+The epilogue that applies its derivative has read its operands anyway, so that costs one store. The first layers are
+chosen, whose turn comes when most memory is free again.
 """
 
 import torch
@@ -9,21 +9,29 @@ from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusile.torch_backend.grouped import GROUPED_MM
-from fusile.torch_backend.nodes import base_of, is_backward, is_pointwise, with_views
+from fusile.torch_backend.layout import bytes_of
+from fusile.torch_backend.nodes import base_of, example_of, is_backward, is_pointwise, with_views
 
 aten = torch.ops.aten
 
 _PRODUCTS = (aten.mm.default, aten.addmm.default, aten._grouped_mm.default, GROUPED_MM)
 # Those of GELU, spelled out, and a gate.
 _MOST_STEPS = 16
+# Of their bytes. That makes room for the working memory of the backward pass; all would cost 2% of a step.
+_SHARE = 0.33
 
 
 def recompute_activations(joint: fx.Graph) -> None:
-    for product in (node for node in joint.nodes if node.target in _PRODUCTS and is_backward(node)):
-        for operand in product.all_input_nodes:
-            for node in _steps_from_products(base_of(operand)):
-                for alias in with_views(node):
-                    alias.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    products = [node for node in joint.nodes if node.target in _PRODUCTS and is_backward(node)]
+    operands = sorted({base_of(operand) for product in products for operand in product.all_input_nodes})
+    activations = {operand: steps for operand in operands if (steps := _steps_from_products(operand))}
+    wanted = _SHARE * sum(bytes_of(example_of(node)) for node in activations)
+    for activation, steps in activations.items():
+        if wanted <= 0:
+            break
+        wanted -= bytes_of(example_of(activation))
+        for alias in (alias for node in steps for alias in with_views(node)):
+            alias.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
 
 
 def _steps_from_products(result: fx.Node) -> set[fx.Node]:

@@ -1,14 +1,13 @@
 """Lets a backward pass write over a large saved tensor, as the gradient of the logits over the logits."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from fusile.torch_backend.layout import typical
+from fusile.torch_backend.layout import bytes_of
 from fusile.torch_backend.nodes import IS_ONLY_COPY, example_of, is_pointwise, is_view, with_views
 
 aten = torch.ops.aten
@@ -27,7 +26,7 @@ def take_saved_tensors() -> list[int]:
 def reuse_saved_tensors(graph: fx.Graph, positions: Sequence[int]) -> list[int]:
     """Gives the positions of the inputs that the graph then overwrites. A pass that may run again needs copies."""
     placeholders = graph.find_nodes(op="placeholder")
-    sizes = {i: _bytes_of(example_of(placeholders[i])) for i in positions}
+    sizes = {i: bytes_of(example_of(placeholders[i])) for i in positions}
     least = _LEAST_SHARE * sum(sizes.values())
     overwritten = []
     for position, size in sizes.items():
@@ -35,10 +34,6 @@ def reuse_saved_tensors(graph: fx.Graph, positions: Sequence[int]) -> list[int]:
             _write_over(placeholders[position], heir)
             overwritten.append(position)
     return overwritten
-
-
-def _bytes_of(example: Any) -> int:
-    return math.prod(map(typical, example.shape)) * example.itemsize if isinstance(example, Tensor) else 0
 
 
 def _heir_of(saved: fx.Node) -> fx.Node | None:

@@ -24,6 +24,10 @@ def typical(number: Any) -> int:
     return int(number.node.hint) if number.node.has_hint() else 1 << 40
 
 
+def bytes_of(example: Any) -> int:
+    return math.prod(map(typical, example.shape)) * example.itemsize if isinstance(example, Tensor) else 0
+
+
 @dataclass(frozen=True)
 class Layout:
     """Any layout gives the right elements. That of the tensor at hand also needs no copy, unless it has gaps."""

@@ -29,6 +29,8 @@ constexpr double kCyclesOfFurtherElement = 1;
 // A reduction along a tile's columns is a serial loop for each row, and takes room from the main loop. For each
 // element.
 constexpr double kCyclesToReduceAlongRow = 0.25;
+// The tensor cores wait while an epilogue fetches a further tensor. Fitted to the gradients of norms, on an H200.
+constexpr double kCyclesOfSummedByte = 0.15;
 // Work that is a part of something larger takes so many steps for each start.
 constexpr double kStepsOfEvaluation = 16;
 // The threads of a GEMV prepare the left operand anew for about so many columns.
@@ -141,6 +143,20 @@ Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const 
   return demand;
 }
 
+/// What an epilogue loads for its column sums alone.
+double bytes_only_summed(const SizedNest& sized, const TileReductions& reductions, std::vector<int> stores) {
+  const Nest& nest = sized.nest();
+  std::erase_if(stores, [&](int store) { return std::ranges::count(reductions.stores, store) > 0; });
+  const std::vector<bool> is_stored = needed_terms(nest, Work{.stores = stores}.roots(nest));
+  const std::vector<bool> is_summed = needed_terms(nest, reductions.column_sums);
+  double bytes = 0;
+  for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
+    if (nest.terms[id].kind != TermKind::Load || !is_summed[id] || is_stored[id] || stores.empty()) continue;
+    bytes += sized.points(nest.terms[id].free) * sized.load(id).element_bytes;
+  }
+  return bytes;
+}
+
 void add_work(Demand& demand, const Demand& work, double share) {
   demand.instructions += share * work.instructions;
   demand.l1_lines += share * work.l1_lines;
@@ -163,6 +179,7 @@ std::vector<Demand> demands_of_gemm(const SizedNest& sized, const Machine& machi
   if (reductions && (reductions->axes & sized.nest().rows) == 0) {
     serial += kCyclesToReduceAlongRow * sized.points(sized.nest().outer() | stage.axes);
   }
+  if (reductions) serial += kCyclesOfSummedByte * bytes_only_summed(sized, *reductions, stores);
   for (Demand& part : parts) {
     add_work(part, further, share);
     part.ranked_cycles += share * serial / std::min<double>(part.blocks, sized.setting().target.workers);
