@@ -88,15 +88,19 @@ void mark_centred_inputs(const Graph& graph, const std::vector<bool>& is_overwri
     }
   }
   std::vector<bool> shows_input(graph.size());
+  std::vector<bool> is_centred(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const bool passes_on = node.op != Op::Broadcast && passes_elements_on(graph, node);
     shows_input[id] = node.op == Op::Input || (passes_on && shows_input[node.operands[0]]);
-    if (node.op != Op::Sub || readers[id] < 2 || has_other_reader[id] || node.type.dtype != DType::Float32) continue;
-    const auto is_plain = [&](NodeId operand) { return !is_overwritten[operand]; };
-    const Node& mean = graph[node.operands[1]];
-    marked[id] = shows_input[node.operands[0]] && mean.op == Op::Broadcast && shows_input[mean.operands[0]] &&
-                 std::ranges::all_of(node.operands, is_plain);
+    const bool scales = node.op == Op::Mul && is_centred[node.operands[0]] && graph[node.operands[0]].op == Op::Sub;
+    if (!scales && !(node.op == Op::Sub && shows_input[node.operands[0]])) continue;
+    const Node& statistic = graph[node.operands[1]];
+    is_centred[id] = node.type.dtype == DType::Float32 && statistic.op == Op::Broadcast && shows_input[statistic.operands[0]] &&
+                     std::ranges::none_of(node.operands, [&](NodeId operand) { return is_overwritten[operand]; });
+    if (!is_centred[id] || readers[id] < 2 || has_other_reader[id]) continue;
+    marked[id] = true;
+    if (scales) marked[node.operands[0]] = true;
   }
 }
 

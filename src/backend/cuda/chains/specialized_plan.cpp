@@ -40,6 +40,8 @@ constexpr double kInstructionsOfMask = 3;
 // For each tile of rows: its first scores and last sums overlap nothing, nor does any load that a consumer makes.
 constexpr double kCyclesOfRowTile = 1900;
 constexpr double kCyclesOfOwnLoad = 1500;
+// A whole tile that it loads in fragments, as for Σ O ⊙ dO, comes a sector at a time.
+constexpr double kOwnLoadsOfTile = 1;
 constexpr double kCyclesOfOuterInstruction = 0.32;
 constexpr double kCyclesToFillRings = 6000;
 // The producer waits for the values of each tile's keys, mostly from the L2 cache.
@@ -101,7 +103,9 @@ class SpecializedRanker {
     for (const ChainPass& pass : chain.passes) {
       if (&pass == &pass_) continue;
       outer_instructions_ += pass.instructions * operands_.side_of(pass.fold.axes, 0) / 2.0;
-      own_loads_ += plain_loads(nest_, pass.work(nest_), nest_.outer() | pass.fold.axes).empty() ? 0 : 1;
+      const std::vector<TermId> loads = plain_loads(nest_, pass.work(nest_), nest_.outer() | pass.fold.axes);
+      const auto fills_tile = [&](TermId id) { return contains(nest_.terms[id].free, nest_.rows | pass.fold.axes); };
+      own_loads_ += loads.empty() ? 0 : 1 + (kOwnLoadsOfTile * static_cast<double>(std::ranges::count_if(loads, fills_tile)));
     }
     for (const auto& [id, link] : operands_.links()) {
       if (!link.left || link.left->transfer == Transfer::Tma) continue;

@@ -31,8 +31,8 @@ constexpr double kWaitsOfTransform = 0.4;
 constexpr double kWaitsOfWindows = 0.5;
 constexpr double kRegistersOfWindows = 80;
 
-// A team that goes down long columns again, to store them, has half as many loads under way. Fitted to batch norms.
-constexpr double kWaitsOfRevisitedColumns = 2;
+// A team that goes down long columns to store them has fewer loads under way. Fitted to batch norms.
+constexpr double kWaitsOfStoredColumns = 2.5;
 
 bool lies_across(const SizedNest& sized, const Access& load, int along) {
   return std::fabs(load.strides[along]) >= kShortestTradedRun &&
@@ -133,7 +133,10 @@ class RowPricer {
     }
     Demand demand = counter.demand();
     if (nest_.has_stage(StageKind::Transform)) demand.latency *= kWaitsOfTransform;
-    if (!is_held && nest_.lane_axis >= 0 && shape_.revisits) demand.latency *= kWaitsOfRevisitedColumns;
+    const auto stores_long_columns = [&](const RowPass& pass) {
+      return pass.stage->kind == StageKind::Store && steps_of(pass) > kMostHeldSteps * team.size;
+    };
+    if (nest_.lane_axis >= 0 && std::ranges::any_of(passes_, stores_long_columns)) demand.latency *= kWaitsOfStoredColumns;
     return demand;
   }
 
