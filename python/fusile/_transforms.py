@@ -45,7 +45,9 @@ class _Form:
     @staticmethod
     def split(tree: Any, is_passed: Callable[[Any], bool] = is_tensor_like) -> tuple[list[Any], "_Form"]:
         leaves, structure = flatten_whole(tree)
-        constants = tuple((i, type(leaf), leaf) for i, leaf in enumerate(leaves) if type(leaf) is not Tensor and not is_passed(leaf))
+        constants = tuple(
+            (i, type(leaf), leaf) for i, leaf in enumerate(leaves) if type(leaf) is not Tensor and not is_passed(leaf)
+        )
         return list(filter(is_passed, leaves)) if constants else leaves, _Form(structure, constants)
 
     def join(self, tensors: Sequence[Any]) -> Any:

@@ -158,7 +158,8 @@ std::vector<Array> Model::Impl::run(const Binding& binding, std::span<const Arra
   if (on_device || std::ranges::any_of(out, is_on_device, &NamedArrays::value_type::second)) {
     queue = backend().queue_of(stream.value_or(nullptr));
   }
-  std::vector<Array> outputs = output_arrays(binding, out, on_device ? queue : std::nullopt, hooks.allocator != nullptr);
+  std::vector<Array> outputs =
+      output_arrays(binding, out, on_device ? queue : std::nullopt, hooks.allocator != nullptr);
   if (!toolchain_.backend) {
     if (hooks.allocator != nullptr) fail("the reference device cannot run with an allocator");
     interpret(binding, inputs, outputs);

@@ -9,8 +9,8 @@
 
 #include "fusion/formula.h"
 #include "fusion/hazards.h"
-#include "graph/folds.h"
 #include "graph/filling.h"
+#include "graph/folds.h"
 #include "graph/narrow_groups.h"
 #include "nest/axis_roles.h"
 #include "nest/code_length.h"
@@ -316,7 +316,8 @@ void collect_members(const PlanningContext& context, const std::vector<NodeId>& 
   for (const NodeId output : group.outputs) {
     if (!is_update(context.graph[output])) continue;
     const NodeId old = context.graph[output].operands.front();
-    if (!is_being_filled(context.graph, old) || !std::ranges::binary_search(group.nodes, old)) group.overwritten.push_back(old);
+    if (!is_being_filled(context.graph, old) || !std::ranges::binary_search(group.nodes, old))
+      group.overwritten.push_back(old);
   }
 }
 

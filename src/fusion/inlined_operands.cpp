@@ -1,8 +1,8 @@
 #include "fusion/inlined_operands.h"
 
 #include <algorithm>
-#include <set>
 #include <array>
+#include <set>
 
 #include "graph/views.h"
 
@@ -96,7 +96,8 @@ void mark_centred_inputs(const Graph& graph, const std::vector<bool>& is_overwri
     const bool scales = node.op == Op::Mul && is_centred[node.operands[0]] && graph[node.operands[0]].op == Op::Sub;
     if (!scales && !(node.op == Op::Sub && shows_input[node.operands[0]])) continue;
     const Node& statistic = graph[node.operands[1]];
-    is_centred[id] = node.type.dtype == DType::Float32 && statistic.op == Op::Broadcast && shows_input[statistic.operands[0]] &&
+    is_centred[id] = node.type.dtype == DType::Float32 && statistic.op == Op::Broadcast &&
+                     shows_input[statistic.operands[0]] &&
                      std::ranges::none_of(node.operands, [&](NodeId operand) { return is_overwritten[operand]; });
     if (!is_centred[id] || readers[id] < 2 || has_other_reader[id]) continue;
     marked[id] = true;

@@ -140,7 +140,8 @@ std::vector<Placement> place_nodes(const Graph& graph) {
     placement.is_empty = std::ranges::any_of(
         node.type.shape, [&](const Expr& size) { return size.bounds().min <= 0 && graph.sizes().is_at_most(size, 0); });
     // A copy is there to be overwritten, or because its operand is.
-    placement.constant = !needs_run(node) && node.op != Op::Copy && node.op != Op::Uninitialized && !placement.is_output && !uses_sizes(node);
+    placement.constant = !needs_run(node) && node.op != Op::Copy && node.op != Op::Uninitialized &&
+                         !placement.is_output && !uses_sizes(node);
     for (const NodeId operand : node.operands) {
       const Placement& of_operand = placements[operand];
       if (of_operand.inlined) {

@@ -111,7 +111,8 @@ class Planner {
         cache_(context),
         groups_(context.graph.size()),
         // A graph that frees its inputs is all one backward pass.
-        is_backward_(options.freed_inputs.empty() ? in_backward_pass(context.graph) : std::vector(context.graph.size(), true)),
+        is_backward_(options.freed_inputs.empty() ? in_backward_pass(context.graph)
+                                                  : std::vector(context.graph.size(), true)),
         turning_point_(options.freed_inputs.empty() ? turning_point(context.graph, is_backward_) : 0),
         is_compared_(compared_exactly(context.graph)),
         budget_(options.budget.value_or(kLeastBudget + (kBudgetPerNode * context.graph.size()))) {
@@ -281,7 +282,8 @@ class Planner {
     std::vector<NodeId> outputs;
     for (const GroupId part : parts) outputs = sorted_union(outputs, groups_[part].outputs);
     std::erase_if(outputs, [&](NodeId node) {
-      return !context_.placements[node].is_output && !is_being_filled(context_.graph, node) && std::ranges::none_of(groups_.readers(node), is_outside);
+      return !context_.placements[node].is_output && !is_being_filled(context_.graph, node) &&
+             std::ranges::none_of(groups_.readers(node), is_outside);
     });
     return price(parts, std::move(outputs));
   }

@@ -497,7 +497,8 @@ class TypeChecker {
     const Shape& rows = operand(0).shape;
     const Shape& matrices = operand(1).shape;
     if (axes == DotAxes{{}, {}, {0}, {0}, axes.multiplication}) return grouped_outer(axes);
-    if (axes != DotAxes{{}, {}, {1}, {1}, axes.multiplication}) reject("the same axis of both operands must be contracted");
+    if (axes != DotAxes{{}, {}, {1}, {1}, axes.multiplication})
+      reject("the same axis of both operands must be contracted");
     if (rows.size() != 2 || matrices.size() != 3 || !at_most(1, matrices[0])) {
       reject("expected a matrix and a stack of one or more, got {} and {}", text(rows), text(matrices));
     }
@@ -513,7 +514,8 @@ class TypeChecker {
 
   [[nodiscard]] Type grouped_outer(const DotAxes& axes) const {
     const auto& [left, right, ends] = std::tie(operand(0), operand(1), operand(2));
-    if (left.rank() != 2 || right.rank() != 2) reject("expected two matrices, got {} and {}", text(left.shape), text(right.shape));
+    if (left.rank() != 2 || right.rank() != 2)
+      reject("expected two matrices, got {} and {}", text(left.shape), text(right.shape));
     check_dtype(Accepts::Floats, left.dtype);
     check_paired_axes("row", axes.left_contracted, axes.right_contracted);
     if (!is_integer(ends.dtype) || ends.rank() != 1 || !at_most(1, ends.shape[0])) {

@@ -84,7 +84,9 @@ std::string fold_text(const SerialFold& fold) {
 std::string nest_text(const Nest& nest) {
   std::string text = fmt::format("nest over batch {}, rows {}{}\n", axes_text(nest.batch), axes_text(nest.rows),
                                  lanes_text(nest.lane_axis));
-  if (nest.ragged) text += fmt::format("  {} from t{} up to t{}\n", nest.ragged->is_depth ? "depth" : "rows", nest.ragged->begin, nest.ragged->end);
+  if (nest.ragged)
+    text += fmt::format("  {} from t{} up to t{}\n", nest.ragged->is_depth ? "depth" : "rows", nest.ragged->begin,
+                        nest.ragged->end);
   for (std::size_t id = 0; id < nest.variables.size(); ++id) {
     text += fmt::format("  i{} < {}\n", id, to_string(nest.variables[id].extent));
   }

@@ -35,8 +35,8 @@ Value source_of_indices(Value x) {
   // As where negative indices are moved out of range.
   const Value otherwise{x.graph, node.operands[2]};
   const Node& test = graph[node.operands[0]];
-  const bool tests_sign = test.op == Op::Less && test.operands[0] == otherwise.id &&
-                          ops::uniform_number({x.graph, test.operands[1]}) == 0;
+  const bool tests_sign =
+      test.op == Op::Less && test.operands[0] == otherwise.id && ops::uniform_number({x.graph, test.operands[1]}) == 0;
   return tests_sign || ops::uniform_number(first_operand(x)) == 0 ? source_of_indices(otherwise) : x;
 }
 
@@ -58,7 +58,8 @@ std::optional<SliceScatter> as_scatter_of_slices(Graph& graph, const Node& scatt
   const std::vector<int>& axes = scatter.get<GatherAxes>().result_axes;
   const i64 axis = std::ranges::find(axes, GatherAxes::kIndexed) - axes.begin();
   for (int other = 0; other < updates.rank(); ++other) {
-    if (other != axis && (axes[other] != other || updates.size(other) != scatter.type.shape[other])) return std::nullopt;
+    if (other != axis && (axes[other] != other || updates.size(other) != scatter.type.shape[other]))
+      return std::nullopt;
   }
   Value indices{&graph, scatter.operands[2]};
   if (graph[indices.id].op == Op::Broadcast) indices = first_operand(indices);
@@ -222,7 +223,8 @@ class RoutingSimplifier {
     Shape shape = scatter.type.shape;
     shape.insert(shape.begin() + axis + 1, each);
     const Value runs = reshape(taken, shape);
-    const Value combined = each == 1 ? taken : cast(reshape(reduce(widen(runs), reducer, {axis + 1}), scatter.type.shape), taken.dtype());
+    const Value combined =
+        each == 1 ? taken : cast(reshape(reduce(widen(runs), reducer, {axis + 1}), scatter.type.shape), taken.dtype());
     return binary(combiner_of(reducer), Value{&graph, scatter.operands[0]}, combined);
   }
 

@@ -5,8 +5,8 @@
 
 #include "execute/feeding.h"
 #include "execute/model_impl.h"
-#include "graph/filling.h"
 #include "execute/reference_run.h"
+#include "graph/filling.h"
 #include "support/complex.h"
 #include "support/difference.h"
 
@@ -83,7 +83,8 @@ Program::Observer observer_for(const Compiled& compiled, std::span<const Array> 
 
 FirstDifference first_difference(Model::Impl& model, const Binding& binding, std::span<const Array> inputs) {
   FirstDifference first;
-  model.run(binding, inputs, {}, {}, {.observer = observer_for(model.compiled(binding), inputs, binding.sizes, 0, first)});
+  model.run(binding, inputs, {}, {},
+            {.observer = observer_for(model.compiled(binding), inputs, binding.sizes, 0, first)});
   return first;
 }
 

@@ -23,7 +23,8 @@ void Loans::take_for(std::size_t stage, std::span<void*> addresses) {
     if (life.first != stage) continue;
     loan.memory = allocator_.allocate(loan.bytes);
     for (const auto& [slot, offset] : loan.slots) {
-      for (const int tensor : arena_.slots()[slot]) addresses[tensor] = static_cast<std::byte*>(loan.memory.get()) + offset;
+      for (const int tensor : arena_.slots()[slot])
+        addresses[tensor] = static_cast<std::byte*>(loan.memory.get()) + offset;
     }
   }
 }

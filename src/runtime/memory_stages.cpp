@@ -42,7 +42,8 @@ StagePlanner::StagePlanner(const LaunchList& list, std::span<const std::vector<i
     } else if (tensor.role == TensorRole::Output) {
       alone_[first_use[id]].outputs.push_back(id);
       taken_[first_use[id]] += bytes;
-    } else if (tensor.role == TensorRole::Temporary && !uses.empty() && std::ranges::count(uses[first_use[id]], id) > 0) {
+    } else if (tensor.role == TensorRole::Temporary && !uses.empty() &&
+               std::ranges::count(uses[first_use[id]], id) > 0) {
       born[first_use[id]] += bytes;
       died[last_use[id]] += bytes;
     }

@@ -147,7 +147,8 @@ void Program::copy_donors(Context& context, const Ports& arrays) const {
   }
 }
 
-void Program::launch(std::span<const LaunchBlock> blocks, std::size_t stage, Context& context, const Observer& observer) const {
+void Program::launch(std::span<const LaunchBlock> blocks, std::size_t stage, Context& context,
+                     const Observer& observer) const {
   for (std::size_t n = 0; n < blocks.size(); ++n) {
     const Stretch& stretch = stretches_[n];
     if (stretch.stage != stage) continue;
@@ -201,7 +202,8 @@ void Program::enqueue(Context& context, FaultWords& faults, std::span<const Arra
   // First, since it may compile, and so fail or be interrupted.
   const std::vector<LaunchBlock>& blocks = alternatives_ ? alternatives_->blocks_for(sizes) : blocks_;
   const Ports arrays{inputs, outputs};
-  if (context.allocator != nullptr || context.program != this || !std::ranges::equal(context.sizes, sizes)) lay_out(context, sizes);
+  if (context.allocator != nullptr || context.program != this || !std::ranges::equal(context.sizes, sizes))
+    lay_out(context, sizes);
   place_ports(context, arrays);
   place_faults(context, faults);
   copy_staged(context, arrays, TensorRole::Input);

@@ -80,7 +80,9 @@ def train_as_one_of_two(rank, folder, engine):
     torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
     mesh = torch.distributed.init_device_mesh("cpu", (2,))
     with explain() as explanation:
-        weights = train(lambda module: engine(module, mesh), slice(None) if engine is tensor_parallel else slice(rank, None, 2))
+        weights = train(
+            lambda module: engine(module, mesh), slice(None) if engine is tensor_parallel else slice(rank, None, 2)
+        )
     kinds = [kernel.kind for report in explanation.reports for kernel in report.kernels]
     torch.save((weights, kinds), folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
@@ -113,4 +115,8 @@ def test_independent_work_runs_between_a_collective_and_its_wait(tmp_path, monke
             assert_same(compiled(function)(x, w), x.sin() * (x @ w))
     finally:
         torch.distributed.destroy_process_group()
-    assert [[kernel.kind for kernel in report.kernels] for report in explanation.reports] == [["map"], ["contract"], ["map"]]
+    assert [[kernel.kind for kernel in report.kernels] for report in explanation.reports] == [
+        ["map"],
+        ["contract"],
+        ["map"],
+    ]

@@ -11,10 +11,16 @@ from torch_checks import compiled, kernels_of
 CLASSES = 1031
 SPELLINGS = {
     "flattened": lambda logits, labels: F.cross_entropy(logits.flatten(0, 1), labels.flatten()),
-    "widened": lambda logits, labels: F.cross_entropy(logits.float().view(-1, CLASSES), labels.view(-1), reduction="sum"),
-    "shifted": lambda logits, labels: F.cross_entropy(
-        logits[..., :-1, :].contiguous().view(-1, CLASSES), labels[..., 1:].reshape(-1), reduction="none"
-    ).square().mean(),
+    "widened": lambda logits, labels: F.cross_entropy(
+        logits.float().view(-1, CLASSES), labels.view(-1), reduction="sum"
+    ),
+    "shifted": lambda logits, labels: (
+        F.cross_entropy(
+            logits[..., :-1, :].contiguous().view(-1, CLASSES), labels[..., 1:].reshape(-1), reduction="none"
+        )
+        .square()
+        .mean()
+    ),
 }
 
 

@@ -15,7 +15,18 @@ from torch import Tensor, fx
 from fusile.torch_backend.dropout import SEED
 from fusile.torch_backend.explanation import Fallback
 from fusile.torch_backend.layout import geometry_of, is_dense
-from fusile.torch_backend.nodes import base_of, example_of, examples_in, is_body, is_collective, is_view, is_wait, is_write, reads_storage, with_views
+from fusile.torch_backend.nodes import (
+    base_of,
+    example_of,
+    examples_in,
+    is_body,
+    is_collective,
+    is_view,
+    is_wait,
+    is_write,
+    reads_storage,
+    with_views,
+)
 from fusile.torch_backend.options import Options
 from fusile.torch_backend.region import Outline, Region
 from fusile.torch_backend.sizes import SYMBOLIC, evaluator, expression_of, symbols_of
@@ -198,7 +209,9 @@ def _operator_of(node: fx.Node) -> str:
 
 
 class _Program:
-    def __init__(self, module: fx.GraphModule, plan: _Plan, options: Options, owned: Collection[fx.Node] | None) -> None:
+    def __init__(
+        self, module: fx.GraphModule, plan: _Plan, options: Options, owned: Collection[fx.Node] | None
+    ) -> None:
         self._module = module
         self._plan = plan
         self._owned = owned

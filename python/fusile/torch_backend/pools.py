@@ -21,9 +21,13 @@ def save_less_for_pools(joint: fx.Graph) -> None:
         example = example_of(x)
         if all(isinstance(size, int) for size in (*example.shape, *example.stride())):
             how = {"dtype": example.dtype, "device": example.device}
-            gradient.update_arg(1, _before(gradient, example, aten.empty_strided.default, (example.shape, example.stride()), how))
+            gradient.update_arg(
+                1, _before(gradient, example, aten.empty_strided.default, (example.shape, example.stride()), how)
+            )
         count = math.prod(example.shape[-_GRADIENTS[gradient.target] :])
-        fitting = [dtype for dtype in (torch.int16, torch.int32) if statically_known_true(count <= torch.iinfo(dtype).max)]
+        fitting = [
+            dtype for dtype in (torch.int16, torch.int32) if statically_known_true(count <= torch.iinfo(dtype).max)
+        ]
         if fitting and "recompute" not in places.meta:
             _save_as(fitting[0], places, gradient)
 

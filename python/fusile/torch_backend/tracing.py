@@ -45,7 +45,9 @@ def trace(module: fx.GraphModule, example_inputs: Sequence[Any], options: Option
     def compile_backward(aten: fx.GraphModule, _: Sequence[Any]) -> Any:
         tidy(aten.graph)
         owned = take_saved_tensors()
-        return torch._dynamo.disable(BackwardPass(aten, owned, reuse_saved_tensors(aten.graph, owned)).prepared(options))
+        return torch._dynamo.disable(
+            BackwardPass(aten, owned, reuse_saved_tensors(aten.graph, owned)).prepared(options)
+        )
 
     def trace_flat(flat: Any, inputs: Sequence[Any]) -> Any:
         # Dynamo's own wrapper around it would import all of Inductor. From this count, the compiler of a distributed

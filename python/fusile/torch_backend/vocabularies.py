@@ -77,7 +77,12 @@ def _steps_from_linear(logits: fx.Node) -> list[fx.Node]:
 
 def _has_classes(node: fx.Node, classes: int) -> bool:
     example = node.meta.get("example_value")
-    return isinstance(example, Tensor) and node.op != "placeholder" and example.dim() > 1 and statically_known_true(example.shape[-1] == classes)
+    return (
+        isinstance(example, Tensor)
+        and node.op != "placeholder"
+        and example.dim() > 1
+        and statically_known_true(example.shape[-1] == classes)
+    )
 
 
 def _may_be_written(node: fx.Node) -> bool:

@@ -184,7 +184,8 @@ class Blocker {
     } else {
       // Not even one register tile's panels would stay in L2.
       const bool is_deep = unpacked_depths * host().tile_panels * host().panel_bytes() > host().l2_bytes;
-      if ((is_deep || packs_wide_strips() || nest_.has_ragged_depth()) && can_pack_in_pieces()) unpacked_depths = pack_in_pieces();
+      if ((is_deep || packs_wide_strips() || nest_.has_ragged_depth()) && can_pack_in_pieces())
+        unpacked_depths = pack_in_pieces();
       block_stream(tasks_for(work), deepest_piece, unpacked_depths);
       blocking_.has_batch_inside = interleaves_batch();
     }

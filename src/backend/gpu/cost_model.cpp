@@ -33,7 +33,8 @@ double flops_of(const SizedNest& sized) {
   double flops = 0;
   for (const Term& term : sized.nest().terms) {
     if (term.kind == TermKind::Apply || term.kind == TermKind::Reduce) flops += sized.points(term.free | term.bound);
-    if (term.kind == TermKind::Contract) flops += 2 * sized.points(term.free) * sized.setting().count(sized.nest().depth_per_batch(term));
+    if (term.kind == TermKind::Contract)
+      flops += 2 * sized.points(term.free) * sized.setting().count(sized.nest().depth_per_batch(term));
   }
   return flops;
 }

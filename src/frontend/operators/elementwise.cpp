@@ -1,8 +1,8 @@
 // The elementwise operators, complex numbers and Fourier transforms.
 #include "autodiff/derivatives.h"
 #include "frontend/operators/definitions.h"
-#include "ops/integer_range.h"
 #include "ops/bounds.h"
+#include "ops/integer_range.h"
 
 namespace fusile::ops {
 namespace {

@@ -162,8 +162,9 @@ Tensors pull_back_loop(const Operation& loop, const Tensors& operands, const Pla
     };
     return while_loop(goes_on, step, start);
   };
-  const Tensors end = advance(joined(joined(initial, checkpoints.start(initial)), {zeros({}, DType::Int64)}),
-                              [&](const Tensors& in) { return run_body(loop, 0, operands, part_of(in, 0, carried)).front(); });
+  const Tensors end =
+      advance(joined(joined(initial, checkpoints.start(initial)), {zeros({}, DType::Int64)}),
+              [&](const Tensors& in) { return run_body(loop, 0, operands, part_of(in, 0, carried)).front(); });
 
   const Places varying = gradient_carriers(loop, operands.size(), by, cotangents);
   // It carries the gradients and the trips that remain.
@@ -186,8 +187,9 @@ Tensors pull_back_loop(const Operation& loop, const Tensors& operands, const Pla
                                     [&](const Tensors& now) { return now.back() < in.back() - 1; });
     const Tensors slots = part_of(reached, carried, carried);
     const Tensor first = checkpoints.first_of_run(in.back() - 1);
-    const Tensors back = while_loop([&](const Tensors& now) { return now.back() > first; },
-                                    std::bind_front(step_back, slots), joined(part_of(in, 0, varying.size()), {in.back()}));
+    const Tensors back =
+        while_loop([&](const Tensors& now) { return now.back() > first; }, std::bind_front(step_back, slots),
+                   joined(part_of(in, 0, varying.size()), {in.back()}));
     return joined(joined(part_of(back, 0, varying.size()), slots), {first});
   };
   Changes all = cotangents;

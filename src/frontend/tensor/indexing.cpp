@@ -208,7 +208,8 @@ ops::Value trace_scatter(const RuleCall& in) {
   ops::Value part = updates;
   if (!region.selection.indices.empty()) {
     // Even a view that only spells a size anew would keep the update from taking over a loop's state.
-    if (region.viewed == in[0].shape() && in.sizes.empty()) return ops::scatter(in[0], region.selection, updates, reducer);
+    if (in.sizes.empty() && std::ssize(region.viewed) == in[0].rank())
+      return ops::scatter(in[0], region.selection, updates, reducer);
     part = ops::scatter(view, region.selection, updates, reducer);
   } else if (reducer) {
     part = binary(combiner_of(*reducer), view, updates);

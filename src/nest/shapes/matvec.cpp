@@ -15,7 +15,8 @@ constexpr i64 kSlackOfSymbolicRows = 4;
 bool is_matvec(const Nest& nest, const Target& target) {
   const Expr rows = nest.extent(nest.rows);
   // Each row then reads its matrix for itself, and few read the same.
-  if (nest.ragged) return !nest.ragged->is_depth && target.matvec_rows > 0 && provably_at_most(rows, nest.extent(nest.batch));
+  if (nest.ragged)
+    return !nest.ragged->is_depth && target.matvec_rows > 0 && provably_at_most(rows, nest.extent(nest.batch));
   if (!rows.is_constant()) return rows.bounds().max <= target.matvec_rows * kSlackOfSymbolicRows;
   // Wider weights take longer to arrive.
   const auto multiplies_halves = [](const Term& term) {

@@ -133,12 +133,14 @@ class StatisticsCutter {
   void consider_columns(NodeId id, NodeId product) {
     const Node& sum = source_[id];
     const auto& [reducer, axes] = sum.get<Reduction>();
-    if (!target_.has_tma_and_wgmma || product < 0 || reducer != Reducer::Sum || sum.type.dtype != DType::Float32) return;
+    if (!target_.has_tma_and_wgmma || product < 0 || reducer != Reducer::Sum || sum.type.dtype != DType::Float32)
+      return;
     const Node& producer = source_[product];
     const ProductShape gemm = shape_of_product(source_, producer);
     const bool keeps_columns = fusile::product(sum.type.shape) == gemm.columns && gemm.batch == 1 &&
                                fusile::product(source_[sum.operands.front()].type.shape) == gemm.rows * gemm.columns;
-    if (!keeps_columns || !is_half(source_[producer.operands[0]].type.dtype) || typical(gemm.rows) < kFewestSummedRows) return;
+    if (!keeps_columns || !is_half(source_[producer.operands[0]].type.dtype) || typical(gemm.rows) < kFewestSummedRows)
+      return;
     const std::optional<TileCut> cut = plan(sum.operands.front(), axes, producer);
     if (cut && cut->last < std::ssize(cut->order)) cuts_.emplace(id, *cut);
   }

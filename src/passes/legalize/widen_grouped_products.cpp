@@ -45,7 +45,8 @@ Value outer_in_blocks(Value left, Value right, Value ends, Multiplication multip
       where(less(bounds, 0), -1, (bounds / ops::from_size(graph, height)) + ops::iota(graph, {groups + 1}));
   const Value block = ops::iota(graph, {2 * groups, 1});
   const Value group = searchsorted(narrow(first_blocks, 0, 1, groups - 1), block, /*right=*/true);
-  const Value first_row = take(bounds, group, 0) + ((block - take(first_blocks, group, 0)) * ops::from_size(graph, height));
+  const Value first_row =
+      take(bounds, group, 0) + ((block - take(first_blocks, group, 0)) * ops::from_size(graph, height));
   const Value row = first_row + ops::iota(graph, {height});
   const Value source = where(less(row, take(bounds, group + 1, 0)), maximum(row, 0), ops::from_size(graph, rows));
   const auto in_blocks = [&](Value x) { return take(pad(x, {{0, 1}, {}}, scalar_like(x, 0)), source, 0); };
@@ -61,7 +62,8 @@ Graph widen_grouped_products(Graph graph, const Target& target) {
   return rewrite(graph, [&](Graph& result, Node node, NodeId /*original*/) {
     if (node.op != Op::GroupedDot) return result.add(std::move(node));
     const auto operand = [&](int position) { return Value{&result, node.operands[position]}; };
-    if (!sums_rows_of_groups(node)) return widened_product(operand(0), operand(1), operand(2), multiplication_of(node)).id;
+    if (!sums_rows_of_groups(node))
+      return widened_product(operand(0), operand(1), operand(2), multiplication_of(node)).id;
     const bool has_all_axes = operand(0).size(0) != 1 && std::ranges::count(node.type.shape, Expr(1)) == 0;
     if (target.has_ragged_depth && has_all_axes) return result.add(std::move(node));
     return cast(outer_in_blocks(operand(0), operand(1), operand(2), multiplication_of(node)), node.type.dtype).id;

@@ -149,7 +149,9 @@ def outer_by_groups(a, b, ends):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
-@pytest.mark.parametrize("case", [*CASES.values(), (2100, 136, 264, [70, 70, 1800, 1801, 2090]), (900, 256, 256, range(10, 890, 25))])
+@pytest.mark.parametrize(
+    "case", [*CASES.values(), (2100, 136, 264, [70, 70, 1800, 1801, 2090]), (900, 256, 256, range(10, 890, 25))]
+)
 def test_outer_products_see_only_the_rows_of_their_groups(device, case, dtype):
     rows, m, n, ends = case
     a, b = normal(dtype, a=(rows, m), b=(rows, n)).values()
@@ -165,7 +167,13 @@ def test_outer_products_see_only_the_rows_of_their_groups(device, case, dtype):
 
 @pytest.mark.parametrize(
     "finish",
-    [lambda y: 2 * y.swapaxes(1, 2), lambda y: y.reshape(-1) + 1, lambda y: y[1:] + 1, lambda y: y.sum(0), lambda y: y[::-1] * y],
+    [
+        lambda y: 2 * y.swapaxes(1, 2),
+        lambda y: y.reshape(-1) + 1,
+        lambda y: y[1:] + 1,
+        lambda y: y.sum(0),
+        lambda y: y[::-1] * y,
+    ],
 )
 def test_what_follows_outer_products(device, finish):
     a, b = normal(a=(90, 24), b=(90, 40)).values()

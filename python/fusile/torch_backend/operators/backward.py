@@ -57,7 +57,9 @@ def _max_pool(count: int, call: Call, cotangent: Operand, x: Operand, *how: Any)
     """Each element looks for its own place in the windows that may cover it."""
     kernel_size, stride, padding, dilation, _, places = how
     sides = x.shape[-count:]
-    sizes, steps, befores, gaps = (per_axis(each, count) for each in (kernel_size, stride or kernel_size, padding, dilation))
+    sizes, steps, befores, gaps = (
+        per_axis(each, count) for each in (kernel_size, stride or kernel_size, padding, dilation)
+    )
     nearby = [(size - 1) * gap // step + 1 for size, step, gap in zip(sizes, steps, gaps, strict=True)]
     dtype = torch.int32 if statically_known_true(math.prod(sides) < 2**31) else torch.int64
     own = cast(call.iota(math.prod(sides)), dtype)
@@ -72,13 +74,17 @@ def _max_pool(count: int, call: Call, cotangent: Operand, x: Operand, *how: Any)
         for axis, side, before, step, shift in zip(range(-count, 0), sides, befores, steps, shifts, strict=True):
             shape = list(y.shape)
             shape[axis] *= step
-            repeated = ops.broadcast_to(ops.expand_dims(y, axis), [*y.shape[:axis], y.shape[axis], step, *y.shape[len(shape) + axis + 1 :]])
+            repeated = ops.broadcast_to(
+                ops.expand_dims(y, axis), [*y.shape[:axis], y.shape[axis], step, *y.shape[len(shape) + axis + 1 :]]
+            )
             y = ops.narrow(ops.reshape(repeated, shape), axis, before + shift * step, call.size(side))
         return y
 
     own = call.reshape(own, sides)
     all_shifts = itertools.product(*map(range, nearby))
-    return functools.reduce(operator.add, (ops.where(spread(chosen, s) == own, spread(shares, s), 0) for s in all_shifts))
+    return functools.reduce(
+        operator.add, (ops.where(spread(chosen, s) == own, spread(shares, s), 0) for s in all_shifts)
+    )
 
 
 rule(aten.max_pool2d_with_indices_backward.default)(functools.partial(_max_pool, 2))

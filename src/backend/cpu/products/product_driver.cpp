@@ -61,7 +61,8 @@ class ProductTask : ProductBlock {
   }
 
   [[nodiscard]] bool packs_each_piece(std::size_t number) const {
-    return blocking_.packs_pieces && (blocking_.products[number].pieces() > 1 || task_.compiled.nest.has_ragged_depth());
+    return blocking_.packs_pieces &&
+           (blocking_.products[number].pieces() > 1 || task_.compiled.nest.has_ragged_depth());
   }
 
   void prepare_piece(std::size_t number, i64 position) const {
@@ -222,8 +223,7 @@ class ProductTask : ProductBlock {
     const Piece piece = this->piece(number, round.piece);
     const bool lies_beyond_cache =
         product.packed_buffer != kNone || (blocking_.packs_pieces && next.piece == round.piece);
-    const bool prefetches =
-        tiles_.size() >= kFewestTilesThatFetch && lies_beyond_cache && next.piece < pieces(number);
+    const bool prefetches = tiles_.size() >= kFewestTilesThatFetch && lies_beyond_cache && next.piece < pieces(number);
     filled.routines = routines_for(number, round.panels, piece);
     filled.half_panel_routines = round.panels.end == blocked.panels ? task_.compiled.microkernels[number].for_half_panel
                                                                     : std::span<const Microkernel>();

@@ -105,7 +105,8 @@ class SpecializedRanker {
       outer_instructions_ += pass.instructions * operands_.side_of(pass.fold.axes, 0) / 2.0;
       const std::vector<TermId> loads = plain_loads(nest_, pass.work(nest_), nest_.outer() | pass.fold.axes);
       const auto fills_tile = [&](TermId id) { return contains(nest_.terms[id].free, nest_.rows | pass.fold.axes); };
-      own_loads_ += loads.empty() ? 0 : 1 + (kOwnLoadsOfTile * static_cast<double>(std::ranges::count_if(loads, fills_tile)));
+      own_loads_ +=
+          loads.empty() ? 0 : 1 + (kOwnLoadsOfTile * static_cast<double>(std::ranges::count_if(loads, fills_tile)));
     }
     for (const auto& [id, link] : operands_.links()) {
       if (!link.left || link.left->transfer == Transfer::Tma) continue;

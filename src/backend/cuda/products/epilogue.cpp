@@ -33,10 +33,12 @@ Epilogue::Epilogue(const Nest& nest, const Gemm& gemm, std::span<const TermId> p
 EpilogueCost Epilogue::cost() const {
   const auto is_stream = [&](TermId id) { return (nest_.terms[id].free & nest_.rows) != 0; };
   const auto streams = static_cast<int>(std::ranges::count_if(loads_, is_stream));
-  const int reducing = static_cast<int>(work_.outputs.size()) * (presums_ ? kInstructionsToPresum : kInstructionsToReduce);
+  const int reducing =
+      static_cast<int>(work_.outputs.size()) * (presums_ ? kInstructionsToPresum : kInstructionsToReduce);
   int bytes = 0;
   for (const TermId id : loads_) bytes += is_stream(id) ? static_cast<int>(bytes_of(nest_.terms[id].dtype)) : 0;
-  return {instructions_of(nest_, work_) + reducing, streams, streams > 0 ? static_cast<int>(loads_.size()) - streams : 0, bytes};
+  return {instructions_of(nest_, work_) + reducing, streams,
+          streams > 0 ? static_cast<int>(loads_.size()) - streams : 0, bytes};
 }
 
 int Epilogue::choose_width(int tile_columns, int most) {

@@ -67,7 +67,8 @@ class PipelineWriter {
     code_.line("using Ring = Pipeline<{}, {}, {}, {}, {}, {}>;", plan_.consumers(),
                plan_.schedule == Schedule::PingPong, plan_.slots, plan_.slot_bytes, needs_threads(runs_),
                plan_.multicast != Multicast::Nothing);
-    const bool spreads = width_ <= 2 && !tile_.gemm().along_rows && !tile_.gemm().presums && plan_.columns % kSpreadColumns == 0;
+    const bool spreads =
+        width_ <= 2 && !tile_.gemm().along_rows && !tile_.gemm().presums && plan_.columns % kSpreadColumns == 0;
     code_.line("using Sums = Fragments<{}, {}, {}, {}, Pieces::{}>;", plan_.consumer_rows() / kWgmmaRows,
                products_of(runs_).size(), plan_.columns, width_,
                reorders_ ? "InPlace"
@@ -279,7 +280,7 @@ std::vector<Tiling> pipeline_tilings(const Task& task, const Gemm& staging, int 
                        .persistent_blocks = plan.schedule == Schedule::Single ? 0 : task.target.workers,
                        .cycles = plan.cycles,
                        .loop = Tiling::WriteSpecialized(write),
-.presums = gemm.presums});
+                       .presums = gemm.presums});
   }
   return tilings;
 }

@@ -160,11 +160,13 @@ class Ranker {
     const Expr row_tiles = ceil_div(nest.extent(nest.rows), plan.rows);
     const Expr column_tiles = ceil_div(nest.extent(columns_), plan.columns);
     const double groups = nest.has_ragged_depth() ? task_.points(nest.batch) : 1;
-    if (groups * task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers) return Multicast::Nothing;
+    if (groups * task_.typical(row_tiles) * task_.typical(column_tiles) <= task_.target.workers)
+      return Multicast::Nothing;
     if (exact_div(column_tiles, 2) && std::ranges::all_of(runs_, has_left)) return Multicast::Left;
     // A ragged batch can share only its rows.
-    return !nest.has_ragged_rows() && exact_div(row_tiles, 2) && std::ranges::all_of(runs_, has_rights) ? Multicast::Right
-                                                                                             : Multicast::Nothing;
+    return !nest.has_ragged_rows() && exact_div(row_tiles, 2) && std::ranges::all_of(runs_, has_rights)
+               ? Multicast::Right
+               : Multicast::Nothing;
   }
 
   [[nodiscard]] bool comes_from_memory() const {
@@ -217,10 +219,12 @@ class Ranker {
     const bool is_in_place = has_runs_ && plan.columns % (kLanesInRow * kUnitElements) == 0;
     const double instructions = ((kLeastEpilogueInstructions + (is_in_place ? 0 : kInstructionsToTrade)) * products_) +
                                 epilogue_.instructions + (kInstructionsOfStream * epilogue_.streams);
-    const double ahead = plan.spare_registers * 1.0 * sizeof(float) / kUnitElements / std::max(epilogue_.streamed_bytes, 1);
+    const double ahead =
+        plan.spare_registers * 1.0 * sizeof(float) / kUnitElements / std::max(epilogue_.streamed_bytes, 1);
     const bool stalls = epilogue_.streams > 0 && plan.spare_registers < kRegistersToRunAhead;
-    return kEpilogueLatency + (instructions * plan.rows * plan.columns / plan.split_k / kEpilogueLanesPerWarpgroup *
-                               (stalls ? kSlowdownWithoutRunningAhead : 1)) +
+    return kEpilogueLatency +
+           (instructions * plan.rows * plan.columns / plan.split_k / kEpilogueLanesPerWarpgroup *
+            (stalls ? kSlowdownWithoutRunningAhead : 1)) +
            (kCyclesOfAwaitedByte * bytes_from_memory(plan) * std::max(1 - (ahead / kPiecesToHideMemory), 0.0));
   }
 
@@ -244,7 +248,10 @@ class Ranker {
       if (run.left.transfer == Transfer::CpAsync && gemm_.axes[0].size() > 1) busy += kCyclesToPlacePatch * plan.rows;
     }
     const double finishing = epilogue_cycles(plan);
-    if (plan.schedule == Schedule::Cooperative) { return kLateStart + (waves * (busy + (kEpilogueTimeOfTwo * finishing) + (kCyclesOfExposedByte * bytes_from_memory(plan)))); }
+    if (plan.schedule == Schedule::Cooperative) {
+      return kLateStart +
+             (waves * (busy + (kEpilogueTimeOfTwo * finishing) + (kCyclesOfExposedByte * bytes_from_memory(plan))));
+    }
     if (plan.schedule == Schedule::PingPong) {
       const double each = std::max(busy, (busy + finishing) / 2) + (kUnhiddenShareOfEpilogue * finishing);
       return kLateStart + busy + finishing + ((waves - 1) * each);
@@ -254,7 +261,8 @@ class Ranker {
     const double exchanging = plan.split_k == 1 ? 0
                                                 : kExchangeLatency + (kExchangeLatencyOfBlock * plan.split_k) +
                                                       (plan.inbox_bytes / kExchangedBytesPerCycle);
-    const double one = std::max(busy, waiting) + exchanging + finishing + (kCyclesOfExposedByte * bytes_from_memory(plan));
+    const double one =
+        std::max(busy, waiting) + exchanging + finishing + (kCyclesOfExposedByte * bytes_from_memory(plan));
     if (waves == 1) return one;
     // Two blocks at a time share the multiprocessor.
     return kLateStart +

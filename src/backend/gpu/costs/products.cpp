@@ -130,7 +130,8 @@ Demand demand_of_epilogue(const SizedNest& sized, const Machine& machine, const 
   const std::vector<bool> needed = needed_terms(nest, Work{.stores = stores}.roots(nest));
   for (TermId id = 0; id < std::ssize(nest.terms); ++id) {
     const Term& term = nest.terms[id];
-    if (term.kind == TermKind::Reduce ? !presums : (term.is_loop() && needed[id] && std::ranges::count(stage.results, id) == 0)) {
+    if (term.kind == TermKind::Reduce ? !presums
+                                      : (term.is_loop() && needed[id] && std::ranges::count(stage.results, id) == 0)) {
       add(term.free | term.bound, {.roots = term.operands, .given = given});
     }
   }

@@ -136,7 +136,8 @@ class RowPricer {
     const auto stores_long_columns = [&](const RowPass& pass) {
       return pass.stage->kind == StageKind::Store && steps_of(pass) > kMostHeldSteps * team.size;
     };
-    if (nest_.lane_axis >= 0 && std::ranges::any_of(passes_, stores_long_columns)) demand.latency *= kWaitsOfStoredColumns;
+    if (nest_.lane_axis >= 0 && std::ranges::any_of(passes_, stores_long_columns))
+      demand.latency *= kWaitsOfStoredColumns;
     return demand;
   }
 

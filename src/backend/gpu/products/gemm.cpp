@@ -64,7 +64,8 @@ Gemm plan_gemm(const Task& task, std::span<const TermId> products, std::span<con
   // The left operand is read far more often than the result is written, so it has the say on the order of the rows.
   const std::array last{row_of_vectors(task, nest.terms[products.front()]).value_or(innermost), innermost};
   // The rows of a ragged batch begin anywhere, so no vector lies along them.
-  gemm.along_rows = !nest.has_ragged_rows() && innermost >= 0 && last[0] == innermost && contains(nest.rows, index_bit(innermost));
+  gemm.along_rows =
+      !nest.has_ragged_rows() && innermost >= 0 && last[0] == innermost && contains(nest.rows, index_bit(innermost));
   for (const int side : {0, 1}) {
     gemm.axes[side] = order_axes(sides[side], last[side]);
     std::ranges::stable_partition(gemm.axes[side], [&](int axis) { return !contains(reduced, index_bit(axis)); });

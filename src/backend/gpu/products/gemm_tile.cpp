@@ -172,7 +172,8 @@ void GemmTile::begin_epilogue(const Scope& scope, const Walk& walk, std::string 
   copy_ = std::move(copy);
   if (!gemm_.reductions) return;
   if (gemm_.presums) {
-    const int sums = shape_.staged_tiles * gemm_.staged_bytes(shape_.rows, shape_.columns) / static_cast<int>(sizeof(float));
+    const int sums =
+        shape_.staged_tiles * gemm_.staged_bytes(shape_.rows, shape_.columns) / static_cast<int>(sizeof(float));
     staged_ = scope.dialect().declare_shared(part_, "staged", {DType::Float32}, sums, shape_.staging_offset);
     return;
   }

@@ -14,7 +14,9 @@ def gradient_with_its_sums(ops, dy, w, x):
     return kept, ops.sum(wide, 0), ops.sum(wide * ops.cast(x, "float32"), 0)
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(8192, 64, 512), (4160, 136, 200), (2080, 64, 36), (2048, 72, 50)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(8192, 64, 512), (4160, 136, 200), (2080, 64, 36), (2048, 72, 50)]
+)
 def test_the_epilogue_sums_the_columns(rows, depth, columns):
     shapes = {"dy": (rows, depth), "w": (depth, columns), "x": (rows, columns)}
     check_on_gpu(gradient_with_its_sums, {name: whole_numbers(shape, "float16") for name, shape in shapes.items()})

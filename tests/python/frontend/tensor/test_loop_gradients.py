@@ -36,8 +36,8 @@ def test_states_come_from_checkpoints(size, counts):
 def test_a_carried_table_is_updated_in_place_at_a_second_size():
     def body(state):
         row, table, trip = state
-        table[trip] = row
-        return fusile.sin(row), table, trip + 1
+        table[trip] = row = fusile.sin(row)
+        return row, table, trip + 1
 
     @fusile.jit
     def filled(row, trips):
@@ -45,6 +45,7 @@ def test_a_carried_table_is_updated_in_place_at_a_second_size():
         return fusile.while_loop(lambda state: state[2] < trips, body, start)[1]
 
     for size in (1000, 1001):
-        filled(fusile.ones(size), fusile.tensor(np.int64(3))).numpy()
-    kernels = fusile.explain(filled(fusile.ones(1001), fusile.tensor(np.int64(3)))).kernels
+        arguments = fusile.tensor(np.ones(size, np.float32)), fusile.tensor(np.int64(3))
+        filled(*arguments).numpy()
+    kernels = fusile.explain(filled(*arguments)).kernels
     assert max(kernel.bytes for kernel in kernels if kernel.scope) < 8 * 1001 * 8
