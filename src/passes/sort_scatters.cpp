@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "graph/rewriter.h"
@@ -134,8 +135,9 @@ class Reorderer {
   std::map<std::pair<NodeId, int>, NodeId> done_;
 };
 
-/// The axes of the data are *keyed*, where the indices decide an update's place, or *carried* along. The axes of the
-/// updates that are not carried count the *entries*.
+/// The axes of the data are *keyed* by an index, or *carried* along, or make a *batch*: the indices vary along them,
+/// but no update leaves its place on them, so each place is sorted alone. The axes of the updates that are not carried
+/// count the *entries*.
 class ScatterSorter {
  public:
   ScatterSorter(Graph& graph, const Node& node)
@@ -144,73 +146,103 @@ class ScatterSorter {
   Value run() {
     if (updates_.sizes().is_at_most(product(updates_.shape()), 0)) return data_;
     const Value keys = find_keys();
-    const Value order = argsort(keys, 0);
-    const Value offsets = searchsorted(take(keys, order, 0), cast(ops::iota(graph_, {rows_ + 1}), keys.dtype()));
-
+    const auto [order, offsets] = batch_.empty() ? sort(keys) : sort_batch(keys);
     const Reducer reducer = node_.get<GatherAxes>().reducer.value();
     return binary(combiner_of(reducer), data_, in_place(combine(order, offsets, reducer), reducer));
   }
 
  private:
-  /// For each entry: its row, which flattens the keyed axes.
+  struct Sorted {
+    Value order;
+    Value offsets;
+  };
+
+  [[nodiscard]] int axis_of_updates(i64 axis) const { return node_.get<GatherAxes>().result_axes[axis]; }
+
+  /// For each entry: its row, which flattens the keyed axes. A batch makes it a matrix.
   Value find_keys() {
     std::vector<Value> indices;
     for (const NodeId index : index_operands(node_)) indices.push_back(without_repeats({&graph_, index}));
-    const std::vector<int>& follows = node_.get<GatherAxes>().result_axes;
     Shape entries = updates_.shape();
+    Expr places = 1;
     std::optional<Value> keys;
     auto next = indices.begin();
     for (int axis = 0; axis < data_.rank(); ++axis) {
-      const bool is_indexed = follows[axis] == GatherAxes::kIndexed;
-      const auto repeats = [&](Value index) { return index.size(follows[axis]) == 1; };
-      if (!is_indexed && std::ranges::all_of(indices, repeats)) {
+      const int follows = axis_of_updates(axis);
+      if (follows == GatherAxes::kIndexed) {
+        const Value coordinate = take(ops::iota(graph_, {data_.size(axis)}), *next++, 0);
+        keys = keys ? (*keys * ops::from_size(graph_, data_.size(axis))) + coordinate : coordinate;
+        keyed_.push_back(axis);
+        rows_ = rows_ * data_.size(axis);
+      } else if (std::ranges::all_of(indices, [&](Value index) { return index.size(follows) == 1; })) {
         carried_.push_back(axis);
-        entries[follows[axis]] = 1;
-        continue;
+        entries[follows] = 1;
+      } else {
+        batch_.push_back(axis);
+        places = places * entries[follows];
       }
-      const Expr extent = data_.size(axis);
-      const Value coordinate =
-          is_indexed ? take(ops::iota(graph_, {extent}), *next++, 0)
-                     : align_at(ops::iota(graph_, {updates_.size(follows[axis])}), follows[axis], updates_.rank());
-      keys = keys ? (*keys * ops::from_size(graph_, extent)) + coordinate : coordinate;
-      keyed_.push_back(axis);
-      rows_ = rows_ * extent;
     }
-    const Value flat = reshape(broadcast_to(keys.value(), entries), {product(entries)});
-    return cast(
-        flat, data_.sizes().is_at_most(rows_, std::numeric_limits<std::int32_t>::max()) ? DType::Int32 : DType::Int64);
+    const Value all = transpose(broadcast_to(keys.value(), entries), order_of_updates());
+    const Shape shape = all.shape();
+    const Expr length = product(std::span(shape).subspan(batch_.size()));
+    const bool is_narrow = data_.sizes().is_at_most(rows_, std::numeric_limits<std::int32_t>::max());
+    return cast(reshape(all, batch_.empty() ? Shape{length} : Shape{places, length}),
+                is_narrow ? DType::Int32 : DType::Int64);
   }
 
-  /// The rows, and then the carried axes.
-  Value combine(Value order, Value offsets, Reducer reducer) {
-    Axes entries_first = ops::axis_range(0, updates_.rank());
-    Shape shape{order.size(0)};
-    for (const i64 axis : carried_) {
-      const int follows = node_.get<GatherAxes>().result_axes[axis];
-      std::erase(entries_first, follows);
-      entries_first.push_back(follows);
-      shape.push_back(updates_.size(follows));
+  /// The batch first, and the carried axes last.
+  [[nodiscard]] Axes order_of_updates() const {
+    Axes order = ops::axis_range(0, updates_.rank());
+    for (const i64 axis : batch_ | std::views::reverse) {
+      std::erase(order, axis_of_updates(axis));
+      order.insert(order.begin(), axis_of_updates(axis));
     }
+    for (const i64 axis : carried_) {
+      std::erase(order, axis_of_updates(axis));
+      order.push_back(axis_of_updates(axis));
+    }
+    return order;
+  }
+
+  Sorted sort(Value keys) {
+    const Value order = argsort(keys, 0);
+    return {order, searchsorted(take(keys, order, 0), cast(ops::iota(graph_, {rows_ + 1}), keys.dtype()))};
+  }
+
+  Sorted sort_batch(Value keys) {
+    const Value order = argsort(keys, 1);
+    const Value rows = cast(ops::iota(graph_, {keys.size(0), rows_}, 1), keys.dtype());
+    const Value first = ops::iota(graph_, {keys.size(0), 1}, 0) * ops::from_size(graph_, keys.size(1));
+    const Value starts = searchsorted(take_along_axis(keys, order, 1), rows) + first;
+    const Expr entries = product(keys.shape());
+    const Value end = ops::from_size(graph_, entries);
+    return {reshape(order + first, {entries}), pad(reshape(starts, {product(starts.shape())}), {{.high = 1}}, end)};
+  }
+
+  /// The rows of the whole batch, and then the carried axes.
+  Value combine(Value order, Value offsets, Reducer reducer) {
+    Shape shape{order.size(0)};
+    for (const i64 axis : carried_) shape.push_back(updates_.size(axis_of_updates(axis)));
     if (reducer == Reducer::Sum && is_all_ones(updates_)) {
-      const Value counts = narrow(offsets, 0, 1, rows_) - narrow(offsets, 0, 0, rows_);
-      shape.front() = rows_;
+      shape.front() = offsets.size(0) - 1;
+      const Value counts = narrow(offsets, 0, 1, shape.front()) - narrow(offsets, 0, 0, shape.front());
       return broadcast_to(align_at(cast(counts, data_.dtype()), 0, static_cast<int>(shape.size())), shape);
     }
-    const Value entries = reshape(transpose(updates_, entries_first), shape);
+    const Value entries = reshape(transpose(updates_, order_of_updates()), shape);
     return reduce_segments({&graph_, Reorderer(order, node_.origin).reorder(entries.id, 0)}, offsets, reducer, 0);
   }
 
-  /// In the shape of the data. The updates may be shorter than that on a carried axis.
+  /// In the shape of the data. The updates may be shorter than that on an axis that is not keyed.
   [[nodiscard]] Value in_place(Value combined, Reducer reducer) const {
     Shape shape;
-    for (const i64 axis : keyed_) shape.push_back(data_.size(axis));
-    for (int axis = 1; axis < combined.rank(); ++axis) shape.push_back(combined.size(axis));
     Axes places(data_.rank());
     std::vector<ops::Padding> padding(data_.rank());
-    for (std::size_t place = 0; place < shape.size(); ++place) {
-      const i64 axis = place < keyed_.size() ? keyed_[place] : carried_[place - keyed_.size()];
-      places[axis] = static_cast<i64>(place);
-      padding[axis].high = data_.size(axis) - shape[place];
+    for (const Axes* axes : {&batch_, &keyed_, &carried_}) {
+      for (const i64 axis : *axes) {
+        places[axis] = std::ssize(shape);
+        shape.push_back(axes == &keyed_ ? data_.size(axis) : updates_.size(axis_of_updates(axis)));
+        padding[axis].high = data_.size(axis) - shape.back();
+      }
     }
     const Value identity = ops::scalar(graph_, data_.dtype(), identity_of(reducer, data_.dtype()));
     return pad(transpose(reshape(combined, shape), places), padding, identity);
@@ -220,6 +252,7 @@ class ScatterSorter {
   const Node& node_;
   Value data_;
   Value updates_;
+  Axes batch_;
   Axes keyed_;
   Axes carried_;
   Expr rows_ = 1;

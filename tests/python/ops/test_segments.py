@@ -144,6 +144,9 @@ SCATTERS = {
     "shorter indices": lambda ops, x, at, y: ops.put_along_axis(
         x, ops.broadcast_to(at[:3, :, :1], [3, 40, 4]), y[:3, :, :4], 1, reduce="min"
     ),
+    "a shorter batch": lambda ops, x, at, y: ops.put_along_axis(x, at[:3, :, :4], y[:3, :, :4], 1, reduce="sum"),
+    "a batch last": lambda ops, x, at, y: ops.put_along_axis(x, at[:, :6], y[:, :6], 0, reduce="max"),
+    "counts in a batch": lambda ops, x, at, y: ops.put_along_axis(x, at, 1, 1, reduce="sum"),
     "coordinates": lambda ops, x, at, y: ops.scatter_nd(x, at[0, :, :2], y[0, :, :1], [2, 0], reduce="sum"),
     "counts": lambda ops, x, at, y: ops.put(x, at[0, :, 0], 1, 0, reduce="sum"),
     "no updates": lambda ops, x, at, y: ops.put(x, at[0, :0, 0], y[0, 0, 0], 0, reduce="sum"),
@@ -157,7 +160,12 @@ def test_every_kind_of_index(device, name):
     tensors = {"x": x, "at": rng.integers(-5, 5, (5, 40, 7), np.int32), "y": y}
     check(SCATTERS[name], tensors, "reference")
     check(SCATTERS[name], tensors, device)
-    check(SCATTERS[name], tensors, device, launches=1 if name != "shorter indices" else 2, constants=["at"])
+    check(SCATTERS[name], tensors, device, launches=2 if "shorter" in name else 1, constants=["at"])
+
+
+def test_each_place_of_a_batch_is_sorted_alone(device):
+    tensors = normal(x=(64, 30), y=(64, 500)) | {"at": np.random.default_rng(0).integers(30, size=(64, 500))}
+    check(lambda ops, x, y, at: ops.put_along_axis(x, at, y, 1, reduce="sum"), tensors, device, launches=4)
 
 
 def test_complex_numbers_add_up(device):
