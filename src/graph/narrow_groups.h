@@ -3,13 +3,14 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/weight_gradient.h"
 #include "target/target.h"
 
 namespace fusile {
 
 inline bool has_narrow_groups(const Graph& graph, const Node& node, const Target& target) {
   constexpr i64 kWidestGroupOfGpu = 8;
-  if (node.op != Op::Convolution || !is_float(node.type.dtype)) return false;
+  if (node.op != Op::Convolution || !is_float(node.type.dtype) || is_weight_gradient(graph, node)) return false;
   const Shape& filter = graph[node.operands[1]].type.shape;
   const i64 groups = node.get<ConvolutionSteps>().groups;
   if (target.is_gpu) {

@@ -10,6 +10,7 @@
 #include "graph/narrow_groups.h"
 #include "graph/rewriter.h"
 #include "graph/views.h"
+#include "graph/weight_gradient.h"
 #include "ops/views.h"
 #include "passes/assign_layouts.h"
 #include "passes/legalize/product_shapes.h"

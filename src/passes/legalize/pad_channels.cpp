@@ -4,6 +4,7 @@
 
 #include "graph/narrow_groups.h"
 #include "graph/rewriter.h"
+#include "graph/weight_gradient.h"
 #include "ops/elementwise.h"
 #include "ops/views.h"
 #include "passes/legalize/product_shapes.h"

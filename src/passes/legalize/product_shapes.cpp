@@ -26,12 +26,6 @@ ProductShape shape_of_product(const Graph& graph, const Node& product) {
           fusile::product(all.last(columns)), depth};
 }
 
-bool is_weight_gradient(const Graph& graph, const Node& convolution) {
-  return convolution.origin && convolution.origin->is_backward &&
-         spatial_points(graph[convolution.operands[1]].type.shape).bounds().max >
-             spatial_points(convolution.type.shape).bounds().max;
-}
-
 std::vector<NodeId> products_behind(const Graph& graph) {
   std::vector<NodeId> products(graph.size(), -1);
   for (NodeId id = 0; id < graph.size(); ++id) {

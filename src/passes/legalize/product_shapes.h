@@ -18,10 +18,6 @@ struct ProductShape {
 inline bool is_dense_product(const Node& node) { return node.op == Op::Dot || node.op == Op::Convolution; }
 ProductShape shape_of_product(const Graph& graph, const Node& product);
 
-/// Whether a cotangent slides over the images. The channels of both operands are then their axis 0, and not their
-/// axis 1.
-bool is_weight_gradient(const Graph& graph, const Node& convolution);
-
 /// By node: the latest product whose epilogue it could be, or -1.
 std::vector<NodeId> products_behind(const Graph& graph);
 

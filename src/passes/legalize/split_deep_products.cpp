@@ -8,6 +8,7 @@
 
 #include "graph/dequantization.h"
 #include "graph/rewriter.h"
+#include "graph/weight_gradient.h"
 #include "ops/contractions.h"
 #include "ops/elementwise.h"
 #include "ops/folding.h"

@@ -20,6 +20,8 @@ constexpr double kSlowdownOfEpilogue = 2.3;
 constexpr double kExposedShareOfEpilogue = 0.6;
 // Of a ranked part whose blocks lose their neighbour on the multiprocessor, or the cluster that they were ranked with.
 constexpr double kSlowdownWhenCrowded = 1.3;
+// Of one that loses registers to the further threads of another part's blocks.
+constexpr double kSlowdownBySpills = 4;
 // A block that a main loop's resources leave alone on its multiprocessor has nothing to hide its start and its end.
 constexpr double kWaitsOfLoneBlock = 1.7;
 // The first trip to memory, which `Target::launch_us` includes.
@@ -66,8 +68,9 @@ Duration duration_of(const Demand& part, const Demand& launch, const Target& tar
   if (part.ranked_cycles > 0) {
     const bool is_crowded = (part.blocks > target.workers * resident && resident < resident_blocks_of(part, target)) ||
                             part.cluster > launch.cluster;
-    const double main_loop =
-        part.ranked_cycles * (is_crowded ? kSlowdownWhenCrowded : 1) * waves_in_clusters(part, launch, target);
+    const bool spills = part.registers * launch.threads > kRegistersOfWorker;
+    const double slowdown = spills ? kSlowdownBySpills : is_crowded ? kSlowdownWhenCrowded : 1;
+    const double main_loop = part.ranked_cycles * slowdown * waves_in_clusters(part, launch, target);
     const double further = work / filled;
     const double alone = overlapped({main_loop + (kExposedShareOfEpilogue * further), kSlowdownOfEpilogue * further});
     return {alone, alone * filled};

@@ -31,8 +31,9 @@ constexpr double kWaitsOfTransform = 0.4;
 constexpr double kWaitsOfWindows = 0.5;
 constexpr double kRegistersOfWindows = 80;
 
-// A team that goes down long columns to store them has fewer loads under way. Fitted to batch norms.
+// A team that goes down long columns to store them has fewer loads under way. Fitted to batch norms, from this size on.
 constexpr double kWaitsOfStoredColumns = 2.5;
+constexpr double kBytesOfStoredColumns = 1 << 20;
 
 bool lies_across(const SizedNest& sized, const Access& load, int along) {
   return std::fabs(load.strides[along]) >= kShortestTradedRun &&
@@ -136,7 +137,8 @@ class RowPricer {
     const auto stores_long_columns = [&](const RowPass& pass) {
       return pass.stage->kind == StageKind::Store && steps_of(pass) > kMostHeldSteps * team.size;
     };
-    if (nest_.lane_axis >= 0 && std::ranges::any_of(passes_, stores_long_columns))
+    const bool is_large = shape_.rows * row_bytes_ >= kBytesOfStoredColumns;
+    if (nest_.lane_axis >= 0 && is_large && std::ranges::any_of(passes_, stores_long_columns))
       demand.latency *= kWaitsOfStoredColumns;
     return demand;
   }
