@@ -8,6 +8,7 @@
 #include "graph/verifier.h"
 #include "passes/append_in_place.h"
 #include "passes/assign_layouts.h"
+#include "passes/chunk_logits.h"
 #include "passes/claim_memory.h"
 #include "passes/connect_folds.h"
 #include "passes/drop_repeated_shifts.h"
@@ -84,7 +85,7 @@ Graph optimize(const Graph& traced, const Options& options, const Target& target
   }
   graph = apply_precision(passes::eliminate_dead_code(std::move(graph)), options.precision, target);
   // After that, since a model that spells no product has not allowed it a lower precision.
-  graph = passes::find_products(std::move(graph));
+  graph = passes::chunk_logits(passes::find_products(std::move(graph)));
   graph = passes::widen_grouped_products(std::move(graph), target);
   if (target.half_flops_per_us > 0) graph = passes::pad_channels(graph, target);
   if (target.segment_columns > 0) graph = passes::split_long_segments(graph, target);

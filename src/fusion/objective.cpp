@@ -13,6 +13,8 @@ constexpr double kPriceOfStoredByte = 0.125;
 // A backward pass begins at the peak of a training step's memory.
 constexpr double kPriceOfByteHeldAtPeak = 0.25;
 constexpr double kLeanPriceOfByte = 1000;
+// Products that would hold so much more together gain nothing by it, and may be the chunks of `passes::chunk_logits`.
+constexpr double kBytesOfChunk = 128 << 20;
 
 // These prices are in launches, so they decide only for kernels that are over in microseconds.
 // Any tensor takes a slot of the arena, and a dependency.
@@ -147,8 +149,10 @@ double Objective::cost_of_waiting(std::span<const Group* const> parts, const Gro
   };
   double most = 0;
   for (const Group* part : parts) most = std::max(most, held_by(*part));
-  const double price = is_lean_ ? kLeanPriceOfByte : is_backward ? kPriceOfByteHeldAtPeak : 0;
-  return price * std::max(held_by(merged) - most, 0.0) / context_.setting.target.memory_bytes_per_us;
+  const double more = std::max(held_by(merged) - most, 0.0);
+  const bool is_lean = is_lean_ || (more >= kBytesOfChunk && kind_of(merged) == KernelKind::Contract);
+  const double price = is_lean ? kLeanPriceOfByte : is_backward ? kPriceOfByteHeldAtPeak : 0;
+  return price * more / context_.setting.target.memory_bytes_per_us;
 }
 
 }  // namespace fusile

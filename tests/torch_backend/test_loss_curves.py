@@ -1,4 +1,4 @@
-"""Whole training runs: a GPT against eager PyTorch, and two processes against one."""
+"""Whole training runs of a GPT, against eager PyTorch."""
 
 import itertools
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import torch.distributed
 
 import fusile
 from bench.training.gpt import TorchGpt

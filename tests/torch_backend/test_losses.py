@@ -1,5 +1,7 @@
 """`cross_entropy(linear(h))` as language models spell it."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -60,3 +62,27 @@ def test_a_label_in_the_padding_is_out_of_range(device):
     with pytest.raises((fusile.Error, RuntimeError), match="out of"):
         for _ in range(2):  # On a GPU, the next call reports it.
             head(*tensors, labels).cpu()
+
+
+@torch.enable_grad()
+def test_huge_logits_exist_an_eighth_at_a_time(device):
+    def head(h, weight, bias, labels):
+        return F.cross_entropy(F.linear(h, weight, bias).float().view(-1, 32768), labels.view(-1))
+
+    tensors = [torch.randn(shape, device=device, requires_grad=True) for shape in [(2, 4096, 8), (32768, 8), (32768,)]]
+    labels = torch.randint(32768, (2, 4096), device=device)
+    labels[0, 1000:1100] = -100
+    with explain() as explanation:
+        loss = compiled(head)(*tensors, labels)
+        found = [loss, *torch.autograd.grad(loss, tensors)]
+    assert max(math.prod(x.shape) for kernel in kernels_of(explanation) for x in kernel.writes) <= 1024 * 32768
+    h, weight, bias = tensors
+    expected = [0, 0, 0, 0]
+    for rows in torch.arange(4096).split(256):
+        share = (labels[:, rows] >= 0).sum() / (labels >= 0).sum()
+        part = head(h[:, rows], weight, bias, labels[:, rows]) * share
+        expected = [
+            a + b.detach().double() for a, b in zip(expected, [part, *torch.autograd.grad(part, tensors)], strict=True)
+        ]
+    for ours, exact in zip(found, expected, strict=True):
+        assert (ours - exact).norm() <= 1e-4 * exact.norm()

@@ -61,7 +61,7 @@ class ForwardPass(Pass):
 
 
 class BackwardPass(Pass):
-    """`owned` has the positions of the saved tensors that nothing else holds, and `overwritten` those that it reuses."""
+    """By position: `owned` are the saved tensors that nothing else holds, and `overwritten` those that it reuses."""
 
     def __init__(self, module: fx.GraphModule, owned: Sequence[int], overwritten: Sequence[int]) -> None:
         super().__init__(module)

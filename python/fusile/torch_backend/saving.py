@@ -20,6 +20,7 @@ from fusile.torch_backend.assertions import drop_needless_assertions
 from fusile.torch_backend.draws import forward_draws, seed_branches
 from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.layout import Layout, has_gaps
+from fusile.torch_backend.logits import recompute_huge_logits
 from fusile.torch_backend.masks import recompute_masks
 from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_backward, is_view, is_write, with_views
 from fusile.torch_backend.orders import recompute_orders
@@ -52,6 +53,7 @@ def split_passes(
     recompute_masks(joint.graph)
     recompute_orders(joint.graph)
     recompute_activations(joint.graph)
+    recompute_huge_logits(joint.graph)
 
     inputs = joint.graph.find_nodes(op="placeholder")
     free_to_save = [i for i in static_lifetime_input_indices or () if inputs[i].name not in unstable]

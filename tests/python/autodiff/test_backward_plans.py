@@ -85,3 +85,18 @@ def test_a_deep_model_updates_each_weight_in_a_kernel_of_its_own():
     results = fusile.jit(train_step, static_argnums=0)(gpt, state, tokens, tokens, 1e-3)
     writes = [sum(tensor.shape == [128, 512] for tensor in kernel.writes) for kernel in kernels_of(results)]
     assert [count for count in writes if count] == [3] * gpt.layers
+
+
+def test_huge_logits_and_their_gradients_exist_an_eighth_at_a_time():
+    rows, classes = 8192, 32768
+    h, weights = fusile.normal(0, (2, rows // 2, 8)), fusile.normal(1, (8, classes), deviation=0.3)
+    labels = fusile.tensor(np.random.default_rng(0).integers(classes, size=(2, rows // 2)))
+    total = fusile.value_and_grad(lambda h, weights, labels: fusile.cross_entropy(h @ weights, labels).sum(), (0, 1))
+    loss, (of_h, of_weights) = total(h, weights, labels)
+    kernels = kernels_of(loss, of_h, of_weights)
+    large = [sum(math.prod(x.shape) for x in kernel.writes) for kernel in kernels]
+    assert rows * classes // 8 <= max(large) < rows * classes // 3
+    halves = [total(h[n], weights, labels[n]) for n in range(2)]
+    np.testing.assert_allclose(loss, sum(float(value) for value, _ in halves), rtol=1e-5)
+    np.testing.assert_allclose(of_h, np.stack([gradients[0].numpy() for _, gradients in halves]), atol=1e-5)
+    np.testing.assert_allclose(of_weights, sum(gradients[1].numpy() for _, gradients in halves), atol=1e-4)
