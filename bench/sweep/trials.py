@@ -56,8 +56,10 @@ class Sample:
         """In float64 where that is quick: PyTorch's long sums in float32 have errors of their own."""
         own = self.step_of(function)()
         wide = torch.promote_types(self._dtype, torch.float32) if self._layer.flops else torch.float64
+        # Contiguous: on CUDA, PyTorch 2.11 has a wrong gradient for a padded average pool with channels last.
         operands = [
-            x.detach().to(wide).requires_grad_(x.requires_grad) if x.is_floating_point() else x for x in self._operands
+            x.detach().to(wide).contiguous().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+            for x in self._operands
         ]
         allow_tf32(False)
         try:
