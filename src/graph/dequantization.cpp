@@ -21,6 +21,8 @@ struct Facts {
   /// The nodes from the quantized tensor to this one, both included; 0 if there is no such path.
   int steps = 0;
   double quantized_elements = 0;
+  /// Of the largest tensor that is given per run, and repeated to scale them.
+  double scales = 0;
 };
 
 bool is_cheap(Op op) {
@@ -93,6 +95,11 @@ class DequantizationFinder {
       facts.quantized_elements = elements_of(node);
       return facts;
     }
+    for (const NodeId operand : is_cheap(node.op) ? node.operands : std::vector<NodeId>()) {
+      const Facts& of = facts_[operand];
+      const bool is_scale = node.op == Op::Broadcast && of.steps == 0 && !of.repeats && !of.is_constant;
+      facts.scales = std::max(facts.scales, is_scale ? elements_of(graph_[operand]) : of.scales);
+    }
     const auto is_light = [&](const Facts& of) { return of.steps > 0 || of.repeats || facts.is_constant; };
     if (!is_cheap(node.op) || !all_operands(is_light)) return facts;
     for (const NodeId operand : node.operands) {
@@ -107,6 +114,8 @@ class DequantizationFinder {
   /// A convolution reads each element of its input many times, so that one is better dequantized once.
   [[nodiscard]] bool is_dequantized_operand(const Node& user, NodeId operand) const {
     if (class_of(user.op) != OpClass::Contraction || (user.op != Op::Dot && operand != user.operands[1])) return false;
+    // As in a max pool's gradient, where the integers only pick among the floats.
+    if (facts_[operand].scales > facts_[operand].quantized_elements) return false;
     const double elements = elements_of(graph_[operand]);
     return is_float(graph_[operand].type.dtype) && (elements > kFewestWeights || !facts_[operand].is_constant) &&
            elements <= kMostWeightsPerElement * facts_[operand].quantized_elements;

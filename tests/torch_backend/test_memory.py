@@ -72,3 +72,17 @@ def test_a_max_pool_saves_short_indices_and_not_its_input(device):
     saved = [y for kernel in kernels_of(explanation) for y in kernel.writes if y.role == "output" and y.shape]
     assert [y.dtype for y in saved] == ["int16"]
     assert_same(torch.autograd.grad(result, x), torch.autograd.grad(loss(x), x))
+
+
+@torch.enable_grad()
+def test_those_indices_are_not_taken_for_quantized_weights(device):
+    layers = nn.Sequential(nn.Conv2d(32, 64, 3, padding=1, bias=False), nn.MaxPool2d(3, 2, 1)).to(device)
+    x, weights = torch.randint(-4, 5, (8, 32, 48, 48), device=device).float(), layers[0].weight
+    weights.data = torch.randint_like(weights, -4, 5)  # Sums are exact, so that both pick the same maxima.
+    with explain() as explanation:
+        found = torch.autograd.grad(compiled(layers)(x).square().sum(), weights)
+    products = [kernel for kernel in kernels_of(explanation) if kernel.kind == "contract"]
+    assert products
+    # The CPU computes an operand once, as it packs it.
+    assert device == "cpu" or all(y.dtype != "int16" for kernel in products for y in kernel.reads)
+    assert_same(found, torch.autograd.grad(layers(x).square().sum(), weights))
