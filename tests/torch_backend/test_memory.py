@@ -78,11 +78,15 @@ def test_a_max_pool_saves_short_indices_and_not_its_input(device):
 def test_those_indices_are_not_taken_for_quantized_weights(device):
     layers = nn.Sequential(nn.Conv2d(32, 64, 3, padding=1, bias=False), nn.MaxPool2d(3, 2, 1)).to(device)
     x, weights = torch.randint(-4, 5, (8, 32, 48, 48), device=device).float(), layers[0].weight
-    weights.data = torch.randint_like(weights, -4, 5)  # Sums are exact, so that both pick the same maxima.
+    weights.data = torch.randint_like(weights, -4, 5)  # Small integers make every sum exact, in TF32 too.
+    cotangent = torch.randint(-4, 5, (8, 64, 24, 24), device=device).float()
     with explain() as explanation:
-        found = torch.autograd.grad(compiled(layers)(x).square().sum(), weights)
+        found = torch.autograd.grad(compiled(layers)(x), weights, cotangent)
     products = [kernel for kernel in kernels_of(explanation) if kernel.kind == "contract"]
     assert products
     # The CPU computes an operand once, as it packs it.
     assert device == "cpu" or all(y.dtype != "int16" for kernel in products for y in kernel.reads)
-    assert_same(found, torch.autograd.grad(layers(x).square().sum(), weights))
+    # cuDNN's transforms are not exact.
+    copy = weights.detach().cpu().requires_grad_()
+    (expected,) = torch.autograd.grad(layers[1](nn.functional.conv2d(x.cpu(), copy, padding=1)), copy, cotangent.cpu())
+    assert_same(found[0].cpu(), expected)
