@@ -111,7 +111,8 @@ def flatten_whole(tree: Any) -> tuple[list[Any], Structure]:
 
 def _flatten(tree: Any, leaves: list[Any], none_is_leaf: bool, is_whole: bool) -> Structure:
     keys: tuple[Hashable, ...]
-    kind, numbers = type(tree), None
+    kind: type | None = type(tree)
+    numbers = None
     if kind is dict:
         keys, items = tuple(tree), tree.values()
     else:

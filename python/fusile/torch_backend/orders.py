@@ -33,7 +33,8 @@ def _clamp_choices(sort: fx.Node) -> fx.Node | None:
     choice = base_of(keys)
     if choice.target is not operator.getitem or choice.args[0].target is not aten.topk.default:
         return None
-    scores, _, axis, *_ = (*choice.args[0].args, -1)
+    scores, _, *how = choice.args[0].args
+    axis = how[0] if how else -1
     if not isinstance(count := example_of(scores).shape[axis], int):
         return None
     with sort.graph.inserting_before(sort):
