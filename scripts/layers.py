@@ -27,7 +27,9 @@ LAYERS = [
 ]
 HEIGHTS = {folder: height for height, layer in enumerate(LAYERS) for folder in layer}
 # The other public headers declare `Model`, or include one that does.
-PLAIN_HEADERS = {f"fusile/{name}.h" for name in ("array", "dtype", "error", "info", "library", "options", "report")}
+PLAIN_HEADERS = {
+    f"fusile/{name}.h" for name in ("allocator", "array", "dtype", "error", "info", "library", "options", "report")
+}
 
 
 def layer_of(path: str) -> str | None:
