@@ -94,7 +94,8 @@ void mark_centred_inputs(const Graph& graph, const std::vector<bool>& is_overwri
     const bool passes_on = node.op != Op::Broadcast && passes_elements_on(graph, node);
     shows_input[id] = node.op == Op::Input || (passes_on && shows_input[node.operands[0]]);
     const bool scales = node.op == Op::Mul && is_centred[node.operands[0]] && graph[node.operands[0]].op == Op::Sub;
-    if (!scales && !(node.op == Op::Sub && shows_input[node.operands[0]])) continue;
+    const bool centres = node.op == Op::Sub && shows_input[node.operands[0]];
+    if (!scales && !centres) continue;
     const Node& statistic = graph[node.operands[1]];
     is_centred[id] = node.type.dtype == DType::Float32 && statistic.op == Op::Broadcast &&
                      shows_input[statistic.operands[0]] &&

@@ -1,6 +1,7 @@
 #include "ops/grouped.h"
 
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/views.h"
 
 namespace fusile::ops {

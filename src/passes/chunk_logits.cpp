@@ -189,7 +189,7 @@ class Chunker {
     return images_[id] = graph.add(std::move(node));
   }
 
-  [[nodiscard]] Shape shape_of_chunk(Shape shape, Run run, const Expr& rows) const {
+  static Shape shape_of_chunk(Shape shape, Run run, const Expr& rows) {
     std::fill_n(shape.begin() + run.first, run.count, 1);
     shape[run.first + run.count - 1] = rows;
     return shape;
