@@ -72,12 +72,7 @@ def _max_pool(count: int, call: Call, cotangent: Operand, x: Operand, *how: Any)
 
     def spread(y: Value, shifts: Sequence[int]) -> Value:
         for axis, side, before, step, shift in zip(range(-count, 0), sides, befores, steps, shifts, strict=True):
-            shape = list(y.shape)
-            shape[axis] *= step
-            repeated = ops.broadcast_to(
-                ops.expand_dims(y, axis), [*y.shape[:axis], y.shape[axis], step, *y.shape[len(shape) + axis + 1 :]]
-            )
-            y = ops.narrow(ops.reshape(repeated, shape), axis, before + shift * step, call.size(side))
+            y = ops.narrow(ops.repeat(y, step, axis), axis, before + shift * step, call.size(side))
         return y
 
     own = call.reshape(own, sides)
