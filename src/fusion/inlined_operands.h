@@ -14,8 +14,7 @@ namespace fusile {
 /// - Gathers of whole rows for the right operand of a batch of products with few rows, as from a paged KV cache. Each
 ///   element is read once, or not at all.
 /// - A saved tensor less its saved mean, and that times its saved scale, in the gradient of a norm. Its sums may then
-/// join a product before the kernel
-///   that needs them.
+///   join a product before the kernel that needs them.
 std::vector<bool> find_inlined_operands(const Graph& graph);
 
 }  // namespace fusile

@@ -6,11 +6,10 @@ chosen, whose turn comes when most memory is free again.
 
 import torch
 from torch import fx
-from torch.utils.checkpoint import CheckpointPolicy
 
 from fusile.torch_backend.grouped import GROUPED_MM
 from fusile.torch_backend.layout import bytes_of
-from fusile.torch_backend.nodes import base_of, example_of, is_backward, is_pointwise, with_views
+from fusile.torch_backend.nodes import base_of, example_of, is_backward, is_pointwise, mark_recomputed, with_views
 
 aten = torch.ops.aten
 
@@ -30,8 +29,7 @@ def recompute_activations(joint: fx.Graph) -> None:
         if wanted <= 0:
             break
         wanted -= bytes_of(example_of(activation))
-        for alias in (alias for node in steps for alias in with_views(node)):
-            alias.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+        mark_recomputed(alias for node in steps for alias in with_views(node))
 
 
 def _steps_from_products(result: fx.Node) -> set[fx.Node]:

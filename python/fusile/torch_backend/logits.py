@@ -2,10 +2,9 @@
 
 import torch
 from torch import fx
-from torch.utils.checkpoint import CheckpointPolicy
 
 from fusile.torch_backend.layout import bytes_of
-from fusile.torch_backend.nodes import example_of, is_backward, is_pointwise, is_view
+from fusile.torch_backend.nodes import example_of, is_backward, is_pointwise, is_view, mark_recomputed
 
 aten = torch.ops.aten
 
@@ -25,8 +24,7 @@ def recompute_huge_logits(joint: fx.Graph) -> None:
         readers = {user for node in steps for user in node.users if not is_backward(user)}
         # Logits that are returned exist anyway, and the next layer's product is no loss.
         if any(user.target is aten.amax.default for user in readers) and joint.output_node() not in readers:
-            for node in steps:
-                node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            mark_recomputed(steps)
 
 
 def _are_huge_logits(node: fx.Node) -> bool:

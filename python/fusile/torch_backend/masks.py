@@ -6,10 +6,9 @@ Saved, the mask would be a matrix like any other, of which a kernel must read ea
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils.checkpoint import CheckpointPolicy
 
 from fusile.torch_backend.attention import ATTENTION_BACKWARD
-from fusile.torch_backend.nodes import example_of, is_pointwise, is_view
+from fusile.torch_backend.nodes import example_of, is_pointwise, is_view, mark_recomputed
 
 aten = torch.ops.aten
 
@@ -22,8 +21,7 @@ def recompute_masks(joint: fx.Graph) -> None:
     masks = {node.args[_MASK] for node in joint.find_nodes(op="call_function", target=ATTENTION_BACKWARD)} - {None}
     positions = _made_of_sizes(joint) if masks else set()
     for mask in masks:
-        for node in _steps_to(mask, positions):
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+        mark_recomputed(_steps_to(mask, positions))
 
 
 def _is_cheap(node: fx.Node) -> bool:

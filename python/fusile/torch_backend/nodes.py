@@ -3,11 +3,13 @@
 import functools
 import operator
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
 
 aten = torch.ops.aten
 
@@ -137,3 +139,9 @@ def with_views(node: fx.Node) -> list[fx.Node]:
     for base in found:
         found += [user for user in base.users if is_view(user) and user.args[0] is base]
     return found
+
+
+def mark_recomputed(nodes: Iterable[fx.Node]) -> None:
+    """Has the backward pass compute them again, unless a mark already says otherwise."""
+    for node in nodes:
+        node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)

@@ -7,9 +7,8 @@ import operator
 
 import torch
 from torch import fx
-from torch.utils.checkpoint import CheckpointPolicy
 
-from fusile.torch_backend.nodes import base_of, example_of, is_backward, is_view
+from fusile.torch_backend.nodes import base_of, example_of, is_backward, is_view, mark_recomputed
 
 aten = torch.ops.aten
 
@@ -23,8 +22,7 @@ def recompute_orders(joint: fx.Graph) -> None:
     scatters = [node for node in joint.nodes if node.target in _SCATTERS and is_backward(node)]
     steps = {step for scatter in scatters for x in scatter.all_input_nodes for step in _steps_from_sort(x)}
     clamps = [_clamp_choices(node) for node in sorted(steps) if node.target in _SORTS]
-    for node in filter(None, [*steps, *clamps]):
-        node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+    mark_recomputed(filter(None, [*steps, *clamps]))
 
 
 def _clamp_choices(sort: fx.Node) -> fx.Node | None:

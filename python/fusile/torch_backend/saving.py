@@ -22,7 +22,16 @@ from fusile.torch_backend.dropout import share_seeds
 from fusile.torch_backend.layout import Layout, has_gaps
 from fusile.torch_backend.logits import recompute_huge_logits
 from fusile.torch_backend.masks import recompute_masks
-from fusile.torch_backend.nodes import base_of, example_of, is_assertion, is_backward, is_view, is_write, with_views
+from fusile.torch_backend.nodes import (
+    base_of,
+    example_of,
+    is_assertion,
+    is_backward,
+    is_view,
+    is_write,
+    mark_recomputed,
+    with_views,
+)
 from fusile.torch_backend.orders import recompute_orders
 from fusile.torch_backend.pools import save_less_for_pools
 
@@ -122,8 +131,7 @@ def _save_before_repeating(joint: fx.Graph) -> None:
     for copy in joint.find_nodes(op="call_function", target=aten.clone.default):
         source = copy.args[0]
         if source.target is aten.expand.default and Layout.of(example_of(source)).repeated and not is_backward(copy):
-            for node in (source, *with_views(copy)):
-                node.meta.setdefault("recompute", CheckpointPolicy.MUST_RECOMPUTE)
+            mark_recomputed((source, *with_views(copy)))
 
 
 def _is_sliced(view: fx.Node) -> bool:
